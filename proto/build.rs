@@ -1,0 +1,22 @@
+//! Compiles the `.proto` files with protox, so that building needs no `protoc`.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=runstead");
+    let mut files =
+        fs::read_dir("runstead/v1")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    files.sort();
+    let descriptors = protox::compile(files, ["."])?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    prost_build::Config::new()
+        .bytes(["."])
+        // Ordered maps make equal messages encode to equal bytes, which retries are compared by.
+        .btree_map(["."])
+        .enable_type_names()
+        .extern_path(".runstead.v1.Frames", "crate::Frames")
+        .compile_fds(descriptors)?;
+    Ok(())
+}

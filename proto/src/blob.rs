@@ -1,0 +1,158 @@
+//! Moving a message's large fields out to blobs, and back.
+
+use std::mem;
+
+use bytes::Bytes;
+use prost::Message as _;
+use sha2::{Digest, Sha256};
+
+use crate::{
+    limits::{INLINE_FIELD_BYTES, INLINE_MESSAGE_BYTES},
+    prefix,
+    v1::{BlobRef, Message, Part, Record, ToolCall, event, session_event::Kind},
+};
+
+const PREVIEW_BYTES: usize = 200;
+/// Below this, the reference would be about as large as the field.
+const SMALLEST_SPILL_BYTES: usize = 512;
+
+/// A field's content, on its way to the blob store.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blob {
+    pub sha256: String,
+    pub data: Bytes,
+}
+
+/// The SHA-256 of `data`, in lower-case hex.
+pub fn sha256(data: &[u8]) -> String {
+    hex::encode(Sha256::digest(data))
+}
+
+/// A field that holds its content inline or as a blob.
+pub trait Field: Send {
+    fn inline_bytes(&self) -> usize;
+    fn blob(&self) -> Option<&BlobRef>;
+    /// Replaces the content with a reference to it.
+    fn spill(&mut self) -> Blob;
+    /// Replaces the reference with its content.
+    fn fill(&mut self, data: Bytes);
+}
+
+fn referenced(data: Bytes, preview: String, slot: &mut Option<BlobRef>) -> Blob {
+    let sha256 = sha256(&data);
+    *slot = Some(BlobRef { sha256: sha256.clone(), size_bytes: data.len() as u64, preview });
+    Blob { sha256, data }
+}
+
+fn spill_text(text: &mut String, slot: &mut Option<BlobRef>) -> Blob {
+    let preview = prefix(text, PREVIEW_BYTES).to_owned();
+    referenced(mem::take(text).into(), preview, slot)
+}
+
+impl Field for Part {
+    fn inline_bytes(&self) -> usize {
+        self.text.len() + self.data.len()
+    }
+
+    fn blob(&self) -> Option<&BlobRef> {
+        self.blob.as_ref()
+    }
+
+    fn spill(&mut self) -> Blob {
+        if self.is_textual() {
+            spill_text(&mut self.text, &mut self.blob)
+        } else {
+            referenced(mem::take(&mut self.data), String::new(), &mut self.blob)
+        }
+    }
+
+    fn fill(&mut self, data: Bytes) {
+        self.blob = None;
+        if self.is_textual() {
+            self.text = String::from_utf8_lossy(&data).into_owned();
+        } else {
+            self.data = data;
+        }
+    }
+}
+
+impl Field for ToolCall {
+    fn inline_bytes(&self) -> usize {
+        self.arguments.len()
+    }
+
+    fn blob(&self) -> Option<&BlobRef> {
+        self.arguments_blob.as_ref()
+    }
+
+    fn spill(&mut self) -> Blob {
+        spill_text(&mut self.arguments, &mut self.arguments_blob)
+    }
+
+    fn fill(&mut self, data: Bytes) {
+        self.arguments_blob = None;
+        self.arguments = String::from_utf8_lossy(&data).into_owned();
+    }
+}
+
+impl Message {
+    /// Every field that can be a blob.
+    pub fn fields_mut(&mut self) -> impl Iterator<Item = &mut dyn Field> {
+        let parts = self.parts.iter_mut().map(|part| part as &mut dyn Field);
+        parts.chain(self.tool_calls.iter_mut().map(|call| call as &mut dyn Field))
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = &BlobRef> {
+        self.parts.iter().filter_map(Field::blob).chain(self.tool_calls.iter().filter_map(Field::blob))
+    }
+
+    /// The size of the message together with its blobs.
+    pub fn total_bytes(&self) -> usize {
+        self.blobs().fold(self.encoded_len(), |total, blob| total.saturating_add(blob.size_bytes as usize))
+    }
+
+    /// Turns large fields into blobs, largest first, until the message fits in a frame.
+    pub fn spill(&mut self) -> Vec<Blob> {
+        let mut blobs = Vec::new();
+        let mut size_bytes = self.encoded_len();
+        while size_bytes > INLINE_FIELD_BYTES {
+            let keep_bytes =
+                if size_bytes > INLINE_MESSAGE_BYTES { SMALLEST_SPILL_BYTES } else { INLINE_FIELD_BYTES };
+            match self.fields_mut().max_by_key(|field| field.inline_bytes()) {
+                Some(field) if field.inline_bytes() > keep_bytes => blobs.push(field.spill()),
+                _ => break,
+            }
+            size_bytes = self.encoded_len();
+        }
+        blobs
+    }
+}
+
+impl Record {
+    /// The blobs that the record's event refers to.
+    pub fn blobs(&self) -> Vec<&BlobRef> {
+        let Some(event::Kind::Session(event)) = self.event.as_ref().and_then(|event| event.kind.as_ref())
+        else {
+            return Vec::new();
+        };
+        match &event.kind {
+            Some(Kind::MessageAdded(added)) => added.message.iter().flat_map(Message::blobs).collect(),
+            Some(Kind::InputQueued(queued)) => queued.message.iter().flat_map(Message::blobs).collect(),
+            Some(Kind::Created(created)) => {
+                created.session.iter().filter_map(|session| session.system_prompt.as_ref()?.blob()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The message that the record adds to a transcript, if it does.
+    pub fn into_message(self) -> Option<Message> {
+        match self.event?.kind? {
+            event::Kind::Session(event) => match event.kind? {
+                Kind::MessageAdded(added) => added.message,
+                _ => None,
+            },
+            event::Kind::Settings(_) => None,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The JSON form of any message, for `--json` and exports.
+//!
+//! It differs from the canonical protobuf mapping where that is awkward to script against: keys are
+//! snake_case, enums are plain lower-case words, and 64-bit integers are numbers.
+
+use std::sync::LazyLock;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use prost::Name;
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, EnumDescriptor, FieldDescriptor, Kind, MapKey, MessageDescriptor,
+    ReflectMessage, Value,
+};
+use prost_types::Timestamp;
+use serde_json::{Map, Value as Json};
+
+use crate::{DESCRIPTORS, Result, v1::Error};
+
+const TIMESTAMP: &str = "google.protobuf.Timestamp";
+
+static POOL: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build script wrote valid descriptors"));
+
+/// What to do with fields that hold their default.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Defaults {
+    Omit,
+    /// Every key is always there, with `null` for an absent message.
+    Keep,
+}
+
+fn descriptor<M: Name>() -> MessageDescriptor {
+    POOL.get_message_by_name(&M::full_name()).expect("generated types have descriptors")
+}
+
+pub fn to_json<M: Name>(message: &M, defaults: Defaults) -> Map<String, Json> {
+    let dynamic = DynamicMessage::decode(descriptor::<M>(), message.encode_to_vec().as_slice());
+    object(&dynamic.expect("a message matches its own descriptor"), defaults)
+}
+
+/// Refuses unknown keys, so that nothing is dropped silently.
+pub fn from_json<M: Name + Default>(json: &Json) -> Result<M> {
+    let dynamic = parse_message(&descriptor::<M>(), json).map_err(Error::invalid)?;
+    dynamic.transcode_to().map_err(|cause| Error::invalid(cause.to_string()))
+}
+
+fn object(message: &DynamicMessage, defaults: Defaults) -> Map<String, Json> {
+    let mut object = Map::new();
+    for field in message.descriptor().fields() {
+        let is_set = message.has_field(&field);
+        if !is_set && (defaults == Defaults::Omit || field.containing_oneof().is_some()) {
+            continue;
+        }
+        let is_absent = !is_set && field.supports_presence();
+        let json =
+            if is_absent { Json::Null } else { print(&message.get_field(&field), &field.kind(), defaults) };
+        object.insert(field.name().to_owned(), json);
+    }
+    object
+}
+
+fn print(value: &Value, kind: &Kind, defaults: Defaults) -> Json {
+    match value {
+        Value::Bool(value) => (*value).into(),
+        Value::I32(value) => (*value).into(),
+        Value::I64(value) => (*value).into(),
+        Value::U32(value) => (*value).into(),
+        Value::U64(value) => (*value).into(),
+        Value::F32(value) => (*value).into(),
+        Value::F64(value) => (*value).into(),
+        Value::String(value) => value.as_str().into(),
+        Value::Bytes(value) => BASE64_STANDARD.encode(value).into(),
+        Value::EnumNumber(number) => {
+            kind.as_enum().and_then(|words| word(words, *number)).map_or((*number).into(), Json::from)
+        }
+        Value::Message(message) if message.descriptor().full_name() == TIMESTAMP => {
+            message.transcode_to::<Timestamp>().map_or(Json::Null, |time| time.to_string().into())
+        }
+        Value::Message(message) => object(message, defaults).into(),
+        Value::List(items) => items.iter().map(|item| print(item, kind, defaults)).collect(),
+        Value::Map(entries) => {
+            let mut entries: Vec<_> =
+                entries.iter().filter_map(|(key, item)| Some((key.as_str()?, item))).collect();
+            entries.sort_by_key(|(key, _)| *key);
+            entries.into_iter().map(|(key, item)| (key, print(item, kind, defaults))).collect()
+        }
+    }
+}
+
+/// `TURN_STATUS_RUNNING` is `running`. The linter makes the zero value `PREFIX_UNSPECIFIED`.
+fn word(words: &EnumDescriptor, number: i32) -> Option<String> {
+    let zero = words.default_value();
+    let value = words.get_value(number)?;
+    Some(value.name().strip_prefix(zero.name().strip_suffix("UNSPECIFIED")?)?.to_ascii_lowercase())
+}
+
+fn parse_message(descriptor: &MessageDescriptor, json: &Json) -> Result<DynamicMessage, String> {
+    let mut message = DynamicMessage::new(descriptor.clone());
+    if descriptor.full_name() == TIMESTAMP {
+        let time: Timestamp =
+            json.as_str().and_then(|text| text.parse().ok()).ok_or("expected an RFC 3339 time")?;
+        message.transcode_from(&time).map_err(|cause| cause.to_string())?;
+        return Ok(message);
+    }
+    for (name, json) in json.as_object().ok_or("expected an object")? {
+        let field = descriptor.get_field_by_name(name).ok_or_else(|| format!("unknown field {name:?}"))?;
+        if !json.is_null() {
+            let value = parse_field(&field, json).map_err(|cause| format!("{name}: {cause}"))?;
+            message.try_set_field(&field, value).map_err(|cause| cause.to_string())?;
+        }
+    }
+    Ok(message)
+}
+
+fn parse_field(field: &FieldDescriptor, json: &Json) -> Result<Value, String> {
+    if field.is_map() {
+        let entries = json.as_object().ok_or("expected an object")?.iter();
+        let entries =
+            entries.map(|(key, item)| Ok((MapKey::String(key.clone()), parse(&Kind::String, item)?)));
+        entries.collect::<Result<_, String>>().map(Value::Map)
+    } else if field.is_list() {
+        let items = json.as_array().ok_or("expected a list")?.iter();
+        items.map(|item| parse(&field.kind(), item)).collect::<Result<_, _>>().map(Value::List)
+    } else {
+        parse(&field.kind(), json)
+    }
+}
+
+fn parse(kind: &Kind, json: &Json) -> Result<Value, String> {
+    let value = match kind {
+        Kind::Message(descriptor) => return parse_message(descriptor, json).map(Value::Message),
+        Kind::Bool => json.as_bool().map(Value::Bool),
+        Kind::Uint32 => json.as_u64().and_then(|number| number.try_into().ok()).map(Value::U32),
+        Kind::Uint64 => json.as_u64().map(Value::U64),
+        Kind::Double => json.as_f64().map(Value::F64),
+        Kind::String => json.as_str().map(|text| Value::String(text.to_owned())),
+        Kind::Bytes => {
+            json.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).map(|b| Value::Bytes(b.into()))
+        }
+        Kind::Enum(words) => {
+            let mut numbers = words.values().map(|value| value.number());
+            numbers.find(|number| word(words, *number).as_deref() == json.as_str()).map(Value::EnumNumber)
+        }
+        _ => None,
+    };
+    value.ok_or_else(|| format!("{json} is not a valid {kind:?}"))
+}

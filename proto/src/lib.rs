@@ -1,0 +1,31 @@
+//! The `runstead.v1` contract as Rust types, with the few helpers that every side of it shares.
+
+pub mod blob;
+mod command;
+mod error;
+mod frames;
+pub mod json;
+pub mod limits;
+mod message;
+mod replica;
+mod stream_name;
+pub mod time;
+pub mod token;
+
+pub use command::{Command, Pipelined};
+pub use frames::Frames;
+pub use message::prefix;
+pub use replica::Replica;
+pub use stream_name::StreamName;
+
+/// The types generated from the `.proto` files.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/runstead.v1.rs"));
+}
+
+/// The encoded `FileDescriptorSet` of the contract, comments included.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The result of anything that can be refused.
+pub type Result<T, E = v1::Error> = std::result::Result<T, E>;

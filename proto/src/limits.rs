@@ -1,0 +1,25 @@
+//! The limits that clients need to know. `docs/limits.md` lists these with all the others.
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+/// A field larger than this becomes a blob.
+pub const INLINE_FIELD_BYTES: usize = 64 * KIB;
+/// Fields become blobs, largest first, until their message is no larger than this.
+pub const INLINE_MESSAGE_BYTES: usize = 256 * KIB;
+/// One encoded record.
+pub const FRAME_BYTES: usize = MIB;
+/// One gRPC message to the gateway. Larger content goes through `PutBlob`.
+pub const REQUEST_BYTES: usize = 16 * MIB;
+/// One message with its blobs, and so also one blob.
+pub const MESSAGE_BYTES: usize = 64 * MIB;
+/// One chunk of a blob or a backup.
+pub const CHUNK_BYTES: usize = MIB;
+/// A page ends with the item that takes it past this.
+pub const PAGE_BYTES: usize = MIB;
+/// The id in `KIND/ID`.
+pub const ID_BYTES: usize = 200;
+/// Commands in one `PipelineRequest`, messages in one import batch, records in one `ImportRecords`.
+pub const BATCH_ITEMS: usize = 1024;
+/// Streams in one `Subscribe`.
+pub const STREAMS_PER_SUBSCRIPTION: usize = 256;

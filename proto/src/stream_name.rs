@@ -1,0 +1,75 @@
+use std::{fmt, str::FromStr, sync::Arc};
+
+use crate::{Result, limits::ID_BYTES, v1::Error};
+
+const SESSION: &str = "session";
+const SETTINGS: &str = "settings";
+
+/// A well-formed `KIND/ID`. Cheap to clone.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Debug)]
+pub struct StreamName(Arc<str>);
+
+impl StreamName {
+    pub fn session(id: &str) -> Result<Self> {
+        Self::new(SESSION, id)
+    }
+
+    pub fn settings() -> Self {
+        Self(format!("{SETTINGS}/main").into())
+    }
+
+    pub fn new(kind: &str, id: &str) -> Result<Self> {
+        if id.is_empty() {
+            return Err(Error::invalid(format!("the {kind} id is empty")));
+        }
+        if id.len() > ID_BYTES {
+            return Err(Error::too_large(&format!("the {kind} id"), id.len(), ID_BYTES));
+        }
+        if id.chars().any(char::is_control) {
+            return Err(
+                Error::invalid(format!("the {kind} id {id:?} has a control character")).with_value(id)
+            );
+        }
+        Ok(Self([kind, "/", id].concat().into()))
+    }
+
+    pub fn kind(&self) -> &str {
+        self.0.split_once('/').map_or("", |(kind, _)| kind)
+    }
+
+    pub fn id(&self) -> &str {
+        self.0.split_once('/').map_or("", |(_, id)| id)
+    }
+
+    pub fn is_session(&self) -> bool {
+        self.kind() == SESSION
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for StreamName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once('/') {
+            Some((kind @ SESSION, id) | (kind @ SETTINGS, id @ "main")) => Self::new(kind, id),
+            _ => Err(Error::invalid(format!("{text:?} is not a stream; write session/ID or settings/main"))
+                .with_value(text)),
+        }
+    }
+}
+
+impl From<&StreamName> for Arc<str> {
+    fn from(name: &StreamName) -> Self {
+        name.0.clone()
+    }
+}
+
+impl fmt::Display for StreamName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
