@@ -1,0 +1,35 @@
+use std::fmt;
+
+use sha2::{Digest, Sha256};
+
+const SCOPE_BYTES: usize = 16;
+pub(crate) const KEY_BYTES: usize = SCOPE_BYTES + 32;
+
+/// Names a blob: a scope, and the SHA-256 of the content. Equal content is shared within a scope
+/// only, so that knowing a hash gives no way into another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Debug)]
+pub struct BlobKey(pub(crate) [u8; KEY_BYTES]);
+
+impl BlobKey {
+    /// `None` unless `sha256` is 64 hex digits.
+    pub fn new(scope: &str, sha256: &str) -> Option<Self> {
+        let mut key = [0; KEY_BYTES];
+        key[..SCOPE_BYTES].copy_from_slice(&Sha256::digest(scope)[..SCOPE_BYTES]);
+        hex::decode_to_slice(sha256, &mut key[SCOPE_BYTES..]).ok()?;
+        Some(Self(key))
+    }
+
+    pub fn matches(&self, content: &[u8]) -> bool {
+        Sha256::digest(content)[..] == self.0[SCOPE_BYTES..]
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().ok().map(Self)
+    }
+}
+
+impl fmt::Display for BlobKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&hex::encode(&self.0[SCOPE_BYTES..]))
+    }
+}

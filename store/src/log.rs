@@ -1,0 +1,202 @@
+use std::{ops::Bound, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::{BlobKey, Result, StoreError};
+
+/// A commit's place in the journal, which notes the streams that each commit changed.
+pub type Position = u64;
+
+/// Told a commit's outcome. It runs on the back end's writer, so it must be quick.
+pub type Completion = Box<dyn FnOnce(Result<Position>) + Send>;
+
+/// A receipt stays readable for at least this long, and at most twice as long.
+pub const RECEIPT_LIFE_MICROS: i64 = 24 * 60 * 60 * 1_000_000;
+
+/// Tells one log's history from another's.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct LogId {
+    /// Fixed when the log is created.
+    pub origin: uuid::Uuid,
+    /// Changes with every restore.
+    pub incarnation: u32,
+}
+
+/// The right to write one stream, until someone claims it again or a commit fails.
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
+pub struct Fence(pub u64);
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Claim {
+    pub fence: Fence,
+    /// The last `seq`, after every earlier commit has settled.
+    pub head: u64,
+}
+
+/// Changes to one stream that happen together or not at all.
+#[derive(Clone, Debug, Default)]
+pub struct Commit {
+    pub stream: Arc<str>,
+    pub fence: Fence,
+    /// One past the stream's head, even when there are no records.
+    pub first_seq: u64,
+    pub records: Vec<Bytes>,
+    /// Keyed rows to write, or with `None` to remove.
+    pub rows: Vec<(Vec<u8>, Option<Bytes>)>,
+    /// Keyed rows that expire, counting from `time_micros`.
+    pub receipts: Vec<(Vec<u8>, Bytes)>,
+    pub time_micros: i64,
+    /// Content to store, and sync, before the records.
+    pub new_blobs: Vec<(BlobKey, Bytes)>,
+    /// Blobs to keep for as long as the stream exists. Each must be stored or in `new_blobs`.
+    pub blob_links: Vec<BlobKey>,
+    /// Sets, or with `Some(None)` clears, the time at which the stream is due.
+    pub due_micros: Option<Option<i64>>,
+    /// Housekeeping, which may use the space that is kept free on a full disk.
+    pub may_use_reserve: bool,
+}
+
+impl Commit {
+    pub fn size_bytes(&self) -> usize {
+        let records = self.records.iter().map(Bytes::len);
+        let rows = self.rows.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len));
+        let receipts = self.receipts.iter().map(|(key, value)| key.len() + value.len());
+        records.chain(rows).chain(receipts).chain(self.new_blobs.iter().map(|(_, data)| data.len())).sum()
+    }
+}
+
+/// A range of one stream's keyed rows.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub prefix: Vec<u8>,
+    /// The whole key at which to start, in the scan's direction.
+    pub from: Bound<Vec<u8>>,
+    pub reverse: bool,
+    pub limit: usize,
+}
+
+impl Scan {
+    pub fn prefix(prefix: impl Into<Vec<u8>>, limit: usize) -> Self {
+        Self { prefix: prefix.into(), from: Bound::Unbounded, reverse: false, limit }
+    }
+
+    /// The last row under `prefix` whose key is at most `key`.
+    pub fn floor(prefix: impl Into<Vec<u8>>, key: Vec<u8>) -> Self {
+        Self { prefix: prefix.into(), from: Bound::Included(key), reverse: true, limit: 1 }
+    }
+
+    #[must_use]
+    pub fn from(self, from: Bound<Vec<u8>>) -> Self {
+        Self { from, ..self }
+    }
+
+    pub(crate) fn admits(&self, key: &[u8]) -> bool {
+        key.starts_with(&self.prefix)
+            && match (&self.from, self.reverse) {
+                (Bound::Unbounded, _) => true,
+                (Bound::Included(from), false) => key >= &from[..],
+                (Bound::Excluded(from), false) => key > &from[..],
+                (Bound::Included(from), true) => key <= &from[..],
+                (Bound::Excluded(from), true) => key < &from[..],
+            }
+    }
+}
+
+/// A journal entry: a stream gained records, or was purged.
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub struct Change {
+    pub position: Position,
+    pub stream: Arc<str>,
+    /// The records added. `None` means a purge.
+    pub seqs: Option<std::ops::RangeInclusive<u64>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
+pub struct Purged {
+    pub record_count: u64,
+    pub blob_count: u64,
+}
+
+/// Stored data that fails its checksum.
+#[derive(Clone, PartialEq, Eq, Debug)]
+pub struct Damage {
+    pub stream: String,
+    pub message: String,
+}
+
+/// What a back end provides. Stream names hold no NUL.
+///
+/// Records and the journal show only what is durable. Keyed rows and receipts may also show a
+/// commit that is still being synced, so a reader other than the stream's writer relies only on
+/// rows that never change and whose `seq` it knows to be durable.
+#[async_trait]
+pub trait Log: Send + Sync + 'static {
+    fn id(&self) -> LogId;
+
+    /// Makes the caller the stream's only writer.
+    async fn claim(&self, stream: &str) -> Result<Claim>;
+
+    /// Gives up a claim. It does nothing if the fence is no longer current.
+    fn release(&self, stream: &str, fence: Fence);
+
+    /// Queues a commit without waiting. `done` runs once it is durable or has failed, in the order
+    /// of the calls. After a failure, every later commit under the same fence fails too.
+    fn append(&self, commit: Commit, done: Completion);
+
+    /// The last durable `seq`, or 0.
+    async fn head(&self, stream: &str) -> Result<u64>;
+
+    /// The records after `after_seq`, until they pass `limit_bytes`. Empty only at the head.
+    async fn read(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>>;
+
+    async fn row(&self, stream: &str, key: &[u8]) -> Result<Option<Bytes>>;
+
+    async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>>;
+
+    async fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>>;
+
+    /// The streams that have records, by name.
+    async fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>>;
+
+    /// Due times with their streams, earliest first, starting after the given pair.
+    async fn due(&self, after: Option<(i64, String)>, limit: usize) -> Result<Vec<(i64, String)>>;
+
+    /// The journal's durable end, as it moves.
+    fn position(&self) -> watch::Receiver<Position>;
+
+    /// Journal entries after a position. It stops at a whole position, once it has `limit`.
+    async fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>>;
+
+    /// Stores content durably. Unless a commit links it, [`Log::sweep`] removes it after a day.
+    async fn put_blob(&self, key: BlobKey, data: Bytes) -> Result<()>;
+
+    /// The content, checked against its hash.
+    async fn blob(&self, key: BlobKey) -> Result<Bytes>;
+
+    async fn blob_size(&self, key: BlobKey) -> Result<Option<u64>>;
+
+    /// Removes a stream, its rows and the blobs that only it links, leaving a tombstone: from then
+    /// on, claiming or reading it gives [`StoreError::Purged`].
+    async fn purge(&self, stream: &str) -> Result<Purged>;
+
+    /// Removes expired receipts, abandoned blobs, and the journal up to `trim_through`.
+    async fn sweep(&self, now_micros: i64, trim_through: Position) -> Result<()>;
+
+    /// Checks the checksums of all that is not a record or a blob; reading those checks them.
+    async fn scrub(&self) -> Result<Vec<Damage>>;
+
+    /// Sends a backup file of one instant, in chunks, while writes go on.
+    async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<()>;
+
+    /// Why an ordinary commit would be refused right now.
+    fn write_problem(&self) -> Option<StoreError>;
+
+    /// Appends and waits.
+    async fn commit(&self, commit: Commit) -> Result<Position> {
+        let (sender, receiver) = oneshot::channel();
+        self.append(commit, Box::new(|outcome| drop(sender.send(outcome))));
+        receiver.await.map_err(|_| StoreError::Closed)?
+    }
+}

@@ -1,0 +1,268 @@
+//! The embedded back end: sled for records and rows, files for blobs.
+
+mod backup;
+mod blob_files;
+mod folder;
+mod group;
+mod keys;
+mod reader;
+mod removal;
+mod space;
+mod value;
+mod writer;
+
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, OnceLock, mpsc as sync_mpsc},
+    thread::JoinHandle,
+};
+
+use async_trait::async_trait;
+use backup::{BackupWriter, Tap};
+use blob_files::BlobFiles;
+use bytes::Bytes;
+use folder::Folder;
+use parking_lot::Mutex;
+use space::Space;
+use tokio::sync::{RwLock, mpsc, oneshot, watch};
+use writer::{Job, Writer};
+
+use crate::{
+    BlobKey, Change, Claim, Commit, Completion, Damage, Fence, Log, LogId, Position, Purged, Result, Scan,
+    StoreError,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct SledOptions {
+    pub cache_bytes: u64,
+    /// Writes are refused while this much of the disk is still free.
+    pub reserve_bytes: u64,
+}
+
+impl Default for SledOptions {
+    fn default() -> Self {
+        Self { cache_bytes: 64 << 20, reserve_bytes: 16 << 20 }
+    }
+}
+
+/// A [`Log`] in the folder `store` of a data folder, which it locks for as long as it lives.
+pub struct SledLog {
+    shared: Arc<Shared>,
+    jobs: sync_mpsc::Sender<Job>,
+    writer: Option<JoinHandle<()>>,
+    /// A backup excludes purges and sweeps, which would remove blobs that it has yet to copy.
+    backup_lock: RwLock<()>,
+}
+
+/// What the writer and the readers share.
+struct Shared {
+    id: LogId,
+    db: sled::Db,
+    blobs: BlobFiles,
+    space: Space,
+    position: watch::Sender<Position>,
+    /// The durable heads of the streams in the batch that is being synced.
+    syncing: Mutex<HashMap<Arc<str>, u64>>,
+    failure: OnceLock<StoreError>,
+    /// Last, so that the lock outlives the database.
+    folder: Folder,
+}
+
+impl Shared {
+    fn check_running(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+impl SledLog {
+    pub fn exists(home: &Path) -> bool {
+        home.join("store").exists()
+    }
+
+    /// Opens the store, creating it if there is none.
+    pub fn open(home: &Path, options: SledOptions) -> Result<Self> {
+        let folder = Folder::lock(home)?;
+        if !folder.path.exists() {
+            folder.create(|_, _| Ok(LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 }))?;
+        }
+        let id = folder::read_id(&folder.path)?;
+        if !folder.path.join("log/db").exists() {
+            // sled would quietly start an empty database.
+            return Err(StoreError::Corrupt(format!(
+                "{} lacks log/db; restore a backup",
+                folder.path.display()
+            )));
+        }
+        let space = Space::new(&folder.path, options.reserve_bytes)?;
+        let shared = Arc::new(Shared {
+            id,
+            db: folder::open_sled(&folder.path, options.cache_bytes)?,
+            blobs: BlobFiles::open(&folder.path)?,
+            space,
+            position: watch::Sender::new(0),
+            syncing: Mutex::default(),
+            failure: OnceLock::new(),
+            folder,
+        });
+        shared.position.send_replace(shared.stored_position()?);
+        shared.space.restore_ballast()?;
+        let (jobs, queue) = sync_mpsc::channel();
+        let writer = Writer::new(shared.clone())?;
+        let writer =
+            std::thread::Builder::new().name("log-writer".to_owned()).spawn(move || writer.run(&queue))?;
+        Ok(Self { shared, jobs, writer: Some(writer), backup_lock: RwLock::default() })
+    }
+
+    /// Creates the store of `home` from a backup file. It leaves nothing behind if that fails.
+    pub fn restore(home: &Path, file: &Path) -> Result<()> {
+        backup::restore(home, file)
+    }
+
+    async fn on_writer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, receiver) = oneshot::channel();
+        let job = Job::Run(Box::new(|writer| drop(sender.send(work(writer)))));
+        self.jobs.send(job).map_err(|_| StoreError::Closed)?;
+        receiver.await.map_err(|_| StoreError::Closed)?
+    }
+
+    /// For anything longer than a point read, which costs less than the hop to another thread.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let shared = self.shared.clone();
+        tokio::task::spawn_blocking(move || work(&shared)).await.map_err(|_| StoreError::Closed)?
+    }
+}
+
+impl Drop for SledLog {
+    fn drop(&mut self) {
+        drop(self.jobs.send(Job::Stop));
+        // A completion can hold the last reference, and a thread cannot wait for itself.
+        if let Some(writer) =
+            self.writer.take().filter(|writer| writer.thread().id() != std::thread::current().id())
+        {
+            drop(writer.join());
+        }
+    }
+}
+
+#[async_trait]
+impl Log for SledLog {
+    fn id(&self) -> LogId {
+        self.shared.id
+    }
+
+    async fn claim(&self, stream: &str) -> Result<Claim> {
+        let stream = stream.to_owned();
+        self.on_writer(move |writer| writer.claim(&stream)).await
+    }
+
+    fn release(&self, stream: &str, fence: Fence) {
+        let stream = stream.to_owned();
+        drop(self.jobs.send(Job::Run(Box::new(move |writer| writer.release(&stream, fence)))));
+    }
+
+    fn append(&self, commit: Commit, done: Completion) {
+        if let Err(sync_mpsc::SendError(Job::Append(_, done))) =
+            self.jobs.send(Job::Append(Box::new(commit), done))
+        {
+            done(Err(StoreError::Closed));
+        }
+    }
+
+    async fn head(&self, stream: &str) -> Result<u64> {
+        self.shared.head(stream)
+    }
+
+    async fn read(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
+        let stream = stream.to_owned();
+        self.blocking(move |shared| shared.read(&stream, after_seq, limit_bytes)).await
+    }
+
+    async fn row(&self, stream: &str, key: &[u8]) -> Result<Option<Bytes>> {
+        value::get(&self.shared.db, &keys::row(stream, key))
+    }
+
+    async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
+        let stream = stream.to_owned();
+        self.blocking(move |shared| shared.scan(&stream, &scan)).await
+    }
+
+    async fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
+        self.shared.receipt(stream, key, now_micros)
+    }
+
+    async fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>> {
+        let after = after.to_owned();
+        self.blocking(move |shared| shared.streams(&after, limit)).await
+    }
+
+    async fn due(&self, after: Option<(i64, String)>, limit: usize) -> Result<Vec<(i64, String)>> {
+        self.blocking(move |shared| shared.due(after, limit)).await
+    }
+
+    fn position(&self) -> watch::Receiver<Position> {
+        self.shared.position.subscribe()
+    }
+
+    async fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>> {
+        self.blocking(move |shared| shared.changes(after, limit)).await
+    }
+
+    async fn put_blob(&self, key: BlobKey, data: Bytes) -> Result<()> {
+        self.blocking(move |shared| {
+            shared.space.check(data.len()).and_then(|()| shared.blobs.put(key, &data))
+        })
+        .await
+    }
+
+    async fn blob(&self, key: BlobKey) -> Result<Bytes> {
+        self.blocking(move |shared| shared.blobs.get(key)).await
+    }
+
+    async fn blob_size(&self, key: BlobKey) -> Result<Option<u64>> {
+        Ok(self.shared.blobs.metadata(key)?.map(|metadata| metadata.len()))
+    }
+
+    async fn purge(&self, stream: &str) -> Result<Purged> {
+        self.purge_stream(stream).await
+    }
+
+    async fn sweep(&self, now_micros: i64, trim_through: Position) -> Result<()> {
+        self.sweep_all(now_micros, trim_through).await
+    }
+
+    async fn scrub(&self) -> Result<Vec<Damage>> {
+        self.blocking(Shared::scrub).await
+    }
+
+    async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<()> {
+        let _exclusive = self.backup_lock.write().await;
+        self.shared.check_running()?;
+        let tap = Arc::new(Tap::default());
+        let set_tap = |tap| {
+            self.on_writer(move |writer| {
+                writer.tap = tap;
+                Ok(())
+            })
+        };
+        set_tap(Some(tap.clone())).await?;
+        let (mut file, during) = (BackupWriter::new(chunks), tap.clone());
+        let copied = self.blocking(move |shared| file.copy_keys(shared, &during).map(|()| file)).await;
+        set_tap(None).await?;
+        self.shared.check_running()?;
+        self.blocking(move |shared| copied?.finish(shared, &tap)).await
+    }
+
+    fn write_problem(&self) -> Option<StoreError> {
+        self.shared.check_running().and_then(|()| self.shared.space.check(0)).err()
+    }
+}
+
+#[cfg(test)]
+mod tests;

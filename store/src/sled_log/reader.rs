@@ -1,0 +1,210 @@
+//! Reads. sled shows a batch before it is synced, so these hold back what is not yet durable.
+
+use std::ops::Bound;
+
+use bytes::Bytes;
+
+use super::{Shared, keys, value};
+use crate::{Change, Damage, Position, Result, Scan, StoreError};
+
+impl Shared {
+    pub fn is_purged(&self, stream: &str) -> Result<bool> {
+        Ok(self.db.contains_key(keys::tombstone(stream))?)
+    }
+
+    /// The last durable `seq`, if the writer is in the middle of syncing later ones. Ask after
+    /// reading: a batch that the read saw is then either listed here or durable.
+    fn durable_limit(&self, stream: &str) -> Result<u64> {
+        if self.is_purged(stream)? {
+            return Err(StoreError::Purged(stream.to_owned()));
+        }
+        Ok(self.syncing.lock().get(stream).copied().unwrap_or(u64::MAX))
+    }
+
+    /// The first `seq` of the run that holds `seq`, or of the last run.
+    fn run_start(&self, stream: &str, seq: u64) -> Result<Option<u64>> {
+        let prefix = keys::records(stream);
+        let found = self.db.get_lt(value::part_key(&keys::run(stream, seq), 1))?;
+        Ok(found.filter(|(key, _)| key.starts_with(&prefix)).map(|(key, _)| keys::number(&key, prefix.len())))
+    }
+
+    /// The last `seq` that sled holds, synced or not.
+    pub fn stored_head(&self, stream: &str) -> Result<u64> {
+        let Some(first_seq) = self.run_start(stream, u64::MAX)? else { return Ok(0) };
+        let run =
+            value::get(&self.db, &keys::run(stream, first_seq)).map_err(damaged_run(stream, first_seq))?;
+        Ok((first_seq + run.map_or(0, |run| value::items(run).count() as u64)).saturating_sub(1))
+    }
+
+    pub fn head(&self, stream: &str) -> Result<u64> {
+        let head = self.stored_head(stream)?;
+        Ok(head.min(self.durable_limit(stream)?))
+    }
+
+    pub fn read(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
+        let read = || self.read_stored(stream, after_seq, limit_bytes);
+        // A read that straddles a batch can see a gap that is not there; damage fails twice.
+        let records = read().or_else(|_| read());
+        let durable_count = self.durable_limit(stream)?.saturating_sub(after_seq);
+        let mut records = records?;
+        records.truncate(durable_count.try_into().unwrap_or(usize::MAX));
+        Ok(records)
+    }
+
+    fn read_stored(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
+        let prefix = keys::records(stream);
+        let mut next_seq = self.run_start(stream, after_seq.saturating_add(1))?.unwrap_or(1);
+        let (mut records, mut size_bytes) = (Vec::new(), 0);
+        for entry in self.db.range(keys::run(stream, next_seq)..keys::after(&prefix)) {
+            let (stored_key, part) = entry?;
+            let (key, run) = match value::found(&self.db, &stored_key, part) {
+                Ok(Some(found)) => found,
+                Ok(None) => continue,
+                // The sound records go first; the next read then starts at the damage.
+                Err(_) if !records.is_empty() => break,
+                Err(error) => return Err(damaged_run(stream, next_seq)(error)),
+            };
+            if keys::number(key, prefix.len()) != next_seq {
+                if !records.is_empty() {
+                    break;
+                }
+                return Err(StoreError::Corrupt(format!(
+                    "{stream} lacks record {next_seq}, yet has later ones"
+                )));
+            }
+            for record in value::items(run) {
+                if next_seq > after_seq {
+                    size_bytes += record.len();
+                    records.push(record);
+                    if size_bytes >= limit_bytes {
+                        return Ok(records);
+                    }
+                }
+                next_seq += 1;
+            }
+        }
+        Ok(records)
+    }
+
+    pub fn scan(&self, stream: &str, scan: &Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
+        let base = keys::rows(stream);
+        let prefix = keys::escaped(base.clone(), &scan.prefix);
+        let mut range = prefix.clone()..keys::after(&prefix);
+        if let Bound::Included(from) | Bound::Excluded(from) = &scan.from {
+            let from = keys::row(stream, from);
+            match scan.reverse {
+                false => range.start = range.start.max(from),
+                true => range.end = range.end.min(keys::after(&from)),
+            }
+        }
+        let mut rows = Vec::new();
+        if range.is_empty() {
+            return Ok(rows);
+        }
+        let mut entries = self.db.range(range);
+        while rows.len() < scan.limit {
+            let Some(entry) = (if scan.reverse { entries.next_back() } else { entries.next() }) else {
+                break;
+            };
+            let (stored_key, part) = entry?;
+            if let Some((key, row)) = value::found(&self.db, &stored_key, part)? {
+                let key = keys::unescaped(&key[base.len()..]);
+                if scan.admits(&key) {
+                    rows.push((key, row));
+                }
+            }
+        }
+        Ok(rows)
+    }
+
+    pub fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
+        let today = keys::day(now_micros);
+        match value::get(&self.db, &keys::receipt(today, stream, key))? {
+            None => value::get(&self.db, &keys::receipt(today.saturating_sub(1), stream, key)),
+            found => Ok(found),
+        }
+    }
+
+    pub fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>> {
+        let (mut streams, mut from) = (Vec::new(), keys::after(&keys::records(after)));
+        while streams.len() < limit {
+            let Some((key, _)) = self.db.get_gt(&from)?.filter(|(key, _)| key[0] == keys::RECORDS) else {
+                break;
+            };
+            let stream = keys::stream(&key, 1);
+            from = keys::after(&keys::records(&stream));
+            if self.durable_limit(&stream).is_ok_and(|limit| limit > 0) {
+                streams.push(stream);
+            }
+        }
+        Ok(streams)
+    }
+
+    pub fn due(&self, after: Option<(i64, String)>, limit: usize) -> Result<Vec<(i64, String)>> {
+        let from = after.map_or(vec![keys::DUE], |(time_micros, stream)| keys::due(time_micros, &stream));
+        let entries = self.db.range((Bound::Excluded(from), Bound::Excluded(vec![keys::DUE + 1]))).keys();
+        entries
+            .take(limit)
+            .map(|key| {
+                key.map(|key| (keys::number(&key, 1) as i64, keys::stream(&key, 9))).map_err(Into::into)
+            })
+            .collect()
+    }
+
+    pub fn trimmed_through(&self) -> Result<Position> {
+        Ok(self.db.get(keys::TRIMMED_THROUGH)?.map_or(0, |position| keys::number(&position, 0)))
+    }
+
+    pub fn stored_position(&self) -> Result<Position> {
+        let last = self.db.scan_prefix([keys::JOURNAL]).keys().next_back().transpose()?;
+        Ok(last.map_or(0, |key| keys::number(&key, 1)).max(self.trimmed_through()?))
+    }
+
+    pub fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>> {
+        let end = *self.position.borrow();
+        let mut changes = Vec::new();
+        for entry in self.db.range(keys::journal(after.min(end) + 1)..keys::journal(end + 1)) {
+            let (stored_key, part) = entry?;
+            let Some((key, list)) = value::found(&self.db, &stored_key, part)? else { continue };
+            changes.extend(value::items(list).map(|item| {
+                let (first_seq, last_seq) = (keys::number(&item, 0), keys::number(&item, 8));
+                let seqs = (last_seq > 0).then_some(first_seq..=last_seq);
+                Change { position: keys::number(key, 1), stream: keys::stream(&item, 16).into(), seqs }
+            }));
+            if changes.len() >= limit {
+                break;
+            }
+        }
+        // Checked last, since a trim moves this mark before it removes anything.
+        if after < self.trimmed_through()? { Err(StoreError::Trimmed(after)) } else { Ok(changes) }
+    }
+
+    pub fn scrub(&self) -> Result<Vec<Damage>> {
+        let mut damage = Vec::new();
+        for (space, name_offset) in [(keys::ROWS, Some(1)), (keys::RECEIPTS, Some(5)), (keys::JOURNAL, None)]
+        {
+            for entry in self.db.scan_prefix([space]) {
+                let (key, part) = entry?;
+                if let Err(error) = value::found(&self.db, &key, part) {
+                    let stream = name_offset.map(|offset| keys::stream(&key, offset)).unwrap_or_default();
+                    damage.push(Damage { stream, message: error.to_string() });
+                }
+            }
+        }
+        Ok(damage)
+    }
+}
+
+/// A journal item: the first and last `seq` added, or zeros for a purge, then the stream's name.
+pub fn journal_item(stream: &str, first_seq: u64, last_seq: u64) -> Vec<u8> {
+    [&first_seq.to_be_bytes(), &last_seq.to_be_bytes(), stream.as_bytes()].concat()
+}
+
+fn damaged_run(stream: &str, first_seq: u64) -> impl Fn(StoreError) -> StoreError {
+    move |error| match error {
+        StoreError::Corrupt(_) => {
+            StoreError::Corrupt(format!("{stream} fails its checksum at record {first_seq}"))
+        }
+        other => other,
+    }
+}

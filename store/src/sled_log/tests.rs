@@ -1,0 +1,112 @@
+use std::fs;
+
+use super::*;
+use crate::conformance::{self, blob_key, claimed, read_all};
+
+fn open(home: &Path) -> SledLog {
+    SledLog::open(home, SledOptions { reserve_bytes: 1 << 20, ..SledOptions::default() }).unwrap()
+}
+
+async fn append(log: &SledLog, stream: &str, records: Vec<Bytes>) -> Result<Position> {
+    log.commit(Commit { records, ..claimed(log, stream).await? }).await
+}
+
+#[tokio::test]
+async fn conforms() {
+    let home = tempfile::tempdir().unwrap();
+    conformance::check(&open(home.path())).await.unwrap();
+}
+
+#[tokio::test]
+async fn large_values_never_reach_the_files_that_sled_does_not_sync() {
+    let home = tempfile::tempdir().unwrap();
+    let log = open(home.path());
+    let large = Bytes::from(vec![1; 1 << 20]);
+    let rows = vec![(b"snapshot".to_vec(), Some(large.clone()))];
+    log.commit(Commit { records: vec![large; 4], rows, ..claimed(&log, "s/a").await.unwrap() })
+        .await
+        .unwrap();
+    assert_eq!(fs::read_dir(home.path().join("store/log/blobs")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn reopens_after_a_kill_during_creation_or_opening() {
+    let home = tempfile::tempdir().unwrap();
+    fs::create_dir_all(home.path().join("store.new/log")).unwrap();
+    fs::write(home.path().join("store.new/log/conf"), "segment_si").unwrap();
+    let log = open(home.path());
+    let (id, position) = (log.id(), append(&log, "s/a", vec!["kept".into()]).await.unwrap());
+    drop(log);
+    fs::write(home.path().join("store/log/snap.7FFFFFFFFFFFFFFF.generating"), "half").unwrap();
+    let log = open(home.path());
+    assert_eq!(read_all(&log, "s/a", 0).await.unwrap(), ["kept"]);
+    assert_eq!((log.id(), *log.position().borrow()), (id, position));
+}
+
+#[tokio::test]
+async fn a_changed_byte_is_reported_with_its_record() {
+    let home = tempfile::tempdir().unwrap();
+    let log = open(home.path());
+    for record in ["one", "two", "three"] {
+        append(&log, "s/a", vec![record.into()]).await.unwrap();
+    }
+    let key = value::part_key(&keys::run("s/a", 2), 0);
+    let mut stored = log.shared.db.get(&key).unwrap().unwrap().to_vec();
+    *stored.last_mut().unwrap() ^= 1;
+    log.shared.db.insert(key, stored).unwrap();
+    assert_eq!(log.read("s/a", 0, 999).await.unwrap(), ["one"]);
+    assert_eq!(log.read("s/a", 1, 999).await.unwrap_err().to_string(), "s/a fails its checksum at record 2");
+}
+
+#[tokio::test]
+async fn the_sweep_finishes_a_purge_and_removes_only_abandoned_blobs() {
+    let home = tempfile::tempdir().unwrap();
+    let log = open(home.path());
+    let (linked, abandoned) = (blob_key(b"linked"), blob_key(b"abandoned"));
+    log.put_blob(linked, "linked".into()).await.unwrap();
+    log.put_blob(abandoned, "abandoned".into()).await.unwrap();
+    log.commit(Commit { blob_links: vec![linked], ..claimed(&log, "s/b").await.unwrap() }).await.unwrap();
+    append(&log, "s/a", vec!["x".into()]).await.unwrap();
+    log.on_writer(|writer| writer.bury("s/a")).await.unwrap();
+
+    let now_micros = std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as i64;
+    log.sweep(now_micros, 0).await.unwrap();
+    assert_eq!(log.shared.stored_head("s/a").unwrap(), 0);
+    assert!(log.blob(abandoned).await.is_ok());
+    log.sweep(now_micros + 2 * crate::RECEIPT_LIFE_MICROS, 0).await.unwrap();
+    assert!(log.blob(abandoned).await.is_err() && log.blob(linked).await.is_ok());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backup_taken_during_writes_holds_one_instant() {
+    let (home, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let log = Arc::new(open(home.path()));
+    append(&log, "s/m", vec![vec![0; 4000].into(); 2000]).await.unwrap();
+    let (sender, mut chunks) = mpsc::channel(1);
+    let source = log.clone();
+    let backup = tokio::spawn(async move { source.backup(sender).await });
+    // These two streams lie on either side of the bulk, and `a` is always written first.
+    let mut file = Vec::new();
+    while let Some(chunk) = chunks.recv().await {
+        if file.is_empty() {
+            assert_eq!(log.purge("s/m").await, Err(StoreError::Busy));
+        }
+        file.extend(chunk);
+        for stream in ["s/a", "s/z"] {
+            append(&log, stream, vec!["x".into()]).await.unwrap();
+        }
+    }
+    backup.await.unwrap().unwrap();
+
+    let path = home.path().join("backup");
+    fs::write(&path, &file[..file.len() - 1]).unwrap();
+    assert!(SledLog::restore(copy.path(), &path).unwrap_err().to_string().contains("truncated"));
+    assert_eq!(fs::read_dir(copy.path()).unwrap().count(), 0);
+    fs::write(&path, &file).unwrap();
+    SledLog::restore(copy.path(), &path).unwrap();
+    let restored = open(copy.path());
+    let (first, last) = (restored.head("s/a").await.unwrap(), restored.head("s/z").await.unwrap());
+    assert!(last > 2 && (last..=last + 1).contains(&first), "{first} and {last}");
+    assert_eq!(read_all(&restored, "s/m", 0).await.unwrap().len(), 2000);
+    assert!(restored.id().origin == log.id().origin && restored.id() != log.id());
+}
