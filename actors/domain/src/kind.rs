@@ -1,0 +1,168 @@
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use runstead_proto::{
+    Result, StreamName,
+    blob::Blob,
+    time::Micros,
+    v1::{Author, Error, Event, Reason, Row, RowChange, TextAppend, row, row_change::Operation},
+};
+
+use crate::{Caller, settings::Settings};
+
+/// The state of one kind of actor, and its rules. The default is a stream with no records.
+pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
+    /// Raise it when the same events come to give different rows.
+    const ROW_VERSION: u32;
+    type Command: Send + Unpin + 'static;
+    /// Follow-up work that the host performs.
+    type Work: Send + Sync + 'static;
+
+    /// Whether the caller may know that this stream exists. It comes before anything else.
+    fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Self::Command>) -> Result<()>;
+
+    /// What the host must look up before [`Self::decide`].
+    fn needs(&self, _command: &Self::Command, _context: &Context) -> Vec<Need> {
+        Vec::new()
+    }
+
+    fn decide(&self, command: Self::Command, context: &Context) -> Result<Decision>;
+
+    /// Whether an event from outside, stored or imported, is one that can be applied next.
+    fn check(&self, stream: &StreamName, event: &Event) -> Result<(), String>;
+
+    fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes);
+
+    /// The whole state. It is also the snapshot, so [`Self::from_rows`] must give it back.
+    fn rows(&self) -> Vec<Row>;
+
+    fn from_rows(rows: Vec<Row>) -> Self;
+
+    /// The scope of the blobs that this stream's events refer to.
+    fn blob_scope(&self) -> String {
+        String::new()
+    }
+
+    /// The next deadline, and the command to run once it has passed.
+    fn timer(&self) -> Option<(Micros, Self::Command)> {
+        None
+    }
+
+    fn leases(&self) -> Vec<Lease<Self::Command>> {
+        Vec::new()
+    }
+
+    /// The work that is outstanding, oldest first. Its result comes back as a command.
+    fn effects(&self) -> Vec<Effect<Self::Work>> {
+        Vec::new()
+    }
+}
+
+/// All that a rule may know beyond its own state.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub stream: &'a StreamName,
+    pub now: Micros,
+    pub caller: &'a Caller,
+    pub settings: &'a Settings,
+    /// Fresh for each command, to make ids from.
+    pub entropy: u64,
+    pub found: &'a Found,
+}
+
+/// Cold data that a command depends on.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum Need {
+    Row(Vec<u8>),
+    Blob { scope: String, sha256: String },
+}
+
+/// What the host found for a command's needs. What is absent does not exist.
+#[derive(Default, Debug)]
+pub struct Found {
+    pub rows: HashMap<Vec<u8>, Bytes>,
+    pub blob_sizes: HashMap<String, u64>,
+}
+
+/// What an accepted command does.
+#[derive(Default, Debug)]
+pub struct Decision {
+    pub events: Vec<Event>,
+    /// Content that the events refer to and that is not stored yet.
+    pub blobs: Vec<Blob>,
+    /// The encoded response, less its receipt.
+    pub reply: Bytes,
+    /// The lease whose holder has shown to be alive.
+    pub renews: Option<u64>,
+}
+
+impl Decision {
+    pub(crate) fn emit(&mut self, event: impl Into<Event>) {
+        self.events.push(event.into());
+    }
+
+    pub(crate) fn replying(self, response: &impl prost::Message) -> Result<Self> {
+        Ok(Self { reply: response.encode_to_vec().into(), ..self })
+    }
+}
+
+/// The facts of a record that surround its event.
+pub struct Stamp<'a> {
+    pub seq: u64,
+    pub time: Micros,
+    pub author: &'a Author,
+}
+
+/// What applying an event changed.
+#[derive(Default, Debug)]
+pub struct Changes {
+    /// Live rows, which go into the record.
+    pub rows: Vec<RowChange>,
+    /// Cold rows, which are stored beside it and never change.
+    pub keyed: Vec<(Vec<u8>, Bytes)>,
+}
+
+impl Changes {
+    pub(crate) fn upsert(&mut self, row: Row) {
+        self.rows.push(RowChange { operation: Some(Operation::Upsert(row)) });
+    }
+
+    pub(crate) fn remove(&mut self, key: impl Into<String>) {
+        self.rows.push(RowChange { operation: Some(Operation::Remove(key.into())) });
+    }
+
+    pub(crate) fn append(&mut self, key: &str, offset: usize) {
+        let append = TextAppend { key: key.to_owned(), offset: offset as u64 };
+        self.rows.push(RowChange { operation: Some(Operation::Append(append)) });
+    }
+}
+
+pub(crate) fn row(key: impl Into<String>, value: row::Value) -> Row {
+    Row { key: key.into(), text: String::new(), value: Some(value) }
+}
+
+/// A holder that must keep showing that it is alive. Renewals are not logged, so after a restart
+/// each lease gets one fresh period.
+pub struct Lease<C> {
+    pub id: u64,
+    pub period_micros: Micros,
+    pub on_expiry: C,
+}
+
+/// Names an effect within its stream: the record that caused it, and which of its effects it is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub struct EffectId {
+    pub seq: u64,
+    pub index: u32,
+}
+
+pub struct Effect<W> {
+    pub id: EffectId,
+    /// Effects with one target run one at a time, in order.
+    pub target: StreamName,
+    pub work: W,
+}
+
+pub(crate) fn wrong_state(message: impl Into<String>) -> Error {
+    Error::new(Reason::WrongState, message)
+}

@@ -1,0 +1,12 @@
+//! Runstead's rules, a module per kind of actor. Nothing here does I/O, reads a clock or draws a
+//! random number: those arrive in a [`Context`], and what came of them is recorded in events.
+
+mod access;
+mod kind;
+pub mod search;
+pub mod session;
+pub mod settings;
+mod validate;
+
+pub use access::Caller;
+pub use kind::*;

@@ -1,0 +1,230 @@
+//! Folding events into state.
+
+use prost::Message as _;
+use runstead_proto::{
+    prefix,
+    time::{micros, timestamp},
+    v1::{session_event::Kind as Happened, *},
+};
+
+use super::{SessionState, keys, lifecycle::one_line, rows, view::Ids};
+use crate::{Changes, Stamp};
+
+const PREVIEW_BYTES: usize = 160;
+
+impl SessionState {
+    pub(super) fn apply_event(
+        &mut self,
+        happened: &Happened,
+        text: &str,
+        stamp: &Stamp,
+        changes: &mut Changes,
+    ) {
+        match happened {
+            Happened::MessageAdded(added) => self.add_message(added, stamp, changes),
+            Happened::ReplyExtended(extended) => self.extend_reply(extended.kind(), text, changes),
+            Happened::Created(created) => self.begin(created, changes),
+            Happened::Titled(titled) => self.edit(changes, |session| session.title.clone_from(&titled.title)),
+            Happened::Archived(archived) => {
+                self.edit(changes, |session| session.archived = archived.archived)
+            }
+            Happened::Ended(ended) => self.edit(changes, |session| {
+                session.set_status(SessionStatus::Ended);
+                session.ended_at = ended.time;
+                session.end_reason.clone_from(&ended.reason);
+            }),
+            Happened::UsageImported(imported) => self.import_usage(imported.usage, changes),
+            Happened::ForkCopied(_) => {
+                self.edit(changes, |session| session.copying = None);
+                self.set_view(self.view().trimmed(), changes);
+            }
+            Happened::InputQueued(queued) => {
+                let message = queued.message.clone().unwrap_or_default();
+                changes.upsert(rows::input(stamp.seq, &message));
+                self.inputs.insert(stamp.seq, message);
+            }
+            Happened::TurnBegan(began) => self.begin_or_take_over(began, stamp, changes),
+            Happened::TurnClosed(closed) => {
+                if let Some(turn) = &mut self.turn {
+                    turn.status = closed.status;
+                    turn.reason.clone_from(&closed.reason);
+                    changes.upsert(rows::turn(turn));
+                }
+            }
+            Happened::PromptOpened(opened) => {
+                self.put_prompt(opened.prompt.clone().unwrap_or_default(), changes)
+            }
+            Happened::AnswersLocked(locked) => {
+                if let Some(prompt) = self.prompts.get(&locked.prompt_id) {
+                    self.put_prompt(super::prompts::with_answers(prompt.clone(), &locked.answers), changes);
+                }
+            }
+            Happened::PromptSettled(settled) => {
+                settled.prompt.iter().for_each(|p| self.settle(p, stamp, changes))
+            }
+            Happened::GrantSaved(saved) => {
+                if let Some(grant) = self.grants.get_mut(&saved.grant_seq) {
+                    grant.saving = false;
+                    changes.upsert(rows::grant(grant));
+                }
+            }
+            Happened::TodoSet(set) => {
+                let todo = set.todo.clone().unwrap_or_default();
+                changes.upsert(rows::todo(&todo));
+                self.todos.insert(todo.id.clone(), todo);
+            }
+            Happened::TodosRevised(revised) => {
+                self.order_todos(revised.order.clone().unwrap_or_default(), changes)
+            }
+            Happened::Rewound(rewound) => {
+                let hidden = self.view().from(rewound.message_id).unwrap_or_default();
+                self.set_view(self.view().hiding(&hidden, MessageStatus::Rewound), changes);
+            }
+            Happened::Compacted(compacted) => {
+                if let Some(view) =
+                    self.view().compacting(compacted.first_message_id, compacted.last_message_id)
+                {
+                    self.set_view(view, changes);
+                }
+            }
+            Happened::MessagesHidden(hidden) => {
+                self.set_view(
+                    self.view().hiding(&hidden.spans.iter().copied().collect(), hidden.status()),
+                    changes,
+                );
+            }
+        }
+    }
+
+    fn begin(&mut self, created: &SessionCreated, changes: &mut Changes) {
+        self.edit(changes, |session| *session = created.session.clone().unwrap_or_default());
+        self.totals.last_active = self.session.started_at;
+        changes.upsert(self.totals_row());
+        self.set_view(created.view.clone().unwrap_or_default(), changes);
+    }
+
+    fn edit(&mut self, changes: &mut Changes, edit: impl FnOnce(&mut Session)) {
+        edit(&mut self.session);
+        changes.upsert(self.session_row());
+    }
+
+    fn set_view(&mut self, view: View, changes: &mut Changes) {
+        if self.view != view {
+            self.view = view;
+            match self.view_row() {
+                Some(row) => changes.upsert(row),
+                None => changes.remove("view"),
+            }
+        }
+    }
+
+    fn add_message(&mut self, added: &MessageAdded, stamp: &Stamp, changes: &mut Changes) {
+        let Some(message) = &added.message else { return };
+        if added.ends_reply {
+            std::mem::take(&mut self.reply)
+                .into_keys()
+                .for_each(|kind| changes.remove(rows::reply_key(kind)));
+        }
+        if self.inputs.remove(&added.queued_at_seq).is_some() {
+            changes.remove(format!("input/{}", added.queued_at_seq));
+        }
+        self.index(message, stamp, changes);
+        let totals = &mut self.totals;
+        totals.message_count = message.id;
+        totals.last_message_seq = stamp.seq;
+        totals.tool_call_count += message.tool_calls.len() as u64;
+        totals.usage =
+            message.usage.map(|usage| usage.plus(totals.usage.unwrap_or_default())).or(totals.usage);
+        if micros(message.time) > micros(totals.last_active) {
+            totals.last_active = message.time;
+        }
+        changes.upsert(self.totals_row());
+        if self.session.preview.is_empty() && message.role == "user" {
+            let preview =
+                prefix(&one_line(prefix(&message.text(), 8 * PREVIEW_BYTES)), PREVIEW_BYTES).to_owned();
+            if !preview.is_empty() {
+                self.edit(changes, |session| session.preview = preview);
+            }
+        }
+        if matches!(message.status(), MessageStatus::Compacted | MessageStatus::Rewound) {
+            self.set_view(self.view().hiding(&Ids::range(message.id, message.id), message.status()), changes);
+        }
+    }
+
+    fn index(&self, message: &Message, stamp: &Stamp, changes: &mut Changes) {
+        let block = |seq| seq / keys::BLOCK_RECORDS;
+        if self.totals.message_count == 0 || block(stamp.seq) != block(self.totals.last_message_seq) {
+            changes.keyed.push((keys::message_index(message.id), keys::from_number(stamp.seq)));
+        }
+        if !message.key.is_empty() {
+            changes.keyed.push((keys::message_key(&message.key), keys::from_number(message.id)));
+        }
+        if !message.source_id.is_empty() {
+            changes.keyed.push((keys::source_id(&message.source_id), keys::from_number(message.id)));
+        }
+    }
+
+    fn import_usage(&mut self, usage: Option<Usage>, changes: &mut Changes) {
+        let own =
+            self.totals.usage.unwrap_or_default().minus(self.session.imported_usage.unwrap_or_default());
+        self.totals.usage = Some(own.plus(usage.unwrap_or_default()));
+        self.edit(changes, |session| session.imported_usage = usage);
+        changes.upsert(self.totals_row());
+    }
+
+    fn extend_reply(&mut self, kind: PartKind, text: &str, changes: &mut Changes) {
+        let kind = if kind == PartKind::Reasoning { kind } else { PartKind::Text };
+        let draft = self.reply.entry(kind).or_insert_with(|| {
+            changes.upsert(rows::reply(kind, ""));
+            String::new()
+        });
+        changes.append(rows::reply_key(kind), draft.len());
+        draft.push_str(text);
+    }
+
+    fn begin_or_take_over(&mut self, began: &TurnBegan, stamp: &Stamp, changes: &mut Changes) {
+        let taken_over = self.turn.take().filter(|_| began.took_over);
+        let turn = self.turn.insert(Turn {
+            epoch: began.epoch,
+            status: TurnStatus::Running.into(),
+            writer: Some(stamp.author.clone()),
+            lease_ms: began.lease_ms,
+            started_at: taken_over.map_or(Some(timestamp(stamp.time)), |turn| turn.started_at),
+            reason: String::new(),
+        });
+        changes.upsert(rows::turn(turn));
+    }
+
+    fn put_prompt(&mut self, prompt: Prompt, changes: &mut Changes) {
+        changes.upsert(rows::prompt(&prompt));
+        self.prompts.insert(prompt.id.clone(), prompt);
+    }
+
+    fn settle(&mut self, prompt: &Prompt, stamp: &Stamp, changes: &mut Changes) {
+        changes.keyed.push((keys::prompt(&prompt.id), prompt.encode_to_vec().into()));
+        // A prompt that was never open was approved by an earlier grant, and makes no new one.
+        if self.prompts.remove(&prompt.id).is_none() {
+            return;
+        }
+        changes.remove(format!("prompt/{}", prompt.id));
+        if let Some(prompt::Kind::Approval(approval)) = &prompt.kind
+            && matches!(approval.choice(), ApprovalChoice::Session | ApprovalChoice::Always)
+        {
+            let saving = approval.choice() == ApprovalChoice::Always;
+            let grant = Grant { seq: stamp.seq, pattern: approval.pattern.clone(), saving };
+            changes.upsert(rows::grant(&grant));
+            self.grants.insert(stamp.seq, grant);
+        }
+    }
+
+    fn order_todos(&mut self, order: TodoOrder, changes: &mut Changes) {
+        for (id, _) in self.todos.extract_if(.., |id, _| !order.ids.contains(id)) {
+            changes.remove(format!("todo/{id}"));
+        }
+        self.todo_order = order;
+        match self.todo_order_row() {
+            Some(row) => changes.upsert(row),
+            None => changes.remove("todos"),
+        }
+    }
+}

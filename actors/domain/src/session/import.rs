@@ -1,0 +1,143 @@
+//! Importing another system's history. Importing it again adds only what is new.
+
+use std::collections::{BTreeSet, HashSet};
+
+use runstead_proto::{
+    Result,
+    limits::BATCH_ITEMS,
+    time::timestamp,
+    v1::{session_event::Kind as Happened, *},
+};
+
+use super::{SessionState, keys, lifecycle, messages, view::Ids};
+use crate::{Context, Decision, Need, validate};
+
+impl SessionState {
+    pub(super) fn import_needs(&self, request: &ImportSessionRequest, context: &Context) -> Vec<Need> {
+        let Some(source) = &request.session else { return Vec::new() };
+        let profile = if self.exists() {
+            &self.session.profile
+        } else {
+            lifecycle::profile_for(&source.profile, context.caller)
+        };
+        let batch = &request.messages[..request.messages.len().min(BATCH_ITEMS)];
+        let mut needs = messages::needs(batch, profile);
+        needs.extend(
+            source
+                .system_prompt
+                .iter()
+                .flat_map(|part| &part.blob)
+                .map(|blob| messages::blob_need(blob, profile)),
+        );
+        let known =
+            batch.iter().filter(|message| self.exists() && message.source_id.len() <= validate::LABEL_BYTES);
+        needs.extend(known.map(|message| Need::Row(keys::source_id(&message.source_id))));
+        needs
+    }
+
+    pub(super) fn import(&self, request: ImportSessionRequest, context: &Context) -> Result<Decision> {
+        let source = request.session.ok_or_else(|| Error::invalid("the request has no session"))?;
+        validate::count("messages in one batch", request.messages.len(), BATCH_ITEMS)?;
+        validate::labels([("end_reason", &source.end_reason)])?;
+        validate::time("ended_at", source.ended_at)?;
+        validate::usage(source.imported_usage)?;
+        validate::known::<Relation>("relation", source.relation)?;
+        self.require_copied()?;
+        let mut decision = Decision::default();
+        // A title that is too long is cut, since an import cannot ask for another.
+        let title: String = lifecycle::one_line(&source.title).chars().take(lifecycle::TITLE_CHARS).collect();
+        if !self.exists() {
+            lifecycle::begin(as_created(source.clone(), title), None, context, &mut decision)?;
+        } else if self.session.title.is_empty() && !title.is_empty() {
+            decision.record(Happened::Titled(SessionTitled { title }));
+        }
+        let (added_count, hidden_count) = self.import_messages(request.messages, context, &mut decision)?;
+        // Usage only grows, so a smaller report comes from an older copy of the source.
+        let known_usage = self.session.imported_usage.unwrap_or_default();
+        if source.imported_usage.is_some_and(|usage| usage.minus(known_usage) != Usage::default()) {
+            decision.record(Happened::UsageImported(UsageImported { usage: source.imported_usage }));
+        }
+        if source.status() == SessionStatus::Ended && self.running_turn().is_none() {
+            let time = source.ended_at.or(Some(timestamp(context.now)));
+            self.finish(SessionEnded { reason: source.end_reason, time }, context, &mut decision);
+        }
+        decision.replying(&ImportSessionResponse {
+            receipt: None,
+            created: !self.exists(),
+            added_count,
+            hidden_count,
+        })
+    }
+
+    fn import_messages(
+        &self,
+        batch: Vec<Message>,
+        context: &Context,
+        decision: &mut Decision,
+    ) -> Result<(u64, u64)> {
+        let (mut source_ids, mut used_keys) = (HashSet::new(), HashSet::new());
+        let (mut added_count, mut hidden) = (0, BTreeSet::new());
+        for mut message in batch {
+            validate::filled("an imported message's source_id", &message.source_id, validate::LABEL_BYTES)?;
+            validate::filled("the role", &message.role, validate::LABEL_BYTES)?;
+            let status =
+                validate::known::<MessageStatus>("status", message.status)?.max(MessageStatus::Active);
+            if !source_ids.insert(message.source_id.clone()) {
+                continue;
+            }
+            if let Some(id) =
+                context.found.rows.get(&keys::source_id(&message.source_id)).map(|id| keys::to_number(id))
+            {
+                if status != MessageStatus::Active && self.view().status(id) == MessageStatus::Active {
+                    hidden.insert((status, id));
+                }
+                continue;
+            }
+            // The source may hold one key twice. Both messages are kept; the key finds the first.
+            if self.find_key(&message.key, context).is_some()
+                || (!message.key.is_empty() && !used_keys.insert(message.key.clone()))
+            {
+                message.attributes.insert("repeated_key".to_owned(), std::mem::take(&mut message.key));
+            }
+            added_count += 1;
+            let source_id = message.source_id.clone();
+            let message = messages::prepare(message, context, decision)
+                .map_err(|error| Error { message: format!("message {source_id}: {error}"), ..error })?;
+            messages::add(
+                decision,
+                Message { id: self.message_count() + added_count, status: status.into(), ..message },
+            );
+        }
+        for status in [MessageStatus::Compacted, MessageStatus::Rewound] {
+            let ids: Ids = hidden
+                .iter()
+                .filter(|(of, _)| *of == status)
+                .map(|&(_, id)| Span { first: id, last: id })
+                .collect();
+            if !ids.is_empty() {
+                decision.record(Happened::MessagesHidden(MessagesHidden {
+                    spans: ids.spans().into(),
+                    status: status.into(),
+                }));
+            }
+        }
+        if added_count > 0 || !hidden.is_empty() {
+            self.running_turn().map_or(Ok(()), |_| self.as_sole_writer(0).map(drop))?;
+            self.require_room_in_view()?;
+        }
+        Ok((added_count, hidden.len() as u64))
+    }
+}
+
+/// The session as it was at its start; later events bring its usage and its end.
+fn as_created(source: Session, title: String) -> Session {
+    Session {
+        title,
+        ended_at: None,
+        end_reason: String::new(),
+        preview: String::new(),
+        imported_usage: None,
+        copying: None,
+        ..source
+    }
+}

@@ -1,0 +1,266 @@
+//! Creating, forking, titling, ending and archiving.
+
+use runstead_proto::{
+    Result, StreamName,
+    blob::Field,
+    limits::{KIB, MESSAGE_BYTES},
+    time::timestamp,
+    v1::{session_event::Kind as Happened, *},
+};
+
+use super::{SessionState, messages};
+use crate::{Caller, Context, Decision, settings::DEFAULT_PROFILE, validate};
+
+pub(super) const TITLE_CHARS: usize = 100;
+/// The system prompt is in the session's row, which should stay small.
+const INLINE_SYSTEM_PROMPT_BYTES: usize = 4 * KIB;
+
+/// What a fork starts from.
+#[derive(Clone, Debug)]
+pub struct NewFork {
+    /// Empty when the gateway made the id up.
+    pub chosen_id: String,
+    pub title: String,
+    parent: Session,
+    view: View,
+    through_message_id: u64,
+}
+
+impl NewFork {
+    /// Takes the view from the parent's state just after the fork's last message.
+    #[must_use]
+    pub fn with_view_of(self, then: &SessionState) -> Self {
+        Self { view: then.view().forked_at(self.through_message_id), ..self }
+    }
+}
+
+impl SessionState {
+    /// A lineage stays within one profile, so that following it never leads into another.
+    pub fn profile_for_child(&self, asked: &str) -> Result<String> {
+        let Session { id, profile, .. } = &self.session;
+        if asked.is_empty() || asked == profile {
+            return Ok(profile.clone());
+        }
+        Err(Error::invalid(format!("the parent {id} is in profile {profile}, so its child must be too"))
+            .with_value(asked))
+    }
+
+    /// A fork of this state that ends at `message_id`, or with 0 at the last message.
+    pub fn fork(&self, message_id: u64) -> Result<NewFork> {
+        self.require_copied()?;
+        let (view, through_message_id) = match message_id {
+            0 => (self.view().trimmed(), self.message_count()),
+            _ => (self.require_message(message_id).map(|()| self.view().forked_at(message_id))?, message_id),
+        };
+        Ok(NewFork {
+            chosen_id: String::new(),
+            title: String::new(),
+            parent: self.session.clone(),
+            view,
+            through_message_id,
+        })
+    }
+
+    pub(super) fn create(&self, request: CreateSessionRequest, context: &Context) -> Result<Decision> {
+        self.require_absent()?;
+        let relation = match (request.parent_id.is_empty(), validate::known("relation", request.relation)?) {
+            (true, Relation::Unspecified) => Relation::Unspecified,
+            (true, _) => return Err(Error::invalid("a relation needs a parent_id")),
+            (false, Relation::Fork) => return Err(Error::invalid("a fork is made with ForkSession")),
+            (false, Relation::Continuation) => Relation::Continuation,
+            (false, _) => Relation::Subagent,
+        };
+        let session = Session {
+            profile: request.profile,
+            title: clean_title(&request.title)?,
+            source: request.source,
+            model: request.model,
+            system_prompt: (!request.system_prompt.is_empty())
+                .then(|| Part::new(PartKind::Text, request.system_prompt)),
+            parent_id: request.parent_id,
+            relation: relation.into(),
+            attributes: request.attributes,
+            ..Session::default()
+        };
+        let mut decision = Decision::default();
+        let session = begin(session, None, context, &mut decision)?;
+        decision.replying(&CreateSessionResponse { receipt: None, session: Some(session) })
+    }
+
+    pub(super) fn create_fork(&self, fork: NewFork, context: &Context) -> Result<Decision> {
+        self.require_absent()?;
+        let NewFork { parent, through_message_id, .. } = fork;
+        let session = Session {
+            id: context.stream.id().to_owned(),
+            title: clean_title(&fork.title)?,
+            parent_id: parent.id.clone(),
+            relation: Relation::Fork.into(),
+            status: SessionStatus::Open.into(),
+            started_at: Some(timestamp(context.now)),
+            copying: (through_message_id > 0).then_some(ForkCopy { through_message_id }),
+            profile: parent.profile,
+            source: parent.source,
+            model: parent.model,
+            system_prompt: parent.system_prompt,
+            attributes: parent.attributes,
+            ..Session::default()
+        };
+        let mut decision = Decision::default();
+        decision.record(Happened::Created(SessionCreated { session: Some(session), view: Some(fork.view) }));
+        Ok(decision)
+    }
+
+    pub(super) fn take_copies(&self, copies: Result<Vec<Message>>) -> Decision {
+        let mut decision = Decision::default();
+        let Some(ForkCopy { through_message_id }) = self.session.copying else { return decision };
+        let (copies, error) =
+            copies.map_or_else(|error| (Vec::new(), error.message), |copies| (copies, String::new()));
+        let mut last_id = self.message_count();
+        for message in copies {
+            if message.id == last_id + 1 && message.id <= through_message_id {
+                last_id = message.id;
+                // The view came with the fork, and the parent has already counted what these cost.
+                messages::add(
+                    &mut decision,
+                    Message { status: MessageStatus::Active.into(), usage: None, ..message },
+                );
+            }
+        }
+        if last_id == through_message_id || !error.is_empty() {
+            decision.record(Happened::ForkCopied(ForkCopied { error }));
+        }
+        decision
+    }
+
+    pub(super) fn set_title(&self, request: &SetTitleRequest) -> Result<Decision> {
+        let (mut title, mut decision) = (clean_title(&request.title)?, Decision::default());
+        if request.only_if_blank && !self.session.title.is_empty() {
+            title.clone_from(&self.session.title);
+        }
+        if title != self.session.title {
+            decision.record(Happened::Titled(SessionTitled { title: title.clone() }));
+        }
+        decision.replying(&SetTitleResponse { receipt: None, title })
+    }
+
+    pub(super) fn end(&self, request: EndSessionRequest, context: &Context) -> Result<Decision> {
+        self.require_copied()?;
+        validate::labels([("the reason", &request.reason)])?;
+        let mut decision = Decision::default();
+        self.finish(
+            SessionEnded { reason: request.reason, time: Some(timestamp(context.now)) },
+            context,
+            &mut decision,
+        );
+        Ok(decision)
+    }
+
+    pub(super) fn finish(&self, ended: SessionEnded, context: &Context, decision: &mut Decision) {
+        if self.session.status() == SessionStatus::Ended {
+            return;
+        }
+        if self.running_turn().is_some() {
+            self.close_turn(TurnStatus::Interrupted, "the session ended".to_owned(), context, decision);
+        }
+        self.withdraw_prompts(|prompt| prompt.epoch == 0, PromptStatus::Cancelled, decision);
+        decision.record(Happened::Ended(ended));
+    }
+
+    pub(super) fn archive(&self, request: &ArchiveSessionRequest) -> Decision {
+        let mut decision = Decision::default();
+        if self.session.archived == request.undo {
+            decision.record(Happened::Archived(SessionArchived { archived: !request.undo }));
+        }
+        decision
+    }
+
+    fn require_absent(&self) -> Result<()> {
+        if !self.exists() {
+            return Ok(());
+        }
+        let id = &self.session.id;
+        Err(Error::new(
+            Reason::AlreadyExists,
+            format!("there is already a session {id:?}; choose another id"),
+        )
+        .with_value(id))
+    }
+}
+
+/// The profile of a new session, given the one that was asked for.
+pub(super) fn profile_for<'a>(asked: &'a str, caller: &'a Caller) -> &'a str {
+    match (asked, caller.profiles()) {
+        ("", [only]) => only,
+        ("", _) => DEFAULT_PROFILE,
+        _ => asked,
+    }
+}
+
+/// Checks a new session, fills in what was left out, and records its creation.
+pub(super) fn begin(
+    mut session: Session,
+    view: Option<View>,
+    context: &Context,
+    decision: &mut Decision,
+) -> Result<Session> {
+    session.id = context.stream.id().to_owned();
+    session.profile =
+        context.settings.profile(context.caller, profile_for(&session.profile, context.caller))?.name.clone();
+    session.set_status(SessionStatus::Open);
+    session.started_at.get_or_insert(timestamp(context.now));
+    validate::time("started_at", session.started_at)?;
+    validate::labels([("the source", &session.source), ("the model", &session.model)])?;
+    validate::attributes(&session.attributes)?;
+    if !session.parent_id.is_empty() {
+        StreamName::session(&session.parent_id)?;
+    }
+    if let Some(prompt) = &mut session.system_prompt {
+        messages::check_part(prompt, context)?;
+        validate::size("the system prompt", &prompt.text, MESSAGE_BYTES)?;
+        if prompt.inline_bytes() > INLINE_SYSTEM_PROMPT_BYTES {
+            decision.blobs.push(prompt.spill());
+        }
+    }
+    decision.record(Happened::Created(SessionCreated { session: Some(session.clone()), view }));
+    Ok(session)
+}
+
+/// Ids are shared by all profiles, so a limited token that chose freely could probe for taken ones.
+pub(super) fn check_chosen_id(id: &str, caller: &Caller) -> Result<()> {
+    let is_own = id.split_once('.').is_some_and(|(profile, _)| caller.sees(profile));
+    match caller.profiles().first() {
+        Some(profile) if !id.is_empty() && !is_own => {
+            let message =
+                format!("a token limited to profiles can only choose session ids like \"{profile}.{id}\"");
+            Err(Error::new(Reason::PermissionDenied, message).with_value(id))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Drops control characters and collapses white space.
+pub(super) fn one_line(text: &str) -> String {
+    let is_bidi_control = |c: char| matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let words =
+        text.split_whitespace().map(|word| word.replace(|c: char| c.is_control() || is_bidi_control(c), ""));
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+fn clean_title(title: &str) -> Result<String> {
+    let title = one_line(title);
+    validate::count("characters in a title", title.chars().count(), TITLE_CHARS).map(|()| title)
+}
+
+/// `Title #2`, or the first number after that which `taken` lacks. No title gives no title.
+pub fn successor_title(title: &str, taken: &[&str]) -> String {
+    let numbered =
+        title.rsplit_once(" #").and_then(|(base, number)| Some((base, number.parse::<u32>().ok()?)));
+    let (base, number) = numbered.unwrap_or((title, 1));
+    let candidate = |number: u64| {
+        let suffix = format!(" #{number}");
+        base.chars().take(TITLE_CHARS - suffix.len()).chain(suffix.chars()).collect::<String>()
+    };
+    let free =
+        (u64::from(number) + 1..).map(candidate).find(|candidate| !taken.contains(&candidate.as_str()));
+    free.filter(|_| !title.is_empty()).unwrap_or_default()
+}

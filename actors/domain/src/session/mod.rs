@@ -1,0 +1,309 @@
+//! Sessions. The state holds only what is live; the transcript stays in the log.
+
+mod apply;
+mod import;
+pub mod keys;
+mod lifecycle;
+mod messages;
+mod prompts;
+mod rows;
+mod todos;
+mod turns;
+pub mod view;
+
+use std::collections::BTreeMap;
+
+pub use lifecycle::{NewFork, successor_title};
+use runstead_proto::{
+    Result, StreamName,
+    time::{Micros, micros},
+    v1::{session_event::Kind as Happened, *},
+};
+
+use crate::{
+    Caller, Changes, Context, Decision, Effect, EffectId, Kind, Lease, Need, Stamp, settings, wrong_state,
+};
+
+#[derive(Clone, Default, PartialEq, Debug)]
+pub struct SessionState {
+    /// Its id is empty until the session is created.
+    session: Session,
+    totals: Totals,
+    view: View,
+    turn: Option<Turn>,
+    /// The unfinished reply's text and reasoning.
+    reply: BTreeMap<PartKind, String>,
+    inputs: BTreeMap<u64, Message>,
+    prompts: BTreeMap<String, Prompt>,
+    todo_order: TodoOrder,
+    todos: BTreeMap<String, Todo>,
+    grants: BTreeMap<u64, Grant>,
+}
+
+#[allow(clippy::large_enum_variant)]
+#[derive(Clone, Debug)]
+pub enum Command {
+    Create(CreateSessionRequest),
+    Import(ImportSessionRequest),
+    CreateFork(NewFork),
+    SetTitle(SetTitleRequest),
+    End(EndSessionRequest),
+    Archive(ArchiveSessionRequest),
+    AppendMessage(AppendMessageRequest),
+    BeginTurn(BeginTurnRequest),
+    RenewTurn(RenewTurnRequest),
+    EndTurn(EndTurnRequest),
+    InterruptTurn(InterruptTurnRequest),
+    TakeInput(TakeInputRequest),
+    AppendReply(AppendReplyRequest),
+    FinishReply(FinishReplyRequest),
+    Ask(AskRequest),
+    RequestApproval(RequestApprovalRequest),
+    AnswerPrompt(AnswerPromptRequest),
+    GetPrompt(GetPromptRequest),
+    SetTodos(SetTodosRequest),
+    Rewind(RewindRequest),
+    Compact(CompactRequest),
+    ExpirePrompts,
+    ExpireTurn {
+        epoch: u64,
+    },
+    /// The result of [`Work::CopyMessages`].
+    TakeCopies(Result<Vec<Message>>),
+    /// The result of [`Work::SaveGrant`].
+    ConfirmGrant(GrantSaved),
+}
+
+#[derive(Clone, PartialEq, Debug)]
+pub enum Work {
+    /// Read some of these messages, from the first on, out of the target session.
+    CopyMessages(Span),
+    /// Send this to the settings.
+    SaveGrant(UpdateProfileRequest),
+}
+
+impl SessionState {
+    pub fn exists(&self) -> bool {
+        !self.session.id.is_empty()
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    pub fn message_count(&self) -> u64 {
+        self.totals.message_count
+    }
+
+    pub fn last_active(&self) -> Option<runstead_proto::time::Timestamp> {
+        self.totals.last_active
+    }
+
+    pub fn view(&self) -> view::Viewed<'_> {
+        view::Viewed { view: &self.view, message_count: self.message_count() }
+    }
+
+    pub fn open_prompts(&self) -> impl Iterator<Item = &Prompt> {
+        self.prompts.values()
+    }
+
+    pub fn summary(&self, seq: u64) -> SessionSummary {
+        SessionSummary {
+            session: Some(self.session.clone()),
+            totals: Some(self.totals),
+            turn: self.turn.clone(),
+            open_prompt_count: self.prompts.len() as u32,
+            seq,
+        }
+    }
+
+    fn running_turn(&self) -> Option<&Turn> {
+        self.turn.as_ref().filter(|turn| turn.status() == TurnStatus::Running)
+    }
+
+    fn require_copied(&self) -> Result<()> {
+        match self.session.copying {
+            Some(_) => Err(wrong_state(format!(
+                "session {} is still being forked; try again shortly",
+                self.session.id
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn require_open(&self) -> Result<()> {
+        self.require_copied()?;
+        if self.session.status() != SessionStatus::Ended {
+            return Ok(());
+        }
+        let id = &self.session.id;
+        let message =
+            format!("session {id} has ended; to carry on from it, run `runstead session fork {id}`");
+        Err(Error::new(Reason::SessionEnded, message).with_value(id))
+    }
+}
+
+impl Decision {
+    fn record(&mut self, happened: Happened) {
+        self.emit(event(happened, String::new()));
+    }
+}
+
+fn event(happened: Happened, text: String) -> Event {
+    Event { kind: Some(event::Kind::Session(SessionEvent { kind: Some(happened) })), text }
+}
+
+/// The session event inside an event.
+pub fn happened(event: &Event) -> Option<&Happened> {
+    match event.kind.as_ref()? {
+        event::Kind::Session(event) => event.kind.as_ref(),
+        _ => None,
+    }
+}
+
+impl Kind for SessionState {
+    const ROW_VERSION: u32 = 1;
+    type Command = Command;
+    type Work = Work;
+
+    fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
+        if self.exists() && caller.sees(&self.session.profile) {
+            return Ok(());
+        }
+        let chosen_id = match command {
+            Some(Command::Create(request)) => Some(request.session_id.as_str()),
+            Some(Command::CreateFork(fork)) => Some(fork.chosen_id.as_str()),
+            Some(Command::Import(_)) => Some(stream.id()),
+            _ => None,
+        };
+        // Checked whether or not the id is taken, so that the answer gives nothing away.
+        chosen_id.map_or(Ok(()), |id| lifecycle::check_chosen_id(id, caller))?;
+        if chosen_id.is_some() && !self.exists() {
+            Ok(())
+        } else {
+            Err(Error::not_found("session", stream.id()))
+        }
+    }
+
+    fn needs(&self, command: &Command, context: &Context) -> Vec<Need> {
+        let of = |message: &Option<Message>| messages::needs(message, &self.session.profile);
+        match command {
+            Command::AppendMessage(AppendMessageRequest { message, .. })
+            | Command::FinishReply(FinishReplyRequest { message, .. })
+            | Command::Compact(CompactRequest { summary: message, .. }) => of(message),
+            Command::Import(request) => self.import_needs(request, context),
+            Command::AnswerPrompt(AnswerPromptRequest { prompt_id, .. })
+            | Command::GetPrompt(GetPromptRequest { prompt_id, .. }) => self.prompt_needs(prompt_id),
+            _ => Vec::new(),
+        }
+    }
+
+    fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
+        match command {
+            Command::Create(request) => self.create(request, context),
+            Command::Import(request) => self.import(request, context),
+            Command::CreateFork(fork) => self.create_fork(fork, context),
+            Command::SetTitle(request) => self.set_title(&request),
+            Command::End(request) => self.end(request, context),
+            Command::Archive(request) => Ok(self.archive(&request)),
+            Command::AppendMessage(request) => self.append_message(request, context),
+            Command::BeginTurn(request) => self.begin_turn(&request, context),
+            Command::RenewTurn(request) => self.as_writer(request.epoch),
+            Command::EndTurn(request) => self.end_turn(request, context),
+            Command::InterruptTurn(request) => self.interrupt_turn(request, context),
+            Command::TakeInput(request) => self.take_input(&request),
+            Command::AppendReply(request) => self.append_reply(&request),
+            Command::FinishReply(request) => self.finish_reply(request, context),
+            Command::Ask(request) => self.ask(request, context),
+            Command::RequestApproval(request) => self.request_approval(request, context),
+            Command::AnswerPrompt(request) => self.answer_prompt(request, context),
+            Command::GetPrompt(request) => self.get_prompt(&request, context),
+            Command::SetTodos(request) => self.set_todos(request),
+            Command::Rewind(request) => self.rewind(&request),
+            Command::Compact(request) => self.compact(request, context),
+            Command::ExpirePrompts => Ok(self.expire_prompts(context)),
+            Command::ExpireTurn { epoch } => Ok(self.expire_turn(epoch, context)),
+            Command::TakeCopies(copies) => Ok(self.take_copies(copies)),
+            Command::ConfirmGrant(saved) => Ok(self.confirm_grant(saved)),
+        }
+    }
+
+    fn check(&self, stream: &StreamName, event: &Event) -> Result<(), String> {
+        let next_id = self.message_count() + 1;
+        match (happened(event), self.exists()) {
+            (None, _) => Err("its event is not one that this version knows for a session".to_owned()),
+            (Some(Happened::Created(SessionCreated { session: Some(session), .. })), false) => {
+                if session.id == stream.id() {
+                    Ok(())
+                } else {
+                    Err(format!("it creates session {:?}", session.id))
+                }
+            }
+            (Some(Happened::Created(_)), true) => Err("it creates the session a second time".to_owned()),
+            (Some(_), false) => Err("it comes before the session's creation".to_owned()),
+            (Some(Happened::MessageAdded(added)), true)
+                if added.message.as_ref().map(|m| m.id) != Some(next_id) =>
+            {
+                Err(format!("its message should have the id {next_id}"))
+            }
+            (Some(_), true) => Ok(()),
+        }
+    }
+
+    fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes) {
+        if let Some(happened) = happened(event) {
+            self.apply_event(happened, &event.text, stamp, changes);
+        }
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        self.all_rows()
+    }
+
+    fn from_rows(rows: Vec<Row>) -> Self {
+        rows.into_iter().fold(Self::default(), Self::with_row)
+    }
+
+    fn blob_scope(&self) -> String {
+        settings::blob_scope(&self.session.profile)
+    }
+
+    fn timer(&self) -> Option<(Micros, Command)> {
+        Some((self.prompts.values().map(|prompt| micros(prompt.deadline)).min()?, Command::ExpirePrompts))
+    }
+
+    fn leases(&self) -> Vec<Lease<Command>> {
+        let lease = |&Turn { epoch, lease_ms, .. }| Lease {
+            id: epoch,
+            period_micros: Micros::from(lease_ms) * 1000,
+            on_expiry: Command::ExpireTurn { epoch },
+        };
+        self.running_turn().map(lease).into_iter().collect()
+    }
+
+    fn effects(&self) -> Vec<Effect<Work>> {
+        let copy = self.session.copying.and_then(|copying| {
+            Some(Effect {
+                id: EffectId { seq: self.totals.last_message_seq, index: 0 },
+                target: StreamName::session(&self.session.parent_id).ok()?,
+                work: Work::CopyMessages(Span {
+                    first: self.message_count() + 1,
+                    last: copying.through_message_id,
+                }),
+            })
+        });
+        let saves = self.grants.values().filter(|grant| grant.saving).map(|grant| Effect {
+            id: EffectId { seq: grant.seq, index: 0 },
+            target: StreamName::settings(),
+            work: Work::SaveGrant(UpdateProfileRequest {
+                name: self.session.profile.clone(),
+                allow_patterns: vec![grant.pattern.clone()],
+                ..UpdateProfileRequest::default()
+            }),
+        });
+        copy.into_iter().chain(saves).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,203 @@
+//! Turns: one writer at a time, its streamed reply, and the input that waits behind it.
+
+use runstead_proto::{
+    Result,
+    limits::{INLINE_FIELD_BYTES, MIB},
+    prefix,
+    time::timestamp,
+    v1::{session_event::Kind as Happened, *},
+};
+
+use super::{SessionState, event, messages};
+use crate::{Context, Decision, settings::Setting, validate, wrong_state};
+
+/// The text and reasoning of one streamed reply, which the actor holds until it is finished.
+const REPLY_BYTES: usize = 8 * MIB;
+
+impl SessionState {
+    /// An empty decision for the holder of the running turn, which renews its lease.
+    pub(super) fn as_writer(&self, epoch: u64) -> Result<Decision> {
+        let message = match &self.turn {
+            _ if epoch == 0 => return Err(Error::invalid("this needs the epoch that BeginTurn gave")),
+            Some(turn) if turn.epoch == epoch && turn.status() == TurnStatus::Running => {
+                return Ok(Decision { renews: Some(epoch), ..Decision::default() });
+            }
+            Some(turn) if turn.epoch == epoch && !turn.reason.is_empty() => {
+                format!("turn {epoch} is over ({}); stop writing", turn.reason)
+            }
+            Some(turn) if turn.epoch == epoch => format!("turn {epoch} is over; stop writing"),
+            Some(turn) if turn.epoch > epoch => {
+                format!("turn {epoch} was followed by turn {}; stop writing", turn.epoch)
+            }
+            _ => format!("turn {epoch} never began; call BeginTurn"),
+        };
+        Err(Error::new(Reason::TurnLost, message).with_value(epoch))
+    }
+
+    /// For a command that anyone may send, and that a writer may tie to its turn.
+    pub(super) fn as_anyone(&self, epoch: u64) -> Result<Decision> {
+        if epoch == 0 { self.require_open().map(|()| Decision::default()) } else { self.as_writer(epoch) }
+    }
+
+    /// For a change to the transcript: the turn's writer between replies, or anyone between turns.
+    pub(super) fn as_sole_writer(&self, epoch: u64) -> Result<Decision> {
+        let decision = self.as_anyone(epoch)?;
+        match self.running_turn() {
+            Some(turn) if epoch == 0 => Err(held(turn)),
+            _ if !self.reply.is_empty() => {
+                Err(wrong_state("a reply is being streamed; call FinishReply first"))
+            }
+            _ => Ok(decision),
+        }
+    }
+
+    pub(super) fn begin_turn(&self, request: &BeginTurnRequest, context: &Context) -> Result<Decision> {
+        self.as_anyone(request.take_over_epoch)?;
+        let took_over = request.take_over_epoch != 0;
+        if let Some(turn) = self.running_turn().filter(|_| !took_over) {
+            return Err(held(turn));
+        }
+        let default_ms = context.settings.duration_ms(Setting::TURN_LEASE);
+        let lease_ms = validate::duration_ms("lease_ms", request.lease_ms, default_ms)?;
+        let epoch = self.turn.as_ref().map_or(0, |turn| turn.epoch).saturating_add(1);
+        let mut decision = Decision::default();
+        decision.record(Happened::TurnBegan(TurnBegan { epoch, lease_ms, took_over }));
+        decision.replying(&BeginTurnResponse { receipt: None, epoch })
+    }
+
+    pub(super) fn end_turn(&self, request: EndTurnRequest, context: &Context) -> Result<Decision> {
+        let mut decision = self.as_writer(request.epoch)?;
+        let status = if request.error.is_empty() { TurnStatus::Completed } else { TurnStatus::Failed };
+        // A long error must not keep a turn from ending.
+        let reason = prefix(&request.error, validate::LABEL_BYTES).to_owned();
+        let input_message_ids = self.close_turn(status, reason, context, &mut decision);
+        decision.replying(&EndTurnResponse { receipt: None, input_message_ids })
+    }
+
+    pub(super) fn interrupt_turn(
+        &self,
+        request: InterruptTurnRequest,
+        context: &Context,
+    ) -> Result<Decision> {
+        validate::labels([("the reason", &request.reason)])?;
+        let interrupted = self.running_turn().is_some_and(|turn| [0, turn.epoch].contains(&request.epoch));
+        let mut decision = Decision::default();
+        if interrupted {
+            let by_whom = || format!("interrupted by {}", context.caller.author.name);
+            let reason = Some(request.reason).filter(|reason| !reason.is_empty()).unwrap_or_else(by_whom);
+            self.close_turn(TurnStatus::Interrupted, reason, context, &mut decision);
+        }
+        decision.replying(&InterruptTurnResponse { receipt: None, interrupted })
+    }
+
+    pub(super) fn expire_turn(&self, epoch: u64, context: &Context) -> Decision {
+        let mut decision = Decision::default();
+        if let Some(turn) = self.running_turn().filter(|turn| turn.epoch == epoch) {
+            let reason = format!("its writer was silent for {} ms", turn.lease_ms);
+            self.close_turn(TurnStatus::Interrupted, reason, context, &mut decision);
+        }
+        decision
+    }
+
+    /// The one way out of a running turn. It gives the ids of the input that was waiting.
+    pub(super) fn close_turn(
+        &self,
+        status: TurnStatus,
+        reason: String,
+        context: &Context,
+        decision: &mut Decision,
+    ) -> Vec<u64> {
+        let mut next_id = self.message_count() + 1;
+        if !self.reply.is_empty() {
+            let finish_reason = if status == TurnStatus::Completed { "stop" } else { "interrupted" };
+            let rest = Message {
+                finish_reason: finish_reason.to_owned(),
+                time: Some(timestamp(context.now)),
+                ..Message::default()
+            };
+            let mut message = self.whole_reply(rest);
+            decision.blobs.extend(message.spill());
+            end_reply(decision, message);
+            next_id += 1;
+        }
+        self.withdraw_prompts(|prompt| prompt.epoch != 0, PromptStatus::Cancelled, decision);
+        decision.record(Happened::TurnClosed(TurnClosed { status: status.into(), reason }));
+        self.admit_input(next_id, decision)
+    }
+
+    pub(super) fn take_input(&self, request: &TakeInputRequest) -> Result<Decision> {
+        self.as_writer(request.epoch)?;
+        let mut decision = self.as_sole_writer(request.epoch)?;
+        let message_ids = self.admit_input(self.message_count() + 1, &mut decision);
+        decision.replying(&TakeInputResponse { receipt: None, message_ids })
+    }
+
+    fn admit_input(&self, first_id: u64, decision: &mut Decision) -> Vec<u64> {
+        let admit = |(id, (&queued_at_seq, message)): (u64, (&u64, &Message))| {
+            let message = Some(Message { id, ..message.clone() });
+            decision.record(Happened::MessageAdded(MessageAdded {
+                message,
+                ends_reply: false,
+                queued_at_seq,
+            }));
+            id
+        };
+        (first_id..).zip(&self.inputs).map(admit).collect()
+    }
+
+    pub(super) fn append_reply(&self, request: &AppendReplyRequest) -> Result<Decision> {
+        let mut decision = self.as_writer(request.epoch)?;
+        let size_bytes =
+            self.reply.values().chain([&request.text, &request.reasoning]).map(String::len).sum();
+        if size_bytes > REPLY_BYTES {
+            return Err(Error::too_large("the streamed reply", size_bytes, REPLY_BYTES));
+        }
+        for (kind, mut rest) in
+            [(PartKind::Reasoning, &request.reasoning[..]), (PartKind::Text, &request.text[..])]
+        {
+            while !rest.is_empty() {
+                let piece = prefix(rest, INLINE_FIELD_BYTES);
+                decision.emit(event(
+                    Happened::ReplyExtended(ReplyExtended { kind: kind.into() }),
+                    piece.to_owned(),
+                ));
+                rest = &rest[piece.len()..];
+            }
+        }
+        Ok(decision)
+    }
+
+    pub(super) fn finish_reply(&self, request: FinishReplyRequest, context: &Context) -> Result<Decision> {
+        let mut decision = self.as_writer(request.epoch)?;
+        let rest = request.message.unwrap_or_default();
+        if !["", "assistant"].contains(&rest.role.as_str()) {
+            return Err(Error::invalid(format!("a reply has the role assistant, not {:?}", rest.role))
+                .with_value(rest.role));
+        }
+        self.require_new_key(&rest.key, context)?;
+        let message = messages::prepare(self.whole_reply(rest), context, &mut decision)?;
+        let message_id = message.id;
+        end_reply(&mut decision, message);
+        decision.replying(&FinishReplyResponse { receipt: None, message_id })
+    }
+
+    fn whole_reply(&self, mut rest: Message) -> Message {
+        let streamed = |kind| Some(Part::new(kind, self.reply.get(&kind)?.as_str()));
+        rest.parts.splice(..0, [PartKind::Reasoning, PartKind::Text].into_iter().filter_map(streamed));
+        Message { id: self.message_count() + 1, role: "assistant".to_owned(), ..messages::fresh(rest) }
+    }
+}
+
+fn end_reply(decision: &mut Decision, message: Message) {
+    decision.record(Happened::MessageAdded(MessageAdded {
+        message: Some(message),
+        ends_reply: true,
+        queued_at_seq: 0,
+    }));
+}
+
+fn held(turn: &Turn) -> Error {
+    let (epoch, writer) = (turn.epoch, turn.writer.as_ref().map_or("", |writer| &writer.name));
+    let message = format!("{writer:?} holds turn {epoch}; wait for it to end, or interrupt it");
+    Error::new(Reason::TurnHeld, message).with_value(epoch)
+}

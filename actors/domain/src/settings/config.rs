@@ -1,0 +1,63 @@
+//! The shared settings that `runstead config` changes.
+
+use runstead_proto::{
+    Result,
+    v1::{ConfigEntry, Error},
+};
+
+use super::Settings;
+use crate::validate::DURATION_MS;
+
+#[derive(Clone, Copy)]
+pub struct Setting {
+    key: &'static str,
+    default_ms: u32,
+    description: &'static str,
+}
+
+impl Setting {
+    pub const APPROVAL_TIMEOUT: Self = Self {
+        key: "approval.timeout_ms",
+        default_ms: 300_000,
+        description: "How long an approval waits before it is denied",
+    };
+    pub const CLARIFY_TIMEOUT: Self =
+        Self { key: "clarify.timeout_ms", default_ms: 3_600_000, description: "How long a question waits" };
+    pub const TURN_LEASE: Self = Self {
+        key: "turn.lease_ms",
+        default_ms: 30_000,
+        description: "How long a turn's writer may be silent before the turn is interrupted",
+    };
+    const ALL: [Self; 3] = [Self::APPROVAL_TIMEOUT, Self::CLARIFY_TIMEOUT, Self::TURN_LEASE];
+}
+
+impl Settings {
+    pub fn duration_ms(&self, setting: Setting) -> u32 {
+        self.config.get(setting.key).and_then(|value| value.parse().ok()).unwrap_or(setting.default_ms)
+    }
+
+    /// Every setting, changed or not.
+    pub fn config_entries(&self) -> Vec<ConfigEntry> {
+        let entry = |setting: Setting| ConfigEntry {
+            key: setting.key.to_owned(),
+            value: self.duration_ms(setting).to_string(),
+            default_value: setting.default_ms.to_string(),
+            description: setting.description.to_owned(),
+        };
+        Setting::ALL.map(entry).into()
+    }
+}
+
+pub(super) fn validate(key: &str, value: Option<&str>) -> Result<()> {
+    if !Setting::ALL.iter().any(|setting| setting.key == key) {
+        return Err(Error::not_found("config", key));
+    }
+    match value.filter(|value| !value.parse().is_ok_and(|duration_ms| DURATION_MS.contains(&duration_ms))) {
+        Some(value) => {
+            let (least, most) = DURATION_MS.into_inner();
+            Err(Error::invalid(format!("{key} takes milliseconds from {least} to {most}, not {value:?}"))
+                .with_value(value))
+        }
+        None => Ok(()),
+    }
+}

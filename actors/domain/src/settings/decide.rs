@@ -1,0 +1,166 @@
+use runstead_proto::{
+    Result,
+    time::timestamp,
+    v1::{settings_event::Kind as Happened, *},
+};
+
+use super::{Command, DEFAULT_PROFILE, OWNER_TOKEN, Settings, config};
+use crate::{Caller, Context, access, validate, wrong_state};
+
+const NAME_BYTES: usize = 64;
+const PROFILES: usize = 1000;
+const TOKENS: usize = 10_000;
+const ALLOWED_PATTERNS: usize = 256;
+
+impl Settings {
+    pub(super) fn events_for(&self, command: Command, context: &Context) -> Result<Vec<Happened>> {
+        let event = match command {
+            Command::InstallOwner { secret_sha256 } => return Ok(self.install_owner(secret_sha256, context)),
+            Command::CreateProfile(request) => self.create_profile(request)?,
+            Command::UpdateProfile(request) => self.update_profile(request, context.caller)?,
+            Command::CreateToken(request) => self.create_token(request.token.unwrap_or_default(), context)?,
+            Command::RevokeToken(RevokeTokenRequest { name, .. }) => {
+                self.tokens.get(&name).ok_or_else(|| Error::not_found("token", &name))?;
+                Happened::TokenRevoked(name)
+            }
+            Command::SetConfig(SetConfigRequest { key, value, .. }) => {
+                config::validate(&key, value.as_deref())?;
+                match value {
+                    Some(value) => Happened::ConfigSet(ConfigEntry { key, value, ..ConfigEntry::default() }),
+                    None => Happened::ConfigUnset(key),
+                }
+            }
+        };
+        Ok(vec![event])
+    }
+
+    fn install_owner(&self, secret_sha256: String, context: &Context) -> Vec<Happened> {
+        let mut events = Vec::new();
+        if !self.profiles.contains_key(DEFAULT_PROFILE) {
+            events.push(Happened::ProfileSaved(Profile {
+                name: DEFAULT_PROFILE.to_owned(),
+                ..Profile::default()
+            }));
+        }
+        if self.tokens.get(OWNER_TOKEN).is_none_or(|token| token.secret_sha256 != secret_sha256) {
+            events.push(Happened::TokenCreated(Token {
+                name: OWNER_TOKEN.to_owned(),
+                holder: Holder::Person.into(),
+                tier: Tier::Owner.into(),
+                secret_sha256,
+                created_at: Some(timestamp(context.now)),
+                ..Token::default()
+            }));
+        }
+        events
+    }
+
+    fn create_profile(
+        &self,
+        CreateProfileRequest { name, description, .. }: CreateProfileRequest,
+    ) -> Result<Happened> {
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
+        check_name("profile", &name, is_allowed, "lower-case letters, digits, - and _")?;
+        validate::labels([("the description", &description)])?;
+        if self.profiles.contains_key(&name) {
+            return Err(taken("profile", &name));
+        }
+        validate::room("profiles", self.profiles.len(), PROFILES, "use one of them")?;
+        Ok(Happened::ProfileSaved(Profile { name, description, allowed_patterns: Vec::new() }))
+    }
+
+    fn update_profile(&self, request: UpdateProfileRequest, caller: &Caller) -> Result<Happened> {
+        let mut profile = self.profile(caller, &request.name)?.clone();
+        profile.description = request.description.unwrap_or(profile.description);
+        validate::labels([("the description", &profile.description)])?;
+        for pattern in &request.disallow_patterns {
+            let missing = || wrong_state(format!("{pattern:?} is not on the allowlist")).with_value(pattern);
+            let patterns = &mut profile.allowed_patterns;
+            patterns.remove(patterns.iter().position(|allowed| allowed == pattern).ok_or_else(missing)?);
+        }
+        for pattern in request.allow_patterns {
+            validate::filled("the pattern", &pattern, validate::LABEL_BYTES)?;
+            if !profile.allowed_patterns.contains(&pattern) {
+                let way_forward = "remove one with `runstead profile disallow`";
+                validate::room(
+                    "allowed patterns",
+                    profile.allowed_patterns.len(),
+                    ALLOWED_PATTERNS,
+                    way_forward,
+                )?;
+                profile.allowed_patterns.push(pattern);
+            }
+        }
+        Ok(Happened::ProfileSaved(profile))
+    }
+
+    fn create_token(&self, mut token: Token, context: &Context) -> Result<Happened> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
+        check_name("token", &token.name, is_allowed, "letters, digits, -, _, . and @")?;
+        if token.name == OWNER_TOKEN || self.tokens.contains_key(&token.name) {
+            return Err(taken("token", &token.name));
+        }
+        validate::room("tokens", self.tokens.len(), TOKENS, "revoke one")?;
+        let is_hash =
+            token.secret_sha256.len() == 64 && token.secret_sha256.bytes().all(|b| b.is_ascii_hexdigit());
+        token.secret_sha256.make_ascii_lowercase();
+        if !is_hash || self.tokens.values().any(|other| other.secret_sha256 == token.secret_sha256) {
+            return Err(Error::invalid(
+                "secret_sha256 must be 64 hex digits, from a secret that no token has",
+            ));
+        }
+        token.permissions.sort_unstable();
+        token.permissions.dedup();
+        token.profiles.sort_unstable();
+        token.profiles.dedup();
+        token.profiles.iter().try_for_each(|name| self.profile(context.caller, name).map(drop))?;
+        if token.holder == 0 {
+            token.holder = context.caller.author.holder;
+        }
+        check_powers(&token, context.caller)?;
+        Ok(Happened::TokenCreated(Token { created_at: Some(timestamp(context.now)), ..token }))
+    }
+}
+
+/// A token can do no more than the one that made it, and no more than its limit allows.
+fn check_powers(token: &Token, maker: &Caller) -> Result<()> {
+    validate::known::<Tier>("tier", token.tier)?;
+    token
+        .permissions
+        .iter()
+        .try_for_each(|number| validate::known::<Permission>("permission", *number).map(drop))?;
+    match validate::known("holder", token.holder)? {
+        Holder::Person => maker.require_person("create a person's token")?,
+        Holder::Worker | Holder::Agent => {}
+        Holder::Unspecified | Holder::System => {
+            return Err(Error::invalid("a token's holder is a person, a worker or an agent"));
+        }
+    }
+    let bearer = Caller::of(token);
+    if bearer.permissions().is_empty() {
+        return Err(Error::invalid("the token could do nothing; give it a tier or a permission"));
+    }
+    for &permission in bearer.permissions() {
+        maker.require(permission)?;
+        if bearer.is_limited() && access::reaches_every_profile(permission) {
+            let word = access::word(permission);
+            let message =
+                format!("{word} reaches every profile, so a token limited to profiles cannot have it");
+            return Err(Error::invalid(message).with_value(word));
+        }
+    }
+    Ok(())
+}
+
+fn check_name(noun: &str, name: &str, is_allowed: impl Fn(char) -> bool, allowed: &str) -> Result<()> {
+    validate::filled(&format!("the {noun} name"), name, NAME_BYTES)?;
+    if name.chars().all(is_allowed) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{name:?} cannot name a {noun}; use {allowed}")).with_value(name))
+}
+
+fn taken(noun: &str, name: &str) -> Error {
+    Error::new(Reason::AlreadyExists, format!("there is already a {noun} {name:?}; choose another name"))
+        .with_value(name)
+}

@@ -1,0 +1,154 @@
+//! Profiles, tokens and shared settings: the one stream `settings/main`.
+
+mod config;
+mod decide;
+
+use std::{collections::BTreeMap, convert::Infallible};
+
+pub use config::Setting;
+use runstead_proto::{
+    Result, StreamName,
+    v1::{row::Value, settings_event::Kind as Happened, *},
+};
+
+use crate::{Caller, Changes, Context, Decision, Kind, Stamp, row};
+
+/// The profile that always exists.
+pub const DEFAULT_PROFILE: &str = "default";
+/// The token that the gateway keeps in its data folder.
+const OWNER_TOKEN: &str = "owner";
+
+#[derive(Clone, Default, PartialEq, Debug)]
+pub struct Settings {
+    profiles: BTreeMap<String, Profile>,
+    tokens: BTreeMap<String, Token>,
+    config: BTreeMap<String, String>,
+}
+
+pub enum Command {
+    /// Run at start-up: makes sure of the default profile, and that the owner's secret has this hash.
+    InstallOwner {
+        secret_sha256: String,
+    },
+    CreateProfile(CreateProfileRequest),
+    UpdateProfile(UpdateProfileRequest),
+    CreateToken(CreateTokenRequest),
+    RevokeToken(RevokeTokenRequest),
+    SetConfig(SetConfigRequest),
+}
+
+impl Settings {
+    pub fn profiles(&self) -> &BTreeMap<String, Profile> {
+        &self.profiles
+    }
+
+    pub fn tokens(&self) -> &BTreeMap<String, Token> {
+        &self.tokens
+    }
+
+    pub fn owner(&self) -> Option<&Token> {
+        self.tokens.get(OWNER_TOKEN)
+    }
+
+    /// A profile that the caller may not see does not exist.
+    pub fn profile(&self, caller: &Caller, name: &str) -> Result<&Profile> {
+        self.profiles.get(name).filter(|_| caller.sees(name)).ok_or_else(|| Error::not_found("profile", name))
+    }
+}
+
+/// The scope of the blobs that a profile's sessions refer to.
+pub fn blob_scope(profile: &str) -> String {
+    format!("profile/{profile}")
+}
+
+fn profile_row(profile: &Profile) -> Row {
+    row(format!("profile/{}", profile.name), Value::Profile(profile.clone()))
+}
+
+fn token_row(token: &Token) -> Row {
+    row(format!("token/{}", token.name), Value::Token(token.clone()))
+}
+
+fn config_row((key, value): (&String, &String)) -> Row {
+    let entry = ConfigEntry { key: key.clone(), value: value.clone(), ..ConfigEntry::default() };
+    row(format!("config/{key}"), Value::Config(entry))
+}
+
+fn happened(event: &Event) -> Option<&Happened> {
+    match event.kind.as_ref()? {
+        event::Kind::Settings(event) => event.kind.as_ref(),
+        _ => None,
+    }
+}
+
+impl Kind for Settings {
+    const ROW_VERSION: u32 = 1;
+    type Command = Command;
+    type Work = Infallible;
+
+    /// Reading the stream shows every token, so it takes more than any one command does.
+    fn admit(&self, _: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
+        if command.is_some() { Ok(()) } else { caller.require(Permission::ManageTokens) }
+    }
+
+    fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
+        let events = self.events_for(command, context)?.into_iter().map(|kind| Event {
+            kind: Some(event::Kind::Settings(SettingsEvent { kind: Some(kind) })),
+            text: String::new(),
+        });
+        Ok(Decision { events: events.collect(), ..Decision::default() })
+    }
+
+    fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
+        happened(event)
+            .map(drop)
+            .ok_or_else(|| "its event is not one that this version knows for settings".to_owned())
+    }
+
+    fn apply(&mut self, event: &Event, _: &Stamp, changes: &mut Changes) {
+        match happened(event) {
+            Some(Happened::ProfileSaved(profile)) => {
+                changes.upsert(profile_row(profile));
+                self.profiles.insert(profile.name.clone(), profile.clone());
+            }
+            Some(Happened::TokenCreated(token)) => {
+                changes.upsert(token_row(token));
+                self.tokens.insert(token.name.clone(), token.clone());
+            }
+            Some(Happened::TokenRevoked(name)) => {
+                changes.remove(format!("token/{name}"));
+                self.tokens.remove(name);
+            }
+            Some(Happened::ConfigSet(entry)) => {
+                changes.upsert(config_row((&entry.key, &entry.value)));
+                self.config.insert(entry.key.clone(), entry.value.clone());
+            }
+            Some(Happened::ConfigUnset(key)) => {
+                changes.remove(format!("config/{key}"));
+                self.config.remove(key);
+            }
+            None => {}
+        }
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        let profiles = self.profiles.values().map(profile_row);
+        profiles
+            .chain(self.tokens.values().map(token_row))
+            .chain(self.config.iter().map(config_row))
+            .collect()
+    }
+
+    fn from_rows(rows: Vec<Row>) -> Self {
+        let mut settings = Self::default();
+        for value in rows.into_iter().filter_map(|row| row.value) {
+            match value {
+                Value::Profile(profile) => drop(settings.profiles.insert(profile.name.clone(), profile)),
+                Value::Token(token) => drop(settings.tokens.insert(token.name.clone(), token)),
+                Value::Config(entry) => drop(settings.config.insert(entry.key, entry.value)),
+                _ => {}
+            }
+        }
+        settings
+    }
+}
