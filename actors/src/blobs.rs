@@ -1,0 +1,69 @@
+//! Blobs, within the scopes that a caller may see.
+
+use bytes::Bytes;
+use runstead_domain::{Caller, Kind, settings};
+use runstead_proto::{
+    Result, StreamName,
+    blob::sha256,
+    v1::{BlobRef, BlobScope, Error, Message, Reason, blob_scope},
+};
+use runstead_store::{BlobKey, Log, StoreError};
+
+use crate::{Runtime, effects::with_kind, error::stored};
+
+pub fn key(scope: &str, sha256: &str) -> Result<BlobKey> {
+    BlobKey::new(scope, sha256)
+        .ok_or_else(|| Error::invalid("sha256 must be 64 hex digits").with_value(sha256))
+}
+
+pub async fn get(log: &dyn Log, scope: &str, sha256: &str) -> Result<Bytes> {
+    log.blob(key(scope, sha256)?).await.map_err(|error| match error {
+        StoreError::MissingBlob(_) => {
+            Error::new(Reason::NotFound, format!("there is no blob {sha256}")).with_value(sha256)
+        }
+        other => stored(other),
+    })
+}
+
+/// Puts the content of a message's text blobs back in place. Media stays where it is.
+pub async fn fill_text(log: &dyn Log, scope: &str, message: &mut Message) -> Result<()> {
+    use runstead_proto::blob::Field;
+    let parts = message.parts.iter_mut().filter(|part| part.is_textual()).map(|part| part as &mut dyn Field);
+    let fields: Vec<_> =
+        parts.chain(message.tool_calls.iter_mut().map(|call| call as &mut dyn Field)).collect();
+    for field in fields {
+        if let Some(sha256) = field.blob().map(|blob| blob.sha256.clone()) {
+            field.fill(get(log, scope, &sha256).await?);
+        }
+    }
+    Ok(())
+}
+
+impl Runtime {
+    /// The store's name for a scope.
+    pub async fn blob_scope(&self, caller: &Caller, scope: Option<BlobScope>) -> Result<String> {
+        match scope.and_then(|scope| scope.kind) {
+            Some(blob_scope::Kind::Profile(name)) => {
+                Ok(settings::blob_scope(&self.settings().profile(caller, &name)?.name))
+            }
+            Some(blob_scope::Kind::Stream(name)) => {
+                let stream: StreamName = name.parse()?;
+                with_kind!(stream, K => Ok(self.state::<K>(&stream, caller, None).await?.state.blob_scope()))
+            }
+            None => Err(Error::invalid("say whose blobs are meant: set scope.stream or scope.profile")),
+        }
+    }
+
+    pub async fn put_blob(&self, scope: &str, data: Bytes) -> Result<BlobRef> {
+        let content = data.clone();
+        let sha256 = tokio::task::spawn_blocking(move || sha256(&content))
+            .await
+            .map_err(|_| crate::error::stopping())?;
+        let blob = BlobRef { sha256, size_bytes: data.len() as u64, preview: String::new() };
+        self.log.put_blob(key(scope, &blob.sha256)?, data).await.map_err(stored).map(|()| blob)
+    }
+
+    pub async fn get_blob(&self, scope: &str, sha256: &str) -> Result<Bytes> {
+        get(&*self.log, scope, sha256).await
+    }
+}

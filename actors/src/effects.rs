@@ -1,0 +1,110 @@
+//! Performing the work that a state says is outstanding. Its result goes back as a command.
+
+use std::{sync::Arc, time::Duration};
+
+use runstead_domain::{
+    Caller, Effect, Kind,
+    session::{self, SessionState, Work, view::Ids},
+    settings::{self, Settings},
+};
+use runstead_proto::{
+    Result, StreamName,
+    limits::PAGE_BYTES,
+    v1::{Error, GrantSaved},
+};
+
+use crate::{Identity, Request, Runtime, registry::Registry, transcript};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const MESSAGES_PER_COPY: u64 = 1024;
+
+/// A kind that the runtime hosts.
+pub trait Hosted: Kind {
+    #[doc(hidden)]
+    fn registry(runtime: &Runtime) -> &Registry<Self>;
+
+    /// Does the work, which may have been done before. `Err` means that it should be tried again.
+    #[doc(hidden)]
+    fn perform(
+        runtime: &Runtime,
+        source: &StreamName,
+        effect: &Effect<Self::Work>,
+    ) -> impl Future<Output = Result<Self::Command>> + Send;
+}
+
+pub fn start<K: Hosted>(runtime: Runtime, source: StreamName, effect: Effect<K::Work>) {
+    runtime.clone().spawn(async move {
+        let mut pause = FIRST_RETRY;
+        loop {
+            match K::perform(&runtime, &source, &effect).await {
+                // If this commit fails, the rebuilt actor starts the effect again.
+                Ok(result) => return drop(runtime.tell::<K>(&source, Request::plain(result))),
+                Err(error) => tracing::warn!(stream = %source, target = %effect.target, %error, "an effect will be retried"),
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(pause * 2);
+        }
+    });
+}
+
+/// A refusal is a result; only a failure is worth another try.
+fn settled<T>(outcome: Result<T>) -> Result<Result<T>> {
+    match outcome {
+        Err(error) if error.is_failure() && error.reason() != runstead_proto::v1::Reason::Corrupt => {
+            Err(error)
+        }
+        outcome => Ok(outcome),
+    }
+}
+
+impl Hosted for SessionState {
+    fn registry(runtime: &Runtime) -> &Registry<Self> {
+        &runtime.session_actors
+    }
+
+    async fn perform(
+        runtime: &Runtime,
+        source: &StreamName,
+        effect: &Effect<Work>,
+    ) -> Result<session::Command> {
+        match &effect.work {
+            Work::CopyMessages(span) => {
+                let ids = Ids::range(span.first, span.last).slice(0, MESSAGES_PER_COPY);
+                let copies = transcript::read(&*runtime.log, &effect.target, &ids, PAGE_BYTES).await;
+                settled(copies).map(session::Command::TakeCopies)
+            }
+            Work::SaveGrant(update) => {
+                let identity = Identity::Effect { source: source.clone(), id: effect.id };
+                let request = Request::new(settings::Command::UpdateProfile(update.clone()), identity, None);
+                let saved = settled(runtime.change_settings(Arc::new(Caller::system()), request).await)?;
+                let error = saved.err().map(|Error { message, .. }| message).unwrap_or_default();
+                Ok(session::Command::ConfirmGrant(GrantSaved { grant_seq: effect.id.seq, error }))
+            }
+        }
+    }
+}
+
+impl Hosted for Settings {
+    fn registry(runtime: &Runtime) -> &Registry<Self> {
+        &runtime.settings_actors
+    }
+
+    async fn perform(_: &Runtime, _: &StreamName, effect: &Effect<Self::Work>) -> Result<settings::Command> {
+        match effect.work {}
+    }
+}
+
+/// Runs `$body` with `$kind` naming the type of `$stream`'s state.
+macro_rules! with_kind {
+    ($stream:expr, $kind:ident => $body:expr) => {
+        if $stream.is_session() {
+            type $kind = runstead_domain::session::SessionState;
+            $body
+        } else {
+            type $kind = runstead_domain::settings::Settings;
+            $body
+        }
+    };
+}
+pub(crate) use with_kind;

@@ -1,0 +1,30 @@
+use runstead_proto::v1::{Error, Reason};
+use runstead_store::StoreError;
+
+/// What a caller is told about a storage error.
+pub fn stored(error: StoreError) -> Error {
+    let reason = match &error {
+        StoreError::Purged(_) => Reason::Purged,
+        StoreError::DiskFull { .. } => Reason::DiskFull,
+        StoreError::Corrupt(_) => Reason::Corrupt,
+        StoreError::Trimmed(_) => Reason::CursorExpired,
+        StoreError::Busy => Reason::WrongState,
+        StoreError::Fenced(_) | StoreError::Gap { .. } | StoreError::MissingBlob(_) | StoreError::Closed => {
+            Reason::Unavailable
+        }
+        _ => Reason::Internal,
+    };
+    Error::new(reason, error.to_string())
+}
+
+pub fn stopping() -> Error {
+    Error::new(Reason::Unavailable, "the gateway is stopping; try again shortly")
+}
+
+pub fn corrupt(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+    Error::new(Reason::Corrupt, format!("{what} cannot be read: {cause}; run `runstead verify`"))
+}
+
+pub fn missing(stream: &runstead_proto::StreamName, seq: u64) -> Error {
+    corrupt(format_args!("record {seq} of {stream}"), "it is missing")
+}

@@ -1,0 +1,183 @@
+//! Recognising a command that comes again.
+//!
+//! A unary command has a receipt of its own. A producer's receipts share a page per 64 counters, so
+//! that pipelining costs one small write per batch and no read. An effect is recognised by a mark
+//! per source that never expires, since effects from one source arrive in order.
+
+use bytes::Bytes;
+use prost::Message;
+use runstead_domain::{EffectId, Kind};
+use runstead_proto::{
+    Result, StreamName,
+    v1::{Error, Reason},
+};
+
+use super::{Answers, Host, Identity, Lookup, Producer, Reply};
+
+const COUNTERS_PER_PAGE: u64 = 64;
+/// Producers whose latest page stays in memory.
+const KNOWN_PRODUCERS: usize = 64;
+
+#[derive(Message)]
+struct Receipt {
+    #[prost(uint64, tag = "1")]
+    counter: u64,
+    #[prost(fixed64, tag = "2")]
+    fingerprint: u64,
+    #[prost(uint64, tag = "3")]
+    seq: u64,
+    #[prost(bytes = "bytes", tag = "4")]
+    body: Bytes,
+    /// Kept for streamed commands only: decided again, one could overtake those sent after it.
+    #[prost(message, optional, tag = "5")]
+    refusal: Option<Error>,
+}
+
+/// A producer's latest page, stored under the producer's key.
+pub struct LatestPage {
+    key: Vec<u8>,
+    last_counter: u64,
+    receipts: Vec<u8>,
+    is_unsaved: bool,
+}
+
+fn receipts(mut page: &[u8]) -> impl Iterator<Item = Receipt> {
+    std::iter::from_fn(move || Receipt::decode_length_delimited(&mut page).ok())
+}
+
+fn earlier_page_key(producer_key: &[u8], counter: u64) -> Vec<u8> {
+    [b"q", &(counter / COUNTERS_PER_PAGE).to_be_bytes()[..], producer_key].concat()
+}
+
+fn effect_key(source: &StreamName) -> Vec<u8> {
+    [b"#e", source.as_str().as_bytes()].concat()
+}
+
+/// Big-endian, so that marks compare as their ids do.
+fn effect_mark(id: EffectId) -> Vec<u8> {
+    [&id.seq.to_be_bytes()[..], &id.index.to_be_bytes()].concat()
+}
+
+impl Receipt {
+    fn replay(self, fingerprint: u64) -> Result<Reply> {
+        if self.fingerprint != fingerprint {
+            let message =
+                "this command id or counter was already used for other content; give each command its own";
+            return Err(Error::new(Reason::CommandIdReused, message));
+        }
+        self.refusal.map_or(Ok(Reply { seq: self.seq, repeat: true, body: self.body, position: 0 }), Err)
+    }
+}
+
+impl<K: Kind> Host<K> {
+    /// The earlier answer, if there is one. `Err` names what must be looked up to know.
+    pub(super) fn recall(
+        &mut self,
+        identity: &Identity,
+        producer: Option<&Producer>,
+        answers: &Answers,
+    ) -> Result<Option<Result<Reply>>, Lookup> {
+        match (identity, producer) {
+            (Identity::Unary { key, fingerprint }, _) => {
+                let stored = self.cold(answers, Lookup::Receipt(key.clone()))?;
+                Ok(stored.and_then(|page| receipts(&page).next()).map(|receipt| receipt.replay(*fingerprint)))
+            }
+            (&Identity::Streamed { counter, fingerprint }, Some(producer)) => {
+                let latest = self.latest_page(producer, answers)?;
+                let page = match latest.last_counter {
+                    last if counter > last => return Ok(None),
+                    last if counter / COUNTERS_PER_PAGE == last / COUNTERS_PER_PAGE => {
+                        latest.receipts.clone().into()
+                    }
+                    _ => self
+                        .cold(answers, Lookup::Receipt(earlier_page_key(&producer.key, counter)))?
+                        .unwrap_or_default(),
+                };
+                let late = || {
+                    let message = format!(
+                        "counter {counter} comes after higher ones from this producer; counters must rise"
+                    );
+                    Err(Error::new(Reason::CommandIdReused, message).with_value(counter))
+                };
+                let receipt = receipts(&page).find(|receipt| receipt.counter == counter);
+                Ok(Some(receipt.map_or_else(late, |receipt| receipt.replay(fingerprint))))
+            }
+            (Identity::Effect { source, id }, _) => {
+                let is_done = self
+                    .cold(answers, Lookup::row(effect_key(source)))?
+                    .is_some_and(|mark| mark >= effect_mark(*id));
+                Ok(is_done.then(|| Ok(Reply { seq: self.seq, repeat: true, ..Reply::default() })))
+            }
+            (Identity::None, _) | (Identity::Streamed { .. }, None) => Ok(None),
+        }
+    }
+
+    pub(super) fn remember(
+        &mut self,
+        identity: Identity,
+        producer: Option<&Producer>,
+        outcome: &Result<Reply>,
+    ) {
+        let receipt = |counter, fingerprint| {
+            let Reply { seq, body, .. } = outcome.clone().unwrap_or_default();
+            Receipt { counter, fingerprint, seq, body, refusal: outcome.as_ref().err().cloned() }
+        };
+        match (identity, producer) {
+            (Identity::Unary { key, fingerprint }, _) if outcome.is_ok() => {
+                self.write_receipt(key, receipt(0, fingerprint).encode_length_delimited_to_vec());
+            }
+            (Identity::Effect { source, id }, _) if outcome.is_ok() => {
+                self.write_row(effect_key(&source), effect_mark(id).into());
+            }
+            (Identity::Streamed { counter, fingerprint }, Some(producer)) => {
+                let Some(latest) = self.producers.iter_mut().find(|page| page.key == producer.key) else {
+                    return;
+                };
+                let previous = std::mem::replace(&mut latest.last_counter, counter);
+                let is_new_page = counter / COUNTERS_PER_PAGE != previous / COUNTERS_PER_PAGE;
+                let finished = if is_new_page { std::mem::take(&mut latest.receipts) } else { Vec::new() };
+                latest.is_unsaved =
+                    receipt(counter, fingerprint).encode_length_delimited(&mut latest.receipts).is_ok();
+                if !finished.is_empty() {
+                    self.write_receipt(earlier_page_key(&producer.key, previous), finished);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Adds the producers' changed pages to the open commit.
+    pub(super) fn save_producers(&mut self) {
+        let mut producers = std::mem::take(&mut self.producers);
+        for page in producers.iter_mut().filter(|page| page.is_unsaved) {
+            page.is_unsaved = false;
+            self.write_receipt(page.key.clone(), page.receipts.clone());
+        }
+        producers.drain(..producers.len().saturating_sub(KNOWN_PRODUCERS));
+        self.producers = producers;
+    }
+
+    fn latest_page(&mut self, producer: &Producer, answers: &Answers) -> Result<&LatestPage, Lookup> {
+        if let Some(index) = self.producers.iter().position(|page| page.key == producer.key) {
+            return Ok(&self.producers[index]);
+        }
+        let page = self.cold(answers, Lookup::Receipt(producer.key.clone()))?.unwrap_or_default();
+        let last_counter = receipts(&page).last().map_or(0, |receipt| receipt.counter);
+        Ok(self.producers.push_mut(LatestPage {
+            key: producer.key.clone(),
+            last_counter,
+            receipts: page.into(),
+            is_unsaved: false,
+        }))
+    }
+
+    fn cold(&self, answers: &Answers, lookup: Lookup) -> Result<Option<Bytes>, Lookup> {
+        self.pending.get(answers, &lookup).map(Option::<&Bytes>::cloned).ok_or(lookup)
+    }
+
+    fn write_receipt(&mut self, key: Vec<u8>, value: Vec<u8>) {
+        let value = Bytes::from(value);
+        self.pending.insert(Lookup::Receipt(key.clone()), value.clone(), self.sealed_count + 1);
+        self.open.receipts.push((key, value));
+    }
+}

@@ -1,0 +1,118 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use prost::Name;
+use runstead_domain::{Caller, EffectId, Kind};
+use runstead_proto::{
+    Command, Result, StreamName,
+    v1::{Error, Record},
+};
+use runstead_store::Position;
+use sha2::{Digest, Sha256};
+
+const COMMAND_ID_BYTES: usize = 128;
+
+/// A command, with what makes it safe to send again.
+pub struct Request<K: Kind> {
+    pub(crate) action: Action<K>,
+    pub(crate) identity: Identity,
+    pub(crate) expected_seq: Option<u64>,
+}
+
+pub(crate) enum Action<K: Kind> {
+    Command(K::Command),
+    /// Records from an export, and whether more follow.
+    Import(Vec<Record>, bool),
+}
+
+impl<K: Kind> Request<K> {
+    pub fn new(command: K::Command, identity: Identity, expected_seq: Option<u64>) -> Self {
+        Self { action: Action::Command(command), identity, expected_seq }
+    }
+
+    pub fn plain(command: K::Command) -> Self {
+        Self::new(command, Identity::None, None)
+    }
+}
+
+/// How a command is recognised when it comes again.
+#[derive(Clone, Debug)]
+pub enum Identity {
+    None,
+    Unary {
+        key: Vec<u8>,
+        fingerprint: u64,
+    },
+    /// Within the batch's [`Producer`].
+    Streamed {
+        counter: u64,
+        fingerprint: u64,
+    },
+    Effect {
+        source: StreamName,
+        id: EffectId,
+    },
+}
+
+impl Identity {
+    /// From the request's command id, if it has one. Ids are per token.
+    pub fn unary<C: Command>(caller: &Caller, request: &mut C) -> Result<Self> {
+        let id = request.options_mut().as_ref().map_or("", |options| &options.command_id);
+        if id.is_empty() {
+            return Ok(Self::None);
+        }
+        Ok(Self::Unary { key: owned_key(b'c', "command_id", caller, id)?, fingerprint: fingerprint(request) })
+    }
+
+    pub fn streamed(counter: u64, request: &impl Name) -> Self {
+        Self::Streamed { counter, fingerprint: fingerprint(request) }
+    }
+}
+
+fn fingerprint<M: Name>(request: &M) -> u64 {
+    let digest = Sha256::new().chain_update(M::NAME).chain_update(request.encode_to_vec()).finalize();
+    digest.first_chunk().map_or(0, |chunk| u64::from_be_bytes(*chunk))
+}
+
+fn owned_key(space: u8, what: &str, caller: &Caller, id: &str) -> Result<Vec<u8>> {
+    if id.len() > COMMAND_ID_BYTES {
+        return Err(Error::too_large(what, id.len(), COMMAND_ID_BYTES));
+    }
+    // No token's name has a slash.
+    Ok([&[space], caller.author.name.as_bytes(), b"/", id.as_bytes()].concat())
+}
+
+/// One connection of a pipelining client.
+#[derive(Debug)]
+pub struct Producer {
+    pub(super) key: Vec<u8>,
+    is_broken: AtomicBool,
+}
+
+impl Producer {
+    pub fn new(caller: &Caller, id: &str) -> Result<Self> {
+        if id.is_empty() {
+            return Err(Error::invalid("the first request of a pipeline needs a producer_id"));
+        }
+        Ok(Self { key: owned_key(b'p', "producer_id", caller, id)?, is_broken: AtomicBool::new(false) })
+    }
+
+    /// After a failure, this connection's later commands must not overtake the one that failed.
+    pub(crate) fn break_off(&self) {
+        self.is_broken.store(true, Ordering::Release);
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        self.is_broken.load(Ordering::Acquire)
+    }
+}
+
+/// An accepted command's answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reply {
+    pub seq: u64,
+    pub repeat: bool,
+    /// The encoded response, less its receipt.
+    pub body: Bytes,
+    pub(crate) position: Position,
+}

@@ -1,0 +1,41 @@
+//! Runs the domain's rules on a log: one generic actor for every kind, and what reads from it.
+//!
+//! [`Runtime`] is the way in. A command goes through its `registry` to an `actor`, which drives a
+//! synchronous `host`. Reads (`subscription`, `transcript`, `projection`, `search`) follow the log.
+
+mod actor;
+mod blobs;
+mod cursor;
+mod effects;
+mod error;
+mod fold;
+mod host;
+mod hub;
+mod maintenance;
+mod metrics;
+mod projection;
+mod registry;
+mod runtime;
+mod scheduler;
+mod search;
+mod sessions;
+mod state;
+mod subscription;
+mod transcript;
+mod verify;
+
+pub use effects::Hosted;
+pub use host::{Identity, Producer, Reply, Request};
+pub use maintenance::backup;
+pub use registry::Pending;
+pub use runtime::{Options, Runtime};
+pub use state::At;
+pub use verify::verify;
+
+/// The wall clock. Only the edges read it; rules and the host are told the time.
+fn now() -> runstead_proto::time::Micros {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+}
+
+#[cfg(test)]
+mod tests;

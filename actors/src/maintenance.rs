@@ -1,0 +1,156 @@
+//! What the owner does to the store as a whole: purge, back up, and import records.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use prost::Message as _;
+use runstead_domain::{Caller, session, session::SessionState, settings};
+use runstead_proto::{
+    Result, StreamName,
+    limits::{BATCH_ITEMS, MIB},
+    time,
+    v1::{session_event::Kind as Happened, *},
+};
+use tokio::sync::mpsc;
+
+use crate::{Identity, Request, Runtime, actor::Mail, blobs, error::stored, host::Action};
+
+fn session_stream(name: &str, verb: &str) -> Result<StreamName> {
+    let stream: StreamName = name.parse()?;
+    if stream.is_session() {
+        Ok(stream)
+    } else {
+        Err(Error::invalid(format!("{stream} cannot be {verb}")).with_value(stream))
+    }
+}
+
+/// The bytes of a backup file. It needs no runtime, so it also works with no gateway.
+pub fn backup(log: Arc<dyn runstead_store::Log>) -> BoxStream<'static, Result<Bytes>> {
+    let (sender, mut chunks) = mpsc::channel(4);
+    let backup = tokio::spawn(async move { log.backup(sender).await });
+    Box::pin(async_stream::try_stream! {
+        while let Some(chunk) = chunks.recv().await {
+            yield chunk;
+        }
+        backup.await.map_err(|_| crate::error::stopping())?.map_err(stored)?;
+    })
+}
+
+impl Runtime {
+    /// On return the stream is gone from listings and search too.
+    pub async fn purge(&self, name: &str) -> Result<PurgeResponse> {
+        let stream = session_stream(name, "purged")?;
+        if self.log.head(stream.as_str()).await == Ok(0) {
+            return Err(Error::not_found(stream.kind(), stream.id()));
+        }
+        self.catalog.catch_up("").await?;
+        if let Some(fork) = self.catalog.copying_child(stream.id()).await? {
+            let message = format!("{stream} is being copied into its fork {fork}; try again shortly");
+            return Err(Error::new(Reason::Unavailable, message));
+        }
+        // In a task of its own, so that a caller who hangs up cannot stop it half way.
+        let (runtime, (sender, receiver)) = (self.clone(), tokio::sync::oneshot::channel());
+        self.spawn(async move {
+            let purged = runtime.log.purge(stream.as_str()).await;
+            runtime.session_actors.send_if_loaded(&stream, Mail::Forget);
+            runtime.hub.nudge(&stream);
+            drop(sender.send(purged));
+        });
+        let purged = receiver.await.map_err(|_| crate::error::stopping())?.map_err(stored)?;
+        self.catalog.catch_up("").await?;
+        self.index.catch_up(&*self.log, "").await?;
+        Ok(PurgeResponse { record_count: purged.record_count, blob_count: purged.blob_count })
+    }
+
+    pub fn backup(&self) -> BoxStream<'static, Result<Bytes>> {
+        backup(self.log.clone())
+    }
+
+    pub fn verify(&self) -> BoxStream<'static, Result<VerifyResponse>> {
+        crate::verify(self.log.clone())
+    }
+
+    pub async fn import_records(
+        &self,
+        caller: Arc<Caller>,
+        request: ImportRecordsRequest,
+    ) -> Result<ImportRecordsResponse> {
+        let (stream, size_bytes) = (session_stream(&request.stream, "imported")?, request.encoded_len());
+        let ImportRecordsRequest { mut records, more, .. } = request;
+        if records.len() > BATCH_ITEMS {
+            return Err(Error::new(Reason::TooLarge, format!("a batch takes at most {BATCH_ITEMS} records")));
+        }
+        let Some(last_seq) = records.last().filter(|last| more || last.ends_commit).map(|last| last.seq)
+        else {
+            return Err(Error::invalid("the export ends in the middle of a commit; it may be cut short"));
+        };
+        let at = self.latest::<SessionState>(&stream).await?;
+        let known_count = records.iter().take_while(|record| record.seq <= at.seq).count();
+        self.require_same(&stream, records.drain(..known_count).as_slice()).await?;
+        self.require_prerequisites(&caller, &at.state, &records).await?;
+        let added_count = records.len() as u64;
+        // An older export must not finish the import of a newer one.
+        let action = Action::Import(records, more || last_seq < at.seq);
+        let import = Request::<SessionState> {
+            action,
+            identity: Identity::None,
+            expected_seq: (added_count > 0).then_some(at.seq),
+        };
+        let reply = self.run(&stream, caller, import, size_bytes).await?;
+        Ok(ImportRecordsResponse { receipt: Some(self.receipt(&stream, &reply)), added_count })
+    }
+
+    async fn require_same(&self, stream: &StreamName, known: &[Record]) -> Result<()> {
+        let mut fetched = Vec::new().into_iter();
+        for record in known {
+            if fetched.len() == 0 {
+                fetched = self
+                    .log
+                    .read(stream.as_str(), record.seq.saturating_sub(1), MIB)
+                    .await
+                    .map_err(stored)?
+                    .into_iter();
+            }
+            let own = fetched.next().and_then(|bytes| Record::decode(bytes).ok()).unwrap_or_default();
+            if (own.seq, own.time, &own.event) != (record.seq, record.time, &record.event) {
+                let message = format!(
+                    "{stream} already has a different record {}; the two have gone separate ways",
+                    record.seq
+                );
+                return Err(Error::new(Reason::AlreadyExists, message).with_value(record.seq));
+            }
+        }
+        Ok(())
+    }
+
+    async fn require_prerequisites(
+        &self,
+        caller: &Caller,
+        state: &SessionState,
+        records: &[Record],
+    ) -> Result<()> {
+        let created = match records.first().and_then(|record| session::happened(record.event.as_ref()?)) {
+            Some(Happened::Created(created)) => created.session.as_ref(),
+            _ => None,
+        };
+        let profile = &created.unwrap_or(state.session()).profile;
+        if created.is_some() {
+            self.settings().profile(caller, profile)?;
+        }
+        for record in records {
+            let refused =
+                |cause: &str| Error::invalid(format!("record {} {cause}", record.seq)).with_value(record.seq);
+            if !record.time.is_some_and(time::is_valid) {
+                return Err(refused("has no valid time"));
+            }
+            for blob in record.blobs() {
+                let key = blobs::key(&settings::blob_scope(profile), &blob.sha256)?;
+                if self.log.blob_size(key).await.map_err(stored)?.is_none() {
+                    return Err(refused(&format!("needs the blob {}, which was not sent", blob.sha256)));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,254 @@
+//! The catalog: a summary of every session, and the inbox. It lives in the log's own keyed rows, so
+//! it commits with its checkpoint and takes no memory.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use prost::Message;
+use runstead_domain::session::SessionState;
+use runstead_proto::{
+    Result, StreamName,
+    time::micros,
+    v1::{InboxItem, Reason, Session, SessionSummary, inbox_item},
+};
+use runstead_store::{Commit, Log, Position, Scan, StoreError};
+
+use super::progress::Progress;
+use crate::{
+    At, Runtime,
+    error::{corrupt, stored},
+};
+
+/// A new layout takes a new name, and so is rebuilt.
+const STREAM: &str = "projection/catalog-1";
+const NAME: &str = "the session catalog";
+const LAZINESS: Duration = Duration::from_millis(50);
+const STREAMS_PER_COMMIT: usize = 256;
+
+const CHECKPOINT: &[u8] = b"c";
+/// By session id: its [`Entry`].
+pub const ENTRIES: &[u8] = b"s";
+/// By last activity, latest first: the session's id.
+pub const BY_ACTIVITY: &[u8] = b"a";
+/// By the time of asking: an `InboxItem`.
+pub const INBOX: &[u8] = b"i";
+
+pub fn entry_key(id: &str) -> Vec<u8> {
+    [ENTRIES, id.as_bytes()].concat()
+}
+
+/// By parent, then child: the child's id.
+pub fn children_prefix(parent_id: &str) -> Vec<u8> {
+    [b"k", parent_id.as_bytes(), b"\0"].concat()
+}
+
+/// Orders negative times too.
+fn ordered(time_micros: i64) -> u64 {
+    (time_micros as u64) ^ (1 << 63)
+}
+
+#[derive(Message)]
+pub struct Entry {
+    /// Absent once purged.
+    #[prost(message, optional, tag = "1")]
+    pub summary: Option<SessionSummary>,
+    /// Outlives a purge, so that a feed knows who may hear of it.
+    #[prost(string, tag = "2")]
+    pub profile: String,
+    /// The session's other rows.
+    #[prost(bytes = "vec", repeated, tag = "3")]
+    keys: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, Message)]
+struct Checkpoint {
+    /// Absent during a rebuild.
+    #[prost(uint64, optional, tag = "1")]
+    position: Option<Position>,
+    #[prost(uint64, tag = "2")]
+    session_count: u64,
+}
+
+pub struct Catalog {
+    log: Arc<dyn Log>,
+    pub(super) progress: Progress,
+}
+
+impl Catalog {
+    pub fn new(log: Arc<dyn Log>) -> Self {
+        Self { log, progress: Progress::default() }
+    }
+
+    pub fn position(&self) -> Position {
+        self.progress.position()
+    }
+
+    pub async fn catch_up(&self, min_position: &str) -> Result<()> {
+        self.progress.catch_up(NAME, &*self.log, min_position).await
+    }
+
+    /// As far as the catalog has come: the status must answer even when it cannot catch up.
+    pub async fn session_count(&self) -> Result<u64> {
+        drop(tokio::time::timeout(Duration::from_secs(1), self.catch_up("")).await);
+        Ok(self.get::<Checkpoint>(CHECKPOINT).await?.unwrap_or_default().session_count)
+    }
+
+    pub(super) async fn entry(&self, id: &str) -> Result<Option<Entry>> {
+        self.get(&entry_key(id)).await
+    }
+
+    pub async fn summary(&self, id: &str) -> Result<Option<SessionSummary>> {
+        Ok(self.entry(id).await?.and_then(|entry| entry.summary))
+    }
+
+    pub async fn session(&self, id: &str) -> Result<Option<Session>> {
+        Ok(self.summary(id).await?.and_then(|summary| summary.session))
+    }
+
+    async fn get<M: Message + Default>(&self, key: &[u8]) -> Result<Option<M>> {
+        self.log.row(STREAM, key).await.map_err(stored)?.map(decode).transpose()
+    }
+
+    pub(super) async fn scan(&self, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
+        self.log.scan(STREAM, scan).await.map_err(stored)
+    }
+
+    pub async fn follow(runtime: Runtime) {
+        loop {
+            let Err(error) = Keeper::keep(&runtime).await;
+            runtime.catalog.progress.fail(NAME, error).await;
+        }
+    }
+}
+
+pub fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
+    M::decode(bytes).map_err(|cause| corrupt(NAME, cause))
+}
+
+/// Writes the catalog.
+struct Keeper<'a> {
+    runtime: &'a Runtime,
+    next: Commit,
+    checkpoint: Checkpoint,
+}
+
+impl<'a> Keeper<'a> {
+    async fn keep(runtime: &'a Runtime) -> Result<std::convert::Infallible> {
+        let (log, catalog) = (&*runtime.log, &runtime.catalog);
+        let fence = log.claim(STREAM).await.map_err(stored)?.fence;
+        let next =
+            Commit { stream: STREAM.into(), fence, first_seq: 1, may_use_reserve: true, ..Commit::default() };
+        let mut keeper =
+            Self { runtime, next, checkpoint: catalog.get(CHECKPOINT).await?.unwrap_or_default() };
+        let mut goal = *log.position().borrow();
+        loop {
+            let Some(position) = keeper.checkpoint.position else {
+                keeper.rebuild().await?;
+                continue;
+            };
+            catalog.progress.advance(position);
+            if position >= goal {
+                goal = catalog.progress.next_round(log, LAZINESS).await;
+            }
+            match log.changes(position, 16 * STREAMS_PER_COMMIT).await {
+                Ok(changes) => {
+                    let end = changes.last().map_or(goal, |change| change.position);
+                    let streams: BTreeSet<_> =
+                        changes.into_iter().map(|change| change.stream.to_string()).collect();
+                    keeper.refresh(&Vec::from_iter(streams), Some(end)).await?;
+                }
+                Err(StoreError::Trimmed(_)) => keeper.checkpoint.position = None,
+                Err(error) => return Err(stored(error)),
+            }
+        }
+    }
+
+    async fn rebuild(&mut self) -> Result<()> {
+        let (start, mut after) = (*self.runtime.log.position().borrow(), String::new());
+        loop {
+            let streams = self.runtime.log.streams(&after, STREAMS_PER_COMMIT).await.map_err(stored)?;
+            match streams.last() {
+                Some(last) => after.clone_from(last),
+                None => return self.refresh(&[], Some(start)).await,
+            }
+            self.refresh(&streams, None).await?;
+        }
+    }
+
+    /// Brings these streams' rows up to date, and then moves the checkpoint to `position`.
+    async fn refresh(&mut self, names: &[String], position: Option<Position>) -> Result<()> {
+        let sessions = names.iter().filter_map(|name| name.parse().ok()).filter(StreamName::is_session);
+        let sessions: Vec<_> = sessions.collect();
+        for batch in sessions.chunks(STREAMS_PER_COMMIT) {
+            let states =
+                futures::future::join_all(batch.iter().map(|stream| self.runtime.latest(stream))).await;
+            for (stream, state) in batch.iter().zip(states) {
+                match state {
+                    Ok(at) => self.replace(stream, Some(at)).await?,
+                    Err(error) if error.reason() == Reason::Purged => self.replace(stream, None).await?,
+                    // One damaged session must not take the listing of all others with it.
+                    Err(error) if error.reason() == Reason::Corrupt => {
+                        tracing::error!(%error, "a listing is stale")
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            if batch.len() == STREAMS_PER_COMMIT {
+                self.commit().await?;
+            }
+        }
+        self.checkpoint.position = position;
+        self.commit().await
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        let mut rows = std::mem::take(&mut self.next.rows);
+        rows.push((CHECKPOINT.to_vec(), Some(self.checkpoint.encode_to_vec().into())));
+        self.runtime.log.commit(Commit { rows, ..self.next.clone() }).await.map(drop).map_err(stored)
+    }
+
+    async fn replace(&mut self, stream: &StreamName, at: Option<At<SessionState>>) -> Result<()> {
+        let old = self.runtime.catalog.entry(stream.id()).await?.unwrap_or_default();
+        let at = at.filter(|at| at.state.exists());
+        let rows = at.as_ref().map(|at| other_rows(stream, at)).unwrap_or_default();
+        let entry = Entry {
+            summary: at.as_ref().map(|at| at.state.summary(at.seq)),
+            profile: at.map_or(old.profile, |at| at.state.session().profile.clone()),
+            keys: rows.iter().map(|(key, _)| key.clone()).collect(),
+        };
+        let count = &mut self.checkpoint.session_count;
+        *count =
+            (*count + u64::from(entry.summary.is_some())).saturating_sub(u64::from(old.summary.is_some()));
+        let writes = &mut self.next.rows;
+        writes.extend(old.keys.into_iter().filter(|key| !entry.keys.contains(key)).map(|key| (key, None)));
+        writes.extend(rows.into_iter().map(|(key, value)| (key, Some(value))));
+        if entry.summary.is_none() {
+            // Removing first also clears the parts of a long summary that the short entry would leave.
+            writes.push((entry_key(stream.id()), None));
+        }
+        writes.push((entry_key(stream.id()), Some(entry.encode_to_vec().into())));
+        Ok(())
+    }
+}
+
+fn other_rows(stream: &StreamName, at: &At<SessionState>) -> Vec<(Vec<u8>, Bytes)> {
+    let (session, id) = (at.state.session(), stream.id().as_bytes());
+    let latest_first = !ordered(micros(at.state.last_active()));
+    let mut rows =
+        vec![([BY_ACTIVITY, &latest_first.to_be_bytes(), id].concat(), Bytes::copy_from_slice(id))];
+    if !session.parent_id.is_empty() {
+        rows.push(([&children_prefix(&session.parent_id), id].concat(), Bytes::copy_from_slice(id)));
+    }
+    for prompt in at.state.open_prompts() {
+        let item = InboxItem {
+            id: prompt.id.clone(),
+            stream: stream.to_string(),
+            profile: session.profile.clone(),
+            title: session.title.clone(),
+            kind: Some(inbox_item::Kind::Prompt(prompt.clone())),
+        };
+        let key = [INBOX, &ordered(micros(prompt.asked_at)).to_be_bytes(), prompt.id.as_bytes(), id].concat();
+        rows.push((key, item.encode_to_vec().into()));
+    }
+    rows
+}

@@ -1,0 +1,200 @@
+//! Lists and feeds, read from the catalog. Each shows only the profiles that its caller may see.
+
+use std::{collections::BTreeSet, ops::Bound, sync::Arc};
+
+use async_stream::try_stream;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use prost::Message;
+use runstead_domain::Caller;
+use runstead_proto::{Result, StreamName, limits::PAGE_BYTES, v1::*};
+use runstead_store::Scan;
+
+use super::{
+    Catalog,
+    catalog::{BY_ACTIVITY, Entry, INBOX, decode, entry_key},
+    page_size,
+};
+use crate::{Runtime, cursor, error::stored};
+
+const DEFAULT_PAGE: u32 = 100;
+const MOST_PAGE: u32 = 1000;
+const ROWS_PER_SCAN: usize = 128;
+const CHANGES_PER_READ: usize = 1024;
+
+type Keyed<'a, T> = BoxStream<'a, Result<(Vec<u8>, T)>>;
+
+impl Catalog {
+    fn rows(&self, prefix: Vec<u8>, after: Option<Vec<u8>>) -> Keyed<'_, bytes::Bytes> {
+        let mut from = after.map_or(Bound::Unbounded, Bound::Excluded);
+        Box::pin(try_stream! {
+            loop {
+                let rows = self.scan(Scan::prefix(prefix.clone(), ROWS_PER_SCAN).from(from)).await?;
+                let next = rows.get(ROWS_PER_SCAN - 1).map(|(key, _)| key.clone());
+                for row in rows {
+                    yield row;
+                }
+                let Some(next) = next else { break };
+                from = Bound::Excluded(next);
+            }
+        })
+    }
+
+    /// Every session, most recently active first.
+    pub fn by_activity(&self, after: Option<Vec<u8>>) -> Keyed<'_, SessionSummary> {
+        let summarise = async |(key, id): (_, bytes::Bytes)| {
+            Ok(self.summary(&String::from_utf8_lossy(&id)).await?.map(|s| (key, s)))
+        };
+        self.rows(BY_ACTIVITY.to_vec(), after).try_filter_map(move |row| summarise(row)).boxed()
+    }
+
+    fn by_id(&self, id_prefix: &str, after: Option<Vec<u8>>) -> Keyed<'_, SessionSummary> {
+        let summarise =
+            |(key, entry)| async { Ok(decode::<Entry>(entry)?.summary.map(|summary| (key, summary))) };
+        self.rows(entry_key(id_prefix), after).try_filter_map(summarise).boxed()
+    }
+}
+
+/// A page of the wanted items, and the next page's token. The token names the page's last item,
+/// never one that was passed over.
+async fn page<T: Message>(
+    listing: &str,
+    mut items: Keyed<'_, T>,
+    size: usize,
+    is_wanted: impl Fn(&T) -> bool,
+) -> Result<(Vec<T>, String)> {
+    let (mut page, mut size_bytes, mut last_key) = (Vec::new(), 0, Vec::new());
+    while let Some((key, item)) = items.try_next().await? {
+        if !is_wanted(&item) {
+            continue;
+        }
+        if page.len() == size || size_bytes >= PAGE_BYTES {
+            return Ok((page, cursor::page_token(listing, &last_key)));
+        }
+        size_bytes += item.encoded_len();
+        last_key = key;
+        page.push(item);
+    }
+    Ok((page, String::new()))
+}
+
+impl Runtime {
+    /// Whether a profile is one that the caller sees and asked for. Asking for none means all.
+    pub(crate) fn profile_filter<'a>(
+        &self,
+        caller: &'a Caller,
+        asked: &'a str,
+    ) -> Result<impl Fn(&str) -> bool + use<'a>> {
+        if !asked.is_empty() {
+            self.settings().profile(caller, asked)?;
+        }
+        Ok(move |profile: &str| caller.sees(profile) && (asked.is_empty() || asked == profile))
+    }
+
+    pub async fn list_sessions(
+        &self,
+        caller: &Caller,
+        request: ListSessionsRequest,
+    ) -> Result<ListSessionsResponse> {
+        let in_profile = self.profile_filter(caller, &request.profile)?;
+        let listing = if request.id_prefix.is_empty() { "sessions" } else { "sessions by id" };
+        let after = cursor::resolve_page(listing, &request.page_token)?;
+        self.catalog.catch_up(&request.min_position).await?;
+        let all = match request.id_prefix.as_str() {
+            "" => self.catalog.by_activity(after),
+            prefix => self.catalog.by_id(prefix, after),
+        };
+        let is_wanted = |session: &Session| {
+            in_profile(&session.profile)
+                && (request.include_archived || !session.archived)
+                && (request.source.is_empty() || request.source == session.source)
+        };
+        let size = page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE);
+        let (sessions, next_page_token) =
+            page(listing, all, size, |summary| summary.session.as_ref().is_some_and(is_wanted)).await?;
+        Ok(ListSessionsResponse { sessions, next_page_token })
+    }
+
+    pub async fn list_inbox(&self, caller: &Caller, request: ListInboxRequest) -> Result<ListInboxResponse> {
+        const LISTING: &str = "the inbox";
+        let in_profile = self.profile_filter(caller, &request.profile)?;
+        let after = cursor::resolve_page(LISTING, &request.page_token)?;
+        self.catalog.catch_up(&request.min_position).await?;
+        let all = self
+            .catalog
+            .rows(INBOX.to_vec(), after)
+            .and_then(|(key, item)| async { Ok((key, decode(item)?)) });
+        let size = page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE);
+        let (items, next_page_token) =
+            page(LISTING, all.boxed(), size, |item: &InboxItem| in_profile(&item.profile)).await?;
+        Ok(ListInboxResponse { items, next_page_token })
+    }
+
+    pub fn watch_sessions(
+        &self,
+        caller: Arc<Caller>,
+        request: WatchSessionsRequest,
+    ) -> BoxStream<'static, Result<WatchSessionsResponse>> {
+        let runtime = self.clone();
+        Box::pin(try_stream! {
+            let (log, catalog) = (&*runtime.log, &runtime.catalog);
+            let in_profile = runtime.profile_filter(&caller, &request.profile)?;
+            catalog.catch_up("").await?;
+            let (mut progress, mut response) = (catalog.progress.watch(), Filling::default());
+            let mut position = catalog.position();
+            if request.cursor.is_empty() {
+                let mut all = catalog.by_id("", None);
+                while let Some((_, summary)) = all.try_next().await? {
+                    if summary.session.as_ref().is_some_and(|session| in_profile(&session.profile))
+                        && let Some(full) = response.add(summary)
+                    {
+                        yield full;
+                    }
+                }
+            } else {
+                position = cursor::resolve_position(log, &request.cursor)?;
+            }
+            yield response.finish(cursor::position(log.id(), position));
+            loop {
+                drop(progress.wait_for(|projected| *projected > Some(position)).await);
+                let projected = catalog.position();
+                let mut changes = log.changes(position, CHANGES_PER_READ).await.map_err(stored)?;
+                changes.retain(|change| change.position <= projected);
+                position = changes.last().map_or(projected, |change| change.position);
+                let streams = changes.iter().filter_map(|change| change.stream.parse().ok()).filter(StreamName::is_session);
+                let mut has_news = false;
+                for stream in streams.collect::<BTreeSet<_>>() {
+                    let Some(entry) = catalog.entry(stream.id()).await?.filter(|entry| in_profile(&entry.profile)) else { continue };
+                    has_news = true;
+                    match entry.summary.map(|summary| response.add(summary)) {
+                        Some(Some(full)) => yield full,
+                        Some(None) => {}
+                        None => response.response.purged_ids.push(stream.id().to_owned()),
+                    }
+                }
+                if has_news {
+                    yield response.finish(cursor::position(log.id(), position));
+                }
+            }
+        })
+    }
+}
+
+/// A feed's next response.
+#[derive(Default)]
+struct Filling {
+    response: WatchSessionsResponse,
+    size_bytes: usize,
+}
+
+impl Filling {
+    /// Gives the response, with no cursor, once it is full.
+    fn add(&mut self, summary: SessionSummary) -> Option<WatchSessionsResponse> {
+        self.size_bytes += summary.encoded_len();
+        self.response.sessions.push(summary);
+        (self.size_bytes >= PAGE_BYTES).then(|| self.finish(String::new()))
+    }
+
+    fn finish(&mut self, cursor: String) -> WatchSessionsResponse {
+        WatchSessionsResponse { cursor, ..std::mem::take(self).response }
+    }
+}

@@ -1,0 +1,17 @@
+//! What is derived from many streams: listings, the inbox and the search index. Each follows the
+//! log's journal from a checkpoint, and can be rebuilt from the streams alone.
+
+mod catalog;
+mod index;
+mod indexer;
+mod lineage;
+mod listings;
+mod progress;
+
+pub use catalog::Catalog;
+pub use index::{Index, Search};
+
+/// 0 asks for the default, and more than the most gets the most.
+pub fn page_size(asked: u32, default: u32, most: u32) -> usize {
+    (if asked == 0 { default } else { asked.min(most) }) as usize
+}

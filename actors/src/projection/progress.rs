@@ -1,0 +1,79 @@
+use std::time::Duration;
+
+use runstead_proto::{
+    Result,
+    v1::{Error, Reason},
+};
+use runstead_store::{Log, Position};
+use tokio::sync::{Notify, watch};
+
+use crate::cursor;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// How far a projection has come. It works lazily, unless a reader is waiting for it.
+pub struct Progress {
+    /// `None` until the projection has loaded, or been rebuilt.
+    position: watch::Sender<Option<Position>>,
+    failure: watch::Sender<Option<Error>>,
+    demand: Notify,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self { position: watch::Sender::new(None), failure: watch::Sender::new(None), demand: Notify::new() }
+    }
+}
+
+impl Progress {
+    pub fn position(&self) -> Position {
+        self.position.borrow().unwrap_or(0)
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Option<Position>> {
+        self.position.subscribe()
+    }
+
+    pub fn advance(&self, position: Position) {
+        self.position.send_replace(Some(position));
+    }
+
+    /// Tells waiting readers, and pauses before the projection starts again.
+    pub async fn fail(&self, what: &str, error: Error) {
+        tracing::error!(%error, "{what} cannot be brought up to date");
+        self.failure.send_replace(Some(Error::new(
+            error.reason(),
+            format!("{what} cannot be brought up to date: {error}"),
+        )));
+        tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+    }
+
+    /// Waits until there is work, and then for `laziness` or a reader. Gives where to work up to.
+    pub async fn next_round(&self, log: &dyn Log, laziness: Duration) -> Position {
+        let (mut journal, done) = (log.position(), self.position());
+        drop(journal.wait_for(|end| *end > done).await);
+        drop(tokio::time::timeout(laziness, self.demand.notified()).await);
+        *journal.borrow()
+    }
+
+    /// Waits until the projection has all that is durable now, and so any valid `min_position`.
+    pub async fn catch_up(&self, what: &str, log: &dyn Log, min_position: &str) -> Result<()> {
+        if !min_position.is_empty() {
+            cursor::resolve_position(log, min_position)?;
+        }
+        let (mut position, mut failure, wanted) =
+            (self.watch(), self.failure.subscribe(), Some(*log.position().borrow()));
+        if *position.borrow() >= wanted {
+            return Ok(());
+        }
+        self.demand.notify_one();
+        tokio::select! {
+            _ = position.wait_for(|position| *position >= wanted) => Ok(()),
+            _ = failure.changed() => Err(failure.borrow().clone().unwrap_or_default()),
+            () = tokio::time::sleep(LONGEST_WAIT) => {
+                Err(Error::new(Reason::Unavailable, format!("{what} is still catching up with the log; try again shortly")))
+            }
+        }
+    }
+}

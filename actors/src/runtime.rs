@@ -1,0 +1,265 @@
+use std::{ops::Deref, path::PathBuf, sync::Arc, thread, time::Duration};
+
+use actix::{Arbiter, ArbiterHandle, System};
+use runstead_domain::{
+    Caller,
+    session::SessionState,
+    settings::{self, Settings},
+};
+use runstead_proto::{
+    Result, StreamName,
+    limits::{KIB, MIB},
+    time::Micros,
+    v1::{Error, Load, Reason, Receipt},
+};
+use runstead_store::Log;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    At, Hosted, Pending, Producer, Reply, Request,
+    actor::Mail,
+    cursor,
+    error::{stopping, stored},
+    hub::Hub,
+    metrics::Metrics,
+    projection::{Catalog, Index},
+    registry::{Batch, Registry},
+    scheduler,
+};
+
+/// Commands that may be queued or committing at once.
+const ADMITTED_BYTES: usize = 256 * MIB;
+/// What a command costs beyond its own size.
+const COMMAND_OVERHEAD_BYTES: usize = 2 * KIB;
+const ADMISSION_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Options {
+    /// Where the search index lives. It is rebuilt if lost. `None` keeps it in memory.
+    pub index_folder: Option<PathBuf>,
+    /// How long an actor with nothing to do stays in memory.
+    pub idle_after: Duration,
+}
+
+/// Every actor of one log, and all that reads from it. Cheap to clone.
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+#[doc(hidden)]
+pub struct Shared {
+    pub(crate) log: Arc<dyn Log>,
+    pub(crate) session_actors: Registry<SessionState>,
+    pub(crate) settings_actors: Registry<Settings>,
+    pub(crate) hub: Hub,
+    pub(crate) catalog: Catalog,
+    pub(crate) index: Index,
+    pub(crate) metrics: Metrics,
+    pub(crate) idle_micros: Micros,
+    /// An actor with a deadline has unloaded.
+    pub(crate) due_changed: Notify,
+    pub(crate) stopping: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) tokio: tokio::runtime::Handle,
+    settings: watch::Sender<At<Settings>>,
+    admission: Arc<Semaphore>,
+    system: System,
+}
+
+impl Deref for Runtime {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Runtime {
+    pub async fn start(log: Arc<dyn Log>, options: Options) -> Result<Self> {
+        let tasks = TaskTracker::new();
+        let (system, arbiters) = start_actix(&tasks).await?;
+        let runtime = Self(Arc::new(Shared {
+            session_actors: Registry::new(arbiters.clone()),
+            settings_actors: Registry::new(arbiters),
+            hub: Hub::default(),
+            catalog: Catalog::new(log.clone()),
+            index: Index::default(),
+            metrics: Metrics::default(),
+            idle_micros: options.idle_after.as_micros().try_into().unwrap_or(Micros::MAX / 2),
+            due_changed: Notify::new(),
+            stopping: CancellationToken::new(),
+            tasks,
+            tokio: tokio::runtime::Handle::current(),
+            settings: watch::Sender::new(At::default()),
+            admission: Arc::new(Semaphore::new(ADMITTED_BYTES)),
+            system,
+            log,
+        }));
+        let started = async {
+            runtime.refresh_settings().await?;
+            Index::start(&runtime, options.index_folder)
+        };
+        if let Err(error) = started.await {
+            runtime.stop().await;
+            return Err(error);
+        }
+        runtime.spawn(runtime.clone().follow_settings());
+        runtime.spawn(Catalog::follow(runtime.clone()));
+        runtime.spawn(scheduler::wake_due_actors(runtime.clone()));
+        runtime.spawn(scheduler::sweep_periodically(runtime.clone()));
+        Ok(runtime)
+    }
+
+    /// Ends every actor and background task. All that was acknowledged is durable already.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.admission.close();
+        self.system.stop();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    /// Runs a background task until it ends or the runtime stops.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn_on(self.stopping.clone().run_until_cancelled_owned(task), &self.tokio);
+    }
+
+    /// Waits for room for `command_count` commands, or content, of this size.
+    pub async fn admit(&self, command_count: usize, size_bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let cost = (size_bytes + command_count * COMMAND_OVERHEAD_BYTES).min(ADMITTED_BYTES) as u32;
+        if let Ok(permit) = self.admission.clone().try_acquire_many_owned(cost) {
+            return Ok(permit);
+        }
+        match tokio::time::timeout(ADMISSION_WAIT, self.admission.clone().acquire_many_owned(cost)).await {
+            Ok(permit) => permit.map_err(|_| stopping()),
+            Err(_) => Err(Error::new(
+                Reason::Overloaded,
+                "the gateway has too many commands waiting; try again shortly",
+            )),
+        }
+    }
+
+    /// Queues commands for one stream, behind those queued before. It waits only for admission.
+    pub async fn submit<K: Hosted>(
+        &self,
+        stream: &StreamName,
+        caller: Arc<Caller>,
+        producer: Option<Arc<Producer>>,
+        requests: Vec<Request<K>>,
+        size_bytes: usize,
+    ) -> Result<Pending> {
+        let admission = self.admit(requests.len(), size_bytes).await?;
+        let (batch, pending) = Batch::new(caller, producer, requests, Some(admission));
+        K::registry(self).send(self, stream, Mail::Commands(batch));
+        Ok(pending)
+    }
+
+    /// Runs one command, of about this size, and waits until it is durable.
+    pub async fn run<K: Hosted>(
+        &self,
+        stream: &StreamName,
+        caller: Arc<Caller>,
+        request: Request<K>,
+        size_bytes: usize,
+    ) -> Result<Reply> {
+        let mut outcomes = self.submit(stream, caller, None, vec![request], size_bytes).await?.await?;
+        outcomes.pop().unwrap_or_else(|| Err(stopping()))
+    }
+
+    /// Sends the result of an effect. It needs no admission: an actor has few effects running.
+    pub(crate) fn tell<K: Hosted>(&self, stream: &StreamName, request: Request<K>) -> Pending {
+        let (batch, pending) = Batch::new(Arc::new(Caller::system()), None, vec![request], None);
+        K::registry(self).send(self, stream, Mail::Commands(batch));
+        pending
+    }
+
+    pub fn receipt(&self, stream: &StreamName, reply: &Reply) -> Receipt {
+        let position = cursor::position(self.log.id(), reply.position);
+        Receipt { stream: stream.to_string(), seq: reply.seq, repeat: reply.repeat, position }
+    }
+
+    /// The durable settings.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().state.clone()
+    }
+
+    pub fn watch_settings(&self) -> watch::Receiver<At<Settings>> {
+        self.settings.subscribe()
+    }
+
+    /// Runs a command on the settings. Its change is in force on return.
+    pub async fn change_settings(&self, caller: Arc<Caller>, request: Request<Settings>) -> Result<Reply> {
+        let reply = self.run(&StreamName::settings(), caller, request, 0).await?;
+        self.refresh_settings().await.map(|()| reply)
+    }
+
+    /// Makes sure of the default profile, and that the owner's token has this secret.
+    pub async fn install_owner(&self, secret_sha256: String) -> Result<()> {
+        let request = Request::plain(settings::Command::InstallOwner { secret_sha256 });
+        self.change_settings(Arc::new(Caller::system()), request).await.map(drop)
+    }
+
+    async fn refresh_settings(&self) -> Result<()> {
+        let latest = self.latest::<Settings>(&StreamName::settings()).await?;
+        self.settings.send_if_modified(|known| {
+            let is_newer = latest.seq > known.seq;
+            if is_newer {
+                *known = latest;
+            }
+            is_newer
+        });
+        Ok(())
+    }
+
+    /// Covers a change whose caller left before it was in force.
+    async fn follow_settings(self) {
+        let mut live = self.hub.join(&StreamName::settings());
+        loop {
+            if let Err(error) = self.refresh_settings().await {
+                tracing::error!(%error, "the settings cannot be read");
+            }
+            live.next().await;
+        }
+    }
+
+    pub fn log_id(&self) -> String {
+        let id = self.log.id();
+        format!("{}.{:08x}", id.origin, id.incarnation)
+    }
+
+    /// Why writes are being refused, if they are.
+    pub fn write_problem(&self) -> Option<Error> {
+        self.log.write_problem().map(stored)
+    }
+
+    pub async fn load(&self) -> Result<Load> {
+        Ok(Load {
+            session_count: self.catalog.session_count().await?,
+            loaded_actor_count: self.metrics.loaded_actors.get().max(0) as u64,
+            subscription_count: self.metrics.subscriptions.get().max(0) as u64,
+        })
+    }
+
+    pub fn register_metrics(&self, registry: &mut prometheus_client::registry::Registry) {
+        self.metrics.register(registry);
+    }
+}
+
+/// actix needs threads of its own: its actors cannot start on a plain tokio runtime.
+async fn start_actix(tasks: &TaskTracker) -> Result<(System, Vec<ArbiterHandle>)> {
+    let thread_count = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let ((sender, receiver), running) = (oneshot::channel(), tasks.token());
+    let run = move || {
+        let runner = System::new();
+        let others: Vec<_> = (1..thread_count).map(|_| Arbiter::new()).collect();
+        let system = System::current();
+        let arbiters = others.iter().map(Arbiter::handle).chain([system.arbiter().clone()]).collect();
+        drop(sender.send((system, arbiters)));
+        drop(runner.run());
+        others.into_iter().for_each(|arbiter| drop(arbiter.join()));
+        drop(running);
+    };
+    let failed =
+        |cause: String| Error::new(Reason::Internal, format!("the actor threads did not start: {cause}"));
+    thread::Builder::new().name("actors".to_owned()).spawn(run).map_err(|cause| failed(cause.to_string()))?;
+    receiver.await.map_err(|cause| failed(cause.to_string()))
+}

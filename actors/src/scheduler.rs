@@ -1,0 +1,62 @@
+//! Waking unloaded actors when they are due, and periodic housekeeping.
+
+use std::time::Duration;
+
+use runstead_proto::{Result, StreamName, time::Micros};
+
+use crate::{Hosted, Runtime, actor::Mail, effects::with_kind, error::stored, now};
+
+const PAGE: usize = 512;
+/// The wall clock can jump, and an actor that failed to load deserves another try.
+const LONGEST_SLEEP_MICROS: Micros = 30_000_000;
+const SHORTEST_SLEEP: Duration = Duration::from_millis(50);
+const SWEEP_EVERY: Duration = Duration::from_secs(600);
+/// How far back a feed's cursor stays valid.
+const JOURNAL_COMMITS: u64 = 100_000;
+
+pub async fn wake_due_actors(runtime: Runtime) {
+    loop {
+        let next_due = wake_those_due(&runtime).await.unwrap_or_else(|error| {
+            tracing::error!(%error, "the due index cannot be read");
+            None
+        });
+        let sleep_micros =
+            next_due.map_or(LONGEST_SLEEP_MICROS, |due| (due - now()).clamp(0, LONGEST_SLEEP_MICROS));
+        let changed = async {
+            runtime.due_changed.notified().await;
+            tokio::time::sleep(SHORTEST_SLEEP).await;
+        };
+        drop(tokio::time::timeout(Duration::from_micros(sleep_micros as u64), changed).await);
+    }
+}
+
+/// Gives the first time that is still to come.
+async fn wake_those_due(runtime: &Runtime) -> Result<Option<Micros>> {
+    let mut after = None;
+    loop {
+        let page = runtime.log.due(after.take(), PAGE).await.map_err(stored)?;
+        for (due, name) in page {
+            if due > now() {
+                return Ok(Some(due));
+            }
+            let stream: StreamName = name.parse()?;
+            with_kind!(stream, K => if !K::registry(runtime).is_loaded(&stream) {
+                K::registry(runtime).send(runtime, &stream, Mail::Wake);
+            });
+            after = Some((due, name));
+        }
+        if after.is_none() {
+            return Ok(None);
+        }
+    }
+}
+
+pub async fn sweep_periodically(runtime: Runtime) {
+    loop {
+        let projected = runtime.catalog.position().min(runtime.index.position());
+        if let Err(error) = runtime.log.sweep(now(), projected.saturating_sub(JOURNAL_COMMITS)).await {
+            tracing::warn!(%error, "housekeeping failed");
+        }
+        tokio::time::sleep(SWEEP_EVERY).await;
+    }
+}
