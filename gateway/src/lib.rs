@@ -1,0 +1,49 @@
+//! The gateway: one port for gRPC and HTTP. It checks who is calling and translates; every rule
+//! lives in the domain.
+
+mod access;
+mod http;
+mod listener;
+mod metrics;
+mod permissions;
+mod services;
+mod status;
+mod tls;
+
+use std::{io, sync::Arc, time::Duration};
+
+use runstead_actors::Runtime;
+pub use tls::Tls;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+pub struct Options {
+    pub tls: Option<Tls>,
+    /// How long calls in progress may take to finish once a stop is asked for.
+    pub shutdown_grace: Duration,
+}
+
+/// Serves until `stop` resolves, then ends open streams and waits for the other calls.
+pub async fn serve(
+    runtime: Runtime,
+    listener: TcpListener,
+    options: Options,
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let stopping = CancellationToken::new();
+    let doorkeeper = Arc::new(access::Doorkeeper::new(runtime.clone(), stopping.clone()));
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let routes = services::routes(&runtime).map_err(io::Error::other)?.add_service(health_service);
+    let router = http::router(routes, runtime.clone(), doorkeeper.clone());
+    let control = async {
+        tokio::select! {
+            () = stop => {}
+            () = doorkeeper.follow_revocations() => {}
+            () = http::report_health(&runtime, &health) => {}
+        }
+        health.set_service_status("", tonic_health::ServingStatus::NotServing).await;
+        stopping.cancel();
+    };
+    tokio::join!(control, listener::accept(listener, router, options, stopping.clone()));
+    Ok(())
+}

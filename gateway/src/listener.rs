@@ -1,0 +1,109 @@
+//! Accepting connections, and closing them on a stop.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use axum::{Router, http::Request};
+use hyper::{body::Incoming, service::Service};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto::Builder,
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Options, Tls};
+
+const CONNECTIONS: usize = 16_384;
+const CALLS_PER_CONNECTION: u32 = 16_384;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection that makes no call at all is closed, so that silent peers cannot fill every slot.
+const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Finds peers that vanished without closing, which frees their subscriptions.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+
+pub async fn accept(listener: TcpListener, router: Router, options: Options, stopping: CancellationToken) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = stopping.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < CONNECTIONS => match accepted {
+                Ok((socket, _)) => drop(connections.spawn(greet(socket, options.tls.clone(), router.clone(), stopping.clone()))),
+                Err(cause) => {
+                    tracing::warn!(%cause, "a connection could not be accepted");
+                    tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    if timeout(options.shutdown_grace, async { while connections.join_next().await.is_some() {} })
+        .await
+        .is_err()
+    {
+        tracing::warn!(count = connections.len(), "closing connections that outlasted the grace period");
+    }
+    connections.shutdown().await;
+}
+
+async fn greet(socket: TcpStream, tls: Option<Tls>, router: Router, stopping: CancellationToken) {
+    drop(socket.set_nodelay(true));
+    let Some(Tls(acceptor)) = tls else { return converse(socket, router, stopping).await };
+    match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
+        Ok(Ok(secured)) => converse(secured, router, stopping).await,
+        Ok(Err(cause)) => tracing::debug!(%cause, "a TLS handshake failed"),
+        Err(_) => tracing::debug!("a TLS handshake timed out"),
+    }
+}
+
+async fn converse(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    stopping: CancellationToken,
+) {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new());
+    let mut http2 = builder.http2();
+    http2.timer(TokioTimer::new()).keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE);
+    http2
+        .max_concurrent_streams(CALLS_PER_CONNECTION)
+        .max_pending_accept_reset_streams(CALLS_PER_CONNECTION as usize);
+    let (has_called, router) = (Arc::new(AtomicBool::new(false)), TowerToHyperService::new(router));
+    let calls = has_called.clone();
+    let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+        calls.store(true, Ordering::Relaxed);
+        router.call(request)
+    });
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
+    let silence = async {
+        tokio::time::sleep(FIRST_CALL_TIMEOUT).await;
+        if has_called.load(Ordering::Relaxed) {
+            std::future::pending::<()>().await;
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = connection.as_mut() => outcome,
+        () = silence => Ok(()),
+        () = stopping.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(cause) = outcome {
+        tracing::debug!(%cause, "a connection failed");
+    }
+}

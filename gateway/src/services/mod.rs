@@ -1,0 +1,79 @@
+//! The gRPC services. Each method unwraps a request, asks the runtime, and wraps the answer.
+
+mod admin;
+mod blobs;
+mod pipeline;
+mod search;
+mod sessions;
+mod settings;
+mod streams;
+
+use futures::stream::BoxStream;
+use prost::Message;
+use runstead_actors::{Reply, Runtime};
+use runstead_client::stubs::{
+    admin_service_server::AdminServiceServer, blob_service_server::BlobServiceServer,
+    inbox_service_server::InboxServiceServer, search_service_server::SearchServiceServer,
+    session_service_server::SessionServiceServer, settings_service_server::SettingsServiceServer,
+    stream_service_server::StreamServiceServer,
+};
+use runstead_proto::{
+    Command, DESCRIPTORS, Result,
+    limits::REQUEST_BYTES,
+    time::{Timestamp, timestamp},
+    v1::{Error, Reason, Receipt},
+};
+use tonic::{Request, Response, Status, service::Routes};
+
+use crate::{access::Access, status::status};
+
+type Answer<T> = Result<Response<T>, Status>;
+type Answers<T> = BoxStream<'static, Result<T, Status>>;
+
+#[derive(Clone)]
+struct Services {
+    runtime: Runtime,
+    started_at: Timestamp,
+}
+
+pub fn routes(runtime: &Runtime) -> Result<Routes, tonic_reflection::server::Error> {
+    let started_micros = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64);
+    let services = Services { runtime: runtime.clone(), started_at: timestamp(started_micros) };
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    Ok(Routes::new(SessionServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(AdminServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(BlobServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(StreamServiceServer::new(services.clone()))
+        .add_service(InboxServiceServer::new(services.clone()))
+        .add_service(SearchServiceServer::new(services.clone()))
+        .add_service(SettingsServiceServer::new(services))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}
+
+/// The caller, whom the door has checked, and what they sent.
+fn open<T>(request: Request<T>) -> Result<(Access, T), Status> {
+    let (_, mut extensions, message) = request.into_parts();
+    Ok((extensions.remove().ok_or_else(|| Status::internal("a call got past the door unchecked"))?, message))
+}
+
+fn answer<T>(outcome: Result<T>) -> Answer<T> {
+    outcome.map(Response::new).map_err(status)
+}
+
+fn expected_seq(command: &mut impl Command) -> Option<u64> {
+    command.options_mut().as_ref()?.expected_seq
+}
+
+/// The typed response to a command, from the bytes that the rules gave.
+fn response<C: Command>(reply: Reply, receipt: Receipt) -> Result<C::Response> {
+    let unreadable = |cause| Error::new(Reason::Corrupt, format!("the stored reply cannot be read: {cause}"));
+    let mut response = C::Response::decode(reply.body).map_err(unreadable)?;
+    *C::receipt_mut(&mut response) = Some(receipt);
+    Ok(response)
+}

@@ -1,0 +1,47 @@
+//! The one place where errors become gRPC statuses.
+
+use std::collections::HashMap;
+
+use runstead_client::ERROR_DOMAIN;
+use runstead_proto::v1::{Error, Reason};
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+fn code(reason: Reason) -> Code {
+    match reason {
+        Reason::InvalidArgument | Reason::TooLarge | Reason::CursorInvalid => Code::InvalidArgument,
+        Reason::NotFound | Reason::Purged => Code::NotFound,
+        Reason::AlreadyExists | Reason::CommandIdReused => Code::AlreadyExists,
+        Reason::TokenMissing | Reason::TokenInvalid => Code::Unauthenticated,
+        Reason::PermissionDenied => Code::PermissionDenied,
+        Reason::SeqMismatch => Code::Aborted,
+        Reason::CursorPastHead | Reason::CursorExpired => Code::OutOfRange,
+        Reason::LimitReached
+        | Reason::CursorForeign
+        | Reason::CursorDiverged
+        | Reason::SessionEnded
+        | Reason::TurnHeld
+        | Reason::TurnLost
+        | Reason::AlreadyAnswered
+        | Reason::WrongState => Code::FailedPrecondition,
+        Reason::Overloaded | Reason::DiskFull => Code::ResourceExhausted,
+        Reason::Unavailable => Code::Unavailable,
+        Reason::Corrupt => Code::DataLoss,
+        Reason::Internal | Reason::Unspecified => Code::Internal,
+    }
+}
+
+pub fn status(error: Error) -> Status {
+    let reason = error.reason();
+    if matches!(reason, Reason::Internal | Reason::Corrupt) {
+        tracing::error!(%error, "a call failed");
+    }
+    let metadata: HashMap<_, _> =
+        Some(("value".to_owned(), error.value)).filter(|(_, value)| !value.is_empty()).into_iter().collect();
+    let details = ErrorDetails::with_error_info(
+        reason.as_str_name().trim_start_matches("REASON_"),
+        ERROR_DOMAIN,
+        metadata,
+    );
+    Status::with_error_details(code(reason), error.message, details)
+}

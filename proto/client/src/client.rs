@@ -1,0 +1,184 @@
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use runstead_proto::{
+    Result,
+    v1::{Error, Reason},
+};
+use tokio::time::Instant;
+use tonic::{
+    Request,
+    client::Grpc,
+    codegen::http::uri::PathAndQuery,
+    metadata::AsciiMetadataValue,
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+};
+use tonic_prost::ProstCodec;
+
+use crate::{
+    Call,
+    status::{error_of, root_cause},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// `HOST:PORT`, or a URL. `https://` turns TLS on.
+    pub address: String,
+    pub token: String,
+    /// A PEM certificate to trust in place of the system's.
+    pub ca_pem: Option<Vec<u8>>,
+    /// How long to keep trying while the gateway is away or overloaded. 30 seconds by default.
+    pub retry_for: Duration,
+}
+
+impl Options {
+    pub fn new(address: impl Into<String>, token: impl Into<String>) -> Self {
+        Self {
+            address: address.into(),
+            token: token.into(),
+            ca_pem: None,
+            retry_for: Duration::from_secs(30),
+        }
+    }
+}
+
+/// One connection to a gateway. Clones share it.
+#[derive(Clone)]
+pub struct Client {
+    channel: Channel,
+    authorization: AsciiMetadataValue,
+    retry_for: Duration,
+}
+
+impl Client {
+    /// Fails at once if the gateway cannot be reached. After that, the client reconnects by itself.
+    pub async fn connect(options: Options) -> Result<Self> {
+        let Options { address, token, ca_pem, retry_for } = options;
+        let unusable = |_| Error::new(Reason::TokenInvalid, "the token has characters that no token has");
+        let mut authorization: AsciiMetadataValue =
+            format!("Bearer {}", token.trim()).parse().map_err(unusable)?;
+        authorization.set_sensitive(true);
+        let url = if address.contains("://") { address.clone() } else { format!("http://{address}") };
+        let bad_address =
+            |cause| Error::invalid(format!("{address:?} cannot be used: {}", root_cause(&cause)));
+        let mut endpoint = Endpoint::from_shared(url.clone())
+            .map_err(bad_address)?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEPALIVE)
+            .keep_alive_timeout(KEEPALIVE);
+        if url.starts_with("https://") {
+            let tls = match ca_pem {
+                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            };
+            endpoint = endpoint.tls_config(tls).map_err(bad_address)?;
+        }
+        let away = |cause| {
+            Error::new(
+                Reason::Unavailable,
+                format!("no gateway answers at {address}: {}", root_cause(&cause)),
+            )
+        };
+        Ok(Self { channel: endpoint.connect().await.map_err(away)?, authorization, retry_for })
+    }
+
+    /// The same connection, with another patience.
+    #[must_use]
+    pub fn retrying_for(&self, retry_for: Duration) -> Self {
+        Self { retry_for, ..self.clone() }
+    }
+
+    /// Makes a unary call. A command gets an id if it has none, so that retrying it is safe, and
+    /// content too large for one request goes ahead as blobs.
+    pub async fn call<C: Call>(&self, mut request: C) -> Result<C::Response> {
+        request.prepare();
+        self.send_blobs_ahead(&mut request).await?;
+        self.retrying(|| async {
+            let (request, path) = (self.request(request.clone()), PathAndQuery::from_static(C::PATH));
+            let response = self.grpc().await?.unary(request, path, ProstCodec::default()).await;
+            response.map(tonic::Response::into_inner).map_err(error_of)
+        })
+        .await
+    }
+
+    pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        let mut patience = self.patience();
+        loop {
+            match attempt().await {
+                Err(error) => patience.bear(error).await?,
+                done => return done,
+            }
+        }
+    }
+
+    /// One attempt at a streaming call.
+    pub(crate) async fn open<Q, R>(
+        &self,
+        path: &'static str,
+        requests: impl Stream<Item = Q> + Send + 'static,
+    ) -> Result<BoxStream<'static, Result<R>>>
+    where
+        Q: prost::Message + 'static,
+        R: prost::Message + Default + 'static,
+    {
+        let (request, path) = (self.request(requests.boxed()), PathAndQuery::from_static(path));
+        let responses = self.grpc().await?.streaming(request, path, ProstCodec::<Q, R>::default()).await;
+        Ok(responses.map_err(error_of)?.into_inner().map_err(error_of).boxed())
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        Patience { retry_for: self.retry_for, failing_since: None, pause: FIRST_PAUSE }
+    }
+
+    async fn grpc(&self) -> Result<Grpc<Channel>> {
+        let mut grpc = Grpc::new(self.channel.clone());
+        grpc.ready().await.map_err(|cause| error_of(tonic::Status::from_error(cause.into())))?;
+        Ok(grpc)
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        request.metadata_mut().insert("authorization", self.authorization.clone());
+        request
+    }
+}
+
+/// Backs off between attempts, and says when to give up.
+pub(crate) struct Patience {
+    retry_for: Duration,
+    failing_since: Option<Instant>,
+    pause: Duration,
+}
+
+impl Patience {
+    /// Waits if the error is worth another attempt, and otherwise gives it back.
+    pub async fn bear(&mut self, error: Error) -> Result<()> {
+        if !error.is_transient()
+            || self.failing_since.get_or_insert_with(Instant::now).elapsed() >= self.retry_for
+        {
+            return Err(error);
+        }
+        // Jitter keeps the clients of a restarted gateway from returning all at once.
+        let jitter = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
+        tokio::time::sleep(self.pause.mul_f64(0.5 + jitter / 2.0)).await;
+        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        Ok(())
+    }
+
+    pub fn restore(&mut self) {
+        (self.failing_since, self.pause) = (None, FIRST_PAUSE);
+    }
+}
+
+pub(crate) fn hung_up() -> Error {
+    Error::new(Reason::Unavailable, "the gateway ended the call early")
+}

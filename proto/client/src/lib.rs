@@ -1,0 +1,42 @@
+//! A Runstead client that reconnects, resumes and retries by itself.
+//!
+//! ```no_run
+//! # async fn example() -> runstead_client::Result<()> {
+//! use runstead_client::{Client, Options, v1::*};
+//!
+//! let client = Client::connect(Options::new("127.0.0.1:7411", "rst_...")).await?;
+//! let session = client.call(CreateSessionRequest::default()).await?.session.unwrap_or_default();
+//! let message = Some(Message::from_text("user", "Hello"));
+//! client.call(AppendMessageRequest { session_id: session.id, message, ..Default::default() }).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod blobs;
+mod calls;
+mod client;
+mod pages;
+mod pipeline;
+mod status;
+mod streams;
+
+pub use calls::Call;
+pub use client::{Client, Options};
+pub use pages::Paged;
+pub use pipeline::{PendingReply, Pipeline};
+pub use runstead_proto::{Replica, Result, StreamName, v1};
+pub use status::{ERROR_DOMAIN, error_of};
+
+/// The generated tonic clients and servers, for those who want no help.
+pub mod stubs {
+    include!(concat!(env!("OUT_DIR"), "/runstead.v1.rs"));
+}
+
+/// A new token secret from the operating system's randomness.
+pub fn new_secret() -> Result<String> {
+    let mut random = [0; 32];
+    let failed =
+        |cause| v1::Error::new(v1::Reason::Internal, format!("the system gave no randomness: {cause}"));
+    getrandom::fill(&mut random).map_err(failed)?;
+    Ok(runstead_proto::token::secret(random))
+}

@@ -1,0 +1,123 @@
+//! Calls whose responses stream. Subscriptions and feeds resume where they were cut off.
+
+use std::collections::HashSet;
+
+use async_stream::try_stream;
+use futures::{
+    TryStreamExt,
+    stream::{self, BoxStream},
+};
+use runstead_proto::{
+    Replica, Result,
+    v1::{subscribe_response::Kind, subscription::Start, *},
+};
+
+use crate::{Client, client::hung_up};
+
+type Responses<T> = BoxStream<'static, Result<T>>;
+
+impl Client {
+    /// Follows streams across reconnections, with no gap and no repeat. A snapshot that is cut off
+    /// starts again from its first page.
+    pub fn subscribe(&self, request: SubscribeRequest) -> Responses<SubscribeResponse> {
+        let (is_endless, mut caught_up) = (!request.no_follow, HashSet::new());
+        self.resuming(
+            "/runstead.v1.StreamService/Subscribe",
+            request,
+            is_endless,
+            move |request, response: &SubscribeResponse| {
+                let own = request
+                    .subscriptions
+                    .iter_mut()
+                    .find(|subscription| subscription.stream == response.stream);
+                if let Some(subscription) = own.filter(|_| !response.cursor.is_empty()) {
+                    subscription.start = Some(Start::Cursor(response.cursor.clone()));
+                }
+                !matches!(response.kind, Some(Kind::CaughtUp(_))) || caught_up.insert(response.stream.clone())
+            },
+        )
+    }
+
+    /// Follows one stream from a snapshot.
+    pub fn follow(&self, stream: impl ToString) -> Responses<SubscribeResponse> {
+        let subscriptions = vec![Subscription { stream: stream.to_string(), start: None }];
+        self.subscribe(SubscribeRequest { subscriptions, no_follow: false })
+    }
+
+    /// Every session, then each one again whenever it changes, across reconnections.
+    pub fn watch_sessions(&self, request: WatchSessionsRequest) -> Responses<WatchSessionsResponse> {
+        self.resuming(
+            "/runstead.v1.SessionService/WatchSessions",
+            request,
+            true,
+            |request, response: &WatchSessionsResponse| {
+                if !response.cursor.is_empty() {
+                    request.cursor.clone_from(&response.cursor);
+                }
+                true
+            },
+        )
+    }
+
+    /// A stream's live rows.
+    pub async fn get(&self, request: GetRequest) -> Result<Replica> {
+        self.retrying(|| async {
+            let mut pages =
+                self.open("/runstead.v1.StreamService/Get", stream::iter([request.clone()])).await?;
+            let mut replica = Replica::default();
+            while let Some(GetResponse { snapshot, .. }) = pages.try_next().await? {
+                replica.apply_page(snapshot.unwrap_or_default())?;
+            }
+            Ok(replica)
+        })
+        .await
+    }
+
+    pub async fn verify(&self) -> Result<Responses<VerifyResponse>> {
+        self.retrying(|| self.open("/runstead.v1.AdminService/Verify", stream::iter([VerifyRequest {}])))
+            .await
+    }
+
+    /// The bytes of a backup file. It is whole only if the stream ends without an error.
+    pub async fn backup(&self) -> Result<Responses<BackupResponse>> {
+        self.retrying(|| self.open("/runstead.v1.AdminService/Backup", stream::iter([BackupRequest {}])))
+            .await
+    }
+
+    /// `advance` points the request past a response, and says whether to pass that response on.
+    fn resuming<Q, R>(
+        &self,
+        path: &'static str,
+        mut request: Q,
+        is_endless: bool,
+        mut advance: impl FnMut(&mut Q, &R) -> bool + Send + 'static,
+    ) -> Responses<R>
+    where
+        Q: prost::Message + Clone + 'static,
+        R: prost::Message + Default + 'static,
+    {
+        let client = self.clone();
+        Box::pin(try_stream! {
+            let mut patience = client.patience();
+            'calls: loop {
+                let error = match client.open(path, stream::iter([request.clone()])).await {
+                    Err(error) => error,
+                    Ok(mut responses) => loop {
+                        match responses.try_next().await {
+                            Ok(Some(response)) => {
+                                patience.restore();
+                                if advance(&mut request, &response) {
+                                    yield response;
+                                }
+                            }
+                            Ok(None) if is_endless => break hung_up(),
+                            Ok(None) => break 'calls,
+                            Err(error) => break error,
+                        }
+                    },
+                };
+                patience.bear(error).await?;
+            }
+        })
+    }
+}
