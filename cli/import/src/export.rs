@@ -1,0 +1,104 @@
+//! Runstead's own export: a header line, then each record, after the blobs that it needs.
+//!
+//! A record's row changes are left out. They follow from its event, and an import derives them again.
+
+use std::collections::HashSet;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use futures::TryStreamExt;
+use runstead_client::{
+    Client, Result,
+    v1::{subscribe_response::Kind, *},
+};
+use runstead_proto::{
+    blob::sha256,
+    json::{self, Defaults},
+};
+use serde_json::{Map, Value, json};
+
+const MARK: &str = "runstead_export";
+const VERSION: u64 = 1;
+
+/// Gives every line of a session's export to `write`.
+pub async fn export<E: From<Error>>(
+    client: &Client,
+    session_id: &str,
+    mut write: impl FnMut(Value) -> Result<(), E>,
+) -> Result<(), E> {
+    let summary = client
+        .call(GetSessionRequest { session_id: session_id.to_owned(), at_seq: None })
+        .await?
+        .summary
+        .unwrap_or_default();
+    let (stream, profile) = (format!("session/{session_id}"), summary.session.unwrap_or_default().profile);
+    write(json!({ MARK: VERSION, "stream": stream, "profile": profile, "record_count": summary.seq }))?;
+    let subscriptions =
+        vec![Subscription { stream: stream.clone(), start: Some(subscription::Start::AfterSeq(0)) }];
+    let (mut responses, mut written) =
+        (client.subscribe(SubscribeRequest { subscriptions, no_follow: true }), HashSet::new());
+    while let Some(response) = responses.try_next().await? {
+        let Some(Kind::Frames(frames)) = response.kind else { continue };
+        for record in frames.decoded() {
+            let record = Record { changes: Vec::new(), row_version: 0, ..record? };
+            if record.seq > summary.seq {
+                return Ok(());
+            }
+            for blob in record.blobs() {
+                if written.insert(blob.sha256.clone()) {
+                    let data =
+                        client.get_blob(blob_scope::Kind::Stream(stream.clone()), &blob.sha256).await?;
+                    write(
+                        json!({ "blob": { "sha256": blob.sha256, "data": BASE64_STANDARD.encode(data) } }),
+                    )?;
+                }
+            }
+            write(json!({ "record": json::to_json(&record, Defaults::Omit) }))?;
+        }
+    }
+    Ok(())
+}
+
+#[allow(clippy::large_enum_variant)]
+pub enum Line {
+    Header { stream: String, profile: String, record_count: u64 },
+    Blob(Bytes),
+    Record(Record),
+}
+
+impl Line {
+    pub fn is_one(row: &Map<String, Value>) -> bool {
+        row.contains_key(MARK) || (row.len() == 1 && (row.contains_key("blob") || row.contains_key("record")))
+    }
+
+    pub fn parse(row: Map<String, Value>) -> Result<Self, String> {
+        let row = Value::from(row);
+        let text = |pointer: &str| {
+            row.pointer(pointer).and_then(Value::as_str).ok_or_else(|| format!("{pointer} is missing"))
+        };
+        if let Some(record) = row.get("record") {
+            return json::from_json(record).map(Self::Record).map_err(|error| error.message);
+        }
+        if row.get("blob").is_some() {
+            let data = BASE64_STANDARD
+                .decode(text("/blob/data")?)
+                .map_err(|cause| format!("the blob is not base64: {cause}"))?;
+            let is_sound = sha256(&data) == text("/blob/sha256")?;
+            return is_sound
+                .then(|| Self::Blob(data.into()))
+                .ok_or_else(|| "the blob does not match its hash".to_owned());
+        }
+        if row[MARK] != VERSION {
+            return Err(format!(
+                "this export has version {}, and this runstead reads {VERSION}; upgrade it",
+                row[MARK]
+            ));
+        }
+        let record_count = row["record_count"].as_u64().ok_or("/record_count is missing")?;
+        Ok(Self::Header {
+            stream: text("/stream")?.to_owned(),
+            profile: text("/profile")?.to_owned(),
+            record_count,
+        })
+    }
+}

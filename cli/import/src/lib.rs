@@ -1,0 +1,107 @@
+//! Moves histories in and out of Runstead, as a plain gRPC client.
+//!
+//! A file is recognised by its content and read on a thread of its own into `Item`s, which `send`
+//! turns into calls. The source is only ever read.
+
+mod conversation;
+mod export;
+mod json_file;
+mod message;
+mod send;
+mod sqlite;
+mod text;
+
+use std::{collections::BTreeSet, fs::File, io::Read, path::Path};
+
+pub use export::export;
+use runstead_client::{
+    Client, Result,
+    v1::{Error, Message, Session},
+};
+use tokio::sync::mpsc;
+
+const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+const ITEMS_READ_AHEAD: usize = 16;
+
+/// What an import found and did.
+#[derive(Default, Debug)]
+pub struct Report {
+    pub session_count: u64,
+    pub new_session_count: u64,
+    pub message_count: u64,
+    pub new_message_count: u64,
+    /// Messages imported before, which the source has since compacted or rewound.
+    pub newly_hidden_count: u64,
+    /// What could not be imported: where it is in the source, and why.
+    pub problems: Vec<(String, String)>,
+    /// Fields that were left out, because they are unknown or too large.
+    pub ignored_fields: BTreeSet<String>,
+}
+
+/// Something read from a source, with where it was.
+struct Placed {
+    place: String,
+    item: Item,
+}
+
+#[allow(clippy::large_enum_variant)]
+enum Item {
+    Conversation(Conversation),
+    Export(export::Line),
+    Problem(String),
+}
+
+/// A session from another system. Its id is empty if the source gives none.
+struct Conversation {
+    session: Session,
+    messages: Vec<Message>,
+    ignored_fields: BTreeSet<String>,
+}
+
+/// Takes what a reader finds. It gives `false` once nobody wants more.
+type Sink<'a> = &'a mut dyn FnMut(Placed) -> bool;
+
+/// Imports a file. Sessions from other systems go to `profile` if one is given.
+///
+/// `Err` means that the import could not go on; what was imported until then stays, and a second
+/// run adds the rest. Whatever was skipped on the way is in the report.
+pub async fn import(
+    client: &Client,
+    path: &Path,
+    profile: Option<&str>,
+    on_progress: impl FnMut(&Report),
+) -> Result<Report> {
+    let ((sender, items), source) = (mpsc::channel(ITEMS_READ_AHEAD), path.to_owned());
+    let reader = tokio::task::spawn_blocking(move || {
+        read(&source, &mut |placed| sender.blocking_send(placed).is_ok())
+    });
+    let report = send::send_all(client, items, profile, on_progress).await?;
+    let read = reader.await.unwrap_or_else(|cause| Err(cause.to_string()));
+    read.map_err(|cause| Error::invalid(format!("{}: {cause}", path.display())))?;
+    Ok(report)
+}
+
+fn read(path: &Path, sink: Sink) -> Result<(), String> {
+    if path.is_dir() {
+        let database = path.join("state.db");
+        return if database.is_file() {
+            read(&database, sink)
+        } else {
+            Err("it is a folder with no state.db; name a file".to_owned())
+        };
+    }
+    let mut file = File::open(path).map_err(|cause| cause.to_string())?;
+    if !path.is_file() {
+        // A pipe can be read only once, and every format is read twice.
+        let mut copy = tempfile::NamedTempFile::new().map_err(|cause| cause.to_string())?;
+        std::io::copy(&mut file, &mut copy).map_err(|cause| cause.to_string())?;
+        return read(copy.path(), sink);
+    }
+    let mut start = Vec::new();
+    file.take(SQLITE_MAGIC.len() as u64).read_to_end(&mut start).map_err(|cause| cause.to_string())?;
+    match &start[..] {
+        SQLITE_MAGIC => sqlite::read(path, sink),
+        [0x1F, 0x8B, ..] | [b'P', b'K', 3, 4, ..] => Err("it is compressed; unpack it first".to_owned()),
+        _ => json_file::read(path, sink),
+    }
+}

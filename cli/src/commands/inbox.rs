@@ -1,0 +1,215 @@
+//! What waits for a person, and answering it.
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::TryStreamExt;
+use runstead_client::{
+    Client, StreamName,
+    v1::{self, prompt::Kind, *},
+};
+use serde_json::{Map, Value};
+
+use crate::{
+    home::connect,
+    ids,
+    output::{BOLD, DIM, Output, brief, harmless, object, styled, word},
+    when,
+};
+
+#[derive(clap::Args)]
+pub struct Inbox {
+    /// Only this profile's items
+    #[arg(long)]
+    profile: Option<String>,
+}
+
+async fn items(client: &Client, profile: String) -> Result<Vec<(InboxItem, Prompt)>> {
+    let items: Vec<_> =
+        client.list(ListInboxRequest { profile, ..ListInboxRequest::default() }).try_collect().await?;
+    Ok(items
+        .into_iter()
+        .filter_map(|mut item| item.kind.take().map(|inbox_item::Kind::Prompt(prompt)| (item, prompt)))
+        .collect())
+}
+
+impl Inbox {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let items = items(&connect().await?, self.profile.unwrap_or_default()).await?;
+        for (item, prompt) in &items {
+            let mut json = prompt_json(prompt);
+            json.extend(object(item));
+            output.show(json, || {
+                let context =
+                    format!("{}  {}  until {}", item.stream, item.title, when::show(prompt.deadline));
+                format!(
+                    "{}  {}\n{}\n",
+                    styled(BOLD, brief(&item.id, 64)),
+                    styled(DIM, brief(&context, 400)),
+                    describe(prompt)
+                )
+            })?;
+        }
+        Ok(output.remark(if items.is_empty() {
+            "Nothing waits for you."
+        } else {
+            "Answer with `runstead answer ID ANSWER`."
+        })?)
+    }
+}
+
+pub fn prompt_json(prompt: &Prompt) -> Map<String, Value> {
+    let mut json = object(prompt);
+    json.shift_insert(
+        1,
+        "kind".to_owned(),
+        if matches!(prompt.kind, Some(Kind::Approval(_))) { "approval" } else { "clarify" }.into(),
+    );
+    json
+}
+
+/// A prompt in full, indented: nobody should approve what they could not read.
+pub fn describe(prompt: &Prompt) -> String {
+    let lines = match &prompt.kind {
+        Some(Kind::Clarify(clarify)) => clarify
+            .questions
+            .iter()
+            .flat_map(|question| question_lines(question, clarify.questions.len() > 1))
+            .collect(),
+        Some(Kind::Approval(approval)) => {
+            let choices = approval.choices().map(word).collect::<Vec<_>>().join(" | ");
+            let outcome = if prompt.status() == PromptStatus::Open {
+                choices
+            } else {
+                format!("→ {} {}", word(approval.choice()), approval.comment)
+            };
+            let covers = (approval.pattern != approval.action)
+                .then(|| format!("session and always cover: {}", approval.pattern));
+            [
+                Some(format!("Approve: {}", approval.action)),
+                Some(approval.description.clone()),
+                covers,
+                Some(outcome),
+            ]
+            .into_iter()
+            .flatten()
+            .collect()
+        }
+        None => Vec::new(),
+    };
+    let text = lines.into_iter().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
+    harmless(&text).lines().map(|line| format!("  {}", line.trim_end())).collect::<Vec<_>>().join("\n")
+}
+
+fn question_lines(question: &Question, is_in_batch: bool) -> Vec<String> {
+    let label = if is_in_batch { format!("[{}] ", question.id) } else { String::new() };
+    let mut lines =
+        vec![format!("{label}{}{}", question.text, if question.multi_select { " (choose any)" } else { "" })];
+    if !question.answer.is_empty() {
+        lines.push(format!("  → {}", question.answer.join(", ")));
+        return lines;
+    }
+    for (choice, number) in question.choices.iter().zip(1..) {
+        lines.push(format!(
+            "  {number}. {choice}{}",
+            if number == 1 && question.choices.len() > 1 { " (recommended)" } else { "" }
+        ));
+    }
+    lines
+}
+
+pub fn show_prompt(prompt: &Prompt, output: Output) -> Result<()> {
+    Ok(output.show(prompt_json(prompt), || {
+        format!("{}  {}\n{}", styled(BOLD, brief(&prompt.id, 64)), word(prompt.status()), describe(prompt))
+    })?)
+}
+
+#[derive(clap::Args)]
+pub struct Answer {
+    /// The item, as `runstead inbox` shows it
+    id: String,
+    /// For an approval: once, session, always or deny. For a question: your words, or a choice or its
+    /// number (several for a multi-select). For a batch: one answer per open question, in order
+    #[arg(required_unless_present = "skip")]
+    answer: Vec<String>,
+    /// Answer only this question of a batch
+    #[arg(long, value_name = "ID")]
+    question: Option<String>,
+    /// Leave the remaining questions blank
+    #[arg(long)]
+    skip: bool,
+    /// A remark to go with an approval's answer
+    #[arg(long, value_name = "TEXT")]
+    comment: Option<String>,
+}
+
+impl Answer {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let client = connect().await?;
+        let items = items(&client, String::new()).await?;
+        let id = ids::pick("inbox item", &self.id, items.iter().map(|(item, _)| item.id.as_str()))?;
+        let (item, prompt) = items.iter().find(|(item, _)| Some(item.id.as_str()) == id).with_context(|| {
+            format!("nothing in the inbox has the id {:?}; it may be answered already or have timed out (see `runstead inbox`)", self.id)
+        })?;
+        let mut request = AnswerPromptRequest {
+            session_id: item.stream.parse::<StreamName>()?.id().to_owned(),
+            prompt_id: prompt.id.clone(),
+            skip: self.skip,
+            comment: self.comment.clone().unwrap_or_default(),
+            ..AnswerPromptRequest::default()
+        };
+        match &prompt.kind {
+            Some(Kind::Clarify(clarify)) => request.answers = self.answers(clarify)?,
+            _ => {
+                let name = format!("APPROVAL_CHOICE_{}", self.answer.join(" ").to_uppercase());
+                request.set_choice(ApprovalChoice::from_str_name(&name).unwrap_or_default());
+            }
+        }
+        show_prompt(&client.call(request).await?.prompt.unwrap_or_default(), output)
+    }
+
+    fn answers(&self, clarify: &Clarify) -> Result<Vec<v1::Answer>> {
+        let is_meant = |question: &&Question| {
+            self.question.as_ref().map_or(question.answer.is_empty(), |id| *id == question.id)
+        };
+        let meant: Vec<_> = clarify.questions.iter().filter(is_meant).collect();
+        match (&meant[..], &self.answer[..]) {
+            (_, []) => Ok(Vec::new()),
+            ([], _) => bail!("this item has no question {:?}", self.question.as_deref().unwrap_or_default()),
+            ([only], words) if only.multi_select => Ok(vec![answer(only, words)]),
+            ([only], words) => {
+                let are_all_choices =
+                    words.len() > 1 && words.iter().all(|word| only.choices.contains(&chosen(only, word)));
+                Ok(vec![if are_all_choices { answer(only, words) } else { answer(only, &[words.join(" ")]) }])
+            }
+            (several, words) => {
+                ensure!(
+                    words.len() <= several.len(),
+                    "{} questions are open; quote an answer that has spaces",
+                    several.len()
+                );
+                Ok(several
+                    .iter()
+                    .zip(words)
+                    .map(|(question, word)| answer(question, std::slice::from_ref(word)))
+                    .collect())
+            }
+        }
+    }
+}
+
+fn answer(question: &Question, words: &[String]) -> v1::Answer {
+    v1::Answer {
+        question_id: question.id.clone(),
+        values: words.iter().map(|word| chosen(question, word)).collect(),
+    }
+}
+
+/// A number stands for that choice, unless the choices are numbers themselves.
+fn chosen(question: &Question, word: &str) -> String {
+    let has_numbers = question.choices.iter().any(|choice| choice.parse::<f64>().is_ok());
+    let numbered = word
+        .parse::<usize>()
+        .ok()
+        .filter(|_| !has_numbers)
+        .and_then(|number| question.choices.get(number.checked_sub(1)?));
+    numbered.map_or(word, String::as_str).to_owned()
+}

@@ -1,0 +1,139 @@
+//! Verify, backup, restore and purge. With no gateway running, the first two open the store itself.
+
+use std::{
+    io::{IsTerminal, Write},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::{Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt};
+use indicatif::HumanBytes;
+use runstead_client::v1::{PurgeRequest, VerifyResponse};
+use runstead_store::{Log, SledLog};
+use serde_json::json;
+
+use crate::{
+    home::{Home, connect, draft_beside, persist},
+    ids,
+    output::{Output, complain, counted, harmless, object, spinner},
+};
+
+fn open_offline(home: &Home) -> Result<Arc<dyn Log>> {
+    ensure!(
+        SledLog::exists(home.path()),
+        "{} has no store; `runstead serve` creates one",
+        home.path().display()
+    );
+    Ok(Arc::new(SledLog::open(home.path(), home.config()?.store_options())?))
+}
+
+pub async fn verify(output: Output) -> Result<()> {
+    let home = Home::find()?;
+    let mut reports = match home.try_connect().await? {
+        Some(client) => client.verify().await?,
+        None => runstead_actors::verify(open_offline(&home)?),
+    };
+    let (mut total, progress) = (VerifyResponse::default(), spinner());
+    let checked = |total: &VerifyResponse| {
+        let (streams, records) =
+            (counted(total.stream_count, "stream"), counted(total.record_count, "record"));
+        format!("{streams}, {records} and {}", counted(total.blob_count, "blob"))
+    };
+    while let Some(report) = reports.try_next().await? {
+        total = VerifyResponse { problems: [total.problems, report.problems].concat(), ..report };
+        progress.set_message(checked(&total));
+    }
+    progress.finish_and_clear();
+    let (mut json, problem_count) = (object(&total), total.problems.len() as u64);
+    json.shift_insert(0, "status".to_owned(), if problem_count == 0 { "ok" } else { "damaged" }.into());
+    output.show(json, || format!("Checked {}: {}.", checked(&total), counted(problem_count, "problem")))?;
+    for problem in &total.problems {
+        let record = if problem.seq == 0 { String::new() } else { format!(", record {}", problem.seq) };
+        complain("damaged", &format!("{}{record}: {}", problem.stream, problem.message));
+    }
+    ensure!(problem_count == 0, "the store is damaged; restore a backup, or purge the streams named above");
+    Ok(())
+}
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// The file to write. It appears only once whole
+    file: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+impl Backup {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (home, file) = (Home::find()?, self.file.display());
+        ensure!(self.force || !self.file.exists(), "{file} exists; choose another name, or give --force");
+        let mut draft = draft_beside(&self.file)?;
+        let mut chunks = match home.try_connect().await? {
+            Some(client) => client.backup().await?.map_ok(|response| response.data).boxed(),
+            None => runstead_actors::backup(open_offline(&home)?),
+        };
+        let (mut size_bytes, progress) = (0, spinner());
+        while let Some(chunk) = chunks.try_next().await? {
+            draft.write_all(&chunk)?;
+            size_bytes += chunk.len() as u64;
+            progress.set_message(HumanBytes(size_bytes).to_string());
+        }
+        persist(draft, &self.file)?;
+        progress.finish_and_clear();
+        let json = json!({ "file": file.to_string(), "size_bytes": size_bytes });
+        Ok(output
+            .show(json, || format!("Wrote {} to {}.", HumanBytes(size_bytes), harmless(&file.to_string())))?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// A file that `runstead backup` wrote
+    file: PathBuf,
+}
+
+impl Restore {
+    pub fn run(self, output: Output) -> Result<()> {
+        let (home, progress) = (Home::find()?, spinner().with_message("restoring"));
+        home.create()?;
+        SledLog::restore(home.path(), &self.file)?;
+        progress.finish_and_clear();
+        let folder = home.path().display().to_string();
+        let json = json!({ "status": "restored", "home": folder });
+        Ok(output
+            .show(json, || format!("Restored into {}. Start it with `runstead serve`.", harmless(&folder)))?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Purge {
+    #[arg(value_name = "KIND/ID")]
+    stream: String,
+    /// Do not ask first
+    #[arg(long)]
+    yes: bool,
+}
+
+impl Purge {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let client = connect().await?;
+        let stream = ids::stream(&client, &self.stream).await?;
+        if !self.yes && std::io::stdin().is_terminal() {
+            eprint!("Remove {} for good? [y/N] ", harmless(&stream));
+            if !std::io::stdin()
+                .lines()
+                .next()
+                .transpose()?
+                .is_some_and(|line| line.trim().to_lowercase().starts_with('y'))
+            {
+                bail!("nothing was purged");
+            }
+        }
+        let purged = client.call(PurgeRequest { stream: stream.clone() }).await?;
+        let json = json!({ "id": stream, "status": "purged", "record_count": purged.record_count, "blob_count": purged.blob_count });
+        let (records, blobs) = (counted(purged.record_count, "record"), counted(purged.blob_count, "blob"));
+        Ok(output.show(json, || format!("Purged {}: {records} and {blobs}.", harmless(&stream)))?)
+    }
+}

@@ -1,0 +1,194 @@
+use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use runstead_actors::Runtime;
+use runstead_proto::token::secret_sha256;
+use runstead_store::SledLog;
+use serde_json::json;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    config::{Config, Tls},
+    home::{Address, Home, write_private},
+    output::{BOLD, Output, facts, styled},
+};
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Where to listen [default: 127.0.0.1:7411]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// A PEM certificate chain, to serve TLS
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Allow listening beyond loopback without TLS
+    #[arg(long)]
+    insecure: bool,
+}
+
+impl Serve {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let home = Home::find()?;
+        let config = self.over(home.config()?)?;
+        let socket = checked_socket(&config).await?;
+        let tls = config
+            .tls
+            .as_ref()
+            .map(|tls| runstead_gateway::Tls::from_files(&tls.certificate, &tls.key))
+            .transpose()?;
+        start_logging(&config)?;
+        allow_many_connections();
+        home.create()?;
+        let log = Arc::new(SledLog::open(home.path(), config.store_options())?);
+        let listener = TcpListener::bind(socket).await;
+        let listener = listener.map_err(|cause| {
+            anyhow::anyhow!("cannot listen on {socket}: {cause}; choose another address with --listen")
+        })?;
+        let options = runstead_actors::Options {
+            index_folder: Some(home.path().join("search")),
+            idle_after: millis(config.unload_after_ms),
+        };
+        let runtime = Runtime::start(log, options).await?;
+        let served = async {
+            install_owner(&home, &runtime).await?;
+            let (stop, address) = (stop_signal()?, address(&config, listener.local_addr()?));
+            if let Err(error) = home.record_address(&address) {
+                tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
+            }
+            announce(&home, &address, output);
+            let options = runstead_gateway::Options { tls, shutdown_grace: millis(config.shutdown_grace_ms) };
+            anyhow::Ok(runstead_gateway::serve(runtime.clone(), listener, options, stop).await?)
+        };
+        let outcome = served.await;
+        home.forget_address();
+        if tokio::time::timeout(millis(config.shutdown_grace_ms), runtime.stop()).await.is_err() {
+            tracing::warn!("background work outlasted the grace period; it resumes at the next start");
+        }
+        outcome
+    }
+
+    /// Flags win over the file.
+    fn over(self, mut config: Config) -> Result<Config> {
+        config.listen = self.listen.unwrap_or(config.listen);
+        config.insecure |= self.insecure;
+        if let Some((certificate, key)) = self.tls_cert.zip(self.tls_key) {
+            config.tls = Some(Tls {
+                certificate: std::path::absolute(certificate)?,
+                key,
+                name: config.tls.and_then(|tls| tls.name),
+            });
+        }
+        Ok(config)
+    }
+}
+
+fn millis(duration_ms: u32) -> Duration {
+    Duration::from_millis(duration_ms.into())
+}
+
+async fn checked_socket(config: &Config) -> Result<SocketAddr> {
+    let listen = &config.listen;
+    let found = tokio::net::lookup_host(listen)
+        .await
+        .ok()
+        .and_then(|sockets| sockets.min_by_key(SocketAddr::is_ipv6));
+    let socket = found.with_context(|| {
+        format!("{listen:?} is not an address to listen on; write one like 127.0.0.1:7411")
+    })?;
+    if !socket.ip().is_loopback() && config.tls.is_none() && !config.insecure {
+        bail!(
+            "{socket} is beyond loopback, where tokens would travel in the clear; give --tls-cert and --tls-key, or --insecure"
+        );
+    }
+    Ok(socket)
+}
+
+fn address(config: &Config, mut socket: SocketAddr) -> Address {
+    if socket.ip().is_unspecified() {
+        socket.set_ip(if socket.is_ipv4() {
+            std::net::Ipv4Addr::LOCALHOST.into()
+        } else {
+            std::net::Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    let url = match config.tls.as_ref().map(|tls| tls.name.as_deref()) {
+        None => format!("http://{socket}"),
+        Some(Some(name)) => format!("https://{name}:{}", socket.port()),
+        Some(None) if socket.ip() == std::net::Ipv4Addr::LOCALHOST => {
+            format!("https://localhost:{}", socket.port())
+        }
+        Some(None) => format!("https://{socket}"),
+    };
+    Address { url, certificate: config.tls.as_ref().map(|tls| tls.certificate.clone()) }
+}
+
+/// Whoever can start the gateway on this folder owns it, so a lost or revoked owner's token is
+/// replaced. The file comes first: a crash in between only costs another token.
+async fn install_owner(home: &Home, runtime: &Runtime) -> Result<()> {
+    let in_file = home.owner_token().map(|secret| secret_sha256(&secret)).ok();
+    if runtime.settings().owner().is_some_and(|owner| Some(&owner.secret_sha256) == in_file.as_ref()) {
+        return Ok(());
+    }
+    let secret = runstead_client::new_secret()?;
+    write_private(&home.token_file(), &format!("{secret}\n"))?;
+    Ok(runtime.install_owner(secret_sha256(&secret)).await?)
+}
+
+/// Nobody reading standard output is no reason to stop serving.
+fn announce(home: &Home, address: &Address, output: Output) {
+    let (folder, token_file) = (home.path().display().to_string(), home.token_file().display().to_string());
+    drop(output.show(
+        json!({ "status": "serving", "address": address.url, "home": folder, "token_file": token_file }),
+        || {
+            let next = "`runstead session new`, or `runstead import PATH`, in another terminal".to_owned();
+            let details = facts(&[("data", folder.clone()), ("token", token_file.clone()), ("next", next)]);
+            format!("Runstead is listening on {}\n{details}", styled(BOLD, &address.url))
+        },
+    ));
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        tracing::info!("stopping");
+    })
+}
+
+fn start_logging(config: &Config) -> Result<()> {
+    let wanted = std::env::var("RUNSTEAD_LOG").unwrap_or_else(|_| config.log.clone());
+    // Below these levels the libraries are only noise, and HTTP/2's would print headers.
+    let filter = EnvFilter::try_new(format!("{wanted},tantivy=error,sled=error,h2=warn,hyper=warn"));
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(
+            filter.with_context(|| format!("{wanted:?} is not a log filter; try info or debug"))?,
+        )
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .with_ansi(std::io::stderr().is_terminal());
+    if config.log_json {
+        logger.json().init()
+    } else {
+        logger.init()
+    }
+    Ok(())
+}
+
+/// The usual soft limit of 1,024 open files is far below the gateway's own.
+fn allow_many_connections() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!(%cause, "the limit on open files stays as it is");
+    }
+}

@@ -1,0 +1,180 @@
+use anyhow::Result;
+use futures::TryStreamExt;
+use runstead_client::{Client, v1::*};
+use serde_json::{Map, Value, json};
+
+use super::Target;
+use crate::{
+    commands::FOREVER,
+    home::connect,
+    output::{Output, brief, facts, object, word},
+    when,
+};
+
+const TITLE_COLUMNS: usize = 60;
+
+/// A summary as one flat object.
+pub fn summary_json(summary: &SessionSummary) -> Map<String, Value> {
+    let mut json = object(summary);
+    let mut flat = Map::new();
+    for part in ["session", "totals"] {
+        if let Some(Value::Object(mut fields)) = json.shift_remove(part) {
+            flat.append(&mut fields);
+        }
+    }
+    flat.append(&mut json);
+    flat
+}
+
+/// The title, or failing that how the session began.
+pub fn headline(session: &Session) -> String {
+    brief(if session.title.is_empty() { &session.preview } else { &session.title }, TITLE_COLUMNS)
+}
+
+fn cells(summary: &SessionSummary) -> [String; 6] {
+    let (session, totals) = (summary.session.clone().unwrap_or_default(), summary.totals.unwrap_or_default());
+    let state = match summary.turn.as_ref().map(Turn::status) {
+        _ if session.archived => "archived".to_owned(),
+        _ if summary.open_prompt_count > 0 => "waiting".to_owned(),
+        Some(TurnStatus::Running) => "running".to_owned(),
+        _ => word(session.status()),
+    };
+    let title = headline(&session);
+    [
+        session.id,
+        state,
+        session.profile,
+        totals.message_count.to_string(),
+        when::show(totals.last_active),
+        title,
+    ]
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Include archived sessions
+    #[arg(long)]
+    all: bool,
+    /// Only this profile's sessions
+    #[arg(long)]
+    profile: Option<String>,
+    /// Only sessions from this source, such as cli or cron
+    #[arg(long)]
+    source: Option<String>,
+    /// Keep running, and print each session again when it changes
+    #[arg(long, visible_alias = "watch")]
+    follow: bool,
+}
+
+impl List {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let client = connect().await?;
+        if self.follow {
+            return self.follow(&client, output).await;
+        }
+        let (profile, source) = (self.profile.unwrap_or_default(), self.source.unwrap_or_default());
+        let request = ListSessionsRequest {
+            include_archived: self.all,
+            profile,
+            source,
+            page_size: u32::MAX,
+            ..Default::default()
+        };
+        let summaries: Vec<_> = client.list(request).try_collect().await?;
+        let headings = ["ID", "STATUS", "PROFILE", "MESSAGES", "LAST ACTIVE", "TITLE"];
+        Ok(output.list(
+            &summaries,
+            summary_json,
+            headings,
+            cells,
+            "No sessions. Try `runstead session new` or `runstead import PATH`.",
+        )?)
+    }
+
+    async fn follow(self, client: &Client, output: Output) -> Result<()> {
+        let request =
+            WatchSessionsRequest { profile: self.profile.unwrap_or_default(), cursor: String::new() };
+        let (mut changes, mut is_live) = (client.retrying_for(FOREVER).watch_sessions(request), false);
+        while let Some(change) = changes.try_next().await? {
+            // Being archived is a change worth a line, even without --all.
+            let is_shown = |session: &Session| {
+                (self.all || is_live || !session.archived)
+                    && self.source.as_ref().is_none_or(|source| *source == session.source)
+            };
+            for summary in
+                change.sessions.iter().filter(|summary| summary.session.as_ref().is_some_and(is_shown))
+            {
+                output.show(summary_json(summary), || brief(&cells(summary).join("  "), usize::MAX))?;
+            }
+            for id in change.purged_ids {
+                output.show(json!({ "id": id, "status": "purged" }), || {
+                    format!("{}  purged", brief(&id, usize::MAX))
+                })?;
+            }
+            is_live |= !change.cursor.is_empty();
+        }
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Show {
+    #[command(flatten)]
+    target: Target,
+    /// As it was at this record
+    #[arg(long, value_name = "SEQ")]
+    at: Option<u64>,
+}
+
+impl Show {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (client, session_id) = self.target.open().await?;
+        let mut response = client.call(GetSessionRequest { session_id, at_seq: self.at }).await?;
+        let summary = response.summary.take().unwrap_or_default();
+        let mut json = summary_json(&summary);
+        json.extend(object(&response).into_iter().filter(|(key, _)| key != "summary"));
+        let (session, totals) = (summary.session.unwrap_or_default(), summary.totals.unwrap_or_default());
+        let when_set = |is_set: bool, text: String| if is_set { text } else { String::new() };
+        let GetSessionResponse { active_count, compacted_count, rewound_count, tip_id, .. } = response;
+        let usage = totals.usage.map(|usage| {
+            format!("{} tokens in, {} out, ${:.4}", usage.input_tokens, usage.output_tokens, usage.cost_usd)
+        });
+        let turn =
+            summary.turn.map(|turn| format!("{}, {} {}", turn.epoch, word(turn.status()), turn.reason));
+        let lines = [
+            ("id", session.id.clone()),
+            ("title", session.title.clone()),
+            ("status", word(session.status()) + if session.archived { ", archived" } else { "" }),
+            ("profile", session.profile.clone()),
+            ("source", session.source.clone()),
+            ("model", session.model.clone()),
+            (
+                "parent",
+                when_set(
+                    !session.parent_id.is_empty(),
+                    format!("{} ({})", session.parent_id, word(session.relation())),
+                ),
+            ),
+            ("continued in", when_set(tip_id != session.id, tip_id)),
+            ("started", when::show(session.started_at)),
+            ("last active", when::show(totals.last_active)),
+            (
+                "ended",
+                when_set(
+                    session.ended_at.is_some(),
+                    format!("{} {}", when::show(session.ended_at), session.end_reason),
+                ),
+            ),
+            (
+                "messages",
+                format!("{active_count} active, {compacted_count} compacted, {rewound_count} rewound"),
+            ),
+            ("tool calls", totals.tool_call_count.to_string()),
+            ("usage", usage.unwrap_or_default()),
+            ("turn", turn.unwrap_or_default()),
+            ("open prompts", when_set(summary.open_prompt_count > 0, summary.open_prompt_count.to_string())),
+            ("seq", summary.seq.to_string()),
+        ];
+        Ok(output.show(json, || facts(&lines))?)
+    }
+}

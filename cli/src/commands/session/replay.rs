@@ -1,0 +1,287 @@
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt};
+use runstead_client::{
+    Client, Replica,
+    v1::{session_event::Kind as Happened, subscribe_response::Kind, *},
+};
+use runstead_proto::time::{Micros, Timestamp, micros};
+
+use super::{Target, transcript};
+use crate::{
+    commands::{FOREVER, inbox},
+    output::{self, DIM, Output, brief, styled},
+};
+
+/// On a terminal, unless --full is given.
+const SHOWN_BYTES: usize = 4000;
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const AROUND: u64 = 5;
+
+#[derive(clap::Args)]
+pub struct Replay {
+    #[command(flatten)]
+    target: Target,
+    /// Add compacted and rewound messages
+    #[arg(long)]
+    all: bool,
+    /// As it was at this record
+    #[arg(long, value_name = "SEQ", visible_alias = "until")]
+    at: Option<u64>,
+    /// Only the last so many messages
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    last: Option<u64>,
+    /// Only this message and five on each side
+    #[arg(long, value_name = "MESSAGE", conflicts_with_all = ["last", "follow", "pace"])]
+    around: Option<u64>,
+    /// Play it at its original pace, or this many times faster. No pause lasts over 10 seconds
+    #[arg(long, value_name = "SPEED", num_args = 0..=1, default_missing_value = "1", require_equals = true, value_parser = speed)]
+    pace: Option<f64>,
+    /// Keep running, and print what is added, replies as they stream
+    #[arg(long, short, conflicts_with_all = ["at", "pace"])]
+    follow: bool,
+    /// Do not shorten long messages on a terminal
+    #[arg(long)]
+    full: bool,
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|speed| (0.001..=1e9).contains(speed))
+        .ok_or("give a factor such as 1, 0.5 or 10")
+}
+
+impl Replay {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (client, session_id) = self.target.open().await?;
+        let limit_bytes = if self.full || !output::is_terminal() { usize::MAX } else { SHOWN_BYTES };
+        let mut request = ListMessagesRequest {
+            session_id: session_id.clone(),
+            all: self.all || self.around.is_some(),
+            at_seq: self.at,
+            after_message_id: self.around.map_or(0, |id| id.saturating_sub(AROUND + 1)),
+            last: self.last.unwrap_or(0),
+            page_size: if self.around.is_some() { 2 * AROUND as u32 + 1 } else { u32::MAX },
+            page_token: String::new(),
+        };
+        let mut screen = Screen { client, session_id, output, limit_bytes, last_id: 0, streaming: None };
+        if self.follow {
+            return screen.follow(request).await;
+        }
+        if let Some(speed) = self.pace {
+            let get = GetSessionRequest { session_id: screen.session_id.clone(), at_seq: self.at };
+            request.at_seq = screen.client.call(get).await?.summary.map(|summary| summary.seq);
+            return screen.play(request, speed).await;
+        }
+        let last_id = self.around.map_or(u64::MAX, |id| id.saturating_add(AROUND));
+        screen.history(request, last_id).await?;
+        if self.around.is_none() && !output.json {
+            screen
+                .draft(&screen.client.get(GetRequest { stream: screen.stream(), at_seq: self.at }).await?)?;
+            screen.end_line(" …")?;
+        }
+        Ok(())
+    }
+}
+
+struct Screen {
+    client: Client,
+    session_id: String,
+    output: Output,
+    limit_bytes: usize,
+    last_id: u64,
+    /// The kind of text that the open line is streaming.
+    streaming: Option<PartKind>,
+}
+
+fn happened(record: Record) -> Option<(Happened, String)> {
+    let Event { kind: Some(event::Kind::Session(event)), text } = record.event? else { return None };
+    Some((event.kind?, text))
+}
+
+impl Screen {
+    fn stream(&self) -> String {
+        format!("session/{}", self.session_id)
+    }
+
+    async fn history(&mut self, request: ListMessagesRequest, last_id: u64) -> Result<()> {
+        let mut messages = self
+            .client
+            .list(request)
+            .try_take_while(|message| std::future::ready(Ok(message.id <= last_id)))
+            .boxed();
+        while let Some(message) = messages.try_next().await? {
+            self.message(message, false).await?;
+        }
+        Ok(())
+    }
+
+    /// A reply that was shown as it streamed is only finished off.
+    async fn message(&mut self, message: Message, ends_reply: bool) -> Result<()> {
+        let message = self.client.fill(&self.session_id, message).await?;
+        if ends_reply && self.streaming.is_some() {
+            let streamed_count = message
+                .parts
+                .iter()
+                .position(|part| part.kind() == PartKind::Text)
+                .map_or(1, |index| index + 1);
+            let rest = transcript::pieces(
+                message.parts.get(streamed_count..).unwrap_or_default(),
+                &message.tool_calls,
+                self.limit_bytes,
+            );
+            let marks =
+                transcript::marks(&message).into_iter().map(|mark| styled(DIM, format_args!(" [{mark}]")));
+            return self.end_line(
+                &marks.chain(rest.iter().map(|piece| transcript::indented("\n") + piece)).collect::<String>(),
+            );
+        }
+        match self.output.json {
+            true => Ok(self.output.show(transcript::message_json(&message), String::new)?),
+            false => Ok(output::write(&(transcript::draw(&message, self.limit_bytes) + "\n"))?),
+        }
+    }
+
+    fn delta(&mut self, kind: PartKind, text: &str, time: Option<Timestamp>) -> Result<()> {
+        if self.output.json {
+            return Ok(());
+        }
+        let lead = match self.streaming.replace(kind) {
+            None => transcript::heading(self.last_id + 1, time, "assistant", ""),
+            Some(earlier) if earlier == kind => String::new(),
+            Some(_) => transcript::indented("\n"),
+        };
+        let text = transcript::indented(text);
+        Ok(output::write(&(lead + &if kind == PartKind::Reasoning { styled(DIM, text) } else { text }))?)
+    }
+
+    fn end_line(&mut self, ending: &str) -> Result<()> {
+        Ok(self.streaming.take().map_or(Ok(()), |_| output::write(&format!("{ending}\n")))?)
+    }
+
+    /// Shows the unfinished reply in a snapshot.
+    fn draft(&mut self, snapshot: &Replica) -> Result<()> {
+        let Some(row::Value::Totals(totals)) =
+            snapshot.rows().get("totals").and_then(|row| row.value.as_ref())
+        else {
+            return Ok(());
+        };
+        self.last_id = totals.message_count;
+        for row in snapshot.rows().values() {
+            if let Some(row::Value::Reply(draft)) = &row.value {
+                self.delta(draft.kind(), &row.text, totals.last_active)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn follow(&mut self, request: ListMessagesRequest) -> Result<()> {
+        self.client = self.client.retrying_for(FOREVER);
+        let (mut responses, mut snapshot) = (self.client.follow(self.stream()), Replica::default());
+        while let Some(response) = responses.try_next().await? {
+            match response.kind {
+                Some(Kind::Snapshot(page)) => {
+                    let is_last = page.last;
+                    snapshot.apply_page(page)?;
+                    if is_last {
+                        self.history(
+                            ListMessagesRequest { at_seq: Some(snapshot.seq()), ..request.clone() },
+                            u64::MAX,
+                        )
+                        .await?;
+                        self.draft(&snapshot)?;
+                    }
+                }
+                Some(Kind::Frames(frames)) => {
+                    for record in frames.decoded() {
+                        self.live(record?).await?;
+                    }
+                }
+                Some(Kind::CaughtUp(_)) | None => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn live(&mut self, record: Record) -> Result<()> {
+        let time = record.time;
+        let aside = match happened(record) {
+            Some((Happened::ReplyExtended(extended), text)) => {
+                return self.delta(extended.kind(), &text, time);
+            }
+            Some((Happened::MessageAdded(MessageAdded { message: Some(message), ends_reply, .. }), _)) => {
+                self.last_id = message.id;
+                return self.message(message, ends_reply).await;
+            }
+            Some((Happened::PromptOpened(PromptOpened { prompt: Some(prompt) }), _)) => {
+                format!(
+                    "waiting for `runstead answer {}`\n{}",
+                    brief(&prompt.id, 64),
+                    inbox::describe(&prompt)
+                )
+            }
+            Some((Happened::Rewound(rewound), _)) => {
+                format!("rewound to before message {}", rewound.message_id)
+            }
+            Some((Happened::Ended(_), _)) => "the session ended".to_owned(),
+            _ => return Ok(()),
+        };
+        Ok(self
+            .output
+            .remark(&format!("{}      {aside}", if self.streaming.is_some() { "\n" } else { "" }))?)
+    }
+
+    /// Plays the records behind the wanted messages, so that replies stream as they did.
+    async fn play(&mut self, request: ListMessagesRequest, speed: f64) -> Result<()> {
+        let last_seq = request.at_seq.unwrap_or(u64::MAX);
+        let wanted: HashMap<_, _> =
+            self.client.list(request).map_ok(|message| (message.id, message.status)).try_collect().await?;
+        let subscriptions =
+            vec![Subscription { stream: self.stream(), start: Some(subscription::Start::AfterSeq(0)) }];
+        let (mut responses, mut clock) =
+            (self.client.subscribe(SubscribeRequest { subscriptions, no_follow: true }), None);
+        while let Some(response) = responses.try_next().await? {
+            let Some(Kind::Frames(frames)) = response.kind else { continue };
+            for record in frames.decoded().take_while(|record| {
+                record.as_ref().is_ok_and(|record| record.seq <= last_seq) || record.is_err()
+            }) {
+                let record = record?;
+                let (time, status) = (record.time, wanted.get(&(self.last_id + 1)).copied());
+                match (happened(record), status) {
+                    (Some((Happened::ReplyExtended(extended), text)), Some(_)) => {
+                        pause(&mut clock, time, speed).await;
+                        self.delta(extended.kind(), &text, time)?;
+                    }
+                    (
+                        Some((
+                            Happened::MessageAdded(MessageAdded {
+                                message: Some(message), ends_reply, ..
+                            }),
+                            _,
+                        )),
+                        status,
+                    ) => {
+                        self.last_id = message.id;
+                        if let Some(status) = status {
+                            pause(&mut clock, message.time, speed).await;
+                            self.message(Message { status, ..message }, ends_reply).await?;
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn pause(clock: &mut Option<Micros>, until: Option<Timestamp>, speed: f64) {
+    let elapsed_micros =
+        clock.replace(micros(until)).map_or(0, |earlier| micros(until).saturating_sub(earlier).max(0));
+    tokio::time::sleep(Duration::from_secs_f64(
+        (elapsed_micros as f64 / 1e6 / speed).min(LONGEST_PAUSE.as_secs_f64()),
+    ))
+    .await;
+}

@@ -1,0 +1,98 @@
+//! Drawing messages.
+
+use anstyle::AnsiColor;
+use indicatif::HumanBytes;
+use runstead_client::v1::*;
+use runstead_proto::time::Timestamp;
+use serde_json::{Map, Value};
+
+use crate::{
+    output::{DIM, brief, harmless, object, styled, word},
+    when,
+};
+
+/// Keeps a message's later lines from passing for messages of their own.
+const INDENT: &str = "\n      ";
+
+pub fn message_json(message: &Message) -> Map<String, Value> {
+    let mut json = object(message);
+    json.shift_insert(2, "text".to_owned(), message.text().into());
+    json
+}
+
+/// What a message says, or failing that what it calls.
+pub fn gist(message: &Message) -> String {
+    let calls = message.tool_calls.iter().map(|call| format!("→ {} {}", call.name, call.arguments));
+    Some(message.text())
+        .filter(|text| !text.is_empty())
+        .into_iter()
+        .chain(calls)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+pub fn indented(text: &str) -> String {
+    harmless(text).replace('\n', INDENT)
+}
+
+/// Stands for an image, audio or file.
+pub fn media(part: &Part) -> String {
+    let size_bytes = part.blob.as_ref().map_or(part.data.len() as u64, |blob| blob.size_bytes);
+    let size = if size_bytes > 0 { HumanBytes(size_bytes).to_string() } else { String::new() };
+    let details = [word(part.kind()), part.name.clone(), part.media_type.clone(), size, part.url.clone()];
+    format!("[{}]", details.into_iter().filter(|detail| !detail.is_empty()).collect::<Vec<_>>().join(" "))
+}
+
+/// What is unusual about a message, as words.
+pub fn marks(message: &Message) -> Vec<String> {
+    let hidden = (message.status() != MessageStatus::Active).then(|| word(message.status()));
+    let flags = [(message.summary, "summary"), (message.finish_reason == "interrupted", "interrupted")];
+    hidden
+        .into_iter()
+        .chain(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, mark)| mark.to_owned()))
+        .collect()
+}
+
+pub fn heading(id: u64, time: Option<Timestamp>, role: &str, tool_name: &str) -> String {
+    let colour = match role {
+        "user" => AnsiColor::Green,
+        "assistant" => AnsiColor::Cyan,
+        _ => AnsiColor::Yellow,
+    };
+    let speaker = brief(&format!("{role} {tool_name}"), 80);
+    format!(
+        "{} {} ",
+        styled(DIM, format_args!("{id:>4}  {}", when::show(time))),
+        styled(colour.on_default().bold(), format_args!("{speaker}:"))
+    )
+}
+
+/// A message's parts and calls, each piece cut at `limit_bytes`.
+pub fn pieces(parts: &[Part], calls: &[ToolCall], limit_bytes: usize) -> Vec<String> {
+    let shown = |text: &str| {
+        let text = text.trim_end();
+        let kept = runstead_proto::prefix(text, limit_bytes);
+        let rest = (kept.len() < text.len()).then(|| {
+            styled(
+                DIM,
+                format_args!("… {} more; --full shows it", HumanBytes((text.len() - kept.len()) as u64)),
+            )
+        });
+        indented(kept) + &rest.unwrap_or_default()
+    };
+    let parts = parts.iter().filter_map(|part| match part.kind() {
+        PartKind::Opaque => None,
+        PartKind::Reasoning => Some(styled(DIM, format_args!("(thinking) {}", shown(&part.text)))),
+        _ if part.is_textual() => Some(shown(&part.text)),
+        _ => Some(indented(&media(part))),
+    });
+    let calls = calls.iter().map(|call| format!("→ {} {}", brief(&call.name, 80), shown(&call.arguments)));
+    parts.chain(calls).filter(|piece| !piece.is_empty()).collect()
+}
+
+pub fn draw(message: &Message, limit_bytes: usize) -> String {
+    let marks: String =
+        marks(message).into_iter().map(|mark| styled(DIM, format_args!("[{mark}] "))).collect();
+    let heading = heading(message.id, message.time, &message.role, &message.tool_name);
+    format!("{heading}{marks}{}", pieces(&message.parts, &message.tool_calls, limit_bytes).join(INDENT))
+}

@@ -1,0 +1,314 @@
+//! The commands that change a session with one call.
+
+use std::{io::Read, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use runstead_client::v1::*;
+use runstead_proto::limits::MESSAGE_BYTES;
+use serde_json::{Value, json};
+
+use super::Target;
+use crate::{
+    home::connect,
+    ids,
+    output::{Output, brief, counted, harmless, object},
+};
+
+fn read_bounded(what: &str, source: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source
+        .take(MESSAGE_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("{what} cannot be read"))?;
+    ensure!(
+        bytes.len() <= MESSAGE_BYTES,
+        "{what} is too large: a message's limit is {MESSAGE_BYTES} bytes (64 MiB); shorten or split it"
+    );
+    Ok(bytes)
+}
+
+/// The argument itself, or standard input for `-`, exactly as it came but for a byte-order mark.
+fn text_or_stdin(text: String) -> Result<String> {
+    if text != "-" {
+        return Ok(text);
+    }
+    let bytes = read_bounded("standard input", std::io::stdin().lock())?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "standard input is not UTF-8 text; send binary content with --attach");
+    Ok(text.into_owned())
+}
+
+fn attachment(path: &PathBuf) -> Result<Part> {
+    let what = path.display().to_string();
+    let data =
+        read_bounded(&what, std::fs::File::open(path).with_context(|| format!("{what} cannot be read"))?)?;
+    let media_type = mime_guess::from_path(path).first_or_octet_stream();
+    let kind = match media_type.type_().as_str() {
+        "image" => PartKind::Image,
+        "audio" => PartKind::Audio,
+        _ => PartKind::File,
+    };
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    Ok(Part {
+        kind: kind.into(),
+        data: data.into(),
+        media_type: media_type.to_string(),
+        name,
+        ..Part::default()
+    })
+}
+
+/// A command's response as one flat object: `id`, `status`, the receipt's `seq`, and the rest.
+pub fn acknowledged(id: impl Into<Value>, status: &str, response: &impl prost::Name) -> Value {
+    let mut fields = object(response);
+    let seq = fields.shift_remove("receipt").map(|receipt| receipt["seq"].clone());
+    let mut json = json!({ "id": id.into(), "status": status, "seq": seq });
+    json.as_object_mut().into_iter().for_each(|json| json.append(&mut fields));
+    json
+}
+
+fn show_created(session: &Session, output: Output) -> Result<()> {
+    Ok(output.show(object(session), || harmless(&session.id).into_owned())?)
+}
+
+#[derive(clap::Args)]
+pub struct New {
+    #[arg(long)]
+    title: Option<String>,
+    /// The profile that it belongs to [default: its parent's, or default]
+    #[arg(long)]
+    profile: Option<String>,
+    /// Choose its id
+    #[arg(long)]
+    id: Option<String>,
+    #[arg(long)]
+    model: Option<String>,
+    /// Where it takes place
+    #[arg(long, default_value = "cli")]
+    source: String,
+    /// The system prompt, or - for standard input
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// Make it a subagent's session under this one
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
+    /// Make it the continuation of this one
+    #[arg(long, value_name = "ID", conflicts_with = "parent")]
+    continues: Option<String>,
+}
+
+impl New {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let client = connect().await?;
+        let mut request = CreateSessionRequest {
+            session_id: self.id.unwrap_or_default(),
+            profile: self.profile.unwrap_or_default(),
+            title: self.title.unwrap_or_default(),
+            source: self.source,
+            model: self.model.unwrap_or_default(),
+            system_prompt: self.system.map(text_or_stdin).transpose()?.unwrap_or_default(),
+            relation: if self.continues.is_some() { Relation::Continuation } else { Relation::Unspecified }
+                .into(),
+            ..CreateSessionRequest::default()
+        };
+        if let Some(parent) = self.parent.or(self.continues) {
+            request.parent_id = ids::session(&client, &parent).await?;
+        }
+        show_created(&client.call(request).await?.session.unwrap_or_default(), output)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Append {
+    #[command(flatten)]
+    target: Target,
+    /// The text, or - for standard input
+    #[arg(allow_hyphen_values = true)]
+    text: String,
+    /// system, developer, user, assistant or tool
+    #[arg(long, default_value = "user")]
+    role: String,
+    /// Add an image, audio or other file (repeatable)
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
+    /// A name for the message. A second one with the same key is not stored
+    #[arg(long)]
+    key: Option<String>,
+    /// For a tool's result: the tool
+    #[arg(long, value_name = "NAME")]
+    tool_name: Option<String>,
+    /// For a tool's result: the call that it answers
+    #[arg(long, value_name = "ID")]
+    tool_call_id: Option<String>,
+    /// Refuse unless the session's last record is this one
+    #[arg(long, value_name = "SEQ")]
+    expected_seq: Option<u64>,
+}
+
+impl Append {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (client, session_id) = self.target.open().await?;
+        let mut message = Message {
+            key: self.key.unwrap_or_default(),
+            tool_name: self.tool_name.unwrap_or_default(),
+            tool_call_id: self.tool_call_id.unwrap_or_default(),
+            ..Message::from_text(self.role, text_or_stdin(self.text)?)
+        };
+        message.parts.extend(self.attach.iter().map(attachment).collect::<Result<Vec<_>>>()?);
+        let options = Some(CommandOptions { command_id: String::new(), expected_seq: self.expected_seq });
+        let response = client
+            .call(AppendMessageRequest { session_id, options, message: Some(message), epoch: 0 })
+            .await?;
+        let (status, said) = match (response.queued, response.duplicate) {
+            (true, _) => ("queued", "Queued behind the running turn.".to_owned()),
+            (_, true) => ("duplicate", format!("Message {} already has this key.", response.message_id)),
+            _ => ("added", format!("Added message {}.", response.message_id)),
+        };
+        Ok(output.show(
+            acknowledged((!response.queued).then_some(response.message_id), status, &response),
+            || said,
+        )?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Fork {
+    #[command(flatten)]
+    target: Target,
+    /// The last message to copy [default: all of them]
+    #[arg(long, value_name = "MESSAGE", value_parser = clap::value_parser!(u64).range(1..))]
+    at: Option<u64>,
+    /// The fork's title [default: the parent's, numbered]
+    #[arg(long)]
+    title: Option<String>,
+}
+
+impl Fork {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (client, session_id) = self.target.open().await?;
+        let request = ForkSessionRequest {
+            session_id,
+            message_id: self.at.unwrap_or(0),
+            title: self.title.unwrap_or_default(),
+            ..Default::default()
+        };
+        show_created(&client.call(request).await?.session.unwrap_or_default(), output)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Rewind {
+    #[command(flatten)]
+    target: Target,
+    /// The first message to hide, numbered as `replay` shows it
+    message: u64,
+}
+
+impl Rewind {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (client, id) = self.target.open().await?;
+        let response = client
+            .call(RewindRequest { session_id: id.clone(), message_id: self.message, ..Default::default() })
+            .await?;
+        let said = || {
+            format!("Rewound {}; `replay --all` still shows them.", counted(response.hidden_count, "message"))
+        };
+        Ok(output.show(acknowledged(id, "rewound", &response), said)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Compact {
+    #[command(flatten)]
+    target: Target,
+    /// The summary, or - for standard input
+    summary: String,
+    /// The first message to replace [default: the first in view]
+    #[arg(long, value_name = "MESSAGE")]
+    from: Option<u64>,
+    /// The last message to replace [default: the last in view]
+    #[arg(long, value_name = "MESSAGE")]
+    to: Option<u64>,
+}
+
+impl Compact {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (client, id) = self.target.open().await?;
+        let request = CompactRequest {
+            session_id: id.clone(),
+            first_message_id: self.from.unwrap_or(0),
+            last_message_id: self.to.unwrap_or(0),
+            summary: Some(Message::from_text("user", text_or_stdin(self.summary)?)),
+            ..CompactRequest::default()
+        };
+        let response = client.call(request).await?;
+        let said = || {
+            format!(
+                "Message {} now stands for {}.",
+                response.summary_message_id,
+                counted(response.hidden_count, "message")
+            )
+        };
+        Ok(output.show(acknowledged(id, "compacted", &response), said)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Title {
+    #[command(flatten)]
+    target: Target,
+    title: String,
+}
+
+impl Title {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (client, id) = self.target.open().await?;
+        let response = client
+            .call(SetTitleRequest { session_id: id.clone(), title: self.title, ..Default::default() })
+            .await?;
+        Ok(output.show(acknowledged(id, "titled", &response), || {
+            format!("The title is \"{}\".", brief(&response.title, 400))
+        })?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct End {
+    #[command(flatten)]
+    target: Target,
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+impl End {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (client, id) = self.target.open().await?;
+        let response = client
+            .call(EndSessionRequest {
+                session_id: id.clone(),
+                options: None,
+                reason: self.reason.unwrap_or_default(),
+            })
+            .await?;
+        Ok(output
+            .show(acknowledged(id.as_str(), "ended", &response), || format!("Ended {}.", harmless(&id)))?)
+    }
+}
+
+pub async fn archive(target: Target, undo: bool, output: Output) -> Result<()> {
+    let (client, id) = target.open().await?;
+    let response = client.call(ArchiveSessionRequest { session_id: id.clone(), options: None, undo }).await?;
+    let (status, verb) = if undo { ("unarchived", "Unarchived") } else { ("archived", "Archived") };
+    Ok(output.show(acknowledged(id.as_str(), status, &response), || format!("{verb} {}.", harmless(&id)))?)
+}
+
+pub async fn interrupt(target: Target, output: Output) -> Result<()> {
+    let (client, id) = target.open().await?;
+    let response = client.call(InterruptTurnRequest { session_id: id.clone(), ..Default::default() }).await?;
+    let (status, said) = if response.interrupted {
+        ("interrupted", "Interrupted the turn.")
+    } else {
+        ("idle", "No turn was running.")
+    };
+    Ok(output.show(acknowledged(id, status, &response), || said.to_owned())?)
+}

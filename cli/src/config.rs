@@ -1,0 +1,78 @@
+//! `config.toml`: what is local to one node. Shared settings live in the log.
+
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use runstead_store::SledOptions;
+use serde::{Deserialize, Serialize};
+
+#[derive(Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: String,
+    pub insecure: bool,
+    pub cache_mib: u32,
+    pub disk_reserve_mib: u32,
+    pub unload_after_ms: u32,
+    pub shutdown_grace_ms: u32,
+    pub log: String,
+    pub log_json: bool,
+    pub tls: Option<Tls>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// A name in the certificate, by which local commands reach the gateway.
+    pub name: Option<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:7411".to_owned(),
+            insecure: false,
+            cache_mib: 64,
+            disk_reserve_mib: 16,
+            unload_after_ms: 60_000,
+            shutdown_grace_ms: 5000,
+            log: "info".to_owned(),
+            log_json: false,
+            tls: None,
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, if there is no file. Relative paths in it start from its folder.
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = match fs::read(path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            bytes => decode(&bytes.with_context(|| format!("{} cannot be read", path.display()))?),
+        };
+        let mut config: Self =
+            toml::from_str(&text).with_context(|| format!("{} is not valid", path.display()))?;
+        if let Some((tls, folder)) = config.tls.as_mut().zip(path.parent()) {
+            (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
+        }
+        Ok(config)
+    }
+
+    pub fn store_options(&self) -> SledOptions {
+        SledOptions {
+            cache_bytes: u64::from(self.cache_mib) << 20,
+            reserve_bytes: u64::from(self.disk_reserve_mib) << 20,
+        }
+    }
+}
+
+/// UTF-8, unless a byte-order mark says otherwise.
+fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}

@@ -1,0 +1,56 @@
+//! The `runstead` command. Only `serve` and offline maintenance touch the store; the rest of it is
+//! a plain gRPC client.
+
+mod commands;
+mod config;
+mod home;
+mod ids;
+mod output;
+mod when;
+
+use std::{io::ErrorKind, process::ExitCode};
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const ENVIRONMENT: &str = "\
+Environment:
+  RUNSTEAD_HOME     The data folder (default: the platform's)
+  RUNSTEAD_ADDR     A remote gateway, as HOST:PORT or https://HOST:PORT
+  RUNSTEAD_TOKEN    The token to use (default: the owner's, from the data folder)
+  RUNSTEAD_CA_FILE  A PEM certificate to trust for TLS
+  RUNSTEAD_LOG      What `serve` logs, such as debug
+
+A unique prefix serves for any id.";
+
+/// The durable backend for AI agents.
+#[derive(Parser)]
+#[command(name = "runstead", version, after_help = ENVIRONMENT)]
+struct Arguments {
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    let Err(error) = run(command, output::Output { json }) else { return ExitCode::SUCCESS };
+    // The reader has all that it wanted, as with `| head`.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    output::complain("error", &format!("{error:#}"));
+    ExitCode::FAILURE
+}
+
+fn run(command: commands::Command, output: output::Output) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command.run(output));
+    // A thread blocked on standard input must not keep the process alive.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    outcome
+}

@@ -1,0 +1,178 @@
+//! Printing, for people or as JSON. Whatever came from a user is made harmless here.
+
+use std::{
+    borrow::Cow,
+    fmt::Write as _,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use anstyle::{AnsiColor, Style};
+use indicatif::ProgressBar;
+use runstead_proto::json::{self, Defaults};
+use serde_json::{Map, Value};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+/// Whether a terminal could take the character for an instruction.
+fn is_hazard(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text with control characters spelt out. Line breaks and tabs stay.
+pub fn harmless(text: &str) -> Cow<'_, str> {
+    let is_spelt = |c: char| is_hazard(c) && c != '\n' && c != '\t';
+    if !text.contains(is_spelt) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len() + 16);
+    for c in text.replace("\r\n", "\n").chars() {
+        match c {
+            _ if !is_spelt(c) => shown.push(c),
+            '\0'..='\u{FF}' => drop(write!(shown, "\\x{:02x}", u32::from(c))),
+            _ => shown.extend(c.escape_unicode()),
+        }
+    }
+    shown.into()
+}
+
+/// Harmless text on one line, cut to `width` columns.
+pub fn brief(text: &str, width: usize) -> String {
+    let (mut line, mut used) = (String::new(), 0);
+    for c in harmless(runstead_proto::prefix(text.trim(), width.saturating_mul(8))).chars() {
+        let c = if c.is_whitespace() { ' ' } else { c };
+        used += c.width().unwrap_or(0);
+        if used > width {
+            line.pop();
+            return line + "…";
+        }
+        line.push(c);
+    }
+    line
+}
+
+pub fn styled(style: Style, text: impl std::fmt::Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// One line of JSON. serde leaves some hazards unescaped, such as the one-byte CSI.
+pub fn json_line(value: &Value) -> String {
+    let line = value.to_string();
+    if !line.contains(is_hazard) {
+        return line;
+    }
+    line.chars()
+        .map(|c| if is_hazard(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
+        .collect()
+}
+
+/// A message as a JSON object with every key.
+pub fn object(message: &impl prost::Name) -> Map<String, Value> {
+    json::to_json(message, Defaults::Keep)
+}
+
+/// `TURN_STATUS_RUNNING` is `running`.
+pub fn word(value: impl std::fmt::Debug) -> String {
+    let name = format!("{value:?}");
+    let spaced = |(index, c): (usize, char)| {
+        (index > 0 && c.is_uppercase()).then_some('_').into_iter().chain(c.to_lowercase())
+    };
+    name.char_indices().flat_map(spaced).collect()
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Writes text that is already harmless. Its styles reach only a terminal.
+pub fn write(text: &str) -> io::Result<()> {
+    let mut stdout = anstream::stdout().lock();
+    stdout.write_all(text.as_bytes())?;
+    stdout.flush()
+}
+
+pub fn is_terminal() -> bool {
+    io::stdout().is_terminal()
+}
+
+/// A labelled message on standard error.
+pub fn complain(label: &str, message: &str) {
+    let colour = if label == "error" { AnsiColor::Red } else { AnsiColor::Yellow };
+    let label = styled(colour.on_default().bold(), format_args!("{label}:"));
+    drop(writeln!(anstream::stderr(), "{label} {}", harmless(message.trim_end())));
+}
+
+/// A sign of life on standard error, when that is a terminal.
+pub fn spinner() -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    spinner
+}
+
+impl Output {
+    /// Prints one thing. `for_people` must be harmless already.
+    pub fn show(self, json: impl Into<Value>, for_people: impl FnOnce() -> String) -> io::Result<()> {
+        match self.json {
+            true => writeln!(io::stdout().lock(), "{}", json_line(&json.into())),
+            false => write(&(for_people() + "\n")),
+        }
+    }
+
+    /// Prints a list: a JSON line per item, or a table. `if_empty` goes to standard error.
+    pub fn list<T, const N: usize>(
+        self,
+        items: &[T],
+        json: impl Fn(&T) -> Map<String, Value>,
+        headings: [&str; N],
+        cells: impl Fn(&T) -> [String; N],
+        if_empty: &str,
+    ) -> io::Result<()> {
+        if self.json {
+            return items.iter().try_for_each(|item| self.show(json(item), String::new));
+        }
+        if items.is_empty() {
+            return self.remark(if_empty);
+        }
+        let rows: Vec<_> =
+            items.iter().map(|item| cells(item).map(|cell| brief(&cell, usize::MAX))).collect();
+        let width = |column: usize| {
+            rows.iter().map(|row| row[column].width()).max().unwrap_or(0).max(headings[column].len())
+        };
+        let widths: [usize; N] = std::array::from_fn(width);
+        let line = |row: &[String; N]| {
+            let padded = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
+            padded.collect::<String>().trim_end().to_owned()
+        };
+        let heading = styled(BOLD, line(&headings.map(str::to_owned)));
+        write(
+            &std::iter::once(heading)
+                .chain(rows.iter().map(line))
+                .map(|line| line + "\n")
+                .collect::<String>(),
+        )
+    }
+
+    /// A remark for people, on standard error, so that it never mixes with what a script reads.
+    pub fn remark(self, text: &str) -> io::Result<()> {
+        if self.json { Ok(()) } else { writeln!(anstream::stderr(), "{}", styled(DIM, harmless(text))) }
+    }
+}
+
+/// Labelled values, a line each. Empty ones are left out.
+pub fn facts(facts: &[(&str, String)]) -> String {
+    let width = facts.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    let line = |(label, value): &(&str, String)| {
+        format!("{}  {}", styled(DIM, format_args!("{label:width$}")), brief(value, usize::MAX))
+    };
+    facts.iter().filter(|(_, value)| !value.is_empty()).map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,39 @@
+//! Times and durations, as people type and read them.
+
+use jiff::{SignedDuration, Span, SpanRelativeTo, civil::DateTime, tz::TimeZone};
+use runstead_proto::time::{self, Timestamp};
+
+/// `90s`, `24h`, `7d`, `2w` and the like.
+fn duration(text: &str) -> Option<SignedDuration> {
+    text.parse::<Span>()
+        .ok()?
+        .to_duration(SpanRelativeTo::days_are_24_hours())
+        .ok()
+        .filter(SignedDuration::is_positive)
+}
+
+pub fn parse_duration_ms(text: &str) -> Result<u32, String> {
+    let duration = duration(text).ok_or("write a duration such as 500ms, 90s, 15m or 2h")?;
+    duration.as_millis().max(1).try_into().map_err(|_| "that is too long".to_owned())
+}
+
+/// A date or time, local unless it has an offset, or a duration before now.
+pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let local =
+        || Some(text.parse::<DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok()?.timestamp());
+    let ago = || jiff::Timestamp::now().checked_sub(duration(text)?).ok();
+    let instant = text.parse().ok().or_else(local).or_else(ago);
+    instant
+        .map(|instant| time::timestamp(instant.as_microsecond()))
+        .ok_or_else(|| "write a time such as 2026-07-02, 2026-07-02T14:00 or 7d".to_owned())
+}
+
+/// In the local time zone.
+pub fn show(timestamp: Option<Timestamp>) -> String {
+    let instant = timestamp.and_then(|timestamp| jiff::Timestamp::from_second(timestamp.seconds).ok());
+    instant
+        .map(|instant| {
+            instant.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+        })
+        .unwrap_or_default()
+}
