@@ -58,7 +58,7 @@ impl Runtime {
         if request.message_id != 0 {
             // What the model saw back then, before later rewinds and compactions.
             let seq = transcript::seq_of(&*self.log, &source, request.message_id).await?;
-            let then = self.state::<SessionState>(&source, &caller, Some(seq)).await?;
+            let then = self.state::<SessionState>(&source, &caller, Some(seq.min(parent.seq))).await?;
             fork = fork.with_view_of(&then.state);
         }
         fork.chosen_id = request.fork_id;

@@ -49,12 +49,13 @@ pub async fn read(log: &dyn Log, stream: &StreamName, ids: &Ids, limit_bytes: us
     Ok(messages)
 }
 
-/// The record that holds a message, which must exist.
+/// The record at which a message, which must exist, has taken its place.
 pub async fn seq_of(log: &dyn Log, stream: &StreamName, message_id: u64) -> Result<u64> {
     let mut block = Block::holding(log, stream, message_id).await?;
     while let Some(message) = block.next_message(log, stream).await? {
         if message.id == message_id {
-            return Ok(block.seq);
+            // A summary is followed by the compaction that it is for.
+            return Ok(block.seq + u64::from(message.summary));
         }
     }
     Err(misplaced(stream, message_id))

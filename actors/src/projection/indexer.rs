@@ -49,7 +49,10 @@ pub fn start(runtime: Runtime, folder: Option<PathBuf>) -> Result<()> {
         while !runtime.stopping.is_cancelled() {
             let Err(error) = Indexer::open(&runtime, folder.as_deref()).and_then(Indexer::keep);
             let report = runtime.clone();
-            drop(wait(&runtime, async move { Ok(report.index.progress.fail(NAME, error).await) }));
+            drop(wait(&runtime, async move {
+                report.index.progress.fail(NAME, error).await;
+                Ok(())
+            }));
         }
         drop((runtime, running));
     };

@@ -41,10 +41,10 @@ impl Catalog {
 
     /// Every session, most recently active first.
     pub fn by_activity(&self, after: Option<Vec<u8>>) -> Keyed<'_, SessionSummary> {
-        let summarise = async |(key, id): (_, bytes::Bytes)| {
-            Ok(self.summary(&String::from_utf8_lossy(&id)).await?.map(|s| (key, s)))
+        let summarise = move |(key, id): (_, bytes::Bytes)| async move {
+            Ok(self.summary(&String::from_utf8_lossy(&id)).await?.map(|summary| (key, summary)))
         };
-        self.rows(BY_ACTIVITY.to_vec(), after).try_filter_map(move |row| summarise(row)).boxed()
+        self.rows(BY_ACTIVITY.to_vec(), after).try_filter_map(summarise).boxed()
     }
 
     fn by_id(&self, id_prefix: &str, after: Option<Vec<u8>>) -> Keyed<'_, SessionSummary> {

@@ -101,7 +101,7 @@ fn rows(
     parameters: impl Params,
 ) -> rusqlite::Result<Vec<Map<String, Value>>> {
     let mut statement = database.prepare_cached(query)?;
-    let names: Vec<_> = statement.column_names().into_iter().map(str::to_owned).collect();
+    let names: Vec<_> = statement.column_names().map(str::to_owned).collect();
     let as_object = |row: &rusqlite::Row| {
         names.iter().enumerate().map(|(index, name)| Ok((name.clone(), json(row.get_ref(index)?)))).collect()
     };

@@ -8,6 +8,7 @@ use std::{
 
 use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 /// One line, or one JSON document that spans lines.
@@ -63,20 +64,21 @@ fn lines(path: &Path, visit: &mut dyn FnMut(u64, &[u8]) -> bool) -> io::Result<(
 }
 
 fn has_a_value_per_line(path: &Path) -> io::Result<bool> {
-    let (mut seen_count, mut has_one, mut opens_a_document) = (0, false, false);
+    let is_whole = |line: &[u8]| {
+        matches!(line.first(), Some(b'[' | b'{')) && serde_json::from_slice::<IgnoredAny>(line).is_ok()
+    };
+    let mut are_whole = Vec::new();
     lines(path, &mut |_, line| {
-        let line = line.trim_ascii();
-        let outcome = serde_json::from_slice::<serde::de::IgnoredAny>(line);
-        if seen_count == 0 {
-            // A line that was cut short also ends early, but rarely just where a document would break.
-            opens_a_document = outcome.as_ref().is_err_and(|cause| cause.is_eof())
-                && matches!(line.last(), Some(b'[' | b'{' | b','));
-        }
-        has_one = outcome.is_ok() && matches!(line.first(), Some(b'[' | b'{'));
-        seen_count += 1;
-        !has_one && !opens_a_document && seen_count < SNIFFED_LINES
+        are_whole.push(is_whole(if are_whole.is_empty() { line.trim_ascii() } else { line }));
+        are_whole.len() < SNIFFED_LINES && !are_whole.contains(&true)
     })?;
-    Ok(has_one)
+    if are_whole.len() == 1 || !are_whole.contains(&true) {
+        return Ok(are_whole.contains(&true));
+    }
+    // Either the first lines are broken, or one document has an item on a line of its own.
+    Ok(serde_json::Deserializer::from_reader(open(path)?)
+        .into_iter::<IgnoredAny>()
+        .any(|value| value.is_err()))
 }
 
 /// Visits the values in `bytes`, which begin at `first_line`, up to the first error.

@@ -161,10 +161,9 @@ impl Viewed<'_> {
     /// it replaced, and forking at a rewound message brings back its branch.
     pub(super) fn forked_at(self, last: u64) -> View {
         let (active, mut rewound) = (self.active(), self.rewound().up_to(last));
-        let lead_up = active.position(last).map(|position| active.slice(0, position + 1));
-        if let Some(lead_up) = lead_up.filter(|ids| ids.up_to(last) == *ids) {
-            let later = active.up_to(last).without(&lead_up);
-            return build(lead_up, rewound.then(later), last);
+        let lead_up = active.position(last).map(|position| active.slice(0, position));
+        if lead_up.is_some_and(|ids| ids.up_to(last) == ids) {
+            return build(active.up_to(last), rewound, last);
         }
         rewound.0.retain(|span| span.last != last);
         build(Ids::range(1, last).without(&rewound), rewound, last)
