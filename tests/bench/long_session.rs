@@ -1,0 +1,75 @@
+//! Whether a session's length costs anything. The peer here is a new session on the same gateway.
+
+use std::time::Instant;
+
+use prost::Message;
+use runstead_client::{Client, v1::GetRequest};
+use serde_json::json;
+
+use crate::{
+    IN_FLIGHT,
+    gateway::Gateway,
+    report::{Report, Sample},
+    runstead::{new_session, pipelined, unary, wait_for_search},
+};
+
+/// An append may cost 20% more.
+const TARGET: f64 = 1.0 / 1.2;
+const STEPS: usize = 4;
+
+/// An actor's state is exactly its rows.
+async fn state_bytes(client: &Client, session_id: &str) -> usize {
+    let state =
+        client.get(GetRequest { stream: format!("session/{session_id}"), at_seq: None }).await.unwrap();
+    state.rows().values().map(Message::encoded_len).sum()
+}
+
+pub async fn run(gateway: &mut Gateway, length: usize, trials: usize, report: &Report) {
+    let client = gateway.client().await;
+    let (long, short) = (new_session(&client).await, new_session(&client).await);
+    unary(&client, &short, 10).await;
+    let mut growth = Vec::new();
+    for step in 1..=STEPS {
+        // Some of the history comes with command ids, so that there are receipts to look through.
+        unary(&client, &long, length / STEPS / 50).await;
+        pipelined(&client, &long, length / STEPS - length / STEPS / 50, IN_FLIGHT).await;
+        wait_for_search(gateway).await;
+        growth.push(json!({ "events": step * length / STEPS, "state_bytes": state_bytes(&client, &long).await, "gateway_kib": gateway.resident_kib() }));
+    }
+    for (name, count, is_unary) in [
+        ("long session, unary with ids", length / 250, true),
+        ("long session, pipelined", length / 20, false),
+    ] {
+        let (mut own, mut fresh) = (Vec::new(), Vec::new());
+        for trial in 0..2 * trials {
+            let mut sides = [(long.clone(), &mut own), (new_session(&client).await, &mut fresh)];
+            sides.rotate_left(trial % 2);
+            for (session_id, samples) in sides {
+                let started = Instant::now();
+                let latencies = if is_unary {
+                    unary(&client, &session_id, count).await
+                } else {
+                    pipelined(&client, &session_id, count, IN_FLIGHT).await
+                };
+                samples.push(Sample::since(started, count, latencies));
+                wait_for_search(gateway).await;
+            }
+        }
+        report.row(name, &own, &fresh, Some((TARGET * 1000.0).ceil() / 1000.0));
+    }
+    growth.into_iter().for_each(|step| report.fact("long session, growing", step));
+    for (name, session_id) in
+        [("short session, loaded after a restart", &short), ("long session, loaded after a restart", &long)]
+    {
+        gateway.stop();
+        gateway.start();
+        wait_for_search(gateway).await;
+        let (before, started) = (gateway.resident_kib(), Instant::now());
+        unary(&client, session_id, 1).await;
+        let (first_append_ms, added_kib) = (
+            started.elapsed().as_millis() as u64,
+            gateway.resident_kib().zip(before).map(|(after, before)| after.saturating_sub(before)),
+        );
+        report.fact(name, json!({ "first_append_ms": first_append_ms, "added_kib": added_kib, "state_bytes": state_bytes(&client, session_id).await }));
+    }
+}

@@ -1,0 +1,158 @@
+use std::{
+    io::Write,
+    process::{Output, Stdio},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use runstead_client::{
+    Client, Result,
+    v1::{subscribe_response::Kind, subscription::Start, *},
+};
+use serde_json::Value;
+use tonic::transport::Channel;
+
+use crate::gateway::Gateway;
+
+impl Gateway {
+    pub fn output(&self, arguments: &[&str], input: &[u8]) -> Output {
+        let mut command = self.command(arguments);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // A command that refuses its input stops reading it.
+        drop(child.stdin.take().unwrap().write_all(input));
+        child.wait_with_output().unwrap()
+    }
+
+    /// Standard output of a command that must succeed.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        let output = self.output(arguments, b"");
+        assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Vec<Value> {
+        self.run(&[arguments, &["--json"]].concat())
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// One key of every line.
+    #[track_caller]
+    pub fn column(&self, arguments: &[&str], key: &str) -> Vec<String> {
+        let text = |line: &Value| line[key].as_str().map_or_else(|| line[key].to_string(), str::to_owned);
+        self.json(arguments).iter().map(text).collect()
+    }
+
+    /// A command that must fail, saying this.
+    #[track_caller]
+    pub fn refuses(&self, arguments: &[&str], saying: &str) {
+        let output = self.output(arguments, b"");
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(saying), "{arguments:?} said: {said}");
+    }
+
+    /// Writes a file in the scratch folder, which is where commands run.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.scratch().join(name), content).unwrap();
+    }
+
+    pub fn configure(&self, toml: &str) {
+        std::fs::create_dir_all(&self.home).unwrap();
+        std::fs::write(self.home.join("config.toml"), toml).unwrap();
+    }
+
+    /// For the generated stubs, which have gRPC's default limits and retry nothing.
+    pub async fn channel(&self) -> Channel {
+        Channel::from_shared(self.address.clone()).unwrap().connect().await.unwrap()
+    }
+
+    /// The status code and body of a plain HTTP request.
+    pub fn http_get(&self, path: &str, token: &str) -> (u16, String) {
+        let mut socket = std::net::TcpStream::connect(self.address.trim_start_matches("http://")).unwrap();
+        write!(socket, "GET {path} HTTP/1.0\r\nauthorization: Bearer {token}\r\n\r\n").unwrap();
+        let response = std::io::read_to_string(socket).unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let (_, metrics) = self.http_get("/metrics", &self.owner_token());
+        metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap()
+    }
+}
+
+pub fn bearing<T>(token: &str, message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+    request
+}
+
+pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), waiting).await.expect("the condition came to hold");
+}
+
+pub fn reason<T>(outcome: Result<T>) -> Option<Reason> {
+    outcome.err().map(|error| error.reason())
+}
+
+pub async fn create(client: &Client, id: &str) {
+    client.call(CreateSessionRequest { session_id: id.into(), ..Default::default() }).await.unwrap();
+}
+
+pub fn append(session_id: &str, role: &str, text: impl Into<String>) -> AppendMessageRequest {
+    AppendMessageRequest {
+        session_id: session_id.into(),
+        message: Some(Message::from_text(role, text)),
+        ..Default::default()
+    }
+}
+
+pub fn subscription(session_id: &str, start: Option<Start>, no_follow: bool) -> SubscribeRequest {
+    SubscribeRequest {
+        subscriptions: vec![Subscription { stream: format!("session/{session_id}"), start }],
+        no_follow,
+    }
+}
+
+pub fn frames(response: SubscribeResponse) -> Vec<Bytes> {
+    match response.kind {
+        Some(Kind::Frames(frames)) => frames.records,
+        _ => Vec::new(),
+    }
+}
+
+/// A session's records, as stored.
+pub async fn replay(client: &Client, session_id: &str, start: Start) -> Result<Vec<Bytes>> {
+    client.subscribe(subscription(session_id, Some(start), true)).map_ok(frames).try_concat().await
+}
+
+pub async fn texts(client: &Client, session_id: &str) -> Vec<String> {
+    let request = ListMessagesRequest { session_id: session_id.into(), all: true, ..Default::default() };
+    client.messages(request).map_ok(|message| message.text()).try_collect().await.unwrap()
+}
+
+/// Every file under a folder, with its content.
+pub fn files(folder: &std::path::Path) -> std::collections::BTreeMap<std::path::PathBuf, Vec<u8>> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let content = |path: std::path::PathBuf| {
+        if path.is_dir() {
+            files(&path)
+        } else {
+            [(path.clone(), std::fs::read(path).unwrap_or_default())].into()
+        }
+    };
+    paths.flat_map(content).collect()
+}
+
+pub fn holds(bytes: &[u8], text: &str) -> bool {
+    memchr::memmem::find(bytes, text.as_bytes()).is_some()
+}

@@ -1,0 +1,108 @@
+use futures::TryStreamExt;
+use runstead_client::v1::{subscription::Start, *};
+
+use crate::{gateway::Gateway, helpers::*};
+
+async fn cursor(client: &runstead_client::Client, session_id: &str) -> Start {
+    let responses: Vec<_> =
+        client.subscribe(subscription(session_id, None, true)).try_collect().await.unwrap();
+    Start::Cursor(responses.last().unwrap().cursor.clone())
+}
+
+#[tokio::test]
+async fn a_restored_log_keeps_its_past_and_disowns_its_lost_future() {
+    let (mut source, mut restored, stranger) = (Gateway::started(), Gateway::unstarted(), Gateway::started());
+    let (client, large) = (source.client().await, "large ".repeat(20_000));
+    create(&client, "s").await;
+    client.call(append("s", "tool", &large)).await.unwrap();
+    let (past, file) = (cursor(&client, "s").await, source.scratch().join("backup").display().to_string());
+    source.run(&["backup", &file]);
+    source.refuses(&["backup", &file], "--force");
+    client.call(append("s", "user", "lost")).await.unwrap();
+    let future = cursor(&client, "s").await;
+
+    restored.file("notes", "not a backup");
+    restored.refuses(&["restore", "notes"], "was not made by `runstead backup`");
+    restored.run(&["restore", &file]);
+    restored.refuses(&["restore", &file], "already holds a store");
+    restored.run(&["verify"]);
+    restored.start();
+    let client = restored.client().await;
+    assert_eq!(reason(replay(&client, "s", future.clone()).await), Some(Reason::CursorDiverged));
+    client.call(append("s", "user", "instead")).await.unwrap();
+    assert_eq!(reason(replay(&client, "s", future).await), Some(Reason::CursorDiverged));
+    assert_eq!(replay(&client, "s", past.clone()).await.unwrap().len(), 1);
+    assert!(
+        texts(&client, "s").await == [&large, "instead"]
+            && restored.json(&["session", "search", "large"]).len() == 1
+    );
+    create(&stranger.client().await, "s").await;
+    assert_eq!(reason(replay(&stranger.client().await, "s", past).await), Some(Reason::CursorForeign));
+
+    source.stop();
+    let offline = source.json(&["backup", &file, "--force"]).remove(0);
+    assert!(offline["size_bytes"].as_u64().unwrap() > large.len() as u64);
+}
+
+#[tokio::test]
+async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
+    let (gateway, restored) = (Gateway::started(), Gateway::unstarted());
+    let (client, shared) = (gateway.client().await, "shared ".repeat(20_000));
+    create(&client, "s").await;
+    client.call(append("s", "tool", &shared)).await.unwrap();
+    let fork = gateway.run(&["session", "fork", "s"]);
+    gateway.run(&["session", "title", "s", "zzsecretzz"]);
+    for text in ["zzsecretzz".to_owned(), "zzsecretzz ".repeat(20_000)] {
+        client.call(append("s", "user", text)).await.unwrap();
+    }
+    gateway.run(&["session", "ask", "s", "zzsecretzz?"]);
+    assert_eq!(gateway.column(&["session", "search", "zzsecretzz"], "id"), ["s"]);
+    let holds_secret =
+        |folder: &std::path::Path| files(folder).values().any(|bytes| holds(bytes, "zsecretzz"));
+    // Deleted documents count here until their words have left the disk.
+    let document_count = || {
+        let meta: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(gateway.home.join("search/meta.json")).unwrap()).unwrap();
+        meta["segments"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|segment| segment["max_doc"].as_u64().unwrap())
+            .sum::<u64>()
+    };
+    assert_eq!((holds_secret(&gateway.home.join("store/blobs")), document_count()), (true, 5));
+
+    assert_eq!(gateway.column(&["purge", "session/s"], "blob_count"), ["1"]);
+    assert_eq!((holds_secret(&gateway.home.join("store/blobs")), document_count()), (false, 1));
+    assert!(
+        gateway.json(&["session", "search", "zzsecretzz"]).is_empty() && gateway.json(&["inbox"]).is_empty()
+    );
+    assert_eq!(gateway.column(&["session", "list", "--all"], "id"), [fork.as_str()]);
+    assert!(texts(&client, &fork).await == [shared]);
+    gateway.refuses(&["session", "replay", "s"], "was purged");
+    gateway.refuses(&["session", "new", "--id", "s"], "was purged");
+    gateway.refuses(&["purge", "settings/main"], "cannot be purged");
+    gateway.refuses(&["purge", "session/absent"], "no session");
+    gateway.run(&["verify"]);
+
+    let file = gateway.scratch().join("backup").display().to_string();
+    gateway.run(&["backup", &file]);
+    restored.run(&["restore", &file]);
+    assert!(!holds(&std::fs::read(file).unwrap(), "zsecretzz") && !holds_secret(&restored.home));
+}
+
+#[tokio::test]
+async fn verify_names_a_damaged_blob_online_and_off() {
+    let mut gateway = Gateway::started();
+    let client = gateway.client().await;
+    create(&client, "s").await;
+    client.call(append("s", "tool", "x".repeat(100_000))).await.unwrap();
+    assert_eq!(gateway.column(&["verify"], "blob_count"), ["1"]);
+    let (path, mut bytes) = files(&gateway.home.join("store/blobs")).pop_first().unwrap();
+    bytes[500] ^= 1;
+    std::fs::write(path, bytes).unwrap();
+    gateway.refuses(&["verify"], "session/s, record 2: blob");
+    gateway.refuses(&["session", "replay", "s"], "does not match its hash");
+    gateway.kill();
+    gateway.refuses(&["verify"], "session/s, record 2: blob");
+}

@@ -1,0 +1,94 @@
+//! A sync comes before every acknowledgement and every frame. See `sync_shim.rs` for the device.
+
+use std::{os::unix::fs::MetadataExt, process::Command};
+
+use futures::TryStreamExt;
+use runstead_client::v1::subscription::Start;
+
+use crate::{gateway::Gateway, helpers::*};
+
+const MESSAGES: usize = 30;
+
+impl Gateway {
+    pub fn preload_shim(&mut self) {
+        let shim = self.scratch().join("shim.so");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/faults/sync_shim.rs");
+        assert!(
+            Command::new("rustc")
+                .args(["--edition=2024", "--crate-type=cdylib", source, "-o"])
+                .arg(&shim)
+                .status()
+                .unwrap()
+                .success()
+        );
+        self.environment.push(("LD_PRELOAD", shim.into()));
+    }
+}
+
+/// Counts what was acknowledged, broadcast or read back before the device had it.
+async fn shown_too_early(drops_the_sync: bool) -> (Gateway, usize) {
+    let mut gateway = Gateway::unstarted();
+    let device = gateway.scratch().join("device");
+    std::fs::create_dir(&device).unwrap();
+    gateway.preload_shim();
+    gateway.environment.push(("SHIM_DEVICE", device.clone().into()));
+    gateway.environment.extend(drops_the_sync.then(|| ("SHIM_DROP", "1".into())));
+    gateway.start();
+    let client = gateway.client().await;
+    create(&client, "s").await;
+    let marker = |number: usize| format!("<marker {number}>");
+    let is_missing =
+        |number: usize| usize::from(!files(&device).values().any(|bytes| holds(bytes, &marker(number))));
+    let write = async {
+        let (pipeline, mut early_count) = (client.pipeline(), 0);
+        for number in 1..=MESSAGES {
+            // Every tenth becomes a blob, whose preview in the record does not reach the marker.
+            let request =
+                append("s", "user", " ".repeat(if number % 10 == 0 { 100_000 } else { 0 }) + &marker(number));
+            if number % 2 == 0 {
+                client.call(request).await
+            } else {
+                pipeline.send(request).await.unwrap().await
+            }
+            .unwrap();
+            early_count += is_missing(number);
+        }
+        early_count
+    };
+    let follow = async {
+        let (mut responses, mut count, mut early_count) =
+            (client.subscribe(subscription("s", Some(Start::AfterSeq(1)), false)), 0, 0);
+        while count < MESSAGES {
+            count += frames(responses.try_next().await.unwrap().unwrap()).len();
+            early_count += if count > 0 { is_missing(count) } else { 0 };
+        }
+        early_count
+    };
+    let (first, second) = tokio::join!(write, follow);
+    (gateway, first + second)
+}
+
+#[tokio::test]
+async fn nothing_is_acknowledged_or_shown_before_it_is_synced() {
+    let (mut gateway, early_count) = shown_too_early(false).await;
+    assert_eq!(early_count, 0);
+
+    // The power goes: each file keeps only what reached the device.
+    gateway.kill();
+    for path in
+        ["store/log", "store/blobs"].iter().flat_map(|folder| files(&gateway.home.join(folder)).into_keys())
+    {
+        let synced = gateway.scratch().join("device").join(path.metadata().unwrap().ino().to_string());
+        std::fs::read(synced)
+            .map_or_else(|_| std::fs::remove_file(&path), |content| std::fs::write(&path, content))
+            .unwrap();
+    }
+    gateway.environment.clear();
+    gateway.start();
+    assert_eq!(texts(&gateway.client().await, "s").await.len(), MESSAGES);
+}
+
+#[tokio::test]
+async fn that_check_fails_when_the_sync_is_removed() {
+    assert!(shown_too_early(true).await.1 >= MESSAGES);
+}

@@ -1,0 +1,54 @@
+//! Preloaded into the gateway, this plays a slow device. A kill cannot show a missing sync, since
+//! the page cache outlives the process; a copy of only what was synced can.
+//!
+//! Each sync of a file copies it to the folder `SHIM_DEVICE`, under its inode number. With
+//! `SHIM_DROP` set, `fdatasync` does nothing, as if the call had been removed from the code.
+
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::{CStr, c_char, c_int, c_void},
+    fs,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    time::Duration,
+};
+
+/// An acknowledgement sent ahead of its sync arrives well within this.
+const DEVICE_LATENCY: Duration = Duration::from_millis(20);
+const RTLD_NEXT: isize = -1;
+
+unsafe extern "C" {
+    fn dlsym(handle: isize, symbol: *const c_char) -> *mut c_void;
+}
+
+fn sync(real: &CStr, descriptor: c_int) -> c_int {
+    let path = format!("/proc/self/fd/{descriptor}");
+    let is_in_store =
+        fs::read_link(&path).is_ok_and(|target| target.components().any(|part| part.as_os_str() == "store"));
+    if let (true, Some(device), Ok(file), Ok(content)) =
+        (is_in_store, std::env::var_os("SHIM_DEVICE"), fs::metadata(&path), fs::read(&path))
+    {
+        std::thread::sleep(DEVICE_LATENCY);
+        let (copy, draft) = (
+            Path::new(&device).join(file.ino().to_string()),
+            Path::new(&device).with_extension(file.ino().to_string()),
+        );
+        if fs::write(&draft, content).and_then(|()| fs::rename(draft, copy)).is_err() {
+            return -1;
+        }
+    }
+    // SAFETY: both names are libc functions of exactly this type.
+    let real: extern "C" fn(c_int) -> c_int = unsafe { std::mem::transmute(dlsym(RTLD_NEXT, real.as_ptr())) };
+    real(descriptor)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fsync(descriptor: c_int) -> c_int {
+    sync(c"fsync", descriptor)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fdatasync(descriptor: c_int) -> c_int {
+    if std::env::var_os("SHIM_DROP").is_some() { 0 } else { sync(c"fdatasync", descriptor) }
+}

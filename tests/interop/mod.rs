@@ -1,0 +1,4 @@
+//! Programs and files that others made.
+
+mod grpcurl;
+mod hermes;
