@@ -52,7 +52,9 @@ impl From<io::Error> for StoreError {
 impl From<sled::Error> for StoreError {
     fn from(cause: sled::Error) -> Self {
         match cause {
-            sled::Error::Corruption { .. } => Self::Corrupt(format!("the database is damaged: {cause}")),
+            sled::Error::Corruption { .. } => {
+                Self::Corrupt(format!("the database is damaged ({cause}); restore a backup"))
+            }
             _ => Self::Io(cause.to_string()),
         }
     }

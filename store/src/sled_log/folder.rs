@@ -88,11 +88,17 @@ pub fn open_sled(store: &Path, cache_bytes: u64) -> Result<sled::Db> {
         }
     }
     let config = sled::Config::new().path(&path).cache_capacity(cache_bytes).flush_every_ms(None);
-    let db = open_once_unlocked(&config)?;
+    let db = unpanicking(|| open_once_unlocked(&config))?;
     // What a killed process wrote but never synced is visible from now on, so it must be durable.
     db.flush()?;
     sync_sled(store)?;
     Ok(db)
+}
+
+/// sled panics on some kinds of damage.
+pub fn unpanicking<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let damaged = |_| Err(StoreError::Corrupt("the database is damaged; restore a backup".to_owned()));
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(damaged)
 }
 
 /// sled's background threads can hold its file lock for a moment after this process dropped a `Db`.

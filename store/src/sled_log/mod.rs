@@ -9,6 +9,7 @@ mod reader;
 mod removal;
 mod space;
 mod value;
+mod witness;
 mod writer;
 
 use std::{

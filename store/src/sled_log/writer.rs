@@ -6,7 +6,10 @@ use std::{
     sync::{Arc, mpsc::Receiver},
 };
 
-use super::{Shared, backup::Tap, group::Group, keys, reader::journal_item, value, value::Writes};
+use super::{
+    Shared, backup::Tap, folder, group::Group, keys, reader::journal_item, value, value::Writes,
+    witness::Witness,
+};
 use crate::{Claim, Commit, Completion, Fence, Position, Result, StoreError};
 
 /// A group closes once it passes this, so that its first commit is not kept waiting.
@@ -31,6 +34,7 @@ pub struct Writer {
     /// Set while a backup runs.
     pub tap: Option<Arc<Tap>>,
     database_file: File,
+    witness: Witness,
     claims: HashMap<Arc<str>, Claimed>,
     last_fence: u64,
 }
@@ -38,7 +42,8 @@ pub struct Writer {
 impl Writer {
     pub fn new(shared: Arc<Shared>) -> Result<Self> {
         let database_file = File::options().write(true).open(shared.folder.path.join("log/db"))?;
-        Ok(Self { shared, tap: None, database_file, claims: HashMap::new(), last_fence: 0 })
+        let witness = Witness::open(&shared.folder.path, *shared.position.borrow())?;
+        Ok(Self { shared, tap: None, database_file, witness, claims: HashMap::new(), last_fence: 0 })
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>) {
@@ -165,7 +170,9 @@ impl Writer {
     }
 
     fn advance(&self, position: Position) {
-        self.shared.position.send_if_modified(|current| std::mem::replace(current, position) != position);
+        if self.shared.position.send_if_modified(|current| std::mem::replace(current, position) != position) {
+            self.witness.record(position);
+        }
     }
 
     /// Makes the stream unreadable and unwritable at once. Its data is removed afterwards.
@@ -198,7 +205,7 @@ impl Writer {
         if let Some(tap) = &self.tap {
             tap.push(&writes);
         }
-        self.apply_and_sync(writes).map_err(|cause| {
+        folder::unpanicking(|| self.apply_and_sync(writes)).map_err(|cause| {
             tracing::error!(%cause, "the store failed to write and now refuses all writes");
             self.shared.failure.get_or_init(|| StoreError::Stopped(cause.to_string())).clone()
         })
