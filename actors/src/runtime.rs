@@ -239,6 +239,13 @@ impl Runtime {
         })
     }
 
+    /// Updates the metrics that no event moves.
+    pub fn sample_metrics(&self) {
+        self.metrics
+            .search_lag
+            .set(self.log.position().borrow().saturating_sub(self.index.position()) as i64);
+    }
+
     pub fn register_metrics(&self, registry: &mut prometheus_client::registry::Registry) {
         self.metrics.register(registry);
     }

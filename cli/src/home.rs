@@ -2,7 +2,6 @@
 
 use std::{
     env, fs,
-    io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -11,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use runstead_client::{Client, Options, v1::Reason};
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::{config::Config, destination::write_private};
 
 pub struct Home(PathBuf);
 
@@ -91,6 +90,9 @@ impl Home {
         match Client::connect(options).await {
             Ok(client) => Ok(Some(client)),
             Err(error) if error.reason() != Reason::Unavailable => Err(error.into()),
+            Err(error) if error.message.contains("certificate") => Err(anyhow!(
+                "{error}; use a name that its certificate has, and trust it with RUNSTEAD_CA_FILE"
+            )),
             Err(error) if is_remote => {
                 Err(anyhow!("{error}; check RUNSTEAD_ADDR, or start one there with `runstead serve`"))
             }
@@ -106,27 +108,4 @@ pub async fn connect() -> Result<Client> {
     let missing =
         || anyhow!("no gateway is running for {}; start one with `runstead serve`", home.path().display());
     home.try_connect().await?.ok_or_else(missing)
-}
-
-/// A file that only its owner can read, which appears whole once persisted.
-pub fn draft_beside(path: &Path) -> Result<tempfile::NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    tempfile::NamedTempFile::new_in(folder)
-        .map_err(|cause| anyhow!("{} cannot be written: {}", path.display(), cause.kind()))
-}
-
-/// Puts a draft in place, durably.
-pub fn persist(draft: tempfile::NamedTempFile, path: &Path) -> Result<()> {
-    let folder = draft.path().parent().map(fs::File::open).transpose()?;
-    draft.as_file().sync_all()?;
-    draft
-        .persist(path)
-        .map_err(|failure| anyhow!("{} cannot be written: {}", path.display(), failure.error))?;
-    Ok(folder.map_or(Ok(()), |folder| folder.sync_all())?)
-}
-
-pub fn write_private(path: &Path, text: &str) -> Result<()> {
-    let mut draft = draft_beside(path)?;
-    draft.write_all(text.as_bytes()).with_context(|| format!("{} cannot be written", path.display()))?;
-    persist(draft, path)
 }

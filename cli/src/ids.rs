@@ -25,8 +25,14 @@ pub fn pick<'a>(noun: &str, prefix: &str, ids: impl IntoIterator<Item = &'a str>
     }
 }
 
+/// Parses a message's number, or a count of messages.
+pub fn positive(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|number| *number > 0).ok_or("give a whole number, 1 or more")
+}
+
 /// What matches nothing is passed on as it is, for the gateway to say what is wrong with it.
 pub async fn session(client: &Client, prefix: &str) -> Result<String> {
+    let prefix = prefix.strip_prefix("session/").unwrap_or(prefix);
     StreamName::session(prefix)?;
     let request = ListSessionsRequest {
         id_prefix: prefix.to_owned(),
@@ -47,11 +53,10 @@ pub async fn session(client: &Client, prefix: &str) -> Result<String> {
     Ok(pick("session", prefix, ids)?.unwrap_or(prefix).to_owned())
 }
 
+/// An id with no kind is a session's.
 pub async fn stream(client: &Client, name: &str) -> Result<String> {
-    let name: StreamName = name.parse()?;
-    Ok(if name.is_session() {
-        format!("session/{}", session(client, name.id()).await?)
-    } else {
-        name.to_string()
-    })
+    if name.contains('/') && !name.parse::<StreamName>()?.is_session() {
+        return Ok(name.to_owned());
+    }
+    Ok(format!("session/{}", session(client, name).await?))
 }

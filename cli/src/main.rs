@@ -3,6 +3,7 @@
 
 mod commands;
 mod config;
+mod destination;
 mod home;
 mod ids;
 mod output;

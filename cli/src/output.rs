@@ -146,12 +146,15 @@ impl Output {
             rows.iter().map(|row| row[column].width()).max().unwrap_or(0).max(headings[column].len())
         };
         let widths: [usize; N] = std::array::from_fn(width);
+        // Rows are cut to the terminal, since a table that wraps cannot be read.
+        let terminal = terminal_size::terminal_size_of(io::stdout());
+        let columns = terminal.map_or(usize::MAX, |(width, _)| usize::from(width.0).max(widths[0] + 1));
         let line = |row: &[String; N]| {
             let padded = row
                 .iter()
                 .zip(widths)
                 .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
-            padded.collect::<String>().trim_end().to_owned()
+            brief(&padded.collect::<String>(), columns)
         };
         let heading = styled(BOLD, line(&headings.map(str::to_owned)));
         write(

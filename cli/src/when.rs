@@ -37,3 +37,9 @@ pub fn show(timestamp: Option<Timestamp>) -> String {
         })
         .unwrap_or_default()
 }
+
+/// The time if it is today, and otherwise the date.
+pub fn show_briefly(timestamp: Option<Timestamp>) -> String {
+    let (full, now) = (show(timestamp), show(Some(time::timestamp(jiff::Timestamp::now().as_microsecond()))));
+    full.split_once(' ').map_or("", |(date, time)| if now.starts_with(date) { time } else { date }).to_owned()
+}

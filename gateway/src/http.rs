@@ -109,6 +109,7 @@ async fn metrics(State(door): State<Arc<Door>>, Extension(access): Extension<Acc
         let message = "metrics cover every profile, so they need a token that is not limited to some";
         return refuse(status(Error::new(Reason::PermissionDenied, message)), false);
     }
+    door.runtime.sample_metrics();
     match door.metrics.render() {
         Ok(text) => ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
             .into_response(),

@@ -57,8 +57,12 @@ async fn each_mistake_has_its_own_error_and_changes_nothing() {
     gateway.refuses(&["session", "replay", "s", "--at", "9"], "ends at 1");
     gateway.refuses(&["watch", "session/s", "--after", "9"], "ends at 1");
     gateway.refuses(&["watch", "session/s", "--cursor", "abc"], "is not a cursor");
-    gateway.refuses(&["watch", "s"], "write session/ID");
+    gateway.refuses(&["watch", "thing/s"], "write session/ID");
     gateway.refuses(&["session", "new", "--profile", "absent"], "no profile \"absent\"");
+    gateway.refuses(&["session", "append", "s", "--rol=assistant"], "is not a flag");
+    gateway.refuses(&["session", "append", "session/s", ""], "is empty");
+    gateway.refuses(&["session", "replay", "s", "--around", "99"], "no message 99");
+    gateway.refuses(&["purge", "s"], "write it in full");
     gateway.refuses(&["session", "new", "--id", "s"], "already a session");
     gateway.refuses(&["config", "set", "turn.lease_ms", "soon"], "milliseconds");
     assert_eq!(

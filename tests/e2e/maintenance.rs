@@ -47,6 +47,8 @@ async fn a_restored_log_keeps_its_past_and_disowns_its_lost_future() {
 #[tokio::test]
 async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
     let (gateway, restored) = (Gateway::started(), Gateway::unstarted());
+    // A first index that is still being built can take a record twice, which would spoil the counts.
+    gateway.run(&["session", "search", "anything"]);
     let (client, shared) = (gateway.client().await, "shared ".repeat(20_000));
     create(&client, "s").await;
     client.call(append("s", "tool", &shared)).await.unwrap();
@@ -81,6 +83,8 @@ async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
     assert!(texts(&client, &fork).await == [shared]);
     gateway.refuses(&["session", "replay", "s"], "was purged");
     gateway.refuses(&["session", "new", "--id", "s"], "was purged");
+    gateway.file("again", r#"{"id": "s", "messages": []}"#);
+    assert_eq!(gateway.column(&["import", "again"], "purged_sessions"), ["1"]);
     gateway.refuses(&["purge", "settings/main"], "cannot be purged");
     gateway.refuses(&["purge", "session/absent"], "no session");
     gateway.run(&["verify"]);
@@ -105,4 +109,50 @@ async fn verify_names_a_damaged_blob_online_and_off() {
     gateway.refuses(&["session", "replay", "s"], "does not match its hash");
     gateway.kill();
     gateway.refuses(&["verify"], "session/s, record 2: blob");
+}
+
+#[tokio::test]
+async fn a_flipped_byte_in_the_log_never_passes_for_a_shorter_log() {
+    for (damaged, is_reopened_first) in [(2, false), (37, false), (20, true)] {
+        let mut gateway = Gateway::started();
+        let client = gateway.client().await;
+        create(&client, "s").await;
+        for number in 0..40 {
+            client
+                .call(append("s", "tool", format!("<marker {number}>{}", " ".repeat(20_000))))
+                .await
+                .unwrap();
+        }
+        gateway.stop();
+        if is_reopened_first {
+            gateway.run(&["verify"]);
+        }
+        let path = gateway.home.join("store/log/db");
+        let mut bytes = std::fs::read(&path).unwrap();
+        let places: Vec<_> = memchr::memmem::find_iter(&bytes, &format!("<marker {damaged}>")).collect();
+        places.into_iter().for_each(|place| bytes[place] ^= 1);
+        std::fs::write(path, bytes).unwrap();
+        gateway.refuses(&["verify"], "is damaged");
+    }
+}
+
+#[test]
+fn an_output_file_is_replaced_only_when_asked_and_a_link_or_a_pipe_never() {
+    let gateway = Gateway::started();
+    let path = |name: &str| gateway.scratch().join(name);
+    gateway.run(&["session", "new", "--id", "s"]);
+    gateway.file("notes", "precious");
+    std::os::unix::fs::symlink("notes", path("link.md")).unwrap();
+    gateway.refuses(&["session", "export", "s", "-o", "link.md"], "--force");
+    gateway.refuses(&["backup", "absent/file"], "its folder does not exist");
+    gateway.run(&["session", "export", "s", "-o", "link.md", "--force"]);
+    assert!(
+        path("link.md").is_symlink() && std::fs::read_to_string(path("notes")).unwrap().starts_with("# s")
+    );
+
+    assert!(std::process::Command::new("mkfifo").arg(path("pipe")).status().unwrap().success());
+    let pipe = path("pipe");
+    let reader = std::thread::spawn(move || std::fs::read(pipe).unwrap());
+    gateway.run(&["backup", "pipe"]);
+    assert!(!path("pipe").is_file() && reader.join().unwrap().starts_with(b"runstead-backup"));
 }

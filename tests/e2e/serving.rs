@@ -80,7 +80,9 @@ fn tls_serves_those_who_trust_its_certificate() {
         vec![("RUNSTEAD_ADDR", gateway.address.clone().into()), ("RUNSTEAD_CA_FILE", "own.pem".into())];
     assert_eq!(gateway.json(&["session", "list"]).len(), 1);
     gateway.environment[1].1 = "other.pem".into();
-    gateway.refuses(&["status"], "certificate");
+    gateway.refuses(&["status"], "RUNSTEAD_CA_FILE");
+    gateway.environment[0].1 = gateway.address.replace("https://", "").into();
+    gateway.refuses(&["status"], "begin its address with https://");
 }
 
 #[tokio::test]

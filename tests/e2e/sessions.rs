@@ -201,7 +201,8 @@ async fn prompts_survive_a_kill_and_are_answered_from_the_inbox() {
     assert!(gateway.run(&["inbox"]).contains("1. red (recommended)"));
     let snapshot = client.get(GetRequest { stream: "session/s".into(), at_seq: None }).await.unwrap();
     assert!(snapshot.rows().contains_key(&format!("prompt/{batch}")));
-    gateway.run(&["answer", &batch, "--question", "many", "2", "1"]);
+    gateway.refuses(&["answer", &batch, "7"], "no choice 7");
+    gateway.run(&["answer", &batch, "--question", "many", "2,1"]);
     let answered = gateway.json(&["answer", &batch[..8], "1", "my own words"]).remove(0);
     let answers: Vec<_> = answered["clarify"]["questions"]
         .as_array()

@@ -134,10 +134,7 @@ impl<'a> Indexer<'a> {
         self.reader.reload().map_err(failed)?;
         *self.runtime.index.searcher.lock() = Some(self.reader.searcher());
         self.runtime.index.progress.advance(position);
-        self.runtime
-            .metrics
-            .search_lag
-            .set(self.runtime.log.position().borrow().saturating_sub(position) as i64);
+
         Ok(())
     }
 

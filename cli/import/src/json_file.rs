@@ -37,13 +37,17 @@ pub fn read(path: &Path, sink: Sink) -> Result<(), String> {
         return Err(first_problem.unwrap_or_else(|| "the file is empty".to_owned()));
     }
 
+    let mut broken_line = None;
     let mut loose = BTreeMap::<String, (u64, Vec<Value>)>::new();
     let converted =
         |row| conversation::convert(row, &end_reasons).map_or_else(Item::Problem, Item::Conversation);
     text::visit(path, &mut |line, value| {
         let units = match value {
             Ok(value) => units(value),
-            Err(cause) => return sink(Placed { place: format!("line {line}"), item: Item::Problem(cause) }),
+            Err(cause) => {
+                broken_line.get_or_insert(line);
+                return sink(Placed { place: format!("line {line}"), item: Item::Problem(cause) });
+            }
         };
         let is_list = units.len() > 1;
         units.into_iter().zip(1..).all(|(unit, number)| {
@@ -57,7 +61,13 @@ pub fn read(path: &Path, sink: Sink) -> Result<(), String> {
                         .or_insert((line, Vec::new()))
                         .1
                         .push(row.into());
-                    return true;
+                    let Some(broken) = broken_line.take() else { return true };
+                    let gap =
+                        "its session now has a gap, which importing a mended file does not fill in place";
+                    return sink(Placed {
+                        place: format!("line {broken}"),
+                        item: Item::Problem(gap.to_owned()),
+                    });
                 }
             };
             sink(Placed {

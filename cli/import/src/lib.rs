@@ -32,6 +32,8 @@ pub struct Report {
     pub new_message_count: u64,
     /// Messages imported before, which the source has since compacted or rewound.
     pub newly_hidden_count: u64,
+    /// Sessions that were passed over, because the owner purged them here.
+    pub purged_count: u64,
     /// What could not be imported: where it is in the source, and why.
     pub problems: Vec<(String, String)>,
     /// Fields that were left out, because they are unknown or too large.

@@ -41,6 +41,7 @@ impl Import {
             "messages": report.message_count,
             "new_messages": report.new_message_count,
             "newly_hidden_messages": report.newly_hidden_count,
+            "purged_sessions": report.purged_count,
             "ignored_fields": report.ignored_fields,
             "problems": problems,
         });
@@ -56,6 +57,12 @@ impl Import {
                 report.new_session_count, report.new_message_count
             )
         })?;
+        if report.purged_count > 0 {
+            output.remark(&format!(
+                "Passed over {} that had been purged.",
+                counted(report.purged_count, "session")
+            ))?;
+        }
         if !report.ignored_fields.is_empty() {
             output
                 .remark(&format!("Fields left out: {}", Vec::from_iter(report.ignored_fields).join(", ")))?;
@@ -65,7 +72,7 @@ impl Import {
         }
         if !report.problems.is_empty() {
             bail!(
-                "{} in {}; importing it again once mended adds the rest",
+                "{} in {}; the rest was imported, and it can be imported again once mended",
                 counted(report.problems.len() as u64, "problem"),
                 path.display()
             );

@@ -133,6 +133,9 @@ pub struct Answer {
     /// Answer only this question of a batch
     #[arg(long, value_name = "ID")]
     question: Option<String>,
+    /// Take the answer as written, even if it is a number
+    #[arg(long)]
+    verbatim: bool,
     /// Leave the remaining questions blank
     #[arg(long)]
     skip: bool,
@@ -171,45 +174,54 @@ impl Answer {
             self.question.as_ref().map_or(question.answer.is_empty(), |id| *id == question.id)
         };
         let meant: Vec<_> = clarify.questions.iter().filter(is_meant).collect();
+        ensure!(self.comment.is_none(), "--comment goes with approvals, and this item asks a question");
         match (&meant[..], &self.answer[..]) {
             (_, []) => Ok(Vec::new()),
             ([], _) => bail!("this item has no question {:?}", self.question.as_deref().unwrap_or_default()),
-            ([only], words) if only.multi_select => Ok(vec![answer(only, words)]),
-            ([only], words) => {
-                let are_all_choices =
-                    words.len() > 1 && words.iter().all(|word| only.choices.contains(&chosen(only, word)));
-                Ok(vec![if are_all_choices { answer(only, words) } else { answer(only, &[words.join(" ")]) }])
+            ([only], words) if only.multi_select || words.iter().all(|word| names_a_choice(only, word)) => {
+                Ok(vec![self.answer_to(only, words)?])
             }
+            ([only], words) => Ok(vec![self.answer_to(only, &[words.join(" ")])?]),
             (several, words) => {
                 ensure!(
                     words.len() <= several.len(),
                     "{} questions are open; quote an answer that has spaces",
                     several.len()
                 );
-                Ok(several
+                several
                     .iter()
                     .zip(words)
-                    .map(|(question, word)| answer(question, std::slice::from_ref(word)))
-                    .collect())
+                    .map(|(question, word)| self.answer_to(question, std::slice::from_ref(word)))
+                    .collect()
             }
         }
     }
-}
 
-fn answer(question: &Question, words: &[String]) -> v1::Answer {
-    v1::Answer {
-        question_id: question.id.clone(),
-        values: words.iter().map(|word| chosen(question, word)).collect(),
+    fn answer_to(&self, question: &Question, words: &[String]) -> Result<v1::Answer> {
+        let mut values = Vec::new();
+        for word in words {
+            let numbers =
+                word.split(',').map(|piece| piece.trim().parse::<usize>().ok()).collect::<Option<Vec<_>>>();
+            match numbers.filter(|_| takes_numbers(question) && !self.verbatim) {
+                // An answer locks, so a slip must not pass for free text.
+                Some(numbers) => {
+                    for number in numbers {
+                        let choice = question.choices.get(number.wrapping_sub(1));
+                        values.push(choice.with_context(|| format!("there is no choice {number}; to answer with that number, give --verbatim"))?.clone());
+                    }
+                }
+                None => values.push(word.clone()),
+            }
+        }
+        Ok(v1::Answer { question_id: question.id.clone(), values })
     }
 }
 
 /// A number stands for that choice, unless the choices are numbers themselves.
-fn chosen(question: &Question, word: &str) -> String {
-    let has_numbers = question.choices.iter().any(|choice| choice.parse::<f64>().is_ok());
-    let numbered = word
-        .parse::<usize>()
-        .ok()
-        .filter(|_| !has_numbers)
-        .and_then(|number| question.choices.get(number.checked_sub(1)?));
-    numbered.map_or(word, String::as_str).to_owned()
+fn takes_numbers(question: &Question) -> bool {
+    !question.choices.is_empty() && question.choices.iter().all(|choice| choice.parse::<f64>().is_err())
+}
+
+fn names_a_choice(question: &Question, word: &String) -> bool {
+    question.choices.contains(word) || (takes_numbers(question) && word.parse::<usize>().is_ok())
 }

@@ -14,7 +14,8 @@ use runstead_store::{Log, SledLog};
 use serde_json::json;
 
 use crate::{
-    home::{Home, connect, draft_beside, persist},
+    destination::Destination,
+    home::{Home, connect},
     ids,
     output::{Output, complain, counted, harmless, object, spinner},
 };
@@ -68,8 +69,7 @@ pub struct Backup {
 impl Backup {
     pub async fn run(self, output: Output) -> Result<()> {
         let (home, file) = (Home::find()?, self.file.display());
-        ensure!(self.force || !self.file.exists(), "{file} exists; choose another name, or give --force");
-        let mut draft = draft_beside(&self.file)?;
+        let mut draft = Destination::open(&self.file, self.force)?;
         let mut chunks = match home.try_connect().await? {
             Some(client) => client.backup().await?.map_ok(|response| response.data).boxed(),
             None => runstead_actors::backup(open_offline(&home)?),
@@ -80,7 +80,7 @@ impl Backup {
             size_bytes += chunk.len() as u64;
             progress.set_message(HumanBytes(size_bytes).to_string());
         }
-        persist(draft, &self.file)?;
+        draft.finish()?;
         progress.finish_and_clear();
         let json = json!({ "file": file.to_string(), "size_bytes": size_bytes });
         Ok(output
@@ -111,7 +111,7 @@ impl Restore {
 pub struct Purge {
     #[arg(value_name = "KIND/ID")]
     stream: String,
-    /// Do not ask first
+    /// Do not ask first. With no terminal to ask on, the whole id is needed in its place
     #[arg(long)]
     yes: bool,
 }
@@ -119,8 +119,12 @@ pub struct Purge {
 impl Purge {
     pub async fn run(self, output: Output) -> Result<()> {
         let client = connect().await?;
-        let stream = ids::stream(&client, &self.stream).await?;
-        if !self.yes && std::io::stdin().is_terminal() {
+        let (stream, can_ask) = (ids::stream(&client, &self.stream).await?, std::io::stdin().is_terminal());
+        ensure!(
+            self.yes || can_ask || stream == self.stream,
+            "that would purge {stream}; write it in full, or give --yes"
+        );
+        if !self.yes && can_ask {
             eprint!("Remove {} for good? [y/N] ", harmless(&stream));
             if !std::io::stdin()
                 .lines()

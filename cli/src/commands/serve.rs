@@ -13,7 +13,8 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{
     config::{Config, Tls},
-    home::{Address, Home, write_private},
+    destination::write_private,
+    home::{Address, Home},
     output::{BOLD, Output, facts, styled},
 };
 

@@ -17,6 +17,10 @@ pub fn error_of(status: Status) -> Error {
         Code::Unimplemented => {
             Error::new(Reason::Internal, "the server does not know this call; is it a Runstead gateway?")
         }
+        // What a TLS alert, or an HTTP/1 response, reads as.
+        _ if root_cause(&status).contains("frame with invalid size") => Error::invalid(
+            "the server does not speak plain gRPC; if it serves TLS, begin its address with https://",
+        ),
         _ => Error::new(
             Reason::Unavailable,
             format!("the connection to the gateway failed: {}", root_cause(&status)),

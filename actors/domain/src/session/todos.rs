@@ -24,6 +24,10 @@ impl SessionState {
             match list.iter_mut().find(|listed| listed.id == todo.id) {
                 Some(listed) if request.merge => patch(listed, todo),
                 Some(listed) => *listed = todo,
+                None if todo.content.is_empty() => {
+                    let message = format!("there is no todo {:?} yet, and a new one needs content", todo.id);
+                    return Err(Error::invalid(message).with_value(todo.id));
+                }
                 None => list.push(todo),
             }
         }

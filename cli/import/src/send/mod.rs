@@ -44,6 +44,7 @@ impl Report {
                 );
                 return Err(Error { message, ..error });
             }
+            Some(error) if error.reason() == Reason::Purged => self.purged_count += 1,
             Some(error) => self.problems.push((outcome.place, error.message)),
             None => {}
         }

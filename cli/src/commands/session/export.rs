@@ -9,7 +9,7 @@ use runstead_client::{Client, v1::*};
 
 use super::{Target, transcript};
 use crate::{
-    home::{draft_beside, persist},
+    destination::Destination,
     output::{brief, harmless, json_line},
     when,
 };
@@ -18,12 +18,15 @@ use crate::{
 pub struct Export {
     #[command(flatten)]
     target: Target,
-    /// jsonl holds everything, and `runstead import` reads it; markdown is for reading
-    #[arg(long, default_value = "jsonl", value_parser = ["jsonl", "markdown", "md"])]
-    format: String,
+    /// jsonl holds everything, and `runstead import` reads it; markdown is for reading [default: by the file's name, else jsonl]
+    #[arg(long, value_parser = ["jsonl", "markdown", "md"])]
+    format: Option<String>,
     /// Write to this file, in place of standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replace the file if it exists
+    #[arg(long, requires = "output")]
+    force: bool,
 }
 
 impl Export {
@@ -32,21 +35,21 @@ impl Export {
         let Some(path) = &self.output else {
             return self.write(&client, session_id, std::io::stdout().lock()).await;
         };
-        let mut draft = draft_beside(path)?;
-        self.write(&client, session_id, &mut draft).await?;
-        persist(draft, path)
+        let mut file = Destination::open(path, self.force)?;
+        self.write(&client, session_id, &mut file).await?;
+        file.finish()
     }
 
     async fn write(&self, client: &Client, session_id: String, to: impl Write) -> Result<()> {
         let mut to = BufWriter::new(to);
-        match self.format.as_str() {
-            "jsonl" => {
+        match self.format.as_deref().or_else(|| self.output.as_ref()?.extension()?.to_str()) {
+            Some("markdown" | "md") => markdown(client, session_id, &mut to).await?,
+            _ => {
                 runstead_import::export(client, &session_id, |line| {
                     anyhow::Ok(writeln!(to, "{}", json_line(&line))?)
                 })
                 .await?
             }
-            _ => markdown(client, session_id, &mut to).await?,
         }
         Ok(to.flush()?)
     }

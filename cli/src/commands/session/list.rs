@@ -1,5 +1,5 @@
 use anyhow::Result;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value, json};
 
@@ -45,7 +45,7 @@ fn cells(summary: &SessionSummary) -> [String; 6] {
         state,
         session.profile,
         totals.message_count.to_string(),
-        when::show(totals.last_active),
+        when::show_briefly(totals.last_active),
         title,
     ]
 }
@@ -61,6 +61,9 @@ pub struct List {
     /// Only sessions from this source, such as cli or cron
     #[arg(long)]
     source: Option<String>,
+    /// Only this many of the most recent
+    #[arg(long, value_name = "COUNT", conflicts_with = "follow")]
+    limit: Option<usize>,
     /// Keep running, and print each session again when it changes
     #[arg(long, visible_alias = "watch")]
     follow: bool,
@@ -80,8 +83,9 @@ impl List {
             page_size: u32::MAX,
             ..Default::default()
         };
-        let summaries: Vec<_> = client.list(request).try_collect().await?;
-        let headings = ["ID", "STATUS", "PROFILE", "MESSAGES", "LAST ACTIVE", "TITLE"];
+        let summaries: Vec<_> =
+            client.list(request).take(self.limit.unwrap_or(usize::MAX)).try_collect().await?;
+        let headings = ["ID", "STATUS", "PROFILE", "MSGS", "ACTIVE", "TITLE"];
         Ok(output.list(
             &summaries,
             summary_json,

@@ -33,7 +33,10 @@ impl Waiting {
             return show_prompt(&prompt, output);
         }
         if prompt.status() == PromptStatus::Open {
-            output.remark(&format!("Waiting for `runstead answer {}`.", prompt.id))?;
+            output.remark(&format!(
+                "Waiting for `runstead answer {}`. Ctrl-C leaves the prompt open.",
+                prompt.id
+            ))?;
             let request = GetPromptRequest { session_id, prompt_id: prompt.id, wait: true };
             prompt = client.retrying_for(FOREVER).call(request).await?.prompt.unwrap_or_default();
         }

@@ -30,13 +30,13 @@ pub struct Replay {
     #[arg(long, value_name = "SEQ", visible_alias = "until")]
     at: Option<u64>,
     /// Only the last so many messages
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "COUNT", value_parser = crate::ids::positive)]
     last: Option<u64>,
     /// Only this message and five on each side
     #[arg(long, value_name = "MESSAGE", conflicts_with_all = ["last", "follow", "pace"])]
     around: Option<u64>,
-    /// Play it at its original pace, or this many times faster. No pause lasts over 10 seconds
-    #[arg(long, value_name = "SPEED", num_args = 0..=1, default_missing_value = "1", require_equals = true, value_parser = speed)]
+    /// Play it at its original pace, or with --pace=10 that many times faster. No pause lasts over 10 seconds
+    #[arg(long, value_name = "SPEED", num_args = 0..=1, default_missing_value = "1",  value_parser = speed)]
     pace: Option<f64>,
     /// Keep running, and print what is added, replies as they stream
     #[arg(long, short, conflicts_with_all = ["at", "pace"])]
@@ -74,6 +74,18 @@ impl Replay {
             let get = GetSessionRequest { session_id: screen.session_id.clone(), at_seq: self.at };
             request.at_seq = screen.client.call(get).await?.summary.map(|summary| summary.seq);
             return screen.play(request, speed).await;
+        }
+        if let Some(around_message_id) = self.around {
+            // For its error, which names a message that does not exist.
+            screen
+                .client
+                .call(ScrollRequest {
+                    session_id: screen.session_id.clone(),
+                    around_message_id,
+                    window: 1,
+                    ..Default::default()
+                })
+                .await?;
         }
         let last_id = self.around.map_or(u64::MAX, |id| id.saturating_add(AROUND));
         screen.history(request, last_id).await?;

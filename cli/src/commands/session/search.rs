@@ -79,10 +79,11 @@ impl Search {
             each_session: true,
             min_position: String::new(),
         };
+        let nothing = format!("No session mentions {:?}.", request.query);
         let response = client.call(request).await?;
         response.hits.iter().try_for_each(|hit| show(hit, output))?;
         match (response.hits.len(), response.truncated) {
-            (0, _) => output.remark("No session mentions that.")?,
+            (0, _) => output.remark(&nothing)?,
             (_, true) => output.remark("There are more; raise --limit, or narrow the query.")?,
             _ => {}
         }

@@ -29,7 +29,7 @@ impl Stream {
         let epoch = client.call(begin).await?.epoch;
         let relayed = tokio::select! {
             relayed = relay(&client, &session_id, epoch) => relayed,
-            _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("its writer was interrupted")),
+            _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("stopped by Ctrl-C; the reply so far is kept")),
         };
         let error = relayed.as_ref().err().map(ToString::to_string).unwrap_or_default();
         let ended = client.call(EndTurnRequest { session_id, options: None, epoch, error }).await;
@@ -47,10 +47,11 @@ async fn relay(client: &Client, session_id: &str, epoch: u64) -> Result<FinishRe
             drop(sender.blocking_send(Err(cause)));
         }
     });
-    let session_id = session_id.to_owned();
+    let (session_id, mut has_text) = (session_id.to_owned(), false);
     loop {
         match tokio::time::timeout(LEASE / 4, pieces.recv()).await {
-            Ok(Some(text)) => drop(
+            Ok(Some(text)) => {
+                has_text = true;
                 client
                     .call(AppendReplyRequest {
                         session_id: session_id.clone(),
@@ -58,8 +59,8 @@ async fn relay(client: &Client, session_id: &str, epoch: u64) -> Result<FinishRe
                         text: text?,
                         ..Default::default()
                     })
-                    .await?,
-            ),
+                    .await?;
+            }
             Err(_) => drop(
                 client
                     .call(RenewTurnRequest { session_id: session_id.clone(), options: None, epoch })
@@ -68,6 +69,7 @@ async fn relay(client: &Client, session_id: &str, epoch: u64) -> Result<FinishRe
             Ok(None) => break,
         }
     }
+    anyhow::ensure!(has_text, "standard input was empty, so there is no reply");
     let message = Some(Message { finish_reason: "stop".to_owned(), ..Message::default() });
     Ok(client.call(FinishReplyRequest { session_id, options: None, epoch, message }).await?)
 }

@@ -123,8 +123,8 @@ pub struct Append {
     #[command(flatten)]
     target: Target,
     /// The text, or - for standard input
-    #[arg(allow_hyphen_values = true)]
-    text: String,
+    #[arg(allow_hyphen_values = true, required_unless_present = "attach")]
+    text: Option<String>,
     /// system, developer, user, assistant or tool
     #[arg(long, default_value = "user")]
     role: String,
@@ -148,13 +148,23 @@ pub struct Append {
 impl Append {
     pub async fn run(self, output: Output) -> Result<()> {
         let (client, session_id) = self.target.open().await?;
+        let text = self.text.unwrap_or_default();
+        let is_like_a_flag =
+            text.starts_with("--") && text.contains('=') && !text.contains(char::is_whitespace);
+        ensure!(
+            !is_like_a_flag || std::env::args_os().any(|word| word == "--"),
+            "{text} is not a flag; to send it as text, put -- before it"
+        );
         let mut message = Message {
             key: self.key.unwrap_or_default(),
             tool_name: self.tool_name.unwrap_or_default(),
             tool_call_id: self.tool_call_id.unwrap_or_default(),
-            ..Message::from_text(self.role, text_or_stdin(self.text)?)
+            ..Message::from_text(self.role, text_or_stdin(text)?)
         };
         message.parts.extend(self.attach.iter().map(attachment).collect::<Result<Vec<_>>>()?);
+        message.parts.retain(|part| !part.is_textual() || !part.text.is_empty());
+        // A tool can well have nothing to say.
+        ensure!(!message.parts.is_empty() || message.role == "tool", "the message is empty");
         let options = Some(CommandOptions { command_id: String::new(), expected_seq: self.expected_seq });
         let response = client
             .call(AppendMessageRequest { session_id, options, message: Some(message), epoch: 0 })
@@ -176,7 +186,7 @@ pub struct Fork {
     #[command(flatten)]
     target: Target,
     /// The last message to copy [default: all of them]
-    #[arg(long, value_name = "MESSAGE", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "MESSAGE", value_parser = ids::positive)]
     at: Option<u64>,
     /// The fork's title [default: the parent's, numbered]
     #[arg(long)]
