@@ -24,6 +24,7 @@ use crate::{
     host::{Action, Answers, Handled, Host, Occasion, look_up},
     now,
     registry::Batch,
+    state::Unreadable,
 };
 
 /// Timers and effects pause this long after a failure, so that a full disk does not spin them.
@@ -155,8 +156,13 @@ impl<K: Hosted> StreamActor<K> {
     }
 
     fn load(&mut self, context: &mut Context<Self>) {
-        let (log, stream) = (self.runtime.log.clone(), self.stream.clone());
-        let loading = fut::wrap_future::<_, Self>(async move { Host::load(&*log, stream).await });
+        let (runtime, stream) = (self.runtime.clone(), self.stream.clone());
+        let loading = fut::wrap_future::<_, Self>(async move {
+            match Host::load(&*runtime.log, stream.clone()).await {
+                Ok(host) => Ok(host),
+                Err(error) => Err(Unreadable::new(&runtime, &stream, error).await),
+            }
+        });
         context.wait(loading.map(|loaded, actor, context| match loaded {
             Ok(host) => {
                 actor.host = Some(host);
@@ -168,22 +174,23 @@ impl<K: Hosted> StreamActor<K> {
                 }
                 actor.drive(context);
             }
-            Err(error) => actor.refuse_all(&error, context),
+            Err(unreadable) => actor.refuse_all(&unreadable, context),
         }));
     }
 
-    fn refuse_all(&mut self, error: &Error, context: &mut Context<Self>) {
+    fn refuse_all(&mut self, unreadable: &Unreadable, context: &mut Context<Self>) {
+        let error = &unreadable.error;
         if error.reason() != Reason::Purged {
             tracing::error!(stream = %self.stream, %error, "an actor cannot be rebuilt");
         }
         for mut batch in self.queue.drain(..) {
-            if error.is_failure() {
+            if !unreadable.is_lasting() {
                 batch.replies.release(Err(error.clone()));
                 continue;
             }
             let refusal = |request: &Request<K>| match &request.action {
                 Action::Command(command) => {
-                    crate::state::concealed::<K>(error, &self.stream, &batch.caller, Some(command))
+                    unreadable.told_to::<K>(&self.stream, &batch.caller, Some(command))
                 }
                 Action::Import(..) => error.clone(),
             };

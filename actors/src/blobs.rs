@@ -1,13 +1,16 @@
 //! Blobs, within the scopes that a caller may see.
 
 use bytes::Bytes;
+use futures::stream::BoxStream;
 use runstead_domain::{Caller, Kind, settings};
 use runstead_proto::{
     Result, StreamName,
-    blob::sha256,
+    blob::{Field, sha256},
+    limits::CHUNK_BYTES,
     v1::{BlobRef, BlobScope, Error, Message, Reason, blob_scope},
 };
 use runstead_store::{BlobKey, Log, StoreError};
+use sha2::{Digest, Sha256};
 
 use crate::{Runtime, effects::with_kind, error::stored};
 
@@ -16,18 +19,26 @@ pub fn key(scope: &str, sha256: &str) -> Result<BlobKey> {
         .ok_or_else(|| Error::invalid("sha256 must be 64 hex digits").with_value(sha256))
 }
 
-pub async fn get(log: &dyn Log, scope: &str, sha256: &str) -> Result<Bytes> {
-    log.blob(key(scope, sha256)?).await.map_err(|error| match error {
-        StoreError::MissingBlob(_) => {
+fn unreadable(error: StoreError) -> Error {
+    match error {
+        StoreError::MissingBlob(sha256) => {
             Error::new(Reason::NotFound, format!("there is no blob {sha256}")).with_value(sha256)
         }
         other => stored(other),
-    })
+    }
+}
+
+pub async fn get(log: &dyn Log, scope: &str, sha256: &str) -> Result<Bytes> {
+    log.blob(key(scope, sha256)?).await.map_err(unreadable)
+}
+
+/// Fails unless the blob is in the store.
+pub async fn require(log: &dyn Log, scope: &str, sha256: &str) -> Result<()> {
+    log.blob_piece(key(scope, sha256)?, 0, 0).await.map(drop).map_err(unreadable)
 }
 
 /// Puts the content of a message's text blobs back in place. Media stays where it is.
 pub async fn fill_text(log: &dyn Log, scope: &str, message: &mut Message) -> Result<()> {
-    use runstead_proto::blob::Field;
     let parts = message.parts.iter_mut().filter(|part| part.is_textual()).map(|part| part as &mut dyn Field);
     let fields: Vec<_> =
         parts.chain(message.tool_calls.iter_mut().map(|call| call as &mut dyn Field)).collect();
@@ -63,7 +74,23 @@ impl Runtime {
         self.log.put_blob(key(scope, &blob.sha256)?, data).await.map_err(stored).map(|()| blob)
     }
 
-    pub async fn get_blob(&self, scope: &str, sha256: &str) -> Result<Bytes> {
-        get(&*self.log, scope, sha256).await
+    /// A chunk at a time, so that a slow reader holds no more. A damaged blob ends in an error.
+    pub fn get_blob(&self, scope: String, sha256: String) -> BoxStream<'static, Result<Bytes>> {
+        let log = self.log.clone();
+        Box::pin(async_stream::try_stream! {
+            let (key, mut hasher, mut offset) = (key(&scope, &sha256)?, Sha256::new(), 0);
+            loop {
+                let chunk = log.blob_piece(key, offset, CHUNK_BYTES).await.map_err(unreadable)?;
+                if chunk.is_empty() {
+                    break;
+                }
+                hasher.update(&chunk);
+                offset += chunk.len() as u64;
+                yield chunk;
+            }
+            if !hex::encode(hasher.finalize()).eq_ignore_ascii_case(&sha256) {
+                Err(Error::new(Reason::Corrupt, format!("blob {sha256} does not match its hash")))?;
+            }
+        })
     }
 }

@@ -10,10 +10,10 @@ use runstead_domain::{
 use runstead_proto::{
     Result, StreamName,
     limits::PAGE_BYTES,
-    v1::{Error, GrantSaved},
+    v1::{Error, GrantSaved, Message, Reason, Span},
 };
 
-use crate::{Identity, Request, Runtime, registry::Registry, transcript};
+use crate::{Identity, Request, Runtime, blobs, registry::Registry, transcript};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -51,11 +51,23 @@ pub fn start<K: Hosted>(runtime: Runtime, source: StreamName, effect: Effect<K::
 /// A refusal is a result; only a failure is worth another try.
 fn settled<T>(outcome: Result<T>) -> Result<Result<T>> {
     match outcome {
-        Err(error) if error.is_failure() && error.reason() != runstead_proto::v1::Reason::Corrupt => {
-            Err(error)
-        }
+        Err(error) if error.is_failure() && error.reason() != Reason::Corrupt => Err(error),
         outcome => Ok(outcome),
     }
+}
+
+async fn copies(runtime: &Runtime, parent: &StreamName, span: Span) -> Result<Vec<Message>> {
+    let ids = Ids::range(span.first, span.last).slice(0, MESSAGES_PER_COPY);
+    let messages = transcript::read(&*runtime.log, parent, &ids, PAGE_BYTES).await?;
+    // A copy whose blob is gone could never commit.
+    let hashes: Vec<_> = messages.iter().flat_map(Message::blobs).map(|blob| blob.sha256.as_str()).collect();
+    if !hashes.is_empty() {
+        let scope = runtime.latest::<SessionState>(parent).await?.state.blob_scope();
+        for sha256 in hashes {
+            blobs::require(&*runtime.log, &scope, sha256).await?;
+        }
+    }
+    Ok(messages)
 }
 
 impl Hosted for SessionState {
@@ -70,9 +82,7 @@ impl Hosted for SessionState {
     ) -> Result<session::Command> {
         match &effect.work {
             Work::CopyMessages(span) => {
-                let ids = Ids::range(span.first, span.last).slice(0, MESSAGES_PER_COPY);
-                let copies = transcript::read(&*runtime.log, &effect.target, &ids, PAGE_BYTES).await;
-                settled(copies).map(session::Command::TakeCopies)
+                settled(copies(runtime, &effect.target, *span).await).map(session::Command::TakeCopies)
             }
             Work::SaveGrant(update) => {
                 let identity = Identity::Effect { source: source.clone(), id: effect.id };

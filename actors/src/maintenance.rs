@@ -145,10 +145,9 @@ impl Runtime {
                 return Err(refused("has no valid time"));
             }
             for blob in record.blobs() {
-                let key = blobs::key(&settings::blob_scope(profile), &blob.sha256)?;
-                if self.log.blob_size(key).await.map_err(stored)?.is_none() {
-                    return Err(refused(&format!("needs the blob {}, which was not sent", blob.sha256)));
-                }
+                let found = blobs::require(&*self.log, &settings::blob_scope(profile), &blob.sha256).await;
+                found
+                    .map_err(|error| Error { message: format!("record {}: {error}", record.seq), ..error })?;
             }
         }
         Ok(())

@@ -123,8 +123,12 @@ impl Runtime {
         self.tasks.spawn_on(self.stopping.clone().run_until_cancelled_owned(task), &self.tokio);
     }
 
-    /// Waits for room for `command_count` commands, or content, of this size.
-    pub async fn admit(&self, command_count: usize, size_bytes: usize) -> Result<OwnedSemaphorePermit> {
+    /// Waits for room for `command_count` commands of this size.
+    pub(crate) async fn admit(
+        &self,
+        command_count: usize,
+        size_bytes: usize,
+    ) -> Result<OwnedSemaphorePermit> {
         let cost = (size_bytes + command_count * COMMAND_OVERHEAD_BYTES).min(ADMITTED_BYTES) as u32;
         if let Ok(permit) = self.admission.clone().try_acquire_many_owned(cost) {
             return Ok(permit);

@@ -73,6 +73,11 @@ impl Runtime {
         loop {
             let at = self.state::<SessionState>(&stream, &caller, None).await?;
             let session = at.state.session();
+            if !session.fork_error.is_empty() {
+                let (id, count) = (&session.id, at.state.message_count());
+                let message = format!("the fork {id} got only {count} messages: {}", session.fork_error);
+                return Err(Error::new(Reason::WrongState, message).with_value(id));
+            }
             if session.copying.is_none() {
                 let position = *self.log.position().borrow();
                 let receipt = self.receipt(&stream, &Reply { seq: at.seq, position, ..reply });
@@ -107,7 +112,9 @@ impl Runtime {
             .await?;
         self.catalog.catch_up("").await?;
         for id in self.catalog.chain(stream.id()).await?.iter().filter(|id| *id != stream.id()) {
-            self.run(&StreamName::session(id)?, caller.clone(), archive(None), 0).await?;
+            // The named session has changed by now, so another's refusal must not read as this command's.
+            let outcome = self.run(&StreamName::session(id)?, caller.clone(), archive(None), 0).await;
+            outcome.err().filter(Error::is_transient).map_or(Ok(()), Err)?;
         }
         Ok(Reply { position: *self.log.position().borrow(), ..reply })
     }
@@ -120,7 +127,10 @@ impl Runtime {
         let at = self
             .state::<SessionState>(&StreamName::session(&request.session_id)?, caller, request.at_seq)
             .await?;
-        self.catalog.catch_up("").await?;
+        // Only the tip needs the catalog, and a session must stay readable when nothing can be written.
+        if let Err(error) = self.catalog.catch_up("").await {
+            tracing::warn!(%error, "a session's tip may be stale");
+        }
         let view = at.state.view();
         let (active_count, rewound_count) = (view.active().count(), view.rewound().count());
         Ok(GetSessionResponse {
@@ -140,16 +150,21 @@ impl Runtime {
         let stream = StreamName::session(&request.session_id)?;
         let mut live = self.hub.join(&stream);
         loop {
-            let ask = Request::<SessionState>::plain(Command::GetPrompt(request.clone()));
-            let reply = self.run(&stream, caller.clone(), ask, request.encoded_len()).await?;
-            let response =
-                GetPromptResponse::decode(reply.body).map_err(|cause| corrupt("the prompt", cause))?;
-            if !request.wait
-                || response.prompt.as_ref().is_none_or(|prompt| prompt.status() != PromptStatus::Open)
-            {
-                return Ok(response);
+            let state = self.state::<SessionState>(&stream, &caller, None).await?.state;
+            let prompt = state.open_prompts().find(|prompt| prompt.id == request.prompt_id).cloned();
+            // Held while waiting, it would make the actor copy its state.
+            drop(state);
+            match prompt {
+                None => break,
+                Some(_) if request.wait => drop(live.next().await),
+                Some(_) => return Ok(GetPromptResponse { prompt }),
             }
-            live.next().await;
         }
+        // A settled prompt is cold data, which the actor looks up.
+        let size_bytes = request.encoded_len();
+        let reply = self
+            .run(&stream, caller, Request::<SessionState>::plain(Command::GetPrompt(request)), size_bytes)
+            .await?;
+        GetPromptResponse::decode(reply.body).map_err(|cause| corrupt("the prompt", cause))
     }
 }

@@ -40,8 +40,12 @@ impl Runtime {
         caller: &Caller,
         at_seq: Option<u64>,
     ) -> Result<At<K>> {
-        let latest =
-            self.latest::<K>(stream).await.map_err(|error| concealed::<K>(&error, stream, caller, None))?;
+        let latest = match self.latest::<K>(stream).await {
+            Ok(latest) => latest,
+            Err(error) => {
+                return Err(Unreadable::new(self, stream, error).await.told_to::<K>(stream, caller, None));
+            }
+        };
         latest.state.admit(stream, caller, None)?;
         match at_seq {
             Some(0) => Err(Error::invalid("there is no state at seq 0; records count from 1").with_value(0)),
@@ -52,13 +56,36 @@ impl Runtime {
     }
 }
 
-/// A tombstone does not say whose stream it was, so to a limited token it never existed.
-pub fn concealed<K: Kind>(
-    error: &Error,
-    stream: &StreamName,
-    caller: &Caller,
-    command: Option<&K::Command>,
-) -> Error {
-    let is_secret = error.reason() == Reason::Purged && caller.is_limited();
-    K::default().admit(stream, caller, command).err().filter(|_| is_secret).unwrap_or_else(|| error.clone())
+/// Why a stream has no state to ask who may see it.
+pub struct Unreadable {
+    pub error: Error,
+    /// From the catalog.
+    profile: Option<String>,
+}
+
+impl Unreadable {
+    pub async fn new(runtime: &Runtime, stream: &StreamName, error: Error) -> Self {
+        Self { error, profile: runtime.catalog.profile_of(stream).await }
+    }
+
+    /// Whether it is about this stream, rather than the store as a whole.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.error.reason(), Reason::Purged | Reason::Corrupt)
+    }
+
+    /// To a caller from another profile, the stream never existed.
+    pub fn told_to<K: Kind>(
+        &self,
+        stream: &StreamName,
+        caller: &Caller,
+        command: Option<&K::Command>,
+    ) -> Error {
+        let may_know = !self.is_lasting()
+            || self.profile.as_ref().map_or(!caller.is_limited(), |profile| caller.sees(profile));
+        K::default()
+            .admit(stream, caller, command)
+            .err()
+            .filter(|_| !may_know)
+            .unwrap_or_else(|| self.error.clone())
+    }
 }

@@ -186,6 +186,10 @@ async fn purge_keeps_shared_blobs_and_leaves_a_tombstone(log: &dyn Log) -> Resul
     log.commit(Commit { records: one("x"), blob_links: vec![shared], ..claimed(log, "purge/b").await? })
         .await?;
     assert_eq!((log.blob(own).await?, log.blob_size(own).await?), ("own".into(), Some(3)));
+    assert_eq!(
+        (log.blob_piece(shared, 1, 3).await?, log.blob_piece(shared, 6, 3).await?),
+        ("har".into(), Bytes::new())
+    );
     let purged = log.purge("purge/a").await?;
     assert_eq!((purged.record_count, purged.blob_count), (1, 1));
     assert_eq!((log.blob_size(own).await?, log.blob(shared).await?), (None, "shared".into()));

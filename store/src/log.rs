@@ -175,6 +175,9 @@ pub trait Log: Send + Sync + 'static {
     /// The content, checked against its hash.
     async fn blob(&self, key: BlobKey) -> Result<Bytes>;
 
+    /// Up to `limit_bytes` of the content, unchecked. Empty only at its end.
+    async fn blob_piece(&self, key: BlobKey, offset: u64, limit_bytes: usize) -> Result<Bytes>;
+
     async fn blob_size(&self, key: BlobKey) -> Result<Option<u64>>;
 
     /// Removes a stream, its rows and the blobs that only it links, leaving a tombstone: from then

@@ -281,6 +281,12 @@ impl Log for MemoryLog {
         self.state.lock().blobs.get(&key).cloned().ok_or_else(|| StoreError::MissingBlob(key.to_string()))
     }
 
+    async fn blob_piece(&self, key: BlobKey, offset: u64, limit_bytes: usize) -> Result<Bytes> {
+        let data = self.blob(key).await?;
+        let rest = data.slice(data.len().min(offset as usize)..);
+        Ok(rest.slice(..rest.len().min(limit_bytes)))
+    }
+
     async fn blob_size(&self, key: BlobKey) -> Result<Option<u64>> {
         Ok(self.state.lock().blobs.get(&key).map(|data| data.len() as u64))
     }

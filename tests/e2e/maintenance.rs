@@ -156,3 +156,19 @@ fn an_output_file_is_replaced_only_when_asked_and_a_link_or_a_pipe_never() {
     gateway.run(&["backup", "pipe"]);
     assert!(!path("pipe").is_file() && reader.join().unwrap().starts_with(b"runstead-backup"));
 }
+
+#[tokio::test]
+async fn a_lost_blob_fails_a_fork_and_spoils_only_its_own_search_hit() {
+    let gateway = Gateway::started();
+    let client = gateway.client().await;
+    for (id, padding) in [("damaged", 100_000), ("sound", 0)] {
+        create(&client, id).await;
+        client.call(append(id, "user", format!("tide{}", " ".repeat(padding)))).await.unwrap();
+    }
+    std::fs::remove_file(files(&gateway.home.join("store/blobs")).pop_first().unwrap().0).unwrap();
+    gateway.refuses(&["session", "fork", "damaged"], "got only 0 messages: there is no blob");
+    let snippets = gateway.column(&["session", "search", "tide", "--sort", "oldest"], "snippet");
+    assert!(snippets[0].contains("there is no blob") && snippets[1] == "tide");
+    gateway.run(&["purge", "session/damaged"]);
+    gateway.run(&["verify"]);
+}

@@ -3,7 +3,7 @@
 use std::{os::unix::fs::MetadataExt, process::Command};
 
 use futures::TryStreamExt;
-use runstead_client::v1::subscription::Start;
+use runstead_client::v1::{AppendMessageRequest, CommandOptions, subscription::Start};
 
 use crate::{gateway::Gateway, helpers::*};
 
@@ -91,4 +91,29 @@ async fn nothing_is_acknowledged_or_shown_before_it_is_synced() {
 #[tokio::test]
 async fn that_check_fails_when_the_sync_is_removed() {
     assert!(shown_too_early(true).await.1 >= MESSAGES);
+}
+
+#[tokio::test]
+async fn a_write_whose_sync_failed_is_never_acknowledged_even_on_a_retry() {
+    let mut gateway = Gateway::unstarted();
+    gateway.preload_shim();
+    gateway.environment.push(("SHIM_FAIL", gateway.scratch().join("fail").into()));
+    gateway.start();
+    let client = gateway.client().await;
+    create(&client, "s").await;
+    client.call(append("s", "user", "kept")).await.unwrap();
+    // Once a listing has answered, the next sync is the append's own.
+    gateway.run(&["session", "list"]);
+    gateway.file("fail", "");
+    let options = Some(CommandOptions { command_id: "1".into(), expected_seq: None });
+    let doubtful = AppendMessageRequest { options, ..append("s", "user", "doubtful") };
+    for _ in 0..2 {
+        assert!(client.call(doubtful.clone()).await.unwrap_err().message.contains("need a restart"));
+        drop(std::fs::remove_file(gateway.scratch().join("fail")));
+    }
+    assert_eq!(gateway.column(&["session", "replay", "s"], "text"), ["kept"]);
+    gateway.kill();
+    gateway.start();
+    client.call(doubtful).await.unwrap();
+    assert_eq!(texts(&client, "s").await, ["kept", "doubtful"]);
 }

@@ -2,7 +2,8 @@
 //! the page cache outlives the process; a copy of only what was synced can.
 //!
 //! Each sync of a file copies it to the folder `SHIM_DEVICE`, under its inode number. With
-//! `SHIM_DROP` set, `fdatasync` does nothing, as if the call had been removed from the code.
+//! `SHIM_DROP` set, `fdatasync` does nothing, as if the call had been removed from the code. While the
+//! file `SHIM_FAIL` exists, it fails.
 
 #![allow(unsafe_code)]
 
@@ -50,5 +51,8 @@ extern "C" fn fsync(descriptor: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn fdatasync(descriptor: c_int) -> c_int {
+    if std::env::var_os("SHIM_FAIL").is_some_and(|trigger| Path::new(&trigger).exists()) {
+        return -1;
+    }
     if std::env::var_os("SHIM_DROP").is_some() { 0 } else { sync(c"fdatasync", descriptor) }
 }

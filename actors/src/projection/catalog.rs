@@ -1,7 +1,7 @@
 //! The catalog: a summary of every session, and the inbox. It lives in the log's own keyed rows, so
 //! it commits with its checkpoint and takes no memory.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
@@ -97,6 +97,11 @@ impl Catalog {
         self.get(&entry_key(id)).await
     }
 
+    /// Whose the stream is or was, even if it is purged or cannot be read.
+    pub async fn profile_of(&self, stream: &StreamName) -> Option<String> {
+        Some(self.entry(stream.id()).await.ok()??.profile).filter(|_| stream.is_session())
+    }
+
     pub async fn summary(&self, id: &str) -> Result<Option<SessionSummary>> {
         Ok(self.entry(id).await?.and_then(|entry| entry.summary))
     }
@@ -153,9 +158,10 @@ impl<'a> Keeper<'a> {
             match log.changes(position, 16 * STREAMS_PER_COMMIT).await {
                 Ok(changes) => {
                     let end = changes.last().map_or(goal, |change| change.position);
-                    let streams: BTreeSet<_> =
-                        changes.into_iter().map(|change| change.stream.to_string()).collect();
-                    keeper.refresh(&Vec::from_iter(streams), Some(end)).await?;
+                    // A purge is a stream's last change, and its actor may not have heard of it yet.
+                    let streams =
+                        changes.into_iter().map(|change| (change.stream.to_string(), change.seqs.is_none()));
+                    keeper.refresh(streams.collect(), Some(end)).await?;
                 }
                 Err(StoreError::Trimmed(_)) => keeper.checkpoint.position = None,
                 Err(error) => return Err(stored(error)),
@@ -169,23 +175,27 @@ impl<'a> Keeper<'a> {
             let streams = self.runtime.log.streams(&after, STREAMS_PER_COMMIT).await.map_err(stored)?;
             match streams.last() {
                 Some(last) => after.clone_from(last),
-                None => return self.refresh(&[], Some(start)).await,
+                None => return self.refresh(BTreeMap::new(), Some(start)).await,
             }
-            self.refresh(&streams, None).await?;
+            self.refresh(streams.into_iter().map(|name| (name, false)).collect(), None).await?;
         }
     }
 
-    /// Brings these streams' rows up to date, and then moves the checkpoint to `position`.
-    async fn refresh(&mut self, names: &[String], position: Option<Position>) -> Result<()> {
-        let sessions = names.iter().filter_map(|name| name.parse().ok()).filter(StreamName::is_session);
-        let sessions: Vec<_> = sessions.collect();
+    /// Brings the rows of these streams, purged or not, up to date, and then moves the checkpoint.
+    async fn refresh(&mut self, streams: BTreeMap<String, bool>, position: Option<Position>) -> Result<()> {
+        let session = |(name, is_purged): (String, _)| {
+            Some((name.parse().ok().filter(StreamName::is_session)?, is_purged))
+        };
+        let sessions: Vec<_> = streams.into_iter().filter_map(session).collect();
         for batch in sessions.chunks(STREAMS_PER_COMMIT) {
             let states =
-                futures::future::join_all(batch.iter().map(|stream| self.runtime.latest(stream))).await;
-            for (stream, state) in batch.iter().zip(states) {
+                futures::future::join_all(batch.iter().map(|(stream, _)| self.runtime.latest(stream))).await;
+            for ((stream, is_purged), state) in batch.iter().zip(states) {
                 match state {
-                    Ok(at) => self.replace(stream, Some(at)).await?,
-                    Err(error) if error.reason() == Reason::Purged => self.replace(stream, None).await?,
+                    Ok(at) => self.replace(stream, (!is_purged).then_some(at)).await?,
+                    Err(error) if *is_purged || error.reason() == Reason::Purged => {
+                        self.replace(stream, None).await?
+                    }
                     // One damaged session must not take the listing of all others with it.
                     Err(error) if error.reason() == Reason::Corrupt => {
                         tracing::error!(%error, "a listing is stale")

@@ -204,7 +204,7 @@ impl<'a> Indexer<'a> {
         let Some(stream) = name.parse().ok().filter(StreamName::is_session) else { return Ok(()) };
         match self.add_records(&stream, seqs) {
             // One damaged session must not take the search of all others with it.
-            Err(error) if matches!(error.reason(), Reason::Corrupt | Reason::NotFound) => {
+            Err(error) if error.reason() == Reason::Corrupt => {
                 tracing::error!(%stream, %error, "search lacks part of a session");
                 Ok(())
             }
@@ -251,7 +251,13 @@ impl<'a> Indexer<'a> {
             let stream = stream.clone();
             message = self.wait(|runtime| async move {
                 let scope = runtime.latest::<SessionState>(&stream).await?.state.blob_scope();
-                blobs::fill_text(&*runtime.log, &scope, &mut message).await.map(|()| message)
+                match blobs::fill_text(&*runtime.log, &scope, &mut message).await {
+                    Err(error) if matches!(error.reason(), Reason::Corrupt | Reason::NotFound) => {
+                        tracing::error!(%stream, %error, "search has only the start of a message");
+                        Ok(message)
+                    }
+                    outcome => outcome.map(|()| message),
+                }
             })?;
         }
         self.add_document(stream, message.id, &message.role, micros(message.time), &searchable_text(&message))

@@ -70,7 +70,17 @@ impl Runtime {
                 _ => Some(0),
             };
             match self.hit(caller, &session_id, message_id, query, window).await {
-                Err(error) if !error.is_failure() => continue, // purged since it was ranked
+                // One damaged session is shown as such, and does not hide the other hits.
+                Err(error) if matches!(error.reason(), Reason::Corrupt | Reason::NotFound) => {
+                    let summary = self.catalog.summary(&session_id).await?;
+                    response.hits.push(SearchHit {
+                        summary,
+                        message_id,
+                        snippet: format!("({error})"),
+                        ..SearchHit::default()
+                    });
+                }
+                Err(error) if error.reason() == Reason::Purged => {}
                 hit => response.hits.push(hit?),
             }
         }

@@ -163,8 +163,17 @@ async fn an_undecodable_record_stops_its_actor_loudly_and_no_other() {
     for bytes in [vec![0xFF; 9], unknown_event.encode_to_vec()] {
         let mut rig = Rig::new().await;
         rig.run(append("one")).await.unwrap();
+        rig.runtime.catalog.catch_up("").await.unwrap();
         rig.log.corrupt("session/s", 2, bytes.into());
         rig.restart().await;
+        for (profile, expected) in [("default", Reason::Corrupt), ("other", Reason::NotFound)] {
+            let limited =
+                Arc::new(Caller::of(&Token { profiles: vec![profile.into()], ..Default::default() }));
+            let read = rig.runtime.state::<SessionState>(&rig.stream, &limited, None).await;
+            let written =
+                rig.runtime.run(&rig.stream, limited, Request::<SessionState>::plain(append("x")), 0).await;
+            assert_eq!([reason(read), reason(written)], [Some(expected); 2]);
+        }
         let error = rig.run(append("two")).await.unwrap_err();
         assert!(
             error.reason() == Reason::Corrupt && error.message.contains("record 2 of session/s"),

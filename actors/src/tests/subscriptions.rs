@@ -90,3 +90,14 @@ async fn a_purge_ends_subscriptions_and_a_trimmed_feed_says_so() {
     rig.log.sweep(0, end).await.unwrap();
     assert_eq!(reason(watch(cursor).try_collect::<Vec<_>>().await), Some(Reason::CursorExpired));
 }
+
+#[tokio::test]
+async fn a_purge_leaves_the_listing_even_if_its_actor_has_yet_to_hear_of_it() {
+    let rig = Rig::new().await;
+    let listed = async || {
+        rig.runtime.list_sessions(&rig.caller, ListSessionsRequest::default()).await.unwrap().sessions.len()
+    };
+    assert_eq!(listed().await, 1);
+    rig.log.purge("session/s").await.unwrap();
+    assert_eq!(listed().await, 0);
+}

@@ -121,3 +121,15 @@ async fn an_effect_is_taken_once_and_names_its_cause() {
         prost::Message::decode(rig.log.read("settings/main", seq - 1, 1).await.unwrap().remove(0)).unwrap();
     assert_eq!(record.cause, Some(RecordRef { stream: "session/s".into(), seq: 4 }));
 }
+
+#[tokio::test]
+async fn waiting_for_a_prompt_does_not_keep_loading_its_actor() {
+    let rig = Rig::unloading_after(Duration::ZERO).await;
+    rig.run(ask(1500)).await.unwrap();
+    let prompt_id = rig.state().await.state.open_prompts().next().unwrap().id.clone();
+    let claim_count = async || rig.log.claim("count/claims").await.unwrap().fence.0;
+    let (before, request) =
+        (claim_count().await, GetPromptRequest { session_id: "s".into(), prompt_id, wait: true });
+    let prompt = rig.runtime.get_prompt(rig.caller.clone(), request).await.unwrap().prompt.unwrap();
+    assert!(prompt.status() == PromptStatus::TimedOut && claim_count().await - before < 10);
+}

@@ -1,25 +1,46 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures::stream;
+use futures::TryStreamExt;
 use runstead_client::stubs::blob_service_server::BlobService;
-use runstead_proto::{
-    Result,
-    limits::{CHUNK_BYTES, MESSAGE_BYTES},
-    v1::*,
-};
+use runstead_domain::Caller;
+use runstead_proto::{Result, limits::MESSAGE_BYTES, v1::*};
+use tokio::time::timeout;
 use tonic::{Request, Response, Streaming, async_trait};
 
 use super::{Answer, Answers, Services, answer, open};
 use crate::status::status;
 
-/// An upload holds memory, so one that stalls is ended.
-const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
+/// An upload is held in memory until it is whole, so there are few at once and none lasts.
+pub const UPLOADS: usize = 8;
+const UPLOAD_WAIT: Duration = Duration::from_secs(5);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 
-async fn next_chunk(chunks: &mut Streaming<PutBlobRequest>) -> Result<Option<PutBlobRequest>> {
-    let stalled = |_| Error::new(Reason::Unavailable, "the upload stalled; send the blob again");
-    let chunk = tokio::time::timeout(CHUNK_TIMEOUT, chunks.message()).await.map_err(stalled)?;
-    chunk.map_err(|status| Error::invalid(format!("the upload cannot be read: {}", status.message())))
+impl Services {
+    async fn upload(
+        &self,
+        caller: &Caller,
+        mut chunks: Streaming<PutBlobRequest>,
+    ) -> Result<PutBlobResponse> {
+        let unreadable = |status: tonic::Status| {
+            Error::invalid(format!("the upload cannot be read: {}", status.message()))
+        };
+        let mut next = chunks.message().await.map_err(unreadable)?;
+        let scope =
+            self.runtime.blob_scope(caller, next.as_mut().and_then(|first| first.scope.take())).await?;
+        let busy =
+            |_| Error::new(Reason::Overloaded, format!("{UPLOADS} uploads are running; try again shortly"));
+        let _slot = timeout(UPLOAD_WAIT, self.uploads.acquire()).await.map_err(busy)?;
+        let mut data = BytesMut::new();
+        while let Some(PutBlobRequest { data: chunk, .. }) = next {
+            if data.len() + chunk.len() > MESSAGE_BYTES {
+                return Err(Error::too_large("the blob so far", data.len() + chunk.len(), MESSAGE_BYTES));
+            }
+            data.extend_from_slice(&chunk);
+            next = chunks.message().await.map_err(unreadable)?;
+        }
+        Ok(PutBlobResponse { blob: Some(self.runtime.put_blob(&scope, data.freeze()).await?) })
+    }
 }
 
 #[async_trait]
@@ -27,35 +48,19 @@ impl BlobService for Services {
     type GetBlobStream = Answers<GetBlobResponse>;
 
     async fn put_blob(&self, request: Request<Streaming<PutBlobRequest>>) -> Answer<PutBlobResponse> {
-        let (access, mut chunks) = open(request)?;
-        let upload = async {
-            let mut next = next_chunk(&mut chunks).await?;
-            let scope = self
-                .runtime
-                .blob_scope(&access.caller, next.as_mut().and_then(|first| first.scope.take()))
-                .await?;
-            let (mut data, mut room) = (BytesMut::new(), Vec::new());
-            while let Some(PutBlobRequest { data: chunk, .. }) = next {
-                if data.len() + chunk.len() > MESSAGE_BYTES {
-                    return Err(Error::too_large("the blob so far", data.len() + chunk.len(), MESSAGE_BYTES));
-                }
-                room.push(self.runtime.admit(1, chunk.len()).await?);
-                data.extend_from_slice(&chunk);
-                next = next_chunk(&mut chunks).await?;
-            }
-            Ok(PutBlobResponse { blob: Some(self.runtime.put_blob(&scope, data.freeze()).await?) })
-        };
-        answer(access.during(upload).await)
+        let (access, chunks) = open(request)?;
+        let uploaded = timeout(UPLOAD_TIMEOUT, access.during(self.upload(&access.caller, chunks))).await;
+        answer(uploaded.unwrap_or_else(|_| {
+            Err(Error::new(Reason::Unavailable, "the upload took too long; send the blob again"))
+        }))
     }
 
     async fn get_blob(&self, request: Request<GetBlobRequest>) -> Answer<Self::GetBlobStream> {
         let (access, request) = open(request)?;
         let scope = self.runtime.blob_scope(&access.caller, request.scope).await.map_err(status)?;
-        let data = self.runtime.get_blob(&scope, &request.sha256).await.map_err(status)?;
-        let starts = (0..data.len()).step_by(CHUNK_BYTES);
-        let chunks = starts.map(move |start| {
-            Ok(GetBlobResponse { data: data.slice(start..data.len().min(start + CHUNK_BYTES)) })
-        });
-        Ok(Response::new(access.guard(stream::iter(chunks))))
+        Ok(Response::new(
+            access
+                .guard(self.runtime.get_blob(scope, request.sha256).map_ok(|data| GetBlobResponse { data })),
+        ))
     }
 }

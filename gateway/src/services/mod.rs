@@ -8,6 +8,8 @@ mod sessions;
 mod settings;
 mod streams;
 
+use std::sync::Arc;
+
 use futures::stream::BoxStream;
 use prost::Message;
 use runstead_actors::{Reply, Runtime};
@@ -23,6 +25,7 @@ use runstead_proto::{
     time::{Timestamp, timestamp},
     v1::{Error, Reason, Receipt},
 };
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, service::Routes};
 
 use crate::{access::Access, status::status};
@@ -34,11 +37,16 @@ type Answers<T> = BoxStream<'static, Result<T, Status>>;
 struct Services {
     runtime: Runtime,
     started_at: Timestamp,
+    uploads: Arc<Semaphore>,
 }
 
 pub fn routes(runtime: &Runtime) -> Result<Routes, tonic_reflection::server::Error> {
     let started_micros = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64);
-    let services = Services { runtime: runtime.clone(), started_at: timestamp(started_micros) };
+    let services = Services {
+        runtime: runtime.clone(),
+        started_at: timestamp(started_micros),
+        uploads: Arc::new(Semaphore::new(blobs::UPLOADS)),
+    };
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)

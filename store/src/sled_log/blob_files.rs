@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{ErrorKind, Write},
+    io::{ErrorKind, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -55,14 +55,25 @@ impl BlobFiles {
     }
 
     pub fn get(&self, key: BlobKey) -> Result<Bytes> {
-        match fs::read(self.path(key)) {
-            Ok(data) if key.matches(&data) => Ok(data.into()),
-            Ok(_) => Err(StoreError::Corrupt(format!("blob {key} does not match its hash"))),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                Err(StoreError::MissingBlob(key.to_string()))
-            }
-            Err(cause) => Err(at(&self.path(key))(cause)),
+        let data = self.piece(key, 0, usize::MAX)?;
+        if key.matches(&data) {
+            Ok(data)
+        } else {
+            Err(StoreError::Corrupt(format!("blob {key} does not match its hash")))
         }
+    }
+
+    pub fn piece(&self, key: BlobKey, offset: u64, limit_bytes: usize) -> Result<Bytes> {
+        let read = |mut file: File| {
+            let mut data =
+                Vec::with_capacity(limit_bytes.min(file.metadata()?.len().saturating_sub(offset) as usize));
+            file.seek(SeekFrom::Start(offset))?;
+            file.take(limit_bytes as u64).read_to_end(&mut data).map(|_| data.into())
+        };
+        File::open(self.path(key)).and_then(read).map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => StoreError::MissingBlob(key.to_string()),
+            _ => at(&self.path(key))(cause),
+        })
     }
 
     pub fn metadata(&self, key: BlobKey) -> Result<Option<fs::Metadata>> {

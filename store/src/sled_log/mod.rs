@@ -124,8 +124,16 @@ impl SledLog {
         &self,
         work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.on_writer_for(None, work).await
+    }
+
+    async fn on_writer_for<T: Send + 'static>(
+        &self,
+        stream: Option<Arc<str>>,
+        work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
-        let job = Job::Run(Box::new(|writer| drop(sender.send(work(writer)))));
+        let job = Job::Run(stream, Box::new(|writer| drop(sender.send(work(writer)))));
         self.jobs.send(job).map_err(|_| StoreError::Closed)?;
         receiver.await.map_err(|_| StoreError::Closed)?
     }
@@ -159,13 +167,16 @@ impl Log for SledLog {
     }
 
     async fn claim(&self, stream: &str) -> Result<Claim> {
-        let stream = stream.to_owned();
-        self.on_writer(move |writer| writer.claim(&stream)).await
+        let stream = Arc::<str>::from(stream);
+        self.on_writer_for(Some(stream.clone()), move |writer| writer.claim(&stream)).await
     }
 
     fn release(&self, stream: &str, fence: Fence) {
-        let stream = stream.to_owned();
-        drop(self.jobs.send(Job::Run(Box::new(move |writer| writer.release(&stream, fence)))));
+        let stream = Arc::<str>::from(stream);
+        drop(
+            self.jobs
+                .send(Job::Run(Some(stream.clone()), Box::new(move |writer| writer.release(&stream, fence)))),
+        );
     }
 
     fn append(&self, commit: Commit, done: Completion) {
@@ -224,6 +235,10 @@ impl Log for SledLog {
 
     async fn blob(&self, key: BlobKey) -> Result<Bytes> {
         self.blocking(move |shared| shared.blobs.get(key)).await
+    }
+
+    async fn blob_piece(&self, key: BlobKey, offset: u64, limit_bytes: usize) -> Result<Bytes> {
+        self.blocking(move |shared| shared.blobs.piece(key, offset, limit_bytes)).await
     }
 
     async fn blob_size(&self, key: BlobKey) -> Result<Option<u64>> {

@@ -14,11 +14,13 @@ use crate::{Claim, Commit, Completion, Fence, Position, Result, StoreError};
 
 /// A group closes once it passes this, so that its first commit is not kept waiting.
 const GROUP_BYTES: usize = 4 << 20;
+/// What a job that runs ahead of an open group counts for.
+const JOB_BYTES: usize = 16 << 10;
 
 pub enum Job {
     Append(Box<Commit>, Completion),
-    /// Runs between groups, after every earlier commit has settled.
-    Run(Box<dyn FnOnce(&mut Writer) + Send>),
+    /// Runs after every earlier commit has settled; or, given a stream, every earlier one of that stream.
+    Run(Option<Arc<str>>, Box<dyn FnOnce(&mut Writer) + Send>),
     Stop,
 }
 
@@ -54,21 +56,34 @@ impl Writer {
                 false if size_bytes < GROUP_BYTES => jobs.try_recv().ok(),
                 false => None,
             };
-            if let Some(Job::Append(commit, done)) = job {
-                size_bytes += commit.size_bytes();
-                commits.push((commit, done));
-                continue;
-            }
-            self.commit_group(std::mem::take(&mut commits), std::mem::take(&mut size_bytes));
+            let is_in_group = |stream: &Arc<str>| {
+                commits.iter().any(|(commit, _): &(Box<Commit>, _)| commit.stream == *stream)
+            };
             match job {
-                Some(Job::Run(work)) => work(&mut self),
-                Some(Job::Stop) => return,
-                _ => {}
+                Some(Job::Append(commit, done)) => {
+                    size_bytes += commit.size_bytes();
+                    commits.push((commit, done));
+                }
+                // Actors come and go all the time, and must not each cost a sync.
+                Some(Job::Run(Some(stream), work)) if !is_in_group(&stream) => {
+                    size_bytes += if commits.is_empty() { 0 } else { JOB_BYTES };
+                    work(&mut self);
+                }
+                other => {
+                    self.commit_group(std::mem::take(&mut commits), std::mem::take(&mut size_bytes));
+                    match other {
+                        Some(Job::Run(_, work)) => work(&mut self),
+                        Some(Job::Stop) => return,
+                        _ => {}
+                    }
+                }
             }
         }
     }
 
     pub fn claim(&mut self, stream: &str) -> Result<Claim> {
+        // After a failed sync, sled shows receipts of commits that may be lost. No writer may act on them.
+        self.shared.check_running()?;
         let head = self.shared.head(stream)?;
         self.last_fence += 1;
         let fence = Fence(self.last_fence);
@@ -202,13 +217,14 @@ impl Writer {
         if writes.is_empty() {
             return Ok(());
         }
-        if let Some(tap) = &self.tap {
-            tap.push(&writes);
-        }
+        let tapped = self.tap.as_ref().map(|tap| (tap, writes.clone()));
         folder::unpanicking(|| self.apply_and_sync(writes)).map_err(|cause| {
             tracing::error!(%cause, "the store failed to write and now refuses all writes");
             self.shared.failure.get_or_init(|| StoreError::Stopped(cause.to_string())).clone()
-        })
+        })?;
+        // Only now: a backup that sent these on early could follow them with the older values.
+        tapped.into_iter().for_each(|(tap, writes)| tap.push(&writes));
+        Ok(())
     }
 
     fn apply_and_sync(&self, writes: Writes) -> Result<()> {

@@ -34,8 +34,10 @@ impl SessionState {
                 session.end_reason.clone_from(&ended.reason);
             }),
             Happened::UsageImported(imported) => self.import_usage(imported.usage, changes),
-            Happened::ForkCopied(_) => {
-                self.edit(changes, |session| session.copying = None);
+            Happened::ForkCopied(copied) => {
+                self.edit(changes, |session| {
+                    (session.copying, session.fork_error) = (None, copied.error.clone())
+                });
                 self.set_view(self.view().trimmed(), changes);
             }
             Happened::InputQueued(queued) => {

@@ -138,6 +138,7 @@ fn as_created(source: Session, title: String) -> Session {
         preview: String::new(),
         imported_usage: None,
         copying: None,
+        fork_error: String::new(),
         ..source
     }
 }
