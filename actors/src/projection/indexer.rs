@@ -17,12 +17,12 @@ use runstead_domain::{
 };
 use runstead_proto::{
     Result, StreamName,
-    limits::MIB,
+    limits::{KIB, MIB},
     time::{Micros, micros},
     v1::{Reason, Record, session_event::Kind as Happened},
 };
 use runstead_store::{Position, StoreError};
-use tantivy::{IndexReader, IndexWriter, ReloadPolicy, TantivyDocument, Term};
+use tantivy::{IndexReader, IndexWriter, ReloadPolicy, TantivyDocument, Term, indexer::UserOperation};
 
 use super::index::{Fields, Literal, NAME, TITLE_ROLE, TOKENIZER, failed, schema};
 use crate::{
@@ -35,6 +35,10 @@ const VERSION: u32 = 1;
 /// Each commit syncs several files, so an index that nobody is asking takes its time.
 const LAZINESS: Duration = Duration::from_secs(2);
 const WRITER_BYTES: usize = 32 * MIB;
+const DOCUMENT_OVERHEAD_BYTES: usize = 128;
+const HANDOVER_BYTES: usize = 64 * KIB;
+/// tantivy queues up to 10,000 handovers of any size. A commit drains them, which bounds the memory.
+const BYTES_PER_COMMIT: usize = 32 * MIB;
 const CHANGES_PER_COMMIT: usize = 32_768;
 const STREAMS_PER_READ: usize = 256;
 /// With nothing to index, the checkpoint is still saved this often, to stay inside the journal.
@@ -80,6 +84,10 @@ struct Indexer<'a> {
     /// `None` calls for a rebuild.
     saved: Option<Position>,
     has_changes: bool,
+    /// Handed over together, since each handover wakes tantivy's thread.
+    operations: Vec<UserOperation>,
+    waiting_bytes: usize,
+    uncommitted_bytes: usize,
 }
 
 impl<'a> Indexer<'a> {
@@ -100,7 +108,17 @@ impl<'a> Indexer<'a> {
             .writer_with_options(options.num_worker_threads(1).num_merge_threads(1).build())
             .map_err(failed)?;
         let reader = index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into().map_err(failed)?;
-        Ok(Self { runtime, writer, reader, fields, saved, has_changes: false })
+        Ok(Self {
+            runtime,
+            writer,
+            reader,
+            fields,
+            saved,
+            has_changes: false,
+            operations: Vec::new(),
+            waiting_bytes: 0,
+            uncommitted_bytes: 0,
+        })
     }
 
     fn wait<T: Send + 'static, F>(&self, work: impl FnOnce(Runtime) -> F) -> Result<T>
@@ -141,13 +159,14 @@ impl<'a> Indexer<'a> {
     /// A record past the starting position is indexed twice, which is harmless: a session has one hit.
     fn rebuild(&mut self) -> Result<Position> {
         let (start, mut after) = (*self.runtime.log.position().borrow(), String::new());
+        self.saved = None;
         self.writer.delete_all_documents().map_err(failed)?;
         loop {
             let from = after.clone();
             let names = self.wait(|runtime| async move {
                 runtime.log.streams(&from, STREAMS_PER_READ).await.map_err(stored)
             })?;
-            let Some(last) = names.last() else { return self.save(start).map(|()| start) };
+            let Some(last) = names.last() else { return self.save(Some(start)).map(|()| start) };
             after.clone_from(last);
             names.iter().try_for_each(|name| self.add_stream(name, 1..=u64::MAX))?;
         }
@@ -164,11 +183,13 @@ impl<'a> Indexer<'a> {
         }
         added.into_iter().try_for_each(|(name, (first, last))| self.add_stream(&name, first..=last))?;
         for stream in purged.iter().filter_map(|name| name.parse::<StreamName>().ok()) {
-            self.writer.delete_term(Term::from_field_text(self.fields.session, stream.id()));
+            self.operations
+                .push(UserOperation::Delete(Term::from_field_text(self.fields.session, stream.id())));
             self.has_changes = true;
         }
         if self.has_changes || self.saved.is_none_or(|saved| end - saved >= UNSAVED_POSITIONS) {
-            self.save(end)?;
+            self.save(Some(end))?;
+            self.has_changes = false;
         }
         if !purged.is_empty() {
             self.drop_deleted_words()?;
@@ -176,11 +197,14 @@ impl<'a> Indexer<'a> {
         Ok(end)
     }
 
-    fn save(&mut self, position: Position) -> Result<()> {
+    fn save(&mut self, position: Option<Position>) -> Result<()> {
+        self.hand_over()?;
         let mut commit = self.writer.prepare_commit().map_err(failed)?;
-        commit.set_payload(&format!("{}{position}", checkpoint_prefix(self.runtime)));
+        if let Some(position) = position {
+            commit.set_payload(&format!("{}{position}", checkpoint_prefix(self.runtime)));
+        }
         commit.commit().map_err(failed)?;
-        (self.saved, self.has_changes) = (Some(position), false);
+        (self.saved, self.uncommitted_bytes) = (position, 0);
         Ok(())
     }
 
@@ -243,7 +267,8 @@ impl<'a> Indexer<'a> {
             _ => None,
         };
         if let Some((title, time)) = title {
-            self.writer.delete_term(Term::from_field_text(self.fields.title_of, stream.id()));
+            self.operations
+                .push(UserOperation::Delete(Term::from_field_text(self.fields.title_of, stream.id())));
             return self.add_document(stream, 0, TITLE_ROLE, micros(time), title);
         }
         let Some(mut message) = record.into_message() else { return Ok(()) };
@@ -271,7 +296,8 @@ impl<'a> Indexer<'a> {
         time: Micros,
         text: &str,
     ) -> Result<()> {
-        let (fields, mut document) = (self.fields, TantivyDocument::with_capacity(text.len() + 128));
+        let (fields, mut document) =
+            (self.fields, TantivyDocument::with_capacity(text.len() + DOCUMENT_OVERHEAD_BYTES));
         document.add_text(fields.session, stream.id());
         if message_id == 0 {
             document.add_text(fields.title_of, stream.id());
@@ -281,7 +307,18 @@ impl<'a> Indexer<'a> {
         document.add_i64(fields.time, time);
         document.add_text(fields.text, text);
         self.has_changes = true;
-        self.writer.add_document(document).map(drop).map_err(failed)
+        self.operations.push(UserOperation::Add(document));
+        self.waiting_bytes += text.len() + DOCUMENT_OVERHEAD_BYTES;
+        if self.waiting_bytes >= HANDOVER_BYTES {
+            self.hand_over()?;
+        }
+        // Records beyond the saved checkpoint are indexed twice after a crash, which is harmless.
+        if self.uncommitted_bytes >= BYTES_PER_COMMIT { self.save(self.saved) } else { Ok(()) }
+    }
+
+    fn hand_over(&mut self) -> Result<()> {
+        self.uncommitted_bytes += std::mem::take(&mut self.waiting_bytes);
+        self.writer.run(std::mem::take(&mut self.operations)).map(drop).map_err(failed)
     }
 }
 

@@ -24,7 +24,7 @@ use crate::{Call, Client, client::hung_up};
 const WINDOW_BYTES: usize = 16 * MIB;
 const LEAST_COMMAND_BYTES: usize = 4 * KIB;
 /// Small enough that the gateway works on one batch while the last is being synced.
-const BATCH_COMMANDS: usize = 256;
+const BATCH_COMMANDS: usize = 128;
 const BATCH_BYTES: usize = MIB;
 
 /// `PipelineRequest`, with its commands encoded once however often they are sent.
