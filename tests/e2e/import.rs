@@ -84,9 +84,10 @@ fn files_as_people_save_them_import_like_the_clean_one() {
         text.encode_utf16().flat_map(bytes).collect()
     }
     type Save = fn(&str, &str) -> Vec<u8>;
-    let variants: [(&str, Save); 12] = [
+    let variants: [(&str, Save); 13] = [
         ("clean", |a, b| format!("{a}\n{b}\n").into()),
         ("mark", |a, b| format!("\u{FEFF}{a}\n\u{FEFF}{b}\n").into()),
+        ("capital", |a, b| format!("{a}\n{b}\n").replace("\"user\"", "\"User \"").into()),
         ("crlf", |a, b| format!("{a}\r\n{b}\r\n").into()),
         ("cr", |a, b| format!("{a}\r{b}\r").into()),
         ("blank", |a, b| format!("\n \n{a}\n\n\t\n{b}\n\n").into()),

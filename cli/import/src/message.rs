@@ -130,7 +130,9 @@ pub fn convert(value: Value, ignored_fields: &mut BTreeSet<String>) -> Result<Me
     };
     let mut message = Message {
         source_id: row.label(&["id"]),
-        role: Some(row.label(&["role"])).filter(|role| !role.trim().is_empty()).ok_or("it has no role")?,
+        role: Some(row.label(&["role"]).trim().to_lowercase())
+            .filter(|role| !role.is_empty())
+            .ok_or("it has no role")?,
         tool_call_id: row.label(&["tool_call_id"]),
         tool_name: row.label(&["tool_name"]),
         finish_reason: row.label(&["finish_reason"]),
