@@ -1,4 +1,7 @@
-use runstead_proto::v1::{Error, Reason};
+use runstead_proto::{
+    StreamName,
+    v1::{Error, Reason},
+};
 use runstead_store::StoreError;
 
 /// What a caller is told about a storage error.
@@ -25,6 +28,10 @@ pub fn corrupt(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> E
     Error::new(Reason::Corrupt, format!("{what} cannot be read: {cause}; run `runstead verify`"))
 }
 
-pub fn missing(stream: &runstead_proto::StreamName, seq: u64) -> Error {
-    corrupt(format_args!("record {seq} of {stream}"), "it is missing")
+pub fn corrupt_record(stream: &StreamName, seq: u64, cause: impl std::fmt::Display) -> Error {
+    corrupt(format_args!("record {seq} of {stream}"), cause)
+}
+
+pub fn missing(stream: &StreamName, seq: u64) -> Error {
+    corrupt_record(stream, seq, "it is missing")
 }

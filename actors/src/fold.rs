@@ -11,7 +11,7 @@ use runstead_proto::{
 };
 use runstead_store::{Log, Scan};
 
-use crate::error::{corrupt, missing, stored};
+use crate::error::{corrupt_record, missing, stored};
 
 /// The host's keyed rows begin with `#`, which no kind's do.
 const SNAPSHOTS: &[u8] = b"#s";
@@ -58,7 +58,7 @@ impl<K: Kind> Fold<K> {
     /// Applies the next stored record, and gives it with what it changed.
     pub fn step(&mut self, stream: &StreamName, bytes: Bytes) -> Result<(Record, Changes)> {
         let seq = self.seq + 1;
-        let unreadable = |cause: String| corrupt(format_args!("record {seq} of {stream}"), cause);
+        let unreadable = |cause: String| corrupt_record(stream, seq, cause);
         self.bytes_since_snapshot += bytes.len();
         let record = Record::decode(bytes).map_err(|cause| unreadable(cause.to_string()))?;
         let changes = apply_checked(&mut self.state, stream, seq, &record).map_err(unreadable)?;

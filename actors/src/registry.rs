@@ -46,7 +46,9 @@ impl<K: Hosted> Registry<K> {
             let address = StreamActor::start_in_arbiter(arbiter, |_| StreamActor::new(runtime, name));
             actors.insert(stream.clone(), Entry { address, sent_count: 0 });
         }
-        actors.get_mut(stream).into_iter().zip([mail]).for_each(|(entry, mail)| entry.send(mail));
+        if let Some(entry) = actors.get_mut(stream) {
+            entry.send(mail);
+        }
     }
 
     /// Drops the mail if the actor is not loaded.

@@ -7,7 +7,7 @@ use runstead_domain::{
     Caller,
     session::{Command, SessionState, successor_title},
 };
-use runstead_proto::{Result, StreamName, blob::sha256, v1::*};
+use runstead_proto::{Command as _, Result, StreamName, blob::sha256, v1::*};
 
 use crate::{Identity, Reply, Request, Runtime, error::corrupt, transcript};
 
@@ -37,8 +37,7 @@ impl Runtime {
                 self.state::<SessionState>(&StreamName::session(&request.parent_id)?, &caller, None).await?;
             request.profile = parent.state.profile_for_child(&request.profile)?;
         }
-        let (size_bytes, expected_seq) =
-            (request.encoded_len(), request.options.as_ref().and_then(|o| o.expected_seq));
+        let (size_bytes, expected_seq) = (request.encoded_len(), request.expected_seq());
         let request = Request::<SessionState>::new(Command::Create(request), identity, expected_seq);
         self.run(&stream, caller, request, size_bytes).await.map(|reply| (stream, reply))
     }
@@ -52,7 +51,7 @@ impl Runtime {
         let identity = Identity::unary(&caller, &mut request)?;
         let (source, stream) =
             (StreamName::session(&request.session_id)?, self.new_stream(&request.fork_id, &identity)?);
-        let at_seq = request.options.and_then(|options| options.expected_seq);
+        let at_seq = request.expected_seq();
         let parent = self.state::<SessionState>(&source, &caller, at_seq).await?;
         let mut fork = parent.state.fork(request.message_id)?;
         if request.message_id != 0 {
@@ -107,9 +106,7 @@ impl Runtime {
         let archive = |expected_seq| {
             Request::<SessionState>::new(Command::Archive(request.clone()), identity.clone(), expected_seq)
         };
-        let reply = self
-            .run(&stream, caller.clone(), archive(request.options.as_ref().and_then(|o| o.expected_seq)), 0)
-            .await?;
+        let reply = self.run(&stream, caller.clone(), archive(request.expected_seq()), 0).await?;
         self.catalog.catch_up("").await?;
         for id in self.catalog.chain(stream.id()).await?.iter().filter(|id| *id != stream.id()) {
             // The named session has changed by now, so another's refusal must not read as this command's.

@@ -14,7 +14,7 @@ use runstead_store::{Log, Scan};
 
 use crate::{
     Runtime, cursor,
-    error::{corrupt, stored},
+    error::{corrupt, corrupt_record, stored},
     projection::page_size,
 };
 
@@ -89,8 +89,7 @@ impl Block {
             }
             let Some(bytes) = self.fetched.next() else { break };
             self.seq += 1;
-            let record = Record::decode(bytes)
-                .map_err(|cause| corrupt(format_args!("record {} of {stream}", self.seq), cause))?;
+            let record = Record::decode(bytes).map_err(|cause| corrupt_record(stream, self.seq, cause))?;
             if let Some(message) = record.into_message() {
                 return Ok(Some(message));
             }

@@ -6,6 +6,7 @@ use crate::v1::*;
 pub trait Command: prost::Name + Clone + Default + 'static {
     type Response: prost::Message + Default + 'static;
 
+    fn expected_seq(&self) -> Option<u64>;
     fn options_mut(&mut self) -> &mut Option<CommandOptions>;
     fn receipt_mut(response: &mut Self::Response) -> &mut Option<Receipt>;
 }
@@ -21,6 +22,10 @@ macro_rules! commands {
     ($($request:ident => $response:ident $(as $variant:ident)?,)*) => {$(
         impl Command for $request {
             type Response = $response;
+
+            fn expected_seq(&self) -> Option<u64> {
+                self.options.as_ref()?.expected_seq
+            }
 
             fn options_mut(&mut self) -> &mut Option<CommandOptions> {
                 &mut self.options

@@ -27,7 +27,7 @@ use tantivy::{IndexReader, IndexWriter, ReloadPolicy, TantivyDocument, Term, ind
 use super::index::{Fields, Literal, NAME, TITLE_ROLE, TOKENIZER, failed, schema};
 use crate::{
     Runtime, blobs,
-    error::{corrupt, stopping, stored},
+    error::{corrupt_record, stopping, stored},
 };
 
 /// Raise it when the schema or the tokens change. The index is then rebuilt.
@@ -249,8 +249,7 @@ impl<'a> Indexer<'a> {
             }
             for bytes in records.into_iter().take((seqs.end() - seq) as usize) {
                 seq += 1;
-                let record = Record::decode(bytes)
-                    .map_err(|cause| corrupt(format_args!("record {seq} of {stream}"), cause))?;
+                let record = Record::decode(bytes).map_err(|cause| corrupt_record(stream, seq, cause))?;
                 self.add_record(stream, record)?;
             }
         }

@@ -82,11 +82,12 @@ impl Runtime {
     pub(crate) fn profile_filter<'a>(
         &self,
         caller: &'a Caller,
-        asked: &'a str,
+        asked: &str,
     ) -> Result<impl Fn(&str) -> bool + use<'a>> {
         if !asked.is_empty() {
             self.settings().profile(caller, asked)?;
         }
+        let asked = asked.to_owned();
         Ok(move |profile: &str| caller.sees(profile) && (asked.is_empty() || asked == profile))
     }
 

@@ -15,7 +15,7 @@ const HIDDEN_SOURCES: [&str; 2] = ["subagent", "tool"];
 /// Which sessions a search may show.
 pub struct Filter<'a> {
     runtime: &'a Runtime,
-    caller: &'a Caller,
+    in_profile: Box<dyn Fn(&str) -> bool + Send + Sync + 'a>,
     asked: SearchFilter,
     excluded_roots: HashSet<String>,
     /// The caller's own session and those that it continues. What compaction took from them is
@@ -26,7 +26,7 @@ pub struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     pub async fn new(runtime: &'a Runtime, caller: &'a Caller, asked: SearchFilter) -> Result<Self> {
-        runtime.profile_filter(caller, &asked.profile).map(drop)?;
+        let in_profile = Box::new(runtime.profile_filter(caller, &asked.profile)?);
         if asked.exclude_session_ids.len() > EXCLUDED_SESSIONS {
             return Err(Error::new(
                 Reason::TooLarge,
@@ -47,7 +47,7 @@ impl<'a> Filter<'a> {
             own_past.extend(catalog.continued(current.clone()).await?.into_iter().map(|session| session.id));
             own_root = Some(catalog.root_id(current).await?);
         }
-        Ok(Self { runtime, caller, asked, excluded_roots, own_past, own_root })
+        Ok(Self { runtime, in_profile, asked, excluded_roots, own_past, own_root })
     }
 
     pub fn exclude(&mut self, root_id: String) {
@@ -62,8 +62,7 @@ impl<'a> Filter<'a> {
     /// As [`Self::lineage_of`], letting the caller's own lineage through.
     pub async fn any_lineage_of(&self, session: &Session) -> Result<Option<String>> {
         let (asked, started) = (&self.asked, micros(session.started_at));
-        let passes = self.caller.sees(&session.profile)
-            && (asked.profile.is_empty() || asked.profile == session.profile)
+        let passes = (self.in_profile)(&session.profile)
             && (asked.include_subagents || !HIDDEN_SOURCES.contains(&session.source.as_str()))
             && (asked.after.is_none() || started >= micros(asked.after))
             && (asked.before.is_none() || started < micros(asked.before));

@@ -7,10 +7,7 @@ use std::collections::HashSet;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::TryStreamExt;
-use runstead_client::{
-    Client, Result,
-    v1::{subscribe_response::Kind, *},
-};
+use runstead_client::{Client, Result, v1::*};
 use runstead_proto::{
     blob::sha256,
     json::{self, Defaults},
@@ -33,28 +30,16 @@ pub async fn export<E: From<Error>>(
         .unwrap_or_default();
     let (stream, profile) = (format!("session/{session_id}"), summary.session.unwrap_or_default().profile);
     write(json!({ MARK: VERSION, "stream": stream, "profile": profile, "record_count": summary.seq }))?;
-    let subscriptions =
-        vec![Subscription { stream: stream.clone(), start: Some(subscription::Start::AfterSeq(0)) }];
-    let (mut responses, mut written) =
-        (client.subscribe(SubscribeRequest { subscriptions, no_follow: true }), HashSet::new());
-    while let Some(response) = responses.try_next().await? {
-        let Some(Kind::Frames(frames)) = response.kind else { continue };
-        for record in frames.decoded() {
-            let record = Record { changes: Vec::new(), row_version: 0, ..record? };
-            if record.seq > summary.seq {
-                return Ok(());
+    let (mut records, mut written) = (client.records(&stream, summary.seq), HashSet::new());
+    while let Some(record) = records.try_next().await? {
+        let record = Record { changes: Vec::new(), row_version: 0, ..record };
+        for blob in record.blobs() {
+            if written.insert(blob.sha256.clone()) {
+                let data = client.get_blob(blob_scope::Kind::Stream(stream.clone()), &blob.sha256).await?;
+                write(json!({ "blob": { "sha256": blob.sha256, "data": BASE64_STANDARD.encode(data) } }))?;
             }
-            for blob in record.blobs() {
-                if written.insert(blob.sha256.clone()) {
-                    let data =
-                        client.get_blob(blob_scope::Kind::Stream(stream.clone()), &blob.sha256).await?;
-                    write(
-                        json!({ "blob": { "sha256": blob.sha256, "data": BASE64_STANDARD.encode(data) } }),
-                    )?;
-                }
-            }
-            write(json!({ "record": json::to_json(&record, Defaults::Omit) }))?;
         }
+        write(json!({ "record": json::to_json(&record, Defaults::Omit) }))?;
     }
     Ok(())
 }

@@ -74,10 +74,6 @@ fn answer<T>(outcome: Result<T>) -> Answer<T> {
     outcome.map(Response::new).map_err(status)
 }
 
-fn expected_seq(command: &mut impl Command) -> Option<u64> {
-    command.options_mut().as_ref()?.expected_seq
-}
-
 /// The typed response to a command, from the bytes that the rules gave.
 fn response<C: Command>(reply: Reply, receipt: Receipt) -> Result<C::Response> {
     let unreadable = |cause| Error::new(Reason::Corrupt, format!("the stored reply cannot be read: {cause}"));

@@ -15,7 +15,7 @@ use runstead_proto::{
 };
 use tonic::Streaming;
 
-use super::{expected_seq, response};
+use super::response;
 
 /// Beyond this many unanswered batches the gateway stops reading, and HTTP/2 holds the client back.
 const BATCHES_IN_FLIGHT: usize = 256;
@@ -180,8 +180,8 @@ impl Intake {
 }
 
 impl Lane {
-    fn add<C: Pipelined>(&mut self, place: usize, counter: u64, mut command: C, order: fn(C) -> Order) {
-        let (identity, expected_seq) = (Identity::streamed(counter, &command), expected_seq(&mut command));
+    fn add<C: Pipelined>(&mut self, place: usize, counter: u64, command: C, order: fn(C) -> Order) {
+        let (identity, expected_seq) = (Identity::streamed(counter, &command), command.expected_seq());
         self.size_bytes += command.encoded_len();
         self.requests.push(Request::new(order(command), identity, expected_seq));
         self.places.push((place, |reply, receipt| response::<C>(reply, receipt).map(C::wrap_reply)));

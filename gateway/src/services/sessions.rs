@@ -4,7 +4,7 @@ use runstead_domain::session::{Command as Order, SessionState};
 use runstead_proto::{Command, Result, StreamName, v1::*};
 use tonic::{Request, Response, Streaming, async_trait};
 
-use super::{Answer, Answers, Services, answer, expected_seq, open, pipeline, response};
+use super::{Answer, Answers, Services, answer, open, pipeline, response};
 use crate::status::status;
 
 impl Services {
@@ -17,7 +17,7 @@ impl Services {
         let (access, mut command) = open(request)?;
         let stream = StreamName::session(session_id(&command)).map_err(status)?;
         let identity = Identity::unary(&access.caller, &mut command).map_err(status)?;
-        let (size_bytes, expected_seq) = (command.encoded_len(), expected_seq(&mut command));
+        let (size_bytes, expected_seq) = (command.encoded_len(), command.expected_seq());
         let request = runstead_actors::Request::<SessionState>::new(order(command), identity, expected_seq);
         let reply = self.runtime.run(&stream, access.caller, request, size_bytes).await;
         self.acknowledge::<C>(&stream, reply)

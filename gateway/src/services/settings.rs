@@ -6,7 +6,7 @@ use runstead_domain::settings::Command as Order;
 use runstead_proto::{Command, StreamName, limits::PAGE_BYTES, token::secret_sha256, v1::*};
 use tonic::{Request, Response, async_trait};
 
-use super::{Answer, Services, expected_seq, open};
+use super::{Answer, Services, open};
 use crate::status::status;
 
 impl Services {
@@ -17,7 +17,7 @@ impl Services {
     ) -> Answer<C::Response> {
         let (access, mut command) = open(request)?;
         let identity = Identity::unary(&access.caller, &mut command).map_err(status)?;
-        let expected_seq = expected_seq(&mut command);
+        let expected_seq = command.expected_seq();
         let request = runstead_actors::Request::new(order(command), identity, expected_seq);
         self.acknowledge::<C>(
             &StreamName::settings(),

@@ -44,6 +44,25 @@ impl Client {
         self.subscribe(SubscribeRequest { subscriptions, no_follow: false })
     }
 
+    /// A stream's records from its first through `last_seq`, decoded.
+    pub fn records(&self, stream: impl ToString, last_seq: u64) -> Responses<Record> {
+        let subscriptions =
+            vec![Subscription { stream: stream.to_string(), start: Some(Start::AfterSeq(0)) }];
+        let mut responses = self.subscribe(SubscribeRequest { subscriptions, no_follow: true });
+        Box::pin(try_stream! {
+            'responses: while let Some(response) = responses.try_next().await? {
+                let Some(Kind::Frames(frames)) = response.kind else { continue };
+                for record in frames.decoded() {
+                    let record = record?;
+                    if record.seq > last_seq {
+                        break 'responses;
+                    }
+                    yield record;
+                }
+            }
+        })
+    }
+
     /// Every session, then each one again whenever it changes, across reconnections.
     pub fn watch_sessions(&self, request: WatchSessionsRequest) -> Responses<WatchSessionsResponse> {
         self.resuming(

@@ -250,39 +250,25 @@ impl Screen {
         let last_seq = request.at_seq.unwrap_or(u64::MAX);
         let wanted: HashMap<_, _> =
             self.client.list(request).map_ok(|message| (message.id, message.status)).try_collect().await?;
-        let subscriptions =
-            vec![Subscription { stream: self.stream(), start: Some(subscription::Start::AfterSeq(0)) }];
-        let (mut responses, mut clock) =
-            (self.client.subscribe(SubscribeRequest { subscriptions, no_follow: true }), None);
-        while let Some(response) = responses.try_next().await? {
-            let Some(Kind::Frames(frames)) = response.kind else { continue };
-            for record in frames.decoded().take_while(|record| {
-                record.as_ref().is_ok_and(|record| record.seq <= last_seq) || record.is_err()
-            }) {
-                let record = record?;
-                let (time, status) = (record.time, wanted.get(&(self.last_id + 1)).copied());
-                match (happened(record), status) {
-                    (Some((Happened::ReplyExtended(extended), text)), Some(_)) => {
-                        pause(&mut clock, time, speed).await;
-                        self.delta(extended.kind(), &text, time)?;
-                    }
-                    (
-                        Some((
-                            Happened::MessageAdded(MessageAdded {
-                                message: Some(message), ends_reply, ..
-                            }),
-                            _,
-                        )),
-                        status,
-                    ) => {
-                        self.last_id = message.id;
-                        if let Some(status) = status {
-                            pause(&mut clock, message.time, speed).await;
-                            self.message(Message { status, ..message }, ends_reply).await?;
-                        }
-                    }
-                    _ => {}
+        let (mut records, mut clock) = (self.client.records(self.stream(), last_seq), None);
+        while let Some(record) = records.try_next().await? {
+            let (time, status) = (record.time, wanted.get(&(self.last_id + 1)).copied());
+            match happened(record) {
+                Some((Happened::ReplyExtended(extended), text)) if status.is_some() => {
+                    pause(&mut clock, time, speed).await;
+                    self.delta(extended.kind(), &text, time)?;
                 }
+                Some((
+                    Happened::MessageAdded(MessageAdded { message: Some(message), ends_reply, .. }),
+                    _,
+                )) => {
+                    self.last_id = message.id;
+                    if let Some(status) = status {
+                        pause(&mut clock, message.time, speed).await;
+                        self.message(Message { status, ..message }, ends_reply).await?;
+                    }
+                }
+                _ => {}
             }
         }
         Ok(())
