@@ -32,7 +32,7 @@ use crate::{
     fold::{self, Fold, LEAST_BYTES_BETWEEN_SNAPSHOTS},
 };
 
-/// Non-empty while an import of records is unfinished.
+/// Present while an import of records is unfinished.
 const IMPORTING: &[u8] = b"#i";
 
 /// Called once all that was decided before it is durable, or has failed.
