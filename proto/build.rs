@@ -15,6 +15,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(["."])
         // Ordered maps make equal messages encode to equal bytes, which retries are compared by.
         .btree_map(["."])
+        // Unboxed, these would make every event and row of every kind as large as a task.
+        .boxed(".runstead.v1.Event.kind.board")
+        .boxed(".runstead.v1.Row.value.task")
         .enable_type_names()
         .extern_path(".runstead.v1.Frames", "crate::Frames")
         .compile_fds(descriptors)?;

@@ -158,7 +158,7 @@ impl<K: Hosted> StreamActor<K> {
     fn load(&mut self, context: &mut Context<Self>) {
         let (runtime, stream) = (self.runtime.clone(), self.stream.clone());
         let loading = fut::wrap_future::<_, Self>(async move {
-            match Host::load(&*runtime.log, stream.clone()).await {
+            match Host::load(&*runtime.log, stream.clone(), now).await {
                 Ok(host) => Ok(host),
                 Err(error) => Err(Unreadable::new(&runtime, &stream, error).await),
             }
@@ -168,7 +168,7 @@ impl<K: Hosted> StreamActor<K> {
                 actor.host = Some(host);
                 // A commit that seemed to fail may be in the log, unannounced.
                 actor.runtime.hub.nudge(&actor.stream);
-                actor.commit(context);
+                actor.announce();
                 if !actor.queue.is_empty() {
                     actor.queue_alarms(now());
                 }
@@ -267,6 +267,17 @@ impl<K: Hosted> StreamActor<K> {
             let done =
                 move |outcome: Result<_, _>| address.do_send(Settled(outcome.map_err(stored), queued_at));
             self.runtime.log.append(commit, Box::new(done));
+            self.announce();
+        }
+    }
+
+    /// Shows the state to the kind's observer once it is durable, ahead of the replies.
+    fn announce(&mut self) {
+        if let Some((observe, host)) = K::OBSERVER.zip(self.host.as_mut()) {
+            let (runtime, stream, (state, seq)) = (self.runtime.clone(), self.stream.clone(), host.state());
+            host.hold(Box::new(move |commit| {
+                drop(commit.map(|_| observe(&runtime, &stream, At { state, seq })))
+            }));
         }
     }
 
@@ -287,8 +298,7 @@ impl<K: Hosted> StreamActor<K> {
     /// They go first, so that no answer slips in after its deadline.
     fn queue_alarms(&mut self, now: Micros) {
         let Some(host) = self.host.as_ref().filter(|_| !self.is_spoiled) else { return };
-        let rung = host.alarms().into_iter().filter(|(time, _)| *time <= now);
-        let requests: Vec<_> = rung.map(|(_, command)| Request::plain(command)).collect();
+        let requests: Vec<_> = host.alarms(now).into_iter().map(Request::plain).collect();
         if !requests.is_empty() {
             self.queue
                 .push_front(Batch::new(Arc::new(runstead_domain::Caller::system()), None, requests, None).0);
@@ -313,7 +323,7 @@ impl<K: Hosted> StreamActor<K> {
         let is_worth_keeping = self.host.as_ref().is_some_and(|host| !host.is_empty())
             && self.runtime.metrics.loaded_actors.get() <= LOADED_ACTORS;
         let idle_at = self.last_used + if is_worth_keeping { self.runtime.idle_micros } else { 0 };
-        let next_alarm = self.host.iter().flat_map(Host::alarms).map(|(time, _)| time).min();
+        let next_alarm = self.host.as_ref().and_then(Host::next_alarm);
         let is_busy = !self.queue.is_empty()
             || self.host.as_ref().is_some_and(Host::has_live_work)
             || next_alarm.is_some_and(|time| time <= now + PAUSE_AFTER_FAILURE_MICROS);

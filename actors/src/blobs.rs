@@ -6,8 +6,8 @@ use runstead_domain::{Caller, Kind, settings};
 use runstead_proto::{
     Result, StreamName,
     blob::{Field, sha256},
-    limits::CHUNK_BYTES,
-    v1::{BlobRef, BlobScope, Error, Message, Reason, blob_scope},
+    limits::{ATTACHMENT_BYTES, CHUNK_BYTES, MESSAGE_BYTES},
+    v1::{Attachment, BlobRef, BlobScope, Error, Message, Permission, Reason, blob_scope},
 };
 use runstead_store::{BlobKey, Log, StoreError};
 use sha2::{Digest, Sha256};
@@ -51,8 +51,29 @@ pub async fn fill_text(log: &dyn Log, scope: &str, message: &mut Message) -> Res
 }
 
 impl Runtime {
-    /// The store's name for a scope.
-    pub async fn blob_scope(&self, caller: &Caller, scope: Option<BlobScope>) -> Result<String> {
+    /// Where the caller may upload to, and how much.
+    pub async fn upload_scope(&self, caller: &Caller, scope: Option<BlobScope>) -> Result<(String, usize)> {
+        let board = match scope.as_ref().and_then(|scope| scope.kind.as_ref()) {
+            Some(blob_scope::Kind::Task(task)) => task.board.as_str(),
+            Some(blob_scope::Kind::Stream(name)) if name.parse::<StreamName>()?.is_board() => {
+                &name["board/".len()..]
+            }
+            _ => {
+                caller.require(Permission::WriteSessions)?;
+                return Ok((self.blob_scope(caller, scope, "").await?, MESSAGE_BYTES));
+            }
+        };
+        caller.require(Permission::Work).or_else(|_| caller.require(Permission::WriteTasks))?;
+        Ok((self.read_board(caller, board).await?.at.state.blob_scope(), ATTACHMENT_BYTES))
+    }
+
+    /// The store's name for a scope from which the caller may read this blob.
+    pub async fn blob_scope(
+        &self,
+        caller: &Caller,
+        scope: Option<BlobScope>,
+        sha256: &str,
+    ) -> Result<String> {
         match scope.and_then(|scope| scope.kind) {
             Some(blob_scope::Kind::Profile(name)) => {
                 Ok(settings::blob_scope(&self.settings().profile(caller, &name)?.name))
@@ -61,7 +82,18 @@ impl Runtime {
                 let stream: StreamName = name.parse()?;
                 with_kind!(stream, K => Ok(self.state::<K>(&stream, caller, None).await?.state.blob_scope()))
             }
-            None => Err(Error::invalid("say whose blobs are meant: set scope.stream or scope.profile")),
+            Some(blob_scope::Kind::Task(task)) => {
+                let board = self.read_board(caller, &task.board).await?;
+                let attachments = board.attachments(&board.task(caller, &task.id).await?).await?;
+                let is_attached =
+                    attachments.iter().filter_map(Attachment::content).any(|blob| blob.sha256 == sha256);
+                is_attached
+                    .then(|| board.at.state.blob_scope())
+                    .ok_or_else(|| unreadable(StoreError::MissingBlob(sha256.to_owned())))
+            }
+            None => Err(Error::invalid(
+                "say whose blobs are meant: set scope.stream, scope.profile or scope.task",
+            )),
         }
     }
 

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use runstead_domain::{
     Caller, Effect, Kind,
+    board::{self, BoardState},
     session::{self, SessionState, Work, view::Ids},
     settings::{self, Settings},
 };
@@ -13,14 +14,20 @@ use runstead_proto::{
     v1::{Error, GrantSaved, Message, Reason, Span},
 };
 
-use crate::{Identity, Request, Runtime, blobs, registry::Registry, transcript};
+use crate::{At, Identity, Request, Runtime, blobs, registry::Registry, transcript};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const MESSAGES_PER_COPY: u64 = 1024;
 
+pub type Observer<K> = fn(&Runtime, &StreamName, At<K>);
+
 /// A kind that the runtime hosts.
 pub trait Hosted: Kind {
+    /// Shown every durable state, in order, before any reply that depends on it.
+    #[doc(hidden)]
+    const OBSERVER: Option<Observer<Self>> = None;
+
     #[doc(hidden)]
     fn registry(runtime: &Runtime) -> &Registry<Self>;
 
@@ -105,11 +112,27 @@ impl Hosted for Settings {
     }
 }
 
+impl Hosted for BoardState {
+    const OBSERVER: Option<Observer<Self>> =
+        Some(|runtime, stream, at| runtime.roster.lock().observe(runtime, stream, at));
+
+    fn registry(runtime: &Runtime) -> &Registry<Self> {
+        &runtime.board_actors
+    }
+
+    async fn perform(_: &Runtime, _: &StreamName, effect: &Effect<Self::Work>) -> Result<board::Command> {
+        match effect.work {}
+    }
+}
+
 /// Runs `$body` with `$kind` naming the type of `$stream`'s state.
 macro_rules! with_kind {
     ($stream:expr, $kind:ident => $body:expr) => {
         if $stream.is_session() {
             type $kind = runstead_domain::session::SessionState;
+            $body
+        } else if $stream.is_board() {
+            type $kind = runstead_domain::board::BoardState;
             $body
         } else {
             type $kind = runstead_domain::settings::Settings;

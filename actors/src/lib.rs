@@ -1,11 +1,14 @@
 //! Runs the domain's rules on a log: one generic actor for every kind, and what reads from it.
 //!
 //! [`Runtime`] is the way in. A command goes through its `registry` to an `actor`, which drives a
-//! synchronous `host`. Reads (`subscription`, `transcript`, `projection`, `search`) follow the log.
+//! synchronous `host`. Reads (`subscription`, `transcript`, `projection`, `search`) follow the log,
+//! and `dispatch` hands the tasks of `boards` to workers.
 
 mod actor;
 mod blobs;
+mod boards;
 mod cursor;
+mod dispatch;
 mod effects;
 mod error;
 mod fold;
@@ -15,6 +18,7 @@ mod maintenance;
 mod metrics;
 mod projection;
 mod registry;
+mod run_token;
 mod runtime;
 mod scheduler;
 mod search;
@@ -24,6 +28,7 @@ mod subscription;
 mod transcript;
 mod verify;
 
+pub use boards::board_stream;
 pub use effects::Hosted;
 pub use host::{Identity, Producer, Reply, Request};
 pub use maintenance::backup;

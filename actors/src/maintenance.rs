@@ -7,23 +7,17 @@ use futures::stream::BoxStream;
 use prost::Message as _;
 use runstead_domain::{Caller, session, session::SessionState, settings};
 use runstead_proto::{
-    Result, StreamName,
+    DEFAULT_BOARD, Result, StreamName,
     limits::{BATCH_ITEMS, MIB},
     time,
     v1::{session_event::Kind as Happened, *},
 };
 use tokio::sync::mpsc;
 
-use crate::{Identity, Request, Runtime, actor::Mail, blobs, error::stored, host::Action};
-
-fn session_stream(name: &str, verb: &str) -> Result<StreamName> {
-    let stream: StreamName = name.parse()?;
-    if stream.is_session() {
-        Ok(stream)
-    } else {
-        Err(Error::invalid(format!("{stream} cannot be {verb}")).with_value(stream))
-    }
-}
+use crate::{
+    At, Hosted, Identity, Request, Runtime, actor::Mail, blobs, effects::with_kind, error::stored,
+    host::Action,
+};
 
 /// The bytes of a backup file. It needs no runtime, so it also works with no gateway.
 pub fn backup(log: Arc<dyn runstead_store::Log>) -> BoxStream<'static, Result<Bytes>> {
@@ -40,12 +34,16 @@ pub fn backup(log: Arc<dyn runstead_store::Log>) -> BoxStream<'static, Result<By
 impl Runtime {
     /// On return the stream is gone from listings and search too.
     pub async fn purge(&self, name: &str) -> Result<PurgeResponse> {
-        let stream = session_stream(name, "purged")?;
+        let stream: StreamName = name.parse()?;
+        if !(stream.is_session() || (stream.is_board() && stream.id() != DEFAULT_BOARD)) {
+            return Err(Error::invalid(format!("{stream} must always exist, so it cannot be purged"))
+                .with_value(stream));
+        }
         if self.log.head(stream.as_str()).await == Ok(0) {
             return Err(Error::not_found(stream.kind(), stream.id()));
         }
         self.catalog.catch_up("").await?;
-        if let Some(fork) = self.catalog.copying_child(stream.id()).await? {
+        if let Some(fork) = self.catalog.copying_child(stream.id()).await?.filter(|_| stream.is_session()) {
             let message = format!("{stream} is being copied into its fork {fork}; try again shortly");
             return Err(Error::new(Reason::Unavailable, message));
         }
@@ -53,7 +51,12 @@ impl Runtime {
         let (runtime, (sender, receiver)) = (self.clone(), tokio::sync::oneshot::channel());
         self.spawn(async move {
             let purged = runtime.log.purge(stream.as_str()).await;
-            runtime.session_actors.send_if_loaded(&stream, Mail::Forget);
+            with_kind!(stream, K => {
+                K::registry(&runtime).send_if_loaded(&stream, Mail::Forget);
+                if let Some(observe) = K::OBSERVER.filter(|_| purged.is_ok()) {
+                    observe(&runtime, &stream, At::default());
+                }
+            });
             runtime.hub.nudge(&stream);
             drop(sender.send(purged));
         });
@@ -76,7 +79,10 @@ impl Runtime {
         caller: Arc<Caller>,
         request: ImportRecordsRequest,
     ) -> Result<ImportRecordsResponse> {
-        let (stream, size_bytes) = (session_stream(&request.stream, "imported")?, request.encoded_len());
+        let (stream, size_bytes) = (request.stream.parse::<StreamName>()?, request.encoded_len());
+        if !stream.is_session() {
+            return Err(Error::invalid(format!("{stream} cannot be imported")).with_value(stream));
+        }
         let ImportRecordsRequest { mut records, more, .. } = request;
         if records.len() > BATCH_ITEMS {
             return Err(Error::new(Reason::TooLarge, format!("a batch takes at most {BATCH_ITEMS} records")));

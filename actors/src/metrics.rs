@@ -16,6 +16,8 @@ pub struct Metrics {
     pub subscriptions: Gauge,
     pub log_fallbacks: Counter,
     pub search_lag: Gauge,
+    pub workers: Gauge,
+    pub assignments: Counter,
 }
 
 impl Default for Metrics {
@@ -29,6 +31,8 @@ impl Default for Metrics {
             subscriptions: Gauge::default(),
             log_fallbacks: Counter::default(),
             search_lag: Gauge::default(),
+            workers: Gauge::default(),
+            assignments: Counter::default(),
         }
     }
 }
@@ -49,6 +53,8 @@ impl Metrics {
             "Streams being followed, per subscriber",
             self.subscriptions.clone(),
         );
+        registry.register("workers", "Workers that are connected", self.workers.clone());
+        registry.register("assignments", "Runs sent to workers", self.assignments.clone());
         registry.register("log_fallbacks", "Times that a subscriber fell behind", self.log_fallbacks.clone());
         registry.register(
             "search_lag_commits",

@@ -3,6 +3,7 @@ use std::{ops::Deref, path::PathBuf, sync::Arc, thread, time::Duration};
 use actix::{Arbiter, ArbiterHandle, System};
 use runstead_domain::{
     Caller,
+    board::BoardState,
     session::SessionState,
     settings::{self, Settings},
 };
@@ -13,18 +14,20 @@ use runstead_proto::{
     v1::{Error, Load, Reason, Receipt},
 };
 use runstead_store::Log;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     At, Hosted, Pending, Producer, Reply, Request,
     actor::Mail,
     cursor,
+    dispatch::Roster,
     error::{stopping, stored},
     hub::Hub,
     metrics::Metrics,
     projection::{Catalog, Index},
     registry::{Batch, Registry},
+    run_token::Signer,
     scheduler,
 };
 
@@ -39,6 +42,8 @@ pub struct Options {
     pub index_folder: Option<PathBuf>,
     /// How long an actor with nothing to do stays in memory.
     pub idle_after: Duration,
+    /// Signs run tokens. It must outlast a restart, and stay out of the log.
+    pub secret_key: [u8; 32],
 }
 
 /// Every actor of one log, and all that reads from it. Cheap to clone.
@@ -50,6 +55,11 @@ pub struct Shared {
     pub(crate) log: Arc<dyn Log>,
     pub(crate) session_actors: Registry<SessionState>,
     pub(crate) settings_actors: Registry<Settings>,
+    pub(crate) board_actors: Registry<BoardState>,
+    pub(crate) roster: parking_lot::Mutex<Roster>,
+    /// Set once every board has been shown to the roster.
+    pub(crate) boards_observed: OnceCell<()>,
+    pub(crate) signer: Signer,
     pub(crate) hub: Hub,
     pub(crate) catalog: Catalog,
     pub(crate) index: Index,
@@ -79,7 +89,11 @@ impl Runtime {
         let (system, arbiters) = start_actix(&tasks).await?;
         let runtime = Self(Arc::new(Shared {
             session_actors: Registry::new(arbiters.clone()),
+            board_actors: Registry::new(arbiters.clone()),
             settings_actors: Registry::new(arbiters),
+            roster: parking_lot::Mutex::default(),
+            boards_observed: OnceCell::new(),
+            signer: Signer::new(&options.secret_key, log.id()),
             hub: Hub::default(),
             catalog: Catalog::new(log.clone()),
             index: Index::default(),
@@ -169,7 +183,7 @@ impl Runtime {
         outcomes.pop().unwrap_or_else(|| Err(stopping()))
     }
 
-    /// Sends the result of an effect. It needs no admission: an actor has few effects running.
+    /// Sends a command of Runstead's own. It needs no admission, since few are in flight at once.
     pub(crate) fn tell<K: Hosted>(&self, stream: &StreamName, request: Request<K>) -> Pending {
         let (batch, pending) = Batch::new(Arc::new(Caller::system()), None, vec![request], None);
         K::registry(self).send(self, stream, Mail::Commands(batch));
@@ -240,6 +254,7 @@ impl Runtime {
             session_count: self.catalog.session_count().await?,
             loaded_actor_count: self.metrics.loaded_actors.get().max(0) as u64,
             subscription_count: self.metrics.subscriptions.get().max(0) as u64,
+            worker_count: self.metrics.workers.get().max(0) as u64,
         })
     }
 

@@ -32,13 +32,15 @@ impl Runtime {
     ) -> Result<(StreamName, Reply)> {
         let identity = Identity::unary(&caller, &mut request)?;
         let stream = self.new_stream(&request.session_id, &identity)?;
+        let mut task = None;
         if !request.parent_id.is_empty() {
             let parent =
                 self.state::<SessionState>(&StreamName::session(&request.parent_id)?, &caller, None).await?;
             request.profile = parent.state.profile_for_child(&request.profile)?;
+            task.clone_from(&parent.state.session().task);
         }
         let (size_bytes, expected_seq) = (request.encoded_len(), request.expected_seq());
-        let request = Request::<SessionState>::new(Command::Create(request), identity, expected_seq);
+        let request = Request::<SessionState>::new(Command::Create(request, task), identity, expected_seq);
         self.run(&stream, caller, request, size_bytes).await.map(|reply| (stream, reply))
     }
 

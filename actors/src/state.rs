@@ -5,7 +5,7 @@ use std::sync::Arc;
 use runstead_domain::{Caller, Kind};
 use runstead_proto::{
     Result, StreamName,
-    v1::{Error, Reason},
+    v1::{Error, Reason, TaskRef},
 };
 use tokio::sync::oneshot;
 
@@ -59,13 +59,13 @@ impl Runtime {
 /// Why a stream has no state to ask who may see it.
 pub struct Unreadable {
     pub error: Error,
-    /// From the catalog.
-    profile: Option<String>,
+    /// A session's, from the catalog.
+    origin: Option<(String, Option<TaskRef>)>,
 }
 
 impl Unreadable {
     pub async fn new(runtime: &Runtime, stream: &StreamName, error: Error) -> Self {
-        Self { error, profile: runtime.catalog.profile_of(stream).await }
+        Self { error, origin: runtime.catalog.origin_of(stream).await }
     }
 
     /// Whether it is about this stream, rather than the store as a whole.
@@ -80,8 +80,12 @@ impl Unreadable {
         caller: &Caller,
         command: Option<&K::Command>,
     ) -> Error {
-        let may_know = !self.is_lasting()
-            || self.profile.as_ref().map_or(!caller.is_limited(), |profile| caller.sees(profile));
+        let may_know = match &self.origin {
+            _ if !self.is_lasting() => true,
+            Some((profile, task)) => caller.sees_origin(profile, task.as_ref()),
+            None if stream.is_board() => caller.sees_board(stream.id()),
+            None => !caller.is_limited(),
+        };
         K::default()
             .admit(stream, caller, command)
             .err()

@@ -1,7 +1,12 @@
 //! Checking a whole log against itself. It needs no runtime, so it also runs with no gateway.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use runstead_domain::Kind;
 use runstead_proto::{
@@ -10,6 +15,7 @@ use runstead_proto::{
     v1::{Error, Problem, Reason, VerifyResponse},
 };
 use runstead_store::{BlobKey, Log};
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     blobs,
@@ -19,6 +25,7 @@ use crate::{
 };
 
 const STREAMS_PER_REPORT: usize = 64;
+const LONGEST_SYNC: Duration = Duration::from_secs(2);
 
 /// Reads every record and blob, which checks its checksum, and refolds every stream: the rows in
 /// each record, the keyed rows and the snapshots must be what the events give.
@@ -72,16 +79,10 @@ impl Check {
     }
 
     async fn refold<K: Kind>(&mut self, stream: &StreamName, seq: &mut u64) -> Result<()> {
-        let (log, mut fold) = (self.log.clone(), Fold::<K>::default());
-        let differs = |what: &str| Error::new(Reason::Corrupt, format!("{what} not what the events give"));
+        let (log, mut fold, mut suspects) = (self.log.clone(), Fold::<K>::default(), Suspects::new());
         let head = log.head(stream.as_str()).await.map_err(stored)?;
         while fold.seq < head {
-            *seq = fold.seq + 1;
-            let records = log.read(stream.as_str(), fold.seq, MIB).await.map_err(stored)?;
-            if records.is_empty() {
-                return Err(missing(stream, *seq));
-            }
-            for bytes in records {
+            for bytes in read_after(&*log, stream, fold.seq, seq).await? {
                 *seq = fold.seq + 1;
                 let (record, changes) = fold.step(stream, bytes)?;
                 self.totals.record_count += 1;
@@ -89,9 +90,10 @@ impl Check {
                     return Err(differs("the record's rows are"));
                 }
                 for (key, value) in changes.keyed {
-                    if log.row(stream.as_str(), &key).await.map_err(stored)? != Some(value) {
-                        return Err(differs(&format!("the keyed row \"{}\" is", key.escape_ascii())));
-                    }
+                    match log.row(stream.as_str(), &key).await.map_err(stored)? == value {
+                        true => suspects.remove(&key),
+                        false => suspects.insert(key, fold.seq),
+                    };
                 }
                 for blob in record.blobs() {
                     if self.blobs.insert(blobs::key(&fold.state.blob_scope(), &blob.sha256)?) {
@@ -111,6 +113,49 @@ impl Check {
                 }
             }
         }
-        Ok(())
+        clear_overwritten(&*log, stream, fold, &mut suspects).await?;
+        let Some((key, written_at)) = suspects.into_iter().min_by_key(|(_, seq)| *seq) else { return Ok(()) };
+        *seq = written_at;
+        Err(differs(&format!("the keyed row \"{}\" is", key.escape_ascii())))
     }
+}
+
+/// Keyed rows that differ from their latest write so far, each with that write's `seq`.
+type Suspects = HashMap<Vec<u8>, u64>;
+
+fn differs(what: &str) -> Error {
+    Error::new(Reason::Corrupt, format!("{what} not what the events give"))
+}
+
+/// Notes in `seq` which record could not be read.
+async fn read_after(log: &dyn Log, stream: &StreamName, after_seq: u64, seq: &mut u64) -> Result<Vec<Bytes>> {
+    *seq = after_seq + 1;
+    let records = log.read(stream.as_str(), after_seq, MIB).await.map_err(stored)?;
+    if records.is_empty() { Err(missing(stream, *seq)) } else { Ok(records) }
+}
+
+/// Under a running gateway, a row may have been overwritten by a record that came after the check
+/// began, or that is still being synced.
+async fn clear_overwritten<K: Kind>(
+    log: &dyn Log,
+    stream: &StreamName,
+    mut fold: Fold<K>,
+    suspects: &mut Suspects,
+) -> Result<()> {
+    let (mut position, give_up_at) = (log.position(), Instant::now() + LONGEST_SYNC);
+    while !suspects.is_empty() {
+        let head = log.head(stream.as_str()).await.map_err(stored)?;
+        while fold.seq < head {
+            for bytes in read_after(log, stream, fold.seq, &mut 0).await? {
+                for (key, _) in fold.step(stream, bytes)?.1.keyed {
+                    suspects.remove(&key);
+                }
+            }
+        }
+        let is_over = suspects.is_empty() || Instant::now() >= give_up_at;
+        if is_over || !matches!(timeout_at(give_up_at, position.changed()).await, Ok(Ok(()))) {
+            break;
+        }
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! The data folder, and finding the gateway through it.
 
 use std::{
-    env, fs,
+    env, fs, io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -59,6 +59,23 @@ impl Home {
         fs::read_to_string(self.token_file()).map(|token| token.trim().to_owned())
     }
 
+    /// The key that run tokens are signed with, made on first use.
+    pub fn secret_key(&self) -> Result<[u8; 32]> {
+        let (file, mut key) = (self.0.join("secret.key"), [0; 32]);
+        match fs::read_to_string(&file) {
+            Ok(text) => hex::decode_to_slice(text.trim(), &mut key).with_context(|| {
+                format!("{} is not 64 hex digits; remove it, which ends the runs under way", file.display())
+            })?,
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                getrandom::fill(&mut key)
+                    .map_err(|cause| anyhow!("the system gave no randomness: {cause}"))?;
+                write_private(&file, &format!("{}\n", hex::encode(key)))?;
+            }
+            Err(cause) => return Err(cause).with_context(|| format!("{} cannot be read", file.display())),
+        }
+        Ok(key)
+    }
+
     fn address_file(&self) -> PathBuf {
         self.0.join("gateway.toml")
     }
@@ -71,19 +88,31 @@ impl Home {
         drop(fs::remove_file(self.address_file()));
     }
 
-    /// The gateway that `RUNSTEAD_ADDR` names, or else this folder's. `None` if that is not running.
-    pub async fn try_connect(&self) -> Result<Option<Client>> {
+    /// The gateway that `RUNSTEAD_ADDR` names, or else this folder's.
+    pub fn address(&self) -> Option<Address> {
         let remote = variable("RUNSTEAD_ADDR").map(|url| Address { url, certificate: None });
-        let is_remote = remote.is_some();
-        let recorded = || toml::from_str::<Address>(&fs::read_to_string(self.address_file()).ok()?).ok();
-        let Some(address) = remote.or_else(recorded) else { return Ok(None) };
+        let address =
+            remote.or_else(|| toml::from_str(&fs::read_to_string(self.address_file()).ok()?).ok())?;
+        Some(Address {
+            certificate: variable("RUNSTEAD_CA_FILE").map(PathBuf::from).or(address.certificate),
+            ..address
+        })
+    }
+
+    pub fn token(&self) -> Result<String> {
         let token = variable("RUNSTEAD_TOKEN").map_or_else(|| self.owner_token(), Ok);
-        let token = token.with_context(|| {
+        token.with_context(|| {
             format!("RUNSTEAD_TOKEN is not set, and {} cannot be read", self.token_file().display())
-        })?;
+        })
+    }
+
+    /// `None` if this folder's gateway is meant, and is not running.
+    pub async fn try_connect(&self) -> Result<Option<Client>> {
+        let Some(address) = self.address() else { return Ok(None) };
+        let (token, is_remote) = (self.token()?, variable("RUNSTEAD_ADDR").is_some());
         let authority = address.url.rsplit('/').next().unwrap_or_default();
         let mut options = Options::new(&address.url, token);
-        if let Some(file) = variable("RUNSTEAD_CA_FILE").map(PathBuf::from).or(address.certificate) {
+        if let Some(file) = address.certificate {
             options.ca_pem =
                 Some(fs::read(&file).with_context(|| format!("{} cannot be read", file.display()))?);
         }

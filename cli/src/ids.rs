@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use runstead_client::{
     Client, StreamName,
-    v1::{ListSessionsRequest, Reason},
+    v1::{ListSessionsRequest, ListTasksRequest, Reason},
 };
 
 const LISTED_CANDIDATES: u32 = 5;
@@ -51,6 +51,27 @@ pub async fn session(client: &Client, prefix: &str) -> Result<String> {
     };
     let ids = summaries.iter().filter_map(|summary| Some(summary.session.as_ref()?.id.as_str()));
     Ok(pick("session", prefix, ids)?.unwrap_or(prefix).to_owned())
+}
+
+/// The task on this board that the prefix means, which may leave out the `t_`.
+pub async fn task(client: &Client, board: &str, prefix: &str) -> Result<Option<String>> {
+    for id_prefix in [prefix.to_owned(), format!("t_{prefix}")].into_iter().filter(|_| !prefix.is_empty()) {
+        let request = ListTasksRequest {
+            board: board.to_owned(),
+            id_prefix: id_prefix.clone(),
+            include_archived: true,
+            page_size: LISTED_CANDIDATES,
+            ..Default::default()
+        };
+        let tasks = match client.call(request).await {
+            Err(error) if error.reason() == Reason::PermissionDenied => return Ok(Some(prefix.to_owned())),
+            page => page?.tasks,
+        };
+        if let Some(id) = pick("task", &id_prefix, tasks.iter().map(|task| task.id.as_str()))? {
+            return Ok(Some(id.to_owned()));
+        }
+    }
+    Ok(None)
 }
 
 /// An id with no kind is a session's.

@@ -6,6 +6,7 @@ mod config;
 mod destination;
 mod home;
 mod ids;
+mod input;
 mod output;
 mod when;
 
@@ -22,6 +23,7 @@ Environment:
   RUNSTEAD_ADDR     A remote gateway, as HOST:PORT or https://HOST:PORT
   RUNSTEAD_TOKEN    The token to use (default: the owner's, from the data folder)
   RUNSTEAD_CA_FILE  A PEM certificate to trust for TLS
+  RUNSTEAD_BOARD    The board for `task` commands (default: default)
   RUNSTEAD_LOG      What `serve` logs, such as debug
 
 A unique prefix serves for any id.";
@@ -38,6 +40,11 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    // One starts for every run, so it does without the parser and the async runtime.
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    if let Some((_, arguments)) = words.split_first().filter(|(first, _)| *first == commands::SUPERVISE) {
+        return runstead_worker::supervise(arguments).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let Arguments { json, command } = Arguments::parse();
     let Err(error) = run(command, output::Output { json }) else { return ExitCode::SUCCESS };
     // The reader has all that it wanted, as with `| head`.

@@ -19,13 +19,27 @@ pub fn parse_duration_ms(text: &str) -> Result<u32, String> {
 
 /// A date or time, local unless it has an offset, or a duration before now.
 pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    time_or(text, duration(text).map(|ago| -ago))
+}
+
+/// As [`parse_time`], with a duration counting from now on.
+pub fn parse_coming_time(text: &str) -> Result<Timestamp, String> {
+    time_or(text, duration(text))
+}
+
+fn time_or(text: &str, from_now: Option<SignedDuration>) -> Result<Timestamp, String> {
     let local =
         || Some(text.parse::<DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok()?.timestamp());
-    let ago = || jiff::Timestamp::now().checked_sub(duration(text)?).ok();
-    let instant = text.parse().ok().or_else(local).or_else(ago);
+    let instant =
+        text.parse().ok().or_else(local).or_else(|| jiff::Timestamp::now().checked_add(from_now?).ok());
     instant
         .map(|instant| time::timestamp(instant.as_microsecond()))
         .ok_or_else(|| "write a time such as 2026-07-02, 2026-07-02T14:00 or 7d".to_owned())
+}
+
+/// Such as `1h 30m`.
+pub fn show_duration(duration_ms: u32) -> String {
+    format!("{:#}", SignedDuration::from_millis(duration_ms.into()))
 }
 
 /// In the local time zone.

@@ -1,4 +1,4 @@
-//! Finding out who is calling, and ending their streams when their token is revoked.
+//! Finding out who is calling, and ending their streams when their token is revoked or their run ends.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -24,12 +24,17 @@ pub struct Access {
     /// Cancelled when the token is revoked or the gateway stops.
     ended: CancellationToken,
     stopping: CancellationToken,
+    runtime: Runtime,
 }
 
 impl Access {
     /// Runs something that may wait for long, unless access ends first.
     pub async fn during<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.ended.run_until_cancelled(work).await.unwrap_or_else(|| Err(self.why_ended()))
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            why = self.end() => Err(why),
+        }
     }
 
     /// Passes a stream on until its first error, or until access ends.
@@ -38,20 +43,31 @@ impl Access {
         items: impl Stream<Item = Result<T>> + Send + 'static,
     ) -> BoxStream<'static, Result<T, Status>> {
         Box::pin(async_stream::try_stream! {
-            let mut items = std::pin::pin!(items.take_until(self.ended.cancelled()));
+            let (items, end) = (std::pin::pin!(items), std::pin::pin!(self.end()));
+            let mut items = items.take_until(end);
             while let Some(item) = items.next().await {
                 yield item.map_err(status)?;
             }
-            if items.is_stopped() && self.ended.is_cancelled() {
-                Err(status(self.why_ended()))?;
+            if let Some(why) = items.take_result() {
+                Err(status(why))?;
             }
         })
     }
 
-    fn why_ended(&self) -> Error {
-        match self.stopping.is_cancelled() {
-            true => Error::new(Reason::Unavailable, "the gateway is stopping; reconnect and resume"),
-            false => {
+    /// Waits for access to end, and says why it did.
+    async fn end(&self) -> Error {
+        let revoked = async {
+            match self.caller.run() {
+                Some(run) => self.runtime.run_ended(run).await,
+                None => std::future::pending().await,
+            }
+        };
+        match self.ended.run_until_cancelled(revoked).await {
+            Some(why) => why,
+            None if self.stopping.is_cancelled() => {
+                Error::new(Reason::Unavailable, "the gateway is stopping; reconnect and resume")
+            }
+            None => {
                 Error::new(Reason::TokenInvalid, format!("token {:?} was revoked", self.caller.author.name))
             }
         }
@@ -84,12 +100,18 @@ impl Doorkeeper {
         };
         self.refresh();
         // Looking up the hash, not the secret, leaves nothing for a timing attack to learn.
-        self.known.read().by_secret_sha256.get(&secret_sha256(secret.trim())).cloned().ok_or_else(|| {
+        let known = self.known.read().by_secret_sha256.get(&secret_sha256(secret.trim())).cloned();
+        known.or_else(|| Some(self.access(self.runtime.run_caller(secret.trim())?))).ok_or_else(|| {
             Error::new(
                 Reason::TokenInvalid,
                 "the token is unknown or revoked; get one with `runstead token create`",
             )
         })
+    }
+
+    fn access(&self, caller: Caller) -> Access {
+        let (ended, stopping) = (self.stopping.child_token(), self.stopping.clone());
+        Access { caller: Arc::new(caller), ended, stopping, runtime: self.runtime.clone() }
     }
 
     pub async fn follow_revocations(&self) {
@@ -108,11 +130,8 @@ impl Doorkeeper {
         for token in settings.tokens().values() {
             let (caller, hash) = (Caller::of(token), &token.secret_sha256);
             let is_unchanged = earlier.get(hash).is_some_and(|access| *access.caller == caller);
-            let access = is_unchanged.then(|| earlier.remove(hash)).flatten().unwrap_or_else(|| Access {
-                caller: Arc::new(caller),
-                ended: self.stopping.child_token(),
-                stopping: self.stopping.clone(),
-            });
+            let access =
+                is_unchanged.then(|| earlier.remove(hash)).flatten().unwrap_or_else(|| self.access(caller));
             known.by_secret_sha256.insert(hash.clone(), access);
         }
         known.settings = settings;

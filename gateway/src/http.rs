@@ -16,7 +16,7 @@ use axum::{
 use runstead_actors::Runtime;
 use runstead_proto::{
     Result,
-    v1::{Error, Reason},
+    v1::{Error, Permission, Reason},
 };
 use tonic::{Code, Status, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -60,7 +60,7 @@ async fn pass(State(door): State<Arc<Door>>, mut request: Request, next: Next) -
         );
     };
     let span = tracing::debug_span!("call", route = uri.path(), token = tracing::field::Empty);
-    let (response, refused_as) = match admit(&door, requirement, &mut request, &span) {
+    let (response, refused_as) = match admit(&door, requirement, &mut request, &span).await {
         Ok(()) => (next.run(request).instrument(span.clone()).await, None),
         Err(refusal) => {
             let refusal = status(refusal);
@@ -74,14 +74,27 @@ async fn pass(State(door): State<Arc<Door>>, mut request: Request, next: Next) -
     response
 }
 
-fn admit(door: &Door, requirement: Requirement, request: &mut Request, span: &tracing::Span) -> Result<()> {
+async fn admit(
+    door: &Door,
+    requirement: Requirement,
+    request: &mut Request,
+    span: &tracing::Span,
+) -> Result<()> {
     if requirement == Requirement::Nothing {
         return Ok(());
     }
     let access = door.doorkeeper.admit(request.headers())?;
     span.record("token", access.caller.author.name.as_str());
-    if let Requirement::Permission(permission) = requirement {
-        access.caller.require(permission)?;
+    if let Requirement::OneOf([first, others @ ..]) = requirement
+        && !others.iter().any(|other| access.caller.permissions().contains(other))
+    {
+        access.caller.require(*first)?;
+    }
+    // A board checks this as it decides, after it has recognised a retry.
+    let is_task_command = request.uri().path().starts_with("/runstead.v1.TaskService/")
+        && requirement != Requirement::OneOf(&[Permission::Read]);
+    if let Some(run) = access.caller.run().filter(|_| !is_task_command) {
+        door.runtime.require_running(run).await?;
     }
     request.extensions_mut().insert(access);
     Ok(())
@@ -90,7 +103,7 @@ fn admit(door: &Door, requirement: Requirement, request: &mut Request, span: &tr
 fn refuse(refusal: Status, is_grpc: bool) -> Response {
     let code = match refusal.code() {
         _ if is_grpc => return refusal.into_http(),
-        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::Unauthenticated | Code::FailedPrecondition => StatusCode::UNAUTHORIZED,
         Code::PermissionDenied => StatusCode::FORBIDDEN,
         _ => StatusCode::NOT_FOUND,
     };
@@ -106,7 +119,8 @@ async fn health(State(door): State<Arc<Door>>) -> (StatusCode, &'static str) {
 
 async fn metrics(State(door): State<Arc<Door>>, Extension(access): Extension<Access>) -> Response {
     if access.caller.is_limited() {
-        let message = "metrics cover every profile, so they need a token that is not limited to some";
+        let message =
+            "metrics cover every profile and board, so they need a token that is not limited to some";
         return refuse(status(Error::new(Reason::PermissionDenied, message)), false);
     }
     door.runtime.sample_metrics();

@@ -42,6 +42,7 @@ pub async fn serve(
             () = http::report_health(&runtime, &health) => {}
         }
         health.set_service_status("", tonic_health::ServingStatus::NotServing).await;
+        runtime.begin_to_stop();
         stopping.cancel();
     };
     tokio::join!(control, listener::accept(listener, router, options, stopping.clone()));

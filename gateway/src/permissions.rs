@@ -1,12 +1,12 @@
 //! What each route asks of a token. A route that is not listed here is not served.
 
-use runstead_proto::v1::Permission;
+use runstead_proto::v1::Permission::{self, *};
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Requirement {
     Nothing,
     AnyToken,
-    Permission(Permission),
+    OneOf(&'static [Permission]),
 }
 
 pub fn requirement(path: &str) -> Option<Requirement> {
@@ -18,11 +18,11 @@ pub fn requirement(path: &str) -> Option<Requirement> {
             }
             "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
             | "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo" => Some(Requirement::AnyToken),
-            "/metrics" => Some(Requirement::Permission(Permission::Read)),
+            "/metrics" => Some(Requirement::OneOf(&[Read])),
             _ => None,
         };
     };
-    let permission = match (service, method) {
+    let permissions: &[Permission] = match (service, method) {
         ("AdminService", "GetStatus") => return Some(Requirement::AnyToken),
         ("StreamService", "Subscribe" | "Get")
         | ("BlobService", "GetBlob")
@@ -32,9 +32,22 @@ pub fn requirement(path: &str) -> Option<Requirement> {
         | (
             "SessionService",
             "GetSession" | "GetPrompt" | "ListMessages" | "ListSessions" | "WatchSessions",
-        ) => Permission::Read,
-        ("BlobService", "PutBlob")
+        ) => &[Read],
+        ("BoardService", "GetBoard" | "ListBoards")
+        | ("WorkerService", "ListWorkers")
         | (
+            "TaskService",
+            "GetTask" | "ExplainTask" | "ListTasks" | "ListRuns" | "ListComments" | "ListTaskRecords",
+        ) => &[Read],
+        ("BoardService", "CreateBoard" | "UpdateBoard")
+        | ("TaskService", "CreateTask" | "UpdateTask" | "UpdateTasks" | "MoveTask" | "DeleteTask")
+        | ("TaskService", "SpecifyTask" | "DecomposeTask" | "LinkTask" | "UnlinkTask" | "ImportTask")
+        | ("TaskService", "CommentOnTask" | "AttachFile" | "DetachFile" | "HeartbeatTask")
+        | ("TaskService", "CompleteTask" | "BlockTask" | "RequestReview" | "RequestChanges") => &[WriteTasks],
+        ("TaskService", "UnblockTask") => &[WriteTasks, Answer],
+        ("TaskService", "ClaimTask") | ("WorkerService", "Work") => &[Work],
+        ("BlobService", "PutBlob") => &[WriteSessions, WriteTasks, Work],
+        (
             "SessionService",
             "CreateSession" | "SetTitle" | "EndSession" | "ArchiveSession" | "ForkSession",
         )
@@ -43,14 +56,12 @@ pub fn requirement(path: &str) -> Option<Requirement> {
             "BeginTurn" | "RenewTurn" | "EndTurn" | "InterruptTurn" | "TakeInput" | "Pipeline",
         )
         | ("SessionService", "AppendMessage" | "AppendReply" | "FinishReply" | "Rewind" | "Compact")
-        | ("SessionService", "Ask" | "RequestApproval" | "SetTodos" | "ImportSession") => {
-            Permission::WriteSessions
-        }
-        ("SessionService", "AnswerPrompt") => Permission::Answer,
-        ("SettingsService", "CreateProfile" | "UpdateProfile" | "SetConfig") => Permission::ManageSettings,
-        ("SettingsService", "CreateToken" | "RevokeToken" | "ListTokens") => Permission::ManageTokens,
-        ("AdminService", "Verify" | "Backup" | "Purge" | "ImportRecords") => Permission::ManageStore,
+        | ("SessionService", "Ask" | "RequestApproval" | "SetTodos" | "ImportSession") => &[WriteSessions],
+        ("SessionService", "AnswerPrompt") => &[Answer],
+        ("SettingsService", "CreateProfile" | "UpdateProfile" | "SetConfig") => &[ManageSettings],
+        ("SettingsService", "CreateToken" | "RevokeToken" | "ListTokens") => &[ManageTokens],
+        ("AdminService", "Verify" | "Backup" | "Purge" | "ImportRecords") => &[ManageStore],
         _ => return None,
     };
-    Some(Requirement::Permission(permission))
+    Some(Requirement::OneOf(permissions))
 }

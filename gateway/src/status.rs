@@ -10,10 +10,10 @@ use tonic_types::{ErrorDetails, StatusExt};
 fn code(reason: Reason) -> Code {
     match reason {
         Reason::InvalidArgument | Reason::TooLarge | Reason::CursorInvalid => Code::InvalidArgument,
-        Reason::NotFound | Reason::Purged => Code::NotFound,
+        Reason::NotFound | Reason::Purged | Reason::UnknownParent => Code::NotFound,
         Reason::AlreadyExists | Reason::CommandIdReused => Code::AlreadyExists,
         Reason::TokenMissing | Reason::TokenInvalid => Code::Unauthenticated,
-        Reason::PermissionDenied => Code::PermissionDenied,
+        Reason::PermissionDenied | Reason::RunTokenRequired => Code::PermissionDenied,
         Reason::SeqMismatch => Code::Aborted,
         Reason::CursorPastHead | Reason::CursorExpired => Code::OutOfRange,
         Reason::LimitReached
@@ -23,6 +23,10 @@ fn code(reason: Reason) -> Code {
         | Reason::TurnHeld
         | Reason::TurnLost
         | Reason::AlreadyAnswered
+        | Reason::IllegalMove
+        | Reason::Cycle
+        | Reason::ParentsOpen
+        | Reason::RunOver
         | Reason::WrongState => Code::FailedPrecondition,
         Reason::Overloaded | Reason::DiskFull => Code::ResourceExhausted,
         Reason::Unavailable => Code::Unavailable,

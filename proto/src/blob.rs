@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     limits::{INLINE_FIELD_BYTES, INLINE_MESSAGE_BYTES},
     prefix,
-    v1::{BlobRef, Message, Part, Record, ToolCall, event, session_event::Kind},
+    v1::{BlobRef, Message, Part, Record, ToolCall, board_event, event, session_event::Kind},
 };
 
 const PREVIEW_BYTES: usize = 200;
@@ -131,9 +131,13 @@ impl Message {
 impl Record {
     /// The blobs that the record's event refers to.
     pub fn blobs(&self) -> Vec<&BlobRef> {
-        let Some(event::Kind::Session(event)) = self.event.as_ref().and_then(|event| event.kind.as_ref())
-        else {
-            return Vec::new();
+        let event = match self.event.as_ref().and_then(|event| event.kind.as_ref()) {
+            Some(event::Kind::Session(event)) => event,
+            Some(event::Kind::Board(event)) => match &event.kind {
+                Some(board_event::Kind::Attached(attachment)) => return Vec::from_iter(attachment.content()),
+                _ => return Vec::new(),
+            },
+            _ => return Vec::new(),
         };
         match &event.kind {
             Some(Kind::MessageAdded(added)) => added.message.iter().flat_map(Message::blobs).collect(),
@@ -152,7 +156,7 @@ impl Record {
                 Kind::MessageAdded(added) => added.message,
                 _ => None,
             },
-            event::Kind::Settings(_) => None,
+            _ => None,
         }
     }
 }

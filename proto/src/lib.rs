@@ -9,6 +9,7 @@ pub mod limits;
 mod message;
 mod replica;
 mod stream_name;
+mod task;
 pub mod time;
 pub mod token;
 
@@ -17,6 +18,7 @@ pub use frames::Frames;
 pub use message::prefix;
 pub use replica::Replica;
 pub use stream_name::StreamName;
+pub use task::{DEFAULT_BOARD, file_name};
 
 /// The types generated from the `.proto` files.
 #[allow(clippy::large_enum_variant)]

@@ -23,3 +23,9 @@ pub const ID_BYTES: usize = 200;
 pub const BATCH_ITEMS: usize = 1024;
 /// Streams in one `Subscribe`.
 pub const STREAMS_PER_SUBSCRIPTION: usize = 256;
+/// One attachment of a task.
+pub const ATTACHMENT_BYTES: usize = 25 * MIB;
+/// A task's body, its result, and one piece of a run's output.
+pub const TASK_TEXT_BYTES: usize = 256 * KIB;
+/// A comment, a run's summary or error, and a handoff's metadata.
+pub const REMARK_BYTES: usize = 64 * KIB;

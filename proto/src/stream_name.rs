@@ -2,6 +2,8 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use crate::{Result, limits::ID_BYTES, v1::Error};
 
+const BOARD: &str = "board";
+const BOARD_ID_BYTES: usize = 64;
 const SESSION: &str = "session";
 const SETTINGS: &str = "settings";
 
@@ -12,6 +14,21 @@ pub struct StreamName(Arc<str>);
 impl StreamName {
     pub fn session(id: &str) -> Result<Self> {
         Self::new(SESSION, id)
+    }
+
+    pub fn board(id: &str) -> Result<Self> {
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        if id.len() <= BOARD_ID_BYTES
+            && id.starts_with(is_plain)
+            && id.chars().all(|c| is_plain(c) || "-_".contains(c))
+        {
+            return Self::new(BOARD, id);
+        }
+        let message = format!(
+            "{id:?} cannot name a board; use up to {BOARD_ID_BYTES} lower-case letters, digits, - and _, \
+             beginning with a letter or digit"
+        );
+        Err(Error::invalid(message).with_value(id))
     }
 
     pub fn settings() -> Self {
@@ -45,6 +62,10 @@ impl StreamName {
         self.kind() == SESSION
     }
 
+    pub fn is_board(&self) -> bool {
+        self.kind() == BOARD
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -56,8 +77,11 @@ impl FromStr for StreamName {
     fn from_str(text: &str) -> Result<Self> {
         match text.split_once('/') {
             Some((kind @ SESSION, id) | (kind @ SETTINGS, id @ "main")) => Self::new(kind, id),
-            _ => Err(Error::invalid(format!("{text:?} is not a stream; write session/ID or settings/main"))
-                .with_value(text)),
+            Some((BOARD, id)) => Self::board(id),
+            _ => Err(Error::invalid(format!(
+                "{text:?} is not a stream; write session/ID, board/ID or settings/main"
+            ))
+            .with_value(text)),
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Runstead beside Valkey (or Redis) with `appendfsync always`, in one run. See docs/performance.md.
+//! Runstead beside Valkey (or Redis) and Hermes Agent, each in one run. See docs/performance.md.
 
 #![allow(clippy::unwrap_used)]
 
+mod boards;
 #[allow(dead_code)]
 #[path = "../support/gateway.rs"]
 mod gateway;
@@ -73,8 +74,9 @@ async fn main() {
     let is_picked = |name: &str| picks.is_empty() || picks.iter().any(|pick| name.contains(*pick));
     let (scale, trials) = if has("--quick") { (10, 3) } else { (1, TRIALS) };
     let (mut gateway, report) = (Gateway::started(), Report { json: has("--json") });
-    let valkey = Valkey::start(gateway.scratch()).await;
-    report.heading(&valkey.version);
+    if is_picked("boards") {
+        boards::run(scale, trials, &report).await;
+    }
     let rows = [
         ("append, 1 client, unary", Work::Appends { clients: 1, each: 4000 / scale, is_unary: true }, None),
         (
@@ -92,7 +94,11 @@ async fn main() {
         ("fan-out, 100 subscribers", Work::FanOut { count: 20_000 / scale }, None),
         ("replay, one session", Work::Replay { count: 100_000 / scale }, None),
     ];
+    let mut valkey = None;
     for (name, work, target) in rows.into_iter().filter(|(name, ..)| is_picked(name)) {
+        if valkey.is_none() {
+            report.heading(&valkey.insert(Valkey::start(gateway.scratch()).await).version);
+        }
         let (mut own, mut indexed, mut peer) = (Vec::new(), Vec::new(), Vec::new());
         for trial in 0..trials {
             let sample = runstead::run(&gateway, work).await;
@@ -104,7 +110,7 @@ async fn main() {
             });
             own.push(sample);
             tokio::time::sleep(Duration::from_millis(200)).await;
-            peer.push(valkey.run(work, &format!("{name} {trial}")).await);
+            peer.push(valkey.as_ref().unwrap().run(work, &format!("{name} {trial}")).await);
         }
         report.row(name, &own, &peer, target);
         if matches!(work, Work::Pipelined { .. }) {

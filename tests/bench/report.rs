@@ -33,7 +33,7 @@ fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
     sorted.get((sorted.len() as f64 * share) as usize).copied()
 }
 
-fn side(samples: &[Sample]) -> serde_json::Value {
+pub fn side(samples: &[Sample]) -> serde_json::Value {
     let latencies = sorted(
         samples.iter().flat_map(|sample| &sample.latencies).map(|latency| latency.as_secs_f64() * 1e3),
     );

@@ -8,7 +8,7 @@ use runstead_client::{error_of, v1::*};
 use serde_json::{Value, json};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
-use crate::{gateway::Gateway, helpers::*};
+use crate::{fleet::each, gateway::Gateway, helpers::*};
 
 /// Passes bytes through, so that any method can be called from its descriptor.
 #[derive(Clone, Copy)]
@@ -141,8 +141,75 @@ fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &BlobRef
         "CreateProfile" | "UpdateProfile" => vec![json!({ "name": profile })],
         "GetStatus" | "Verify" | "Backup" | "ListProfiles" | "ListConfig" | "SetConfig" | "CreateToken"
         | "RevokeToken" | "ListTokens" => vec![json!({})],
-        other => panic!("{other} has no probe; add one that reaches for another profile's data"),
+        _ => Vec::new(),
     }
+}
+
+/// Requests that reach for the task `id` of `profile`, on a board that the token shares and on one that it does not.
+fn task_probes(method: &str, id: &str, profile: &str, blob: &BlobRef) -> Vec<Value> {
+    let probes = |board: &str| {
+        let (stream, task) = (format!("board/{board}"), json!({ "board": board, "id": id }));
+        match method {
+            "UpdateTask" | "SpecifyTask" | "DecomposeTask" | "UnlinkTask" | "CommentOnTask"
+            | "AttachFile" | "DetachFile" | "DeleteTask" | "ClaimTask" | "HeartbeatTask" | "CompleteTask"
+            | "BlockTask" | "UnblockTask" | "RequestReview" | "RequestChanges" | "GetTask"
+            | "ExplainTask" | "ListRuns" | "ListComments" | "ListTaskRecords" => {
+                vec![json!({ "board": board, "task_id": id })]
+            }
+            "MoveTask" => vec![json!({ "board": board, "task_id": id, "move": "TASK_MOVE_ARCHIVE" })],
+            "UpdateTasks" => vec![json!({ "board": board, "task_ids": [id], "changes": { "priority": 1 } })],
+            "LinkTask" => vec![
+                json!({ "board": board, "task_id": id, "parent_id": "own" }),
+                json!({ "board": board, "task_id": "own", "parent_id": id }),
+            ],
+            "CreateTask" => {
+                [json!({ "title": "x", "parent_ids": [id] }), json!({ "title": "x", "assignee": profile })]
+                    .map(|spec| json!({ "board": board, "spec": spec }))
+                    .into()
+            }
+            "ImportTask" => vec![json!({ "board": board, "task": { "id": id } })],
+            "ListTasks" => vec![
+                json!({ "board": board, "include_archived": true, "page_size": 1 }),
+                json!({ "board": board, "id_prefix": id }),
+            ],
+            "CreateBoard" | "UpdateBoard" | "GetBoard" => vec![json!({ "board": board })],
+            "ListBoards" | "ListWorkers" => vec![json!({})],
+            "Work" => [json!({ "profiles": [profile] }), json!({ "boards": ["private"] })]
+                .map(|offer| json!({ "hello": { "worker_id": "w", "offer": offer } }))
+                .into(),
+            "Get" => vec![json!({ "stream": stream })],
+            "Subscribe" => vec![json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })],
+            "GetBlob" => [
+                json!({ "stream": stream }),
+                json!({ "task": task }),
+                json!({ "task": { "board": board, "id": "own" } }),
+            ]
+            .map(|scope| json!({ "scope": scope, "sha256": blob.sha256 }))
+            .into(),
+            _ => Vec::new(),
+        }
+    };
+    ["default", "private"].into_iter().flat_map(probes).collect()
+}
+
+async fn import_task(
+    client: &runstead_client::Client,
+    board: &str,
+    id: &str,
+    assignee: &str,
+    status: TaskStatus,
+) {
+    let task = Task {
+        id: id.into(),
+        title: "classified".into(),
+        assignee: assignee.into(),
+        status: status.into(),
+        ..Task::default()
+    };
+    client
+        .call(ImportTaskRequest { board: board.into(), task: Some(task), ..Default::default() })
+        .await
+        .unwrap();
 }
 
 /// The strongest form of seeing nothing: every answer is the same as before the other profile existed.
@@ -151,7 +218,18 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
     let gateway = Gateway::started();
     let owner = gateway.client().await;
     gateway.run(&["profile", "create", "mine"]);
-    let token = gateway.run(&["token", "create", "limited", "--tier", "operate", "--profile", "mine"]);
+    let token = gateway.run(&[
+        "token",
+        "create",
+        "limited",
+        "--tier",
+        "operate",
+        "--profile",
+        "mine",
+        "--board",
+        "default",
+    ]);
+    import_task(&owner, "default", "own", "mine", TaskStatus::Triage).await;
     let limited = gateway.client_with(&token).await;
     create(&limited, "mine.own").await;
     // An import names its own parent, which may come to exist elsewhere.
@@ -171,13 +249,30 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
     let survey = async |prompt_id: &str| {
         let mut answers = Vec::new();
         for (method, id) in methods().iter().flat_map(|method| [(method, "hidden"), (method, "purged")]) {
-            for request in probes(method.name(), id, "theirs", prompt_id, &blob) {
+            let requests = [
+                probes(method.name(), id, "theirs", prompt_id, &blob),
+                task_probes(method.name(), id, "theirs", &blob),
+            ]
+            .concat();
+            assert!(
+                !requests.is_empty(),
+                "{} has no probe; add one that reaches for another profile's data",
+                method.name()
+            );
+            for request in requests {
                 let answer =
                     call(&gateway, &token, method, &request).await.map(|bytes| match method.name() {
                         // A feed's cursor counts the whole log's commits.
                         "WatchSessions" => WatchSessionsResponse {
                             cursor: String::new(),
                             ..WatchSessionsResponse::decode(bytes).unwrap()
+                        }
+                        .encode_to_vec()
+                        .into(),
+                        // A receipt counts the whole board's records.
+                        "UpdateTasks" => UpdateTasksResponse {
+                            receipt: None,
+                            ..UpdateTasksResponse::decode(bytes).unwrap()
                         }
                         .encode_to_vec()
                         .into(),
@@ -200,6 +295,20 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
     }
     gateway.run(&["purge", "session/purged"]);
     let prompt_id = gateway.column(&["session", "ask", "hidden", "classified?"], "id").remove(0);
+    gateway.run(&["board", "create", "private"]);
+    gateway.file("classified.txt", &content);
+    // On the other board, even the token's own profile's tasks are out of its reach.
+    for (board, assignee) in [("default", "theirs"), ("private", "mine")] {
+        import_task(&owner, board, "hidden", assignee, TaskStatus::Blocked).await;
+        import_task(&owner, board, "purged", assignee, TaskStatus::Done).await;
+        gateway.run(&["task", "attach", "hidden", "classified.txt", "--board", board]);
+    }
+    let _worker = gateway.worker(&["--profile", "mine", "--board", "private"], "echo classified");
+    gateway.run(&[
+        "task",
+        "wait",
+        &gateway.run(&["task", "create", "classified", "-a", "mine", "--board", "private"]),
+    ]);
     let untouched = gateway.json(&["session", "show", "hidden"]);
     for (before, after) in before.iter().zip(survey(&prompt_id).await) {
         assert_eq!(*before, after);
@@ -249,7 +358,7 @@ async fn every_method_needs_a_token_and_each_tier_gets_exactly_its_own() {
     assert_eq!(Vec::from_iter(&operate), owners);
     let read = refused_for(&gateway.run(&["token", "create", "b"]), Reason::PermissionDenied).await;
     let only_reads = |name: &str| {
-        ["Get", "List", "Watch", "Subscribe", "Discover", "Scroll", "Read", "Browse"]
+        ["Get", "List", "Watch", "Subscribe", "Discover", "Scroll", "Read", "Browse", "Explain"]
             .iter()
             .any(|verb| name.starts_with(verb))
     };
@@ -315,4 +424,69 @@ async fn revoking_a_token_ends_its_streams_and_no_secret_is_stored() {
         (holding(&secret), holding(&gateway.owner_token())),
         (Vec::new(), vec![gateway.home.join("owner.token")])
     );
+}
+
+#[tokio::test]
+async fn a_run_is_told_and_shown_nothing_of_another_tenant() {
+    let gateway = Gateway::started();
+    let _worker = gateway.worker(&[], "echo findings of $RUNSTEAD_TENANT");
+    let [ours, theirs] = ["acme", "rival"].map(|tenant| {
+        let [earlier, parent] = ["earlier", "parent"]
+            .map(|title| gateway.task(&format!("{title} of {tenant}"), &["--tenant", tenant]));
+        [&earlier, &parent].into_iter().for_each(|id| drop(gateway.run(&["task", "wait", id])));
+        parent
+    });
+    let id = gateway.task(
+        "next",
+        &["--tenant", "acme", "--parent", &ours, "--parent", &theirs, "--dir", "/for/no/worker"],
+    );
+    gateway.task("question of rival", &["--tenant", "rival", "--blocked"]);
+    let claim = gateway.json(&["task", "claim", &id]).remove(0);
+    let (prompt, token) = (claim["prompt"].as_str().unwrap(), claim["run_token"].as_str().unwrap());
+    assert!(
+        prompt.contains("earlier of acme")
+            && prompt.contains("Result: findings of acme")
+            && !prompt.contains("rival"),
+        "{prompt}"
+    );
+
+    let as_run = |arguments: &[&str]| {
+        let output = gateway
+            .command(&[arguments, &["--json"]].concat())
+            .env("RUNSTEAD_TOKEN", token)
+            .output()
+            .unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let views = [
+        &["task", "list", "--all"][..],
+        &["session", "list"],
+        &["session", "search", "findings"],
+        &["inbox"],
+        &["board", "show"],
+    ];
+    let seen = views.map(as_run);
+    assert!(
+        seen.iter().all(|text| !text.contains("rival"))
+            && seen[..3].iter().all(|text| text.contains("of acme")),
+        "{seen:?}"
+    );
+    let their_session = each(&gateway.show(&theirs)["runs"], "session_id").remove(0);
+    assert!(
+        as_run(&["session", "replay", &their_session]).contains("no session")
+            && as_run(&["task", "show", &theirs]).contains("no task")
+    );
+    assert!(as_run(&["watch", "board/default"]).contains("sees only some"));
+
+    let run = gateway.client_with(token).await;
+    let child = run.call(CreateSessionRequest::default()).await.unwrap().session.unwrap();
+    let mut frames = run.follow(format!("session/{}", child.id));
+    frames.next().await.unwrap().unwrap();
+    let options = Some(CommandOptions { command_id: "once".into(), expected_seq: None });
+    let complete = CompleteTaskRequest { task_id: id, options, ..Default::default() };
+    for is_repeat in [false, true] {
+        assert_eq!(run.call(complete.clone()).await.unwrap().receipt.unwrap().repeat, is_repeat);
+    }
+    assert_eq!(reason(frames.try_collect::<Vec<_>>().await), Some(Reason::RunOver));
+    assert_eq!(reason(run.call(append(&child.id, "user", "late")).await), Some(Reason::RunOver));
 }

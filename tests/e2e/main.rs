@@ -4,15 +4,19 @@
 
 mod access;
 mod bad_input;
+mod boards;
 #[path = "../faults/mod.rs"]
 mod faults;
+mod fleet;
 #[path = "../support/gateway.rs"]
 mod gateway;
 mod helpers;
 mod import;
+mod import_tasks;
 #[path = "../interop/mod.rs"]
 mod interop;
 mod maintenance;
 mod search;
 mod serving;
 mod sessions;
+mod workers;

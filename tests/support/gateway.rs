@@ -9,6 +9,7 @@ use std::{
 };
 
 use runstead_client::{Client, Options};
+use rustix::process::{Pid, Signal, kill_process};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_runstead");
 
@@ -52,10 +53,12 @@ impl Gateway {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(BINARY);
-        for name in ["RUNSTEAD_ADDR", "RUNSTEAD_TOKEN", "RUNSTEAD_CA_FILE", "RUNSTEAD_LOG", "CLICOLOR_FORCE"]
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("RUNSTEAD_"))
         {
             command.env_remove(name);
         }
+        command.env_remove("CLICOLOR_FORCE");
         command.args(arguments).env("RUNSTEAD_HOME", &self.home).env("TZ", "UTC");
         command.envs(self.environment.clone()).current_dir(self.scratch()).stdin(Stdio::null());
         command
@@ -100,15 +103,14 @@ impl Gateway {
         }
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
+    }
+
     /// SIGTERM, after which it must exit cleanly.
     pub fn stop(&mut self) {
-        let mut child = self.child.take().unwrap();
-        rustix::process::kill_process(
-            rustix::process::Pid::from_child(&child),
-            rustix::process::Signal::TERM,
-        )
-        .unwrap();
-        assert!(child.wait().unwrap().success(), "{}", self.log());
+        self.signal(Signal::TERM);
+        assert!(self.child.take().unwrap().wait().unwrap().success(), "{}", self.log());
     }
 
     pub fn owner_token(&self) -> String {

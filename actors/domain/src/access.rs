@@ -2,12 +2,14 @@
 
 use runstead_proto::{
     Result,
-    v1::{Author, Error, Holder, Permission, Reason, Tier, Token},
+    v1::{Author, Error, Holder, Permission, Reason, Session, Task, TaskRef, Tier, Token},
 };
 
-const EVERY_PERMISSION: [Permission; 6] = [
+const EVERY_PERMISSION: [Permission; 8] = [
     Permission::Read,
     Permission::WriteSessions,
+    Permission::WriteTasks,
+    Permission::Work,
     Permission::Answer,
     Permission::ManageSettings,
     Permission::ManageTokens,
@@ -21,12 +23,41 @@ pub struct Caller {
     permissions: Vec<Permission>,
     /// Empty means all.
     profiles: Vec<String>,
+    /// Empty means all.
+    boards: Vec<String>,
+    run: Option<RunScope>,
+}
+
+/// The run that a run's token stands for.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct RunScope {
+    pub task: TaskRef,
+    pub lease_id: u64,
+    pub profile: String,
 }
 
 impl Caller {
     pub fn system() -> Self {
         let author = Author { name: String::new(), holder: Holder::System.into() };
-        Self { author, permissions: EVERY_PERMISSION.into(), profiles: Vec::new() }
+        Self {
+            author,
+            permissions: EVERY_PERMISSION.into(),
+            profiles: Vec::new(),
+            boards: Vec::new(),
+            run: None,
+        }
+    }
+
+    pub fn of_run(run: RunScope) -> Self {
+        // No token's name has a `#`.
+        let name = format!("{}#{}", run.task.id, run.lease_id);
+        Self {
+            author: Author { name, holder: Holder::Agent.into() },
+            permissions: vec![Permission::Read, Permission::WriteSessions, Permission::WriteTasks],
+            profiles: vec![run.profile.clone()],
+            boards: vec![run.task.board.clone()],
+            run: Some(run),
+        }
     }
 
     pub fn of(token: &Token) -> Self {
@@ -43,7 +74,15 @@ impl Caller {
             author: Author { name: token.name.clone(), holder: token.holder },
             permissions: EVERY_PERMISSION.into_iter().filter(has).collect(),
             profiles: token.profiles.clone(),
+            boards: token.boards.clone(),
+            run: None,
         }
+    }
+
+    /// A worker is no person, whoever's token it runs with.
+    #[must_use]
+    pub fn as_worker(&self) -> Self {
+        Self { author: Author { holder: Holder::Worker.into(), ..self.author.clone() }, ..self.clone() }
     }
 
     pub fn permissions(&self) -> &[Permission] {
@@ -55,12 +94,54 @@ impl Caller {
         &self.profiles
     }
 
+    /// The boards that the caller is limited to. Empty means all.
+    pub fn boards(&self) -> &[String] {
+        &self.boards
+    }
+
+    pub fn run(&self) -> Option<&RunScope> {
+        self.run.as_ref()
+    }
+
     pub fn is_limited(&self) -> bool {
-        !self.profiles.is_empty()
+        !self.profiles.is_empty() || !self.boards.is_empty()
     }
 
     pub fn sees(&self, profile: &str) -> bool {
-        !self.is_limited() || self.profiles.iter().any(|own| own == profile)
+        self.profiles.is_empty() || self.profiles.iter().any(|own| own == profile)
+    }
+
+    pub fn sees_session(&self, session: &Session) -> bool {
+        self.sees_origin(&session.profile, session.task.as_ref())
+    }
+
+    /// Whether the caller sees the sessions of this profile that come from this task.
+    pub fn sees_origin(&self, profile: &str, task: Option<&TaskRef>) -> bool {
+        self.sees(profile)
+            && task.is_none_or(|task| self.sees_board(&task.board))
+            && self.run().is_none_or(|run| run.task.tenant == task.map_or("", |task| &task.tenant))
+    }
+
+    pub fn sees_board(&self, board: &str) -> bool {
+        self.boards.is_empty() || self.boards.iter().any(|own| own == board)
+    }
+
+    /// On a board that it sees. A run works with other profiles, so its bound is its tenant.
+    pub fn sees_task(&self, task: &Task) -> bool {
+        self.run().map_or_else(|| self.sees(&task.assignee), |run| run.task.tenant == task.tenant)
+    }
+
+    pub fn sees_every_task(&self) -> bool {
+        self.profiles.is_empty()
+    }
+
+    pub(crate) fn is_person(&self) -> bool {
+        self.author.holder() == Holder::Person
+    }
+
+    /// How comments and tasks name the caller.
+    pub(crate) fn signature(&self) -> &str {
+        self.run().map_or(&self.author.name, |run| &run.profile)
     }
 
     pub fn require(&self, permission: Permission) -> Result<()> {
@@ -74,7 +155,7 @@ impl Caller {
     }
 
     pub(crate) fn require_person(&self, to_do: &str) -> Result<()> {
-        if self.author.holder() == Holder::Person {
+        if self.is_person() {
             return Ok(());
         }
         let message =
@@ -83,7 +164,7 @@ impl Caller {
     }
 }
 
-/// A token with such a permission cannot be limited to profiles.
+/// A token with such a permission cannot be limited to profiles or boards.
 pub(crate) fn reaches_every_profile(permission: Permission) -> bool {
     matches!(permission, Permission::ManageSettings | Permission::ManageTokens | Permission::ManageStore)
 }

@@ -21,7 +21,8 @@ pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
     /// Whether the caller may know that this stream exists. It comes before anything else.
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Self::Command>) -> Result<()>;
 
-    /// What the host must look up before [`Self::decide`].
+    /// What the host must look up before [`Self::decide`]. It is asked again with what was found,
+    /// until it names nothing new.
     fn needs(&self, _command: &Self::Command, _context: &Context) -> Vec<Need> {
         Vec::new()
     }
@@ -48,8 +49,14 @@ pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
         None
     }
 
-    fn leases(&self) -> Vec<Lease<Self::Command>> {
+    /// Asked when the actor loads. A later lease is known from [`Decision::renews`].
+    fn lease_ids(&self) -> Vec<u64> {
         Vec::new()
+    }
+
+    /// `None` once it has ended.
+    fn lease(&self, _id: u64) -> Option<Liveness<Self::Command>> {
+        None
     }
 
     /// The work that is outstanding, oldest first. Its result comes back as a command.
@@ -62,6 +69,8 @@ pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub stream: &'a StreamName,
+    /// The stream's last record.
+    pub seq: u64,
     pub now: Micros,
     pub caller: &'a Caller,
     pub settings: &'a Settings,
@@ -92,8 +101,8 @@ pub struct Decision {
     pub blobs: Vec<Blob>,
     /// The encoded response, less its receipt.
     pub reply: Bytes,
-    /// The lease whose holder has shown to be alive.
-    pub renews: Option<u64>,
+    /// The leases that begin, or whose holders have shown to be alive.
+    pub renews: Vec<u64>,
 }
 
 impl Decision {
@@ -118,8 +127,8 @@ pub struct Stamp<'a> {
 pub struct Changes {
     /// Live rows, which go into the record.
     pub rows: Vec<RowChange>,
-    /// Cold rows, which are stored beside it and never change.
-    pub keyed: Vec<(Vec<u8>, Bytes)>,
+    /// Cold rows, which are stored beside it, or with `None` removed.
+    pub keyed: Vec<(Vec<u8>, Option<Bytes>)>,
 }
 
 impl Changes {
@@ -129,6 +138,10 @@ impl Changes {
 
     pub(crate) fn remove(&mut self, key: impl Into<String>) {
         self.rows.push(RowChange { operation: Some(Operation::Remove(key.into())) });
+    }
+
+    pub(crate) fn store(&mut self, key: Vec<u8>, value: impl Into<Bytes>) {
+        self.keyed.push((key, Some(value.into())));
     }
 
     pub(crate) fn append(&mut self, key: &str, offset: usize) {
@@ -143,8 +156,7 @@ pub(crate) fn row(key: impl Into<String>, value: row::Value) -> Row {
 
 /// A holder that must keep showing that it is alive. Renewals are not logged, so after a restart
 /// each lease gets one fresh period.
-pub struct Lease<C> {
-    pub id: u64,
+pub struct Liveness<C> {
     pub period_micros: Micros,
     pub on_expiry: C,
 }

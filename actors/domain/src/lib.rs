@@ -2,11 +2,12 @@
 //! random number: those arrive in a [`Context`], and what came of them is recorded in events.
 
 mod access;
+pub mod board;
 mod kind;
 pub mod search;
 pub mod session;
 pub mod settings;
 mod validate;
 
-pub use access::Caller;
+pub use access::{Caller, RunScope};
 pub use kind::*;

@@ -93,3 +93,11 @@ pub fn known<E: TryFrom<i32>>(what: &str, number: i32) -> Result<E> {
     E::try_from(number)
         .map_err(|_| Error::invalid(format!("{number} is not a known {what}")).with_value(number))
 }
+
+/// Drops control characters and collapses white space.
+pub fn one_line(text: &str) -> String {
+    let is_bidi_control = |c: char| matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let words =
+        text.split_whitespace().map(|word| word.replace(|c: char| c.is_control() || is_bidi_control(c), ""));
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}

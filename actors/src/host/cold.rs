@@ -1,12 +1,13 @@
 //! Data that the host looks up instead of holding.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use runstead_domain::{Found, Need};
+use runstead_domain::{Found, Kind, Need};
 use runstead_proto::{Result, StreamName, time::Micros};
 use runstead_store::{BlobKey, Log};
 
+use super::{Host, Occasion};
 use crate::error::stored;
 
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
@@ -49,10 +50,10 @@ pub async fn look_up(
 
 /// Writes that the log may not show yet, each with the number of its commit.
 #[derive(Default)]
-pub struct PendingWrites(HashMap<Lookup, (Bytes, u64)>);
+pub struct PendingWrites(HashMap<Lookup, (Option<Bytes>, u64)>);
 
 impl PendingWrites {
-    pub fn insert(&mut self, lookup: Lookup, value: Bytes, commit_number: u64) {
+    pub fn insert(&mut self, lookup: Lookup, value: Option<Bytes>, commit_number: u64) {
         self.0.insert(lookup, (value, commit_number));
     }
 
@@ -62,22 +63,48 @@ impl PendingWrites {
 
     /// `None` when the log has to be asked.
     pub fn get<'a>(&'a self, answers: &'a Answers, lookup: &Lookup) -> Option<Option<&'a Bytes>> {
-        self.0.get(lookup).map(|(value, _)| Some(value)).or_else(|| answers.get(lookup).map(Option::as_ref))
+        self.0
+            .get(lookup)
+            .map(|(value, _)| value.as_ref())
+            .or_else(|| answers.get(lookup).map(Option::as_ref))
     }
+}
 
-    pub fn found(&self, answers: &Answers, needs: Vec<Need>) -> Found {
-        let mut found = Found::default();
-        for lookup in needs.into_iter().map(Lookup::Need) {
-            match (self.get(answers, &lookup).flatten().cloned(), lookup) {
-                (Some(value), Lookup::Need(Need::Row(key))) => drop(found.rows.insert(key, value)),
-                (Some(size), Lookup::Need(Need::Blob { sha256, .. })) => {
-                    found
-                        .blob_sizes
-                        .extend(size.first_chunk().map(|size| (sha256, u64::from_be_bytes(*size))));
+impl<K: Kind> Host<K> {
+    /// All that a command needs, or what the log has yet to be asked for.
+    pub(super) fn gather(
+        &self,
+        command: &K::Command,
+        answers: &Answers,
+        occasion: Occasion,
+    ) -> Result<Found, Vec<Lookup>> {
+        let (mut found, mut taken) = (Found::default(), HashSet::new());
+        let mut fresh: Vec<_> =
+            answers.keys().filter(|lookup| matches!(lookup, Lookup::Need(_))).cloned().collect();
+        loop {
+            for lookup in fresh {
+                match (self.pending.get(answers, &lookup).flatten(), &lookup) {
+                    (Some(value), Lookup::Need(Need::Row(key))) => {
+                        drop(found.rows.insert(key.clone(), value.clone()))
+                    }
+                    (Some(size), Lookup::Need(Need::Blob { sha256, .. })) => {
+                        found.blob_sizes.extend(
+                            size.first_chunk().map(|size| (sha256.clone(), u64::from_be_bytes(*size))),
+                        );
+                    }
+                    _ => {}
                 }
-                _ => {}
+                taken.insert(lookup);
+            }
+            let needs = self.state.needs(command, &self.context(occasion, &found));
+            fresh = needs.into_iter().map(Lookup::Need).filter(|lookup| !taken.contains(lookup)).collect();
+            if fresh.is_empty() {
+                return Ok(found);
+            }
+            if fresh.iter().any(|lookup| self.pending.get(answers, lookup).is_none()) {
+                fresh.retain(|lookup| self.pending.get(answers, lookup).is_none());
+                return Err(fresh);
             }
         }
-        found
     }
 }

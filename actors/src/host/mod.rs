@@ -2,6 +2,7 @@
 //! answers, and says what to commit and what may be released; `actor` does the waiting.
 
 mod cold;
+mod leases;
 mod receipts;
 mod request;
 mod upkeep;
@@ -14,6 +15,7 @@ use std::{
 use bytes::Bytes;
 use cold::PendingWrites;
 pub(crate) use cold::{Answers, Lookup, look_up};
+use leases::Leases;
 use prost::Message;
 use receipts::LatestPage;
 pub(crate) use request::Action;
@@ -78,13 +80,13 @@ pub struct Host<K: Kind> {
     position: Position,
     pending: PendingWrites,
     producers: Vec<LatestPage>,
-    last_seen: HashMap<u64, Micros>,
+    leases: Leases,
     started_effects: HashMap<StreamName, EffectId>,
 }
 
 impl<K: Kind> Host<K> {
-    /// Claims the stream and rebuilds its state. Leases start at the first [`Self::seal`].
-    pub async fn load(log: &dyn Log, stream: StreamName) -> Result<Self> {
+    /// Claims the stream and rebuilds its state. Each lease gets a fresh period from `now`.
+    pub async fn load(log: &dyn Log, stream: StreamName, now: impl Fn() -> Micros) -> Result<Self> {
         let claim = log.claim(stream.as_str()).await.map_err(stored)?;
         let loaded = async {
             let is_importing = log.row(stream.as_str(), IMPORTING).await.map_err(stored)?.is_some();
@@ -107,9 +109,10 @@ impl<K: Kind> Host<K> {
             position: *log.position().borrow(),
             pending: PendingWrites::default(),
             producers: Vec::new(),
-            last_seen: HashMap::new(),
+            leases: Leases::default(),
             started_effects: HashMap::new(),
         };
+        host.renew(host.state.lease_ids(), now());
         host.stored_due = host.due();
         Ok(host)
     }
@@ -152,16 +155,12 @@ impl<K: Kind> Host<K> {
             Ok(Some(earlier)) => return Handled::Done(earlier),
             Err(lookup) => return Handled::LookUp(request, vec![lookup]),
         }
-        let nothing = Found::default();
-        let needs = command
-            .map(|command| self.state.needs(command, &self.context(occasion, &nothing)))
-            .unwrap_or_default();
-        let lookups = needs.iter().cloned().map(Lookup::Need);
-        let missing: Vec<_> = lookups.filter(|lookup| self.pending.get(answers, lookup).is_none()).collect();
-        if !missing.is_empty() {
-            return Handled::LookUp(request, missing);
-        }
-        let found = if needs.is_empty() { nothing } else { self.pending.found(answers, needs) };
+        let found = match command
+            .map_or_else(|| Ok(Found::default()), |command| self.gather(command, answers, occasion))
+        {
+            Ok(found) => found,
+            Err(missing) => return Handled::LookUp(request, missing),
+        };
         let outcome = self.run(request.action, request.expected_seq, &request.identity, occasion, &found);
         self.remember(request.identity, occasion.producer, &outcome);
         Handled::Done(outcome)
@@ -169,7 +168,7 @@ impl<K: Kind> Host<K> {
 
     fn context<'a>(&'a self, occasion: Occasion<'a>, found: &'a Found) -> Context<'a> {
         let Occasion { now, entropy, caller, settings, .. } = occasion;
-        Context { stream: &self.stream, now, caller, settings, entropy, found }
+        Context { stream: &self.stream, seq: self.seq, now, caller, settings, entropy, found }
     }
 
     fn run(
@@ -186,7 +185,11 @@ impl<K: Kind> Host<K> {
             return Err(Error::new(Reason::SeqMismatch, message).with_value(seq));
         }
         let body = match action {
-            Action::Import(records, more) => self.import(records, more).map(|()| Bytes::new())?,
+            Action::Import(records, more) => {
+                self.import(records, more)?;
+                self.renew(self.state.lease_ids(), occasion.now);
+                Bytes::new()
+            }
             Action::Command(_) if self.is_importing => {
                 let message = format!("the import of {stream} is unfinished; run it again to complete it");
                 return Err(Error::new(Reason::WrongState, message));
@@ -228,7 +231,7 @@ impl<K: Kind> Host<K> {
                 .new_blobs
                 .extend(BlobKey::new(&self.state.blob_scope(), &blob.sha256).map(|key| (key, blob.data)));
         }
-        self.last_seen.extend(decision.renews.map(|lease_id| (lease_id, occasion.now)));
+        self.renew(decision.renews, occasion.now);
         decision.reply
     }
 
@@ -269,15 +272,15 @@ impl<K: Kind> Host<K> {
         self.open.records.push(bytes.into());
     }
 
-    fn write_row(&mut self, key: Vec<u8>, value: Bytes) {
+    fn write_row(&mut self, key: Vec<u8>, value: Option<Bytes>) {
         self.pending.insert(Lookup::row(key.clone()), value.clone(), self.sealed_count + 1);
-        self.open.rows.push((key, Some(value)));
+        self.open.rows.push((key, value));
     }
 
     /// Closes the open commit, for the log. Every one must later be passed to [`Self::settle`].
     pub fn seal(&mut self, now: Micros) -> Option<Commit> {
         self.save_producers();
-        self.track_leases(now);
+        self.leases.drop_ended(|id| self.state.lease(id).is_some());
         if self.open.records.is_empty() && self.open.rows.is_empty() && self.open.receipts.is_empty() {
             return None;
         }

@@ -127,7 +127,7 @@ impl<K: Kind> Host<K> {
                 self.write_receipt(key, receipt(0, fingerprint).encode_length_delimited_to_vec());
             }
             (Identity::Effect { source, id }, _) if outcome.is_ok() => {
-                self.write_row(effect_key(&source), effect_mark(id).into());
+                self.write_row(effect_key(&source), Some(effect_mark(id).into()));
             }
             (Identity::Streamed { counter, fingerprint }, Some(producer)) => {
                 let Some(latest) = self.producers.iter_mut().find(|page| page.key == producer.key) else {
@@ -177,7 +177,7 @@ impl<K: Kind> Host<K> {
 
     fn write_receipt(&mut self, key: Vec<u8>, value: Vec<u8>) {
         let value = Bytes::from(value);
-        self.pending.insert(Lookup::Receipt(key.clone()), value.clone(), self.sealed_count + 1);
+        self.pending.insert(Lookup::Receipt(key.clone()), Some(value.clone()), self.sealed_count + 1);
         self.open.receipts.push((key, value));
     }
 }

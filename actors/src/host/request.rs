@@ -64,6 +64,18 @@ impl Identity {
         Ok(Self::Unary { key: owned_key(b'c', "command_id", caller, id)?, fingerprint: fingerprint(request) })
     }
 
+    /// For one of the commands that a single request stands for.
+    #[must_use]
+    pub fn part(&self, index: usize) -> Self {
+        match self {
+            Self::Unary { key, fingerprint } => Self::Unary {
+                key: [b"m", &(index as u32).to_be_bytes()[..], key].concat(),
+                fingerprint: *fingerprint,
+            },
+            other => other.clone(),
+        }
+    }
+
     pub fn streamed(counter: u64, request: &impl Name) -> Self {
         Self::Streamed { counter, fingerprint: fingerprint(request) }
     }

@@ -13,7 +13,7 @@ impl<K: Kind> Host<K> {
         if self.is_importing {
             return None;
         }
-        let has_live_work = !self.state.leases().is_empty() || !self.state.effects().is_empty();
+        let has_live_work = self.leases.next_expiry().is_some() || !self.state.effects().is_empty();
         if has_live_work { Some(0) } else { self.state.timer().map(|(time, _)| time) }
     }
 
@@ -22,25 +22,28 @@ impl<K: Kind> Host<K> {
         self.stored_due == Some(0) || self.has_commits_in_flight()
     }
 
-    /// Starts the period of each new lease, and forgets those that have ended.
-    pub(super) fn track_leases(&mut self, now: Micros) {
-        let leases = self.state.leases();
-        self.last_seen.retain(|id, _| leases.iter().any(|lease| lease.id == *id));
-        for lease in leases {
-            self.last_seen.entry(lease.id).or_insert(now);
+    pub(super) fn renew(&mut self, lease_ids: Vec<u64>, now: Micros) {
+        for id in lease_ids {
+            if let Some(lease) = self.state.lease(id) {
+                self.leases.set(id, now + lease.period_micros);
+            }
         }
     }
 
-    /// Every deadline and lease expiry, with the command that it calls for.
-    pub fn alarms(&self) -> Vec<(Micros, K::Command)> {
+    /// The next deadline or lease expiry.
+    pub fn next_alarm(&self) -> Option<Micros> {
+        let timer = self.state.timer().map(|(time, _)| time);
+        timer.into_iter().chain(self.leases.next_expiry()).min().filter(|_| !self.is_importing)
+    }
+
+    /// The commands that the deadlines and leases which have passed call for.
+    pub fn alarms(&self, now: Micros) -> Vec<K::Command> {
         if self.is_importing {
             return Vec::new();
         }
-        let leases = self.state.leases().into_iter();
-        let expiries = leases.filter_map(|lease| {
-            Some((self.last_seen.get(&lease.id)? + lease.period_micros, lease.on_expiry))
-        });
-        self.state.timer().into_iter().chain(expiries).collect()
+        let timer = self.state.timer().filter(|(time, _)| *time <= now).map(|(_, command)| command);
+        let expiries = self.leases.expired(now).filter_map(|id| Some(self.state.lease(id)?.on_expiry));
+        timer.into_iter().chain(expiries).collect()
     }
 
     /// The effects to start once the present state is durable: per target, the oldest, once.

@@ -1,15 +1,15 @@
-//! The catalog: a summary of every session, and the inbox. It lives in the log's own keyed rows, so
-//! it commits with its checkpoint and takes no memory.
+//! The catalog: a summary of every session and board, and the sessions' part of the inbox. It lives
+//! in the log's own keyed rows, so it commits with its checkpoint and takes no memory.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
-use runstead_domain::session::SessionState;
+use runstead_domain::{board::BoardState, session::SessionState};
 use runstead_proto::{
     Result, StreamName,
     time::micros,
-    v1::{InboxItem, Reason, Session, SessionSummary, inbox_item},
+    v1::{InboxItem, Reason, Session, SessionSummary, TaskRef, inbox_item},
 };
 use runstead_store::{Commit, Log, Position, Scan, StoreError};
 
@@ -21,7 +21,7 @@ use crate::{
 
 /// A new layout takes a new name, and so is rebuilt.
 const STREAM: &str = "projection/catalog-1";
-const NAME: &str = "the session catalog";
+const NAME: &str = "the catalog";
 const LAZINESS: Duration = Duration::from_millis(50);
 const STREAMS_PER_COMMIT: usize = 256;
 
@@ -33,6 +33,9 @@ pub const BY_ACTIVITY: &[u8] = b"a";
 /// By the time of asking: an `InboxItem`.
 pub const INBOX: &[u8] = b"i";
 
+/// By board id: its `BoardSummary`.
+pub const BOARDS: &[u8] = b"b";
+
 pub fn entry_key(id: &str) -> Vec<u8> {
     [ENTRIES, id.as_bytes()].concat()
 }
@@ -43,7 +46,7 @@ pub fn children_prefix(parent_id: &str) -> Vec<u8> {
 }
 
 /// Orders negative times too.
-fn ordered(time_micros: i64) -> u64 {
+pub fn ordered(time_micros: i64) -> u64 {
     (time_micros as u64) ^ (1 << 63)
 }
 
@@ -58,6 +61,9 @@ pub struct Entry {
     /// The session's other rows.
     #[prost(bytes = "vec", repeated, tag = "3")]
     keys: Vec<Vec<u8>>,
+    /// Outlives a purge too.
+    #[prost(message, optional, tag = "4")]
+    pub task: Option<TaskRef>,
 }
 
 #[derive(Clone, Copy, Message)]
@@ -98,8 +104,9 @@ impl Catalog {
     }
 
     /// Whose the stream is or was, even if it is purged or cannot be read.
-    pub async fn profile_of(&self, stream: &StreamName) -> Option<String> {
-        Some(self.entry(stream.id()).await.ok()??.profile).filter(|_| stream.is_session())
+    pub async fn origin_of(&self, stream: &StreamName) -> Option<(String, Option<TaskRef>)> {
+        let entry = self.entry(stream.id()).await.ok()?.filter(|_| stream.is_session())?;
+        Some((entry.profile, entry.task))
     }
 
     pub async fn summary(&self, id: &str) -> Result<Option<SessionSummary>> {
@@ -183,10 +190,19 @@ impl<'a> Keeper<'a> {
 
     /// Brings the rows of these streams, purged or not, up to date, and then moves the checkpoint.
     async fn refresh(&mut self, streams: BTreeMap<String, bool>, position: Option<Position>) -> Result<()> {
-        let session = |(name, is_purged): (String, _)| {
-            Some((name.parse().ok().filter(StreamName::is_session)?, is_purged))
-        };
-        let sessions: Vec<_> = streams.into_iter().filter_map(session).collect();
+        let parsed = streams
+            .into_iter()
+            .filter_map(|(name, is_purged)| Some((name.parse::<StreamName>().ok()?, is_purged)));
+        let (sessions, others): (Vec<_>, Vec<_>) = parsed.partition(|(stream, _)| stream.is_session());
+        for (stream, is_purged) in others.iter().filter(|(stream, _)| stream.is_board()) {
+            let summary = match self.runtime.latest::<BoardState>(stream).await {
+                Ok(at) => (!is_purged).then(|| at.state.summary(stream, at.seq).encode_to_vec().into()),
+                Err(error) if *is_purged || error.reason() == Reason::Purged => None,
+                Err(error) if error.reason() == Reason::Corrupt => continue,
+                Err(error) => return Err(error),
+            };
+            self.next.rows.push(([BOARDS, stream.id().as_bytes()].concat(), summary));
+        }
         for batch in sessions.chunks(STREAMS_PER_COMMIT) {
             let states =
                 futures::future::join_all(batch.iter().map(|(stream, _)| self.runtime.latest(stream))).await;
@@ -223,6 +239,7 @@ impl<'a> Keeper<'a> {
         let rows = at.as_ref().map(|at| other_rows(stream, at)).unwrap_or_default();
         let entry = Entry {
             summary: at.as_ref().map(|at| at.state.summary(at.seq)),
+            task: at.as_ref().map_or(old.task, |at| at.state.session().task.clone()),
             profile: at.map_or(old.profile, |at| at.state.session().profile.clone()),
             keys: rows.iter().map(|(key, _)| key.clone()).collect(),
         };

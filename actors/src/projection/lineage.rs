@@ -1,4 +1,4 @@
-//! Walking from a session to its relatives. No walk leaves the session's profile.
+//! Walking from a session to its relatives. No walk leaves the session's profile, board or tenant.
 
 use std::{collections::HashSet, ops::Bound};
 
@@ -14,6 +14,12 @@ use super::{Catalog, catalog::children_prefix};
 const DEPTH: usize = 10_000;
 const CHILDREN_PER_SCAN: usize = 256;
 
+fn is_in_same_scope(parent: &Session, child: &Session) -> bool {
+    let [above, below] =
+        [parent, child].map(|session| session.task.as_ref().map(|task| (&task.board, &task.tenant)));
+    parent.profile == child.profile && above == below
+}
+
 impl Catalog {
     /// The session itself, then its parent, and so on.
     pub async fn ancestry(&self, session: Session) -> Result<Vec<Session>> {
@@ -24,7 +30,7 @@ impl Catalog {
             ancestry.last().filter(|child| !child.parent_id.is_empty() && seen.len() < DEPTH)
         {
             match self.session(&child.parent_id).await? {
-                Some(parent) if parent.profile == child.profile && seen.insert(parent.id.clone()) => {
+                Some(parent) if is_in_same_scope(&parent, child) && seen.insert(parent.id.clone()) => {
                     ancestry.push(parent)
                 }
                 _ => break,
@@ -45,7 +51,7 @@ impl Catalog {
                 self.scan(Scan::prefix(children_prefix(&parent.id), CHILDREN_PER_SCAN).from(from)).await?;
             for (_, id) in &rows {
                 let child = self.session(&String::from_utf8_lossy(id)).await?;
-                children.extend(child.filter(|child| child.profile == parent.profile));
+                children.extend(child.filter(|child| is_in_same_scope(parent, child)));
             }
             match rows.into_iter().nth(CHILDREN_PER_SCAN - 1) {
                 Some((last_key, _)) => from = Bound::Excluded(last_key),

@@ -1,30 +1,32 @@
 //! Lists and feeds, read from the catalog. Each shows only the profiles that its caller may see.
 
-use std::{collections::BTreeSet, ops::Bound, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    sync::Arc,
+};
 
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use prost::Message;
-use runstead_domain::Caller;
-use runstead_proto::{Result, StreamName, limits::PAGE_BYTES, v1::*};
+use runstead_domain::{Caller, board::BoardState};
+use runstead_proto::{DEFAULT_BOARD, Result, StreamName, limits::PAGE_BYTES, v1::*};
 use runstead_store::Scan;
 
 use super::{
-    Catalog,
-    catalog::{BY_ACTIVITY, Entry, INBOX, decode, entry_key},
+    Catalog, DEFAULT_PAGE, MOST_PAGE,
+    catalog::{BOARDS, BY_ACTIVITY, Entry, decode, entry_key},
     page_size,
 };
-use crate::{Runtime, cursor, error::stored};
+use crate::{Runtime, boards::seen_by, cursor, error::stored};
 
-const DEFAULT_PAGE: u32 = 100;
-const MOST_PAGE: u32 = 1000;
 const ROWS_PER_SCAN: usize = 128;
 const CHANGES_PER_READ: usize = 1024;
 
-type Keyed<'a, T> = BoxStream<'a, Result<(Vec<u8>, T)>>;
+pub type Keyed<'a, T> = BoxStream<'a, Result<(Vec<u8>, T)>>;
 
 impl Catalog {
-    fn rows(&self, prefix: Vec<u8>, after: Option<Vec<u8>>) -> Keyed<'_, bytes::Bytes> {
+    pub(super) fn rows(&self, prefix: Vec<u8>, after: Option<Vec<u8>>) -> Keyed<'_, bytes::Bytes> {
         let mut from = after.map_or(Bound::Unbounded, Bound::Excluded);
         Box::pin(try_stream! {
             loop {
@@ -47,6 +49,17 @@ impl Catalog {
         self.rows(BY_ACTIVITY.to_vec(), after).try_filter_map(summarise).boxed()
     }
 
+    /// Every board, by id. The default board has no record until it is first used.
+    pub async fn boards(&self) -> Result<BTreeMap<Vec<u8>, BoardSummary>> {
+        let unused = BoardState::default().summary(&StreamName::board(DEFAULT_BOARD)?, 0);
+        let (mut boards, mut rows) =
+            (BTreeMap::from([(DEFAULT_BOARD.into(), unused)]), self.rows(BOARDS.to_vec(), None));
+        while let Some((key, summary)) = rows.try_next().await? {
+            boards.insert(key[BOARDS.len()..].to_vec(), decode(summary)?);
+        }
+        Ok(boards)
+    }
+
     fn by_id(&self, id_prefix: &str, after: Option<Vec<u8>>) -> Keyed<'_, SessionSummary> {
         let summarise =
             |(key, entry)| async { Ok(decode::<Entry>(entry)?.summary.map(|summary| (key, summary))) };
@@ -56,7 +69,7 @@ impl Catalog {
 
 /// A page of the wanted items, and the next page's token. The token names the page's last item,
 /// never one that was passed over.
-async fn page<T: Message>(
+pub async fn page<T: Message>(
     listing: &str,
     mut items: Keyed<'_, T>,
     size: usize,
@@ -78,17 +91,20 @@ async fn page<T: Message>(
 }
 
 impl Runtime {
-    /// Whether a profile is one that the caller sees and asked for. Asking for none means all.
+    /// Whether a session's profile and task are ones that the caller sees and asked for. Asking for
+    /// no profile means all.
     pub(crate) fn profile_filter<'a>(
         &self,
         caller: &'a Caller,
         asked: &str,
-    ) -> Result<impl Fn(&str) -> bool + use<'a>> {
+    ) -> Result<impl Fn(&str, Option<&TaskRef>) -> bool + use<'a>> {
         if !asked.is_empty() {
             self.settings().profile(caller, asked)?;
         }
         let asked = asked.to_owned();
-        Ok(move |profile: &str| caller.sees(profile) && (asked.is_empty() || asked == profile))
+        Ok(move |profile: &str, task: Option<&TaskRef>| {
+            caller.sees_origin(profile, task) && (asked.is_empty() || asked == profile)
+        })
     }
 
     pub async fn list_sessions(
@@ -105,7 +121,7 @@ impl Runtime {
             prefix => self.catalog.by_id(prefix, after),
         };
         let is_wanted = |session: &Session| {
-            in_profile(&session.profile)
+            in_profile(&session.profile, session.task.as_ref())
                 && (request.include_archived || !session.archived)
                 && (request.source.is_empty() || request.source == session.source)
         };
@@ -115,19 +131,23 @@ impl Runtime {
         Ok(ListSessionsResponse { sessions, next_page_token })
     }
 
-    pub async fn list_inbox(&self, caller: &Caller, request: ListInboxRequest) -> Result<ListInboxResponse> {
-        const LISTING: &str = "the inbox";
-        let in_profile = self.profile_filter(caller, &request.profile)?;
+    pub async fn list_boards(
+        &self,
+        caller: &Caller,
+        request: ListBoardsRequest,
+    ) -> Result<ListBoardsResponse> {
+        const LISTING: &str = "boards";
         let after = cursor::resolve_page(LISTING, &request.page_token)?;
         self.catalog.catch_up(&request.min_position).await?;
-        let all = self
-            .catalog
-            .rows(INBOX.to_vec(), after)
-            .and_then(|(key, item)| async { Ok((key, decode(item)?)) });
+        let mut all = self.catalog.boards().await?;
+        all.retain(|id, _| after.as_ref().is_none_or(|after| id > after));
+        let is_wanted =
+            |board: &Board| caller.sees_board(&board.id) && (request.include_archived || !board.archived);
+        let all = futures::stream::iter(all).map(|(id, summary)| Ok((id, seen_by(caller, summary))));
         let size = page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE);
-        let (items, next_page_token) =
-            page(LISTING, all.boxed(), size, |item: &InboxItem| in_profile(&item.profile)).await?;
-        Ok(ListInboxResponse { items, next_page_token })
+        let (boards, next_page_token) =
+            page(LISTING, all.boxed(), size, |summary| summary.board.as_ref().is_some_and(is_wanted)).await?;
+        Ok(ListBoardsResponse { boards, next_page_token })
     }
 
     pub fn watch_sessions(
@@ -145,7 +165,7 @@ impl Runtime {
             if request.cursor.is_empty() {
                 let mut all = catalog.by_id("", None);
                 while let Some((_, summary)) = all.try_next().await? {
-                    if summary.session.as_ref().is_some_and(|session| in_profile(&session.profile))
+                    if summary.session.as_ref().is_some_and(|session| in_profile(&session.profile, session.task.as_ref()))
                         && let Some(full) = response.add(summary)
                     {
                         yield full;
@@ -164,7 +184,7 @@ impl Runtime {
                 let streams = changes.iter().filter_map(|change| change.stream.parse().ok()).filter(StreamName::is_session);
                 let mut has_news = false;
                 for stream in streams.collect::<BTreeSet<_>>() {
-                    let Some(entry) = catalog.entry(stream.id()).await?.filter(|entry| in_profile(&entry.profile)) else { continue };
+                    let Some(entry) = catalog.entry(stream.id()).await?.filter(|entry| in_profile(&entry.profile, entry.task.as_ref())) else { continue };
                     has_news = true;
                     match entry.summary.map(|summary| response.add(summary)) {
                         Some(Some(full)) => yield full,

@@ -2,6 +2,7 @@
 //! log's journal from a checkpoint, and can be rebuilt from the streams alone.
 
 mod catalog;
+mod inbox;
 mod index;
 mod indexer;
 mod lineage;
@@ -10,6 +11,10 @@ mod progress;
 
 pub use catalog::Catalog;
 pub use index::{Index, Search};
+pub use listings::{Keyed, page};
+
+pub const DEFAULT_PAGE: u32 = 100;
+pub const MOST_PAGE: u32 = 1000;
 
 /// 0 asks for the default, and more than the most gets the most.
 pub fn page_size(asked: u32, default: u32, most: u32) -> usize {

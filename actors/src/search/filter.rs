@@ -4,7 +4,7 @@ use runstead_domain::Caller;
 use runstead_proto::{
     Result,
     time::micros,
-    v1::{Error, Reason, SearchFilter, Session},
+    v1::{Error, Reason, SearchFilter, Session, TaskRef},
 };
 
 use crate::Runtime;
@@ -12,10 +12,12 @@ use crate::Runtime;
 const EXCLUDED_SESSIONS: usize = 20;
 const HIDDEN_SOURCES: [&str; 2] = ["subagent", "tool"];
 
+type InProfile<'a> = Box<dyn Fn(&str, Option<&TaskRef>) -> bool + Send + Sync + 'a>;
+
 /// Which sessions a search may show.
 pub struct Filter<'a> {
     runtime: &'a Runtime,
-    in_profile: Box<dyn Fn(&str) -> bool + Send + Sync + 'a>,
+    in_profile: InProfile<'a>,
     asked: SearchFilter,
     excluded_roots: HashSet<String>,
     /// The caller's own session and those that it continues. What compaction took from them is
@@ -35,7 +37,7 @@ impl<'a> Filter<'a> {
         }
         let catalog = &runtime.catalog;
         let visible = async |id: &str| {
-            let session = catalog.session(id).await?.filter(|session| caller.sees(&session.profile));
+            let session = catalog.session(id).await?.filter(|session| caller.sees_session(session));
             session.ok_or_else(|| Error::not_found("session", id))
         };
         let (mut excluded_roots, mut own_past, mut own_root) = (HashSet::new(), HashSet::new(), None);
@@ -62,7 +64,7 @@ impl<'a> Filter<'a> {
     /// As [`Self::lineage_of`], letting the caller's own lineage through.
     pub async fn any_lineage_of(&self, session: &Session) -> Result<Option<String>> {
         let (asked, started) = (&self.asked, micros(session.started_at));
-        let passes = (self.in_profile)(&session.profile)
+        let passes = (self.in_profile)(&session.profile, session.task.as_ref())
             && (asked.include_subagents || !HIDDEN_SOURCES.contains(&session.source.as_str()))
             && (asked.after.is_none() || started >= micros(asked.after))
             && (asked.before.is_none() || started < micros(asked.before));

@@ -148,7 +148,7 @@ async fn a_panic_fails_its_own_batch_and_changes_nothing() {
         Command::TakeCopies(Ok(vec![Message { id: 1, ..Message::from_text("user", "x".repeat(2 << 20)) }]));
     let batch = [Command::CreateFork(fork), oversized].map(Request::plain).into();
     assert_eq!(reason(rig.submit(None, batch).await.await), Some(Reason::Internal));
-    assert_eq!(rig.run(Command::Create(CreateSessionRequest::default())).await.unwrap().seq, 1);
+    assert_eq!(rig.run(Command::Create(CreateSessionRequest::default(), None)).await.unwrap().seq, 1);
 }
 
 #[tokio::test]

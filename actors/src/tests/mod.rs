@@ -25,7 +25,10 @@ struct Rig {
 }
 
 async fn start(log: &Arc<MemoryLog>, idle_after: Duration) -> Runtime {
-    let runtime = Runtime::start(log.clone(), Options { index_folder: None, idle_after }).await.unwrap();
+    let runtime =
+        Runtime::start(log.clone(), Options { index_folder: None, idle_after, secret_key: [0; 32] })
+            .await
+            .unwrap();
     runtime.install_owner("0".repeat(64)).await.unwrap();
     runtime
 }
@@ -58,7 +61,7 @@ impl Rig {
         let runtime = start(&log, idle_after).await;
         let caller = Arc::new(Caller::of(runtime.settings().owner().unwrap()));
         let rig = Self { log, runtime, caller, stream: StreamName::session("s").unwrap() };
-        rig.run(Command::Create(CreateSessionRequest::default())).await.unwrap();
+        rig.run(Command::Create(CreateSessionRequest::default(), None)).await.unwrap();
         rig
     }
 

@@ -41,7 +41,7 @@ async fn start_up_loads_only_the_actors_that_have_work() {
     let mut rig = Rig::new().await;
     rig.run(ask(3_600_000)).await.unwrap();
     let sleeper = std::mem::replace(&mut rig.stream, StreamName::session("busy").unwrap());
-    rig.run(Command::Create(CreateSessionRequest::default())).await.unwrap();
+    rig.run(Command::Create(CreateSessionRequest::default(), None)).await.unwrap();
     rig.run(Command::BeginTurn(BeginTurnRequest { lease_ms: 3_600_000, ..Default::default() }))
         .await
         .unwrap();

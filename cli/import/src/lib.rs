@@ -6,6 +6,7 @@
 mod conversation;
 mod export;
 mod json_file;
+mod kanban;
 mod message;
 mod send;
 mod sqlite;
@@ -34,10 +35,36 @@ pub struct Report {
     pub newly_hidden_count: u64,
     /// Sessions that were passed over, because the owner purged them here.
     pub purged_count: u64,
+    /// Set if the source has tasks.
+    pub board: Option<BoardReport>,
+    /// What was imported with a change: where it is in the source, and what changed.
+    pub notes: Vec<(String, String)>,
     /// What could not be imported: where it is in the source, and why.
     pub problems: Vec<(String, String)>,
     /// Fields that were left out, because they are unknown or too large.
     pub ignored_fields: BTreeSet<String>,
+}
+
+/// The tasks of the source that the board now has.
+#[derive(Default, Debug)]
+pub struct BoardReport {
+    pub id: String,
+    pub task_count: u64,
+    pub new_task_count: u64,
+    pub link_count: u64,
+    pub comment_count: u64,
+    pub run_count: u64,
+    pub event_count: u64,
+    pub attachment_count: u64,
+}
+
+/// Where what is imported goes.
+#[derive(Clone, Copy)]
+pub struct Destination<'a> {
+    /// For sessions from other systems, in place of the profile that they name.
+    pub profile: Option<&'a str>,
+    /// For tasks. It is created if need be.
+    pub board: &'a str,
 }
 
 /// Something read from a source, with where it was.
@@ -50,6 +77,8 @@ struct Placed {
 enum Item {
     Conversation(Conversation),
     Export(export::Line),
+    Card(kanban::Card),
+    Note(String),
     Problem(String),
 }
 
@@ -63,21 +92,21 @@ struct Conversation {
 /// Takes what a reader finds. It gives `false` once nobody wants more.
 type Sink<'a> = &'a mut dyn FnMut(Placed) -> bool;
 
-/// Imports a file. Sessions from other systems go to `profile` if one is given.
+/// Imports a file, or the databases in a Hermes folder.
 ///
 /// `Err` means that the import could not go on; what was imported until then stays, and a second
 /// run adds the rest. Whatever was skipped on the way is in the report.
 pub async fn import(
     client: &Client,
     path: &Path,
-    profile: Option<&str>,
+    destination: Destination<'_>,
     on_progress: impl FnMut(&Report),
 ) -> Result<Report> {
     let ((sender, items), source) = (mpsc::channel(ITEMS_READ_AHEAD), path.to_owned());
     let reader = tokio::task::spawn_blocking(move || {
         read(&source, &mut |placed| sender.blocking_send(placed).is_ok())
     });
-    let report = send::send_all(client, items, profile, on_progress).await?;
+    let report = send::send_all(client, items, destination, on_progress).await?;
     let read = reader.await.unwrap_or_else(|cause| Err(cause.to_string()));
     read.map_err(|cause| Error::invalid(format!("{}: {cause}", path.display())))?;
     Ok(report)
@@ -85,12 +114,15 @@ pub async fn import(
 
 fn read(path: &Path, sink: Sink) -> Result<(), String> {
     if path.is_dir() {
-        let database = path.join("state.db");
-        return if database.is_file() {
-            read(&database, sink)
-        } else {
-            Err("it is a folder with no state.db; name a file".to_owned())
-        };
+        let databases: Vec<_> = ["state.db", "kanban.db"]
+            .map(|name| path.join(name))
+            .into_iter()
+            .filter(|file| file.is_file())
+            .collect();
+        if databases.is_empty() {
+            return Err("it is a folder with no state.db or kanban.db; name a file".to_owned());
+        }
+        return databases.iter().try_for_each(|database| read(database, sink));
     }
     let mut file = File::open(path).map_err(|cause| cause.to_string())?;
     if !path.is_file() {

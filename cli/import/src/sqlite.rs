@@ -1,4 +1,4 @@
-//! Hermes Agent's `state.db`. Columns vary by release, so rows are read by name.
+//! Hermes Agent's `state.db` and `kanban.db`. Columns vary by release, so rows are read by name.
 
 use std::{
     fs, io,
@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 use crate::{
     Item, Placed, Sink,
     conversation::{self, EndReasons},
-    message::label,
+    kanban::{self, Card, History},
+    message::{Row, label},
 };
 
 const COPY_ATTEMPTS: usize = 5;
@@ -27,9 +28,13 @@ pub fn read(path: &Path, sink: Sink) -> Result<(), String> {
     let has = |name: &str| tables.iter().any(|table| table["name"] == name);
     match (has("sessions") && has("messages"), has("tasks")) {
         (true, _) => read_sessions(&database, sink).map_err(unreadable),
-        (false, true) => Err("it is a kanban database, and only sessions can be imported".to_owned()),
+        (false, true) => {
+            let folder = path.canonicalize().map_err(|cause| cause.to_string())?.with_file_name("");
+            read_tasks(&database, &has, &folder, sink).map_err(unreadable)
+        }
         (false, false) => {
-            Err("it is an SQLite database, but has no tables `sessions` and `messages`".to_owned())
+            Err("it is an SQLite database, but has no tables `sessions` and `messages`, or `tasks`"
+                .to_owned())
         }
     }
 }
@@ -89,6 +94,66 @@ fn read_sessions(database: &Connection, sink: Sink) -> rusqlite::Result<()> {
         row.insert("messages".to_owned(), messages.into());
         let item = conversation::convert(row, &end_reasons).map_or_else(Item::Problem, Item::Conversation);
         if !sink(Placed { place: format!("session {id}"), item }) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn read_tasks(
+    database: &Connection,
+    has: &dyn Fn(&str) -> bool,
+    folder: &Path,
+    sink: Sink,
+) -> rusqlite::Result<()> {
+    const HISTORY: [&str; 4] = ["task_runs", "task_comments", "task_attachments", "task_events"];
+    let all = |table: &str, query: &str| if has(table) { rows(database, query, []) } else { Ok(Vec::new()) };
+    let mut note = |place: String, note: String| {
+        sink(Placed { place, item: Item::Note(note) });
+    };
+    for table in HISTORY.into_iter().filter(|table| has(table)) {
+        database
+            .execute_batch(&format!("CREATE INDEX IF NOT EXISTS runstead_{table} ON {table} (task_id)"))?;
+        let orphans = all(
+            table,
+            &format!("SELECT 1 FROM {table} WHERE NOT EXISTS (SELECT 1 FROM tasks WHERE tasks.id = task_id)"),
+        )?;
+        if !orphans.is_empty() {
+            note(table.to_owned(), format!("rows whose tasks are gone are left out: {}", orphans.len()));
+        }
+    }
+    for row in all("kanban_notify_subs", "SELECT * FROM kanban_notify_subs")? {
+        let place = format!("task {}", label(row.get("task_id")));
+        note(place, format!("its notifications to {} are left out", label(row.get("platform"))));
+    }
+    let ids: Vec<_> =
+        all("tasks", "SELECT id FROM tasks ORDER BY rowid")?.iter().map(|row| label(row.get("id"))).collect();
+    let links = all("task_links", "SELECT DISTINCT parent_id, child_id FROM task_links")?;
+    let links =
+        links.iter().map(|link| (label(link.get("parent_id")), label(link.get("child_id")))).collect();
+    let dropped = |child: &str, parent: &str, why: &str| {
+        note(format!("task {child}"), format!("its link to the parent {parent} is left out: {why}"))
+    };
+    for (id, parent_ids) in kanban::parents_first(&ids, links, dropped) {
+        let own = |table: &str| {
+            let found = if has(table) {
+                rows(database, &format!("SELECT * FROM {table} WHERE task_id = ?1 ORDER BY rowid"), [&id])?
+            } else {
+                Vec::new()
+            };
+            Ok::<_, rusqlite::Error>(found.into_iter().map(Row).collect())
+        };
+        let [runs, comments, attachments, events] = HISTORY.map(own);
+        let history = History {
+            parent_ids,
+            runs: runs?,
+            comments: comments?,
+            attachments: attachments?,
+            events: events?,
+        };
+        let row = rows(database, "SELECT * FROM tasks WHERE id = ?1", [&id])?.pop().unwrap_or_default();
+        let item = Card::new(Row(row), history, folder).map_or_else(Item::Problem, Item::Card);
+        if !sink(Placed { place: format!("task {id}"), item }) {
             break;
         }
     }

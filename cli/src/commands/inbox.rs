@@ -4,10 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use runstead_client::{
     Client, StreamName,
-    v1::{self, prompt::Kind, *},
+    v1::{self, inbox_item::Kind as Waiting, prompt::Kind, *},
 };
 use serde_json::{Map, Value};
 
+use super::task;
 use crate::{
     home::connect,
     ids,
@@ -22,30 +23,28 @@ pub struct Inbox {
     profile: Option<String>,
 }
 
-async fn items(client: &Client, profile: String) -> Result<Vec<(InboxItem, Prompt)>> {
+async fn items(client: &Client, profile: String) -> Result<Vec<(InboxItem, Waiting)>> {
     let items: Vec<_> =
         client.list(ListInboxRequest { profile, ..ListInboxRequest::default() }).try_collect().await?;
-    Ok(items
-        .into_iter()
-        .filter_map(|mut item| item.kind.take().map(|inbox_item::Kind::Prompt(prompt)| (item, prompt)))
-        .collect())
+    Ok(items.into_iter().filter_map(|mut item| item.kind.take().map(|waiting| (item, waiting))).collect())
 }
 
 impl Inbox {
     pub async fn run(self, output: Output) -> Result<()> {
         let items = items(&connect().await?, self.profile.unwrap_or_default()).await?;
-        for (item, prompt) in &items {
-            let mut json = prompt_json(prompt);
+        for (item, waiting) in &items {
+            let (mut json, until, details) = match waiting {
+                Waiting::Prompt(prompt) => (
+                    prompt_json(prompt),
+                    format!("  until {}", when::show(prompt.deadline)),
+                    describe(prompt),
+                ),
+                Waiting::Task(task) => (task::inbox::json(task), String::new(), task::inbox::describe(task)),
+            };
             json.extend(object(item));
             output.show(json, || {
-                let context =
-                    format!("{}  {}  until {}", item.stream, item.title, when::show(prompt.deadline));
-                format!(
-                    "{}  {}\n{}\n",
-                    styled(BOLD, brief(&item.id, 64)),
-                    styled(DIM, brief(&context, 400)),
-                    describe(prompt)
-                )
+                let context = brief(&format!("{}  {}{until}", item.stream, item.title), 400);
+                format!("{}  {}\n{details}\n", styled(BOLD, brief(&item.id, 100)), styled(DIM, context))
             })?;
         }
         Ok(output.remark(if items.is_empty() {
@@ -127,7 +126,8 @@ pub struct Answer {
     /// The item, as `runstead inbox` shows it
     id: String,
     /// For an approval: once, session, always or deny. For a question: your words, or a choice or its
-    /// number (several for a multi-select). For a batch: one answer per open question, in order
+    /// number (several for a multi-select). For a batch: one answer per open question, in order.
+    /// For a blocked task: your words. For a review: approve, or the changes that you want
     #[arg(required_unless_present = "skip")]
     answer: Vec<String>,
     /// Answer only this question of a batch
@@ -136,7 +136,7 @@ pub struct Answer {
     /// Take the answer as written, even if it is a number
     #[arg(long)]
     verbatim: bool,
-    /// Leave the remaining questions blank
+    /// Leave the remaining questions blank, or release a blocked task with no answer
     #[arg(long)]
     skip: bool,
     /// A remark to go with an approval's answer
@@ -149,11 +149,22 @@ impl Answer {
         let client = connect().await?;
         let items = items(&client, String::new()).await?;
         let id = ids::pick("inbox item", &self.id, items.iter().map(|(item, _)| item.id.as_str()))?;
-        let (item, prompt) = items.iter().find(|(item, _)| Some(item.id.as_str()) == id).with_context(|| {
+        let (item, waiting) = items.iter().find(|(item, _)| Some(item.id.as_str()) == id).with_context(|| {
             format!("nothing in the inbox has the id {:?}; it may be answered already or have timed out (see `runstead inbox`)", self.id)
         })?;
+        let stream = item.stream.parse::<StreamName>()?;
+        let prompt = match waiting {
+            Waiting::Prompt(prompt) => prompt,
+            Waiting::Task(task) => {
+                ensure!(
+                    self.question.is_none() && self.comment.is_none(),
+                    "--question and --comment do not go with a task"
+                );
+                return task::inbox::answer(&client, stream.id(), task, self.answer.join(" "), output).await;
+            }
+        };
         let mut request = AnswerPromptRequest {
-            session_id: item.stream.parse::<StreamName>()?.id().to_owned(),
+            session_id: stream.id().to_owned(),
             prompt_id: prompt.id.clone(),
             skip: self.skip,
             comment: self.comment.clone().unwrap_or_default(),

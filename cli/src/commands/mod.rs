@@ -1,3 +1,4 @@
+mod board;
 mod import;
 mod inbox;
 mod maintenance;
@@ -5,12 +6,16 @@ mod serve;
 mod session;
 mod settings;
 mod status;
+mod task;
 mod watch;
+mod worker;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
+use tokio::signal::unix::{SignalKind, signal};
+pub use worker::SUPERVISE;
 
 use crate::output::Output;
 
@@ -18,6 +23,7 @@ use crate::output::Output;
 const FOREVER: Duration = Duration::MAX;
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant)]
 pub enum Command {
     /// Run the gateway
     Serve(serve::Serve),
@@ -26,7 +32,16 @@ pub enum Command {
     /// Create, write, read and search sessions
     #[command(subcommand)]
     Session(session::Command),
-    /// Import a Hermes state.db or export, OpenAI-style messages, or a Runstead export
+    /// Create, move and inspect tasks
+    Task(task::Tasks),
+    /// Create, configure and view boards
+    #[command(subcommand)]
+    Board(board::Command),
+    /// Run a command for each task that is assigned to a profile
+    Worker(worker::Work),
+    /// List the connected workers
+    Workers,
+    /// Import a Hermes state.db, kanban.db or export, OpenAI-style messages, or a Runstead export
     Import(import::Import),
     /// Follow a stream's records
     Watch(watch::Watch),
@@ -59,6 +74,10 @@ impl Command {
             Self::Serve(command) => command.run(output).await,
             Self::Status => status::run(output).await,
             Self::Session(command) => command.run(output).await,
+            Self::Task(command) => command.run(output).await,
+            Self::Board(command) => command.run(output).await,
+            Self::Worker(command) => command.run(output).await,
+            Self::Workers => worker::list(output).await,
             Self::Import(command) => command.run(output).await,
             Self::Watch(command) => command.run(output).await,
             Self::Inbox(command) => command.run(output).await,
@@ -72,4 +91,16 @@ impl Command {
             Self::Purge(command) => command.run(output).await,
         }
     }
+}
+
+/// Resolves on Ctrl-C or SIGTERM.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        tracing::info!("stopping");
+    })
 }

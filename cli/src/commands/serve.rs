@@ -5,12 +5,10 @@ use runstead_actors::Runtime;
 use runstead_proto::token::secret_sha256;
 use runstead_store::SledLog;
 use serde_json::json;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::net::TcpListener;
 use tracing_subscriber::EnvFilter;
 
+use super::stop_signal;
 use crate::{
     config::{Config, Tls},
     destination::write_private,
@@ -55,6 +53,7 @@ impl Serve {
         let options = runstead_actors::Options {
             index_folder: Some(home.path().join("search")),
             idle_after: millis(config.unload_after_ms),
+            secret_key: home.secret_key()?,
         };
         let runtime = Runtime::start(log, options).await?;
         let served = async {
@@ -153,17 +152,6 @@ fn announce(home: &Home, address: &Address, output: Output) {
             format!("Runstead is listening on {}\n{details}", styled(BOLD, &address.url))
         },
     ));
-}
-
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        tracing::info!("stopping");
-    })
 }
 
 fn start_logging(config: &Config) -> Result<()> {

@@ -97,7 +97,7 @@ impl ProfileCommand {
 pub enum TierName {
     /// Read, list, search and subscribe
     Read,
-    /// Also write sessions and answer prompts
+    /// Also write sessions and tasks, run tasks, and answer prompts
     Operate,
     /// Also settings, tokens, backup and purge
     Owner,
@@ -115,18 +115,21 @@ pub enum TokenCommand {
     /// Create a token, and print its secret once
     Create {
         name: String,
-        /// A preset of permissions [default: read, unless permissions are named]
+        /// A preset of permissions [default: read, unless permissions are named or the holder is a worker]
         #[arg(long)]
         tier: Option<TierName>,
-        /// Who holds it. Only a person can answer an approval
+        /// Who holds it. Only a person can answer an approval. A worker's token by default only takes assignments
         #[arg(long, default_value = "person")]
         holder: HolderName,
-        /// A permission beyond the tier: read, write_sessions, answer, manage_settings, manage_tokens or manage_store
+        /// A permission beyond the tier: read, write_sessions, write_tasks, work, answer, manage_settings, manage_tokens or manage_store
         #[arg(long = "permission", value_name = "NAME", value_parser = permission)]
         permissions: Vec<Permission>,
         /// Limit it to this profile (repeatable)
         #[arg(long = "profile", value_name = "NAME")]
         profiles: Vec<String>,
+        /// Limit it to this board (repeatable)
+        #[arg(long = "board", value_name = "NAME")]
+        boards: Vec<String>,
     },
     /// List tokens
     List,
@@ -143,8 +146,11 @@ impl TokenCommand {
     pub async fn run(self, output: Output) -> Result<()> {
         let client = connect().await?;
         match self {
-            Self::Create { name, tier, holder, permissions, profiles } => {
-                let mut token = Token { name: name.clone(), profiles, ..Token::default() };
+            Self::Create { name, tier, holder, mut permissions, profiles, boards } => {
+                if matches!(holder, HolderName::Worker) && tier.is_none() && permissions.is_empty() {
+                    permissions.push(Permission::Work);
+                }
+                let mut token = Token { name: name.clone(), profiles, boards, ..Token::default() };
                 token.set_tier(match tier {
                     None if !permissions.is_empty() => Tier::Unspecified,
                     None | Some(TierName::Read) => Tier::Read,
@@ -168,20 +174,21 @@ impl TokenCommand {
                         .then(|| word(token.tier()))
                         .into_iter()
                         .chain(token.permissions().map(word));
-                    let profiles =
-                        if token.profiles.is_empty() { "all".to_owned() } else { token.profiles.join(", ") };
+                    let limit =
+                        |names: &[String]| if names.is_empty() { "all".to_owned() } else { names.join(", ") };
                     [
                         token.name.clone(),
                         word(token.holder()),
                         powers.collect::<Vec<_>>().join(" + "),
-                        profiles,
+                        limit(&token.profiles),
+                        limit(&token.boards),
                         when::show(token.created_at),
                     ]
                 };
                 Ok(output.list(
                     &tokens,
                     |token| named(token, &token.name),
-                    ["NAME", "HOLDER", "MAY", "PROFILES", "CREATED"],
+                    ["NAME", "HOLDER", "MAY", "PROFILES", "BOARDS", "CREATED"],
                     cells,
                     "No tokens.",
                 )?)

@@ -24,11 +24,13 @@ pub async fn run(output: Output) -> Result<()> {
             ("started", when::show(status.started_at)),
             ("log", status.log_id.clone()),
             ("sessions", count(|load| load.session_count)),
+            ("workers", count(|load| load.worker_count)),
             ("loaded actors", count(|load| load.loaded_actor_count)),
             ("subscriptions", count(|load| load.subscription_count)),
             ("your token", format!("{} ({})", token.name, word(token.holder()))),
             ("permissions", token.permissions().map(word).collect::<Vec<_>>().join(", ")),
             ("limited to", token.profiles.join(", ")),
+            ("on boards", token.boards.join(", ")),
         ])
     })?)
 }

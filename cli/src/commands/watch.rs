@@ -11,7 +11,7 @@ use super::FOREVER;
 use crate::{
     home::connect,
     ids,
-    output::{BOLD, DIM, Output, brief, styled},
+    output::{BOLD, DIM, Output, brief, styled, word},
     when,
 };
 
@@ -119,7 +119,10 @@ fn show_record(stream: &str, record: &Record, cursor: Option<&String>, output: O
                 format!("#{} {}: {}", message.id, message.role, super::session::gist(&message))
             }
             (None, Some(event)) => Value::from(event.text.as_str()).to_string(),
-            (None, None) => details,
+            (None, None) => match record.board_event().and_then(|event| event.task.as_ref()) {
+                Some(task) => format!("{} {}  {details}", task.id, word(task.status())),
+                None => details,
+            },
         };
         let author = record
             .author

@@ -14,12 +14,19 @@ impl AdminService for Services {
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
         let caller = open(request)?.0.caller;
         let permissions = caller.permissions().iter().map(|permission| i32::from(*permission)).collect();
-        let token = self.runtime.settings().tokens().get(&caller.author.name).cloned();
+        let of_run = || Token {
+            name: caller.author.name.clone(),
+            holder: caller.author.holder,
+            profiles: caller.profiles().into(),
+            boards: caller.boards().into(),
+            ..Token::default()
+        };
+        let token = self.runtime.settings().tokens().get(&caller.author.name).cloned().unwrap_or_else(of_run);
         Ok(Response::new(GetStatusResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             log_id: self.runtime.log_id(),
             started_at: Some(self.started_at),
-            token: token.map(|token| Token { permissions, ..token }),
+            token: Some(Token { permissions, ..token }),
             write_problem: self.runtime.write_problem().map(|problem| problem.message).unwrap_or_default(),
             load: if caller.is_limited() { None } else { Some(self.runtime.load().await.map_err(status)?) },
         }))

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use futures::TryStreamExt;
 use runstead_client::stubs::blob_service_server::BlobService;
 use runstead_domain::Caller;
-use runstead_proto::{Result, limits::MESSAGE_BYTES, v1::*};
+use runstead_proto::{Result, v1::*};
 use tokio::time::timeout;
 use tonic::{Request, Response, Streaming, async_trait};
 
@@ -26,15 +26,15 @@ impl Services {
             Error::invalid(format!("the upload cannot be read: {}", status.message()))
         };
         let mut next = chunks.message().await.map_err(unreadable)?;
-        let scope =
-            self.runtime.blob_scope(caller, next.as_mut().and_then(|first| first.scope.take())).await?;
+        let (scope, limit_bytes) =
+            self.runtime.upload_scope(caller, next.as_mut().and_then(|first| first.scope.take())).await?;
         let busy =
             |_| Error::new(Reason::Overloaded, format!("{UPLOADS} uploads are running; try again shortly"));
         let _slot = timeout(UPLOAD_WAIT, self.uploads.acquire()).await.map_err(busy)?;
         let mut data = BytesMut::new();
         while let Some(PutBlobRequest { data: chunk, .. }) = next {
-            if data.len() + chunk.len() > MESSAGE_BYTES {
-                return Err(Error::too_large("the blob so far", data.len() + chunk.len(), MESSAGE_BYTES));
+            if data.len() + chunk.len() > limit_bytes {
+                return Err(Error::too_large("the blob so far", data.len() + chunk.len(), limit_bytes));
             }
             data.extend_from_slice(&chunk);
             next = chunks.message().await.map_err(unreadable)?;
@@ -57,7 +57,8 @@ impl BlobService for Services {
 
     async fn get_blob(&self, request: Request<GetBlobRequest>) -> Answer<Self::GetBlobStream> {
         let (access, request) = open(request)?;
-        let scope = self.runtime.blob_scope(&access.caller, request.scope).await.map_err(status)?;
+        let scope =
+            self.runtime.blob_scope(&access.caller, request.scope, &request.sha256).await.map_err(status)?;
         Ok(Response::new(
             access
                 .guard(self.runtime.get_blob(scope, request.sha256).map_ok(|data| GetBlobResponse { data })),

@@ -2,6 +2,7 @@
 
 mod admin;
 mod blobs;
+mod boards;
 mod pipeline;
 mod search;
 mod sessions;
@@ -15,9 +16,10 @@ use prost::Message;
 use runstead_actors::{Reply, Runtime};
 use runstead_client::stubs::{
     admin_service_server::AdminServiceServer, blob_service_server::BlobServiceServer,
-    inbox_service_server::InboxServiceServer, search_service_server::SearchServiceServer,
-    session_service_server::SessionServiceServer, settings_service_server::SettingsServiceServer,
-    stream_service_server::StreamServiceServer,
+    board_service_server::BoardServiceServer, inbox_service_server::InboxServiceServer,
+    search_service_server::SearchServiceServer, session_service_server::SessionServiceServer,
+    settings_service_server::SettingsServiceServer, stream_service_server::StreamServiceServer,
+    task_service_server::TaskServiceServer, worker_service_server::WorkerServiceServer,
 };
 use runstead_proto::{
     Command, DESCRIPTORS, Result,
@@ -56,6 +58,9 @@ pub fn routes(runtime: &Runtime) -> Result<Routes, tonic_reflection::server::Err
     Ok(Routes::new(SessionServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
         .add_service(AdminServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
         .add_service(BlobServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(TaskServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(WorkerServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(BoardServiceServer::new(services.clone()))
         .add_service(StreamServiceServer::new(services.clone()))
         .add_service(InboxServiceServer::new(services.clone()))
         .add_service(SearchServiceServer::new(services.clone()))
@@ -80,4 +85,11 @@ fn response<C: Command>(reply: Reply, receipt: Receipt) -> Result<C::Response> {
     let mut response = C::Response::decode(reply.body).map_err(unreadable)?;
     *C::receipt_mut(&mut response) = Some(receipt);
     Ok(response)
+}
+
+/// For a request of a client's stream that did not arrive whole.
+fn unreadable(status: &Status) -> Error {
+    let reason =
+        if status.code() == tonic::Code::OutOfRange { Reason::TooLarge } else { Reason::InvalidArgument };
+    Error::new(reason, format!("the request cannot be read: {}", status.message()))
 }

@@ -15,7 +15,7 @@ use runstead_proto::{
 };
 use tonic::Streaming;
 
-use super::response;
+use super::{response, unreadable};
 
 /// Beyond this many unanswered batches the gateway stops reading, and HTTP/2 holds the client back.
 const BATCHES_IN_FLIGHT: usize = 256;
@@ -54,12 +54,6 @@ pub fn run(
             }
         }
     }
-}
-
-fn unreadable(status: &tonic::Status) -> Error {
-    let reason =
-        if status.code() == tonic::Code::OutOfRange { Reason::TooLarge } else { Reason::InvalidArgument };
-    Error::new(reason, format!("the request cannot be read: {}", status.message()))
 }
 
 struct Intake {

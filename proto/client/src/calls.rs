@@ -83,6 +83,43 @@ calls! {
         "ListMessages": ListMessagesRequest => ListMessagesResponse,
         "ListSessions": ListSessionsRequest => ListSessionsResponse,
     }
+    "BoardService" {
+        "CreateBoard": CreateBoardRequest => CreateBoardResponse give_id,
+        "UpdateBoard": UpdateBoardRequest => UpdateBoardResponse give_id,
+        "GetBoard": GetBoardRequest => GetBoardResponse,
+        "ListBoards": ListBoardsRequest => ListBoardsResponse,
+    }
+    "TaskService" {
+        "CreateTask": CreateTaskRequest => CreateTaskResponse give_id,
+        "UpdateTask": UpdateTaskRequest => UpdateTaskResponse give_id,
+        "UpdateTasks": UpdateTasksRequest => UpdateTasksResponse give_id,
+        "MoveTask": MoveTaskRequest => MoveTaskResponse give_id,
+        "SpecifyTask": SpecifyTaskRequest => SpecifyTaskResponse give_id,
+        "DecomposeTask": DecomposeTaskRequest => DecomposeTaskResponse give_id,
+        "LinkTask": LinkTaskRequest => LinkTaskResponse give_id,
+        "UnlinkTask": UnlinkTaskRequest => UnlinkTaskResponse give_id,
+        "CommentOnTask": CommentOnTaskRequest => CommentOnTaskResponse give_id,
+        "AttachFile": AttachFileRequest => AttachFileResponse give_id,
+        "DetachFile": DetachFileRequest => DetachFileResponse give_id,
+        "DeleteTask": DeleteTaskRequest => DeleteTaskResponse give_id,
+        "ClaimTask": ClaimTaskRequest => ClaimTaskResponse give_id,
+        "HeartbeatTask": HeartbeatTaskRequest => HeartbeatTaskResponse give_id,
+        "CompleteTask": CompleteTaskRequest => CompleteTaskResponse give_id,
+        "BlockTask": BlockTaskRequest => BlockTaskResponse give_id,
+        "UnblockTask": UnblockTaskRequest => UnblockTaskResponse give_id,
+        "RequestReview": RequestReviewRequest => RequestReviewResponse give_id,
+        "RequestChanges": RequestChangesRequest => RequestChangesResponse give_id,
+        "ImportTask": ImportTaskRequest => ImportTaskResponse give_id,
+        "GetTask": GetTaskRequest => GetTaskResponse,
+        "ExplainTask": ExplainTaskRequest => ExplainTaskResponse,
+        "ListTasks": ListTasksRequest => ListTasksResponse,
+        "ListRuns": ListRunsRequest => ListRunsResponse,
+        "ListComments": ListCommentsRequest => ListCommentsResponse,
+        "ListTaskRecords": ListTaskRecordsRequest => ListTaskRecordsResponse,
+    }
+    "WorkerService" {
+        "ListWorkers": ListWorkersRequest => ListWorkersResponse,
+    }
     "InboxService" {
         "ListInbox": ListInboxRequest => ListInboxResponse,
     }

@@ -60,10 +60,7 @@ impl Client {
     /// Fails at once if the gateway cannot be reached. After that, the client reconnects by itself.
     pub async fn connect(options: Options) -> Result<Self> {
         let Options { address, token, ca_pem, retry_for } = options;
-        let unusable = |_| Error::new(Reason::TokenInvalid, "the token has characters that no token has");
-        let mut authorization: AsciiMetadataValue =
-            format!("Bearer {}", token.trim()).parse().map_err(unusable)?;
-        authorization.set_sensitive(true);
+        let authorization = bearer(&token)?;
         let url = if address.contains("://") { address.clone() } else { format!("http://{address}") };
         let bad_address =
             |cause| Error::invalid(format!("{address:?} cannot be used: {}", root_cause(&cause)));
@@ -92,6 +89,11 @@ impl Client {
     #[must_use]
     pub fn retrying_for(&self, retry_for: Duration) -> Self {
         Self { retry_for, ..self.clone() }
+    }
+
+    /// The same connection, with another token, such as a run's.
+    pub fn with_token(&self, token: &str) -> Result<Self> {
+        Ok(Self { authorization: bearer(token)?, ..self.clone() })
     }
 
     /// Makes a unary call. A command gets an id if it has none, so that retrying it is safe, and
@@ -150,6 +152,14 @@ impl Client {
         request.metadata_mut().insert("authorization", self.authorization.clone());
         request
     }
+}
+
+fn bearer(token: &str) -> Result<AsciiMetadataValue> {
+    let unusable = |_| Error::new(Reason::TokenInvalid, "the token has characters that no token has");
+    let mut authorization: AsciiMetadataValue =
+        format!("Bearer {}", token.trim()).parse().map_err(unusable)?;
+    authorization.set_sensitive(true);
+    Ok(authorization)
 }
 
 /// Backs off between attempts, and says when to give up.

@@ -19,6 +19,7 @@ mod pages;
 mod pipeline;
 mod status;
 mod streams;
+mod work;
 
 pub use calls::Call;
 pub use client::{Client, Options};
@@ -26,6 +27,7 @@ pub use pages::Paged;
 pub use pipeline::{PendingReply, Pipeline};
 pub use runstead_proto::{Replica, Result, StreamName, v1};
 pub use status::{ERROR_DOMAIN, error_of};
+pub use work::{Job, Notice, Notices, Reporter, Work, WorkEvent};
 
 /// The generated tonic clients and servers, for those who want no help.
 pub mod stubs {

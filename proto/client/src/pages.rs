@@ -31,6 +31,12 @@ paged! {
     ListInboxRequest.items: InboxItem,
     ListProfilesRequest.profiles: Profile,
     ListTokensRequest.tokens: Token,
+    ListBoardsRequest.boards: BoardSummary,
+    ListTasksRequest.tasks: Task,
+    ListRunsRequest.runs: Run,
+    ListCommentsRequest.comments: Comment,
+    ListTaskRecordsRequest.records: Record,
+    ListWorkersRequest.workers: Worker,
 }
 
 impl Client {

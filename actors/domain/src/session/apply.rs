@@ -7,8 +7,8 @@ use runstead_proto::{
     v1::{session_event::Kind as Happened, *},
 };
 
-use super::{SessionState, keys, lifecycle::one_line, rows, view::Ids};
-use crate::{Changes, Stamp};
+use super::{SessionState, keys, rows, view::Ids};
+use crate::{Changes, Stamp, validate::one_line};
 
 const PREVIEW_BYTES: usize = 160;
 
@@ -156,13 +156,13 @@ impl SessionState {
     fn index(&self, message: &Message, stamp: &Stamp, changes: &mut Changes) {
         let block = |seq| seq / keys::BLOCK_RECORDS;
         if self.totals.message_count == 0 || block(stamp.seq) != block(self.totals.last_message_seq) {
-            changes.keyed.push((keys::message_index(message.id), keys::from_number(stamp.seq)));
+            changes.store(keys::message_index(message.id), keys::from_number(stamp.seq));
         }
         if !message.key.is_empty() {
-            changes.keyed.push((keys::message_key(&message.key), keys::from_number(message.id)));
+            changes.store(keys::message_key(&message.key), keys::from_number(message.id));
         }
         if !message.source_id.is_empty() {
-            changes.keyed.push((keys::source_id(&message.source_id), keys::from_number(message.id)));
+            changes.store(keys::source_id(&message.source_id), keys::from_number(message.id));
         }
     }
 
@@ -203,7 +203,7 @@ impl SessionState {
     }
 
     fn settle(&mut self, prompt: &Prompt, stamp: &Stamp, changes: &mut Changes) {
-        changes.keyed.push((keys::prompt(&prompt.id), prompt.encode_to_vec().into()));
+        changes.store(keys::prompt(&prompt.id), prompt.encode_to_vec());
         // A prompt that was never open was approved by an earlier grant, and makes no new one.
         if self.prompts.remove(&prompt.id).is_none() {
             return;

@@ -45,7 +45,7 @@ impl SessionState {
         self.require_copied()?;
         let mut decision = Decision::default();
         // A title that is too long is cut, since an import cannot ask for another.
-        let title: String = lifecycle::one_line(&source.title).chars().take(lifecycle::TITLE_CHARS).collect();
+        let title: String = validate::one_line(&source.title).chars().take(lifecycle::TITLE_CHARS).collect();
         if !self.exists() {
             lifecycle::begin(as_created(source.clone(), title), None, context, &mut decision)?;
         } else if self.session.title.is_empty() && !title.is_empty() {
@@ -138,6 +138,7 @@ fn as_created(source: Session, title: String) -> Session {
         preview: String::new(),
         imported_usage: None,
         copying: None,
+        task: None,
         fork_error: String::new(),
         ..source
     }

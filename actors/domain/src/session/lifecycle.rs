@@ -61,7 +61,12 @@ impl SessionState {
         })
     }
 
-    pub(super) fn create(&self, request: CreateSessionRequest, context: &Context) -> Result<Decision> {
+    pub(super) fn create(
+        &self,
+        request: CreateSessionRequest,
+        task: Option<TaskRef>,
+        context: &Context,
+    ) -> Result<Decision> {
         self.require_absent()?;
         let relation = match (request.parent_id.is_empty(), validate::known("relation", request.relation)?) {
             (true, Relation::Unspecified) => Relation::Unspecified,
@@ -80,6 +85,7 @@ impl SessionState {
             parent_id: request.parent_id,
             relation: relation.into(),
             attributes: request.attributes,
+            task,
             ..Session::default()
         };
         let mut decision = Decision::default();
@@ -103,6 +109,7 @@ impl SessionState {
             model: parent.model,
             system_prompt: parent.system_prompt,
             attributes: parent.attributes,
+            task: parent.task.or_else(|| Some(context.caller.run()?.task.clone())),
             ..Session::default()
         };
         let mut decision = Decision::default();
@@ -162,6 +169,11 @@ impl SessionState {
         if self.running_turn().is_some() {
             self.close_turn(TurnStatus::Interrupted, "the session ended".to_owned(), context, decision);
         }
+        self.record_end(ended, decision);
+    }
+
+    /// Its turn must be closed by now.
+    pub(super) fn record_end(&self, ended: SessionEnded, decision: &mut Decision) {
         self.withdraw_prompts(|prompt| prompt.epoch == 0, PromptStatus::Cancelled, decision);
         decision.record(Happened::Ended(ended));
     }
@@ -206,6 +218,7 @@ pub(super) fn begin(
     session.id = context.stream.id().to_owned();
     session.profile =
         context.settings.profile(context.caller, profile_for(&session.profile, context.caller))?.name.clone();
+    session.task = session.task.or_else(|| Some(context.caller.run()?.task.clone()));
     session.set_status(SessionStatus::Open);
     session.started_at.get_or_insert(timestamp(context.now));
     validate::time("started_at", session.started_at)?;
@@ -227,6 +240,10 @@ pub(super) fn begin(
 
 /// Ids are shared by all profiles, so a limited token that chose freely could probe for taken ones.
 pub(super) fn check_chosen_id(id: &str, caller: &Caller) -> Result<()> {
+    if !id.is_empty() && caller.run().is_some() {
+        return Err(Error::new(Reason::PermissionDenied, "a run cannot choose a session's id; leave it out")
+            .with_value(id));
+    }
     let is_own = id.split_once('.').is_some_and(|(profile, _)| caller.sees(profile));
     match caller.profiles().first() {
         Some(profile) if !id.is_empty() && !is_own => {
@@ -238,16 +255,8 @@ pub(super) fn check_chosen_id(id: &str, caller: &Caller) -> Result<()> {
     }
 }
 
-/// Drops control characters and collapses white space.
-pub(super) fn one_line(text: &str) -> String {
-    let is_bidi_control = |c: char| matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    let words =
-        text.split_whitespace().map(|word| word.replace(|c: char| c.is_control() || is_bidi_control(c), ""));
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
-}
-
 fn clean_title(title: &str) -> Result<String> {
-    let title = one_line(title);
+    let title = validate::one_line(title);
     validate::count("characters in a title", title.chars().count(), TITLE_CHARS).map(|()| title)
 }
 

@@ -5,6 +5,7 @@ mod import;
 pub mod keys;
 mod lifecycle;
 mod messages;
+mod output;
 mod prompts;
 mod rows;
 mod todos;
@@ -14,6 +15,7 @@ pub mod view;
 use std::collections::BTreeMap;
 
 pub use lifecycle::{NewFork, successor_title};
+pub use output::Output;
 use runstead_proto::{
     Result, StreamName,
     time::{Micros, micros},
@@ -21,7 +23,7 @@ use runstead_proto::{
 };
 
 use crate::{
-    Caller, Changes, Context, Decision, Effect, EffectId, Kind, Lease, Need, Stamp, settings, wrong_state,
+    Caller, Changes, Context, Decision, Effect, EffectId, Kind, Liveness, Need, Stamp, settings, wrong_state,
 };
 
 #[derive(Clone, Default, PartialEq, Debug)]
@@ -43,7 +45,8 @@ pub struct SessionState {
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, Debug)]
 pub enum Command {
-    Create(CreateSessionRequest),
+    /// With the task that its parent comes from.
+    Create(CreateSessionRequest, Option<TaskRef>),
     Import(ImportSessionRequest),
     CreateFork(NewFork),
     SetTitle(SetTitleRequest),
@@ -64,6 +67,10 @@ pub enum Command {
     SetTodos(SetTodosRequest),
     Rewind(RewindRequest),
     Compact(CompactRequest),
+    /// Readies the session for a run's output, creating it if need be.
+    OpenOutput(Output),
+    AppendOutput(String),
+    CloseOutput,
     ExpirePrompts,
     ExpireTurn {
         epoch: u64,
@@ -167,13 +174,14 @@ impl Kind for SessionState {
     type Work = Work;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
-        if self.exists() && caller.sees(&self.session.profile) {
+        if self.exists() && caller.sees_session(&self.session) {
             return Ok(());
         }
         let chosen_id = match command {
-            Some(Command::Create(request)) => Some(request.session_id.as_str()),
+            Some(Command::Create(request, _)) => Some(request.session_id.as_str()),
             Some(Command::CreateFork(fork)) => Some(fork.chosen_id.as_str()),
             Some(Command::Import(_)) => Some(stream.id()),
+            Some(Command::OpenOutput(_)) => Some(""),
             _ => None,
         };
         // Checked whether or not the id is taken, so that the answer gives nothing away.
@@ -200,7 +208,7 @@ impl Kind for SessionState {
 
     fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
         match command {
-            Command::Create(request) => self.create(request, context),
+            Command::Create(request, task) => self.create(request, task, context),
             Command::Import(request) => self.import(request, context),
             Command::CreateFork(fork) => self.create_fork(fork, context),
             Command::SetTitle(request) => self.set_title(&request),
@@ -221,6 +229,9 @@ impl Kind for SessionState {
             Command::SetTodos(request) => self.set_todos(request),
             Command::Rewind(request) => self.rewind(&request),
             Command::Compact(request) => self.compact(request, context),
+            Command::OpenOutput(output) => self.open_output(output, context),
+            Command::AppendOutput(text) => self.append_output(text),
+            Command::CloseOutput => self.close_output(context),
             Command::ExpirePrompts => Ok(self.expire_prompts(context)),
             Command::ExpireTurn { epoch } => Ok(self.expire_turn(epoch, context)),
             Command::TakeCopies(copies) => Ok(self.take_copies(copies)),
@@ -272,13 +283,16 @@ impl Kind for SessionState {
         Some((self.prompts.values().map(|prompt| micros(prompt.deadline)).min()?, Command::ExpirePrompts))
     }
 
-    fn leases(&self) -> Vec<Lease<Command>> {
-        let lease = |&Turn { epoch, lease_ms, .. }| Lease {
-            id: epoch,
-            period_micros: Micros::from(lease_ms) * 1000,
+    fn lease_ids(&self) -> Vec<u64> {
+        Vec::from_iter(self.running_turn().map(|turn| turn.epoch))
+    }
+
+    fn lease(&self, epoch: u64) -> Option<Liveness<Command>> {
+        let turn = self.running_turn().filter(|turn| turn.epoch == epoch)?;
+        Some(Liveness {
+            period_micros: Micros::from(turn.lease_ms) * 1000,
             on_expiry: Command::ExpireTurn { epoch },
-        };
-        self.running_turn().map(lease).into_iter().collect()
+        })
     }
 
     fn effects(&self) -> Vec<Effect<Work>> {

@@ -20,7 +20,7 @@ impl SessionState {
         let message = match &self.turn {
             _ if epoch == 0 => return Err(Error::invalid("this needs the epoch that BeginTurn gave")),
             Some(turn) if turn.epoch == epoch && turn.status() == TurnStatus::Running => {
-                return Ok(Decision { renews: Some(epoch), ..Decision::default() });
+                return Ok(Decision { renews: vec![epoch], ..Decision::default() });
             }
             Some(turn) if turn.epoch == epoch && !turn.reason.is_empty() => {
                 format!("turn {epoch} is over ({}); stop writing", turn.reason)
@@ -60,7 +60,7 @@ impl SessionState {
         let default_ms = context.settings.duration_ms(Setting::TURN_LEASE);
         let lease_ms = validate::duration_ms("lease_ms", request.lease_ms, default_ms)?;
         let epoch = self.turn.as_ref().map_or(0, |turn| turn.epoch).saturating_add(1);
-        let mut decision = Decision::default();
+        let mut decision = Decision { renews: vec![epoch], ..Decision::default() };
         decision.record(Happened::TurnBegan(TurnBegan { epoch, lease_ms, took_over }));
         decision.replying(&BeginTurnResponse { receipt: None, epoch })
     }
@@ -196,7 +196,7 @@ fn end_reply(decision: &mut Decision, message: Message) {
     }));
 }
 
-fn held(turn: &Turn) -> Error {
+pub(super) fn held(turn: &Turn) -> Error {
     let (epoch, writer) = (turn.epoch, turn.writer.as_ref().map_or("", |writer| &writer.name));
     let message = format!("{writer:?} holds turn {epoch}; wait for it to end, or interrupt it");
     Error::new(Reason::TurnHeld, message).with_value(epoch)

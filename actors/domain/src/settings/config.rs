@@ -28,7 +28,29 @@ impl Setting {
         default_ms: 30_000,
         description: "How long a turn's writer may be silent before the turn is interrupted",
     };
-    const ALL: [Self; 3] = [Self::APPROVAL_TIMEOUT, Self::CLARIFY_TIMEOUT, Self::TURN_LEASE];
+    pub const CLAIM_LEASE: Self = Self {
+        key: "claim.lease_ms",
+        default_ms: 900_000,
+        description: "How long a run that was claimed by hand may go without a heartbeat",
+    };
+    pub const WORKER_GRACE: Self = Self {
+        key: "worker.grace_ms",
+        default_ms: 5000,
+        description: "How long a worker whose connection closed has to return before it loses its runs",
+    };
+    pub const WORKER_LEASE: Self = Self {
+        key: "worker.lease_ms",
+        default_ms: 60_000,
+        description: "How long a worker may be silent, or the gateway away, before runs are stopped",
+    };
+    const ALL: [Self; 6] = [
+        Self::APPROVAL_TIMEOUT,
+        Self::CLAIM_LEASE,
+        Self::CLARIFY_TIMEOUT,
+        Self::TURN_LEASE,
+        Self::WORKER_GRACE,
+        Self::WORKER_LEASE,
+    ];
 }
 
 impl Settings {

@@ -1,5 +1,5 @@
 use runstead_proto::{
-    Result,
+    Result, StreamName,
     time::timestamp,
     v1::{settings_event::Kind as Happened, *},
 };
@@ -10,6 +10,7 @@ use crate::{Caller, Context, access, validate, wrong_state};
 const NAME_BYTES: usize = 64;
 const PROFILES: usize = 1000;
 const TOKENS: usize = 10_000;
+const TOKEN_BOARDS: usize = 256;
 const ALLOWED_PATTERNS: usize = 256;
 
 impl Settings {
@@ -59,8 +60,7 @@ impl Settings {
         &self,
         CreateProfileRequest { name, description, .. }: CreateProfileRequest,
     ) -> Result<Happened> {
-        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
-        check_name("profile", &name, is_allowed, "lower-case letters, digits, - and _")?;
+        check_profile_name(&name)?;
         validate::labels([("the description", &description)])?;
         if self.profiles.contains_key(&name) {
             return Err(taken("profile", &name));
@@ -114,6 +114,10 @@ impl Settings {
         token.profiles.sort_unstable();
         token.profiles.dedup();
         token.profiles.iter().try_for_each(|name| self.profile(context.caller, name).map(drop))?;
+        token.boards.sort_unstable();
+        token.boards.dedup();
+        validate::count("boards in a token", token.boards.len(), TOKEN_BOARDS)?;
+        token.boards.iter().try_for_each(|id| StreamName::board(id).map(drop))?;
         if token.holder == 0 {
             token.holder = context.caller.author.holder;
         }
@@ -145,11 +149,16 @@ fn check_powers(token: &Token, maker: &Caller) -> Result<()> {
         if bearer.is_limited() && access::reaches_every_profile(permission) {
             let word = access::word(permission);
             let message =
-                format!("{word} reaches every profile, so a token limited to profiles cannot have it");
+                format!("{word} reaches every profile and board, so a limited token cannot have it");
             return Err(Error::invalid(message).with_value(word));
         }
     }
     Ok(())
+}
+
+pub(crate) fn check_profile_name(name: &str) -> Result<()> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
+    check_name("profile", name, is_allowed, "lower-case letters, digits, - and _")
 }
 
 fn check_name(noun: &str, name: &str, is_allowed: impl Fn(char) -> bool, allowed: &str) -> Result<()> {

@@ -6,6 +6,7 @@ mod decide;
 use std::{collections::BTreeMap, convert::Infallible};
 
 pub use config::Setting;
+pub(crate) use decide::check_profile_name;
 use runstead_proto::{
     Result, StreamName,
     v1::{row::Value, settings_event::Kind as Happened, *},

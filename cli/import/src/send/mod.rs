@@ -1,5 +1,6 @@
 //! Turning what was read into calls.
 
+mod cards;
 mod conversations;
 mod records;
 
@@ -12,10 +13,10 @@ use runstead_client::{
 };
 use tokio::sync::mpsc;
 
-use crate::{Item, Placed, Report};
+use crate::{Destination, Item, Placed, Report};
 
-/// Sessions sent at once, so that their commits share syncs.
-const SESSIONS_IN_FLIGHT: usize = 16;
+/// Sessions or tasks sent at once, so that their commits share syncs.
+const IN_FLIGHT: usize = 16;
 
 /// What became of one session.
 #[derive(Default)]
@@ -55,15 +56,18 @@ impl Report {
 pub async fn send_all(
     client: &Client,
     mut items: mpsc::Receiver<Placed>,
-    profile: Option<&str>,
+    Destination { profile, board }: Destination<'_>,
     mut on_progress: impl FnMut(&Report),
 ) -> Result<Report> {
     let (mut report, mut profiles) = (Report::default(), Profiles::load(client).await?);
     let (mut in_flight, mut ids, mut export) =
         (FuturesOrdered::new(), conversations::Ids::default(), records::Export::default());
+    let mut cards = cards::Cards::new(board);
     while let Some(Placed { place, item }) = items.recv().await {
         match item {
             Item::Problem(cause) => report.problems.push((place, cause)),
+            Item::Note(note) => report.notes.push((place, note)),
+            Item::Card(card) => cards.take(client, &mut profiles, card, &mut report).await?,
             Item::Export(line) => export.take(client, &mut profiles, place, line, &mut report).await?,
             Item::Conversation(mut conversation) => {
                 report.ignored_fields.append(&mut conversation.ignored_fields);
@@ -83,7 +87,7 @@ pub async fn send_all(
                 }
             }
         }
-        if in_flight.len() >= SESSIONS_IN_FLIGHT {
+        if in_flight.len() >= IN_FLIGHT {
             in_flight.next().await.map_or(Ok(()), |outcome| report.add(joined(outcome)))?;
         }
         on_progress(&report);
@@ -92,6 +96,7 @@ pub async fn send_all(
         report.add(joined(outcome))?;
         on_progress(&report);
     }
+    cards.finish(&mut report).await?;
     export.finish(client, &mut report).await?;
     Ok(report)
 }

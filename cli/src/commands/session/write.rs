@@ -1,42 +1,18 @@
 //! The commands that change a session with one call.
 
-use std::{io::Read, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use runstead_client::v1::*;
-use runstead_proto::limits::MESSAGE_BYTES;
 use serde_json::{Value, json};
 
 use super::Target;
 use crate::{
     home::connect,
     ids,
+    input::{read_bounded, text_or_stdin},
     output::{Output, brief, counted, harmless, object},
 };
-
-fn read_bounded(what: &str, source: impl Read) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source
-        .take(MESSAGE_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .with_context(|| format!("{what} cannot be read"))?;
-    ensure!(
-        bytes.len() <= MESSAGE_BYTES,
-        "{what} is too large: a message's limit is {MESSAGE_BYTES} bytes (64 MiB); shorten or split it"
-    );
-    Ok(bytes)
-}
-
-/// The argument itself, or standard input for `-`, exactly as it came but for a byte-order mark.
-fn text_or_stdin(text: String) -> Result<String> {
-    if text != "-" {
-        return Ok(text);
-    }
-    let bytes = read_bounded("standard input", std::io::stdin().lock())?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!is_malformed, "standard input is not UTF-8 text; send binary content with --attach");
-    Ok(text.into_owned())
-}
 
 fn attachment(path: &PathBuf) -> Result<Part> {
     let what = path.display().to_string();

@@ -31,7 +31,7 @@ fn apply<K: Kind>(
     state.admit(&stream, caller, Some(&command))?;
     let decision = state.decide(
         command,
-        &Context { stream: &stream, now: *now, caller, settings, entropy: bench.seq, found },
+        &Context { stream: &stream, seq: bench.seq, now: *now, caller, settings, entropy: bench.seq, found },
     )?;
     let mut changes = Changes::default();
     for (event, seq) in decision.events.iter().zip(bench.seq + 1..) {
@@ -64,7 +64,7 @@ impl Bench {
             messages: Vec::new(),
         };
         bench.configure(settings::Command::InstallOwner { secret_sha256: String::new() }).unwrap();
-        bench.run::<()>(Command::Create(CreateSessionRequest::default())).unwrap();
+        bench.run::<()>(Command::Create(CreateSessionRequest::default(), None)).unwrap();
         bench
     }
 
@@ -85,7 +85,7 @@ impl Bench {
         let mut state = self.state.clone();
         let (decision, changes) = apply(&mut state, command, self).map_err(|error| error.reason())?;
         (self.state, self.seq) = (state, self.seq + decision.events.len() as u64);
-        self.found.rows.extend(changes.keyed);
+        self.found.rows.extend(changes.keyed.into_iter().filter_map(|(key, value)| Some((key, value?))));
         for event in decision.events {
             assert!(event.encoded_len() < runstead_proto::limits::FRAME_BYTES / 2);
             self.messages.extend(Record { event: Some(event), ..Record::default() }.into_message());

@@ -55,7 +55,7 @@ fn an_interrupt_or_a_vanished_writer_keeps_the_partial_text() {
             (vec!["half a sen".into()], "interrupted")
         );
         assert_eq!(bench.state.turn.as_ref().unwrap().status(), TurnStatus::Interrupted);
-        assert_eq!((bench.delta("tence", epoch), bench.state.leases().len()), (Err(Reason::TurnLost), 0));
+        assert_eq!((bench.delta("tence", epoch), bench.state.lease_ids().len()), (Err(Reason::TurnLost), 0));
     }
 }
 

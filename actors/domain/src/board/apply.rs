@@ -1,0 +1,173 @@
+//! Folding events into state, and the state as rows.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message as _;
+use runstead_proto::{
+    prefix,
+    v1::{board_event::Kind as Happened, row::Value, *},
+};
+
+use super::{BoardState, keys, records};
+use crate::{Changes, Stamp, row, validate::one_line};
+
+const GIST_BYTES: usize = 300;
+
+fn task_key(id: &str) -> String {
+    format!("task/{id}")
+}
+
+fn lease_key(id: u64) -> String {
+    format!("lease/{id}")
+}
+
+fn task_row(task: &Task) -> Row {
+    row(task_key(&task.id), Value::Task(Box::new(task.clone())))
+}
+
+fn lease_row(lease: &Lease) -> Row {
+    row(lease_key(lease.id), Value::Lease(lease.clone()))
+}
+
+fn board_row(board: &Board) -> Row {
+    row("board", Value::Board(board.clone()))
+}
+
+impl BoardState {
+    pub(super) fn apply_event(&mut self, event: &BoardEvent, stamp: &Stamp, changes: &mut Changes) {
+        match (&event.kind, &event.task) {
+            (Some(Happened::BoardSaved(board)), _) => {
+                changes.upsert(board_row(self.board.insert(board.clone())))
+            }
+            (Some(Happened::LeaseReleased(id)), _) => {
+                let freed =
+                    self.drop_lease(*id, changes).and_then(|lease| self.task(&lease.task_id).cloned());
+                if let Some(task) = freed {
+                    self.put(&task.id, Some(task.clone()));
+                }
+            }
+            (Some(happened), Some(task)) => {
+                self.change_lease(happened, task, stamp, changes);
+                store_cold_rows(happened, task, stamp, changes);
+                let is_deleted = matches!(happened, Happened::Deleted(_));
+                self.count(event.from(), (!is_deleted).then(|| task.status()), changes);
+                if !is_deleted && !task.status().is_finished() {
+                    self.put(&task.id, Some(Arc::new(task.clone())));
+                    return changes.upsert(task_row(task));
+                }
+                changes
+                    .store(keys::task(&task.id), if is_deleted { Vec::new() } else { task.encode_to_vec() });
+                if self.tasks.contains_key(task.id.as_str()) {
+                    self.put(&task.id, None);
+                    changes.remove(task_key(&task.id));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn change_lease(&mut self, happened: &Happened, task: &Task, stamp: &Stamp, changes: &mut Changes) {
+        let current = || self.lease_of(task).map(|lease| Lease::clone(lease));
+        let changed = match happened {
+            Happened::Claimed(lease) => Some(lease.clone()),
+            Happened::Heartbeat(note) => current().map(|lease| Lease { note: note.clone(), ..lease }),
+            Happened::Commented(TaskCommented { comment: Some(Comment { steers_run: 1.., .. }), .. }) => {
+                current().map(|lease| Lease { steering_seq: stamp.seq, ..lease })
+            }
+            // A run of no length leaves the lease of an earlier run alone.
+            Happened::RunEnded(ended) => match current().filter(super::is_open) {
+                Some(mut lease) if ended.keeps_lease => {
+                    lease.run.get_or_insert_default().outcome =
+                        ended.run.as_ref().map_or(0, |run| run.outcome);
+                    Some(Lease { revocation: ended.revocation.clone(), ..lease })
+                }
+                Some(lease) => return drop(self.drop_lease(lease.id, changes)),
+                None => None,
+            },
+            _ => None,
+        };
+        if let Some(lease) = changed {
+            changes.upsert(lease_row(&lease));
+            self.leases.insert(lease.id, Arc::new(lease));
+        }
+    }
+
+    fn drop_lease(&mut self, id: u64, changes: &mut Changes) -> Option<Arc<Lease>> {
+        self.leases.remove(&id).inspect(|_| changes.remove(lease_key(id)))
+    }
+
+    fn count(&mut self, from: TaskStatus, to: Option<TaskStatus>, changes: &mut Changes) {
+        let moved = |count: u64, status| {
+            (count + u64::from(to == Some(status))).saturating_sub(u64::from(from == status))
+        };
+        let totals = BoardTotals {
+            created_count: self.totals.created_count + u64::from(from == TaskStatus::Unspecified),
+            done_count: moved(self.totals.done_count, TaskStatus::Done),
+            archived_count: moved(self.totals.archived_count, TaskStatus::Archived),
+        };
+        if std::mem::replace(&mut self.totals, totals) != totals {
+            changes.upsert(self.totals_row());
+        }
+    }
+
+    fn totals_row(&self) -> Row {
+        row("totals", Value::BoardTotals(self.totals))
+    }
+
+    pub(super) fn all_rows(&self) -> Vec<Row> {
+        let totals = (self.totals != BoardTotals::default()).then(|| self.totals_row());
+        let leases = self.leases.values().map(|lease| lease_row(lease));
+        let tasks = self.tasks.values().map(|task| task_row(task));
+        self.board.iter().map(board_row).chain(totals).chain(leases).chain(tasks).collect()
+    }
+
+    pub(super) fn with_rows(rows: Vec<Row>) -> Self {
+        let (mut state, mut tasks) = (Self::default(), Vec::new());
+        for value in rows.into_iter().filter_map(|row| row.value) {
+            match value {
+                Value::Board(board) => state.board = Some(board),
+                Value::BoardTotals(totals) => state.totals = totals,
+                Value::Lease(lease) => drop(state.leases.insert(lease.id, Arc::new(lease))),
+                Value::Task(task) => tasks.push(Arc::<Task>::from(task)),
+                _ => {}
+            }
+        }
+        tasks.into_iter().for_each(|task| state.put(&task.id, Some(task.clone())));
+        state
+    }
+}
+
+fn store_cold_rows(happened: &Happened, task: &Task, stamp: &Stamp, changes: &mut Changes) {
+    let id = || Bytes::copy_from_slice(task.id.as_bytes());
+    if records(task).finished == stamp.seq {
+        changes.store(keys::finished(stamp.seq), id());
+    }
+    match happened {
+        Happened::Created(_) => {
+            task.parent_ids.iter().for_each(|parent| changes.store(keys::link(parent, &task.id), id()));
+            if !task.key.is_empty() && task.status() != TaskStatus::Archived {
+                changes.store(keys::idempotency(&task.tenant, &task.key), id());
+            }
+        }
+        Happened::Linked(parent) => changes.store(keys::link(parent, &task.id), id()),
+        Happened::Unlinked(parent) => changes.keyed.push((keys::link(parent, &task.id), None)),
+        Happened::Attached(attachment) => {
+            changes.store(keys::attachment(&task.id, &attachment.name), attachment.encode_to_vec());
+        }
+        Happened::Detached(name) => changes.keyed.push((keys::attachment(&task.id, name), None)),
+        Happened::RunEnded(RunEnded { run: Some(run), result, .. })
+            if run.outcome() == RunOutcome::Completed =>
+        {
+            let said = if run.summary.is_empty() { result } else { &run.summary };
+            let gist = format!("{}: {}", prefix(&task.title, GIST_BYTES), one_line(prefix(said, GIST_BYTES)));
+            let completion = keys::Completion { task_id: task.id.clone(), gist, time: run.ended_at };
+            changes.store(keys::completion(task, stamp.seq), completion.encode_to_vec());
+        }
+        Happened::Deleted(_) => {
+            changes.keyed.extend(task.parent_ids.iter().map(|parent| (keys::link(parent, &task.id), None)));
+            changes.keyed.push((keys::completion(task, records(task).run), None));
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,100 @@
+//! Files on a task. Their content is in the blob store before they are attached.
+
+use runstead_proto::{
+    Result, file_name,
+    limits::ATTACHMENT_BYTES,
+    v1::{board_event::Kind as Happened, *},
+};
+
+use super::{Draft, keys};
+use crate::validate;
+
+pub(super) const ATTACHMENTS: usize = 100;
+
+impl Draft<'_> {
+    pub fn attach_file(&mut self, request: AttachFileRequest) -> Result<AttachFileResponse> {
+        let mut task = self.task(&request.task_id)?;
+        self.require_own_files(&task)?;
+        let attachment = self.attach_all(&mut task, vec![request.attachment.unwrap_or_default()])?.pop();
+        Ok(AttachFileResponse { receipt: None, task: Some(task), attachment })
+    }
+
+    pub fn detach_file(&mut self, request: DetachFileRequest) -> Result<Task> {
+        let (mut task, name) = (self.task(&request.task_id)?, request.name);
+        self.require_own_files(&task)?;
+        validate::labels([("the name", &name)])?;
+        if self.cold(keys::attachment(&task.id, &name)).is_none() {
+            let message = format!(
+                "{} has no attachment {name:?}; `runstead task show {}` lists them",
+                task.id, task.id
+            );
+            return Err(Error::new(Reason::NotFound, message).with_value(name));
+        }
+        task.attachment_count = task.attachment_count.saturating_sub(1);
+        self.record(&mut task, Happened::Detached(name));
+        Ok(task)
+    }
+
+    fn require_own_files(&self, task: &Task) -> Result<()> {
+        if self.is_by_own_run(task) {
+            Ok(())
+        } else {
+            self.require_operator("change another task's attachments")
+        }
+    }
+
+    /// Attaches uploaded files. If it fails, nothing was recorded.
+    pub fn attach_all(&mut self, task: &mut Task, files: Vec<Attachment>) -> Result<Vec<Attachment>> {
+        validate::count("attachments", task.attachment_count as usize + files.len(), ATTACHMENTS)?;
+        let checked: Vec<_> = files.into_iter().map(|file| self.checked(file, false)).collect();
+        let (added_by, added_at) = (self.context.caller.signature(), self.now());
+        let stamped = |file| Attachment { added_by: added_by.to_owned(), added_at, ..file };
+        let files = checked.into_iter().map(|file| file.map(stamped)).collect::<Result<Vec<_>>>()?;
+        Ok(files.into_iter().map(|file| self.record_attachment(task, file)).collect())
+    }
+
+    pub fn checked(&self, file: Attachment, may_be_missing: bool) -> Result<Attachment> {
+        let unusable =
+            || Error::invalid(format!("{:?} cannot name an attachment", file.name)).with_value(&file.name);
+        let name = file_name(&file.name).ok_or_else(unusable)?;
+        validate::labels([("media_type", &file.media_type), ("added_by", &file.added_by)])?;
+        validate::time("added_at", file.added_at)?;
+        let BlobRef { sha256, size_bytes, .. } = file.blob.clone().unwrap_or_default();
+        if !(may_be_missing && sha256.is_empty()) {
+            if size_bytes > ATTACHMENT_BYTES as u64 {
+                return Err(Error::too_large(
+                    &format!("the attachment {name:?}"),
+                    size_bytes as usize,
+                    ATTACHMENT_BYTES,
+                ));
+            }
+            if self.blob_size(&sha256) != Some(size_bytes) {
+                let message = format!(
+                    "this board has no blob {sha256:?} of {size_bytes} bytes; send it with PutBlob first"
+                );
+                return Err(Error::new(Reason::NotFound, message).with_value(sha256));
+            }
+        }
+        Ok(Attachment {
+            name,
+            blob: Some(BlobRef { sha256: sha256.to_ascii_lowercase(), size_bytes, preview: String::new() }),
+            ..file
+        })
+    }
+
+    pub fn record_attachment(&mut self, task: &mut Task, mut file: Attachment) -> Attachment {
+        let wanted = std::mem::take(&mut file.name);
+        let (stem, extension) =
+            wanted.split_at(wanted.rfind('.').filter(|dot| *dot > 0).unwrap_or(wanted.len()));
+        for number in 1.. {
+            file.name = if number == 1 { wanted.clone() } else { format!("{stem} ({number}){extension}") };
+            let key = keys::attachment(&task.id, &file.name);
+            if self.cold(key.clone()).is_none() && self.attached.insert(key) {
+                break;
+            }
+        }
+        task.attachment_count += 1;
+        self.record(task, Happened::Attached(file.clone()));
+        file
+    }
+}

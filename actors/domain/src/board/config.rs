@@ -1,0 +1,95 @@
+//! A board's own settings.
+
+use runstead_proto::{
+    DEFAULT_BOARD, Result,
+    time::Timestamp,
+    v1::{board_event::Kind as Happened, *},
+};
+
+use super::{Draft, create::profile_name, require_whole_board};
+use crate::{validate, wrong_state};
+
+/// The most attempts or returns that can be allowed.
+const BUDGET: u32 = 1000;
+
+pub(super) fn new_board(id: &str, created_at: Option<Timestamp>) -> Board {
+    Board {
+        id: id.to_owned(),
+        created_at,
+        max_attempts: 2,
+        max_returns: 20,
+        backoff_ms: 1000,
+        rate_limit_pause_ms: 300_000,
+        max_runtime_ms: 4 * 60 * 60 * 1000,
+        ..Board::default()
+    }
+}
+
+pub(super) fn budget(what: &str, count: u32) -> Result<u32> {
+    if (1..=BUDGET).contains(&count) {
+        return Ok(count);
+    }
+    Err(Error::invalid(format!("{what} is {count}; it must be from 1 to {BUDGET}")).with_value(count))
+}
+
+impl Draft<'_> {
+    pub fn create_board(&mut self, request: CreateBoardRequest) -> Result<CreateBoardResponse> {
+        require_whole_board(self.context.caller, "create one")?;
+        let id = &self.board.id;
+        if self.state.board.is_some() || id == DEFAULT_BOARD {
+            let message = format!("there is already a board {id:?}; choose another name");
+            return Err(Error::new(Reason::AlreadyExists, message).with_value(id));
+        }
+        Ok(CreateBoardResponse {
+            receipt: None,
+            board: Some(self.save_board(request.changes.unwrap_or_default())?),
+        })
+    }
+
+    pub fn update_board(&mut self, request: UpdateBoardRequest) -> Result<UpdateBoardResponse> {
+        require_whole_board(self.context.caller, "change its settings")?;
+        Ok(UpdateBoardResponse {
+            receipt: None,
+            board: Some(self.save_board(request.changes.unwrap_or_default())?),
+        })
+    }
+
+    fn save_board(&mut self, changes: BoardChanges) -> Result<Board> {
+        let old = self.board.clone().into_owned();
+        let duration =
+            |what, asked: Option<u32>, old_ms| validate::duration_ms(what, asked.unwrap_or(old_ms), 0);
+        let board = Board {
+            description: changes.description.unwrap_or(old.description),
+            archived: changes.archived.unwrap_or(old.archived),
+            default_assignee: profile_name(&changes.default_assignee.unwrap_or(old.default_assignee))?,
+            max_running: changes.max_running.unwrap_or(old.max_running),
+            max_running_per_profile: changes.max_running_per_profile.unwrap_or(old.max_running_per_profile),
+            manual_review: changes.manual_review.unwrap_or(old.manual_review),
+            max_attempts: budget("max_attempts", changes.max_attempts.unwrap_or(old.max_attempts))?,
+            max_returns: budget("max_returns", changes.max_returns.unwrap_or(old.max_returns))?,
+            backoff_ms: duration("backoff_ms", changes.backoff_ms, old.backoff_ms)?,
+            rate_limit_pause_ms: duration(
+                "rate_limit_pause_ms",
+                changes.rate_limit_pause_ms,
+                old.rate_limit_pause_ms,
+            )?,
+            max_runtime_ms: duration("max_runtime_ms", changes.max_runtime_ms, old.max_runtime_ms)?,
+            ..old
+        };
+        validate::labels([("the description", &board.description)])?;
+        if self.state.board.as_ref() != Some(&board) {
+            self.announce(Happened::BoardSaved(board.clone()));
+        }
+        Ok(board)
+    }
+
+    pub fn require_active(&self) -> Result<()> {
+        let Board { id, archived, .. } = &*self.board;
+        if *archived {
+            return Err(wrong_state(format!(
+                "board {id} is archived; bring it back with `runstead board archive {id} --undo`"
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,297 @@
+//! Creating tasks, one at a time or as the parts of an idea.
+
+use std::path::{Component, Path};
+
+use prost::Message as _;
+use runstead_proto::{
+    Result,
+    blob::sha256,
+    limits::{ID_BYTES, KIB, TASK_TEXT_BYTES},
+    time::micros,
+    v1::{board_event::Kind as Happened, *},
+};
+
+use super::{Draft, attachments::ATTACHMENTS, config, keys, links, table::Move};
+use crate::{settings::check_profile_name, validate, wrong_state};
+
+const UNFINISHED_TASKS: usize = 1_000_000;
+const SUBTASKS: usize = 100;
+const SETUP_BYTES: usize = 16 * KIB;
+const ID_DIGITS: usize = 8;
+
+/// Empty stands for nobody.
+pub(super) fn profile_name(name: &str) -> Result<String> {
+    let name = name.trim().to_lowercase();
+    if name.is_empty() { Ok(name) } else { check_profile_name(&name).map(|()| name) }
+}
+
+pub(super) fn clean_title(title: &str) -> Result<String> {
+    let title = validate::one_line(title);
+    validate::filled("the title", &title, validate::LABEL_BYTES).map(|()| title)
+}
+
+/// These reach environment variables and file names.
+fn plain(what: &str, text: &str) -> Result<()> {
+    if text.contains(char::is_control) {
+        return Err(Error::invalid(format!("{what} has a control character")).with_value(text.escape_debug()));
+    }
+    Ok(())
+}
+
+pub(super) fn check_path(what: &str, path: &str, is_absolute: bool) -> Result<()> {
+    plain(what, path)?;
+    let parsed = Path::new(path);
+    if !path.is_empty()
+        && parsed.has_root() == is_absolute
+        && !parsed.components().any(|part| part == Component::ParentDir)
+    {
+        return Ok(());
+    }
+    let wanted = if is_absolute { "an absolute path" } else { "a path within the workspace" };
+    Err(Error::invalid(format!("{what} is {path:?}; it must be {wanted}, with no `..`")).with_value(path))
+}
+
+/// Gives a task its setup, and the kind that follows from it.
+pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
+    let mut setup = setup.unwrap_or_default();
+    if setup.encoded_len() > SETUP_BYTES {
+        return Err(Error::too_large("the setup", setup.encoded_len(), SETUP_BYTES));
+    }
+    match validate::known::<WorkspaceKind>("workspace", setup.workspace)?.max(WorkspaceKind::Scratch) {
+        WorkspaceKind::Scratch if setup.workspace_path.is_empty() => {
+            setup.set_workspace(WorkspaceKind::Scratch)
+        }
+        WorkspaceKind::Scratch => {
+            return Err(Error::invalid("a workspace_path needs the workspace dir or worktree"));
+        }
+        _ => check_path("workspace_path", &setup.workspace_path, true)?,
+    }
+    if !setup.branch.is_empty()
+        && (setup.workspace() != WorkspaceKind::Worktree || setup.branch.starts_with('-'))
+    {
+        return Err(Error::invalid("a branch goes with a worktree, and cannot begin with -")
+            .with_value(&setup.branch));
+    }
+    validate::count("artifacts", setup.artifacts.len(), ATTACHMENTS)?;
+    setup.artifacts.iter().try_for_each(|path| check_path("an artifact", path, false))?;
+    [&setup.branch, &setup.model]
+        .into_iter()
+        .chain(&setup.skills)
+        .try_for_each(|text| plain("the setup", text))?;
+    if setup.command.first().is_some_and(String::is_empty)
+        || setup.command.iter().any(|word| word.contains('\0'))
+    {
+        return Err(Error::invalid("a command begins with its program, and has no NUL"));
+    }
+    validate::duration_ms("max_runtime_ms", setup.max_runtime_ms, *validate::DURATION_MS.start())?;
+    config::budget("max_attempts", setup.max_attempts.max(1))?;
+    task.set_kind(if setup.command.is_empty() { TaskKind::Card } else { TaskKind::Probe });
+    task.setup = Some(setup);
+    Ok(())
+}
+
+impl Draft<'_> {
+    /// Ids follow from the count of tasks, so that a rehearsal and the real thing agree on them.
+    fn new_ids(&self, count: usize) -> Vec<String> {
+        let seed = format!(
+            "{}/{}/{}",
+            self.board.id,
+            micros(self.board.created_at),
+            self.state.totals.created_count
+        );
+        let (mut ids, mut candidates) =
+            (Vec::new(), (0_u64..).map(|attempt| sha256(format!("{seed}/{attempt}").as_bytes())));
+        while let Some(digits) = candidates.next().filter(|_| ids.len() < count) {
+            let id = format!("t_{}", &digits[..ID_DIGITS]);
+            if !ids.contains(&id) && !self.is_taken(&id) {
+                ids.push(id);
+            }
+        }
+        ids
+    }
+
+    /// A token limited to profiles keeps its tasks within them.
+    pub fn assignee(&self, asked: &str) -> Result<String> {
+        let (name, caller) = (profile_name(asked)?, self.context.caller);
+        if caller.run().is_some() || caller.sees(&name) {
+            return Ok(name);
+        }
+        let message = format!(
+            "token {:?} can assign tasks only to {}",
+            caller.author.name,
+            caller.profiles().join(", ")
+        );
+        Err(Error::new(Reason::PermissionDenied, message).with_value(name))
+    }
+
+    /// Checks a spec, and gives its task with no id or status yet.
+    pub fn new_task(&self, spec: &TaskSpec) -> Result<Task> {
+        let (caller, title) = (self.context.caller, clean_title(&spec.title)?);
+        self.require_active()?;
+        validate::room(
+            "unfinished tasks",
+            self.state.tasks.len(),
+            UNFINISHED_TASKS,
+            "finish some, or use another board",
+        )?;
+        validate::size("the body", &spec.body, TASK_TEXT_BYTES)?;
+        validate::size("the tenant", &spec.tenant, ID_BYTES)
+            .and_then(|()| plain("the tenant", &spec.tenant))?;
+        validate::labels([("the key", &spec.key), ("session_id", &spec.session_id)])?;
+        validate::time("start_at", spec.start_at)?;
+        let mut parent_ids = Vec::new();
+        let parents = self.parents(&spec.parent_ids)?;
+        for id in &spec.parent_ids {
+            parent_ids.extend((!parent_ids.contains(id)).then(|| id.clone()));
+        }
+        let inherited = parents.iter().map(|parent| &parent.tenant).find(|tenant| !tenant.is_empty());
+        let tenant = match (caller.run(), spec.tenant.trim()) {
+            (Some(run), asked) if asked.is_empty() || asked == run.task.tenant => &run.task.tenant,
+            (Some(_), asked) => {
+                return Err(Error::new(
+                    Reason::PermissionDenied,
+                    "a run creates tasks only in its own tenant",
+                )
+                .with_value(asked));
+            }
+            (None, "") => inherited.map_or("", String::as_str),
+            (None, asked) => asked,
+        };
+        let mut task = Task {
+            title,
+            assignee: self.assignee(&spec.assignee)?,
+            priority: spec.priority,
+            tenant: tenant.to_owned(),
+            parent_ids,
+            key: spec.key.clone(),
+            created_by: caller.signature().to_owned(),
+            created_by_task_id: caller.run().map(|run| run.task.id.clone()).unwrap_or_default(),
+            session_id: spec.session_id.clone(),
+            created_at: self.now(),
+            start_at: spec.start_at,
+            ..Task::default()
+        };
+        set_up(&mut task, spec.setup.clone()).map(|()| task)
+    }
+
+    pub fn create_task(&mut self, mut spec: TaskSpec) -> Result<CreateTaskResponse> {
+        if spec.assignee.trim().is_empty() {
+            spec.assignee = match self.context.caller.profiles() {
+                [only] if self.context.caller.run().is_none() => only.clone(),
+                _ => self.board.default_assignee.clone(),
+            };
+        }
+        let mut task = self.new_task(&spec)?;
+        if let Some(holder) = self.holder_of_key(&task)? {
+            return Ok(CreateTaskResponse { task: Some(holder), existing: true, ..Default::default() });
+        }
+        task.id = self.new_ids(1).concat();
+        self.gate(&mut task);
+        if spec.blocked {
+            self.put_on_hold(
+                &mut task,
+                TaskStatus::Blocked,
+                BlockKind::Unspecified,
+                "it was created blocked".to_owned(),
+            );
+            task.hold.get_or_insert_default().person_only = true;
+        } else if spec.triage {
+            task.set_status(TaskStatus::Triage);
+        }
+        self.record(&mut task, Happened::Created(TaskCreated { body: spec.body, result: String::new() }));
+        Ok(CreateTaskResponse { task: Some(task), ..Default::default() })
+    }
+
+    fn holder_of_key(&self, task: &Task) -> Result<Option<Task>> {
+        let row =
+            (!task.key.is_empty()).then(|| self.cold(keys::idempotency(&task.tenant, &task.key))).flatten();
+        let holder = row.and_then(|id| self.find(&String::from_utf8_lossy(id)));
+        match holder.filter(|holder| holder.status() != TaskStatus::Archived) {
+            Some(holder) if !self.context.caller.sees_task(&holder) => {
+                let message = "another profile's task has this key; choose another";
+                Err(Error::new(Reason::AlreadyExists, message).with_value(&task.key))
+            }
+            holder => Ok(holder.map(|holder| holder.into_owned())),
+        }
+    }
+
+    pub fn specify(&mut self, request: SpecifyTaskRequest) -> Result<Task> {
+        let mut task = self.task_for(&request.task_id, Move::Specify, false)?;
+        let SpecifyTaskRequest { title, body, assignee, .. } = request;
+        self.edit(&mut task, TaskChanges { title, body, assignee, ..TaskChanges::default() })?;
+        self.requeue(&mut task, 0);
+        self.shift_by(task, Move::Specify, "")
+    }
+
+    pub fn decompose(&mut self, request: DecomposeTaskRequest) -> Result<DecomposeTaskResponse> {
+        let mut task = self.task_for(&request.task_id, Move::Specify, false)?;
+        self.edit(&mut task, TaskChanges { assignee: request.assignee, ..TaskChanges::default() })?;
+        check_order(&request.subtasks)?;
+        let (ids, from) = (self.new_ids(request.subtasks.len()), task.setup.clone().unwrap_or_default());
+        // A branch can be checked out only once, so each worktree takes its default.
+        let setup = TaskSetup {
+            workspace: from.workspace,
+            workspace_path: from.workspace_path,
+            ..TaskSetup::default()
+        };
+        for (index, Subtask { title, body, assignee, mut after }) in request.subtasks.into_iter().enumerate()
+        {
+            let assignee = if assignee.trim().is_empty() { task.assignee.clone() } else { assignee };
+            let spec = TaskSpec {
+                title,
+                body,
+                assignee,
+                priority: task.priority,
+                tenant: task.tenant.clone(),
+                setup: Some(setup.clone()),
+                ..TaskSpec::default()
+            };
+            let named = |error: Error| Error { message: format!("subtask {index}: {error}"), ..error };
+            after.sort_unstable();
+            after.dedup();
+            let parent_ids = after.iter().map(|sibling| ids[*sibling as usize].clone()).collect();
+            let mut subtask =
+                Task { id: ids[index].clone(), parent_ids, ..self.new_task(&spec).map_err(named)? };
+            subtask.set_status(if after.is_empty() { TaskStatus::Ready } else { TaskStatus::Todo });
+            if request.hold {
+                self.put_on_hold(
+                    &mut subtask,
+                    TaskStatus::Todo,
+                    BlockKind::Unspecified,
+                    format!("it is a new part of {}", task.id),
+                );
+            }
+            self.record(
+                &mut subtask,
+                Happened::Created(TaskCreated { body: spec.body, result: String::new() }),
+            );
+        }
+        ids.iter().try_for_each(|id| self.add_link(&mut task, id.clone()))?;
+        self.requeue(&mut task, 0);
+        let task = self.shift_by(task, Move::Specify, &format!("split into {} subtasks", ids.len()))?;
+        Ok(DecomposeTaskResponse { receipt: None, task: Some(task), subtask_ids: ids })
+    }
+}
+
+fn check_order(subtasks: &[Subtask]) -> Result<()> {
+    validate::count("subtasks", subtasks.len(), SUBTASKS)?;
+    if subtasks.is_empty() {
+        return Err(wrong_state("there are no subtasks; give at least one, or specify the task"));
+    }
+    let name = |index: usize| format!("subtask {index}");
+    for (index, subtask) in subtasks.iter().enumerate() {
+        validate::count("entries in `after`", subtask.after.len(), SUBTASKS)?;
+        if let Some(stray) = subtask.after.iter().find(|sibling| **sibling as usize >= subtasks.len()) {
+            let message = format!(
+                "subtask {index} comes after {stray}, but they count from 0 to {}",
+                subtasks.len() - 1
+            );
+            return Err(Error::new(Reason::UnknownParent, message).with_value(stray));
+        }
+    }
+    let named: std::collections::HashMap<_, _> =
+        subtasks.iter().enumerate().map(|(index, subtask)| (name(index), subtask)).collect();
+    let parents_of = |id: &str| named[id].after.iter().map(|sibling| name(*sibling as usize)).collect();
+    let cycle = (0..subtasks.len()).map(name).find_map(|id| links::way_up(&id, &id, parents_of));
+    cycle.map_or(Ok(()), |way| Err(links::cycle(&way)))
+}

@@ -1,0 +1,264 @@
+//! Boards. The state holds the unfinished tasks; finished ones are cold rows, and text stays in
+//! the records. Every index is a persistent map, so a reader's copy of a large board costs nothing.
+
+mod apply;
+mod attachments;
+mod budget;
+mod config;
+mod create;
+mod draft;
+mod edit;
+mod explain;
+mod import;
+mod index;
+pub mod keys;
+mod links;
+mod moves;
+mod prompt;
+mod queue;
+mod runs;
+mod table;
+mod verdicts;
+
+use std::{convert::Infallible, sync::Arc};
+
+use draft::Draft;
+pub use explain::no_worker;
+use imbl::{OrdMap, ordmap::DiffItem};
+pub use index::{Rank, WaitingSince};
+pub use prompt::{Briefing, ParentWork};
+pub use queue::{Placement, Vacancy, checked_offer};
+pub use runs::session_id;
+use runstead_proto::{DEFAULT_BOARD, Result, StreamName, time::Micros, v1::*};
+
+use crate::{Caller, Changes, Context, Decision, Kind, Liveness, Need, RunScope, Stamp};
+
+#[derive(Clone, Default, PartialEq, Debug)]
+pub struct BoardState {
+    /// `None` until the board's first record. The default board is usable before that.
+    board: Option<Board>,
+    totals: BoardTotals,
+    tasks: OrdMap<Arc<str>, Arc<Task>>,
+    leases: OrdMap<u64, Arc<Lease>>,
+    index: index::Index,
+}
+
+#[allow(clippy::large_enum_variant)]
+#[derive(Clone, Debug)]
+pub enum Command {
+    CreateBoard(CreateBoardRequest),
+    UpdateBoard(UpdateBoardRequest),
+    CreateTask(CreateTaskRequest),
+    UpdateTask(UpdateTaskRequest),
+    MoveTask(MoveTaskRequest),
+    SpecifyTask(SpecifyTaskRequest),
+    DecomposeTask(DecomposeTaskRequest),
+    LinkTask(LinkTaskRequest),
+    UnlinkTask(UnlinkTaskRequest),
+    CommentOnTask(CommentOnTaskRequest),
+    AttachFile(AttachFileRequest),
+    DetachFile(DetachFileRequest),
+    DeleteTask(DeleteTaskRequest),
+    ClaimTask(ClaimTaskRequest),
+    HeartbeatTask(HeartbeatTaskRequest),
+    CompleteTask(CompleteTaskRequest),
+    BlockTask(BlockTaskRequest),
+    UnblockTask(UnblockTaskRequest),
+    RequestReview(RequestReviewRequest),
+    RequestChanges(RequestChangesRequest),
+    ImportTask(ImportTaskRequest),
+    /// What [`BoardState::plan`] gave. A placement that no longer holds is passed over.
+    Assign(Vec<Placement>),
+    Renew {
+        lease_ids: Vec<u64>,
+    },
+    /// A worker's run has stopped. The reply is a `VerdictTaken`.
+    Finish(RunScope, Verdict),
+    /// The worker has vanished.
+    Abandon {
+        worker_id: String,
+    },
+    Expire {
+        lease_id: u64,
+    },
+    /// A start time, a back-off or a runtime cap has passed.
+    Wake,
+}
+
+impl BoardState {
+    pub fn board(&self, stream: &StreamName) -> Board {
+        self.board.clone().unwrap_or_else(|| config::new_board(stream.id(), None))
+    }
+
+    pub fn summary(&self, stream: &StreamName, seq: u64) -> BoardSummary {
+        let count = |status| match status {
+            TaskStatus::Done => self.totals.done_count,
+            TaskStatus::Archived => self.totals.archived_count,
+            _ => self.index.count(status),
+        };
+        let counts = TaskStatus::ALL.map(|status| (table::word(status), count(status))).into();
+        BoardSummary { board: Some(self.board(stream)), counts, seq }
+    }
+
+    /// An unfinished task.
+    pub fn task(&self, id: &str) -> Option<&Arc<Task>> {
+        self.tasks.get(id)
+    }
+
+    /// The unfinished tasks from this id on.
+    pub fn tasks_from(&self, id: &str) -> impl Iterator<Item = &Arc<Task>> + use<'_> {
+        self.tasks.range(Arc::<str>::from(id)..).map(|(_, task)| task)
+    }
+
+    pub fn leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+        self.leases.values()
+    }
+
+    /// The leases that began, changed or ended since an earlier state, at the cost of those alone.
+    pub fn leases_changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Arc<Lease>> {
+        earlier.leases.diff(&self.leases).map(|change| match change {
+            DiffItem::Add(_, lease)
+            | DiffItem::Remove(_, lease)
+            | DiffItem::Update { new: (_, lease), .. } => lease,
+        })
+    }
+
+    pub fn lease_by_id(&self, id: u64) -> Option<&Arc<Lease>> {
+        self.leases.get(&id)
+    }
+
+    pub fn lease_of(&self, task: &Task) -> Option<&Arc<Lease>> {
+        self.leases.get(&records(task).claim)
+    }
+
+    /// Refuses a run's token once its run has ended.
+    pub fn require_running(&self, run: &RunScope) -> Result<&Arc<Lease>> {
+        let lease = self.leases.get(&run.lease_id).filter(|lease| lease.task_id == run.task.id);
+        let why = match lease {
+            Some(lease) if is_open(lease) => return Ok(lease),
+            Some(lease) if !lease.revocation.is_empty() => format!(" ({})", lease.revocation),
+            _ => String::new(),
+        };
+        let message = format!("this token's run of {} is over{why}; stop working on it", run.task.id);
+        Err(Error::new(Reason::RunOver, message).with_value(&run.task.id))
+    }
+
+    /// Whether the board exists for this caller, who may see only some of its tasks.
+    pub fn require_visible(&self, stream: &StreamName, caller: &Caller) -> Result<()> {
+        if caller.sees_board(stream.id()) && (self.board.is_some() || stream.id() == DEFAULT_BOARD) {
+            Ok(())
+        } else {
+            Err(Error::not_found("board", stream.id()))
+        }
+    }
+}
+
+pub fn records(task: &Task) -> TaskRecords {
+    task.records.unwrap_or_default()
+}
+
+/// Whether the lease's run has yet to end.
+pub fn is_open(lease: &Lease) -> bool {
+    lease.run.as_ref().is_some_and(|run| run.outcome() == RunOutcome::Unspecified)
+}
+
+/// The scope of the blobs that a board's tasks refer to.
+pub fn blob_scope(board_id: &str) -> String {
+    format!("board/{board_id}")
+}
+
+fn require_whole_board(caller: &Caller, to_do: &str) -> Result<()> {
+    if caller.sees_every_task() {
+        return Ok(());
+    }
+    let message =
+        format!("token {:?} sees only some of a board's tasks, so it cannot {to_do}", caller.author.name);
+    Err(Error::new(Reason::PermissionDenied, message))
+}
+
+fn board_event(event: &Event) -> Option<&BoardEvent> {
+    match event.kind.as_ref()? {
+        event::Kind::Board(event) => Some(event),
+        _ => None,
+    }
+}
+
+impl Kind for BoardState {
+    const ROW_VERSION: u32 = 1;
+    type Command = Command;
+    type Work = Infallible;
+
+    fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
+        match command {
+            Some(Command::CreateBoard(_)) if caller.sees_board(stream.id()) => Ok(()),
+            Some(_) => self.require_visible(stream, caller),
+            None => self
+                .require_visible(stream, caller)
+                .and_then(|()| require_whole_board(caller, "read its stream")),
+        }
+    }
+
+    /// A rehearsal of the command shows which cold rows it reads.
+    fn needs(&self, command: &Command, context: &Context) -> Vec<Need> {
+        if let Command::Assign(_)
+        | Command::Renew { .. }
+        | Command::Abandon { .. }
+        | Command::Expire { .. }
+        | Command::Wake = command
+        {
+            return Vec::new();
+        }
+        let mut draft = Draft::new(self, context);
+        drop(draft.run(command.clone()));
+        draft.into_needs()
+    }
+
+    fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
+        let mut draft = Draft::new(self, context);
+        draft.run(command).map(|reply| draft.into_decision(reply))
+    }
+
+    fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
+        match board_event(event).and_then(|event| Some((event.kind.as_ref()?, &event.task))) {
+            None => Err("its event is not one that this version knows for a board".to_owned()),
+            Some(
+                (board_event::Kind::BoardSaved(_) | board_event::Kind::LeaseReleased(_), _) | (_, Some(_)),
+            ) => Ok(()),
+            Some((_, None)) => Err("its event lacks its task".to_owned()),
+        }
+    }
+
+    fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes) {
+        if let Some(event) = board_event(event) {
+            self.apply_event(event, stamp, changes);
+        }
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        self.all_rows()
+    }
+
+    fn from_rows(rows: Vec<Row>) -> Self {
+        Self::with_rows(rows)
+    }
+
+    fn blob_scope(&self) -> String {
+        blob_scope(self.board.as_ref().map_or(DEFAULT_BOARD, |board| &board.id))
+    }
+
+    fn timer(&self) -> Option<(Micros, Command)> {
+        self.index.timers.get_min().map(|(time, _)| (*time, Command::Wake))
+    }
+
+    fn lease_ids(&self) -> Vec<u64> {
+        self.leases.keys().copied().collect()
+    }
+
+    fn lease(&self, lease_id: u64) -> Option<Liveness<Command>> {
+        let period_micros = Micros::from(self.leases.get(&lease_id)?.lease_ms) * 1000;
+        Some(Liveness { period_micros, on_expiry: Command::Expire { lease_id } })
+    }
+}
+
+#[cfg(test)]
+mod tests;

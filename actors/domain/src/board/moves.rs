@@ -1,0 +1,259 @@
+//! Moving a task between columns, and the one path out of `running`.
+
+use runstead_proto::{
+    Result,
+    limits::KIB,
+    v1::{board_event::Kind as Happened, *},
+};
+
+use super::{Draft, records, table::Move};
+use crate::{validate, wrong_state};
+
+/// A hold's reason is in the task's row, which should stay small.
+pub(super) const REASON_BYTES: usize = 8 * KIB;
+
+/// What a move says about the run that it ends, if it ends one.
+#[derive(Default)]
+pub(super) struct Ending {
+    /// Its outcome, summary, metadata and error.
+    pub run: Run,
+    pub result: String,
+    /// What happened, in a few words.
+    pub reason: String,
+    /// Kept as a run of no length if the task was not running.
+    pub is_verdict: bool,
+}
+
+impl Ending {
+    pub fn because(outcome: RunOutcome, reason: String) -> Self {
+        Self {
+            run: Run { outcome: outcome.into(), error: reason.clone(), ..Run::default() },
+            reason,
+            ..Self::default()
+        }
+    }
+}
+
+impl Draft<'_> {
+    /// Says who made a move, and why.
+    pub fn describe(&self, made: Move, reason: &str) -> String {
+        let colon = if reason.is_empty() { "" } else { ": " };
+        let reason = runstead_proto::prefix(reason, validate::LABEL_BYTES);
+        format!("{} by {}{colon}{reason}", made.past_tense(), self.context.caller.signature())
+    }
+
+    /// Records a move that is no verdict.
+    pub fn shift_by(&mut self, task: Task, made: Move, reason: &str) -> Result<Task> {
+        let outcome = if made == Move::Schedule { RunOutcome::Scheduled } else { RunOutcome::Reclaimed };
+        self.shift(task, Ending::because(outcome, self.describe(made, reason)))
+    }
+
+    /// Records a task's new status, with all that follows from it.
+    pub fn shift(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
+        let (from, is_finished) = (self.status_of(&task), task.status().is_finished());
+        task.deadline = None;
+        if is_finished {
+            (task.hold, task.start_at, task.retry_at) = (None, None, None);
+            task.finished_at = task.finished_at.or(self.now());
+        } else if from.is_finished() {
+            task.finished_at = None;
+            self.require_no_cycle_through(&task)?;
+        }
+        let happened = match self.state.lease_of(&task).filter(|_| from == TaskStatus::Running) {
+            Some(lease) => {
+                let is_own = self.is_by_own_run(&task);
+                // Whoever claimed by hand has nothing left to stop once they give their verdict.
+                let keeps_lease = !(self.frees_lease || (is_own && lease.worker_id.is_empty()));
+                let revocation = if keeps_lease && !is_own { ending.reason.clone() } else { String::new() };
+                let opened = lease.run.clone().unwrap_or_default();
+                Happened::RunEnded(RunEnded {
+                    keeps_lease,
+                    revocation,
+                    ..self.run_ended(&task, opened, ending)
+                })
+            }
+            None if ending.is_verdict => {
+                let opened = self.open_run(&mut task, self.context.caller.signature().to_owned(), from);
+                Happened::RunEnded(self.run_ended(&task, opened, ending))
+            }
+            None => Happened::Moved(TaskMoved { reason: ending.reason }),
+        };
+        self.record(&mut task, happened);
+        if is_finished != from.is_finished() {
+            self.regate_children(&task.id);
+        }
+        Ok(task)
+    }
+
+    fn run_ended(&self, task: &Task, opened: Run, ending: Ending) -> RunEnded {
+        let Run { number, profile, worker, is_review, started_at, session_id, .. } = opened;
+        let run = Run {
+            number,
+            profile,
+            worker,
+            is_review,
+            started_at,
+            session_id,
+            ended_at: self.now(),
+            ..ending.run
+        };
+        RunEnded {
+            run: Some(run),
+            result: ending.result,
+            previous_seq: records(task).run,
+            ..RunEnded::default()
+        }
+    }
+
+    pub fn make_move(&mut self, request: MoveTaskRequest) -> Result<Task> {
+        let MoveTaskRequest { task_id, reason, force, start_at, .. } = &request;
+        validate::size("the reason", reason, REASON_BYTES)?;
+        validate::time("start_at", *start_at)?;
+        let wanted = match validate::known("move", request.r#move)? {
+            TaskMove::Unspecified => return Err(Error::invalid("say which move to make")),
+            TaskMove::Promote => Move::Promote,
+            TaskMove::Schedule => Move::Schedule,
+            TaskMove::Hold => Move::Hold,
+            TaskMove::Triage => Move::SendToTriage,
+            TaskMove::Reclaim => Move::Reclaim,
+            TaskMove::Reopen => Move::Reopen,
+            TaskMove::Archive => Move::Archive,
+        };
+        if start_at.is_some() && wanted != Move::Schedule {
+            return Err(Error::invalid("start_at goes only with the move schedule"));
+        }
+        if wanted == Move::Reclaim && *force {
+            self.context.caller.require_person("force a move")?;
+            self.frees_lease = true;
+            let task = self.task(task_id)?;
+            if let Some(lease) = self.state.lease_of(&task).filter(|lease| !super::is_open(lease)) {
+                self.announce(Happened::LeaseReleased(lease.id));
+                return Ok(task);
+            }
+        }
+        let mut task = self.task_for(task_id, wanted, *force)?;
+        if wanted == Move::Reopen || task.status().is_finished() && wanted != Move::Archive {
+            end_review(&mut task);
+        }
+        match wanted {
+            Move::Promote => {
+                task.ignores_parents |= *force && self.waits_for_parents(&task);
+                self.require_parents_finished(&task, "finish them first, or force the move")?;
+                task.start_at = None;
+                self.requeue(&mut task, 0);
+            }
+            Move::Schedule => {
+                task.start_at = *start_at;
+                match start_at {
+                    Some(_) => self.requeue(&mut task, 0),
+                    None => self.put_on_hold(
+                        &mut task,
+                        TaskStatus::Scheduled,
+                        BlockKind::Unspecified,
+                        reason.clone(),
+                    ),
+                }
+            }
+            Move::Hold => {
+                self.put_on_hold(&mut task, TaskStatus::Todo, BlockKind::Unspecified, reason.clone())
+            }
+            Move::SendToTriage => (task.status, task.hold) = (TaskStatus::Triage.into(), None),
+            Move::Archive => task.set_status(TaskStatus::Archived),
+            _ => self.requeue(&mut task, 0),
+        }
+        self.shift_by(task, wanted, reason)
+    }
+
+    pub fn unblock(&mut self, request: UnblockTaskRequest) -> Result<Task> {
+        let id = &request.task_id;
+        if request.hold_id != 0 && self.task(id)?.hold.is_none_or(|hold| hold.id != request.hold_id) {
+            let message = format!(
+                "that hold on {id} has been lifted already; `runstead task why {id}` shows what it waits for now"
+            );
+            return Err(Error::new(Reason::AlreadyAnswered, message).with_value(request.hold_id));
+        }
+        let mut task = self.task_for(id, Move::Unblock, false)?;
+        if !request.answer.is_empty() {
+            self.add_comment(&mut task, request.answer, 0)?;
+        }
+        if task.status() == TaskStatus::Scheduled {
+            task.start_at = None;
+        }
+        self.requeue(&mut task, 0);
+        self.shift_by(task, Move::Unblock, "")
+    }
+
+    /// Makes whichever move leads to this column.
+    pub fn drag(
+        &mut self,
+        task: Task,
+        to: TaskStatus,
+        reason: String,
+        metadata_json: String,
+    ) -> Result<Task> {
+        let task_id = task.id.clone();
+        let handoff = Some(Handoff { summary: reason.clone(), metadata_json, ..Handoff::default() });
+        let plain = |made: TaskMove| MoveTaskRequest {
+            task_id: task.id.clone(),
+            r#move: made.into(),
+            reason: reason.clone(),
+            ..Default::default()
+        };
+        let moved = match (to, task.status()) {
+            (to, from) if to == from || to == TaskStatus::Unspecified => return Ok(task),
+            (TaskStatus::Running | TaskStatus::Unspecified, _) => {
+                return Err(super::table::illegal(&task, "only a claim starts a run"));
+            }
+            (TaskStatus::Triage, _) => self.make_move(plain(TaskMove::Triage)),
+            (TaskStatus::Todo, _) => self.make_move(plain(TaskMove::Hold)),
+            (TaskStatus::Scheduled, _) => self.make_move(plain(TaskMove::Schedule)),
+            (TaskStatus::Archived, _) => self.make_move(plain(TaskMove::Archive)),
+            (TaskStatus::Blocked, _) => {
+                self.block(BlockTaskRequest { task_id, reason, ..Default::default() })
+            }
+            (TaskStatus::Done, _) => {
+                self.complete(CompleteTaskRequest { task_id, handoff, ..Default::default() })
+            }
+            (TaskStatus::Review, _) => {
+                self.request_review(RequestReviewRequest { task_id, handoff, ..Default::default() })
+            }
+            (TaskStatus::Ready, TaskStatus::Todo | TaskStatus::Blocked) => {
+                self.make_move(plain(TaskMove::Promote))
+            }
+            (TaskStatus::Ready, TaskStatus::Running) => self.make_move(plain(TaskMove::Reclaim)),
+            (TaskStatus::Ready, TaskStatus::Scheduled) => {
+                self.unblock(UnblockTaskRequest { task_id, ..Default::default() })
+            }
+            (TaskStatus::Ready, TaskStatus::Triage) => {
+                self.specify(SpecifyTaskRequest { task_id, ..Default::default() })
+            }
+            (TaskStatus::Ready, _) => self.make_move(plain(TaskMove::Reopen)),
+        }?;
+        if to == TaskStatus::Ready {
+            self.require_parents_finished(&moved, "it cannot be ready before they are finished")?;
+        }
+        Ok(moved)
+    }
+
+    pub fn delete(&mut self, id: &str) -> Result<()> {
+        let mut task = self.task_for(id, Move::Delete, false)?;
+        if task.status() == TaskStatus::Running {
+            return Err(wrong_state(format!("{id} is running; reclaim or archive it first")));
+        }
+        for child_id in self.children(id) {
+            self.cut_link(id, &child_id);
+        }
+        self.record(&mut task, Happened::Deleted(TaskDeleted {}));
+        Ok(())
+    }
+}
+
+/// Gives the task back to its implementer.
+pub(super) fn end_review(task: &mut Task) {
+    if let Some(review) = &mut task.review {
+        review.pending = false;
+        if !review.implementer.is_empty() {
+            task.assignee = std::mem::take(&mut review.implementer);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! What an agent is told about its task, as Markdown.
+//!
+//! Each section has a budget, so that the whole fits in one argument of a command line.
+
+use runstead_proto::{
+    limits::KIB,
+    prefix,
+    time::{Micros, Timestamp, micros},
+    v1::*,
+};
+
+use super::{keys::Completion, table::word};
+
+const BODY_BYTES: usize = 32 * KIB;
+const FIELD_BYTES: usize = 4 * KIB;
+const COMMENT_BYTES: usize = 2 * KIB;
+
+/// The facts that a prompt is made from. Every list has its latest entry first.
+#[derive(Default)]
+pub struct Briefing {
+    pub board: Board,
+    pub task: Task,
+    pub body: String,
+    pub attachments: Vec<Attachment>,
+    pub runs: Vec<Run>,
+    pub parents: Vec<ParentWork>,
+    pub completions: Vec<Completion>,
+    pub comments: Vec<Comment>,
+    pub now: Micros,
+}
+
+/// What a parent handed on.
+#[derive(Default)]
+pub struct ParentWork {
+    pub task: Task,
+    /// The run that completed it, and if that was a review, the run that it approved.
+    pub runs: Vec<Run>,
+    pub result: String,
+    pub attachments: Vec<Attachment>,
+}
+
+impl Briefing {
+    pub const RUNS: usize = 10;
+    pub const PARENTS: usize = 100;
+    pub const COMPLETIONS: usize = 5;
+    pub const COMMENTS: usize = 30;
+
+    /// An archived parent contributes nothing, and neither does another tenant's.
+    pub fn tells_of(task: &Task, parent: &Task) -> bool {
+        parent.status() == TaskStatus::Done && parent.tenant == task.tenant
+    }
+
+    pub fn prompt(&self) -> String {
+        let task = &self.task;
+        let mut text = format!("# Task {}: {}\n\n{}", task.id, task.title, self.header());
+        if !self.body.trim().is_empty() {
+            text.push_str(&format!("\n## Description\n\n{}\n", cut(&self.body, BODY_BYTES)));
+        }
+        let attachments = self.attachments.iter().map(attachment_line);
+        section(&mut text, "Attachments", attachments.collect(), self.attachments.len(), 6 * KIB);
+        let ended_count = task.run_count.saturating_sub((task.status() == TaskStatus::Running).into());
+        let runs = self.runs.iter().map(|run| self.run_entry(run));
+        section(&mut text, "Earlier runs", runs.collect(), ended_count as usize, 20 * KIB);
+        let parents = self.parents.iter().rev().map(|parent| self.parent_entry(parent));
+        section(&mut text, "Finished parents", parents.collect(), self.parents.len(), 28 * KIB);
+        let completions: Vec<_> = self
+            .completions
+            .iter()
+            .map(|done| format!("- {} ({}) {}\n", done.task_id, self.age(done.time), done.gist))
+            .collect();
+        section(
+            &mut text,
+            &format!("Recent work by {}", task.assignee),
+            completions,
+            self.completions.len(),
+            4 * KIB,
+        );
+        let comment = |comment: &Comment| {
+            format!(
+                "**{}**, {}:\n{}\n\n",
+                comment.author,
+                self.age(comment.time),
+                cut(&comment.text, COMMENT_BYTES)
+            )
+        };
+        section(
+            &mut text,
+            "Comments",
+            self.comments.iter().map(comment).collect(),
+            task.comment_count as usize,
+            24 * KIB,
+        );
+        text.replace('\0', " ")
+    }
+
+    fn header(&self) -> String {
+        let (task, setup) = (&self.task, self.task.setup.clone().unwrap_or_default());
+        let cap_ms = if setup.max_runtime_ms > 0 { setup.max_runtime_ms } else { self.board.max_runtime_ms };
+        let (workspace, branch) = match (setup.workspace(), setup.branch) {
+            (WorkspaceKind::Dir, _) => (format!("the folder {}", setup.workspace_path), String::new()),
+            (WorkspaceKind::Worktree, branch) => (
+                format!("a git worktree of {}", setup.workspace_path),
+                if branch.is_empty() { format!("wt/{}", task.id) } else { branch },
+            ),
+            _ => ("scratch".to_owned(), String::new()),
+        };
+        let review = task.review.as_ref().filter(|review| review.pending);
+        let facts = [
+            ("Board", self.board.id.clone()),
+            ("Assignee", task.assignee.clone()),
+            ("Status", word(task.status())),
+            ("Your part", review.map(|_| "review the work described below".to_owned()).unwrap_or_default()),
+            ("Tenant", task.tenant.clone()),
+            ("Workspace", workspace),
+            ("Branch", branch),
+            ("Runtime cap", span(Micros::from(cap_ms) * 1000)),
+            ("Skills", setup.skills.join(", ")),
+            ("Files to produce", setup.artifacts.join(", ")),
+        ];
+        let line = |(label, value): &(&str, String)| format!("- {label}: {}\n", cut(value, KIB / 2));
+        facts.iter().filter(|(_, value)| !value.is_empty()).map(line).collect()
+    }
+
+    fn run_entry(&self, run: &Run) -> String {
+        let outcome = run.outcome().as_str_name().trim_start_matches("RUN_OUTCOME_").to_ascii_lowercase();
+        let heading =
+            format!("### Run {} by {}: {outcome}, {}\n", run.number, run.profile, self.age(run.ended_at));
+        heading
+            + &fields([("", &run.summary), ("Error: ", &run.error), ("Metadata: ", &run.metadata_json)])
+            + "\n"
+    }
+
+    fn parent_entry(&self, ParentWork { task, runs, result, attachments }: &ParentWork) -> String {
+        let mut entry = format!("### {}: {} (done {})\n", task.id, task.title, self.age(task.finished_at));
+        for run in runs.iter().rev() {
+            entry += &fields([
+                (if run.is_review { "Review: " } else { "" }, &run.summary),
+                ("Metadata: ", &run.metadata_json),
+            ]);
+        }
+        let names = attachments.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
+        entry + &fields([("Result: ", result), ("Attachments: ", &names)]) + "\n"
+    }
+
+    fn age(&self, time: Option<Timestamp>) -> String {
+        format!("{} ago", span(self.now.saturating_sub(micros(time)).max(0)))
+    }
+}
+
+fn span(micros: Micros) -> String {
+    match micros / 1_000_000 {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+fn attachment_line(file: &Attachment) -> String {
+    match file.content() {
+        Some(blob) => format!("- {} ({} bytes)\n", file.name, blob.size_bytes),
+        None => format!("- {} (its file is missing)\n", file.name),
+    }
+}
+
+fn cut(text: &str, limit_bytes: usize) -> String {
+    let (text, kept) = (text.trim_end(), prefix(text.trim_end(), limit_bytes));
+    match text.len() - kept.len() {
+        0 => kept.to_owned(),
+        left => format!("{kept}… [{left} more bytes; `runstead task show` has them]"),
+    }
+}
+
+fn fields<const N: usize>(fields: [(&str, &String); N]) -> String {
+    let filled = fields.into_iter().filter(|(_, text)| !text.trim().is_empty());
+    filled.map(|(label, text)| format!("{label}{}\n", cut(text, FIELD_BYTES))).collect()
+}
+
+/// Keeps the first entries that fit, and shows them last to first.
+fn section(text: &mut String, title: &str, entries: Vec<String>, total_count: usize, budget_bytes: usize) {
+    let mut used_bytes = 0;
+    let fits = |entry: &&String| {
+        used_bytes += entry.len();
+        used_bytes <= budget_bytes
+    };
+    let kept: Vec<_> = entries.iter().take_while(fits).collect();
+    if total_count == 0 {
+        return;
+    }
+    text.push_str(&format!("\n## {title}\n\n"));
+    if kept.len() < total_count {
+        text.push_str(&format!(
+            "[{} more are left out; `runstead task show` has them]\n\n",
+            total_count - kept.len()
+        ));
+    }
+    text.extend(kept.into_iter().rev().map(String::as_str));
+    text.truncate(text.trim_end().len());
+    text.push('\n');
+}

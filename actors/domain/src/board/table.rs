@@ -1,0 +1,118 @@
+//! The transition table: from where each move can be made, and by whom.
+
+use runstead_proto::{
+    Result,
+    v1::{TaskStatus::*, *},
+};
+
+use super::Draft;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(super) enum Move {
+    Specify,
+    Promote,
+    Claim,
+    Complete,
+    Block,
+    Unblock,
+    Schedule,
+    Hold,
+    SendToTriage,
+    RequestReview,
+    RequestChanges,
+    Reclaim,
+    Reopen,
+    Archive,
+    Delete,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Who {
+    /// People, and agents that are not in a run.
+    Operators,
+    /// Also the task's own run.
+    OperatorsOrRun,
+    /// While the task runs, only that run or a person who insists.
+    Holder,
+}
+
+impl Move {
+    #[rustfmt::skip]
+    fn rule(self) -> (&'static str, &'static [TaskStatus], Who) {
+        match self {
+            Self::Specify        => ("specified",        &[Triage],                                   Who::Operators),
+            Self::Promote        => ("promoted",         &[Todo, Blocked],                            Who::Operators),
+            Self::Claim          => ("claimed",          &[Ready, Review],                            Who::Operators),
+            Self::Complete       => ("completed",        &[Ready, Running, Blocked, Review],          Who::Holder),
+            Self::Block          => ("blocked",          &[Todo, Scheduled, Ready, Running, Review],  Who::OperatorsOrRun),
+            Self::Unblock        => ("unblocked",        &[Scheduled, Blocked],                       Who::Operators),
+            Self::Schedule       => ("scheduled",        &[Todo, Scheduled, Ready, Running, Blocked], Who::Operators),
+            Self::Hold           => ("held",             &TaskStatus::ALL,                            Who::Operators),
+            Self::SendToTriage   => ("sent to triage",   &TaskStatus::ALL,                            Who::Operators),
+            Self::RequestReview  => ("sent for review",  &[Ready, Running],                           Who::Holder),
+            Self::RequestChanges => ("sent back",        &[Running, Review],                          Who::Holder),
+            Self::Reclaim        => ("reclaimed",        &[Running],                                  Who::Operators),
+            Self::Reopen         => ("reopened",         &[Review, Done, Archived],                   Who::Operators),
+            Self::Archive        => ("archived",         &TaskStatus::ALL[..8],                       Who::Operators),
+            Self::Delete         => ("deleted",          &TaskStatus::ALL,                            Who::Operators),
+        }
+    }
+
+    pub fn past_tense(self) -> &'static str {
+        self.rule().0
+    }
+}
+
+pub(super) fn word(status: TaskStatus) -> String {
+    status.as_str_name().trim_start_matches("TASK_STATUS_").to_ascii_lowercase()
+}
+
+pub(super) fn illegal(task: &Task, problem: impl std::fmt::Display) -> Error {
+    let status = word(task.status());
+    Error::new(Reason::IllegalMove, format!("{} has the status {status}; {problem}", task.id))
+        .with_value(status)
+}
+
+impl Draft<'_> {
+    /// The task, if the caller may make this move on it now.
+    pub fn task_for(&self, id: &str, wanted: Move, force: bool) -> Result<Task> {
+        let (task, (done, from, who)) = (self.task(id)?, wanted.rule());
+        if force {
+            self.context.caller.require_person("force a move")?;
+        }
+        if who == Who::Operators || !self.is_by_own_run(&task) {
+            self.require_operator(&format!("have {id} {done}"))?;
+        }
+        // Whatever has a hold can be released in the ways that a blocked task can.
+        let is_stopped = task.hold.is_some() || (wanted == Move::Unblock && task.retry_at.is_some());
+        if !(from.contains(&task.status()) || (is_stopped && from.contains(&Blocked))) {
+            let words: Vec<_> = from.iter().map(|status| word(*status)).collect();
+            return Err(illegal(&task, format_args!("a task can be {done} only from {}", words.join(", "))));
+        }
+        self.require_leave(&task)?;
+        if who == Who::Holder && task.status() == Running && !force && !self.is_by_own_run(&task) {
+            let message = format!(
+                "{id} is running, so it can be {done} only with its run's token, or by a person with force"
+            );
+            return Err(Error::new(Reason::RunTokenRequired, message).with_value(id));
+        }
+        Ok(task)
+    }
+
+    pub fn require_operator(&self, to_do: &str) -> Result<()> {
+        let Some(run) = self.context.caller.run() else { return Ok(()) };
+        let message = format!(
+            "a run of {} cannot {to_do}; leave a comment, or block its own task with a question",
+            run.task.id
+        );
+        Err(Error::new(Reason::PermissionDenied, message))
+    }
+
+    /// Only a person gets a task past a person's hold.
+    pub fn require_leave(&self, task: &Task) -> Result<()> {
+        match task.hold.as_ref().filter(|hold| hold.person_only) {
+            Some(_) => self.context.caller.require_person(&format!("release {}", task.id)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! What a run can say of its task: complete, block, request a review, request changes.
+
+use runstead_proto::{
+    Result,
+    limits::{REMARK_BYTES, TASK_TEXT_BYTES},
+    v1::*,
+};
+
+use super::{
+    Draft,
+    create::profile_name,
+    moves::{Ending, REASON_BYTES, end_review},
+    table::{Move, illegal},
+};
+use crate::validate;
+
+const CREATED_TASKS: usize = 1000;
+/// Blocks of any kind, with no person's help in between, that send a task to triage.
+const BLOCKS_IN_A_ROW: u32 = 5;
+
+pub(super) fn check_metadata(json: &str) -> Result<()> {
+    validate::size("the metadata", json, REMARK_BYTES)?;
+    if json.is_empty() {
+        return Ok(());
+    }
+    let parsed = serde_json::from_str::<serde_json::Map<_, _>>(json);
+    parsed.map(drop).map_err(|cause| Error::invalid(format!("the metadata is not a JSON object: {cause}")))
+}
+
+impl Draft<'_> {
+    fn verdict(&self, made: Move, outcome: RunOutcome, summary: String) -> Ending {
+        let reason = self.describe(made, if made == Move::Complete { "" } else { &summary });
+        Ending {
+            run: Run { outcome: outcome.into(), summary, ..Run::default() },
+            reason,
+            is_verdict: true,
+            ..Ending::default()
+        }
+    }
+
+    /// Checks a handoff and attaches its artifacts. If it fails, nothing was recorded.
+    pub fn take_handoff(&mut self, task: &mut Task, made: Move, handoff: Handoff) -> Result<Ending> {
+        let Handoff { summary, result, metadata_json, created_task_ids, artifacts } = handoff;
+        validate::size("the summary", &summary, REMARK_BYTES)?;
+        validate::size("the result", &result, TASK_TEXT_BYTES)?;
+        check_metadata(&metadata_json)?;
+        validate::count("created tasks", created_task_ids.len(), CREATED_TASKS)?;
+        let is_own = |other: &Task| {
+            other.created_by_task_id == task.id
+                || other.created_by == task.assignee
+                || other.parent_ids.contains(&task.id)
+        };
+        let strangers: Vec<_> = created_task_ids
+            .iter()
+            .map(String::as_str)
+            .filter(|id| !self.visible(id).is_some_and(|other| is_own(&other)))
+            .collect();
+        if !strangers.is_empty() {
+            let strangers = strangers.join(", ");
+            let message = format!("{} did not create {strangers}; name only the tasks that it did", task.id);
+            return Err(Error::invalid(message).with_value(strangers));
+        }
+        self.attach_all(task, artifacts)?;
+        let outcome =
+            if made == Move::Complete { RunOutcome::Completed } else { RunOutcome::ReviewRequested };
+        let ending = self.verdict(made, outcome, summary);
+        Ok(Ending { run: Run { metadata_json, created_task_ids, ..ending.run }, result, ..ending })
+    }
+
+    pub fn complete(&mut self, request: CompleteTaskRequest) -> Result<Task> {
+        let mut task = self.task_for(&request.task_id, Move::Complete, request.force)?;
+        if !request.force {
+            self.require_parents_finished(
+                &task,
+                "block it with the kind dependency until they are finished",
+            )?;
+        }
+        let ending = self.take_handoff(&mut task, Move::Complete, request.handoff.unwrap_or_default())?;
+        self.mark_done(task, ending)
+    }
+
+    pub fn mark_done(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
+        (task.status, task.failure_count, task.block_count) = (TaskStatus::Done.into(), 0, 0);
+        task.last_error.clear();
+        task.review.iter_mut().for_each(|review| review.pending = false);
+        self.shift(task, ending)
+    }
+
+    pub fn block(&mut self, request: BlockTaskRequest) -> Result<Task> {
+        let mut task = self.task_for(&request.task_id, Move::Block, false)?;
+        validate::filled("the reason", &request.reason, REASON_BYTES)?;
+        let kind = match validate::known("kind of block", request.kind)? {
+            BlockKind::GaveUp => return Err(Error::invalid("only Runstead blocks a task as gave_up")),
+            // A wait must name something unmet, or the task would start again at once.
+            BlockKind::Dependency if self.open_parents(&task).next().is_none() => BlockKind::NeedsInput,
+            kind => kind,
+        };
+        if kind == BlockKind::Dependency {
+            task.ignores_parents = false;
+            self.requeue(&mut task, 0);
+        } else {
+            task.block_count = task.block_count.saturating_add(self.is_by_own_run(&task).into());
+            let is_looping = self.is_by_own_run(&task) && task.block_count >= BLOCKS_IN_A_ROW;
+            let status = if is_looping { TaskStatus::Triage } else { TaskStatus::Blocked };
+            self.put_on_hold(&mut task, status, kind, request.reason.clone());
+            task.hold.get_or_insert_default().person_only |= is_looping;
+        }
+        self.shift(task, self.verdict(Move::Block, RunOutcome::Blocked, request.reason))
+    }
+
+    pub fn request_review(&mut self, request: RequestReviewRequest) -> Result<Task> {
+        let mut task = self.task_for(&request.task_id, Move::RequestReview, request.force)?;
+        self.require_parents_finished(&task, "block it with the kind dependency until they are finished")?;
+        let (handoff, reviewer) = (request.handoff.unwrap_or_default(), profile_name(&request.reviewer)?);
+        validate::filled("the summary", &handoff.summary, REMARK_BYTES)?;
+        let ending = self.take_handoff(&mut task, Move::RequestReview, handoff)?;
+        let earlier = task.review.take().unwrap_or_default();
+        let reviewer =
+            [&reviewer, &earlier.reviewer, &task.assignee].into_iter().find(|name| !name.is_empty()).cloned();
+        let implementer = std::mem::replace(&mut task.assignee, reviewer.unwrap_or_default());
+        task.review = Some(Review {
+            pending: true,
+            implementer: if earlier.pending { earlier.implementer } else { implementer },
+            reviewer: task.assignee.clone(),
+            requested_at: self.now(),
+        });
+        (task.failure_count, task.retry_at) = (0, None);
+        // A reviewer who passes it on could do so for ever.
+        if earlier.pending {
+            self.requeue(&mut task, 0)
+        } else {
+            self.gate(&mut task)
+        }
+        self.shift(task, ending)
+    }
+
+    pub fn request_changes(&mut self, request: RequestChangesRequest) -> Result<Task> {
+        let mut task = self.task_for(&request.task_id, Move::RequestChanges, request.force)?;
+        if !task.review.as_ref().is_some_and(|review| review.pending) {
+            return Err(illegal(&task, "its run is no review, so there is nobody to send it back to"));
+        }
+        validate::filled("the reason", &request.reason, REMARK_BYTES)?;
+        end_review(&mut task);
+        task.failure_count = 0;
+        self.requeue(&mut task, 0);
+        self.shift(task, self.verdict(Move::RequestChanges, RunOutcome::ChangesRequested, request.reason))
+    }
+}

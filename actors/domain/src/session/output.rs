@@ -1,0 +1,86 @@
+//! A run's output, kept as streamed replies in a turn that Runstead holds for the worker.
+
+use runstead_proto::{
+    Result,
+    limits::MIB,
+    time::timestamp,
+    v1::{session_event::Kind as Happened, *},
+};
+
+use super::{SessionState, lifecycle, messages, turns};
+use crate::{Context, Decision, validate, wrong_state};
+
+/// A long output becomes several messages, so that the actor holds little of it.
+const MESSAGE_BYTES: usize = MIB;
+
+/// The run whose output it is.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub task: TaskRef,
+    pub profile: String,
+    pub title: String,
+    pub prompt: String,
+    pub lease_ms: u32,
+}
+
+impl SessionState {
+    pub(super) fn open_output(&self, output: Output, context: &Context) -> Result<Decision> {
+        let mut decision = Decision::default();
+        if !self.exists() {
+            let session = Session {
+                profile: output.profile,
+                title: validate::one_line(&output.title).chars().take(lifecycle::TITLE_CHARS).collect(),
+                source: "task".to_owned(),
+                task: Some(output.task),
+                ..Session::default()
+            };
+            lifecycle::begin(session, None, context, &mut decision)?;
+            if !output.prompt.is_empty() {
+                let prompt = messages::fresh(Message::from_text("user", output.prompt));
+                let prompt = messages::prepare(prompt, context, &mut decision)?;
+                messages::add(&mut decision, Message { id: 1, ..prompt });
+            }
+        } else if self.session.task != Some(output.task) {
+            return Err(wrong_state(format!("session {} is not this run's", self.session.id)));
+        } else if self.running_turn().is_some() {
+            let epoch = self.output_epoch()?;
+            return match self.reply.values().map(String::len).sum::<usize>() {
+                ..MESSAGE_BYTES => self.as_writer(epoch),
+                _ => self.finish_reply(FinishReplyRequest { epoch, ..Default::default() }, context),
+            };
+        } else {
+            self.require_open()?;
+        }
+        let epoch = self.turn.as_ref().map_or(0, |turn| turn.epoch).saturating_add(1);
+        decision.record(Happened::TurnBegan(TurnBegan {
+            epoch,
+            lease_ms: output.lease_ms,
+            took_over: false,
+        }));
+        Ok(Decision { renews: vec![epoch], ..decision })
+    }
+
+    pub(super) fn append_output(&self, text: String) -> Result<Decision> {
+        self.append_reply(&AppendReplyRequest { epoch: self.output_epoch()?, text, ..Default::default() })
+    }
+
+    pub(super) fn close_output(&self, context: &Context) -> Result<Decision> {
+        let mut decision = self.as_writer(self.output_epoch()?)?;
+        self.close_turn(TurnStatus::Completed, String::new(), context, &mut decision);
+        self.record_end(
+            SessionEnded { reason: "its run ended".to_owned(), time: Some(timestamp(context.now)) },
+            &mut decision,
+        );
+        Ok(decision)
+    }
+
+    fn output_epoch(&self) -> Result<u64> {
+        match self.running_turn() {
+            Some(turn) if turn.writer.as_ref().is_some_and(|writer| writer.holder() == Holder::System) => {
+                Ok(turn.epoch)
+            }
+            Some(turn) => Err(turns::held(turn)),
+            None => Err(wrong_state("the session is not open for output")),
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! The workers, the runs that each has been told of, and the boards that have work.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use runstead_domain::{
+    RunScope,
+    board::{self, BoardState, Command, Vacancy},
+    settings::Setting,
+};
+use runstead_proto::{Result, StreamName, v1::*};
+use tokio::sync::mpsc;
+
+use crate::{At, Request, Runtime, run_token};
+
+const WORKERS: usize = 10_000;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// Something to tell a worker. It holds no text, so that one which does not read costs little.
+pub enum Order {
+    Assign { run_token: String, stream: StreamName, at: At<BoardState>, lease: Arc<Lease> },
+    Steer { run_token: String, stream: StreamName, at: At<BoardState>, lease: Arc<Lease>, after_seq: u64 },
+    Revoke(Revocation),
+}
+
+type RunKey = (StreamName, u64);
+
+/// A run that takes up one of a worker's slots.
+struct Held {
+    run_token: String,
+    scope: RunScope,
+    steering_seq: u64,
+    /// The worker needs no revocation: it has had one, or has sent its verdict.
+    knows_it_is_over: bool,
+}
+
+struct Member {
+    worker: Arc<Worker>,
+    /// `None` while it is away.
+    orders: Option<mpsc::UnboundedSender<Order>>,
+    /// Tells this connection from the worker's earlier ones.
+    seat: u64,
+    slots: usize,
+    /// Slots that a commit in flight may fill.
+    reserved: usize,
+    runs: HashMap<RunKey, Held>,
+}
+
+struct Watched {
+    at: At<BoardState>,
+    is_assigning: bool,
+}
+
+#[derive(Default)]
+pub struct Roster {
+    members: BTreeMap<String, Member>,
+    boards: BTreeMap<StreamName, Watched>,
+    seat_count: u64,
+    /// Boards take turns at being first to fill a free slot.
+    turn: usize,
+    pub(super) is_stopping: bool,
+}
+
+impl Member {
+    /// Tells the worker what it has yet to hear about one lease, which may have ended.
+    fn reconcile(&mut self, runtime: &Runtime, stream: &StreamName, at: &At<BoardState>, lease_id: u64) {
+        let Some(orders) = &self.orders else { return };
+        let (key, lease) = (
+            (stream.clone(), lease_id),
+            at.state.lease_by_id(lease_id).filter(|lease| lease.worker_id == self.worker.id),
+        );
+        let open = lease
+            .filter(|lease| board::is_open(lease))
+            .and_then(|lease| Some((lease, at.state.task(&lease.task_id)?)));
+        if let Some((lease, task)) = open {
+            let held = self.runs.entry(key).or_insert_with(|| {
+                let scope = run_token::scope(stream.id(), task, lease);
+                let run_token = runtime.signer.sign(&scope);
+                runtime.metrics.assignments.inc();
+                drop(orders.send(Order::Assign {
+                    run_token: run_token.clone(),
+                    stream: stream.clone(),
+                    at: at.clone(),
+                    lease: lease.clone(),
+                }));
+                // Its prompt has the comments so far.
+                Held { run_token, scope, steering_seq: lease.steering_seq, knows_it_is_over: false }
+            });
+            if held.steering_seq < lease.steering_seq {
+                let after_seq = std::mem::replace(&mut held.steering_seq, lease.steering_seq);
+                drop(orders.send(Order::Steer {
+                    run_token: held.run_token.clone(),
+                    stream: stream.clone(),
+                    at: at.clone(),
+                    lease: lease.clone(),
+                    after_seq,
+                }));
+            }
+        } else if let Some(held) = self.runs.get_mut(&key) {
+            // A run that gave its own verdict may finish at its leisure only while it has its lease.
+            let reason =
+                lease.map_or_else(|| "its lease has ended".to_owned(), |lease| lease.revocation.clone());
+            if !held.knows_it_is_over {
+                held.knows_it_is_over = !reason.is_empty();
+                drop(orders.send(Order::Revoke(Revocation { run_token: held.run_token.clone(), reason })));
+            }
+        } else if lease.is_some() {
+            // It ended before the worker heard of it.
+            drop(runtime.tell::<BoardState>(stream, Request::plain(Command::Expire { lease_id })));
+        }
+    }
+
+    fn vacancy(&self) -> Option<Vacancy> {
+        let free_slots = self.slots.saturating_sub(self.runs.len() + self.reserved);
+        (free_slots > 0 && self.orders.is_some()).then(|| Vacancy { worker: self.worker.clone(), free_slots })
+    }
+}
+
+impl Roster {
+    pub fn observe(&mut self, runtime: &Runtime, stream: &StreamName, at: At<BoardState>) {
+        let watched = self
+            .boards
+            .entry(stream.clone())
+            .or_insert_with(|| Watched { at: At::default(), is_assigning: false });
+        let earlier = std::mem::replace(&mut watched.at, at.clone());
+        for lease in at.state.leases_changed_since(&earlier.state) {
+            if let Some(member) = self.members.get_mut(&lease.worker_id) {
+                member.reconcile(runtime, stream, &at, lease.id);
+            }
+        }
+        self.fill(runtime, stream);
+    }
+
+    /// Asks a board for as many runs as there are slots for. One request is in flight at a time.
+    fn fill(&mut self, runtime: &Runtime, stream: &StreamName) {
+        let Some(watched) = self.boards.get_mut(stream).filter(|watched| !watched.is_assigning) else {
+            return;
+        };
+        if !watched.at.state.has_work() {
+            return drop(self.boards.remove(stream));
+        }
+        let mut vacancies: Vec<_> = self.members.values().filter_map(Member::vacancy).collect();
+        let placements = if vacancies.is_empty() || self.is_stopping {
+            Vec::new()
+        } else {
+            watched.at.state.plan(&mut vacancies)
+        };
+        if placements.is_empty() {
+            return;
+        }
+        watched.is_assigning = true;
+        let workers: Vec<_> = placements.iter().map(|placement| placement.worker.clone()).collect();
+        self.each_of(&workers, |member| member.reserved += 1);
+        let assigned = runtime.tell::<BoardState>(stream, Request::plain(Command::Assign(placements)));
+        let (runtime, stream) = (runtime.clone(), stream.clone());
+        runtime.clone().spawn(async move {
+            if !assigned.await.is_ok_and(|outcomes| outcomes.iter().all(Result::is_ok)) {
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            }
+            let mut roster = runtime.roster.lock();
+            roster.each_of(&workers, |member| member.reserved = member.reserved.saturating_sub(1));
+            roster.boards.entry(stream).and_modify(|watched| watched.is_assigning = false);
+            roster.fill_all(&runtime);
+        });
+    }
+
+    fn each_of(&mut self, workers: &[Arc<Worker>], change: impl Fn(&mut Member)) {
+        for worker in workers {
+            self.members.get_mut(&worker.id).map(&change);
+        }
+    }
+
+    fn fill_all(&mut self, runtime: &Runtime) {
+        let mut streams: Vec<_> = self.boards.keys().cloned().collect();
+        self.turn = (self.turn + 1) % streams.len().max(1);
+        streams.rotate_left(self.turn);
+        streams.iter().for_each(|stream| self.fill(runtime, stream));
+    }
+
+    /// Seats a worker in place of any earlier connection of its own, and gives the seat's number.
+    pub(super) fn join(
+        &mut self,
+        runtime: &Runtime,
+        worker: Worker,
+        held: Vec<HeldRun>,
+        orders: mpsc::UnboundedSender<Order>,
+    ) -> Result<u64> {
+        let reserved = self.members.remove(&worker.id).map_or(0, |earlier| earlier.reserved);
+        if self.members.len() >= WORKERS {
+            return Err(Error::new(
+                Reason::Overloaded,
+                format!("the gateway has its limit of {WORKERS} workers"),
+            ));
+        }
+        let mut runs = HashMap::new();
+        for HeldRun { run_token, steering_seq } in held {
+            match runtime.signer.open(&run_token) {
+                Some(scope) => {
+                    let key = (StreamName::board(&scope.task.board)?, scope.lease_id);
+                    runs.insert(key, Held { run_token, scope, steering_seq, knows_it_is_over: false });
+                }
+                None => drop(orders.send(Order::Revoke(Revocation {
+                    run_token,
+                    reason: "this gateway does not know its token".to_owned(),
+                }))),
+            }
+        }
+        self.seat_count += 1;
+        let (slots, mut keys) = (worker.slots as usize, Vec::from_iter(runs.keys().cloned()));
+        let mut member = Member {
+            worker: Arc::new(worker),
+            orders: Some(orders),
+            seat: self.seat_count,
+            slots,
+            reserved,
+            runs,
+        };
+        for (stream, lease_ids) in self.leases_of(&member.worker.id) {
+            keys.extend(
+                lease_ids.iter().map(|id| (stream.clone(), *id)).filter(|key| !member.runs.contains_key(key)),
+            );
+            drop(runtime.tell::<BoardState>(&stream, Request::plain(Command::Renew { lease_ids })));
+        }
+        for (stream, lease_id) in keys {
+            let at = self.boards.get(&stream).map(|watched| watched.at.clone()).unwrap_or_default();
+            member.reconcile(runtime, &stream, &at, lease_id);
+        }
+        self.members.insert(member.worker.id.clone(), member);
+        self.fill_all(runtime);
+        Ok(self.seat_count)
+    }
+
+    fn leases_of(&self, worker_id: &str) -> Vec<(StreamName, Vec<u64>)> {
+        let own = |watched: &Watched| {
+            watched
+                .at
+                .state
+                .leases()
+                .filter(|lease| lease.worker_id == worker_id)
+                .map(|lease| lease.id)
+                .collect()
+        };
+        let all = self.boards.iter().map(|(stream, watched)| (stream.clone(), own(watched)));
+        all.filter(|(_, ids): &(_, Vec<u64>)| !ids.is_empty()).collect()
+    }
+
+    /// Unless the worker is back within the grace period, its runs are offered again.
+    pub(super) fn leave(&mut self, runtime: &Runtime, worker_id: &str, seat: u64) {
+        let Some(member) = self.members.get_mut(worker_id).filter(|member| member.seat == seat) else {
+            return;
+        };
+        member.orders = None;
+        let grace = Duration::from_millis(runtime.settings().duration_ms(Setting::WORKER_GRACE).into());
+        let (runtime, worker_id) = (runtime.clone(), worker_id.to_owned());
+        runtime.clone().spawn(async move {
+            tokio::time::sleep(grace).await;
+            let mut roster = runtime.roster.lock();
+            if roster.is_stopping || roster.members.get(&worker_id).is_none_or(|member| member.seat != seat) {
+                return;
+            }
+            roster.members.remove(&worker_id);
+            for (stream, _) in roster.leases_of(&worker_id) {
+                // If this fails, the leases expire in their own time.
+                drop(runtime.tell::<BoardState>(
+                    &stream,
+                    Request::plain(Command::Abandon { worker_id: worker_id.clone() }),
+                ));
+            }
+        });
+    }
+
+    pub(super) fn resize(&mut self, runtime: &Runtime, worker_id: &str, slots: u32) {
+        self.members.entry(worker_id.to_owned()).and_modify(|member| member.slots = slots as usize);
+        self.fill_all(runtime);
+    }
+
+    /// The worker's runs that still have their leases, by board, as lease ids and tokens.
+    pub(super) fn leased(&self, worker_id: &str) -> HashMap<StreamName, Vec<(u64, String)>> {
+        let mut leased = HashMap::<_, Vec<_>>::new();
+        for ((stream, id), held) in self.members.get(worker_id).into_iter().flat_map(|member| &member.runs) {
+            if self.lease(worker_id, &held.scope).is_some() {
+                leased.entry(stream.clone()).or_default().push((*id, held.run_token.clone()));
+            }
+        }
+        leased
+    }
+
+    pub(super) fn lease(&self, worker_id: &str, run: &RunScope) -> Option<&Arc<Lease>> {
+        let watched = self.boards.get(&StreamName::board(&run.task.board).ok()?)?;
+        watched.at.state.lease_by_id(run.lease_id).filter(|lease| lease.worker_id == worker_id)
+    }
+
+    pub(super) fn hear_verdict(&mut self, worker_id: &str, key: &RunKey) {
+        if let Some(held) = self.members.get_mut(worker_id).and_then(|member| member.runs.get_mut(key)) {
+            held.knows_it_is_over = true;
+        }
+    }
+
+    /// Frees the slots of runs whose verdicts are durable.
+    pub(super) fn release(&mut self, runtime: &Runtime, worker_id: &str, keys: impl Iterator<Item = RunKey>) {
+        if let Some(member) = self.members.get_mut(worker_id) {
+            keys.for_each(|key| drop(member.runs.remove(&key)));
+        }
+        self.fill_all(runtime);
+    }
+
+    pub fn connected(&self) -> impl Iterator<Item = &Worker> {
+        self.members.values().filter(|member| member.orders.is_some()).map(|member| &*member.worker)
+    }
+
+    /// The connected workers, with their slots as they are now.
+    pub fn describe(&self) -> impl Iterator<Item = Worker> {
+        let describe = |member: &Member| Worker {
+            slots: member.slots as u32,
+            busy_slots: member.runs.len() as u32,
+            ..Worker::clone(&member.worker)
+        };
+        self.members.values().filter(|member| member.orders.is_some()).map(describe)
+    }
+}

@@ -1,0 +1,99 @@
+//! The inbox: the sessions' prompts from the catalog, merged with the tasks that boards hold.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use runstead_domain::Caller;
+use runstead_proto::{Result, StreamName, time::Micros, v1::*};
+
+use super::{
+    DEFAULT_PAGE, MOST_PAGE,
+    catalog::{INBOX, decode, ordered},
+    listings::page,
+    page_size,
+};
+use crate::{Runtime, cursor};
+
+const LISTING: &str = "the inbox";
+
+/// Items with their places, which are the catalog's keys or are made like them.
+type Items = Vec<(Vec<u8>, InboxItem)>;
+
+fn time_of(key: &[u8]) -> Option<Micros> {
+    Some((u64::from_be_bytes(*key.strip_prefix(INBOX)?.first_chunk()?) ^ ordered(0)) as Micros)
+}
+
+impl Runtime {
+    pub async fn list_inbox(&self, caller: &Caller, request: ListInboxRequest) -> Result<ListInboxResponse> {
+        let in_profile = self.profile_filter(caller, &request.profile)?;
+        let (after, size) = (
+            cursor::resolve_page(LISTING, &request.page_token)?,
+            page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE),
+        );
+        self.catalog.catch_up(&request.min_position).await?;
+        // One more than a page from each source shows whether there is a next page.
+        let (mut items, mut prompts) = (Items::new(), self.catalog.rows(INBOX.to_vec(), after.clone()));
+        while items.len() <= size
+            && let Some((key, item)) = prompts.try_next().await?
+        {
+            let item: InboxItem = decode(item)?;
+            let origin = self.catalog.origin_of(&item.stream.parse()?).await;
+            if origin.is_some_and(|(profile, task)| in_profile(&profile, task.as_ref())) {
+                items.push((key, item));
+            }
+        }
+        for BoardSummary { board, counts, .. } in self.catalog.boards().await?.into_values() {
+            let may_have_items =
+                ["blocked", "triage", "review"].iter().any(|status| counts.get(*status) > Some(&0));
+            let Some(board) =
+                board.filter(|board| may_have_items && !board.archived && caller.sees_board(&board.id))
+            else {
+                continue;
+            };
+            match self.waiting_tasks(caller, &board.id, &request.profile, after.as_deref(), size + 1).await {
+                Ok(waiting) => items.extend(waiting),
+                // One damaged board must not take the whole inbox with it.
+                Err(error) if matches!(error.reason(), Reason::Corrupt | Reason::Purged) => {}
+                Err(error) => return Err(error),
+            }
+            items.sort_by(|(one, _), (other, _)| one.cmp(other));
+            items.truncate(size + 1);
+        }
+        let (items, next_page_token) =
+            page(LISTING, stream::iter(items).map(Ok).boxed(), size, |_| true).await?;
+        Ok(ListInboxResponse { items, next_page_token })
+    }
+
+    async fn waiting_tasks(
+        &self,
+        caller: &Caller,
+        board_id: &str,
+        profile: &str,
+        after: Option<&[u8]>,
+        limit: usize,
+    ) -> Result<Items> {
+        let board = self.read_board(caller, board_id).await?;
+        let waiting = board.at.state.inbox((after.and_then(time_of).unwrap_or(Micros::MIN), "".into()));
+        let wanted = waiting
+            .filter(|(_, task)| caller.sees_task(task) && (profile.is_empty() || profile == task.assignee))
+            .map(|((since, id), task)| {
+                (
+                    [INBOX, &ordered(*since).to_be_bytes(), id.as_bytes(), b"\0", board_id.as_bytes()]
+                        .concat(),
+                    task,
+                )
+            })
+            .filter(|(key, _)| after.is_none_or(|after| &key[..] > after));
+        Ok(wanted.take(limit).map(|(key, task)| (key, item(&board.stream, task))).collect())
+    }
+}
+
+/// The id names the hold, so that a late answer cannot land on the task's next question.
+fn item(stream: &StreamName, task: &Task) -> InboxItem {
+    let occasion = task.hold.as_ref().map_or_else(|| "review".to_owned(), |hold| hold.id.to_string());
+    InboxItem {
+        id: format!("{}.{occasion}", task.id),
+        stream: stream.to_string(),
+        profile: task.assignee.clone(),
+        title: task.title.clone(),
+        kind: Some(inbox_item::Kind::Task(task.clone())),
+    }
+}

@@ -1,0 +1,58 @@
+//! Tasks as items of the inbox.
+
+use anyhow::{Result, ensure};
+use runstead_client::{Client, v1::*};
+use serde_json::{Map, Value};
+
+use super::show_changed;
+use crate::output::{Output, harmless, object, word};
+
+pub fn json(task: &Task) -> Map<String, Value> {
+    let kind = if task.hold.is_some() { "block" } else { "review" };
+    let fields = [
+        ("id", Value::Null),
+        ("kind", kind.into()),
+        ("status", "open".into()),
+        ("task", object(task).into()),
+    ];
+    fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+pub fn describe(task: &Task) -> String {
+    let text = match &task.hold {
+        None => format!(
+            "Review it with `runstead task show {}`, then answer approve, or say what must change",
+            task.id
+        ),
+        Some(hold) if hold.kind() == BlockKind::NeedsInput => hold.reason.clone(),
+        Some(hold) if hold.kind() == BlockKind::Unspecified => format!("Blocked: {}", hold.reason),
+        Some(hold) => format!("Blocked ({}): {}", word(hold.kind()), hold.reason),
+    };
+    harmless(&text).lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+}
+
+pub async fn answer(client: &Client, board: &str, task: &Task, answer: String, output: Output) -> Result<()> {
+    let (board, task_id) = (board.to_owned(), task.id.clone());
+    let changed = match &task.hold {
+        Some(hold) => {
+            client
+                .call(UnblockTaskRequest { board, options: None, task_id, answer, hold_id: hold.id })
+                .await?
+                .task
+        }
+        None if answer.eq_ignore_ascii_case("approve") => {
+            client.call(CompleteTaskRequest { board, task_id, ..Default::default() }).await?.task
+        }
+        None => {
+            ensure!(
+                !answer.is_empty(),
+                "a review cannot be skipped; answer approve, or say what must change"
+            );
+            client
+                .call(RequestChangesRequest { board, task_id, reason: answer, ..Default::default() })
+                .await?
+                .task
+        }
+    };
+    show_changed(changed, output)
+}

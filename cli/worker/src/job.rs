@@ -1,0 +1,273 @@
+//! One run, from its assignment to its verdict.
+
+use std::{ffi::OsString, path::Path, sync::Arc, time::Duration};
+
+use runstead_client::{Client, Job, Notice, Notices, Reporter, v1::*};
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    Config,
+    files::{self, RunFolder},
+    output::{self, Tails},
+    process::{self, Exit, Launch, Process},
+    workspace::Workspace,
+};
+
+/// The exit status for "try again later", `EX_TEMPFAIL`.
+const RATE_LIMITED: i32 = 75;
+/// How long a command may go on after it has given its own verdict.
+const TIME_TO_FINISH: Duration = Duration::from_secs(30);
+const CUT_OFF: &str = "its worker could not renew its lease";
+
+pub struct Ended {
+    pub assignment: Assignment,
+    pub error: String,
+    pub status: Option<TaskStatus>,
+}
+
+/// Follows a run's notices.
+struct Watch {
+    notices: Notices,
+    is_stopping: watch::Receiver<bool>,
+    leased_until: Instant,
+    settled_at: Option<Instant>,
+}
+
+enum News {
+    Renewed,
+    Steered(Comment),
+    Stop(String),
+}
+
+impl Watch {
+    async fn next(&mut self) -> News {
+        loop {
+            let finish_by = self.settled_at.map(|time| time + TIME_TO_FINISH);
+            let notice = tokio::select! {
+                biased;
+                notice = self.notices.next() => notice,
+                _ = self.is_stopping.wait_for(|is_stopping| *is_stopping) => return News::Stop("its worker was stopped".to_owned()),
+                () = tokio::time::sleep_until(self.leased_until) => return News::Stop(CUT_OFF.to_owned()),
+                () = tokio::time::sleep_until(finish_by.unwrap_or(self.leased_until)) => {
+                    return News::Stop("it went on after its verdict".to_owned());
+                }
+            };
+            match notice {
+                Some(Notice::LeasedUntil(time)) => {
+                    self.leased_until = self.leased_until.max(time);
+                    return News::Renewed;
+                }
+                Some(Notice::Steered(comment)) => return News::Steered(comment),
+                Some(Notice::Settled) => drop(self.settled_at.get_or_insert_with(Instant::now)),
+                Some(Notice::Revoked(reason)) => return News::Stop(reason),
+                None => return News::Stop("its worker lost its place at the gateway".to_owned()),
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Waits until the run must stop, passing steering on meanwhile.
+    async fn follow(&mut self, folder: &RunFolder, mut process: Option<&mut process::Control>) -> String {
+        loop {
+            match (self.next().await, &mut process) {
+                (News::Stop(reason), _) => return reason,
+                (News::Steered(comment), _) => folder.steer(&comment),
+                (News::Renewed, Some(process)) => process.allow_until(self.leased_until).await,
+                (News::Renewed, None) => {}
+            }
+        }
+    }
+}
+
+fn verdict(outcome: RunOutcome, error: impl Into<String>) -> Verdict {
+    Verdict { outcome: outcome.into(), error: error.into(), ..Verdict::default() }
+}
+
+pub async fn run(client: Client, config: Arc<Config>, job: Job, is_stopping: watch::Receiver<bool>) -> Ended {
+    let Job { assignment, notices, mut reporter, .. } = job;
+    let mut watch = Watch { notices, is_stopping, leased_until: Instant::now(), settled_at: None };
+    watch.next().await;
+    let (task, setup) = (
+        assignment.task.clone().unwrap_or_default(),
+        assignment.task.as_ref().and_then(|task| task.setup.clone()).unwrap_or_default(),
+    );
+    let run = Run { client: &client, config: &config, assignment: &assignment, task: &task, setup: &setup };
+    let verdict = run
+        .attempt(&mut watch, &mut reporter)
+        .await
+        .unwrap_or_else(|error| verdict(RunOutcome::SpawnFailed, error));
+    let (error, status) = (verdict.error.clone(), reporter.finish(verdict).await.ok());
+    if status.is_some_and(TaskStatus::is_finished) {
+        Workspace::remove_scratch(&config, &assignment.board, &task.id).await;
+    }
+    Ended { assignment, error, status }
+}
+
+struct Run<'a> {
+    client: &'a Client,
+    config: &'a Config,
+    assignment: &'a Assignment,
+    task: &'a Task,
+    setup: &'a TaskSetup,
+}
+
+impl Run<'_> {
+    /// `Err` says why the command could not be started.
+    async fn attempt(&self, watch: &mut Watch, reporter: &mut Reporter) -> Result<Verdict, String> {
+        let folder = RunFolder::create(&self.config.workspaces)?;
+        let prompt = format!("{}{}", self.assignment.prompt, self.instructions(&folder));
+        let prepared = async {
+            folder.fill(self.client, self.assignment, &prompt).await?;
+            Workspace::prepare(self.config, &self.assignment.board, self.task).await
+        };
+        let workspace = tokio::select! {
+            workspace = prepared => workspace?,
+            reason = watch.follow(&folder, None) => return Ok(verdict(RunOutcome::Released, reason)),
+        };
+        let Process { mut control, exit, stdout, stderr } =
+            process::start(self.config, self.launch(&folder, &workspace, &prompt)?, watch.leased_until)
+                .await?;
+        let opening = if self.task.kind() == TaskKind::Probe { self.setup.command.join(" ") } else { prompt };
+        let secrets = [self.assignment.run_token.as_str(), &self.config.token];
+        let supervised = async {
+            let mut exit = std::pin::pin!(exit);
+            tokio::select! {
+                exit = &mut exit => (exit, None),
+                reason = watch.follow(&folder, Some(&mut control)) => {
+                    control.stop().await;
+                    (exit.await, Some(reason))
+                }
+            }
+        };
+        let ((exit, stopped), tails) =
+            tokio::join!(supervised, output::relay(stdout, stderr, secrets, opening, reporter));
+        let verdict = match (exit, stopped) {
+            (Exit::Unstartable(error), _) => return Err(error),
+            (_, Some(reason)) => verdict(RunOutcome::Released, reason),
+            (Exit::Unrenewed, None) => verdict(RunOutcome::Released, CUT_OFF),
+            (Exit::Killed(how), None) => verdict(RunOutcome::Failed, tails.explain(&how)),
+            (Exit::Code(code), None) => Verdict { exit_code: Some(code), ..self.judge(code, tails) },
+        };
+        let may_be_complete = verdict.exit_code == Some(0) || watch.settled_at.is_some();
+        Ok(if may_be_complete { self.with_artifacts(verdict, &workspace.path).await } else { verdict })
+    }
+
+    fn judge(&self, code: i32, tails: Tails) -> Verdict {
+        match code {
+            0 if self.config.requires_verdict && self.task.kind() == TaskKind::Card => verdict(
+                RunOutcome::ProtocolViolation,
+                "it exited with 0 and gave no verdict, which this worker requires",
+            ),
+            0 => Verdict {
+                handoff: Some(Handoff { result: tails.result(), ..Handoff::default() }),
+                ..verdict(RunOutcome::Completed, "")
+            },
+            RATE_LIMITED => {
+                verdict(RunOutcome::RateLimited, tails.explain("it exited with 75, to be tried again later"))
+            }
+            code => verdict(RunOutcome::Failed, tails.explain(&format!("it exited with {code}"))),
+        }
+    }
+
+    async fn with_artifacts(&self, mut verdict: Verdict, workspace: &Path) -> Verdict {
+        let scope =
+            TaskRef { board: self.assignment.board.clone(), id: self.task.id.clone(), tenant: String::new() };
+        for name in &self.setup.artifacts {
+            // The worker's own token serves, since the run's is spent if it gave its own verdict.
+            let uploaded =
+                async { files::upload(self.client, &scope, &files::within(workspace, name)?, name).await };
+            match uploaded.await {
+                Ok(artifact) => verdict.handoff.get_or_insert_default().artifacts.push(artifact),
+                Err(error) if verdict.outcome() == RunOutcome::Completed => {
+                    (verdict.outcome, verdict.error) =
+                        (RunOutcome::Failed.into(), format!("its artifact {error}"));
+                }
+                Err(_) => {}
+            }
+        }
+        verdict
+    }
+
+    fn launch(&self, folder: &RunFolder, workspace: &Workspace, prompt: &str) -> Result<Launch, String> {
+        let (command, takes_input): (Vec<OsString>, _) = match self.task.kind() {
+            TaskKind::Probe => {
+                let programs = self.config.hello.offer.iter().flat_map(|offer| &offer.programs);
+                // The gateway has checked, but it is this host that runs it.
+                if !programs.into_iter().any(|program| Some(program) == self.setup.command.first()) {
+                    return Err("this worker does not allow its program".to_owned());
+                }
+                (self.setup.command.iter().map(OsString::from).collect(), false)
+            }
+            _ => {
+                let expand = |word: &OsString| match word.to_str() {
+                    Some("{prompt}") => prompt.into(),
+                    Some("{prompt_file}") => folder.prompt().into(),
+                    _ => word.clone(),
+                };
+                let command: Vec<_> = self.config.command.iter().map(expand).collect();
+                let takes_input = command == self.config.command;
+                (command, takes_input)
+            }
+        };
+        let lease = self.assignment.lease.clone().unwrap_or_default();
+        let (run, setup) = (lease.run.unwrap_or_default(), self.setup);
+        let goal_turns = if setup.goal_turns > 0 { setup.goal_turns.to_string() } else { String::new() };
+        let environment = vec![
+            ("RUNSTEAD_TOKEN", self.assignment.run_token.clone().into()),
+            ("RUNSTEAD_TASK", self.task.id.clone().into()),
+            ("RUNSTEAD_BOARD", self.assignment.board.clone().into()),
+            ("RUNSTEAD_RUN", run.number.to_string().into()),
+            ("RUNSTEAD_REVIEW", if run.is_review { "1" } else { "" }.into()),
+            ("RUNSTEAD_PROFILE", run.profile.into()),
+            ("RUNSTEAD_TENANT", self.task.tenant.clone().into()),
+            ("RUNSTEAD_SESSION", run.session_id.into()),
+            ("RUNSTEAD_WORKSPACE", workspace.path.clone().into()),
+            ("RUNSTEAD_BRANCH", workspace.branch.clone().into()),
+            ("RUNSTEAD_ATTACHMENTS", folder.attachments().into()),
+            ("RUNSTEAD_STEERING_FILE", folder.steering().into()),
+            ("RUNSTEAD_MODEL", setup.model.clone().into()),
+            ("RUNSTEAD_SKILLS", setup.skills.join(",").into()),
+            ("RUNSTEAD_GOAL_TURNS", goal_turns.into()),
+            ("PWD", workspace.path.clone().into()),
+        ];
+        let input = takes_input.then(|| folder.prompt());
+        Ok(Launch {
+            command,
+            folder: workspace.path.clone(),
+            input,
+            environment,
+            lease: Duration::from_millis(lease.lease_ms.into()),
+        })
+    }
+
+    /// What only this kind of worker can tell the agent.
+    fn instructions(&self, folder: &RunFolder) -> String {
+        let id = &self.task.id;
+        let is_review = self.task.review.as_ref().is_some_and(|review| review.pending);
+        let mut lines = vec![match (self.config.requires_verdict, is_review) {
+            (true, false) => {
+                format!("When you are done, you must run `runstead task complete {id} --summary TEXT`.")
+            }
+            (true, true) => {
+                format!("To approve the work, you must run `runstead task approve {id} --summary TEXT`.")
+            }
+            (false, false) => "When you are done, print your result and exit.".to_owned(),
+            (false, true) => "To approve the work, print your remarks and exit.".to_owned(),
+        }];
+        lines.push(match is_review {
+            true => format!("To send it back, run `runstead task request-changes {id} REASON`."),
+            false => {
+                format!("To have it reviewed first, run `runstead task request-review {id} --summary TEXT`.")
+            }
+        });
+        lines.push(format!("If you need an answer to go on, run `runstead task block {id} QUESTION --kind needs_input` and exit."));
+        lines.push(format!(
+            "Messages sent to you while you work are added to {}",
+            folder.steering().display()
+        ));
+        if !self.assignment.attachments.is_empty() {
+            lines.push(format!("The attachments are in {}", folder.attachments().display()));
+        }
+        lines.iter().fold("\n## How to finish\n\n".to_owned(), |text, line| text + "- " + line + "\n")
+    }
+}

@@ -1,0 +1,98 @@
+//! Turns any command into a worker, as a plain gRPC client.
+//!
+//! Each `job` gets a `workspace` and a `process`, which runs under a `supervisor` of its own so that
+//! its whole tree ends even if the worker is killed. Its `output` goes to the run's session.
+
+mod files;
+mod job;
+mod output;
+mod process;
+mod supervisor;
+mod workspace;
+
+use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
+
+pub use files::upload;
+use runstead_client::{Client, Result, WorkEvent, v1::*};
+pub use supervisor::supervise;
+use tokio::{sync::watch, task::JoinSet};
+
+/// For runs to stop and their verdicts to be taken, once the worker is asked to stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Config {
+    pub hello: Hello,
+    /// The program and arguments that work on a card.
+    pub command: Vec<OsString>,
+    /// Exiting with 0 is not enough to complete a card.
+    pub requires_verdict: bool,
+    /// Where scratch folders and worktrees go.
+    pub workspaces: PathBuf,
+    /// The command line that calls [`supervise`] with the arguments that follow.
+    pub supervisor: Vec<OsString>,
+    /// Variables to set for every command, or with `None` to take away.
+    pub environment: Vec<(&'static str, Option<OsString>)>,
+    /// The worker's own token, to be masked should a command print it.
+    pub token: String,
+}
+
+/// Something that whoever runs the worker would like to know.
+pub enum Report<'a> {
+    Connected(&'a Worker),
+    Disconnected(&'a Error),
+    Started(&'a Assignment),
+    /// `status` is the task's, if the gateway took the verdict.
+    Ended {
+        assignment: &'a Assignment,
+        error: &'a str,
+        status: Option<TaskStatus>,
+    },
+}
+
+/// Works until `stop` resolves or the gateway refuses the worker. Runs are then stopped and given back.
+pub async fn work(
+    client: &Client,
+    config: Config,
+    stop: impl Future<Output = ()>,
+    report: impl Fn(Report),
+) -> Result<()> {
+    workspace::sweep(&config.workspaces).await;
+    let (mut work, config) = (client.work(config.hello.clone()), Arc::new(config));
+    let (mut jobs, (stopping, is_stopping), mut stop) =
+        (JoinSet::new(), watch::channel(false), std::pin::pin!(stop));
+    let report_end = |ended: Result<job::Ended, _>| match ended {
+        Ok(job::Ended { assignment, error, status }) => {
+            report(Report::Ended { assignment: &assignment, error: &error, status })
+        }
+        Err(cause) => std::panic::resume_unwind(tokio::task::JoinError::into_panic(cause)),
+    };
+    let outcome = loop {
+        tokio::select! {
+            () = &mut stop => break Ok(()),
+            Some(ended) = jobs.join_next() => report_end(ended),
+            event = work.next() => match event {
+                Ok(WorkEvent::Connected(worker)) => report(Report::Connected(&worker)),
+                Ok(WorkEvent::Disconnected(error)) => report(Report::Disconnected(&error)),
+                Ok(WorkEvent::Assigned(job)) => {
+                    report(Report::Started(&job.assignment));
+                    jobs.spawn(job::run(client.clone(), config.clone(), job, is_stopping.clone()));
+                }
+                Ok(_) => {}
+                Err(error) => break Err(error),
+            },
+        }
+    };
+    work.set_slots(0);
+    stopping.send_replace(true);
+    let winding_down = async {
+        while !jobs.is_empty() {
+            tokio::select! {
+                Some(ended) = jobs.join_next() => report_end(ended),
+                // An assignment that was on its way is given back by being dropped.
+                Ok(_) = work.next(), if outcome.is_ok() => {}
+            }
+        }
+    };
+    drop(tokio::time::timeout(STOP_TIMEOUT, winding_down).await);
+    outcome
+}

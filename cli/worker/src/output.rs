@@ -1,0 +1,149 @@
+//! A command's output, on its way to the run's session.
+
+use runstead_client::{Reporter, v1::RunOutput};
+use runstead_proto::limits::{KIB, MIB, TASK_TEXT_BYTES};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    sync::mpsc,
+};
+
+const READ_BYTES: usize = 16 * KIB;
+/// Reads that wait while the gateway is away. After that the command's writes block.
+const WAITING_READS: usize = 4096;
+/// What a session keeps of one run.
+const KEPT_BYTES: usize = 64 * MIB;
+const RESULT_BYTES: usize = TASK_TEXT_BYTES - KIB;
+const ERROR_BYTES: usize = 400;
+const MASK: &str = "[token]";
+
+/// The end of what came through one pipe.
+#[derive(Default)]
+struct Tail {
+    text: String,
+    is_cut: bool,
+}
+
+impl Tail {
+    fn trim_to(&mut self, limit_bytes: usize) {
+        let start = self.text.ceil_char_boundary(self.text.len().saturating_sub(limit_bytes));
+        self.is_cut |= self.text.drain(..start).next().is_some();
+    }
+}
+
+pub struct Tails {
+    stdout: Tail,
+    stderr: Tail,
+}
+
+impl Tails {
+    pub fn result(self) -> String {
+        let note = if self.stdout.is_cut {
+            "[This is the end of a longer output, which the run's session has.]\n"
+        } else {
+            ""
+        };
+        format!("{note}{}", self.stdout.text.trim_end())
+    }
+
+    /// What happened, with the command's last words.
+    pub fn explain(self, what: &str) -> String {
+        let mut last = if self.stderr.text.trim().is_empty() { self.stdout } else { self.stderr };
+        last.trim_to(ERROR_BYTES);
+        match last.text.trim() {
+            "" => what.to_owned(),
+            words => format!("{what}: {}{words}", if last.is_cut { "…" } else { "" }),
+        }
+    }
+}
+
+/// Sends both pipes to the session in the order of their arrival, until both are closed.
+pub async fn relay(
+    stdout: impl AsyncRead + Unpin,
+    stderr: impl AsyncRead + Unpin,
+    secrets: [&str; 2],
+    prompt: String,
+    reporter: &mut Reporter,
+) -> Tails {
+    let (sender, texts) = mpsc::channel(WAITING_READS);
+    let (stdout, stderr, ()) = tokio::join!(
+        read(stdout, secrets, sender.clone()),
+        read(stderr, secrets, sender),
+        forward(texts, prompt, reporter)
+    );
+    Tails { stdout, stderr }
+}
+
+async fn read(mut pipe: impl AsyncRead + Unpin, secrets: [&str; 2], texts: mpsc::Sender<String>) -> Tail {
+    let (mut decoder, mut buffer) = (encoding_rs::UTF_8.new_decoder_with_bom_removal(), vec![0; READ_BYTES]);
+    let (mut unsent, mut tail) = (String::new(), Tail::default());
+    loop {
+        let count = pipe.read(&mut buffer).await.unwrap_or(0);
+        unsent.reserve(decoder.max_utf8_buffer_length(count).unwrap_or(0));
+        let _ = decoder.decode_to_string(&buffer[..count], &mut unsent, count == 0);
+        let text = take_masked(&mut unsent, secrets, count == 0);
+        tail.text.push_str(&text);
+        if count == 0 || tail.text.len() > 2 * RESULT_BYTES {
+            tail.trim_to(RESULT_BYTES);
+        }
+        if !text.is_empty() {
+            drop(texts.send(text).await);
+        }
+        if count == 0 {
+            return tail;
+        }
+    }
+}
+
+/// Takes the text with its secrets masked, leaving an end that may be the start of one.
+fn take_masked(unsent: &mut String, secrets: [&str; 2], is_last: bool) -> String {
+    let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
+    let mut text = secrets.clone().fold(std::mem::take(unsent), |text, secret| text.replace(secret, MASK));
+    let starts = secrets.flat_map(|secret| secret.char_indices().map(|(length, _)| &secret[..length]));
+    let held_bytes =
+        starts.filter(|start| !is_last && text.ends_with(start)).map(str::len).max().unwrap_or(0);
+    *unsent = text.split_off(text.len() - held_bytes);
+    text
+}
+
+/// One piece is in flight at a time, and the next is whatever has come meanwhile.
+async fn forward(mut texts: mpsc::Receiver<String>, prompt: String, reporter: &mut Reporter) {
+    let (mut piece, mut total_bytes) = (RunOutput { prompt, ..RunOutput::default() }, 0);
+    loop {
+        let last = piece.last;
+        if reporter.write(std::mem::take(&mut piece)).await.is_err() || last {
+            return;
+        }
+        while piece.text.len() < TASK_TEXT_BYTES / 2
+            && !piece.last
+            && (piece.text.is_empty() || !texts.is_empty() || texts.is_closed())
+        {
+            let Some(text) = texts.recv().await else {
+                piece.last = true;
+                continue;
+            };
+            let before = total_bytes;
+            total_bytes += text.len();
+            if total_bytes <= KEPT_BYTES {
+                piece.text += &text;
+            } else if before <= KEPT_BYTES {
+                piece.text += "\n[The rest is left out: a run's session keeps 64 MiB.]\n";
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::take_masked;
+
+    #[test]
+    fn a_secret_is_masked_wherever_the_reads_split_it() {
+        let whole = "é rs rsr_secret rsr_sec";
+        for (split, _) in whole.char_indices() {
+            let mut unsent = whole[..split].to_owned();
+            let first = take_masked(&mut unsent, ["rsr_secret", ""], false);
+            unsent += &whole[split..];
+            assert_eq!(first + &take_masked(&mut unsent, ["rsr_secret", ""], true), "é rs [token] rsr_sec");
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Where a run works.
+
+use std::{
+    ffi::OsStr,
+    fs, io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::{Duration, SystemTime},
+};
+
+use runstead_client::v1::{Task, WorkspaceKind};
+use runstead_proto::file_name;
+
+use crate::Config;
+
+pub const RUNS: &str = "runs";
+const SCRATCH: &str = "scratch";
+const WORKTREES: &str = "worktrees";
+/// A task can finish on another host, and then nobody tells this one to remove its folder.
+const ABANDONED_AFTER: Duration = Duration::from_secs(31 * 24 * 60 * 60);
+
+pub struct Workspace {
+    /// With no links in it.
+    pub path: PathBuf,
+    /// Empty but for a worktree.
+    pub branch: String,
+}
+
+pub fn create_private(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn own_folder(config: &Config, kind: &str, board: &str, task_id: &str) -> Result<PathBuf, String> {
+    let is_plain = |name: &str| file_name(name).is_some_and(|plain| plain == name);
+    match is_plain(board) && is_plain(task_id) {
+        true => Ok(config.workspaces.join(kind).join(board).join(task_id)),
+        false => Err(format!("{board:?} and {task_id:?} cannot name a folder")),
+    }
+}
+
+impl Workspace {
+    pub async fn prepare(config: &Config, board: &str, task: &Task) -> Result<Self, String> {
+        let setup = task.setup.clone().unwrap_or_default();
+        let (path, branch) = match setup.workspace() {
+            WorkspaceKind::Dir => (allowed(config, Path::new(&setup.workspace_path), true)?, String::new()),
+            WorkspaceKind::Worktree => {
+                let branch = if setup.branch.is_empty() { format!("wt/{}", task.id) } else { setup.branch };
+                let repository = allowed(config, Path::new(&setup.workspace_path), false)?;
+                (
+                    worktree(&repository, own_folder(config, WORKTREES, board, &task.id)?, &branch).await?,
+                    branch,
+                )
+            }
+            WorkspaceKind::Scratch | WorkspaceKind::Unspecified => {
+                let path = own_folder(config, SCRATCH, board, &task.id)?;
+                let touched = create_private(&path)
+                    .and_then(|()| fs::File::open(&path)?.set_modified(SystemTime::now()));
+                touched.map_err(unusable(&path))?;
+                (path, String::new())
+            }
+        };
+        Ok(Self { path: path.canonicalize().map_err(unusable(&path))?, branch })
+    }
+
+    pub async fn remove_scratch(config: &Config, board: &str, task_id: &str) {
+        if let Ok(path) = own_folder(config, SCRATCH, board, task_id) {
+            drop(tokio::fs::remove_dir_all(path).await);
+        }
+    }
+}
+
+fn unusable(path: &Path) -> impl Fn(io::Error) -> String {
+    move |cause| format!("the workspace {} cannot be used: {cause}", path.display())
+}
+
+/// The folder itself, if it lies under a root even with its links followed.
+fn allowed(config: &Config, path: &Path, may_create: bool) -> Result<PathBuf, String> {
+    let roots = config
+        .hello
+        .offer
+        .iter()
+        .flat_map(|offer| &offer.roots)
+        .filter_map(|root| Path::new(root).canonicalize().ok());
+    let existing =
+        path.ancestors().find_map(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)));
+    let real = existing
+        .map(|(start, rest)| start.join(rest))
+        .filter(|real| roots.into_iter().any(|root| real.starts_with(root)));
+    let real = real.ok_or_else(|| {
+        format!("the workspace {} leads out of the roots that this worker allows", path.display())
+    })?;
+    if may_create {
+        fs::create_dir_all(&real).map_err(unusable(path))?;
+    }
+    real.canonicalize().map_err(unusable(path))
+}
+
+async fn git(folder: &Path, arguments: &[&(dyn AsRef<OsStr> + Sync)]) -> Result<String, String> {
+    let mut command = tokio::process::Command::new("git");
+    // Hooks run as part of it, and a task's author may have written them.
+    command
+        .arg("-C")
+        .arg(folder)
+        .args(arguments)
+        .env_remove("RUNSTEAD_TOKEN")
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    let output = command.output().await.map_err(|cause| format!("git cannot be run: {cause}"))?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(format!("git failed in {}: {}", folder.display(), text(&output.stderr)))
+    }
+}
+
+async fn worktree(repository: &Path, path: PathBuf, branch: &str) -> Result<PathBuf, String> {
+    let reference = format!("refs/heads/{branch}");
+    git(repository, &[&"check-ref-format", &reference])
+        .await
+        .map_err(|_| format!("git does not take {branch:?} for a branch"))?;
+    // Otherwise git would look for a repository in the folders above, which may be beyond the roots.
+    if !repository.join(".git").exists() && !repository.join("HEAD").is_file() {
+        return Err(format!("{} is not the top folder of a git repository", repository.display()));
+    }
+    if path.join(".git").exists() {
+        return Ok(path);
+    }
+    path.parent().map_or(Ok(()), create_private).map_err(unusable(&path))?;
+    match git(repository, &[&"rev-parse", &"--verify", &"--quiet", &reference]).await {
+        Ok(_) => git(repository, &[&"worktree", &"add", &"--", &path, &branch]).await,
+        Err(_) => git(repository, &[&"worktree", &"add", &"-b", &branch, &"--", &path]).await,
+    }
+    .map(|_| path)
+}
+
+/// Removes the scratch and run folders that no run has used for a month, which is longer than any lasts.
+pub async fn sweep(workspaces: &Path) {
+    let (scratch, runs) = (workspaces.join(SCRATCH), workspaces.join(RUNS));
+    let sweep = move || {
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let is_abandoned = |entry: &fs::DirEntry| {
+            entry
+                .metadata()
+                .and_then(|found| found.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
+        };
+        let all = entries(scratch).flat_map(|board| entries(board.path())).chain(entries(runs));
+        all.filter(is_abandoned).for_each(|entry| drop(fs::remove_dir_all(entry.path())));
+    };
+    drop(tokio::task::spawn_blocking(sweep).await);
+}

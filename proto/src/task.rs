@@ -1,0 +1,52 @@
+use crate::{
+    prefix,
+    v1::{Attachment, BlobRef, BoardEvent, Record, TaskStatus, event},
+};
+
+/// The board that always exists.
+pub const DEFAULT_BOARD: &str = "default";
+/// Leaves room for a number within the 255 bytes that file systems allow.
+const FILE_NAME_BYTES: usize = 200;
+
+/// The last part of a path, as a name that cannot leave its folder. `None` if nothing is left.
+pub fn file_name(path: &str) -> Option<String> {
+    let last = path.rsplit(['/', '\\']).next()?;
+    let name = last.replace(char::is_control, "");
+    let name = prefix(name.trim(), FILE_NAME_BYTES).trim_end();
+    (!name.trim_matches('.').is_empty()).then(|| name.to_owned())
+}
+
+impl TaskStatus {
+    /// Every status, in the order of a board's columns.
+    pub const ALL: [Self; 9] = [
+        Self::Triage,
+        Self::Todo,
+        Self::Scheduled,
+        Self::Ready,
+        Self::Running,
+        Self::Blocked,
+        Self::Review,
+        Self::Done,
+        Self::Archived,
+    ];
+
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Done | Self::Archived)
+    }
+}
+
+impl Attachment {
+    /// `None` if an import did not find the file.
+    pub fn content(&self) -> Option<&BlobRef> {
+        self.blob.as_ref().filter(|blob| !blob.sha256.is_empty())
+    }
+}
+
+impl Record {
+    pub fn board_event(&self) -> Option<&BoardEvent> {
+        match self.event.as_ref()?.kind.as_ref()? {
+            event::Kind::Board(event) => Some(event),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Boards: beside Hermes Agent's `kanban_db`, and a large one beside a small one.
+
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use runstead_client::{Client, Job, Work, WorkEvent, v1::*};
+use serde_json::json;
+
+use crate::{
+    gateway::Gateway,
+    report::{Report, Sample, side},
+};
+
+const SLOTS: usize = 64;
+/// Hermes is given whichever of these serves it best.
+const HERMES_PROCESSES: [usize; 3] = [1, 2, 8];
+const ASSIGNMENT_P99_MS: f64 = 20.0;
+
+async fn create(client: &Client, board: &str, assignee: &str, number: usize) -> Task {
+    let spec = TaskSpec {
+        title: format!("task {number}"),
+        assignee: assignee.into(),
+        priority: (number % 7) as i64,
+        ..TaskSpec::default()
+    };
+    client
+        .call(CreateTaskRequest { board: board.into(), options: None, spec: Some(spec) })
+        .await
+        .unwrap()
+        .task
+        .unwrap()
+}
+
+async fn connected(client: &Client) -> Work {
+    let mut work = client.work(Hello { slots: SLOTS as u32, ..Hello::default() });
+    assert!(matches!(work.next().await.unwrap(), WorkEvent::Connected(_)));
+    work
+}
+
+async fn assigned(work: &mut Work) -> Job {
+    let WorkEvent::Assigned(job) = work.next().await.unwrap() else { panic!("the worker was disconnected") };
+    job
+}
+
+async fn complete(job: Job) {
+    let handoff = Some(Handoff { summary: "done".into(), ..Handoff::default() });
+    let verdict = Verdict { outcome: RunOutcome::Completed.into(), handoff, ..Verdict::default() };
+    assert_eq!(job.reporter.finish(verdict).await.unwrap(), TaskStatus::Done);
+}
+
+/// Each create is a call of its own. The clock stops when the last verdict is durable.
+async fn cycles(client: &Client, work: &mut Work, board: &str, count: usize) -> Sample {
+    let started = Instant::now();
+    let creating = stream::iter(0..count)
+        .map(|number| create(client, board, "default", number))
+        .buffer_unordered(SLOTS)
+        .count();
+    let jobs = stream::unfold(work, |work| async { Some((assigned(work).await, work)) });
+    tokio::join!(creating, jobs.take(count).for_each_concurrent(None, complete));
+    Sample::since(started, count, Vec::new())
+}
+
+fn hermes_cycles(gateway: &Gateway, process_count: usize, count: usize) -> (String, Sample) {
+    let (home, each) = (tempfile::tempdir_in(gateway.scratch()).unwrap(), count / process_count);
+    let mut python = Command::new(std::env::var_os("HERMES_PYTHON").unwrap_or("python3".into()));
+    python
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/hermes_cycles.py"))
+        .env("HERMES_HOME", home.path());
+    let output = python
+        .args([process_count, each].map(|number| number.to_string()))
+        .output()
+        .expect("Python can be run");
+    assert!(
+        output.status.success(),
+        "HERMES_PYTHON needs hermes-agent: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let printed = String::from_utf8(output.stdout).unwrap();
+    let (version, seconds) = printed.trim().split_once(' ').unwrap();
+    (
+        version.to_owned(),
+        Sample {
+            count: each * process_count,
+            elapsed: Duration::from_secs_f64(seconds.parse().unwrap()),
+            latencies: Vec::new(),
+        },
+    )
+}
+
+/// From before the create is sent until the worker has the assignment, so it takes in both commits.
+async fn time_to_assignment(client: &Client, work: &mut Work, count: usize) -> Sample {
+    let (started, mut latencies) = (Instant::now(), Vec::new());
+    for number in 0..count {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        let sent = Instant::now();
+        let (_, (job, latency)) = tokio::join!(create(client, "default", "default", number), async {
+            (assigned(work).await, sent.elapsed())
+        });
+        latencies.push(latency);
+        complete(job).await;
+    }
+    Sample::since(started, count, latencies)
+}
+
+/// A board whose tasks are all unfinished, and so all in memory and in every index.
+async fn filled(client: &Client, board: &str, count: usize) -> Vec<String> {
+    client.call(CreateBoardRequest { board: board.into(), ..Default::default() }).await.unwrap();
+    stream::iter(0..count)
+        .map(|number| create(client, board, "absent", number))
+        .buffer_unordered(SLOTS)
+        .map(|task| task.id)
+        .collect()
+        .await
+}
+
+/// Edits, comments and lists of tasks from all over the board.
+async fn mixed(client: &Client, board: &str, ids: &[String], in_flight: usize, count: usize) -> Sample {
+    let command = async |number: usize| {
+        let (sent, board, task_id) =
+            (Instant::now(), board.to_owned(), ids[number * 7919 % ids.len()].clone());
+        let changes = Some(TaskChanges {
+            priority: Some(jiff::Timestamp::now().as_microsecond() % 1000),
+            ..TaskChanges::default()
+        });
+        match number % 5 {
+            0 | 1 => {
+                drop(client.call(UpdateTaskRequest { board, options: None, task_id, changes }).await.unwrap())
+            }
+            2 | 3 => drop(
+                client
+                    .call(CommentOnTaskRequest { board, task_id, text: "noted".into(), ..Default::default() })
+                    .await
+                    .unwrap(),
+            ),
+            _ => drop(
+                client.call(ListTasksRequest { board, page_size: 10, ..Default::default() }).await.unwrap(),
+            ),
+        }
+        sent.elapsed()
+    };
+    let started = Instant::now();
+    let latencies = stream::iter(0..count).map(command).buffer_unordered(in_flight).collect().await;
+    Sample::since(started, count, latencies)
+}
+
+pub async fn run(scale: usize, trials: usize, report: &Report) {
+    let mut gateway = Gateway::started();
+    let client = gateway.client().await;
+    let mut work = connected(&client).await;
+    let (mut own, mut peer, mut version) = (Vec::new(), Vec::new(), String::new());
+    for _ in 0..trials {
+        own.push(cycles(&client, &mut work, "default", 20_000 / scale).await);
+        let tries = HERMES_PROCESSES.map(|process_count| hermes_cycles(&gateway, process_count, 800 / scale));
+        let (named, best) = tries.into_iter().min_by_key(|(_, sample)| sample.elapsed).unwrap();
+        version = named;
+        peer.push(best);
+    }
+    report.heading(&format!("Hermes Agent {version}"));
+    report.row("boards: create, claim, complete", &own, &peer, Some(10.0));
+    let latency = side(&[time_to_assignment(&client, &mut work, 1000 / scale).await]);
+    let is_met = latency["p99_ms"].as_f64().unwrap() < ASSIGNMENT_P99_MS;
+    let facts = json!({ "p50_ms": latency["p50_ms"], "p99_ms": latency["p99_ms"], "target_p99_ms": ASSIGNMENT_P99_MS, "met": is_met });
+    report.fact("boards: from create to assignment", facts);
+
+    let boards = [
+        ("large", filled(&client, "large", 100_000 / scale).await),
+        ("small", filled(&client, "small", 1000).await),
+    ];
+    report.heading("a board of 1,000 tasks");
+    for (name, in_flight) in [
+        ("boards: large, 1 command at a time", Some(1)),
+        ("boards: large, 64 at a time", Some(SLOTS)),
+        ("boards: large, cycles", None),
+    ] {
+        let mut samples = [Vec::new(), Vec::new()];
+        for index in (0..2 * trials).map(|turn| turn.div_ceil(2) % 2) {
+            let (board, ids) = &boards[index];
+            samples[index].push(match in_flight {
+                Some(in_flight) => {
+                    mixed(&client, board, ids, in_flight, (2000 + 300 * in_flight) / scale).await
+                }
+                None => cycles(&client, &mut work, board, 10_000 / scale).await,
+            });
+        }
+        report.row(name, &samples[0], &samples[1], Some(0.5));
+        let slowest = samples.map(|samples| {
+            samples.iter().flat_map(|sample| &sample.latencies).max().map(Duration::as_millis)
+        });
+        if in_flight.is_some() {
+            report.fact("  slowest command", json!({ "large_ms": slowest[0], "small_ms": slowest[1] }));
+        }
+    }
+    drop(work);
+    gateway.stop();
+    gateway.start();
+    let (before, started) = (gateway.resident_kib(), Instant::now());
+    create(&client, "large", "absent", 0).await;
+    let added_kib = gateway.resident_kib().zip(before).map(|(after, before)| after.saturating_sub(before));
+    report.fact(
+        "boards: large, after a restart",
+        json!({ "first_command_ms": started.elapsed().as_millis(), "added_kib": added_kib }),
+    );
+}
