@@ -1,6 +1,6 @@
 use crate::{
     prefix,
-    v1::{Attachment, BlobRef, BoardEvent, Record, TaskStatus, event},
+    v1::{Attachment, BlobRef, BoardEvent, Record, Task, TaskStatus, event},
 };
 
 /// The board that always exists.
@@ -32,6 +32,13 @@ impl TaskStatus {
 
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Done | Self::Archived)
+    }
+}
+
+impl Task {
+    /// Whether its next run, or the one under way, is a review.
+    pub fn is_in_review(&self) -> bool {
+        self.review.as_ref().is_some_and(|review| review.pending)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Boards: beside Hermes Agent's `kanban_db`, and a large one beside a small one.
 
 use std::{
+    path::Path,
     process::Command,
     time::{Duration, Instant},
 };
@@ -63,8 +64,8 @@ async fn cycles(client: &Client, work: &mut Work, board: &str, count: usize) -> 
     Sample::since(started, count, Vec::new())
 }
 
-fn hermes_cycles(gateway: &Gateway, process_count: usize, count: usize) -> (String, Sample) {
-    let (home, each) = (tempfile::tempdir_in(gateway.scratch()).unwrap(), count / process_count);
+fn hermes_cycles(folder: &Path, process_count: usize, count: usize) -> (String, Sample) {
+    let (home, each) = (tempfile::tempdir_in(folder).unwrap(), count / process_count);
     let mut python = Command::new(std::env::var_os("HERMES_PYTHON").unwrap_or("python3".into()));
     python
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/hermes_cycles.py"))
@@ -153,7 +154,10 @@ pub async fn run(scale: usize, trials: usize, report: &Report) {
     let (mut own, mut peer, mut version) = (Vec::new(), Vec::new(), String::new());
     for _ in 0..trials {
         own.push(cycles(&client, &mut work, "default", 20_000 / scale).await);
-        let tries = HERMES_PROCESSES.map(|process_count| hermes_cycles(&gateway, process_count, 800 / scale));
+        let folder = gateway.scratch().to_owned();
+        let tries =
+            move || HERMES_PROCESSES.map(|process_count| hermes_cycles(&folder, process_count, 800 / scale));
+        let tries = tokio::task::spawn_blocking(tries).await.unwrap();
         let (named, best) = tries.into_iter().min_by_key(|(_, sample)| sample.elapsed).unwrap();
         version = named;
         peer.push(best);

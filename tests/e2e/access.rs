@@ -224,6 +224,8 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
         "limited",
         "--tier",
         "operate",
+        "--permission",
+        "work",
         "--profile",
         "mine",
         "--board",

@@ -29,7 +29,7 @@ async fn the_prompt_arrives_as_text_in_each_of_three_ways() {
 async fn a_command_gets_its_runs_token_and_no_other_and_neither_is_stored() {
     let mut gateway = Gateway::started();
     let token = gateway.run(&["token", "create", "fleet", "--holder", "worker", "--profile", "default"]);
-    let script = "env > $OUT/env; echo $RUNSTEAD_TOKEN; echo $RUNSTEAD_TOKEN >&2; runstead task comment $RUNSTEAD_TASK hello";
+    let script = "env > $OUT/env; echo $RUNSTEAD_TOKEN; echo $RUNSTEAD_TOKEN >&2; runstead task comment $RUNSTEAD_TASK hello; until runstead session show $RUNSTEAD_SESSION; do :; done; ! runstead session end $RUNSTEAD_SESSION";
     let _worker = gateway.worker_with(&["--", "sh", "-c", script], &token);
     let id = gateway
         .task("look around", &["--tenant", "acme", "--model", "small", "--skill", "a", "--skill", "b"]);
@@ -172,18 +172,25 @@ async fn attachments_go_in_and_declared_artifacts_come_out() {
     let script = r#"case $(head -1) in
         *copy) mkdir out; cp $RUNSTEAD_ATTACHMENTS/input.txt out/report.txt;;
         *early) echo late > report.txt; runstead task complete;;
+        *forgetful) runstead task complete;;
+        *reviewed) [ -n "$RUNSTEAD_REVIEW" ] || { echo once > report.txt; runstead task request-review --summary s; rm report.txt; };;
         *link) ln -s $OUT/input.txt report.txt;;
     esac"#;
     let copy = gateway.task("copy", &["--artifact", "out/report.txt"]);
     gateway.run(&["task", "attach", &copy, "input.txt"]);
-    let [early, link, missing] = ["early", "link", "missing"]
+    let [early, reviewed, link, missing, forgetful] = ["early", "reviewed", "link", "missing", "forgetful"]
         .map(|title| gateway.task(title, &["--artifact", "report.txt", "--max-attempts", "1"]));
     let _worker = gateway.worker(&["--slots", "4"], script);
-    for (id, content) in [(&copy, "data"), (&early, "late")] {
-        gateway.reaches(id, "done").await;
+    for (id, content) in [(&copy, "data"), (&early, "late"), (&reviewed, "once")] {
+        let names = each(&gateway.reaches(id, "done").await["attachments"], "name");
+        assert_eq!(names.iter().filter(|name| name.starts_with("report")).count(), 1);
         assert_eq!(gateway.run(&["task", "download", id, "report.txt", "-o", "-"]), content);
     }
-    for (id, error) in [(&link, "is not a file within the workspace"), (&missing, "cannot be read")] {
+    for (id, error) in [
+        (&link, "is not a file within the workspace"),
+        (&missing, "cannot be read"),
+        (&forgetful, "cannot be read"),
+    ] {
         let task = gateway.reaches(id, "blocked").await;
         assert!(
             task["last_error"].as_str().unwrap().contains(error) && task["attachments"] == json!([]),

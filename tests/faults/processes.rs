@@ -1,6 +1,6 @@
 //! What becomes of a command's processes when its run, its worker or the gateway goes.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::{fleet::each, gateway::Gateway, helpers::until};
@@ -123,4 +123,22 @@ async fn revoking_a_workers_token_ends_it_and_its_processes() {
     gateway.run(&["token", "revoke", "fleet"]);
     assert!(!worker.succeeds().await && !any_is_alive(&pids));
     assert_eq!(each(&gateway.reaches(&id, "ready").await["runs"], "outcome"), ["crashed"]);
+}
+
+#[tokio::test]
+async fn a_run_ends_when_its_supervisor_alone_is_signalled() {
+    for (signal, outcome) in [(Signal::TERM, "released"), (Signal::KILL, "failed")] {
+        let gateway = impatient_gateway("60000");
+        let script = format!("echo $PPID > $OUT/supervisor-$RUNSTEAD_RUN\n{STUBBORN}");
+        let (id, _worker) = (gateway.task("stubborn", &[]), gateway.worker(&[], &script));
+        let (pids, pid) =
+            (gateway.written("pids").await, |text: &str| Pid::from_raw(text.parse().unwrap()).unwrap());
+        kill_process(pid(&gateway.written("supervisor-1").await), signal).unwrap();
+        assert_eq!(each(&gateway.reaches(&id, "done").await["runs"], "outcome"), [outcome, "completed"]);
+        match signal {
+            // The daemon got away with its pipes, which must not keep the run from ending.
+            Signal::KILL => kill_process(pid(pids.rsplit(' ').next().unwrap()), Signal::KILL).unwrap(),
+            _ => assert!(!any_is_alive(&pids)),
+        }
+    }
 }

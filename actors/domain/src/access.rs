@@ -66,6 +66,8 @@ impl Caller {
                 || match token.tier() {
                     Tier::Unspecified => false,
                     Tier::Read => *permission == Permission::Read,
+                    // A run's token sees its whole tenant, which would be a way round the limit.
+                    Tier::Operate if *permission == Permission::Work => token.profiles.is_empty(),
                     Tier::Operate => !reaches_every_profile(*permission),
                     Tier::Owner => true,
                 }

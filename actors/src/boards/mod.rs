@@ -12,7 +12,11 @@ use runstead_domain::{
     Caller, RunScope,
     board::{self, BoardState, Command},
 };
-use runstead_proto::{Command as _, DEFAULT_BOARD, Result, StreamName, limits::BATCH_ITEMS, v1::*};
+use runstead_proto::{
+    Command as _, DEFAULT_BOARD, Result, StreamName,
+    limits::{BATCH_ITEMS, PAGE_BYTES, REQUEST_BYTES},
+    v1::*,
+};
 
 use crate::{Identity, Reply, Request, Runtime, error::corrupt, run_token};
 
@@ -69,7 +73,7 @@ impl Runtime {
         }
         let size_bytes =
             request.task_ids.len() * request.changes.as_ref().map_or(0, TaskChanges::encoded_len);
-        if request.task_ids.len() > BATCH_ITEMS || size_bytes > runstead_proto::limits::REQUEST_BYTES {
+        if request.task_ids.len() > BATCH_ITEMS || size_bytes > REQUEST_BYTES {
             let message = format!(
                 "one call changes at most {BATCH_ITEMS} tasks, with 16 MiB of changes in all; split it"
             );
@@ -86,13 +90,23 @@ impl Runtime {
         let updates = request.task_ids.iter().enumerate().map(update).collect();
         let outcomes = self.submit(&board.stream, caller, None, updates, size_bytes).await?.await?;
         let (mut last, mut results) = (Reply { seq: board.at.seq, ..Reply::default() }, Vec::new());
+        let mut response_bytes = 0;
         for (id, outcome) in request.task_ids.into_iter().zip(outcomes) {
             let outcome = match outcome {
                 Ok(reply) => {
                     last = reply;
                     let updated = UpdateTaskResponse::decode(last.body.clone())
                         .map_err(|cause| corrupt("the reply", cause))?;
-                    updated.task.map(task_result::Outcome::Task)
+                    response_bytes += last.body.len();
+                    let brief =
+                        |Task { id, title, status, .. }| Task { id, title, status, ..Task::default() };
+                    updated.task.map(|task| {
+                        task_result::Outcome::Task(if response_bytes > PAGE_BYTES {
+                            brief(task)
+                        } else {
+                            task
+                        })
+                    })
                 }
                 Err(error) => Some(task_result::Outcome::Error(error)),
             };

@@ -222,6 +222,7 @@ impl Seat {
             }
             .boxed()
         };
+        self.runtime.roster.lock().hear_pulse(&self.worker_id);
         let leased = self.runtime.roster.lock().leased(&self.worker_id);
         leased.into_iter().map(renew).collect()
     }

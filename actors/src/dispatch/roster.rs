@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use runstead_domain::{
@@ -17,6 +17,9 @@ use tokio::sync::mpsc;
 use crate::{At, Request, Runtime, run_token};
 
 const WORKERS: usize = 10_000;
+/// A connection that closes after this much silence was closed by the gateway's keepalive. Its worker
+/// may be alive behind a partition, so its leases are left to expire.
+const SILENCE_OF_A_PARTITION: Duration = Duration::from_secs(20);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Something to tell a worker. It holds no text, so that one which does not read costs little.
@@ -47,6 +50,8 @@ struct Member {
     /// Slots that a commit in flight may fill.
     reserved: usize,
     runs: HashMap<RunKey, Held>,
+    /// Its last pulse, or when it first had a reason to send one.
+    heard_at: Instant,
 }
 
 struct Watched {
@@ -76,6 +81,9 @@ impl Member {
             .filter(|lease| board::is_open(lease))
             .and_then(|lease| Some((lease, at.state.task(&lease.task_id)?)));
         if let Some((lease, task)) = open {
+            if self.runs.is_empty() {
+                self.heard_at = Instant::now();
+            }
             let held = self.runs.entry(key).or_insert_with(|| {
                 let scope = run_token::scope(stream.id(), task, lease);
                 let run_token = runtime.signer.sign(&scope);
@@ -217,6 +225,7 @@ impl Roster {
             slots,
             reserved,
             runs,
+            heard_at: Instant::now(),
         };
         for (stream, lease_ids) in self.leases_of(&member.worker.id) {
             keys.extend(
@@ -253,6 +262,7 @@ impl Roster {
             return;
         };
         member.orders = None;
+        let has_vanished = member.heard_at.elapsed() < SILENCE_OF_A_PARTITION;
         let grace = Duration::from_millis(runtime.settings().duration_ms(Setting::WORKER_GRACE).into());
         let (runtime, worker_id) = (runtime.clone(), worker_id.to_owned());
         runtime.clone().spawn(async move {
@@ -262,7 +272,7 @@ impl Roster {
                 return;
             }
             roster.members.remove(&worker_id);
-            for (stream, _) in roster.leases_of(&worker_id) {
+            for (stream, _) in roster.leases_of(&worker_id).into_iter().filter(|_| has_vanished) {
                 // If this fails, the leases expire in their own time.
                 drop(runtime.tell::<BoardState>(
                     &stream,
@@ -275,6 +285,10 @@ impl Roster {
     pub(super) fn resize(&mut self, runtime: &Runtime, worker_id: &str, slots: u32) {
         self.members.entry(worker_id.to_owned()).and_modify(|member| member.slots = slots as usize);
         self.fill_all(runtime);
+    }
+
+    pub(super) fn hear_pulse(&mut self, worker_id: &str) {
+        self.members.get_mut(worker_id).into_iter().for_each(|member| member.heard_at = Instant::now());
     }
 
     /// The worker's runs that still have their leases, by board, as lease ids and tokens.

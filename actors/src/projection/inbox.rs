@@ -1,7 +1,7 @@
 //! The inbox: the sessions' prompts from the catalog, merged with the tasks that boards hold.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use runstead_domain::Caller;
+use runstead_domain::{Caller, board};
 use runstead_proto::{Result, StreamName, time::Micros, v1::*};
 
 use super::{
@@ -86,9 +86,9 @@ impl Runtime {
     }
 }
 
-/// The id names the hold, so that a late answer cannot land on the task's next question.
+/// The id names the hold or the request for review, so that a late answer cannot land on the next one.
 fn item(stream: &StreamName, task: &Task) -> InboxItem {
-    let occasion = task.hold.as_ref().map_or_else(|| "review".to_owned(), |hold| hold.id.to_string());
+    let occasion = task.hold.as_ref().map_or(board::records(task).run, |hold| hold.id);
     InboxItem {
         id: format!("{}.{occasion}", task.id),
         stream: stream.to_string(),

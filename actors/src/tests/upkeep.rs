@@ -56,10 +56,11 @@ async fn a_lease_is_renewed_without_a_record_and_gets_a_fresh_period_after_a_res
     let rig = Rig::new().await;
     rig.run(Command::BeginTurn(BeginTurnRequest { lease_ms: 5000, ..Default::default() })).await.unwrap();
     rig.runtime.stop().await;
-    let mut host = crate::host::Host::<SessionState>::load(&*rig.log, rig.stream.clone()).await.unwrap();
     let restarted_at = crate::now() + 10 * LEASE;
-    assert!(host.seal(restarted_at).is_none());
-    assert_eq!(host.alarms()[0].0, restarted_at + LEASE);
+    let mut host = crate::host::Host::<SessionState>::load(&*rig.log, rig.stream.clone(), || restarted_at)
+        .await
+        .unwrap();
+    assert_eq!(host.next_alarm().unwrap(), restarted_at + LEASE);
     let (caller, settings) = (&*rig.caller, &*rig.runtime.settings());
     let occasion =
         crate::host::Occasion { now: restarted_at + 7, entropy: 0, caller, producer: None, settings };
@@ -69,7 +70,7 @@ async fn a_lease_is_renewed_without_a_record_and_gets_a_fresh_period_after_a_res
         occasion,
     );
     assert!(host.seal(restarted_at + 8).is_none());
-    assert_eq!(host.alarms()[0].0, restarted_at + 7 + LEASE);
+    assert_eq!(host.next_alarm().unwrap(), restarted_at + 7 + LEASE);
 }
 
 #[tokio::test]

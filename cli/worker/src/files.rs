@@ -76,15 +76,26 @@ impl RunFolder {
     }
 }
 
-/// A file of the workspace, which no link may lead out of.
-pub fn within(workspace: &Path, name: &str) -> Result<PathBuf, String> {
-    let path =
-        workspace.join(name).canonicalize().map_err(|cause| format!("{name:?} cannot be read: {cause}"))?;
-    if path.starts_with(workspace) && path.is_file() {
-        Ok(path)
-    } else {
-        Err(format!("{name:?} is not a file within the workspace"))
+/// Uploads the files that a run of this task must deliver. No link may lead out of the workspace.
+pub async fn upload_declared(
+    client: &Client,
+    board: &str,
+    task: &Task,
+    workspace: &Path,
+) -> Result<Vec<Attachment>, String> {
+    let (scope, mut uploaded) =
+        (TaskRef { board: board.to_owned(), id: task.id.clone(), tenant: String::new() }, Vec::new());
+    for name in task.setup.iter().flat_map(|setup| &setup.artifacts).filter(|_| !task.is_in_review()) {
+        let real = |path: &Path| {
+            path.canonicalize().map_err(|cause| format!("the artifact {name:?} cannot be read: {cause}"))
+        };
+        let path = real(&workspace.join(name))?;
+        if !(path.starts_with(real(workspace)?) && path.is_file()) {
+            return Err(format!("the artifact {name:?} is not a file within the workspace"));
+        }
+        uploaded.push(upload(client, &scope, &path, name).await?);
     }
+    Ok(uploaded)
 }
 
 /// Sends a file to the blob store, ready to be attached to this task under `name`.

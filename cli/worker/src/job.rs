@@ -2,81 +2,27 @@
 
 use std::{ffi::OsString, path::Path, sync::Arc, time::Duration};
 
-use runstead_client::{Client, Job, Notice, Notices, Reporter, v1::*};
-use tokio::{sync::watch, time::Instant};
+use runstead_client::{Client, Job, Reporter, v1::*};
+use tokio::sync::watch;
 
 use crate::{
     Config,
     files::{self, RunFolder},
     output::{self, Tails},
     process::{self, Exit, Launch, Process},
+    tenure::Tenure,
     workspace::Workspace,
 };
 
 /// The exit status for "try again later", `EX_TEMPFAIL`.
 const RATE_LIMITED: i32 = 75;
-/// How long a command may go on after it has given its own verdict.
-const TIME_TO_FINISH: Duration = Duration::from_secs(30);
-const CUT_OFF: &str = "its worker could not renew its lease";
+/// Its pipes close when its tree ends, unless a process has got away.
+const LAST_OUTPUT_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Ended {
     pub assignment: Assignment,
     pub error: String,
     pub status: Option<TaskStatus>,
-}
-
-/// Follows a run's notices.
-struct Watch {
-    notices: Notices,
-    is_stopping: watch::Receiver<bool>,
-    leased_until: Instant,
-    settled_at: Option<Instant>,
-}
-
-enum News {
-    Renewed,
-    Steered(Comment),
-    Stop(String),
-}
-
-impl Watch {
-    async fn next(&mut self) -> News {
-        loop {
-            let finish_by = self.settled_at.map(|time| time + TIME_TO_FINISH);
-            let notice = tokio::select! {
-                biased;
-                notice = self.notices.next() => notice,
-                _ = self.is_stopping.wait_for(|is_stopping| *is_stopping) => return News::Stop("its worker was stopped".to_owned()),
-                () = tokio::time::sleep_until(self.leased_until) => return News::Stop(CUT_OFF.to_owned()),
-                () = tokio::time::sleep_until(finish_by.unwrap_or(self.leased_until)) => {
-                    return News::Stop("it went on after its verdict".to_owned());
-                }
-            };
-            match notice {
-                Some(Notice::LeasedUntil(time)) => {
-                    self.leased_until = self.leased_until.max(time);
-                    return News::Renewed;
-                }
-                Some(Notice::Steered(comment)) => return News::Steered(comment),
-                Some(Notice::Settled) => drop(self.settled_at.get_or_insert_with(Instant::now)),
-                Some(Notice::Revoked(reason)) => return News::Stop(reason),
-                None => return News::Stop("its worker lost its place at the gateway".to_owned()),
-                Some(_) => {}
-            }
-        }
-    }
-
-    /// Waits until the run must stop, passing steering on meanwhile.
-    async fn follow(&mut self, folder: &RunFolder, mut process: Option<&mut process::Control>) -> String {
-        loop {
-            match (self.next().await, &mut process) {
-                (News::Stop(reason), _) => return reason,
-                (News::Steered(comment), _) => folder.steer(&comment),
-                (News::Renewed, Some(process)) => process.allow_until(self.leased_until).await,
-                (News::Renewed, None) => {}
-            }
-        }
-    }
 }
 
 fn verdict(outcome: RunOutcome, error: impl Into<String>) -> Verdict {
@@ -85,15 +31,14 @@ fn verdict(outcome: RunOutcome, error: impl Into<String>) -> Verdict {
 
 pub async fn run(client: Client, config: Arc<Config>, job: Job, is_stopping: watch::Receiver<bool>) -> Ended {
     let Job { assignment, notices, mut reporter, .. } = job;
-    let mut watch = Watch { notices, is_stopping, leased_until: Instant::now(), settled_at: None };
-    watch.next().await;
+    let mut tenure = Tenure::new(notices, is_stopping);
     let (task, setup) = (
         assignment.task.clone().unwrap_or_default(),
         assignment.task.as_ref().and_then(|task| task.setup.clone()).unwrap_or_default(),
     );
     let run = Run { client: &client, config: &config, assignment: &assignment, task: &task, setup: &setup };
     let verdict = run
-        .attempt(&mut watch, &mut reporter)
+        .attempt(&mut tenure, &mut reporter)
         .await
         .unwrap_or_else(|error| verdict(RunOutcome::SpawnFailed, error));
     let (error, status) = (verdict.error.clone(), reporter.finish(verdict).await.ok());
@@ -113,43 +58,62 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// `Err` says why the command could not be started.
-    async fn attempt(&self, watch: &mut Watch, reporter: &mut Reporter) -> Result<Verdict, String> {
-        let folder = RunFolder::create(&self.config.workspaces)?;
+    async fn attempt(&self, tenure: &mut Tenure, reporter: &mut Reporter) -> Result<Verdict, String> {
+        let (folder, released) =
+            (RunFolder::create(&self.config.workspaces)?, |reason| verdict(RunOutcome::Released, reason));
         let prompt = format!("{}{}", self.assignment.prompt, self.instructions(&folder));
         let prepared = async {
             folder.fill(self.client, self.assignment, &prompt).await?;
             Workspace::prepare(self.config, &self.assignment.board, self.task).await
         };
+        if let Err(reason) = tenure.confirmed(&folder).await {
+            return Ok(released(reason));
+        }
         let workspace = tokio::select! {
             workspace = prepared => workspace?,
-            reason = watch.follow(&folder, None) => return Ok(verdict(RunOutcome::Released, reason)),
+            reason = tenure.follow(&folder, None) => return Ok(released(reason)),
         };
-        let Process { mut control, exit, stdout, stderr } =
-            process::start(self.config, self.launch(&folder, &workspace, &prompt)?, watch.leased_until)
-                .await?;
+        let Process { mut control, exit, stdout, stderr } = match tenure.confirmed(&folder).await {
+            Ok(leased_until) => {
+                process::start(self.config, self.launch(&folder, &workspace, &prompt)?, leased_until).await?
+            }
+            Err(reason) => return Ok(released(reason)),
+        };
         let opening = if self.task.kind() == TaskKind::Probe { self.setup.command.join(" ") } else { prompt };
         let secrets = [self.assignment.run_token.as_str(), &self.config.token];
         let supervised = async {
             let mut exit = std::pin::pin!(exit);
             tokio::select! {
                 exit = &mut exit => (exit, None),
-                reason = watch.follow(&folder, Some(&mut control)) => {
+                reason = tenure.follow(&folder, Some(&mut control)) => {
                     control.stop().await;
                     (exit.await, Some(reason))
                 }
             }
         };
-        let ((exit, stopped), tails) =
-            tokio::join!(supervised, output::relay(stdout, stderr, secrets, opening, reporter));
-        let verdict = match (exit, stopped) {
-            (Exit::Unstartable(error), _) => return Err(error),
-            (_, Some(reason)) => verdict(RunOutcome::Released, reason),
-            (Exit::Unrenewed, None) => verdict(RunOutcome::Released, CUT_OFF),
-            (Exit::Killed(how), None) => verdict(RunOutcome::Failed, tails.explain(&how)),
-            (Exit::Code(code), None) => Verdict { exit_code: Some(code), ..self.judge(code, tails) },
+        let (closing, is_closing) = watch::channel(false);
+        let mut relayed =
+            std::pin::pin!(output::relay(stdout, stderr, is_closing, secrets, opening, reporter));
+        let mut supervised = std::pin::pin!(supervised);
+        let ((exit, stopped), tails) = tokio::select! {
+            tails = &mut relayed => (supervised.await, tails),
+            ended = &mut supervised => match tokio::time::timeout(LAST_OUTPUT_WITHIN, &mut relayed).await {
+                Ok(tails) => (ended, tails),
+                Err(_) => {
+                    closing.send_replace(true);
+                    (ended, relayed.await)
+                }
+            },
         };
-        let may_be_complete = verdict.exit_code == Some(0) || watch.settled_at.is_some();
-        Ok(if may_be_complete { self.with_artifacts(verdict, &workspace.path).await } else { verdict })
+        Ok(match (exit, stopped) {
+            (Exit::Unstartable(error), _) => return Err(error),
+            (_, Some(reason)) | (Exit::Stopped(reason), None) => released(reason),
+            (Exit::Killed(how), None) => verdict(RunOutcome::Failed, tails.explain(&how)),
+            (Exit::Code(code), None) => Verdict {
+                exit_code: Some(code),
+                ..self.with_artifacts(self.judge(code, tails), &workspace.path).await
+            },
+        })
     }
 
     fn judge(&self, code: i32, tails: Tails) -> Verdict {
@@ -169,23 +133,14 @@ impl Run<'_> {
         }
     }
 
-    async fn with_artifacts(&self, mut verdict: Verdict, workspace: &Path) -> Verdict {
-        let scope =
-            TaskRef { board: self.assignment.board.clone(), id: self.task.id.clone(), tenant: String::new() };
-        for name in &self.setup.artifacts {
-            // The worker's own token serves, since the run's is spent if it gave its own verdict.
-            let uploaded =
-                async { files::upload(self.client, &scope, &files::within(workspace, name)?, name).await };
-            match uploaded.await {
-                Ok(artifact) => verdict.handoff.get_or_insert_default().artifacts.push(artifact),
-                Err(error) if verdict.outcome() == RunOutcome::Completed => {
-                    (verdict.outcome, verdict.error) =
-                        (RunOutcome::Failed.into(), format!("its artifact {error}"));
-                }
-                Err(_) => {}
+    async fn with_artifacts(&self, mut judged: Verdict, workspace: &Path) -> Verdict {
+        if let Some(handoff) = &mut judged.handoff {
+            match files::upload_declared(self.client, &self.assignment.board, self.task, workspace).await {
+                Ok(artifacts) => handoff.artifacts = artifacts,
+                Err(error) => return verdict(RunOutcome::Failed, error),
             }
         }
-        verdict
+        judged
     }
 
     fn launch(&self, folder: &RunFolder, workspace: &Workspace, prompt: &str) -> Result<Launch, String> {
@@ -243,7 +198,7 @@ impl Run<'_> {
     /// What only this kind of worker can tell the agent.
     fn instructions(&self, folder: &RunFolder) -> String {
         let id = &self.task.id;
-        let is_review = self.task.review.as_ref().is_some_and(|review| review.pending);
+        let is_review = self.task.is_in_review();
         let mut lines = vec![match (self.config.requires_verdict, is_review) {
             (true, false) => {
                 format!("When you are done, you must run `runstead task complete {id} --summary TEXT`.")

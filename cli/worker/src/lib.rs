@@ -8,11 +8,12 @@ mod job;
 mod output;
 mod process;
 mod supervisor;
+mod tenure;
 mod workspace;
 
 use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
 
-pub use files::upload;
+pub use files::{upload, upload_declared};
 use runstead_client::{Client, Result, WorkEvent, v1::*};
 pub use supervisor::supervise;
 use tokio::{sync::watch, task::JoinSet};

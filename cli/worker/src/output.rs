@@ -4,7 +4,7 @@ use runstead_client::{Reporter, v1::RunOutput};
 use runstead_proto::limits::{KIB, MIB, TASK_TEXT_BYTES};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    sync::mpsc,
+    sync::{mpsc, watch},
 };
 
 const READ_BYTES: usize = 16 * KIB;
@@ -56,28 +56,40 @@ impl Tails {
     }
 }
 
-/// Sends both pipes to the session in the order of their arrival, until both are closed.
+/// Sends both pipes to the session in the order of their arrival, until both are closed, or are
+/// empty once `is_closing` is set.
 pub async fn relay(
     stdout: impl AsyncRead + Unpin,
     stderr: impl AsyncRead + Unpin,
+    is_closing: watch::Receiver<bool>,
     secrets: [&str; 2],
     prompt: String,
     reporter: &mut Reporter,
 ) -> Tails {
     let (sender, texts) = mpsc::channel(WAITING_READS);
     let (stdout, stderr, ()) = tokio::join!(
-        read(stdout, secrets, sender.clone()),
-        read(stderr, secrets, sender),
+        read(stdout, is_closing.clone(), secrets, sender.clone()),
+        read(stderr, is_closing, secrets, sender),
         forward(texts, prompt, reporter)
     );
     Tails { stdout, stderr }
 }
 
-async fn read(mut pipe: impl AsyncRead + Unpin, secrets: [&str; 2], texts: mpsc::Sender<String>) -> Tail {
+async fn read(
+    mut pipe: impl AsyncRead + Unpin,
+    mut is_closing: watch::Receiver<bool>,
+    secrets: [&str; 2],
+    texts: mpsc::Sender<String>,
+) -> Tail {
     let (mut decoder, mut buffer) = (encoding_rs::UTF_8.new_decoder_with_bom_removal(), vec![0; READ_BYTES]);
     let (mut unsent, mut tail) = (String::new(), Tail::default());
     loop {
-        let count = pipe.read(&mut buffer).await.unwrap_or(0);
+        // Unconstrained, a read is pending only when the pipe is empty.
+        let count = tokio::select! {
+            biased;
+            count = tokio::task::unconstrained(pipe.read(&mut buffer)) => count.unwrap_or(0),
+            _ = is_closing.wait_for(|is_closing| *is_closing) => 0,
+        };
         unsent.reserve(decoder.max_utf8_buffer_length(count).unwrap_or(0));
         let _ = decoder.decode_to_string(&buffer[..count], &mut unsent, count == 0);
         let text = take_masked(&mut unsent, secrets, count == 0);

@@ -31,8 +31,8 @@ pub enum Exit {
     Code(i32),
     Killed(String),
     Unstartable(String),
-    /// Its supervisor stopped it, having heard of no renewal.
-    Unrenewed,
+    /// By its supervisor, for this reason.
+    Stopped(String),
 }
 
 pub struct Process {
@@ -106,7 +106,7 @@ async fn exit(mut supervisor: Child, reports: unix::OwnedReadHalf) -> Exit {
             "started" => group = rest.parse().ok().and_then(Pid::from_raw),
             "exited" => exit = rest.parse().ok().map(Exit::Code),
             "killed" => exit = Some(Exit::Killed(format!("it was killed by signal {rest}"))),
-            "unrenewed" => exit = Some(Exit::Unrenewed),
+            "stopped" => exit = Some(Exit::Stopped(rest.to_owned())),
             _ => exit = Some(Exit::Unstartable(rest.to_owned())),
         }
     }

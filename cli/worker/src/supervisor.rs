@@ -3,7 +3,7 @@
 //! renewed in time.
 //!
 //! Its standard input is that socket, and each side sends lines. The worker sends `allow MS` and
-//! `stop MS`. This sends `started PID`, then one of `exited CODE`, `killed SIGNAL`, `unrenewed` and
+//! `stop MS`. This sends `started PID`, then one of `exited CODE`, `killed SIGNAL`, `stopped WHY` and
 //! `unstartable WHY` once no process is left.
 
 use std::{
@@ -21,10 +21,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use rustix::{
+    process::{self, Pid, Signal, WaitOptions, WaitStatus},
+    time::{ClockId, clock_gettime},
+};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// How often the tree is searched again while it is being ended.
 const SEARCH_EVERY: Duration = Duration::from_millis(20);
+
+const CLOCK_CHECK_EVERY: Duration = Duration::from_secs(1);
 
 enum Event {
     Allowed(Duration),
@@ -46,6 +52,7 @@ pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
     // Orphans are then handed to this process, so that a daemon cannot leave the tree.
     #[cfg(target_os = "linux")]
     process::set_child_subreaper(Some(process::getpid()))?;
+    catch_signals(grace, sender.clone())?;
     let input = if input.is_empty() { Stdio::null() } else { File::open(input)?.into() };
     let command = match Command::new(program).args(arguments).stdin(input).process_group(0).spawn() {
         Ok(child) => Pid::from_child(&child),
@@ -53,20 +60,43 @@ pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
     };
     drop(writeln!(worker, "started {}", command.as_raw_nonzero()));
     thread::spawn(move || reap(command, &sender));
-    let mut deadline = Instant::now() + allowed;
+    let mut deadline = uptime() + allowed;
     let (report, grace) = loop {
-        match events.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(Event::Allowed(allowed)) => deadline = Instant::now() + allowed,
-            Ok(Event::Stop(grace)) => break (format!("killed {}", Signal::TERM.as_raw()), grace),
+        match events.recv_timeout(deadline.saturating_sub(uptime()).min(CLOCK_CHECK_EVERY)) {
+            Ok(Event::Allowed(allowed)) => deadline = uptime() + allowed,
+            Ok(Event::Stop(grace)) => break ("stopped its supervisor was told to stop".to_owned(), grace),
             Ok(Event::Exited(status)) => match status.exit_status() {
                 Some(code) => break (format!("exited {code}"), grace),
                 None => break (format!("killed {}", status.terminating_signal().unwrap_or(0)), grace),
             },
-            Ok(Event::NoneLeft) | Err(_) => break ("unrenewed".to_owned(), grace),
+            Err(RecvTimeoutError::Timeout) if uptime() < deadline => {}
+            Ok(Event::NoneLeft) | Err(_) => {
+                break ("stopped its worker could not renew its lease".to_owned(), grace);
+            }
         }
     };
     end_tree(command, grace, &events);
     writeln!(worker, "{report}")
+}
+
+/// Unlike `Instant`, on Linux it counts the time that a laptop sleeps, as the gateway does.
+fn uptime() -> Duration {
+    #[cfg(target_os = "linux")]
+    let now = clock_gettime(ClockId::Boottime);
+    #[cfg(not(target_os = "linux"))]
+    let now = clock_gettime(ClockId::Monotonic);
+    now.try_into().unwrap_or_default()
+}
+
+/// Dying of a signal would leave the tree behind.
+fn catch_signals(grace: Duration, events: mpsc::Sender<Event>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+        let (mut caught, events) = (runtime.block_on(async { signal(kind) })?, events.clone());
+        runtime.spawn(async move { caught.recv().await.map(|()| events.send(Event::Stop(grace)).is_ok()) });
+    }
+    thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+    Ok(())
 }
 
 fn milliseconds(text: &str) -> Option<Duration> {

@@ -124,15 +124,20 @@ async fn worktree(repository: &Path, path: PathBuf, branch: &str) -> Result<Path
     if !repository.join(".git").exists() && !repository.join("HEAD").is_file() {
         return Err(format!("{} is not the top folder of a git repository", repository.display()));
     }
-    if path.join(".git").exists() {
-        return Ok(path);
+    // Written last, so that a checkout which was cut short is not taken for a whole one.
+    let (marker, wanted) = (path.with_extension("ready"), format!("{branch} of {}", repository.display()));
+    match fs::read_to_string(&marker).ok().filter(|_| path.exists()) {
+        Some(found) if found == wanted => return Ok(path),
+        Some(found) => return Err(format!("{} is a worktree for {found}; remove it first", path.display())),
+        None => drop(git(repository, &[&"worktree", &"remove", &"--force", &"--force", &"--", &path]).await),
     }
     path.parent().map_or(Ok(()), create_private).map_err(unusable(&path))?;
     match git(repository, &[&"rev-parse", &"--verify", &"--quiet", &reference]).await {
-        Ok(_) => git(repository, &[&"worktree", &"add", &"--", &path, &branch]).await,
-        Err(_) => git(repository, &[&"worktree", &"add", &"-b", &branch, &"--", &path]).await,
-    }
-    .map(|_| path)
+        Ok(_) => git(repository, &[&"worktree", &"add", &"--", &path, &branch]).await?,
+        Err(_) => git(repository, &[&"worktree", &"add", &"-b", &branch, &"--", &path]).await?,
+    };
+    fs::write(&marker, wanted).map_err(unusable(&path))?;
+    Ok(path)
 }
 
 /// Removes the scratch and run folders that no run has used for a month, which is longer than any lasts.

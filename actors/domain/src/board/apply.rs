@@ -49,7 +49,7 @@ impl BoardState {
             }
             (Some(happened), Some(task)) => {
                 self.change_lease(happened, task, stamp, changes);
-                store_cold_rows(happened, task, stamp, changes);
+                store_cold_rows(happened, event.from(), task, stamp, changes);
                 let is_deleted = matches!(happened, Happened::Deleted(_));
                 self.count(event.from(), (!is_deleted).then(|| task.status()), changes);
                 if !is_deleted && !task.status().is_finished() {
@@ -138,17 +138,18 @@ impl BoardState {
     }
 }
 
-fn store_cold_rows(happened: &Happened, task: &Task, stamp: &Stamp, changes: &mut Changes) {
+fn store_cold_rows(happened: &Happened, from: TaskStatus, task: &Task, stamp: &Stamp, changes: &mut Changes) {
     let id = || Bytes::copy_from_slice(task.id.as_bytes());
     if records(task).finished == stamp.seq {
         changes.store(keys::finished(stamp.seq), id());
     }
+    let was_keyless = matches!(from, TaskStatus::Unspecified | TaskStatus::Archived);
+    if was_keyless && task.status() != TaskStatus::Archived && !task.key.is_empty() {
+        changes.store(keys::idempotency(&task.tenant, &task.key), id());
+    }
     match happened {
         Happened::Created(_) => {
             task.parent_ids.iter().for_each(|parent| changes.store(keys::link(parent, &task.id), id()));
-            if !task.key.is_empty() && task.status() != TaskStatus::Archived {
-                changes.store(keys::idempotency(&task.tenant, &task.key), id());
-            }
         }
         Happened::Linked(parent) => changes.store(keys::link(parent, &task.id), id()),
         Happened::Unlinked(parent) => changes.keyed.push((keys::link(parent, &task.id), None)),

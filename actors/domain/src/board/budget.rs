@@ -38,7 +38,7 @@ impl Draft<'_> {
             TaskStatus::Scheduled
         } else if self.waits_for_parents(task) {
             TaskStatus::Todo
-        } else if task.review.as_ref().is_some_and(|review| review.pending) {
+        } else if task.is_in_review() {
             TaskStatus::Review
         } else {
             TaskStatus::Ready

@@ -56,6 +56,9 @@ impl Draft<'_> {
 
     fn save_board(&mut self, changes: BoardChanges) -> Result<Board> {
         let old = self.board.clone().into_owned();
+        if old.manual_review && changes.manual_review == Some(false) {
+            self.context.caller.require_person("take reviews away from people")?;
+        }
         let duration =
             |what, asked: Option<u32>, old_ms| validate::duration_ms(what, asked.unwrap_or(old_ms), 0);
         let board = Board {

@@ -90,7 +90,10 @@ impl<'a> Draft<'a> {
             }
             Command::ImportTask(request) => self.import(request)?.encode_to_vec(),
             Command::Assign(placements) => self.assign(placements).map(nothing)?,
-            Command::Renew { lease_ids } => nothing(self.renews = lease_ids),
+            Command::Renew { lease_ids } => {
+                self.renews = lease_ids;
+                Vec::new()
+            }
             Command::Finish(run, verdict) => self.finish(&run, verdict)?.encode_to_vec(),
             Command::Abandon { worker_id } => self.abandon(&worker_id).map(nothing)?,
             Command::Expire { lease_id } => self.expire(lease_id).map(nothing)?,

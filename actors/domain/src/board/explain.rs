@@ -4,7 +4,7 @@ use runstead_proto::{DEFAULT_BOARD, StreamName, time::Timestamp, v1::*};
 
 use super::{
     BoardState, is_open,
-    queue::{Lane, Room},
+    queue::{Lane, Room, path_of, suits},
     table::word,
 };
 use crate::Caller;
@@ -37,15 +37,15 @@ pub fn no_worker<'a>(
         let remedy = format!("{assign}, or `runstead board set {board_id} --default-assignee PROFILE`");
         return Some(obstacle(ObstacleKind::Unassigned, "it has no assignee, so no worker takes it", remedy));
     }
-    if workers.into_iter().any(|worker| lane.suits(board_id, profile, worker)) {
+    if workers.into_iter().any(|worker| suits(task, board_id, profile, worker)) {
         return None;
     }
     let (mut cause, mut start) = (
         format!("no connected worker takes the profile {profile}"),
         format!("runstead worker --profile {profile}"),
     );
-    if !lane.path.is_empty() {
-        cause += &format!(" with a workspace at {:?}", lane.path);
+    if !path_of(task).is_empty() {
+        cause += &format!(" with a workspace at {:?}", path_of(task));
         start += " --root FOLDER";
     }
     match &lane.program {
@@ -172,7 +172,7 @@ impl BoardState {
             )
         } else if workers
             .iter()
-            .any(|worker| lane.suits(id, profile, worker) && worker.busy_slots < worker.slots)
+            .any(|worker| suits(task, id, profile, worker) && worker.busy_slots < worker.slots)
         {
             return None;
         } else {

@@ -18,37 +18,50 @@ use crate::{
 
 const OFFER_ENTRIES: usize = 256;
 
-/// All that decides which workers would take a task.
+/// What decides which workers would take a task, but for its path: those can all differ, and
+/// dispatch looks at every lane.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub(super) struct Lane {
     pub is_review: bool,
     pub assignee: String,
     /// A probe's program.
     pub program: Option<String>,
-    /// Empty for scratch.
-    pub path: String,
+    has_path: bool,
+}
+
+/// Empty for scratch.
+pub(super) fn path_of(task: &Task) -> &str {
+    task.setup.as_ref().map_or("", |setup| &setup.workspace_path)
+}
+
+fn allows_path(worker: &Worker, task: &Task) -> bool {
+    let mut roots = worker.offer.iter().flat_map(|offer| &offer.roots);
+    path_of(task).is_empty() || roots.any(|root| Path::new(path_of(task)).starts_with(root))
+}
+
+/// Whether the worker would take the task, as this profile.
+pub(super) fn suits(task: &Task, board_id: &str, profile: &str, worker: &Worker) -> bool {
+    Lane::of(task).may_suit(board_id, profile, worker) && allows_path(worker, task)
 }
 
 impl Lane {
     pub fn of(task: &Task) -> Self {
         Self {
-            is_review: task.review.as_ref().is_some_and(|review| review.pending),
+            is_review: task.is_in_review(),
             assignee: task.assignee.clone(),
             program: task.setup.as_ref().and_then(|setup| setup.command.first().cloned()),
-            path: task.setup.as_ref().map(|setup| setup.workspace_path.clone()).unwrap_or_default(),
+            has_path: !path_of(task).is_empty(),
         }
     }
 
-    /// Whether the worker would take these tasks, as this profile.
-    pub fn suits(&self, board_id: &str, profile: &str, worker: &Worker) -> bool {
+    fn may_suit(&self, board_id: &str, profile: &str, worker: &Worker) -> bool {
         let Some(offer) = &worker.offer else { return false };
         let kind = if self.program.is_some() { TaskKind::Probe } else { TaskKind::Card };
         offer.profiles.iter().any(|own| own == profile)
             && (offer.boards.is_empty() || offer.boards.iter().any(|own| own == board_id))
             && offer.kinds().any(|own| own == kind)
             && self.program.as_ref().is_none_or(|program| offer.programs.contains(program))
-            && (self.path.is_empty()
-                || offer.roots.iter().any(|root| Path::new(&self.path).starts_with(root)))
+            && !(self.has_path && offer.roots.is_empty())
     }
 }
 
@@ -158,7 +171,7 @@ impl BoardState {
         for (lane, tasks) in &self.index.queue {
             let Some(profile) = self.profile_for(lane) else { continue };
             let takers: Vec<_> = (0..vacancies.len())
-                .filter(|index| lane.suits(board_id, profile, &vacancies[*index].worker))
+                .filter(|index| lane.may_suit(board_id, profile, &vacancies[*index].worker))
                 .collect();
             let mut tasks = tasks.iter().peekable();
             heads.extend(tasks.peek().map(|(rank, _)| Reverse((lane.is_review, **rank, lanes.len()))));
@@ -166,17 +179,18 @@ impl BoardState {
         }
         while let Some(Reverse((is_review, _, number))) = heads.pop() {
             let (profile, takers, tasks) = &mut lanes[number];
-            let freest = takers.iter().copied().max_by_key(|index| vacancies[*index].free_slots);
-            let Some(vacancy) =
-                freest.map(|index| &mut vacancies[index]).filter(|vacancy| vacancy.free_slots > 0)
-            else {
-                continue;
-            };
-            if let Some((_, task)) = tasks.next().filter(|_| room.take(profile)) {
-                vacancy.free_slots -= 1;
-                placements.push(Placement { task_id: task.id.clone(), worker: vacancy.worker.clone() });
-                heads.extend(tasks.peek().map(|(rank, _)| Reverse((is_review, **rank, number))));
+            takers.retain(|index| vacancies[*index].free_slots > 0);
+            let Some((_, task)) = tasks.next().filter(|_| !takers.is_empty()) else { continue };
+            let allowed = takers.iter().copied().filter(|index| allows_path(&vacancies[*index].worker, task));
+            if let Some(freest) = allowed.max_by_key(|index| vacancies[*index].free_slots) {
+                if !room.take(profile) {
+                    continue;
+                }
+                vacancies[freest].free_slots -= 1;
+                placements
+                    .push(Placement { task_id: task.id.clone(), worker: vacancies[freest].worker.clone() });
             }
+            heads.extend(tasks.peek().map(|(rank, _)| Reverse((is_review, **rank, number))));
         }
         placements
     }

@@ -12,7 +12,7 @@ use runstead_proto::{
 use super::{
     Draft, Placement, is_open,
     moves::Ending,
-    queue::{Lane, Room},
+    queue::{Lane, Room, suits},
     table::Move,
 };
 use crate::{
@@ -75,7 +75,7 @@ impl Draft<'_> {
             };
             let lane = Lane::of(&task);
             let is_taken =
-                |profile: &&str| lane.suits(&self.board.id, profile, &worker) && room.take(profile);
+                |profile: &&str| suits(&task, &self.board.id, profile, &worker) && room.take(profile);
             if let Some(profile) = self.state.profile_for(&lane).filter(is_taken) {
                 let holder = Lease { worker_id: worker.id.clone(), lease_ms, ..Lease::default() };
                 self.claim(&mut task, profile, worker.name.clone(), holder);
@@ -123,15 +123,7 @@ impl Draft<'_> {
             (Some(lease), Some(task)) if is_open(lease) => {
                 *task = self.take_verdict(task.clone(), verdict)?
             }
-            (Some(lease), task) => {
-                let outcome = lease.run.as_ref().map(Run::outcome);
-                let has_delivered = lease.revocation.is_empty()
-                    && matches!(outcome, Some(RunOutcome::Completed | RunOutcome::ReviewRequested));
-                if let Some((task, handoff)) = task.as_mut().filter(|_| has_delivered).zip(verdict.handoff) {
-                    drop(self.attach_all(task, handoff.artifacts));
-                }
-                self.announce(Happened::LeaseReleased(lease.id));
-            }
+            (Some(lease), _) => self.announce(Happened::LeaseReleased(lease.id)),
             (None, _) => {}
         }
         Ok(VerdictTaken { run_token: String::new(), status: task.map_or(0, |task| task.status) })
@@ -144,7 +136,7 @@ impl Draft<'_> {
         } else if outcome == RunOutcome::Completed {
             let mut handoff = verdict.handoff.unwrap_or_default();
             // What a reviewer has to say must not replace the work that it approves.
-            if handoff.summary.is_empty() && task.review.as_ref().is_some_and(|review| review.pending) {
+            if handoff.summary.is_empty() && task.is_in_review() {
                 prefix(&std::mem::take(&mut handoff.result), REMARK_BYTES).clone_into(&mut handoff.summary);
             }
             match self.take_handoff(&mut task, Move::Complete, handoff) {

@@ -108,11 +108,12 @@ impl Draft<'_> {
         Err(Error::new(Reason::PermissionDenied, message))
     }
 
-    /// Only a person gets a task past a person's hold.
+    /// Only a person gets a task past a person's hold, or a review that is left to people.
     pub fn require_leave(&self, task: &Task) -> Result<()> {
-        match task.hold.as_ref().filter(|hold| hold.person_only) {
-            Some(_) => self.context.caller.require_person(&format!("release {}", task.id)),
-            None => Ok(()),
+        let awaits_person = self.board.manual_review && task.is_in_review() && task.status() != Running;
+        if awaits_person || task.hold.as_ref().is_some_and(|hold| hold.person_only) {
+            return self.context.caller.require_person(&format!("release {}", task.id));
         }
+        Ok(())
     }
 }

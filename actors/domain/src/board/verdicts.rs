@@ -1,14 +1,13 @@
 //! What a run can say of its task: complete, block, request a review, request changes.
 
 use runstead_proto::{
-    Result,
+    Result, file_name,
     limits::{REMARK_BYTES, TASK_TEXT_BYTES},
     v1::*,
 };
 
 use super::{
     Draft,
-    create::profile_name,
     moves::{Ending, REASON_BYTES, end_review},
     table::{Move, illegal},
 };
@@ -25,6 +24,20 @@ pub(super) fn check_metadata(json: &str) -> Result<()> {
     }
     let parsed = serde_json::from_str::<serde_json::Map<_, _>>(json);
     parsed.map(drop).map_err(|cause| Error::invalid(format!("the metadata is not a JSON object: {cause}")))
+}
+
+/// A run must deliver what its task declares, unless it only reviews.
+fn require_artifacts(task: &Task, delivered: &[Attachment]) -> Result<()> {
+    let declared = task.setup.iter().flat_map(|setup| &setup.artifacts).filter(|_| !task.is_in_review());
+    match declared
+        .into_iter()
+        .find(|path| !delivered.iter().any(|file| file_name(&file.name) == file_name(path)))
+    {
+        Some(path) => {
+            Err(Error::invalid(format!("{} must deliver {path:?} as an artifact", task.id)).with_value(path))
+        }
+        None => Ok(()),
+    }
 }
 
 impl Draft<'_> {
@@ -59,6 +72,9 @@ impl Draft<'_> {
             let strangers = strangers.join(", ");
             let message = format!("{} did not create {strangers}; name only the tasks that it did", task.id);
             return Err(Error::invalid(message).with_value(strangers));
+        }
+        if self.is_by_own_run(task) || self.frees_lease {
+            require_artifacts(task, &artifacts)?;
         }
         self.attach_all(task, artifacts)?;
         let outcome =
@@ -111,7 +127,12 @@ impl Draft<'_> {
     pub fn request_review(&mut self, request: RequestReviewRequest) -> Result<Task> {
         let mut task = self.task_for(&request.task_id, Move::RequestReview, request.force)?;
         self.require_parents_finished(&task, "block it with the kind dependency until they are finished")?;
-        let (handoff, reviewer) = (request.handoff.unwrap_or_default(), profile_name(&request.reviewer)?);
+        let handoff = request.handoff.unwrap_or_default();
+        let reviewer = if request.reviewer.trim().is_empty() {
+            String::new()
+        } else {
+            self.assignee(&request.reviewer)?
+        };
         validate::filled("the summary", &handoff.summary, REMARK_BYTES)?;
         let ending = self.take_handoff(&mut task, Move::RequestReview, handoff)?;
         let earlier = task.review.take().unwrap_or_default();
@@ -136,7 +157,7 @@ impl Draft<'_> {
 
     pub fn request_changes(&mut self, request: RequestChangesRequest) -> Result<Task> {
         let mut task = self.task_for(&request.task_id, Move::RequestChanges, request.force)?;
-        if !task.review.as_ref().is_some_and(|review| review.pending) {
+        if !task.is_in_review() {
             return Err(illegal(&task, "its run is no review, so there is nobody to send it back to"));
         }
         validate::filled("the reason", &request.reason, REMARK_BYTES)?;

@@ -175,7 +175,7 @@ impl Kind for SessionState {
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         if self.exists() && caller.sees_session(&self.session) {
-            return Ok(());
+            return command.map_or(Ok(()), |_| self.require_not_own_log(caller));
         }
         let chosen_id = match command {
             Some(Command::Create(request, _)) => Some(request.session_id.as_str()),

@@ -8,7 +8,7 @@ use runstead_proto::{
 };
 
 use super::{SessionState, lifecycle, messages, turns};
-use crate::{Context, Decision, validate, wrong_state};
+use crate::{Caller, Context, Decision, validate, wrong_state};
 
 /// A long output becomes several messages, so that the actor holds little of it.
 const MESSAGE_BYTES: usize = MIB;
@@ -72,6 +72,16 @@ impl SessionState {
             &mut decision,
         );
         Ok(decision)
+    }
+
+    /// A run could otherwise end the session, and so stop the record of what it does.
+    pub(super) fn require_not_own_log(&self, caller: &Caller) -> Result<()> {
+        if caller.run().is_none() || self.output_epoch().is_err() {
+            return Ok(());
+        }
+        let message =
+            format!("session {} is recording a run's output; start a child session", self.session.id);
+        Err(Error::new(Reason::PermissionDenied, message))
     }
 
     fn output_epoch(&self) -> Result<u64> {

@@ -60,10 +60,7 @@ impl Edit {
         };
         if let Some((board, ids)) = boards.first_key_value().filter(|_| self.setup != Setup::default()) {
             ensure!(self.ids.len() == 1, "how a task runs is changed one task at a time");
-            let read = desk
-                .client
-                .call(GetTaskRequest { board: board.clone(), task_id: ids[0].clone(), with_prompt: false })
-                .await?;
+            let read = desk.read(&Found { board: board.clone(), task_id: ids[0].clone() }).await?;
             changes.setup = Some(self.setup.over(read.task.and_then(|task| task.setup).unwrap_or_default())?);
         }
         ensure!(changes != TaskChanges::default(), "nothing was to be changed; --help lists what can be");

@@ -75,12 +75,7 @@ pub struct Download {
 impl Download {
     pub(super) async fn run(self, desk: &Desk) -> Result<()> {
         let (found, name) = (desk.find(&self.task.id).await?, &self.name);
-        let (board, task_id) = (found.board.clone(), &found.task_id);
-        let attachments = desk
-            .client
-            .call(GetTaskRequest { board, task_id: task_id.clone(), with_prompt: false })
-            .await?
-            .attachments;
+        let (attachments, task_id) = (desk.read(&found).await?.attachments, &found.task_id);
         let attachment = attachments.iter().find(|attachment| attachment.name == *name);
         let attachment = attachment.with_context(|| {
             format!("{task_id} has no attachment {name:?}; `runstead task show {task_id}` lists them")

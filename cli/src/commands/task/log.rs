@@ -122,13 +122,12 @@ impl Log {
                 Some(Happened::TurnClosed(_)) if self.follow => {
                     let lease = Dossier::read(desk, &found).await?.details.lease.and_then(|lease| lease.run);
                     if lease.is_none_or(|leased| leased.number != run.number) {
-                        let rest = self::records(
+                        records = self::records(
                             &desk.client,
                             format!("session/{}", run.session_id),
                             record.seq,
                             true,
                         );
-                        records = rest;
                     }
                 }
                 _ => {}

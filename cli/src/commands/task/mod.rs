@@ -158,6 +158,13 @@ impl Desk {
         Ok(ids::task(&self.client, board, prefix).await?.unwrap_or_else(|| prefix.to_owned()))
     }
 
+    async fn read(&self, Found { board, task_id }: &Found) -> Result<GetTaskResponse> {
+        Ok(self
+            .client
+            .call(GetTaskRequest { board: board.clone(), task_id: task_id.clone(), with_prompt: false })
+            .await?)
+    }
+
     fn changed(&self, task: Option<Task>) -> Result<()> {
         show_changed(task, self.output)
     }

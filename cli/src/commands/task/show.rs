@@ -21,12 +21,9 @@ pub(super) struct Dossier {
 }
 
 impl Dossier {
-    pub async fn read(desk: &Desk, Found { board, task_id }: &Found) -> Result<Self> {
-        let (board, task_id) = (board.clone(), task_id.clone());
-        let mut details = desk
-            .client
-            .call(GetTaskRequest { board: board.clone(), task_id: task_id.clone(), with_prompt: false })
-            .await?;
+    pub async fn read(desk: &Desk, found: &Found) -> Result<Self> {
+        let (mut details, board, task_id) =
+            (desk.read(found).await?, found.board.clone(), found.task_id.clone());
         let mut runs: Vec<_> =
             desk.client.list(ListRunsRequest { board, task_id, ..Default::default() }).try_collect().await?;
         runs.reverse();

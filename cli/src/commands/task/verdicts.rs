@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use runstead_client::v1::*;
 use serde_json::json;
@@ -37,13 +37,28 @@ struct Delivery {
 }
 
 impl Delivery {
-    async fn handoff(self, desk: &Desk, found: &Found) -> Result<Option<Handoff>> {
+    /// With the artifacts that the task declares, if it is its run that delivers.
+    async fn handoff(self, desk: &Desk, found: &Found, task: &Task) -> Result<Option<Handoff>> {
+        let mut artifacts = Vec::new();
+        if task.status() == TaskStatus::Running && !self.force {
+            let workspace = PathBuf::from(std::env::var_os("RUNSTEAD_WORKSPACE").unwrap_or(".".into()));
+            artifacts = runstead_worker::upload_declared(&desk.client, &found.board, task, &workspace)
+                .await
+                .map_err(|error| anyhow!(error))?;
+        }
+        let declared: Vec<_> = artifacts.iter().map(|artifact| artifact.blob.clone()).collect();
+        artifacts.extend(
+            files::upload_all(desk, found, &self.artifacts)
+                .await?
+                .into_iter()
+                .filter(|file| !declared.contains(&file.blob)),
+        );
         Ok(Some(Handoff {
             summary: text_or_stdin(self.summary.unwrap_or_default())?,
             result: text_or_stdin(self.result.unwrap_or_default())?,
             metadata_json: self.metadata.unwrap_or_default(),
             created_task_ids: self.created_task_ids,
-            artifacts: files::upload_all(desk, found, &self.artifacts).await?,
+            artifacts,
         }))
     }
 }
@@ -59,19 +74,14 @@ pub struct Complete {
 impl Complete {
     pub(super) async fn run(self, desk: &Desk, is_approval: bool) -> Result<()> {
         let (found, force) = (desk.find(&self.task.id).await?, self.delivery.force);
-        let (handoff, Found { board, task_id }) = (self.delivery.handoff(desk, &found).await?, found);
-        if is_approval {
-            let read = desk
-                .client
-                .call(GetTaskRequest { board: board.clone(), task_id: task_id.clone(), with_prompt: false })
-                .await?;
-            let task = read.task.unwrap_or_default();
-            let status = word(task.status());
-            ensure!(
-                task.review.is_some_and(|review| review.pending),
-                "{task_id} has the status {status}, and is not up for review"
-            );
-        }
+        let task = desk.read(&found).await?.task.unwrap_or_default();
+        ensure!(
+            !is_approval || task.is_in_review(),
+            "{} has the status {}, and is not up for review",
+            task.id,
+            word(task.status())
+        );
+        let (handoff, Found { board, task_id }) = (self.delivery.handoff(desk, &found, &task).await?, found);
         desk.changed(
             desk.client
                 .call(CompleteTaskRequest { board, options: None, task_id, handoff, force })
@@ -96,7 +106,8 @@ impl RequestReview {
     pub(super) async fn run(self, desk: &Desk) -> Result<()> {
         let (found, force, reviewer) =
             (desk.find(&self.task.id).await?, self.delivery.force, self.reviewer.unwrap_or_default());
-        let (handoff, Found { board, task_id }) = (self.delivery.handoff(desk, &found).await?, found);
+        let task = desk.read(&found).await?.task.unwrap_or_default();
+        let (handoff, Found { board, task_id }) = (self.delivery.handoff(desk, &found, &task).await?, found);
         desk.changed(
             desk.client
                 .call(RequestReviewRequest { board, options: None, task_id, handoff, reviewer, force })

@@ -16,6 +16,7 @@ use crate::{
 };
 
 const PULSES_PER_LEASE: u32 = 6;
+const LONGEST_BETWEEN_PULSES: Duration = Duration::from_secs(5);
 /// The rest of a lease is for stopping the work, and for the two clocks to differ.
 const WORKING_SHARE: f64 = 0.85;
 
@@ -27,6 +28,12 @@ struct Run {
     is_writing: bool,
     piece: Option<(RunOutput, oneshot::Sender<()>)>,
     verdict: Option<(Verdict, oneshot::Sender<TaskStatus>)>,
+}
+
+impl Run {
+    fn next_pulse(&self) -> Instant {
+        Instant::now() + LONGEST_BETWEEN_PULSES.min(self.lease / PULSES_PER_LEASE)
+    }
 }
 
 pub struct Link {
@@ -126,7 +133,7 @@ impl Link {
     }
 
     fn pulse(&mut self) {
-        self.next_pulse = self.runs.values().map(|run| Instant::now() + run.lease / PULSES_PER_LEASE).min();
+        self.next_pulse = self.runs.values().map(|run| run.next_pulse()).min();
         if self.next_pulse.is_some() {
             self.say(Said::Pulse(self.began.elapsed().as_micros() as u64));
         }
@@ -137,6 +144,7 @@ impl Link {
 
     fn grant(&mut self, ask: Ask) {
         match ask {
+            Ask::Pulse => self.next_pulse = Some(Instant::now()),
             Ask::Slots(slots) => {
                 self.hello.slots = slots;
                 self.say(Said::Slots(slots));
@@ -198,18 +206,16 @@ impl Link {
         else {
             return;
         };
-        let (steering_seq, lease, now) =
-            (lease.steering_seq, Duration::from_millis(lease.lease_ms.into()), Instant::now());
+        let (steering_seq, lease) = (lease.steering_seq, Duration::from_millis(lease.lease_ms.into()));
         let (notices, receiver) = mpsc::unbounded_channel();
-        drop(notices.send(Notice::LeasedUntil(now + lease.mul_f64(WORKING_SHARE))));
-        self.next_pulse = self.next_pulse.into_iter().chain([now + lease / PULSES_PER_LEASE]).min();
         let run = Run { lease, notices, steering_seq, is_writing: false, piece: None, verdict: None };
+        self.next_pulse = self.next_pulse.into_iter().chain([run.next_pulse()]).min();
         self.runs.insert(assignment.run_token.clone(), run);
         let reporter =
             Reporter { run_token: assignment.run_token.clone(), piece_count: 0, asks: self.asks_in.clone() };
         drop(self.events.send(Ok(WorkEvent::Assigned(Job {
             assignment,
-            notices: Notices(receiver),
+            notices: Notices { receiver, unasked: Some(self.asks_in.clone()) },
             reporter,
         }))));
     }

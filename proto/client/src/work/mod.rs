@@ -14,6 +14,7 @@ use crate::{Client, client::hung_up};
 
 /// What a job asks of its link.
 enum Ask {
+    Pulse,
     Slots(u32),
     Write(RunOutput, oneshot::Sender<()>),
     Finish(Verdict, oneshot::Sender<TaskStatus>),
@@ -55,12 +56,20 @@ pub enum Notice {
     Revoked(String),
 }
 
-pub struct Notices(mpsc::UnboundedReceiver<Notice>);
+pub struct Notices {
+    receiver: mpsc::UnboundedReceiver<Notice>,
+    /// Until the first renewal has been asked for.
+    unasked: Option<mpsc::UnboundedSender<Ask>>,
+}
 
 impl Notices {
-    /// The first is [`Notice::LeasedUntil`]. `None` means that the worker's stream has ended.
+    /// An assignment may have been long on its way, so begin work that others could notice only after
+    /// the first [`Notice::LeasedUntil`]. `None` means that the worker's stream has ended.
     pub async fn next(&mut self) -> Option<Notice> {
-        self.0.recv().await
+        if let Some(asks) = self.unasked.take() {
+            drop(asks.send(Ask::Pulse));
+        }
+        self.receiver.recv().await
     }
 }
 

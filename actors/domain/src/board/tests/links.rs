@@ -129,7 +129,11 @@ fn a_key_finds_its_task_within_a_tenant_until_that_is_archived() {
     let again = bench.create_as(&person(), TaskSpec { title: "other".into(), ..keyed("a") }).unwrap();
     assert_eq!((again.existing, again.task.unwrap()), (true, bench.task(&first)));
     bench.ok(&person(), moving(&first, TaskMove::Archive, false));
-    assert_ne!(bench.create(keyed("a")), first);
+    let second = bench.create(keyed("a"));
+    assert_ne!(second, first);
+    bench.ok(&person(), moving(&second, TaskMove::Archive, false));
+    bench.ok(&person(), moving(&first, TaskMove::Reopen, false));
+    assert_eq!(bench.create(keyed("a")), first);
 }
 
 #[test]

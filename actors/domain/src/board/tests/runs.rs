@@ -55,7 +55,12 @@ fn a_program_or_a_path_goes_only_to_a_worker_that_allows_it() {
     };
     assert_eq!(ids.each_ref().map(|id| bench.why(id)), [[ObstacleKind::NoWorker]; 2]);
     assert_eq!(bench.dispatch_to(offering("/srv/ap", "cur"), 9).len(), 0);
-    assert_eq!(bench.dispatch_to(offering("/srv", "curl"), 9).len(), 2);
+    let elsewhere = Some(TaskSetup { workspace_path: "/opt".into(), ..folder.clone() });
+    bench.create(TaskSpec { setup: elsewhere, priority: 1, ..spec(&[]) });
+    assert_eq!(
+        Vec::from_iter(bench.dispatch_to(offering("/srv", "curl"), 9).into_iter().map(|run| run.task.id)),
+        ids
+    );
     let escaping = Some(TaskSetup { workspace_path: "/srv/../etc".into(), ..folder });
     assert_eq!(
         reason(bench.create_as(&person(), TaskSpec { setup: escaping, ..spec(&[]) })),
@@ -212,6 +217,50 @@ fn a_review_goes_round_remembers_its_people_and_survives_a_block() {
     bench.ok(&person(), reviewing(&other, ""));
     assert_eq!((bench.dispatch(), bench.why(&other)), (None, vec![ObstacleKind::ManualReview]));
     assert_eq!(bench.state.inbox((0, "".into())).count(), 1);
+    let claiming = Command::ClaimTask(ClaimTaskRequest { task_id: other.clone(), ..Default::default() });
+    let changes = Some(BoardChanges { manual_review: Some(false), ..Default::default() });
+    for command in [
+        completing(&other, false),
+        claiming,
+        Command::UpdateBoard(UpdateBoardRequest { changes, ..Default::default() }),
+    ] {
+        assert_eq!(reason(bench.run(&agent(), command)), Some(Reason::PermissionDenied));
+    }
+}
+
+#[test]
+fn a_run_cannot_deliver_without_its_declared_artifacts() {
+    let mut bench = Bench::new();
+    let setup = Some(TaskSetup { artifacts: vec!["out/report.md".into()], ..TaskSetup::default() });
+    let id = bench.create(TaskSpec { setup, ..spec(&[]) });
+    let run = bench.dispatch().unwrap();
+    for command in [completing(&id, false), reviewing(&id, "")] {
+        assert_eq!(bench.run(&Caller::of_run(run.clone()), command).unwrap_err().value, "out/report.md");
+    }
+    bench.finish(&run, RunOutcome::Completed);
+    assert_eq!((bench.status(&id), bench.task(&id).failure_count), (Ready, 1));
+}
+
+#[test]
+fn a_token_limited_to_a_profile_gets_no_other_to_work_for_it() {
+    let token = Token {
+        holder: Holder::Agent.into(),
+        tier: Tier::Operate.into(),
+        profiles: vec!["coder".into()],
+        ..Token::default()
+    };
+    let (mut bench, limited) = (Bench::new(), Caller::of(&token));
+    let id = bench
+        .create_as(&limited, TaskSpec { assignee: String::new(), ..spec(&[]) })
+        .unwrap()
+        .task
+        .unwrap()
+        .id;
+    let reassigning = updating(&id, TaskChanges { assignee: Some("admin".into()), ..TaskChanges::default() });
+    for command in [reviewing(&id, "admin"), reassigning] {
+        assert_eq!(reason(bench.run(&limited, command)), Some(Reason::PermissionDenied));
+    }
+    assert_eq!(reason(limited.require(Permission::Work)), Some(Reason::PermissionDenied));
 }
 
 #[test]
