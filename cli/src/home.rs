@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use runstead_client::{Client, Options, v1::Reason};
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +100,11 @@ impl Home {
     }
 
     pub fn token(&self) -> Result<String> {
+        // That is what a failed `export RUNSTEAD_TOKEN=$(...)` leaves, and it must not mean the owner.
+        ensure!(
+            env::var_os("RUNSTEAD_TOKEN").is_none_or(|token| !token.is_empty()),
+            "RUNSTEAD_TOKEN is empty; give it a token, or unset it to use the owner's"
+        );
         let token = variable("RUNSTEAD_TOKEN").map_or_else(|| self.owner_token(), Ok);
         token.with_context(|| {
             format!("RUNSTEAD_TOKEN is not set, and {} cannot be read", self.token_file().display())

@@ -28,6 +28,10 @@ async fn each_kind_of_bad_input_has_its_own_error_and_changes_nothing() {
     gateway.refuses(&["task", "create", " \t\u{7}"], "the title is blank");
     gateway.refuses(&["task", "unblock", &a], "can be unblocked only from scheduled, blocked");
     gateway.refuses(&["task", "attach", &a, "large.bin"], "25 MiB");
+    gateway.refuses(&["task", "block", &a, &b], "is a task's id");
+    gateway.refuses(&["task", "block", &a], "is a task's id");
+    let unset = gateway.command(&["task", "archive", &a]).env("RUNSTEAD_TOKEN", "").output().unwrap();
+    assert!(String::from_utf8(unset.stderr).unwrap().contains("RUNSTEAD_TOKEN is empty"));
     gateway.refuses(&["task", "comment", &a, " "], "the comment is blank");
     gateway.refuses(&["task", "complete", &a, "--metadata", "[1]"], "not a JSON object");
     gateway.refuses(&["task", "create", "c", "--start", "1h"], "unexpected argument");
@@ -100,7 +104,15 @@ async fn pages_give_each_task_once_in_order_and_a_subscriber_holds_what_get_give
     let edit = |range: std::ops::Range<usize>, status: &str| {
         gateway.output(
             &[
-                &["task", "edit", "--json", "--status", status],
+                &[
+                    "task",
+                    "edit",
+                    "--json",
+                    "--status",
+                    status,
+                    "--reason",
+                    if status == "review" { " " } else { "why" },
+                ],
                 &Vec::from_iter(ids[range].iter().map(String::as_str))[..],
             ]
             .concat(),
@@ -212,7 +224,7 @@ fn boards_are_apart_and_can_be_archived_and_purged() {
         .output(&["task", "create", "\u{1b}[31mred", "--board", "ops", "--body", "\u{1b}]0;title\u{7}"], b"");
     assert!(String::from_utf8(created.stderr).unwrap().contains("runstead worker --profile night-shift"));
     let id = String::from_utf8(created.stdout).unwrap().trim().to_owned();
-    gateway.refuses(&["task", "create", "x", "--parent", &id], "is not a task of board default");
+    gateway.refuses(&["task", "create", "x", "--parent", &id], "is on the board ops");
     assert!(
         [&["task", "show", &id[2..7]][..], &["board", "show", "ops"], &["task", "prompt", &id]]
             .map(|view| gateway.run(view))
@@ -221,7 +233,19 @@ fn boards_are_apart_and_can_be_archived_and_purged() {
     );
 
     gateway.run(&["task", "request-review", &id, "--summary", "look"]);
-    assert_eq!(gateway.column(&["answer", &id, "add", "tests"], "status"), ["ready"]);
+    gateway.refuses(&["task", "wait", &id], "its status is review");
+    gateway.refuses(&["answer", &id, "yes"], "answer a review with");
+    let token = gateway.run(&["token", "create", "one-board", "--board", "ops"]);
+    assert!(
+        gateway
+            .command(&["task", "why", &id])
+            .env("RUNSTEAD_TOKEN", token)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert_eq!(gateway.column(&["answer", &id, "changes", "add tests"], "status"), ["ready"]);
     gateway.run(&["task", "request-review", &id, "--summary", "again"]);
     gateway.run(&["board", "archive", "ops"]);
     gateway.refuses(&["task", "create", "x", "--board", "ops"], "is archived");

@@ -16,7 +16,9 @@ mod import_tasks;
 #[path = "../interop/mod.rs"]
 mod interop;
 mod maintenance;
+mod probes;
 mod search;
 mod serving;
 mod sessions;
+mod worker_protocol;
 mod workers;

@@ -102,7 +102,7 @@ async fn a_question_waits_in_the_inbox_and_a_review_goes_round() {
     let coder = r#"prompt=$(cat); case $prompt in
         *"add units"*) cat notes; runstead task request-review --summary "with units" --result "3 m";;
         *Metres*) runstead task request-review --summary first --reviewer critic;;
-        *) echo kept > notes; runstead task block $RUNSTEAD_TASK "Which unit?" --kind needs_input;;
+        *) echo kept > notes; runstead task block "Which unit?" --kind needs_input;;
     esac"#;
     let critic =
         r#"grep -q "with units" && echo fine || runstead task request-changes $RUNSTEAD_TASK "add units""#;
@@ -171,7 +171,7 @@ async fn attachments_go_in_and_declared_artifacts_come_out() {
     gateway.file("input.txt", "data\n");
     let script = r#"case $(head -1) in
         *copy) mkdir out; cp $RUNSTEAD_ATTACHMENTS/input.txt out/report.txt;;
-        *early) echo late > report.txt; runstead task complete;;
+        *early) echo run $RUNSTEAD_RUN > report.txt; runstead task complete;;
         *forgetful) runstead task complete;;
         *reviewed) [ -n "$RUNSTEAD_REVIEW" ] || { echo once > report.txt; runstead task request-review --summary s; rm report.txt; };;
         *link) ln -s $OUT/input.txt report.txt;;
@@ -181,7 +181,9 @@ async fn attachments_go_in_and_declared_artifacts_come_out() {
     let [early, reviewed, link, missing, forgetful] = ["early", "reviewed", "link", "missing", "forgetful"]
         .map(|title| gateway.task(title, &["--artifact", "report.txt", "--max-attempts", "1"]));
     let _worker = gateway.worker(&["--slots", "4"], script);
-    for (id, content) in [(&copy, "data"), (&early, "late"), (&reviewed, "once")] {
+    gateway.reaches(&early, "done").await;
+    gateway.run(&["task", "reopen", &early]);
+    for (id, content) in [(&copy, "data"), (&early, "run 2"), (&reviewed, "once")] {
         let names = each(&gateway.reaches(id, "done").await["attachments"], "name");
         assert_eq!(names.iter().filter(|name| name.starts_with("report")).count(), 1);
         assert_eq!(gateway.run(&["task", "download", id, "report.txt", "-o", "-"]), content);
@@ -219,6 +221,9 @@ async fn folders_worktrees_and_programs_are_used_only_where_the_worker_allows() 
     );
     let tree = gateway.task("tree", &["--worktree", &path("root/repo")]);
     assert!(gateway.run(&["task", "wait", &tree]).ends_with(&format!("worktrees/default/{tree}\nwt/{tree}")));
+    let after =
+        gateway.task("same branch", &["--worktree", &path("root/repo"), "--branch", &format!("wt/{tree}")]);
+    assert_eq!(gateway.run(&["task", "wait", &after]), gateway.run(&["task", "wait", &tree]));
     assert_eq!(
         gateway.run(&["task", "wait", &gateway.task("probe", &["--", "echo", "$HOME", "a b"])]),
         "$HOME a b"

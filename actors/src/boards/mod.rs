@@ -26,9 +26,9 @@ const RUN_CHECK_EVERY: Duration = Duration::from_millis(500);
 
 /// The stream that a request's `board` field means.
 pub fn board_stream(caller: &Caller, board: &str) -> Result<StreamName> {
-    match (board, caller.run()) {
-        ("", Some(run)) => StreamName::board(&run.task.board),
-        ("", None) => StreamName::board(DEFAULT_BOARD),
+    match (board, caller.boards()) {
+        ("", [only]) => StreamName::board(only),
+        ("", _) => StreamName::board(DEFAULT_BOARD),
         _ => StreamName::board(board),
     }
 }

@@ -127,7 +127,7 @@ pub struct Answer {
     id: String,
     /// For an approval: once, session, always or deny. For a question: your words, or a choice or its
     /// number (several for a multi-select). For a batch: one answer per open question, in order.
-    /// For a blocked task: your words. For a review: approve, or the changes that you want
+    /// For a blocked task: your words. For a review: approve, or changes and what they are
     #[arg(required_unless_present = "skip")]
     answer: Vec<String>,
     /// Answer only this question of a batch

@@ -1,6 +1,6 @@
 //! `profile`, `token` and `config`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{Subcommand, ValueEnum};
 use futures::TryStreamExt;
 use runstead_client::v1::*;
@@ -163,7 +163,10 @@ impl TokenCommand {
                     HolderName::Agent => Holder::Agent,
                 });
                 permissions.into_iter().for_each(|permission| token.push_permissions(permission));
-                let secret = client.create_token(token).await?;
+                let secret = client.create_token(token).await.map_err(|error| match error.reason() {
+                    Reason::NotFound => anyhow!("{error}, and `runstead profile create` makes one"),
+                    _ => error.into(),
+                })?;
                 output.show(json!({ "id": name, "token": secret }), || secret.clone())?;
                 Ok(output.remark("This is the only time that it is shown. Use it as RUNSTEAD_TOKEN.")?)
             }

@@ -70,6 +70,12 @@ impl Work {
         let (client, profiles) =
             (connect().await?, self.profiles.iter().map(|name| name.to_lowercase()).collect::<Vec<_>>());
         create_profiles(&client, &profiles).await?;
+        for board in &self.boards {
+            let read = client.call(GetBoardRequest { board: board.clone() }).await;
+            if read.is_err_and(|error| error.reason() == Reason::NotFound) {
+                complain("warning", &format!("there is no board {board:?} yet"));
+            }
+        }
         let kinds = [(TaskKind::Card, command.is_empty()), (TaskKind::Probe, self.programs.is_empty())];
         let kinds =
             kinds.into_iter().filter(|(_, is_lacking)| !is_lacking).map(|(kind, _)| kind.into()).collect();
@@ -127,6 +133,14 @@ fn located(mut command: Vec<OsString>) -> Result<Vec<OsString>> {
                 file.display()
             ),
         );
+    }
+    let embeds = |word: &str, mark: &str| word.contains(mark) && word != mark;
+    if arguments
+        .iter()
+        .filter_map(|word| word.to_str())
+        .any(|word| embeds(word, "{prompt}") || embeds(word, "{prompt_file}"))
+    {
+        complain("warning", "{prompt} and {prompt_file} are replaced only where they are a whole argument");
     }
     Ok(command)
 }

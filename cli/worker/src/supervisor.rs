@@ -56,6 +56,12 @@ pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
     let input = if input.is_empty() { Stdio::null() } else { File::open(input)?.into() };
     let command = match Command::new(program).args(arguments).stdin(input).process_group(0).spawn() {
         Ok(child) => Pid::from_child(&child),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound && fs::metadata(program).is_ok() => {
+            return writeln!(
+                worker,
+                "unstartable the first line of {program:?} names no program; does it end in CRLF?"
+            );
+        }
         Err(cause) => return writeln!(worker, "unstartable {program:?} cannot be run: {cause}"),
     };
     drop(writeln!(worker, "started {}", command.as_raw_nonzero()));

@@ -20,11 +20,15 @@ const WORKTREES: &str = "worktrees";
 /// A task can finish on another host, and then nobody tells this one to remove its folder.
 const ABANDONED_AFTER: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
+const TURN_CHECK_EVERY: Duration = Duration::from_millis(100);
+
 pub struct Workspace {
     /// With no links in it.
     pub path: PathBuf,
     /// Empty but for a worktree.
     pub branch: String,
+    /// Tasks that name one branch share its worktree, and take turns in it.
+    _turn: Option<fs::File>,
 }
 
 pub fn create_private(path: &Path) -> io::Result<()> {
@@ -42,15 +46,21 @@ fn own_folder(config: &Config, kind: &str, board: &str, task_id: &str) -> Result
 impl Workspace {
     pub async fn prepare(config: &Config, board: &str, task: &Task) -> Result<Self, String> {
         let setup = task.setup.clone().unwrap_or_default();
+        let mut turn = None;
         let (path, branch) = match setup.workspace() {
             WorkspaceKind::Dir => (allowed(config, Path::new(&setup.workspace_path), true)?, String::new()),
             WorkspaceKind::Worktree => {
                 let branch = if setup.branch.is_empty() { format!("wt/{}", task.id) } else { setup.branch };
                 let repository = allowed(config, Path::new(&setup.workspace_path), false)?;
-                (
-                    worktree(&repository, own_folder(config, WORKTREES, board, &task.id)?, &branch).await?,
-                    branch,
-                )
+                let path = match own_worktree_of(config, &repository, &branch).await {
+                    Some(path) => path,
+                    None => {
+                        worktree(&repository, own_folder(config, WORKTREES, board, &task.id)?, &branch)
+                            .await?
+                    }
+                };
+                turn = Some(take_turn(&path).await.map_err(unusable(&path))?);
+                (path, branch)
             }
             WorkspaceKind::Scratch | WorkspaceKind::Unspecified => {
                 let path = own_folder(config, SCRATCH, board, &task.id)?;
@@ -60,7 +70,7 @@ impl Workspace {
                 (path, String::new())
             }
         };
-        Ok(Self { path: path.canonicalize().map_err(unusable(&path))?, branch })
+        Ok(Self { path: path.canonicalize().map_err(unusable(&path))?, branch, _turn: turn })
     }
 
     pub async fn remove_scratch(config: &Config, board: &str, task_id: &str) {
@@ -115,6 +125,41 @@ async fn git(folder: &Path, arguments: &[&(dyn AsRef<OsStr> + Sync)]) -> Result<
     }
 }
 
+/// A whole worktree that a worker made for this branch. git allows a branch only one.
+async fn own_worktree_of(config: &Config, repository: &Path, branch: &str) -> Option<PathBuf> {
+    let (listing, own) = (
+        git(repository, &[&"worktree", &"list", &"--porcelain"]).await.ok()?,
+        config.workspaces.canonicalize().ok()?,
+    );
+    let entry = listing
+        .split("\n\n")
+        .find(|entry| entry.lines().any(|line| line.strip_prefix("branch refs/heads/") == Some(branch)))?;
+    let path = PathBuf::from(entry.lines().next()?.strip_prefix("worktree ")?);
+    let is_whole = fs::read_to_string(marker(&path)).is_ok_and(|found| found == describe(repository, branch));
+    (path.starts_with(own) && path.exists() && is_whole).then_some(path)
+}
+
+/// Written last, so that a checkout which was cut short is not taken for a whole one.
+fn marker(worktree: &Path) -> PathBuf {
+    worktree.with_extension("ready")
+}
+
+fn describe(repository: &Path, branch: &str) -> String {
+    format!("{branch} of {}", repository.display())
+}
+
+async fn take_turn(worktree: &Path) -> io::Result<fs::File> {
+    let file = fs::File::open(marker(worktree))?;
+    // Waiting on a thread could not be called off when the run is revoked.
+    while let Err(refusal) = file.try_lock() {
+        match refusal {
+            fs::TryLockError::WouldBlock => tokio::time::sleep(TURN_CHECK_EVERY).await,
+            fs::TryLockError::Error(cause) => return Err(cause),
+        }
+    }
+    Ok(file)
+}
+
 async fn worktree(repository: &Path, path: PathBuf, branch: &str) -> Result<PathBuf, String> {
     let reference = format!("refs/heads/{branch}");
     git(repository, &[&"check-ref-format", &reference])
@@ -124,8 +169,7 @@ async fn worktree(repository: &Path, path: PathBuf, branch: &str) -> Result<Path
     if !repository.join(".git").exists() && !repository.join("HEAD").is_file() {
         return Err(format!("{} is not the top folder of a git repository", repository.display()));
     }
-    // Written last, so that a checkout which was cut short is not taken for a whole one.
-    let (marker, wanted) = (path.with_extension("ready"), format!("{branch} of {}", repository.display()));
+    let (marker, wanted) = (marker(&path), describe(repository, branch));
     match fs::read_to_string(&marker).ok().filter(|_| path.exists()) {
         Some(found) if found == wanted => return Ok(path),
         Some(found) => return Err(format!("{} is a worktree for {found}; remove it first", path.display())),

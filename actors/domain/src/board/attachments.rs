@@ -1,5 +1,7 @@
 //! Files on a task. Their content is in the blob store before they are attached.
 
+use std::collections::BTreeSet;
+
 use runstead_proto::{
     Result, file_name,
     limits::ATTACHMENT_BYTES,
@@ -15,7 +17,7 @@ impl Draft<'_> {
     pub fn attach_file(&mut self, request: AttachFileRequest) -> Result<AttachFileResponse> {
         let mut task = self.task(&request.task_id)?;
         self.require_own_files(&task)?;
-        let attachment = self.attach_all(&mut task, vec![request.attachment.unwrap_or_default()])?.pop();
+        let attachment = self.attach_all(&mut task, vec![request.attachment.unwrap_or_default()], &[])?.pop();
         Ok(AttachFileResponse { receipt: None, task: Some(task), attachment })
     }
 
@@ -30,9 +32,14 @@ impl Draft<'_> {
             );
             return Err(Error::new(Reason::NotFound, message).with_value(name));
         }
-        task.attachment_count = task.attachment_count.saturating_sub(1);
-        self.record(&mut task, Happened::Detached(name));
+        self.detach(&mut task, name);
         Ok(task)
+    }
+
+    fn detach(&mut self, task: &mut Task, name: String) {
+        self.is_attached.insert(keys::attachment(&task.id, &name), false);
+        task.attachment_count = task.attachment_count.saturating_sub(1);
+        self.record(task, Happened::Detached(name));
     }
 
     fn require_own_files(&self, task: &Task) -> Result<()> {
@@ -43,13 +50,23 @@ impl Draft<'_> {
         }
     }
 
-    /// Attaches uploaded files. If it fails, nothing was recorded.
-    pub fn attach_all(&mut self, task: &mut Task, files: Vec<Attachment>) -> Result<Vec<Attachment>> {
-        validate::count("attachments", task.attachment_count as usize + files.len(), ATTACHMENTS)?;
+    /// Attaches uploaded files, those named in `replacing` in place of their earlier versions. If it
+    /// fails, nothing was recorded.
+    pub fn attach_all(
+        &mut self,
+        task: &mut Task,
+        files: Vec<Attachment>,
+        replacing: &[String],
+    ) -> Result<Vec<Attachment>> {
+        let is_stored = |name: &&String| self.cold(keys::attachment(&task.id, name)).is_some();
+        let replaced: BTreeSet<_> = replacing.iter().filter(is_stored).collect();
+        let kept_count = (task.attachment_count as usize).saturating_sub(replaced.len());
+        validate::count("attachments", kept_count + files.len(), ATTACHMENTS)?;
         let checked: Vec<_> = files.into_iter().map(|file| self.checked(file, false)).collect();
         let (added_by, added_at) = (self.context.caller.signature(), self.now());
         let stamped = |file| Attachment { added_by: added_by.to_owned(), added_at, ..file };
         let files = checked.into_iter().map(|file| file.map(stamped)).collect::<Result<Vec<_>>>()?;
+        replaced.into_iter().for_each(|name| self.detach(task, name.clone()));
         Ok(files.into_iter().map(|file| self.record_attachment(task, file)).collect())
     }
 
@@ -89,7 +106,8 @@ impl Draft<'_> {
         for number in 1.. {
             file.name = if number == 1 { wanted.clone() } else { format!("{stem} ({number}){extension}") };
             let key = keys::attachment(&task.id, &file.name);
-            if self.cold(key.clone()).is_none() && self.attached.insert(key) {
+            if !self.is_attached.get(&key).copied().unwrap_or_else(|| self.cold(key.clone()).is_some()) {
+                self.is_attached.insert(key, true);
                 break;
             }
         }

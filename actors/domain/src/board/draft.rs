@@ -1,10 +1,6 @@
 //! One command's work in progress: the board as its events so far would leave it.
 
-use std::{
-    borrow::Cow,
-    cell::RefCell,
-    collections::{HashMap, HashSet},
-};
+use std::{borrow::Cow, cell::RefCell, collections::HashMap};
 
 use bytes::Bytes;
 use prost::Message;
@@ -26,8 +22,8 @@ pub(super) struct Draft<'a> {
     /// The holder of the run that this command ends is known to have stopped, or given up on.
     pub frees_lease: bool,
     pub renews: Vec<u64>,
-    /// The keys of the attachments that this command adds.
-    pub attached: HashSet<Vec<u8>>,
+    /// The keys of the attachments that this command has added or removed.
+    pub is_attached: HashMap<Vec<u8>, bool>,
     events: Vec<BoardEvent>,
     /// Each changed task's latest event.
     latest: HashMap<String, usize>,
@@ -43,7 +39,7 @@ impl<'a> Draft<'a> {
             board: state.board.as_ref().map_or_else(unsaved, Cow::Borrowed),
             frees_lease: false,
             renews: Vec::new(),
-            attached: HashSet::new(),
+            is_attached: HashMap::new(),
             events: Vec::new(),
             latest: HashMap::new(),
             needs: RefCell::default(),

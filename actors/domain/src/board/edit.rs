@@ -56,7 +56,9 @@ impl Draft<'_> {
             assignee.map(|name| self.assignee(&name)).transpose()?.filter(|name| *name != task.assignee)
         {
             match task.status() {
-                TaskStatus::Running => return Err(illegal(task, "reclaim it to give it to someone else")),
+                TaskStatus::Running => {
+                    return Err(illegal(task, "to give it to someone else, stop its run with --reclaim"));
+                }
                 status if status.is_finished() => {
                     return Err(illegal(task, "reopen it to give it to someone else"));
                 }

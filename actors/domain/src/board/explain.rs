@@ -1,6 +1,6 @@
 //! What keeps a task from starting, and what would release it.
 
-use runstead_proto::{DEFAULT_BOARD, StreamName, time::Timestamp, v1::*};
+use runstead_proto::{DEFAULT_BOARD, StreamName, prefix, time::Timestamp, v1::*};
 
 use super::{
     BoardState, is_open,
@@ -10,6 +10,7 @@ use super::{
 use crate::Caller;
 
 const NAMED_PARENTS: usize = 10;
+const TITLE_BYTES: usize = 60;
 
 fn obstacle(kind: ObstacleKind, cause: impl Into<String>, remedy: impl Into<String>) -> Obstacle {
     Obstacle { kind: kind.into(), cause: cause.into(), remedy: remedy.into(), until: None }
@@ -128,7 +129,9 @@ impl BoardState {
         let open: Vec<_> =
             task.parent_ids.iter().filter_map(|id| self.task(id)).filter(|_| !task.ignores_parents).collect();
         let name = |parent: &&std::sync::Arc<Task>| match caller.sees_task(parent) {
-            true => format!("{} ({})", parent.id, word(parent.status())),
+            true => {
+                format!("{} ({}: {})", parent.id, word(parent.status()), prefix(&parent.title, TITLE_BYTES))
+            }
             false => parent.id.clone(),
         };
         let mut names: Vec<_> = open.iter().take(NAMED_PARENTS).map(name).collect();

@@ -139,7 +139,8 @@ impl Briefing {
             ]);
         }
         let names = attachments.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
-        entry + &fields([("Result: ", result), ("Attachments: ", &names)]) + "\n"
+        let fetch = format!("Attachments (get one with `runstead task download {} NAME`): ", task.id);
+        entry + &fields([("Result: ", result), (&fetch, &names)]) + "\n"
     }
 
     fn age(&self, time: Option<Timestamp>) -> String {

@@ -92,7 +92,7 @@ impl Draft<'_> {
         self.require_leave(&task)?;
         if who == Who::Holder && task.status() == Running && !force && !self.is_by_own_run(&task) {
             let message = format!(
-                "{id} is running, so it can be {done} only with its run's token, or by a person with force"
+                "{id} is running, so it can be {done} only with its run's token, or by a person with --force"
             );
             return Err(Error::new(Reason::RunTokenRequired, message).with_value(id));
         }

@@ -26,18 +26,17 @@ pub(super) fn check_metadata(json: &str) -> Result<()> {
     parsed.map(drop).map_err(|cause| Error::invalid(format!("the metadata is not a JSON object: {cause}")))
 }
 
-/// A run must deliver what its task declares, unless it only reviews.
-fn require_artifacts(task: &Task, delivered: &[Attachment]) -> Result<()> {
+/// The names of the artifacts that the task declares. A run must deliver them, unless it only reviews.
+fn declared_artifacts(task: &Task, delivered: &[Attachment]) -> Result<Vec<String>> {
     let declared = task.setup.iter().flat_map(|setup| &setup.artifacts).filter(|_| !task.is_in_review());
-    match declared
-        .into_iter()
-        .find(|path| !delivered.iter().any(|file| file_name(&file.name) == file_name(path)))
-    {
-        Some(path) => {
-            Err(Error::invalid(format!("{} must deliver {path:?} as an artifact", task.id)).with_value(path))
-        }
-        None => Ok(()),
-    }
+    let name = |path: &String| {
+        let name = file_name(path)
+            .filter(|name| delivered.iter().any(|file| file_name(&file.name).as_ref() == Some(name)));
+        name.ok_or_else(|| {
+            Error::invalid(format!("{} must deliver {path:?} as an artifact", task.id)).with_value(path)
+        })
+    };
+    declared.map(name).collect()
 }
 
 impl Draft<'_> {
@@ -73,10 +72,9 @@ impl Draft<'_> {
             let message = format!("{} did not create {strangers}; name only the tasks that it did", task.id);
             return Err(Error::invalid(message).with_value(strangers));
         }
-        if self.is_by_own_run(task) || self.frees_lease {
-            require_artifacts(task, &artifacts)?;
-        }
-        self.attach_all(task, artifacts)?;
+        let is_by_run = self.is_by_own_run(task) || self.frees_lease;
+        let declared = if is_by_run { declared_artifacts(task, &artifacts)? } else { Vec::new() };
+        self.attach_all(task, artifacts, &declared)?;
         let outcome =
             if made == Move::Complete { RunOutcome::Completed } else { RunOutcome::ReviewRequested };
         let ending = self.verdict(made, outcome, summary);

@@ -74,7 +74,7 @@ pub struct Settings {
     #[arg(long, value_name = "COUNT")]
     max_running_per_profile: Option<u32>,
     /// Leave reviews to people, in the inbox
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     manual_review: Option<bool>,
     /// Failed attempts in a row that block a task [default: 2]
     #[arg(long, value_name = "COUNT")]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use runstead_client::v1::*;
 use runstead_proto::time::Timestamp;
 use serde::Deserialize;
@@ -54,6 +54,11 @@ impl Setup {
     pub fn over(self, mut setup: TaskSetup) -> Result<TaskSetup> {
         let workspace = [(WorkspaceKind::Dir, self.dir), (WorkspaceKind::Worktree, self.worktree)];
         if let Some((kind, path)) = workspace.into_iter().find_map(|(kind, path)| Some((kind, path?))) {
+            ensure!(
+                !path.starts_with("~"),
+                "no shell expanded the ~ in {}; give the whole path",
+                path.display()
+            );
             // The path may be on another host, so it need not exist here.
             let path = if path.is_absolute() {
                 path
@@ -105,7 +110,7 @@ pub struct Create {
     #[arg(long)]
     blocked: bool,
     /// Put it in triage, as an idea to be specified or decomposed
-    #[arg(long)]
+    #[arg(long, conflicts_with = "blocked")]
     triage: bool,
     /// Start no earlier than this: a time, or a duration from now such as 2h
     #[arg(long, value_name = "TIME", value_parser = when::parse_coming_time)]
@@ -124,7 +129,12 @@ impl Create {
     pub(super) async fn run(self, desk: &Desk) -> Result<()> {
         let mut parent_ids = Vec::new();
         for prefix in &self.parents {
-            parent_ids.push(desk.find_on(&desk.board, prefix).await?);
+            let Found { board, task_id } = desk.find(prefix).await?;
+            ensure!(
+                board == desk.board,
+                "{task_id} is on the board {board}, and links never cross boards; give --board {board}"
+            );
+            parent_ids.push(task_id);
         }
         let spec = TaskSpec {
             title: self.title,

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use runstead_client::v1::*;
 use runstead_proto::limits::BATCH_ITEMS;
 
-use super::{Desk, Found, Named, create::Setup, moves::Tally, parse_status};
+use super::{Desk, Found, Named, OwnBeforeText, create::Setup, moves::Tally, parse_status, prose};
 use crate::{input::text_or_stdin, output::object};
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct Edit {
     #[arg(long, value_parser = parse_status)]
     status: Option<TaskStatus>,
     /// Goes with --status: a block's reason, or a handoff's summary
-    #[arg(long, value_name = "TEXT", requires = "status")]
+    #[arg(long, value_name = "TEXT", requires = "status", required_if_eq_any = [("status", "blocked"), ("status", "review")])]
     reason: Option<String>,
     /// Stop its run first, if it has one
     #[arg(long)]
@@ -115,9 +115,10 @@ impl Assign {
 }
 
 #[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
 pub struct Remark {
     #[command(flatten)]
-    task: Named,
+    task: OwnBeforeText,
     /// The text, or - for standard input
     #[arg(allow_hyphen_values = true)]
     text: String,
@@ -125,7 +126,7 @@ pub struct Remark {
 
 impl Remark {
     pub(super) async fn run(self, desk: &Desk, steer: bool) -> Result<()> {
-        let (Found { board, task_id }, text) = (desk.find(&self.task.id).await?, text_or_stdin(self.text)?);
+        let (text, Found { board, task_id }) = (prose(self.text)?, self.task.find(desk).await?);
         let added = desk
             .client
             .call(CommentOnTaskRequest { board, options: None, task_id: task_id.clone(), text, steer })

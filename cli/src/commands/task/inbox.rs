@@ -1,6 +1,6 @@
 //! Tasks as items of the inbox.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value};
 
@@ -21,7 +21,7 @@ pub fn json(task: &Task) -> Map<String, Value> {
 pub fn describe(task: &Task) -> String {
     let text = match &task.hold {
         None => format!(
-            "Review it with `runstead task show {}`, then answer approve, or say what must change",
+            "Review it with `runstead task show {}`, then answer `approve`, or `changes` and what they are",
             task.id
         ),
         Some(hold) if hold.kind() == BlockKind::NeedsInput => hold.reason.clone(),
@@ -44,12 +44,17 @@ pub async fn answer(client: &Client, board: &str, task: &Task, answer: String, o
             client.call(CompleteTaskRequest { board, task_id, ..Default::default() }).await?.task
         }
         None => {
-            ensure!(
-                !answer.is_empty(),
-                "a review cannot be skipped; answer approve, or say what must change"
-            );
+            // Taking any other word for a rejection would pay for a run on "yes".
+            let reason = answer
+                .strip_prefix("changes ")
+                .context("answer a review with `approve`, or with `changes` and what they are")?;
             client
-                .call(RequestChangesRequest { board, task_id, reason: answer, ..Default::default() })
+                .call(RequestChangesRequest {
+                    board,
+                    task_id,
+                    reason: reason.to_owned(),
+                    ..Default::default()
+                })
                 .await?
                 .task
         }

@@ -40,7 +40,7 @@ impl List {
         let cells = |task: &Task| {
             [
                 task.id.clone(),
-                word(task.status()),
+                word(task.status()) + if task.retry_at.is_some() { " (paused)" } else { "" },
                 task.assignee.clone(),
                 task.priority.to_string(),
                 task.tenant.clone(),

@@ -6,7 +6,6 @@ use runstead_client::{
     Client,
     v1::{session_event::Kind as Happened, subscribe_response::Kind, subscription::Start, *},
 };
-use runstead_proto::DEFAULT_BOARD;
 use serde_json::json;
 
 use super::{Desk, Found, Named, show::Dossier};
@@ -45,19 +44,22 @@ fn records(
     responses.map_ok(decoded).try_flatten().boxed()
 }
 
+async fn read_board(desk: &Desk, found: &Found) -> Result<BoardSummary> {
+    Ok(desk.client.call(GetBoardRequest { board: found.board.clone() }).await?.summary.unwrap_or_default())
+}
+
 /// Reads the task once it is as wanted.
 async fn until(desk: &Desk, found: &Found, is_wanted: impl Fn(&Task) -> bool) -> Result<Dossier> {
-    let board = if found.board.is_empty() { DEFAULT_BOARD } else { &found.board };
-    let seq = desk
-        .client
-        .call(GetBoardRequest { board: found.board.clone() })
-        .await?
-        .summary
-        .unwrap_or_default()
-        .seq;
+    let BoardSummary { board, seq, .. } = read_board(desk, found).await?;
+    let board = board.unwrap_or_default().id;
     let dossier = Dossier::read(desk, found).await?;
     if is_wanted(&dossier.task) {
         return Ok(dossier);
+    }
+    let explained =
+        desk.client.call(ExplainTaskRequest { board: board.clone(), task_id: found.task_id.clone() }).await?;
+    for obstacle in explained.obstacles.iter().filter(|obstacle| obstacle.kind() != ObstacleKind::Running) {
+        desk.output.remark(&format!("Waiting: {}", obstacle.cause))?;
     }
     let mut records = records(&desk.client, format!("board/{board}"), seq, false);
     while let Some(record) = records.try_next().await? {
@@ -82,7 +84,7 @@ impl Log {
             .rev()
             .find(|run| self.run.map_or(!run.session_id.is_empty(), |number| run.number == number));
         let run = run.with_context(|| {
-            format!("{id} has had no such run on a worker; `runstead task show {id}` lists its runs")
+            format!("{id} has had no run on a worker, or none of that number; `runstead task show {id}` lists its runs")
         })?;
         ensure!(
             !run.session_id.is_empty(),
@@ -138,12 +140,14 @@ impl Log {
 }
 
 pub(super) async fn wait(desk: &Desk, prefix: &str) -> Result<()> {
-    let needs_a_person = |task: &Task| {
-        task.hold.is_some() && matches!(task.status(), TaskStatus::Blocked | TaskStatus::Triage)
+    let found = desk.find(prefix).await?;
+    let manual_review = read_board(desk, &found).await?.board.is_some_and(|board| board.manual_review);
+    let has_come_to_rest = |task: &Task| match task.status() {
+        TaskStatus::Triage => task.hold.is_some(),
+        TaskStatus::Review => manual_review,
+        status => status == TaskStatus::Blocked || status.is_finished(),
     };
-    let Dossier { details, task, runs } =
-        until(desk, &desk.find(prefix).await?, |task| task.status().is_finished() || needs_a_person(task))
-            .await?;
+    let Dossier { details, task, runs } = until(desk, &found, has_come_to_rest).await?;
     let said =
         if details.result.is_empty() { runs.last().map_or("", |run| &run.summary) } else { &details.result };
     if desk.output.json || (task.status() == TaskStatus::Done && !said.is_empty()) {
@@ -152,6 +156,11 @@ pub(super) async fn wait(desk: &Desk, prefix: &str) -> Result<()> {
         desk.output.show(json, || harmless(said).into_owned())?;
     }
     let reason = task.hold.as_ref().map(|hold| format!(": {}", hold.reason)).unwrap_or_default();
-    ensure!(task.status() == TaskStatus::Done, "{} is {}{reason}", task.id, word(task.status()));
+    ensure!(
+        task.status() == TaskStatus::Done,
+        "{} is not done; its status is {}{reason}",
+        task.id,
+        word(task.status())
+    );
     Ok(())
 }

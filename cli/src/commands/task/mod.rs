@@ -8,7 +8,7 @@ mod moves;
 mod show;
 mod verdicts;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use futures::TryStreamExt;
 use runstead_client::{Client, v1::*};
@@ -17,6 +17,7 @@ use runstead_proto::DEFAULT_BOARD;
 use crate::{
     home::connect,
     ids,
+    input::text_or_stdin,
     output::{Output, brief, object, word},
 };
 
@@ -116,6 +117,32 @@ pub struct Own {
     id: String,
 }
 
+/// An id that a run can leave out, although more follows it.
+#[derive(clap::Args)]
+pub struct OwnBeforeText {
+    /// The task's id, or a unique prefix of it. In a run, it defaults to that run's task
+    #[arg(env = "RUNSTEAD_TASK", hide_env = true)]
+    id: Option<String>,
+}
+
+impl OwnBeforeText {
+    async fn find(&self, desk: &Desk) -> Result<Found> {
+        desk.find(self.id.as_deref().context("give the task's id, and then the text")?).await
+    }
+}
+
+/// The text, or standard input for `-`. A lone id there is a slip, since other commands take several.
+fn prose(text: String) -> Result<String> {
+    let is_id = text
+        .strip_prefix("t_")
+        .is_some_and(|digits| digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+    ensure!(
+        !is_id,
+        "{text} is a task's id, where text was expected; this command takes one task, and then its text"
+    );
+    text_or_stdin(text)
+}
+
 /// What every task command works with.
 struct Desk {
     client: Client,
@@ -133,11 +160,22 @@ struct Found {
 impl Desk {
     /// What matches nothing is passed on as it is, for the gateway to say what is wrong with it.
     async fn find(&self, prefix: &str) -> Result<Found> {
-        let mut found = Vec::from_iter(
-            ids::task(&self.client, &self.board, prefix).await?.map(|id| (self.board.clone(), id)),
-        );
+        let first = match ids::task(&self.client, &self.board, prefix).await {
+            // The token may be limited to other boards.
+            Err(error)
+                if self.board.is_empty()
+                    && error
+                        .downcast_ref::<Error>()
+                        .is_some_and(|error| error.reason() == Reason::NotFound) =>
+            {
+                None
+            }
+            first => first?,
+        };
+        let mut found = Vec::from_iter(first.map(|id| (self.board.clone(), id)));
         if found.is_empty() && self.board.is_empty() {
-            let boards: Vec<_> = self.client.list(ListBoardsRequest::default()).try_collect().await?;
+            let every_board = ListBoardsRequest { include_archived: true, ..Default::default() };
+            let boards: Vec<_> = self.client.list(every_board).try_collect().await?;
             for board in boards
                 .into_iter()
                 .filter_map(|summary| summary.board)

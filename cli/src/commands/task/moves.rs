@@ -5,9 +5,8 @@ use runstead_client::v1::*;
 use runstead_proto::time::Timestamp;
 use serde_json::json;
 
-use super::{Desk, Found, Named};
+use super::{Desk, Found, Named, prose};
 use crate::{
-    input::text_or_stdin,
     output::{complain, object},
     when,
 };
@@ -136,7 +135,7 @@ pub struct Unblock {
 impl Unblock {
     pub(super) async fn run(self, desk: &Desk) -> Result<()> {
         let (Found { board, task_id }, answer) =
-            (desk.find(&self.task.id).await?, text_or_stdin(self.answer.unwrap_or_default())?);
+            (desk.find(&self.task.id).await?, prose(self.answer.unwrap_or_default())?);
         desk.changed(
             desk.client.call(UnblockTaskRequest { board, task_id, answer, ..Default::default() }).await?.task,
         )

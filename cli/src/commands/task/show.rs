@@ -176,7 +176,13 @@ pub(super) async fn history(desk: &Desk, prefix: &str) -> Result<()> {
     records.reverse();
     let cells = |record: &Record| {
         let event = record.board_event().cloned().unwrap_or_default();
-        let author = record.author.as_ref().map(|author| author.name.clone()).filter(|name| !name.is_empty());
+        let author =
+            record.author.as_ref().filter(|author| !author.name.is_empty()).map(|author| {
+                match author.holder() {
+                    Holder::Worker => format!("{} (worker)", author.name),
+                    _ => author.name.clone(),
+                }
+            });
         let status = word(event.task.unwrap_or_default().status());
         match event.kind {
             Some(Happened::ImportedEvent(old)) => [

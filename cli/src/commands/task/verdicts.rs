@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use runstead_client::v1::*;
 use serde_json::json;
 
-use super::{Desk, Found, Named, Own, files};
+use super::{Desk, Found, Named, Own, OwnBeforeText, files, prose};
 use crate::{
     input::text_or_stdin,
     output::{object, word},
@@ -118,9 +118,10 @@ impl RequestReview {
 }
 
 #[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
 pub struct RequestChanges {
     #[command(flatten)]
-    task: Named,
+    task: OwnBeforeText,
     /// What must change, or - for standard input
     #[arg(allow_hyphen_values = true)]
     reason: String,
@@ -131,8 +132,7 @@ pub struct RequestChanges {
 
 impl RequestChanges {
     pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let (Found { board, task_id }, reason) =
-            (desk.find(&self.task.id).await?, text_or_stdin(self.reason)?);
+        let (reason, Found { board, task_id }) = (prose(self.reason)?, self.task.find(desk).await?);
         desk.changed(
             desk.client
                 .call(RequestChangesRequest { board, options: None, task_id, reason, force: self.force })
@@ -157,9 +157,10 @@ enum Kind {
 }
 
 #[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
 pub struct Block {
     #[command(flatten)]
-    task: Named,
+    task: OwnBeforeText,
     /// Why, or the question, or - for standard input
     reason: String,
     #[arg(long)]
@@ -168,8 +169,7 @@ pub struct Block {
 
 impl Block {
     pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let (Found { board, task_id }, reason) =
-            (desk.find(&self.task.id).await?, text_or_stdin(self.reason)?);
+        let (reason, Found { board, task_id }) = (prose(self.reason)?, self.task.find(desk).await?);
         let kind = match self.kind {
             None => BlockKind::Unspecified,
             Some(Kind::NeedsInput) => BlockKind::NeedsInput,
@@ -200,7 +200,12 @@ impl Claim {
         let Found { board, task_id } = desk.find(&self.task.id).await?;
         let claim = desk
             .client
-            .call(ClaimTaskRequest { board, options: None, task_id, lease_ms: self.lease.unwrap_or(0) })
+            .call(ClaimTaskRequest {
+                board,
+                options: None,
+                task_id: task_id.clone(),
+                lease_ms: self.lease.unwrap_or(0),
+            })
             .await?;
         let (mut json, lease) = (object(&claim.task.unwrap_or_default()), claim.lease.unwrap_or_default());
         json.extend(
@@ -214,7 +219,7 @@ impl Claim {
         desk.output.show(json, || claim.run_token.clone())?;
         let lease = when::show_duration(lease.lease_ms);
         Ok(desk.output.remark(&format!(
-            "Use it as RUNSTEAD_TOKEN, and run `runstead task heartbeat` at least every {lease}."
+            "Use it as RUNSTEAD_TOKEN, and run `runstead task heartbeat {task_id}` at least every {lease}."
         ))?)
     }
 }

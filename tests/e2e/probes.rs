@@ -1,0 +1,193 @@
+//! Calling any method from its descriptor, and the requests that reach for what a token may not see.
+
+use bytes::Bytes;
+use futures::stream;
+use prost::Message as _;
+use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
+use runstead_client::{error_of, v1::*};
+use serde_json::{Value, json};
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+
+use crate::{gateway::Gateway, helpers::bearing};
+
+/// Passes bytes through, so that any method can be called from its descriptor.
+#[derive(Clone, Copy)]
+struct Raw;
+
+impl Codec for Raw {
+    type Encode = Vec<u8>;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Raw {
+    type Item = Vec<u8>;
+    type Error = tonic::Status;
+
+    fn encode(&mut self, item: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), tonic::Status> {
+        bytes::BufMut::put_slice(buffer, &item);
+        Ok(())
+    }
+}
+
+impl Decoder for Raw {
+    type Item = Bytes;
+    type Error = tonic::Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, tonic::Status> {
+        Ok(Some(bytes::Buf::copy_to_bytes(buffer, bytes::Buf::remaining(buffer))))
+    }
+}
+
+pub fn methods() -> Vec<MethodDescriptor> {
+    let pool = DescriptorPool::decode(runstead_proto::DESCRIPTORS).unwrap();
+    pool.services().flat_map(|service| service.methods().collect::<Vec<_>>()).collect()
+}
+
+/// A call's first response.
+pub async fn call(
+    gateway: &Gateway,
+    token: &str,
+    method: &MethodDescriptor,
+    request: &Value,
+) -> Result<Bytes, Error> {
+    let request = DynamicMessage::deserialize(method.input(), request).unwrap().encode_to_vec();
+    let mut grpc = tonic::client::Grpc::new(gateway.channel().await);
+    grpc.ready().await.unwrap();
+    let path = format!("/{}/{}", method.parent_service().full_name(), method.name()).parse().unwrap();
+    let responses =
+        grpc.streaming(bearing(token, stream::iter([request])), path, Raw).await.map_err(error_of)?;
+    Ok(responses.into_inner().message().await.map_err(error_of)?.unwrap_or_default())
+}
+
+/// Requests that reach for the session `id` of `profile`, for every method there is.
+pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &BlobRef) -> Vec<Value> {
+    let (stream, message) = (format!("session/{id}"), json!({ "role": "user", "parts": [{ "text": "x" }] }));
+    let stolen = json!({ "role": "user", "parts": [{ "blob": { "sha256": blob.sha256, "size_bytes": blob.size_bytes } }] });
+    let scopes = [json!({ "stream": stream }), json!({ "profile": profile })];
+    let filters = [
+        json!({}),
+        json!({ "profile": profile }),
+        json!({ "current_session_id": id }),
+        json!({ "exclude_session_ids": [id] }),
+    ];
+    match method {
+        "SetTitle" | "EndSession" | "ArchiveSession" | "BeginTurn" | "RenewTurn" | "EndTurn"
+        | "InterruptTurn" | "TakeInput" | "AppendReply" | "FinishReply" | "Ask" | "RequestApproval"
+        | "SetTodos" | "Rewind" | "Compact" | "Scroll" | "Read" => vec![json!({ "session_id": id })],
+        "GetSession" | "ListMessages" => {
+            vec![json!({ "session_id": id }), json!({ "session_id": id, "at_seq": 99 })]
+        }
+        "GetPrompt" | "AnswerPrompt" => vec![
+            json!({ "session_id": id, "prompt_id": prompt_id }),
+            json!({ "session_id": "mine.own", "prompt_id": prompt_id }),
+        ],
+        "AppendMessage" => vec![
+            json!({ "session_id": id, "message": message, "options": { "command_id": "shared" } }),
+            json!({ "session_id": id, "message": message, "options": { "expected_seq": 99 } }),
+            json!({ "session_id": "mine.own", "message": stolen }),
+        ],
+        "CreateSession" => {
+            vec![json!({ "session_id": id }), json!({ "parent_id": id }), json!({ "profile": profile })]
+        }
+        "ForkSession" => {
+            vec![json!({ "session_id": id }), json!({ "session_id": "mine.own", "fork_id": id })]
+        }
+        "ImportSession" => vec![
+            json!({ "session": { "id": id } }),
+            json!({ "session": { "id": "mine.new", "profile": profile } }),
+        ],
+        "Pipeline" => vec![
+            json!({ "producer_id": "p", "commands": [{ "counter": 1, "append_message": { "session_id": id, "message": message } }] }),
+        ],
+        "ListSessions" => vec![
+            json!({ "include_archived": true, "page_size": 1 }),
+            json!({ "profile": profile }),
+            json!({ "id_prefix": id }),
+        ],
+        "WatchSessions" | "ListInbox" => vec![json!({}), json!({ "profile": profile })],
+        "Discover" => filters
+            .map(|filter| json!({ "query": "classified", "all_roles": true, "limit": 1, "filter": filter }))
+            .into(),
+        "Browse" => filters.map(|filter| json!({ "filter": filter })).into(),
+        "Get" => vec![
+            json!({ "stream": stream }),
+            json!({ "stream": stream, "at_seq": 99 }),
+            json!({ "stream": "settings/main" }),
+        ],
+        "Subscribe" => [
+            json!({ "stream": stream }),
+            json!({ "stream": stream, "after_seq": 99 }),
+            json!({ "stream": "settings/main" }),
+        ]
+        .map(|subscription| json!({ "subscriptions": [subscription] }))
+        .into(),
+        "PutBlob" => scopes.map(|scope| json!({ "scope": scope })).into(),
+        "GetBlob" => scopes
+            .into_iter()
+            .chain([json!({ "profile": "mine" })])
+            .map(|scope| json!({ "scope": scope, "sha256": blob.sha256 }))
+            .collect(),
+        "Purge" | "ImportRecords" => vec![json!({ "stream": stream })],
+        "CreateProfile" | "UpdateProfile" => vec![json!({ "name": profile })],
+        "GetStatus" | "Verify" | "Backup" | "ListProfiles" | "ListConfig" | "SetConfig" | "CreateToken"
+        | "RevokeToken" | "ListTokens" => vec![json!({})],
+        _ => Vec::new(),
+    }
+}
+
+/// Requests that reach for the task `id` of `profile`, on a board that the token shares and on one that it does not.
+pub fn task_probes(method: &str, id: &str, profile: &str, blob: &BlobRef) -> Vec<Value> {
+    let probes = |board: &str| {
+        let (stream, task) = (format!("board/{board}"), json!({ "board": board, "id": id }));
+        match method {
+            "UpdateTask" | "SpecifyTask" | "DecomposeTask" | "UnlinkTask" | "CommentOnTask"
+            | "AttachFile" | "DetachFile" | "DeleteTask" | "ClaimTask" | "HeartbeatTask" | "CompleteTask"
+            | "BlockTask" | "UnblockTask" | "RequestReview" | "RequestChanges" | "GetTask"
+            | "ExplainTask" | "ListRuns" | "ListComments" | "ListTaskRecords" => {
+                vec![json!({ "board": board, "task_id": id })]
+            }
+            "MoveTask" => vec![json!({ "board": board, "task_id": id, "move": "TASK_MOVE_ARCHIVE" })],
+            "UpdateTasks" => vec![json!({ "board": board, "task_ids": [id], "changes": { "priority": 1 } })],
+            "LinkTask" => vec![
+                json!({ "board": board, "task_id": id, "parent_id": "own" }),
+                json!({ "board": board, "task_id": "own", "parent_id": id }),
+            ],
+            "CreateTask" => {
+                [json!({ "title": "x", "parent_ids": [id] }), json!({ "title": "x", "assignee": profile })]
+                    .map(|spec| json!({ "board": board, "spec": spec }))
+                    .into()
+            }
+            "ImportTask" => vec![json!({ "board": board, "task": { "id": id } })],
+            "ListTasks" => vec![
+                json!({ "board": board, "include_archived": true, "page_size": 1 }),
+                json!({ "board": board, "id_prefix": id }),
+            ],
+            "CreateBoard" | "UpdateBoard" | "GetBoard" => vec![json!({ "board": board })],
+            "ListBoards" | "ListWorkers" => vec![json!({})],
+            "Work" => [json!({ "profiles": [profile] }), json!({ "boards": ["private"] })]
+                .map(|offer| json!({ "hello": { "worker_id": "w", "offer": offer } }))
+                .into(),
+            "Get" => vec![json!({ "stream": stream })],
+            "Subscribe" => vec![json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })],
+            "GetBlob" => [
+                json!({ "stream": stream }),
+                json!({ "task": task }),
+                json!({ "task": { "board": board, "id": "own" } }),
+            ]
+            .map(|scope| json!({ "scope": scope, "sha256": blob.sha256 }))
+            .into(),
+            _ => Vec::new(),
+        }
+    };
+    ["default", "private"].into_iter().flat_map(probes).collect()
+}
