@@ -18,6 +18,7 @@ mod maintenance;
 mod metrics;
 mod projection;
 mod registry;
+mod rows;
 mod run_token;
 mod runtime;
 mod scheduler;

@@ -1,6 +1,6 @@
 //! Pages of tasks, and of a task's runs, comments and records.
 
-use std::{cmp::Reverse, ops::Bound};
+use std::cmp::Reverse;
 
 use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt};
@@ -15,10 +15,9 @@ use runstead_store::Scan;
 use super::{Reader, reader::Chain};
 use crate::{
     Runtime, cursor,
-    projection::{DEFAULT_PAGE, Keyed, MOST_PAGE, page, page_size},
+    projection::{DEFAULT_PAGE, MOST_PAGE, page, page_size},
+    rows::{self, Keyed},
 };
-
-const ROWS_PER_SCAN: usize = 128;
 
 /// The last task of a page in the usual order.
 #[derive(Message)]
@@ -57,8 +56,8 @@ impl Reader<'_> {
                 }
             }
             let before_seq = if after.status().is_finished() { after.seq } else { self.at.seq + 1 };
-            let latest_first = Scan { reverse: true, ..Scan::prefix(keys::FINISHED, ROWS_PER_SCAN) };
-            let mut rows = self.rows(latest_first.from(Bound::Excluded(keys::finished(before_seq))));
+            let earlier = rows::under(keys::FINISHED, Some(keys::finished(before_seq)));
+            let mut rows = self.rows(Scan { reverse: true, ..earlier });
             if !statuses.iter().any(|status| status.is_finished()) {
                 return;
             }
@@ -72,7 +71,8 @@ impl Reader<'_> {
     }
 
     fn by_id<'a>(&'a self, prefix: &'a str, after: String, is_wanted: Wanted<'a>) -> Keyed<'a, Task> {
-        let mut rows = self.rows_under(keys::task(prefix), (!after.is_empty()).then(|| keys::task(&after)));
+        let mut rows =
+            self.rows(rows::under(keys::task(prefix), (!after.is_empty()).then(|| keys::task(&after))));
         let live =
             self.at.state.tasks_from(prefix.max(&after)).take_while(move |task| task.id.starts_with(prefix));
         let live: Box<dyn Iterator<Item = _> + Send> =

@@ -1,7 +1,5 @@
 //! A board at one durable `seq`, with the cold rows and records that go with it.
 
-use std::ops::Bound;
-
 use async_stream::try_stream;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -22,10 +20,10 @@ use crate::{
     At, Runtime,
     actor::Mail,
     error::{corrupt, corrupt_record, missing, stored},
+    rows::{self, Keyed},
     state::Unreadable,
 };
 
-const ROWS_PER_SCAN: usize = 128;
 const LISTED_CHILDREN: usize = 10_000;
 
 pub struct Reader<'a> {
@@ -79,26 +77,8 @@ impl Reader<'_> {
         self.find(id).await?.filter(|task| caller.sees_task(task)).ok_or_else(|| Error::not_found("task", id))
     }
 
-    pub fn rows(&self, mut scan: Scan) -> BoxStream<'_, Result<(Vec<u8>, Bytes)>> {
-        Box::pin(try_stream! {
-            loop {
-                let rows = self.runtime.log.scan(self.stream.as_str(), scan.clone()).await.map_err(stored)?;
-                let next = rows.get(scan.limit - 1).map(|(key, _)| key.clone());
-                for row in rows {
-                    yield row;
-                }
-                let Some(next) = next else { break };
-                scan.from = Bound::Excluded(next);
-            }
-        })
-    }
-
-    pub fn rows_under(
-        &self,
-        prefix: Vec<u8>,
-        after: Option<Vec<u8>>,
-    ) -> BoxStream<'_, Result<(Vec<u8>, Bytes)>> {
-        self.rows(Scan::prefix(prefix, ROWS_PER_SCAN).from(after.map_or(Bound::Unbounded, Bound::Excluded)))
+    pub fn rows(&self, scan: Scan) -> Keyed<'_, Bytes> {
+        rows::all(&*self.runtime.log, self.stream.as_str(), scan)
     }
 
     async fn record(&self, seq: u64) -> Result<Record> {
@@ -176,14 +156,14 @@ impl Reader<'_> {
         let decode =
             |(_, row)| async { Attachment::decode(row).map_err(|cause| corrupt("an attachment", cause)) };
         let attachments =
-            self.rows_under(keys::attachments(&task.id), None).and_then(decode).try_collect().await?;
+            self.rows(rows::under(keys::attachments(&task.id), None)).and_then(decode).try_collect().await?;
         // They name no `seq`, so all that is in flight is waited for.
         self.runtime.latest::<BoardState>(&self.stream).await.map(|_| attachments)
     }
 
     pub async fn child_ids(&self, caller: &Caller, task: &Task) -> Result<Vec<String>> {
         let (mut ids, mut links) =
-            (Vec::new(), self.rows_under(keys::children(&task.id), None).take(LISTED_CHILDREN));
+            (Vec::new(), self.rows(rows::under(keys::children(&task.id), None)).take(LISTED_CHILDREN));
         while let Some((_, id)) = links.try_next().await? {
             let child = self.find(&String::from_utf8_lossy(&id)).await?;
             ids.extend(

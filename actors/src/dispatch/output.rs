@@ -27,13 +27,16 @@ impl Runtime {
         if text.len().max(prompt.len()) > TASK_TEXT_BYTES {
             return Err(Error::too_large("a piece of output", text.len().max(prompt.len()), TASK_TEXT_BYTES));
         }
-        let run = self.signer.open(&run_token);
-        let lease_ms = run.as_ref().and_then(|run| Some(self.roster.lock().lease(worker_id, run)?.lease_ms));
+        let leased = self.signer.open(&run_token).and_then(|run| {
+            let source = StreamName::board(&run.task.board).ok()?;
+            let lease_ms = self.roster.lock().lease(worker_id, &source, run.lease_id)?.lease_ms;
+            Some((run, source, lease_ms))
+        });
         let taken = vec![Told::OutputTaken(OutputTaken { run_token, number })];
-        let Some((run, lease_ms)) = run.zip(lease_ms) else {
+        let Some((run, source, lease_ms)) = leased else {
             return Ok(std::future::ready(Ok(taken)).boxed());
         };
-        let (system, source) = (Arc::new(Caller::system()), StreamName::board(&run.task.board)?);
+        let system = Arc::new(Caller::system());
         let stream = StreamName::session(&board::session_id(source.id(), &run.task.id, run.lease_id))?;
         let title = match number {
             1 => {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use runstead_domain::{
-    RunScope,
     board::{self, BoardState, Command, Vacancy},
     settings::Setting,
 };
@@ -34,7 +33,6 @@ type RunKey = (StreamName, u64);
 /// A run that takes up one of a worker's slots.
 struct Held {
     run_token: String,
-    scope: RunScope,
     steering_seq: u64,
     /// The worker needs no revocation: it has had one, or has sent its verdict.
     knows_it_is_over: bool,
@@ -85,8 +83,7 @@ impl Member {
                 self.heard_at = Instant::now();
             }
             let held = self.runs.entry(key).or_insert_with(|| {
-                let scope = run_token::scope(stream.id(), task, lease);
-                let run_token = runtime.signer.sign(&scope);
+                let run_token = runtime.signer.sign(&run_token::scope(stream.id(), task, lease));
                 runtime.metrics.assignments.inc();
                 drop(orders.send(Order::Assign {
                     run_token: run_token.clone(),
@@ -95,7 +92,7 @@ impl Member {
                     lease: lease.clone(),
                 }));
                 // Its prompt has the comments so far.
-                Held { run_token, scope, steering_seq: lease.steering_seq, knows_it_is_over: false }
+                Held { run_token, steering_seq: lease.steering_seq, knows_it_is_over: false }
             });
             if held.steering_seq < lease.steering_seq {
                 let after_seq = std::mem::replace(&mut held.steering_seq, lease.steering_seq);
@@ -208,7 +205,7 @@ impl Roster {
             match runtime.signer.open(&run_token) {
                 Some(scope) => {
                     let key = (StreamName::board(&scope.task.board)?, scope.lease_id);
-                    runs.insert(key, Held { run_token, scope, steering_seq, knows_it_is_over: false });
+                    runs.insert(key, Held { run_token, steering_seq, knows_it_is_over: false });
                 }
                 None => drop(orders.send(Order::Revoke(Revocation {
                     run_token,
@@ -295,16 +292,15 @@ impl Roster {
     pub(super) fn leased(&self, worker_id: &str) -> HashMap<StreamName, Vec<(u64, String)>> {
         let mut leased = HashMap::<_, Vec<_>>::new();
         for ((stream, id), held) in self.members.get(worker_id).into_iter().flat_map(|member| &member.runs) {
-            if self.lease(worker_id, &held.scope).is_some() {
+            if self.lease(worker_id, stream, *id).is_some() {
                 leased.entry(stream.clone()).or_default().push((*id, held.run_token.clone()));
             }
         }
         leased
     }
 
-    pub(super) fn lease(&self, worker_id: &str, run: &RunScope) -> Option<&Arc<Lease>> {
-        let watched = self.boards.get(&StreamName::board(&run.task.board).ok()?)?;
-        watched.at.state.lease_by_id(run.lease_id).filter(|lease| lease.worker_id == worker_id)
+    pub(super) fn lease(&self, worker_id: &str, stream: &StreamName, id: u64) -> Option<&Arc<Lease>> {
+        self.boards.get(stream)?.at.state.lease_by_id(id).filter(|lease| lease.worker_id == worker_id)
     }
 
     pub(super) fn hear_verdict(&mut self, worker_id: &str, key: &RunKey) {

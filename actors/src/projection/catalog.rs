@@ -17,6 +17,7 @@ use super::progress::Progress;
 use crate::{
     At, Runtime,
     error::{corrupt, stored},
+    rows::{self, Keyed},
 };
 
 /// A new layout takes a new name, and so is rebuilt.
@@ -123,6 +124,10 @@ impl Catalog {
 
     pub(super) async fn scan(&self, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
         self.log.scan(STREAM, scan).await.map_err(stored)
+    }
+
+    pub(super) fn rows(&self, prefix: Vec<u8>, after: Option<Vec<u8>>) -> Keyed<'_, Bytes> {
+        rows::all(&*self.log, STREAM, rows::under(prefix, after))
     }
 
     pub async fn follow(runtime: Runtime) {

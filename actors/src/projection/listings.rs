@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Bound,
     sync::Arc,
 };
 
@@ -11,36 +10,17 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use prost::Message;
 use runstead_domain::{Caller, board::BoardState};
 use runstead_proto::{DEFAULT_BOARD, Result, StreamName, limits::PAGE_BYTES, v1::*};
-use runstead_store::Scan;
 
 use super::{
     Catalog, DEFAULT_PAGE, MOST_PAGE,
     catalog::{BOARDS, BY_ACTIVITY, Entry, decode, entry_key},
     page_size,
 };
-use crate::{Runtime, boards::seen_by, cursor, error::stored};
+use crate::{Runtime, boards::seen_by, cursor, error::stored, rows::Keyed};
 
-const ROWS_PER_SCAN: usize = 128;
 const CHANGES_PER_READ: usize = 1024;
 
-pub type Keyed<'a, T> = BoxStream<'a, Result<(Vec<u8>, T)>>;
-
 impl Catalog {
-    pub(super) fn rows(&self, prefix: Vec<u8>, after: Option<Vec<u8>>) -> Keyed<'_, bytes::Bytes> {
-        let mut from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        Box::pin(try_stream! {
-            loop {
-                let rows = self.scan(Scan::prefix(prefix.clone(), ROWS_PER_SCAN).from(from)).await?;
-                let next = rows.get(ROWS_PER_SCAN - 1).map(|(key, _)| key.clone());
-                for row in rows {
-                    yield row;
-                }
-                let Some(next) = next else { break };
-                from = Bound::Excluded(next);
-            }
-        })
-    }
-
     /// Every session, most recently active first.
     pub fn by_activity(&self, after: Option<Vec<u8>>) -> Keyed<'_, SessionSummary> {
         let summarise = move |(key, id): (_, bytes::Bytes)| async move {

@@ -11,7 +11,7 @@ mod progress;
 
 pub use catalog::Catalog;
 pub use index::{Index, Search};
-pub use listings::{Keyed, page};
+pub use listings::page;
 
 pub const DEFAULT_PAGE: u32 = 100;
 pub const MOST_PAGE: u32 = 1000;
