@@ -17,7 +17,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(["."])
         // Unboxed, these would make every event and row of every kind as large as a task.
         .boxed(".runstead.v1.Event.kind.board")
+        .boxed(".runstead.v1.Event.kind.workflow")
+        .boxed(".runstead.v1.Event.kind.schedule")
         .boxed(".runstead.v1.Row.value.task")
+        .boxed(".runstead.v1.Row.value.workflow")
+        .boxed(".runstead.v1.Row.value.node")
+        .boxed(".runstead.v1.Row.value.schedule")
+        .boxed(".runstead.v1.Task.node")
         .enable_type_names()
         .extern_path(".runstead.v1.Frames", "crate::Frames")
         .compile_fds(descriptors)?;

@@ -58,6 +58,9 @@ impl Runtime {
             Some(blob_scope::Kind::Stream(name)) if name.parse::<StreamName>()?.is_board() => {
                 &name["board/".len()..]
             }
+            Some(blob_scope::Kind::Stream(name)) if !name.parse::<StreamName>()?.is_session() => {
+                return Err(Error::invalid(format!("{name} takes no uploads")).with_value(name));
+            }
             _ => {
                 caller.require(Permission::WriteSessions)?;
                 return Ok((self.blob_scope(caller, scope, "").await?, MESSAGE_BYTES));

@@ -5,13 +5,15 @@ use std::{sync::Arc, time::Duration};
 use runstead_domain::{
     Caller, Effect, Kind,
     board::{self, BoardState},
+    schedule::{self, ScheduleState},
     session::{self, SessionState, Work, view::Ids},
     settings::{self, Settings},
+    workflow::{self, WorkflowState},
 };
 use runstead_proto::{
     Result, StreamName,
     limits::PAGE_BYTES,
-    v1::{Error, GrantSaved, Message, Reason, Span},
+    v1::{Error, Firing, GrantSaved, Message, Reason, Span},
 };
 
 use crate::{At, Identity, Request, Runtime, blobs, registry::Registry, transcript};
@@ -120,8 +122,50 @@ impl Hosted for BoardState {
         &runtime.board_actors
     }
 
-    async fn perform(_: &Runtime, _: &StreamName, effect: &Effect<Self::Work>) -> Result<board::Command> {
-        match effect.work {}
+    async fn perform(
+        runtime: &Runtime,
+        source: &StreamName,
+        effect: &Effect<Self::Work>,
+    ) -> Result<board::Command> {
+        runtime.deliver(source, &effect.target, &effect.work).await.map(board::Command::Delivered)
+    }
+}
+
+impl Hosted for WorkflowState {
+    fn registry(runtime: &Runtime) -> &Registry<Self> {
+        &runtime.workflow_actors
+    }
+
+    async fn perform(
+        runtime: &Runtime,
+        source: &StreamName,
+        effect: &Effect<Self::Work>,
+    ) -> Result<workflow::Command> {
+        runtime.deliver(source, &effect.target, &effect.work).await.map(workflow::Command::Delivered)
+    }
+}
+
+impl Hosted for ScheduleState {
+    fn registry(runtime: &Runtime) -> &Registry<Self> {
+        &runtime.schedule_actors
+    }
+
+    async fn perform(
+        runtime: &Runtime,
+        source: &StreamName,
+        effect: &Effect<Self::Work>,
+    ) -> Result<schedule::Command> {
+        match &effect.work {
+            schedule::Work::Tell(seqs) => {
+                runtime.deliver(source, &effect.target, seqs).await.map(schedule::Command::Delivered)
+            }
+            schedule::Work::Fire(schedule, firing) => {
+                let outcome = settled(runtime.carry_out(source, schedule, firing.clone()).await)?;
+                Ok(schedule::Command::CarriedOut(
+                    outcome.unwrap_or_else(|refusal| Firing { error: refusal.message, ..firing.clone() }),
+                ))
+            }
+        }
     }
 }
 
@@ -133,6 +177,12 @@ macro_rules! with_kind {
             $body
         } else if $stream.is_board() {
             type $kind = runstead_domain::board::BoardState;
+            $body
+        } else if $stream.is_workflow() {
+            type $kind = runstead_domain::workflow::WorkflowState;
+            $body
+        } else if $stream.is_schedule() {
+            type $kind = runstead_domain::schedule::ScheduleState;
             $body
         } else {
             type $kind = runstead_domain::settings::Settings;

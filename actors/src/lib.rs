@@ -2,12 +2,13 @@
 //!
 //! [`Runtime`] is the way in. A command goes through its `registry` to an `actor`, which drives a
 //! synchronous `host`. Reads (`subscription`, `transcript`, `projection`, `search`) follow the log,
-//! and `dispatch` hands the tasks of `boards` to workers.
+//! `dispatch` hands the tasks of `boards` to workers, and `delivery` carries records between streams.
 
 mod actor;
 mod blobs;
 mod boards;
 mod cursor;
+mod delivery;
 mod dispatch;
 mod effects;
 mod error;
@@ -22,12 +23,15 @@ mod rows;
 mod run_token;
 mod runtime;
 mod scheduler;
+mod schedules;
 mod search;
 mod sessions;
 mod state;
 mod subscription;
 mod transcript;
 mod verify;
+mod webhook;
+mod workflows;
 
 pub use boards::board_stream;
 pub use effects::Hosted;
@@ -37,6 +41,7 @@ pub use registry::Pending;
 pub use runtime::{Options, Runtime};
 pub use state::At;
 pub use verify::verify;
+pub use webhook::Webhook;
 
 /// The wall clock. Only the edges read it; rules and the host are told the time.
 fn now() -> runstead_proto::time::Micros {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use prost::Message as _;
-use runstead_domain::{Caller, session, session::SessionState, settings};
+use runstead_domain::{Caller, session, session::SessionState, settings, workflow::WorkflowState};
 use runstead_proto::{
-    DEFAULT_BOARD, Result, StreamName,
+    DEFAULT_BOARD, Result, StreamName, is_system_board,
     limits::{BATCH_ITEMS, MIB},
     time,
     v1::{session_event::Kind as Happened, *},
@@ -35,13 +35,16 @@ impl Runtime {
     /// On return the stream is gone from listings and search too.
     pub async fn purge(&self, name: &str) -> Result<PurgeResponse> {
         let stream: StreamName = name.parse()?;
-        if !(stream.is_session() || (stream.is_board() && stream.id() != DEFAULT_BOARD)) {
+        let is_lasting_board =
+            stream.is_board() && (stream.id() == DEFAULT_BOARD || is_system_board(stream.id()));
+        if is_lasting_board || stream == StreamName::settings() {
             return Err(Error::invalid(format!("{stream} must always exist, so it cannot be purged"))
                 .with_value(stream));
         }
         if self.log.head(stream.as_str()).await == Ok(0) {
             return Err(Error::not_found(stream.kind(), stream.id()));
         }
+        self.require_at_rest(&stream).await?;
         self.catalog.catch_up("").await?;
         if let Some(fork) = self.catalog.copying_child(stream.id()).await?.filter(|_| stream.is_session()) {
             let message = format!("{stream} is being copied into its fork {fork}; try again shortly");
@@ -64,6 +67,17 @@ impl Runtime {
         self.catalog.catch_up("").await?;
         self.index.catch_up(&*self.log, "").await?;
         Ok(PurgeResponse { record_count: purged.record_count, blob_count: purged.blob_count })
+    }
+
+    /// A run's tasks would go on without it.
+    async fn require_at_rest(&self, stream: &StreamName) -> Result<()> {
+        if stream.is_workflow()
+            && self.latest::<WorkflowState>(stream).await.is_ok_and(|at| !at.state.is_at_rest())
+        {
+            let message = format!("{stream} is under way; `runstead workflow stop {}` ends it", stream.id());
+            return Err(Error::new(Reason::WrongState, message));
+        }
+        Ok(())
     }
 
     pub fn backup(&self) -> BoxStream<'static, Result<Bytes>> {

@@ -4,11 +4,13 @@ use actix::{Arbiter, ArbiterHandle, System};
 use runstead_domain::{
     Caller,
     board::BoardState,
+    schedule::ScheduleState,
     session::SessionState,
     settings::{self, Settings},
+    workflow::WorkflowState,
 };
 use runstead_proto::{
-    Result, StreamName,
+    Command, Result, StreamName,
     limits::{KIB, MIB},
     time::Micros,
     v1::{Error, Load, Reason, Receipt},
@@ -18,7 +20,7 @@ use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot, wa
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    At, Hosted, Pending, Producer, Reply, Request,
+    At, Hosted, Identity, Pending, Producer, Reply, Request, Webhook,
     actor::Mail,
     cursor,
     dispatch::Roster,
@@ -44,6 +46,8 @@ pub struct Options {
     pub idle_after: Duration,
     /// Signs run tokens. It must outlast a restart, and stay out of the log.
     pub secret_key: [u8; 32],
+    /// Where inbox items and finished workflow runs are announced.
+    pub webhook: Option<Webhook>,
 }
 
 /// Every actor of one log, and all that reads from it. Cheap to clone.
@@ -56,6 +60,8 @@ pub struct Shared {
     pub(crate) session_actors: Registry<SessionState>,
     pub(crate) settings_actors: Registry<Settings>,
     pub(crate) board_actors: Registry<BoardState>,
+    pub(crate) workflow_actors: Registry<WorkflowState>,
+    pub(crate) schedule_actors: Registry<ScheduleState>,
     pub(crate) roster: parking_lot::Mutex<Roster>,
     /// Set once every board has been shown to the roster.
     pub(crate) boards_observed: OnceCell<()>,
@@ -90,6 +96,8 @@ impl Runtime {
         let runtime = Self(Arc::new(Shared {
             session_actors: Registry::new(arbiters.clone()),
             board_actors: Registry::new(arbiters.clone()),
+            workflow_actors: Registry::new(arbiters.clone()),
+            schedule_actors: Registry::new(arbiters.clone()),
             settings_actors: Registry::new(arbiters),
             roster: parking_lot::Mutex::default(),
             boards_observed: OnceCell::new(),
@@ -110,6 +118,7 @@ impl Runtime {
         }));
         let started = async {
             runtime.refresh_settings().await?;
+            crate::webhook::start(&runtime, options.webhook).await?;
             Index::start(&runtime, options.index_folder)
         };
         if let Err(error) = started.await {
@@ -188,6 +197,25 @@ impl Runtime {
         let (batch, pending) = Batch::new(Arc::new(Caller::system()), None, vec![request], None);
         K::registry(self).send(self, stream, Mail::Commands(batch));
         pending
+    }
+
+    pub fn response<C: Command>(&self, stream: &StreamName, reply: Reply) -> Result<C::Response> {
+        let receipt = self.receipt(stream, &reply);
+        reply.into_response::<C>(receipt)
+    }
+
+    /// Runs a client's command once, however often it is sent.
+    pub async fn command<K: Hosted, C: Command>(
+        &self,
+        stream: &StreamName,
+        caller: Arc<Caller>,
+        mut command: C,
+        order: impl FnOnce(C) -> K::Command,
+    ) -> Result<C::Response> {
+        let identity = Identity::unary(&caller, &mut command)?;
+        let (size_bytes, expected_seq) = (command.encoded_len(), command.expected_seq());
+        let request = Request::<K>::new(order(command), identity, expected_seq);
+        self.response::<C>(stream, self.run(stream, caller, request, size_bytes).await?)
     }
 
     pub fn receipt(&self, stream: &StreamName, reply: &Reply) -> Receipt {

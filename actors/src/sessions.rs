@@ -17,12 +17,27 @@ const GENERATED_ID_DIGITS: usize = 20;
 impl Runtime {
     /// The chosen id, or one that follows from the command id, so that a retry finds the same stream.
     fn new_stream(&self, chosen_id: &str, identity: &Identity) -> Result<StreamName> {
-        let seed = match identity {
-            _ if !chosen_id.is_empty() => return StreamName::session(chosen_id),
-            Identity::Unary { key, .. } => [&self.log.id().origin.as_bytes()[..], key].concat(),
-            _ => uuid::Uuid::now_v7().as_bytes().to_vec(),
-        };
-        StreamName::session(&sha256(&seed)[..GENERATED_ID_DIGITS])
+        match chosen_id {
+            "" => StreamName::session(&self.id_seed(identity)[..GENERATED_ID_DIGITS]),
+            chosen_id => StreamName::session(chosen_id),
+        }
+    }
+
+    /// Hex digits that follow from the command id, or are random if there is none.
+    pub(crate) fn id_seed(&self, identity: &Identity) -> String {
+        match identity {
+            Identity::Unary { key, .. } => sha256(&[&self.log.id().origin.as_bytes()[..], key].concat()),
+            _ => sha256(uuid::Uuid::now_v7().as_bytes()),
+        }
+    }
+
+    /// Work that tells a session writes to it in the caller's stead. Empty names none.
+    pub async fn require_listener(&self, caller: &Caller, session_id: &str) -> Result<()> {
+        if session_id.is_empty() || caller.prints_to(session_id) {
+            return Ok(());
+        }
+        caller.require(Permission::WriteSessions)?;
+        self.state::<SessionState>(&StreamName::session(session_id)?, caller, None).await.map(drop)
     }
 
     pub async fn create_session(

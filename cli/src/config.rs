@@ -22,6 +22,25 @@ pub struct Config {
     pub log: String,
     pub log_json: bool,
     pub tls: Option<Tls>,
+    pub webhook: Option<Webhook>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    url: String,
+    secret_file: PathBuf,
+}
+
+impl Webhook {
+    pub fn open(&self) -> Result<runstead_actors::Webhook> {
+        let unreadable =
+            || format!("the webhook's secret_file {} cannot be read", self.secret_file.display());
+        Ok(runstead_actors::Webhook::new(
+            &self.url,
+            decode(&fs::read(&self.secret_file).with_context(unreadable)?).trim(),
+        )?)
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -45,6 +64,7 @@ impl Default for Config {
             log: "info".to_owned(),
             log_json: false,
             tls: None,
+            webhook: None,
         }
     }
 }
@@ -60,6 +80,9 @@ impl Config {
             toml::from_str(&text).with_context(|| format!("{} is not valid", path.display()))?;
         if let Some((tls, folder)) = config.tls.as_mut().zip(path.parent()) {
             (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
+        }
+        if let Some((webhook, folder)) = config.webhook.as_mut().zip(path.parent()) {
+            webhook.secret_file = folder.join(&webhook.secret_file);
         }
         Ok(config)
     }

@@ -1,10 +1,8 @@
 //! A unique prefix serves for an id.
 
-use anyhow::{Result, bail};
-use runstead_client::{
-    Client, StreamName,
-    v1::{ListSessionsRequest, ListTasksRequest, Reason},
-};
+use anyhow::{Result, bail, ensure};
+use futures::TryStreamExt;
+use runstead_client::{Client, StreamName, v1::*};
 
 const LISTED_CANDIDATES: u32 = 5;
 
@@ -74,10 +72,72 @@ pub async fn task(client: &Client, board: &str, prefix: &str) -> Result<Option<S
     Ok(None)
 }
 
-/// An id with no kind is a session's.
-pub async fn stream(client: &Client, name: &str) -> Result<String> {
-    if name.contains('/') && !name.parse::<StreamName>()?.is_session() {
-        return Ok(name.to_owned());
+pub async fn session_if_any(client: &Client, prefix: Option<String>) -> Result<String> {
+    match prefix.filter(|prefix| !prefix.is_empty()) {
+        Some(prefix) => session(client, &prefix).await,
+        None => Ok(String::new()),
     }
-    Ok(format!("session/{}", session(client, name).await?))
+}
+
+/// A token that may not list passes the id on as it is.
+fn listed<T>(page: runstead_client::Result<Vec<T>>) -> Result<Vec<T>> {
+    Ok(page.or_else(
+        |error| if error.reason() == Reason::PermissionDenied { Ok(Vec::new()) } else { Err(error) },
+    )?)
+}
+
+fn with_mark(mark: &str, prefix: &str) -> String {
+    if prefix.starts_with(mark) { prefix.to_owned() } else { format!("{mark}{prefix}") }
+}
+
+/// The prefix may leave out the `wf_`. A graph's name means its latest run.
+pub async fn workflow(client: &Client, text: &str) -> Result<String> {
+    let text = text.strip_prefix("workflow/").unwrap_or(text);
+    let id_prefix = with_mark("wf_", text);
+    let by_id = ListWorkflowsRequest {
+        id_prefix: id_prefix.clone(),
+        page_size: LISTED_CANDIDATES,
+        ..Default::default()
+    };
+    let by_name = ListWorkflowsRequest { name: text.to_owned(), page_size: 1, ..Default::default() };
+    let ids = async |request| {
+        let summaries =
+            listed(client.call::<ListWorkflowsRequest>(request).await.map(|page| page.workflows))?;
+        anyhow::Ok(summaries.into_iter().filter_map(|summary| Some(summary.workflow?.id)).collect::<Vec<_>>())
+    };
+    ensure!(!text.is_empty(), "the run's id is empty");
+    let found = pick("run", &id_prefix, ids(by_id).await?.iter().map(String::as_str))?.map(str::to_owned);
+    Ok(match found {
+        Some(id) => id,
+        None => ids(by_name).await?.pop().unwrap_or_else(|| text.to_owned()),
+    })
+}
+
+/// The prefix may leave out the `sc_`. A name serves too.
+pub async fn schedule(client: &Client, text: &str) -> Result<String> {
+    let text = text.strip_prefix("schedule/").unwrap_or(text);
+    ensure!(!text.is_empty(), "the schedule's id is empty");
+    let all: Vec<Schedule> = listed(client.list(ListSchedulesRequest::default()).try_collect().await)?;
+    let by_id = || pick("schedule", &with_mark("sc_", text), all.iter().map(|schedule| schedule.id.as_str()));
+    Ok(match all.iter().filter(|schedule| schedule.name == text).collect::<Vec<_>>()[..] {
+        [] => by_id()?.unwrap_or(text).to_owned(),
+        [only] => only.id.clone(),
+        [one, other, ..] => bail!("{text:?} names both {} and {}; give an id", one.id, other.id),
+    })
+}
+
+/// An id with no kind is a session's, unless it is marked as a run's or a schedule's.
+pub async fn stream(client: &Client, name: &str) -> Result<String> {
+    let kind = match name.split_once('/') {
+        Some(_) => name.parse::<StreamName>()?.kind().to_owned(),
+        None if name.starts_with("wf_") => "workflow".to_owned(),
+        None if name.starts_with("sc_") => "schedule".to_owned(),
+        None => "session".to_owned(),
+    };
+    Ok(match kind.as_str() {
+        "session" => format!("session/{}", session(client, name).await?),
+        "workflow" => format!("workflow/{}", workflow(client, name).await?),
+        "schedule" => format!("schedule/{}", schedule(client, name).await?),
+        _ => name.to_owned(),
+    })
 }

@@ -23,7 +23,7 @@ Environment:
   RUNSTEAD_ADDR     A remote gateway, as HOST:PORT or https://HOST:PORT
   RUNSTEAD_TOKEN    The token to use (default: the owner's, from the data folder)
   RUNSTEAD_CA_FILE  A PEM certificate to trust for TLS
-  RUNSTEAD_BOARD    The board for `task` commands (default: default)
+  RUNSTEAD_BOARD    The board for tasks, workflow runs and schedules (default: default)
   RUNSTEAD_LOG      What `serve` logs, such as debug
 
 A unique prefix serves for any id.";
@@ -47,6 +47,9 @@ fn main() -> ExitCode {
     }
     let Arguments { json, command } = Arguments::parse();
     let Err(error) = run(command, output::Output { json }) else { return ExitCode::SUCCESS };
+    if let Some(output::Exit(code)) = error.downcast_ref() {
+        return ExitCode::from(*code);
+    }
     // The reader has all that it wanted, as with `| head`.
     if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;

@@ -10,6 +10,7 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use indicatif::ProgressBar;
 use runstead_proto::json::{self, Defaults};
+pub use runstead_proto::word;
 use serde_json::{Map, Value};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -76,15 +77,6 @@ pub fn json_line(value: &Value) -> String {
 /// A message as a JSON object with every key.
 pub fn object(message: &impl prost::Name) -> Map<String, Value> {
     json::to_json(message, Defaults::Keep)
-}
-
-/// `TURN_STATUS_RUNNING` is `running`.
-pub fn word(value: impl std::fmt::Debug) -> String {
-    let name = format!("{value:?}");
-    let spaced = |(index, c): (usize, char)| {
-        (index > 0 && c.is_uppercase()).then_some('_').into_iter().chain(c.to_lowercase())
-    };
-    name.char_indices().flat_map(spaced).collect()
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
@@ -178,4 +170,22 @@ pub fn facts(facts: &[(&str, String)]) -> String {
         format!("{}  {}", styled(DIM, format_args!("{label:width$}")), brief(value, usize::MAX))
     };
     facts.iter().filter(|(_, value)| !value.is_empty()).map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Ends the program with this status, once all that there is to say has been printed.
+#[derive(Debug)]
+pub struct Exit(pub u8);
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "exit status {}", self.0)
+    }
+}
+
+impl std::error::Error for Exit {}
+
+/// Harmless text with each line moved in.
+pub fn indented(text: &str, columns: usize) -> String {
+    let line = |line: &str| format!("{:columns$}{line}", "").trim_end().to_owned();
+    harmless(text.trim_end()).lines().map(line).collect::<Vec<_>>().join("\n")
 }

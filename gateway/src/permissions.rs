@@ -57,7 +57,17 @@ pub fn requirement(path: &str) -> Option<Requirement> {
         )
         | ("SessionService", "AppendMessage" | "AppendReply" | "FinishReply" | "Rewind" | "Compact")
         | ("SessionService", "Ask" | "RequestApproval" | "SetTodos" | "ImportSession") => &[WriteSessions],
-        ("SessionService", "AnswerPrompt") => &[Answer],
+        ("SessionService", "AnswerPrompt") | ("WorkflowService", "ReleaseGate") => &[Answer],
+        ("WorkflowService", "ValidateWorkflow" | "DiffWorkflow" | "GetWorkflow" | "ListWorkflows")
+        | ("WorkflowService", "GetNodeOutput" | "ListItems")
+        | ("LibraryService", "ListGraphs" | "GetGraph")
+        | ("ScheduleService", "GetSchedule" | "ListSchedules") => &[Read],
+        ("WorkflowService", "RunWorkflow" | "SteerNode" | "AmendWorkflow" | "StopWorkflow")
+        | ("WorkflowService", "ResumeWorkflow" | "KillNode" | "RetryNode")
+        | ("ScheduleService", "CreateSchedule" | "UpdateSchedule" | "RunSchedule" | "RemoveSchedule") => {
+            &[WriteWorkflows]
+        }
+        ("LibraryService", "SaveGraph" | "RemoveGraph") => &[ManageSettings],
         ("SettingsService", "CreateProfile" | "UpdateProfile" | "SetConfig") => &[ManageSettings],
         ("SettingsService", "CreateToken" | "RevokeToken" | "ListTokens") => &[ManageTokens],
         ("AdminService", "Verify" | "Backup" | "Purge" | "ImportRecords") => &[ManageStore],

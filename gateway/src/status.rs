@@ -9,7 +9,9 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 fn code(reason: Reason) -> Code {
     match reason {
-        Reason::InvalidArgument | Reason::TooLarge | Reason::CursorInvalid => Code::InvalidArgument,
+        Reason::InvalidArgument | Reason::InvalidGraph | Reason::TooLarge | Reason::CursorInvalid => {
+            Code::InvalidArgument
+        }
         Reason::NotFound | Reason::Purged | Reason::UnknownParent => Code::NotFound,
         Reason::AlreadyExists | Reason::CommandIdReused => Code::AlreadyExists,
         Reason::TokenMissing | Reason::TokenInvalid => Code::Unauthenticated,

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     limits::{INLINE_FIELD_BYTES, INLINE_MESSAGE_BYTES},
     prefix,
-    v1::{BlobRef, Message, Part, Record, ToolCall, board_event, event, session_event::Kind},
+    v1::{session_event::Kind, *},
 };
 
 const PREVIEW_BYTES: usize = 200;
@@ -21,6 +21,17 @@ const SMALLEST_SPILL_BYTES: usize = 512;
 pub struct Blob {
     pub sha256: String,
     pub data: Bytes,
+}
+
+impl Blob {
+    pub fn new(data: impl Into<Bytes>) -> Self {
+        let data = data.into();
+        Self { sha256: sha256(&data), data }
+    }
+
+    pub fn reference(&self) -> BlobRef {
+        BlobRef { sha256: self.sha256.clone(), size_bytes: self.data.len() as u64, preview: String::new() }
+    }
 }
 
 /// The SHA-256 of `data`, in lower-case hex.
@@ -39,9 +50,9 @@ pub trait Field: Send {
 }
 
 fn referenced(data: Bytes, preview: String, slot: &mut Option<BlobRef>) -> Blob {
-    let sha256 = sha256(&data);
-    *slot = Some(BlobRef { sha256: sha256.clone(), size_bytes: data.len() as u64, preview });
-    Blob { sha256, data }
+    let blob = Blob::new(data);
+    *slot = Some(BlobRef { preview, ..blob.reference() });
+    blob
 }
 
 fn spill_text(text: &mut String, slot: &mut Option<BlobRef>) -> Blob {
@@ -137,7 +148,23 @@ impl Record {
                 Some(board_event::Kind::Attached(attachment)) => return Vec::from_iter(attachment.content()),
                 _ => return Vec::new(),
             },
-            _ => return Vec::new(),
+            Some(event::Kind::Workflow(event)) => match &event.kind {
+                Some(workflow_event::Kind::Launched(workflow) | workflow_event::Kind::Amended(workflow)) => {
+                    return Vec::from_iter(&workflow.source);
+                }
+                _ => return Vec::new(),
+            },
+            Some(event::Kind::Schedule(event)) => match &event.kind {
+                Some(schedule_event::Kind::Created(_) | schedule_event::Kind::Changed(_)) => {
+                    return event.schedule.iter().flat_map(|schedule| &schedule.action).collect();
+                }
+                _ => return Vec::new(),
+            },
+            Some(event::Kind::Settings(event)) => match &event.kind {
+                Some(settings_event::Kind::GraphSaved(graph)) => return Vec::from_iter(&graph.source),
+                _ => return Vec::new(),
+            },
+            None => return Vec::new(),
         };
         match &event.kind {
             Some(Kind::MessageAdded(added)) => added.message.iter().flat_map(Message::blobs).collect(),

@@ -12,13 +12,16 @@ mod stream_name;
 mod task;
 pub mod time;
 pub mod token;
+mod word;
+mod workflow;
 
 pub use command::{Command, Pipelined};
 pub use frames::Frames;
 pub use message::prefix;
 pub use replica::Replica;
 pub use stream_name::StreamName;
-pub use task::{DEFAULT_BOARD, file_name};
+pub use task::{DEFAULT_BOARD, file_name, home_board, is_system_board, system_board};
+pub use word::word;
 
 /// The types generated from the `.proto` files.
 #[allow(clippy::large_enum_variant)]

@@ -29,3 +29,5 @@ pub const ATTACHMENT_BYTES: usize = 25 * MIB;
 pub const TASK_TEXT_BYTES: usize = 256 * KIB;
 /// A comment, a run's summary or error, and a handoff's metadata.
 pub const REMARK_BYTES: usize = 64 * KIB;
+/// A workflow graph, as it is written.
+pub const GRAPH_BYTES: usize = MIB;

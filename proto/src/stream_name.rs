@@ -1,9 +1,11 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
-use crate::{Result, limits::ID_BYTES, v1::Error};
+use crate::{Result, home_board, limits::ID_BYTES, v1::Error};
 
 const BOARD: &str = "board";
 const BOARD_ID_BYTES: usize = 64;
+const SCHEDULE: &str = "schedule";
+const WORKFLOW: &str = "workflow";
 const SESSION: &str = "session";
 const SETTINGS: &str = "settings";
 
@@ -18,9 +20,10 @@ impl StreamName {
 
     pub fn board(id: &str) -> Result<Self> {
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-        if id.len() <= BOARD_ID_BYTES
-            && id.starts_with(is_plain)
-            && id.chars().all(|c| is_plain(c) || "-_".contains(c))
+        let home = home_board(id);
+        if home.len() <= BOARD_ID_BYTES
+            && home.starts_with(is_plain)
+            && home.chars().all(|c| is_plain(c) || "-_".contains(c))
         {
             return Self::new(BOARD, id);
         }
@@ -29,6 +32,14 @@ impl StreamName {
              beginning with a letter or digit"
         );
         Err(Error::invalid(message).with_value(id))
+    }
+
+    pub fn workflow(id: &str) -> Result<Self> {
+        Self::new(WORKFLOW, id)
+    }
+
+    pub fn schedule(id: &str) -> Result<Self> {
+        Self::new(SCHEDULE, id)
     }
 
     pub fn settings() -> Self {
@@ -66,6 +77,14 @@ impl StreamName {
         self.kind() == BOARD
     }
 
+    pub fn is_workflow(&self) -> bool {
+        self.kind() == WORKFLOW
+    }
+
+    pub fn is_schedule(&self) -> bool {
+        self.kind() == SCHEDULE
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -76,10 +95,10 @@ impl FromStr for StreamName {
 
     fn from_str(text: &str) -> Result<Self> {
         match text.split_once('/') {
-            Some((kind @ SESSION, id) | (kind @ SETTINGS, id @ "main")) => Self::new(kind, id),
+            Some((kind @ (SESSION | WORKFLOW | SCHEDULE), id) | (kind @ SETTINGS, id @ "main")) => Self::new(kind, id),
             Some((BOARD, id)) => Self::board(id),
             _ => Err(Error::invalid(format!(
-                "{text:?} is not a stream; write session/ID, board/ID or settings/main"
+                "{text:?} is not a stream; write session/ID, board/ID, workflow/ID, schedule/ID or settings/main"
             ))
             .with_value(text)),
         }

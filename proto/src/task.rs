@@ -8,6 +8,20 @@ pub const DEFAULT_BOARD: &str = "default";
 /// Leaves room for a number within the 255 bytes that file systems allow.
 const FILE_NAME_BYTES: usize = 200;
 
+/// The board that holds the tasks of this board's workflow runs.
+pub fn system_board(board_id: &str) -> String {
+    format!("_{}", home_board(board_id))
+}
+
+/// The board that a system board belongs to, or any other board itself.
+pub fn home_board(board_id: &str) -> &str {
+    board_id.strip_prefix('_').unwrap_or(board_id)
+}
+
+pub fn is_system_board(board_id: &str) -> bool {
+    home_board(board_id) != board_id
+}
+
 /// The last part of a path, as a name that cannot leave its folder. `None` if nothing is left.
 pub fn file_name(path: &str) -> Option<String> {
     let last = path.rsplit(['/', '\\']).next()?;
@@ -36,6 +50,11 @@ impl TaskStatus {
 }
 
 impl Task {
+    /// Whether another stream made it, and decides what becomes of it.
+    pub fn is_owned(&self) -> bool {
+        !self.owner.is_empty()
+    }
+
     /// Whether its next run, or the one under way, is a review.
     pub fn is_in_review(&self) -> bool {
         self.review.as_ref().is_some_and(|review| review.pending)

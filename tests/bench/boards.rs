@@ -35,13 +35,14 @@ async fn create(client: &Client, board: &str, assignee: &str, number: usize) -> 
         .unwrap()
 }
 
-async fn connected(client: &Client) -> Work {
-    let mut work = client.work(Hello { slots: SLOTS as u32, ..Hello::default() });
+pub async fn connected(client: &Client, kind: TaskKind) -> Work {
+    let offer = Some(Offer { kinds: vec![kind.into()], ..Offer::default() });
+    let mut work = client.work(Hello { slots: SLOTS as u32, offer, ..Hello::default() });
     assert!(matches!(work.next().await.unwrap(), WorkEvent::Connected(_)));
     work
 }
 
-async fn assigned(work: &mut Work) -> Job {
+pub async fn assigned(work: &mut Work) -> Job {
     let WorkEvent::Assigned(job) = work.next().await.unwrap() else { panic!("the worker was disconnected") };
     job
 }
@@ -150,7 +151,7 @@ async fn mixed(client: &Client, board: &str, ids: &[String], in_flight: usize, c
 pub async fn run(scale: usize, trials: usize, report: &Report) {
     let mut gateway = Gateway::started();
     let client = gateway.client().await;
-    let mut work = connected(&client).await;
+    let mut work = connected(&client, TaskKind::Card).await;
     let (mut own, mut peer, mut version) = (Vec::new(), Vec::new(), String::new());
     for _ in 0..trials {
         own.push(cycles(&client, &mut work, "default", 20_000 / scale).await);

@@ -10,6 +10,7 @@ mod long_session;
 mod report;
 mod runstead;
 mod valkey;
+mod workflows;
 
 use std::time::Duration;
 
@@ -76,6 +77,9 @@ async fn main() {
     let (mut gateway, report) = (Gateway::started(), Report { json: has("--json") });
     if is_picked("boards") {
         boards::run(scale, trials, &report).await;
+    }
+    if is_picked("workflows") {
+        workflows::run(scale, trials, &report).await;
     }
     let rows = [
         ("append, 1 client, unary", Work::Appends { clients: 1, each: 4000 / scale, is_unary: true }, None),

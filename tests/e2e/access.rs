@@ -63,12 +63,13 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
         size_bytes: content.len() as u64,
         preview: String::new(),
     };
-    let survey = async |prompt_id: &str| {
+    let survey = async |prompt_id: &str, ids: [String; 2]| {
         let mut answers = Vec::new();
         for (method, id) in methods().iter().flat_map(|method| [(method, "hidden"), (method, "purged")]) {
             let requests = [
                 probes(method.name(), id, "theirs", prompt_id, &blob),
                 task_probes(method.name(), id, "theirs", &blob),
+                workflow_probes(method.name(), &ids, id, "theirs"),
             ]
             .concat();
             assert!(
@@ -95,12 +96,13 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
                         .into(),
                         _ => bytes,
                     });
-                answers.push(format!("{} {request}: {answer:?}", method.name()).replace(prompt_id, "PROMPT"));
+                let answer = format!("{} {request}: {answer:?}", method.name()).replace(prompt_id, "PROMPT");
+                answers.push(answer.replace(&ids[0], "RUN").replace(&ids[1], "SCHEDULE"));
             }
         }
         answers
     };
-    let before = survey("no-prompt-yet").await;
+    let before = survey("no-prompt-yet", ["wf_none".into(), "sc_none".into()]).await;
     let mut feed = limited.watch_sessions(WatchSessionsRequest::default());
     feed.next().await;
 
@@ -126,8 +128,12 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
         "wait",
         &gateway.run(&["task", "create", "classified", "-a", "mine", "--board", "private"]),
     ]);
+    let graph = json!({"nodes": [{"id": "g", "type": "gate", "question": "classified"}, {"id": "a", "type": "agent", "goal": "classified"}]});
+    let run = gateway.launch(&graph, &["--profile", "theirs"]);
+    gateway.launch(&graph, &["--profile", "mine", "--board", "private"]);
+    let schedule = gateway.run(&["schedule", "create", "1h", "--task", "classified", "--profile", "theirs"]);
     let untouched = gateway.json(&["session", "show", "hidden"]);
-    for (before, after) in before.iter().zip(survey(&prompt_id).await) {
+    for (before, after) in before.iter().zip(survey(&prompt_id, [run, schedule]).await) {
         assert_eq!(*before, after);
     }
     assert_eq!(gateway.http_get("/metrics", &token).0, 403);
@@ -167,7 +173,9 @@ async fn every_method_needs_a_token_and_each_tier_gets_exactly_its_own() {
         "ImportRecords",
         "ListTokens",
         "Purge",
+        "RemoveGraph",
         "RevokeToken",
+        "SaveGraph",
         "SetConfig",
         "UpdateProfile",
         "Verify",
@@ -175,9 +183,21 @@ async fn every_method_needs_a_token_and_each_tier_gets_exactly_its_own() {
     assert_eq!(Vec::from_iter(&operate), owners);
     let read = refused_for(&gateway.run(&["token", "create", "b"]), Reason::PermissionDenied).await;
     let only_reads = |name: &str| {
-        ["Get", "List", "Watch", "Subscribe", "Discover", "Scroll", "Read", "Browse", "Explain"]
-            .iter()
-            .any(|verb| name.starts_with(verb))
+        [
+            "Get",
+            "List",
+            "Watch",
+            "Subscribe",
+            "Discover",
+            "Scroll",
+            "Read",
+            "Browse",
+            "Explain",
+            "Validate",
+            "Diff",
+        ]
+        .iter()
+        .any(|verb| name.starts_with(verb))
     };
     let expected = methods()
         .into_iter()

@@ -61,27 +61,9 @@ impl Gateway {
         std::fs::write(self.scratch().join(name), content).unwrap();
     }
 
-    pub fn configure(&self, toml: &str) {
-        std::fs::create_dir_all(&self.home).unwrap();
-        std::fs::write(self.home.join("config.toml"), toml).unwrap();
-    }
-
     /// For the generated stubs, which have gRPC's default limits and retry nothing.
     pub async fn channel(&self) -> Channel {
         Channel::from_shared(self.address.clone()).unwrap().connect().await.unwrap()
-    }
-
-    /// The status code and body of a plain HTTP request.
-    pub fn http_get(&self, path: &str, token: &str) -> (u16, String) {
-        let mut socket = std::net::TcpStream::connect(self.address.trim_start_matches("http://")).unwrap();
-        write!(socket, "GET {path} HTTP/1.0\r\nauthorization: Bearer {token}\r\n\r\n").unwrap();
-        let response = std::io::read_to_string(socket).unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
-    }
-
-    pub fn metric(&self, name: &str) -> f64 {
-        let (_, metrics) = self.http_get("/metrics", &self.owner_token());
-        metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap()
     }
 }
 

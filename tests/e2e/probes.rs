@@ -191,3 +191,35 @@ pub fn task_probes(method: &str, id: &str, profile: &str, blob: &BlobRef) -> Vec
     };
     ["default", "private"].into_iter().flat_map(probes).collect()
 }
+
+/// Requests that reach for a workflow run and a schedule of `profile`, or for its session `id`.
+pub fn workflow_probes(method: &str, [run, schedule]: &[String; 2], id: &str, profile: &str) -> Vec<Value> {
+    let spec = json!({ "graph_json": r#"{"nodes": [{"id": "g", "type": "gate"}]}"# });
+    let origins = [json!({ "profile": profile }), json!({ "board": "private" }), json!({ "session_id": id })];
+    let streams = [format!("workflow/{run}"), format!("schedule/{schedule}")];
+    match method {
+        "GetWorkflow" | "StopWorkflow" | "ResumeWorkflow" | "DiffWorkflow" | "AmendWorkflow" | "GetGraph" => {
+            vec![json!({ "workflow_id": run })]
+        }
+        "GetNodeOutput" | "ListItems" | "ReleaseGate" | "SteerNode" | "KillNode" | "RetryNode" => {
+            vec![json!({ "workflow_id": run, "node_id": "g" })]
+        }
+        "GetSchedule" | "UpdateSchedule" | "RunSchedule" | "RemoveSchedule" => {
+            vec![json!({ "schedule_id": schedule })]
+        }
+        "RunWorkflow" => origins.map(|origin| json!({ "spec": spec, "origin": origin })).into(),
+        "CreateSchedule" => {
+            let changes = json!({ "when": "1h", "action": { "workflow": spec } });
+            origins.map(|origin| json!({ "changes": changes, "origin": origin })).into()
+        }
+        "CreateTask" => vec![json!({ "spec": { "title": "x", "session_id": id } })],
+        "ListTasks" => ["_default", "_private"].map(|board| json!({ "board": board })).into(),
+        "ListWorkflows" | "ListSchedules" => vec![json!({ "page_size": 1 }), json!({ "id_prefix": "wf_" })],
+        "Get" => streams.map(|stream| json!({ "stream": stream })).into(),
+        "Subscribe" => {
+            streams.map(|stream| json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })).into()
+        }
+        "ValidateWorkflow" | "ListGraphs" | "SaveGraph" | "RemoveGraph" => vec![json!({})],
+        _ => Vec::new(),
+    }
+}

@@ -10,3 +10,4 @@ mod kills;
 mod processes;
 #[cfg(target_os = "linux")]
 mod sync;
+mod workflow_kills;

@@ -1,4 +1,5 @@
 //! Programs and files that others made.
 
+mod graphs;
 mod grpcurl;
 mod hermes;

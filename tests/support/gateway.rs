@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::atomic::{AtomicU32, Ordering},
@@ -93,6 +93,33 @@ impl Gateway {
     pub fn resident_kib(&self) -> Option<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.as_ref()?.id())).ok()?;
         status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.split_whitespace().next()?.parse().ok()
+    }
+
+    pub fn configure(&self, toml: &str) {
+        std::fs::create_dir_all(&self.home).unwrap();
+        std::fs::write(self.home.join("config.toml"), toml).unwrap();
+    }
+
+    /// The status code and body of a plain HTTP request.
+    pub fn http_get(&self, path: &str, token: &str) -> (u16, String) {
+        let mut socket = std::net::TcpStream::connect(self.address.trim_start_matches("http://")).unwrap();
+        write!(socket, "GET {path} HTTP/1.0\r\nauthorization: Bearer {token}\r\n\r\n").unwrap();
+        let response = std::io::read_to_string(socket).unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let (_, metrics) = self.http_get("/metrics", &self.owner_token());
+        metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap()
+    }
+
+    /// The processor time that its threads have used. Linux only.
+    #[allow(dead_code, reason = "only the benchmark reads it")]
+    pub fn cpu_s(&self) -> f64 {
+        let stat =
+            std::fs::read_to_string(format!("/proc/{}/stat", self.child.as_ref().unwrap().id())).unwrap();
+        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+        ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
     }
 
     /// SIGKILL.

@@ -1,14 +1,16 @@
 //! Who is calling, and what they may do.
 
 use runstead_proto::{
-    Result,
+    Result, home_board,
     v1::{Author, Error, Holder, Permission, Reason, Session, Task, TaskRef, Tier, Token},
+    word,
 };
 
-const EVERY_PERMISSION: [Permission; 8] = [
+const EVERY_PERMISSION: [Permission; 9] = [
     Permission::Read,
     Permission::WriteSessions,
     Permission::WriteTasks,
+    Permission::WriteWorkflows,
     Permission::Work,
     Permission::Answer,
     Permission::ManageSettings,
@@ -53,9 +55,14 @@ impl Caller {
         let name = format!("{}#{}", run.task.id, run.lease_id);
         Self {
             author: Author { name, holder: Holder::Agent.into() },
-            permissions: vec![Permission::Read, Permission::WriteSessions, Permission::WriteTasks],
+            permissions: vec![
+                Permission::Read,
+                Permission::WriteSessions,
+                Permission::WriteTasks,
+                Permission::WriteWorkflows,
+            ],
             profiles: vec![run.profile.clone()],
-            boards: vec![run.task.board.clone()],
+            boards: vec![home_board(&run.task.board).to_owned()],
             run: Some(run),
         }
     }
@@ -105,6 +112,13 @@ impl Caller {
         self.run.as_ref()
     }
 
+    /// Whether the session has the output of the caller's own run, and so takes no messages.
+    pub fn prints_to(&self, session_id: &str) -> bool {
+        self.run().is_some_and(|run| {
+            crate::board::session_id(&run.task.board, &run.task.id, run.lease_id) == session_id
+        })
+    }
+
     pub fn is_limited(&self) -> bool {
         !self.profiles.is_empty() || !self.boards.is_empty()
     }
@@ -125,7 +139,7 @@ impl Caller {
     }
 
     pub fn sees_board(&self, board: &str) -> bool {
-        self.boards.is_empty() || self.boards.iter().any(|own| own == board)
+        self.boards.is_empty() || self.boards.iter().any(|own| own == home_board(board))
     }
 
     /// On a board that it sees. A run works with other profiles, so its bound is its tenant.
@@ -169,8 +183,4 @@ impl Caller {
 /// A token with such a permission cannot be limited to profiles or boards.
 pub(crate) fn reaches_every_profile(permission: Permission) -> bool {
     matches!(permission, Permission::ManageSettings | Permission::ManageTokens | Permission::ManageStore)
-}
-
-pub(crate) fn word(permission: Permission) -> String {
-    permission.as_str_name().trim_start_matches("PERMISSION_").to_ascii_lowercase()
 }

@@ -3,11 +3,19 @@
 
 mod access;
 pub mod board;
+pub mod graph;
 mod kind;
+mod letters;
+mod origin;
+mod outbox;
+pub mod schedule;
 pub mod search;
 pub mod session;
 pub mod settings;
 mod validate;
+pub mod workflow;
 
 pub use access::{Caller, RunScope};
 pub use kind::*;
+pub use letters::Letter;
+pub use outbox::Untold;

@@ -13,7 +13,7 @@ use runstead_domain::{
     board::{self, BoardState, Command},
 };
 use runstead_proto::{
-    Command as _, DEFAULT_BOARD, Result, StreamName,
+    Command as _, DEFAULT_BOARD, Result, StreamName, is_system_board,
     limits::{BATCH_ITEMS, PAGE_BYTES, REQUEST_BYTES},
     v1::*,
 };
@@ -44,7 +44,15 @@ pub(crate) fn seen_by(caller: &Caller, mut summary: BoardSummary) -> BoardSummar
 impl Runtime {
     pub async fn require_room_for_board(&self) -> Result<()> {
         self.catalog.catch_up("").await?;
-        if self.catalog.boards().await?.len() < BOARDS {
+        if self
+            .catalog
+            .boards()
+            .await?
+            .keys()
+            .filter(|id| !is_system_board(&String::from_utf8_lossy(id)))
+            .count()
+            < BOARDS
+        {
             return Ok(());
         }
         Err(Error::new(Reason::LimitReached, format!("there are already {BOARDS} boards; purge one"))
@@ -66,6 +74,9 @@ impl Runtime {
     ) -> Result<UpdateTasksResponse> {
         let (board, identity) =
             (self.read_board(&caller, &request.board).await?, Identity::unary(&caller, &mut request)?);
+        if let Some(run) = caller.run().filter(|run| run.task.board != board.stream.id()) {
+            self.require_running(run).await?;
+        }
         if request.expected_seq().is_some() {
             return Err(Error::invalid(
                 "expected_seq suits one command, and this is several; use UpdateTask",

@@ -19,7 +19,7 @@ use super::board_stream;
 use crate::{
     At, Runtime,
     actor::Mail,
-    error::{corrupt, corrupt_record, missing, stored},
+    error::{corrupt, stored},
     rows::{self, Keyed},
     state::Unreadable,
 };
@@ -82,9 +82,7 @@ impl Reader<'_> {
     }
 
     async fn record(&self, seq: u64) -> Result<Record> {
-        let found = self.runtime.log.read(self.stream.as_str(), seq - 1, 1).await.map_err(stored)?;
-        let bytes = found.into_iter().next().ok_or_else(|| missing(&self.stream, seq))?;
-        Record::decode(bytes).map_err(|cause| corrupt_record(&self.stream, seq, cause))
+        self.runtime.record(&self.stream, seq).await
     }
 
     async fn happened(&self, seq: u64) -> Result<Option<Happened>> {

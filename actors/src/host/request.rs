@@ -1,14 +1,16 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use prost::Name;
+use prost::{Message as _, Name};
 use runstead_domain::{Caller, EffectId, Kind};
 use runstead_proto::{
     Command, Result, StreamName,
-    v1::{Error, Record},
+    v1::{Error, Receipt, Record},
 };
 use runstead_store::Position;
 use sha2::{Digest, Sha256};
+
+use crate::error::corrupt;
 
 const COMMAND_ID_BYTES: usize = 128;
 
@@ -127,4 +129,14 @@ pub struct Reply {
     /// The encoded response, less its receipt.
     pub body: Bytes,
     pub(crate) position: Position,
+}
+
+impl Reply {
+    /// The typed response, from the bytes that the rules gave.
+    pub fn into_response<C: Command>(self, receipt: Receipt) -> Result<C::Response> {
+        let mut response =
+            C::Response::decode(self.body).map_err(|cause| corrupt("the stored reply", cause))?;
+        *C::receipt_mut(&mut response) = Some(receipt);
+        Ok(response)
+    }
 }

@@ -1,15 +1,15 @@
-//! The catalog: a summary of every session and board, and the sessions' part of the inbox. It lives
+//! The catalog: a summary of every stream, and the inbox but for the boards' part. It lives
 //! in the log's own keyed rows, so it commits with its checkpoint and takes no memory.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
-use runstead_domain::{board::BoardState, session::SessionState};
+use runstead_domain::session::SessionState;
 use runstead_proto::{
     Result, StreamName,
     time::micros,
-    v1::{InboxItem, Reason, Session, SessionSummary, TaskRef, inbox_item},
+    v1::{Reason, Session, SessionSummary, TaskRef},
 };
 use runstead_store::{Commit, Log, Position, Scan, StoreError};
 
@@ -118,7 +118,7 @@ impl Catalog {
         Ok(self.summary(id).await?.and_then(|summary| summary.session))
     }
 
-    async fn get<M: Message + Default>(&self, key: &[u8]) -> Result<Option<M>> {
+    pub(super) async fn get<M: Message + Default>(&self, key: &[u8]) -> Result<Option<M>> {
         self.log.row(STREAM, key).await.map_err(stored)?.map(decode).transpose()
     }
 
@@ -199,14 +199,13 @@ impl<'a> Keeper<'a> {
             .into_iter()
             .filter_map(|(name, is_purged)| Some((name.parse::<StreamName>().ok()?, is_purged)));
         let (sessions, others): (Vec<_>, Vec<_>) = parsed.partition(|(stream, _)| stream.is_session());
-        for (stream, is_purged) in others.iter().filter(|(stream, _)| stream.is_board()) {
-            let summary = match self.runtime.latest::<BoardState>(stream).await {
-                Ok(at) => (!is_purged).then(|| at.state.summary(stream, at.seq).encode_to_vec().into()),
-                Err(error) if *is_purged || error.reason() == Reason::Purged => None,
-                Err(error) if error.reason() == Reason::Corrupt => continue,
-                Err(error) => return Err(error),
-            };
-            self.next.rows.push(([BOARDS, stream.id().as_bytes()].concat(), summary));
+        for batch in others.chunks(STREAMS_PER_COMMIT) {
+            let rows =
+                batch.iter().map(|(stream, is_purged)| super::work::rows(self.runtime, stream, *is_purged));
+            self.next.rows.extend(futures::future::try_join_all(rows).await?.into_iter().flatten());
+            if batch.len() == STREAMS_PER_COMMIT {
+                self.commit().await?;
+            }
         }
         for batch in sessions.chunks(STREAMS_PER_COMMIT) {
             let states =
@@ -272,13 +271,7 @@ fn other_rows(stream: &StreamName, at: &At<SessionState>) -> Vec<(Vec<u8>, Bytes
         rows.push(([&children_prefix(&session.parent_id), id].concat(), Bytes::copy_from_slice(id)));
     }
     for prompt in at.state.open_prompts() {
-        let item = InboxItem {
-            id: prompt.id.clone(),
-            stream: stream.to_string(),
-            profile: session.profile.clone(),
-            title: session.title.clone(),
-            kind: Some(inbox_item::Kind::Prompt(prompt.clone())),
-        };
+        let item = super::inbox::prompt_item(stream, session, prompt);
         let key = [INBOX, &ordered(micros(prompt.asked_at)).to_be_bytes(), prompt.id.as_bytes(), id].concat();
         rows.push((key, item.encode_to_vec().into()));
     }

@@ -1,4 +1,4 @@
-//! The inbox: the sessions' prompts from the catalog, merged with the tasks that boards hold.
+//! The inbox: prompts and gates from the catalog, merged with the tasks that boards hold.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use runstead_domain::{Caller, board};
@@ -35,10 +35,19 @@ impl Runtime {
             && let Some((key, item)) = prompts.try_next().await?
         {
             let item: InboxItem = decode(item)?;
-            let origin = self.catalog.origin_of(&item.stream.parse()?).await;
-            if origin.is_some_and(|(profile, task)| in_profile(&profile, task.as_ref())) {
-                items.push((key, item));
-            }
+            let stream: StreamName = item.stream.parse()?;
+            let is_wanted = if stream.is_workflow() {
+                let origin =
+                    self.catalog.run(stream.id()).await?.and_then(|summary| summary.workflow?.origin);
+                origin.is_some_and(|origin| caller.sees_work_of(&origin))
+                    && (request.profile.is_empty() || request.profile == item.profile)
+            } else {
+                self.catalog
+                    .origin_of(&stream)
+                    .await
+                    .is_some_and(|(profile, task)| in_profile(&profile, task.as_ref()))
+            };
+            items.extend(is_wanted.then_some((key, item)));
         }
         for BoardSummary { board, counts, .. } in self.catalog.boards().await?.into_values() {
             let may_have_items =
@@ -82,12 +91,12 @@ impl Runtime {
                 )
             })
             .filter(|(key, _)| after.is_none_or(|after| &key[..] > after));
-        Ok(wanted.take(limit).map(|(key, task)| (key, item(&board.stream, task))).collect())
+        Ok(wanted.take(limit).map(|(key, task)| (key, task_item(&board.stream, task))).collect())
     }
 }
 
 /// The id names the hold or the request for review, so that a late answer cannot land on the next one.
-fn item(stream: &StreamName, task: &Task) -> InboxItem {
+pub fn task_item(stream: &StreamName, task: &Task) -> InboxItem {
     let occasion = task.hold.as_ref().map_or(board::records(task).run, |hold| hold.id);
     InboxItem {
         id: format!("{}.{occasion}", task.id),
@@ -95,5 +104,25 @@ fn item(stream: &StreamName, task: &Task) -> InboxItem {
         profile: task.assignee.clone(),
         title: task.title.clone(),
         kind: Some(inbox_item::Kind::Task(task.clone())),
+    }
+}
+
+pub fn prompt_item(stream: &StreamName, session: &Session, prompt: &Prompt) -> InboxItem {
+    InboxItem {
+        id: prompt.id.clone(),
+        stream: stream.to_string(),
+        profile: session.profile.clone(),
+        title: session.title.clone(),
+        kind: Some(inbox_item::Kind::Prompt(prompt.clone())),
+    }
+}
+
+pub fn gate_item(stream: &StreamName, workflow: &Workflow, gate: &Gate) -> InboxItem {
+    InboxItem {
+        id: format!("{}.{}.{}", workflow.id, gate.node_id, gate.hold_id),
+        stream: stream.to_string(),
+        profile: workflow.origin.as_ref().map(|origin| origin.profile.clone()).unwrap_or_default(),
+        title: workflow.name.clone(),
+        kind: Some(inbox_item::Kind::Gate(gate.clone())),
     }
 }

@@ -9,7 +9,7 @@ use async_stream::try_stream;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use prost::Message;
 use runstead_domain::{Caller, board::BoardState};
-use runstead_proto::{DEFAULT_BOARD, Result, StreamName, limits::PAGE_BYTES, v1::*};
+use runstead_proto::{DEFAULT_BOARD, Result, StreamName, is_system_board, limits::PAGE_BYTES, v1::*};
 
 use super::{
     Catalog, DEFAULT_PAGE, MOST_PAGE,
@@ -121,8 +121,11 @@ impl Runtime {
         self.catalog.catch_up(&request.min_position).await?;
         let mut all = self.catalog.boards().await?;
         all.retain(|id, _| after.as_ref().is_none_or(|after| id > after));
-        let is_wanted =
-            |board: &Board| caller.sees_board(&board.id) && (request.include_archived || !board.archived);
+        let is_wanted = |board: &Board| {
+            caller.sees_board(&board.id)
+                && (request.include_archived || !board.archived)
+                && (request.include_system || !is_system_board(&board.id))
+        };
         let all = futures::stream::iter(all).map(|(id, summary)| Ok((id, seen_by(caller, summary))));
         let size = page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE);
         let (boards, next_page_token) =

@@ -2,12 +2,13 @@
 //! log's journal from a checkpoint, and can be rebuilt from the streams alone.
 
 mod catalog;
-mod inbox;
+pub mod inbox;
 mod index;
 mod indexer;
 mod lineage;
 mod listings;
 mod progress;
+mod work;
 
 pub use catalog::Catalog;
 pub use index::{Index, Search};

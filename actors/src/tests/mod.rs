@@ -25,10 +25,12 @@ struct Rig {
 }
 
 async fn start(log: &Arc<MemoryLog>, idle_after: Duration) -> Runtime {
-    let runtime =
-        Runtime::start(log.clone(), Options { index_folder: None, idle_after, secret_key: [0; 32] })
-            .await
-            .unwrap();
+    let runtime = Runtime::start(
+        log.clone(),
+        Options { index_folder: None, idle_after, secret_key: [0; 32], webhook: None },
+    )
+    .await
+    .unwrap();
     runtime.install_owner("0".repeat(64)).await.unwrap();
     runtime
 }

@@ -8,11 +8,11 @@ use runstead_client::{
 };
 use serde_json::{Map, Value};
 
-use super::task;
+use super::{task, workflow::gates};
 use crate::{
     home::connect,
     ids,
-    output::{BOLD, DIM, Output, brief, harmless, object, styled, word},
+    output::{BOLD, DIM, Output, brief, indented, object, styled, word},
     when,
 };
 
@@ -40,6 +40,7 @@ impl Inbox {
                     describe(prompt),
                 ),
                 Waiting::Task(task) => (task::inbox::json(task), String::new(), task::inbox::describe(task)),
+                Waiting::Gate(gate) => (gates::json(gate), String::new(), gates::describe(gate)),
             };
             json.extend(object(item));
             output.show(json, || {
@@ -95,7 +96,7 @@ pub fn describe(prompt: &Prompt) -> String {
         None => Vec::new(),
     };
     let text = lines.into_iter().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
-    harmless(&text).lines().map(|line| format!("  {}", line.trim_end())).collect::<Vec<_>>().join("\n")
+    indented(&text, 2)
 }
 
 fn question_lines(question: &Question, is_in_batch: bool) -> Vec<String> {
@@ -127,7 +128,8 @@ pub struct Answer {
     id: String,
     /// For an approval: once, session, always or deny. For a question: your words, or a choice or its
     /// number (several for a multi-select). For a batch: one answer per open question, in order.
-    /// For a blocked task: your words. For a review: approve, or changes and what they are
+    /// For a gate: an option, its number or your words. For a blocked task: your words.
+    /// For a review: approve, or changes and what they are
     #[arg(required_unless_present = "skip")]
     answer: Vec<String>,
     /// Answer only this question of a batch
@@ -155,11 +157,19 @@ impl Answer {
         let stream = item.stream.parse::<StreamName>()?;
         let prompt = match waiting {
             Waiting::Prompt(prompt) => prompt,
+            _ if self.question.is_some() || self.comment.is_some() => {
+                bail!("--question and --comment go only with a session's prompt")
+            }
+            Waiting::Gate(gate) => {
+                let answer = if self.verbatim {
+                    self.answer.join(" ")
+                } else {
+                    gates::chosen(gate, self.answer.join(" "))?
+                };
+                return gates::release(&client, stream.id(), &gate.node_id, gate.hold_id, answer, output)
+                    .await;
+            }
             Waiting::Task(task) => {
-                ensure!(
-                    self.question.is_none() && self.comment.is_none(),
-                    "--question and --comment do not go with a task"
-                );
                 return task::inbox::answer(&client, stream.id(), task, self.answer.join(" "), output).await;
             }
         };

@@ -2,6 +2,8 @@ mod board;
 mod import;
 mod inbox;
 mod maintenance;
+mod origin;
+mod schedule;
 mod serve;
 mod session;
 mod settings;
@@ -9,6 +11,7 @@ mod status;
 mod task;
 mod watch;
 mod worker;
+mod workflow;
 
 use std::time::Duration;
 
@@ -37,6 +40,12 @@ pub enum Command {
     /// Create, configure and view boards
     #[command(subcommand)]
     Board(board::Command),
+    /// Validate, simulate, run and control graphs of agents
+    #[command(subcommand)]
+    Workflow(workflow::Command),
+    /// Start tasks and workflow runs at set times
+    #[command(subcommand)]
+    Schedule(schedule::Command),
     /// Run a command for each task that is assigned to a profile
     Worker(worker::Work),
     /// List the connected workers
@@ -76,6 +85,8 @@ impl Command {
             Self::Session(command) => command.run(output).await,
             Self::Task(command) => command.run(output).await,
             Self::Board(command) => command.run(output).await,
+            Self::Workflow(command) => command.run(output).await,
+            Self::Schedule(command) => command.run(output).await,
             Self::Worker(command) => command.run(output).await,
             Self::Workers => worker::list(output).await,
             Self::Import(command) => command.run(output).await,

@@ -42,6 +42,7 @@ impl Serve {
             .as_ref()
             .map(|tls| runstead_gateway::Tls::from_files(&tls.certificate, &tls.key))
             .transpose()?;
+        let webhook = config.webhook.as_ref().map(|webhook| webhook.open()).transpose()?;
         start_logging(&config)?;
         allow_many_connections();
         home.create()?;
@@ -54,6 +55,7 @@ impl Serve {
             index_folder: Some(home.path().join("search")),
             idle_after: millis(config.unload_after_ms),
             secret_key: home.secret_key()?,
+            webhook,
         };
         let runtime = Runtime::start(log, options).await?;
         let served = async {

@@ -121,7 +121,10 @@ fn show_record(stream: &str, record: &Record, cursor: Option<&String>, output: O
             (None, Some(event)) => Value::from(event.text.as_str()).to_string(),
             (None, None) => match record.board_event().and_then(|event| event.task.as_ref()) {
                 Some(task) => format!("{} {}  {details}", task.id, word(task.status())),
-                None => details,
+                None => match record.workflow_event().and_then(|event| event.node.as_ref()) {
+                    Some(node) => format!("{} {}  {details}", node.id, word(node.status())),
+                    None => details,
+                },
             },
         };
         let author = record

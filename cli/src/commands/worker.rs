@@ -27,7 +27,7 @@ pub const SUPERVISE: &str = "--supervise";
 const CONTRACT: &str = "\
 The command runs in the task's workspace, with no shell. Its prompt comes on standard input, or where an
 argument is exactly {prompt} or {prompt_file}. Exit 0 completes the task with its standard output, 75 tries
-it again after a pause, and anything else is a failed attempt.
+it again after a pause, and anything else is a failed attempt. It also runs the nodes of workflows.
 
 Example: runstead worker --profile coder --slots 2 -- claude -p";
 
@@ -76,7 +76,11 @@ impl Work {
                 complain("warning", &format!("there is no board {board:?} yet"));
             }
         }
-        let kinds = [(TaskKind::Card, command.is_empty()), (TaskKind::Probe, self.programs.is_empty())];
+        let kinds = [
+            (TaskKind::Card, command.is_empty()),
+            (TaskKind::Node, command.is_empty()),
+            (TaskKind::Probe, self.programs.is_empty()),
+        ];
         let kinds =
             kinds.into_iter().filter(|(_, is_lacking)| !is_lacking).map(|(kind, _)| kind.into()).collect();
         let offer = Offer { profiles, kinds, programs: self.programs, roots, boards: self.boards };
@@ -214,13 +218,14 @@ fn tell(report: Report, output: Output) -> std::io::Result<()> {
                 format!("{}  run {run}  {}", task.id, task.title),
             )
         }
-        Report::Ended { assignment, error, status } => {
+        Report::Ended { assignment, outcome, error, status } => {
             let ((task, run), status) =
                 (about(assignment), status.filter(|status| *status != TaskStatus::Unspecified));
             let status = status.map_or_else(|| "unknown".to_owned(), word);
-            let line = format!("{}  is now {status}  {error}", task.id);
+            let news = if task.is_owned() { word(outcome) } else { format!("is now {status}") };
+            let line = format!("{}  {news}  {error}", task.id);
             (
-                json!({ "id": task.id, "status": status, "board": assignment.board, "run": run, "error": error }),
+                json!({ "id": task.id, "status": status, "outcome": word(outcome), "board": assignment.board, "run": run, "error": error }),
                 line,
             )
         }

@@ -41,6 +41,10 @@ impl RunFolder {
         self.0.path().join("steering.md")
     }
 
+    pub fn report(&self) -> PathBuf {
+        self.0.path().join("report.json")
+    }
+
     pub fn attachments(&self) -> PathBuf {
         self.0.path().join("attachments")
     }

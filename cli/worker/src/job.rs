@@ -3,11 +3,13 @@
 use std::{ffi::OsString, path::Path, sync::Arc, time::Duration};
 
 use runstead_client::{Client, Job, Reporter, v1::*};
+use runstead_proto::home_board;
 use tokio::sync::watch;
 
 use crate::{
     Config,
     files::{self, RunFolder},
+    node,
     output::{self, Tails},
     process::{self, Exit, Launch, Process},
     tenure::Tenure,
@@ -16,11 +18,14 @@ use crate::{
 
 /// The exit status for "try again later", `EX_TEMPFAIL`.
 const RATE_LIMITED: i32 = 75;
+/// Linux takes no longer argument.
+const ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 /// Its pipes close when its tree ends, unless a process has got away.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Ended {
     pub assignment: Assignment,
+    pub outcome: RunOutcome,
     pub error: String,
     pub status: Option<TaskStatus>,
 }
@@ -41,11 +46,12 @@ pub async fn run(client: Client, config: Arc<Config>, job: Job, is_stopping: wat
         .attempt(&mut tenure, &mut reporter)
         .await
         .unwrap_or_else(|error| verdict(RunOutcome::SpawnFailed, error));
-    let (error, status) = (verdict.error.clone(), reporter.finish(verdict).await.ok());
-    if status.is_some_and(TaskStatus::is_finished) {
+    let (outcome, error, status) =
+        (verdict.outcome(), verdict.error.clone(), reporter.finish(verdict).await.ok());
+    if status.is_some_and(TaskStatus::is_finished) && !task.is_owned() {
         Workspace::remove_scratch(&config, &assignment.board, &task.id).await;
     }
-    Ended { assignment, error, status }
+    Ended { assignment, outcome, error, status }
 }
 
 struct Run<'a> {
@@ -61,7 +67,8 @@ impl Run<'_> {
     async fn attempt(&self, tenure: &mut Tenure, reporter: &mut Reporter) -> Result<Verdict, String> {
         let (folder, released) =
             (RunFolder::create(&self.config.workspaces)?, |reason| verdict(RunOutcome::Released, reason));
-        let prompt = format!("{}{}", self.assignment.prompt, self.instructions(&folder));
+        let instructions = if self.task.is_owned() { String::new() } else { self.instructions(&folder) };
+        let prompt = format!("{}{instructions}", self.assignment.prompt);
         let prepared = async {
             folder.fill(self.client, self.assignment, &prompt).await?;
             Workspace::prepare(self.config, &self.assignment.board, self.task).await
@@ -81,19 +88,20 @@ impl Run<'_> {
         };
         let opening = if self.task.kind() == TaskKind::Probe { self.setup.command.join(" ") } else { prompt };
         let secrets = [self.assignment.run_token.as_str(), &self.config.token];
+        let (printing, printed_at) = watch::channel(None);
         let supervised = async {
             let mut exit = std::pin::pin!(exit);
-            tokio::select! {
-                exit = &mut exit => (exit, None),
-                reason = tenure.follow(&folder, Some(&mut control)) => {
-                    control.stop().await;
-                    (exit.await, Some(reason))
-                }
-            }
+            let stopped = tokio::select! {
+                exit = &mut exit => return (exit, None),
+                reason = tenure.follow(&folder, Some(&mut control)) => released(reason),
+                reason = node::timeout(self.task, printed_at) => verdict(RunOutcome::TimedOut, reason),
+            };
+            control.stop().await;
+            (exit.await, Some(stopped))
         };
         let (closing, is_closing) = watch::channel(false);
         let mut relayed =
-            std::pin::pin!(output::relay(stdout, stderr, is_closing, secrets, opening, reporter));
+            std::pin::pin!(output::relay(stdout, stderr, is_closing, secrets, opening, reporter, printing));
         let mut supervised = std::pin::pin!(supervised);
         let ((exit, stopped), tails) = tokio::select! {
             tails = &mut relayed => (supervised.await, tails),
@@ -105,18 +113,21 @@ impl Run<'_> {
                 }
             },
         };
-        Ok(match (exit, stopped) {
+        let judged = match (exit, stopped) {
             (Exit::Unstartable(error), _) => return Err(error),
-            (_, Some(reason)) | (Exit::Stopped(reason), None) => released(reason),
+            (_, Some(stopped)) => stopped,
+            (Exit::Stopped(reason), None) => released(reason),
             (Exit::Killed(how), None) => verdict(RunOutcome::Failed, tails.explain(&how)),
             (Exit::Code(code), None) => Verdict {
                 exit_code: Some(code),
-                ..self.with_artifacts(self.judge(code, tails), &workspace.path).await
+                ..self.with_artifacts(self.judge(code, &tails), &workspace.path).await
             },
-        })
+        };
+        workspace.leave();
+        Ok(if self.task.is_owned() { node::with_report(judged, &tails, &folder) } else { judged })
     }
 
-    fn judge(&self, code: i32, tails: Tails) -> Verdict {
+    fn judge(&self, code: i32, tails: &Tails) -> Verdict {
         match code {
             0 if self.config.requires_verdict && self.task.kind() == TaskKind::Card => verdict(
                 RunOutcome::ProtocolViolation,
@@ -154,6 +165,13 @@ impl Run<'_> {
                 (self.setup.command.iter().map(OsString::from).collect(), false)
             }
             _ => {
+                if prompt.len() > ARGUMENT_BYTES && self.config.command.iter().any(|word| word == "{prompt}")
+                {
+                    return Err(
+                        "its prompt is too long for an argument; use {prompt_file} or standard input"
+                            .to_owned(),
+                    );
+                }
                 let expand = |word: &OsString| match word.to_str() {
                     Some("{prompt}") => prompt.into(),
                     Some("{prompt_file}") => folder.prompt().into(),
@@ -167,10 +185,10 @@ impl Run<'_> {
         let lease = self.assignment.lease.clone().unwrap_or_default();
         let (run, setup) = (lease.run.unwrap_or_default(), self.setup);
         let goal_turns = if setup.goal_turns > 0 { setup.goal_turns.to_string() } else { String::new() };
-        let environment = vec![
+        let mut environment = vec![
             ("RUNSTEAD_TOKEN", self.assignment.run_token.clone().into()),
             ("RUNSTEAD_TASK", self.task.id.clone().into()),
-            ("RUNSTEAD_BOARD", self.assignment.board.clone().into()),
+            ("RUNSTEAD_BOARD", home_board(&self.assignment.board).into()),
             ("RUNSTEAD_RUN", run.number.to_string().into()),
             ("RUNSTEAD_REVIEW", if run.is_review { "1" } else { "" }.into()),
             ("RUNSTEAD_PROFILE", run.profile.into()),
@@ -185,6 +203,7 @@ impl Run<'_> {
             ("RUNSTEAD_GOAL_TURNS", goal_turns.into()),
             ("PWD", workspace.path.clone().into()),
         ];
+        environment.extend(node::environment(self.task, &workspace.run_folder, folder));
         let input = takes_input.then(|| folder.prompt());
         Ok(Launch {
             command,

@@ -5,6 +5,7 @@
 
 mod files;
 mod job;
+mod node;
 mod output;
 mod process;
 mod supervisor;
@@ -23,7 +24,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Config {
     pub hello: Hello,
-    /// The program and arguments that work on a card.
+    /// The program and arguments that work on a card or a node.
     pub command: Vec<OsString>,
     /// Exiting with 0 is not enough to complete a card.
     pub requires_verdict: bool,
@@ -45,6 +46,7 @@ pub enum Report<'a> {
     /// `status` is the task's, if the gateway took the verdict.
     Ended {
         assignment: &'a Assignment,
+        outcome: RunOutcome,
         error: &'a str,
         status: Option<TaskStatus>,
     },
@@ -62,8 +64,8 @@ pub async fn work(
     let (mut jobs, (stopping, is_stopping), mut stop) =
         (JoinSet::new(), watch::channel(false), std::pin::pin!(stop));
     let report_end = |ended: Result<job::Ended, _>| match ended {
-        Ok(job::Ended { assignment, error, status }) => {
-            report(Report::Ended { assignment: &assignment, error: &error, status })
+        Ok(job::Ended { assignment, outcome, error, status }) => {
+            report(Report::Ended { assignment: &assignment, outcome, error: &error, status })
         }
         Err(cause) => std::panic::resume_unwind(tokio::task::JoinError::into_panic(cause)),
     };

@@ -5,6 +5,7 @@ use runstead_proto::limits::{KIB, MIB, TASK_TEXT_BYTES};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     sync::{mpsc, watch},
+    time::Instant,
 };
 
 const READ_BYTES: usize = 16 * KIB;
@@ -14,6 +15,7 @@ const WAITING_READS: usize = 4096;
 const KEPT_BYTES: usize = 64 * MIB;
 const RESULT_BYTES: usize = TASK_TEXT_BYTES - KIB;
 const ERROR_BYTES: usize = 400;
+const STDERR_BYTES: usize = 2 * KIB;
 const MASK: &str = "[token]";
 
 /// The end of what came through one pipe.
@@ -25,8 +27,14 @@ struct Tail {
 
 impl Tail {
     fn trim_to(&mut self, limit_bytes: usize) {
+        let (kept, is_cut) = self.last(limit_bytes);
+        *self = Self { text: kept.to_owned(), is_cut };
+    }
+
+    /// The end of the text, and whether anything came before it.
+    fn last(&self, limit_bytes: usize) -> (&str, bool) {
         let start = self.text.ceil_char_boundary(self.text.len().saturating_sub(limit_bytes));
-        self.is_cut |= self.text.drain(..start).next().is_some();
+        (&self.text[start..], self.is_cut || start > 0)
     }
 }
 
@@ -36,7 +44,7 @@ pub struct Tails {
 }
 
 impl Tails {
-    pub fn result(self) -> String {
+    pub fn result(&self) -> String {
         let note = if self.stdout.is_cut {
             "[This is the end of a longer output, which the run's session has.]\n"
         } else {
@@ -45,13 +53,17 @@ impl Tails {
         format!("{note}{}", self.stdout.text.trim_end())
     }
 
+    pub fn last_errors(&self) -> String {
+        self.stderr.last(STDERR_BYTES).0.to_owned()
+    }
+
     /// What happened, with the command's last words.
-    pub fn explain(self, what: &str) -> String {
-        let mut last = if self.stderr.text.trim().is_empty() { self.stdout } else { self.stderr };
-        last.trim_to(ERROR_BYTES);
-        match last.text.trim() {
+    pub fn explain(&self, what: &str) -> String {
+        let tail = if self.stderr.text.trim().is_empty() { &self.stdout } else { &self.stderr };
+        let (words, is_cut) = tail.last(ERROR_BYTES);
+        match words.trim() {
             "" => what.to_owned(),
-            words => format!("{what}: {}{words}", if last.is_cut { "…" } else { "" }),
+            words => format!("{what}: {}{words}", if is_cut { "…" } else { "" }),
         }
     }
 }
@@ -65,11 +77,12 @@ pub async fn relay(
     secrets: [&str; 2],
     prompt: String,
     reporter: &mut Reporter,
+    printed_at: watch::Sender<Option<Instant>>,
 ) -> Tails {
     let (sender, texts) = mpsc::channel(WAITING_READS);
     let (stdout, stderr, ()) = tokio::join!(
-        read(stdout, is_closing.clone(), secrets, sender.clone()),
-        read(stderr, is_closing, secrets, sender),
+        read(stdout, is_closing.clone(), secrets, sender.clone(), &printed_at),
+        read(stderr, is_closing, secrets, sender, &printed_at),
         forward(texts, prompt, reporter)
     );
     Tails { stdout, stderr }
@@ -80,6 +93,7 @@ async fn read(
     mut is_closing: watch::Receiver<bool>,
     secrets: [&str; 2],
     texts: mpsc::Sender<String>,
+    printed_at: &watch::Sender<Option<Instant>>,
 ) -> Tail {
     let (mut decoder, mut buffer) = (encoding_rs::UTF_8.new_decoder_with_bom_removal(), vec![0; READ_BYTES]);
     let (mut unsent, mut tail) = (String::new(), Tail::default());
@@ -98,6 +112,7 @@ async fn read(
             tail.trim_to(RESULT_BYTES);
         }
         if !text.is_empty() {
+            printed_at.send_replace(Some(Instant::now()));
             drop(texts.send(text).await);
         }
         if count == 0 {

@@ -9,13 +9,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use runstead_client::v1::{Task, WorkspaceKind};
+use runstead_client::v1::{NodeWork, Task, WorkspaceKind};
 use runstead_proto::file_name;
 
 use crate::Config;
 
 pub const RUNS: &str = "runs";
 const SCRATCH: &str = "scratch";
+const WORKFLOWS: &str = "workflows";
 const WORKTREES: &str = "worktrees";
 /// A task can finish on another host, and then nobody tells this one to remove its folder.
 const ABANDONED_AFTER: Duration = Duration::from_secs(31 * 24 * 60 * 60);
@@ -27,24 +28,35 @@ pub struct Workspace {
     pub path: PathBuf,
     /// Empty but for a worktree.
     pub branch: String,
-    /// Tasks that name one branch share its worktree, and take turns in it.
-    _turn: Option<fs::File>,
+    /// What the nodes of a workflow run share. Empty for other tasks.
+    pub run_folder: PathBuf,
+    /// Tasks that name one branch share its worktree, as attempts at one node do their folder.
+    turn: Option<fs::File>,
 }
 
 pub fn create_private(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Creates the folder if need be, and keeps the sweep from it.
+fn touch(path: &Path) -> io::Result<()> {
+    create_private(path).and_then(|()| fs::File::open(path)?.set_modified(SystemTime::now()))
+}
+
+fn plain(name: &str) -> Result<&str, String> {
+    let is_plain = file_name(name).is_some_and(|plain| plain == name);
+    is_plain.then_some(name).ok_or_else(|| format!("{name:?} cannot name a folder"))
+}
+
 fn own_folder(config: &Config, kind: &str, board: &str, task_id: &str) -> Result<PathBuf, String> {
-    let is_plain = |name: &str| file_name(name).is_some_and(|plain| plain == name);
-    match is_plain(board) && is_plain(task_id) {
-        true => Ok(config.workspaces.join(kind).join(board).join(task_id)),
-        false => Err(format!("{board:?} and {task_id:?} cannot name a folder")),
-    }
+    Ok(config.workspaces.join(kind).join(plain(board)?).join(plain(task_id)?))
 }
 
 impl Workspace {
     pub async fn prepare(config: &Config, board: &str, task: &Task) -> Result<Self, String> {
+        if let Some(node) = &task.node {
+            return Self::of_node(config, node).await;
+        }
         let setup = task.setup.clone().unwrap_or_default();
         let mut turn = None;
         let (path, branch) = match setup.workspace() {
@@ -59,18 +71,48 @@ impl Workspace {
                             .await?
                     }
                 };
-                turn = Some(take_turn(&path).await.map_err(unusable(&path))?);
+                turn = Some(take_turn(&marker(&path)).await.map_err(unusable(&path))?);
                 (path, branch)
             }
             WorkspaceKind::Scratch | WorkspaceKind::Unspecified => {
                 let path = own_folder(config, SCRATCH, board, &task.id)?;
-                let touched = create_private(&path)
-                    .and_then(|()| fs::File::open(&path)?.set_modified(SystemTime::now()));
-                touched.map_err(unusable(&path))?;
+                touch(&path).map_err(unusable(&path))?;
                 (path, String::new())
             }
         };
-        Ok(Self { path: path.canonicalize().map_err(unusable(&path))?, branch, _turn: turn })
+        Ok(Self {
+            path: path.canonicalize().map_err(unusable(&path))?,
+            branch,
+            run_folder: PathBuf::new(),
+            turn,
+        })
+    }
+
+    /// A gate's probe, which has no turns, runs in the run's own folder.
+    async fn of_node(config: &Config, node: &NodeWork) -> Result<Self, String> {
+        let run_folder = config.workspaces.join(WORKFLOWS).join(plain(&node.workflow_id)?);
+        touch(&run_folder).map_err(unusable(&run_folder))?;
+        let run_folder = run_folder.canonicalize().map_err(unusable(&run_folder))?;
+        if node.max_turns == 0 {
+            return Ok(Self { path: run_folder.clone(), branch: String::new(), run_folder, turn: None });
+        }
+        let mut path = run_folder.join("work").join(plain(&node.node_id)?);
+        path.extend(node.item_index.map(|index| index.to_string()));
+        // The attempt that had the turn may have removed the folder as it left.
+        let entered = async {
+            create_private(&path)?;
+            let turn = take_turn(&path).await?;
+            create_private(&path).map(|()| turn)
+        };
+        let turn = entered.await.map_err(unusable(&path))?;
+        Ok(Self { path, branch: String::new(), run_folder, turn: Some(turn) })
+    }
+
+    /// A wide fan-out would otherwise leave an empty folder for each item.
+    pub fn leave(self) {
+        if self.turn.is_some() && self.branch.is_empty() {
+            drop(fs::remove_dir(&self.path));
+        }
     }
 
     pub async fn remove_scratch(config: &Config, board: &str, task_id: &str) {
@@ -148,8 +190,8 @@ fn describe(repository: &Path, branch: &str) -> String {
     format!("{branch} of {}", repository.display())
 }
 
-async fn take_turn(worktree: &Path) -> io::Result<fs::File> {
-    let file = fs::File::open(marker(worktree))?;
+async fn take_turn(lock: &Path) -> io::Result<fs::File> {
+    let file = fs::File::open(lock)?;
     // Waiting on a thread could not be called off when the run is revoked.
     while let Err(refusal) = file.try_lock() {
         match refusal {
@@ -184,9 +226,9 @@ async fn worktree(repository: &Path, path: PathBuf, branch: &str) -> Result<Path
     Ok(path)
 }
 
-/// Removes the scratch and run folders that no run has used for a month, which is longer than any lasts.
+/// Removes the scratch, run and workflow folders that no run has used for a month, which is longer than any lasts.
 pub async fn sweep(workspaces: &Path) {
-    let (scratch, runs) = (workspaces.join(SCRATCH), workspaces.join(RUNS));
+    let [scratch, runs, workflows] = [SCRATCH, RUNS, WORKFLOWS].map(|name| workspaces.join(name));
     let sweep = move || {
         let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
         let is_abandoned = |entry: &fs::DirEntry| {
@@ -195,7 +237,10 @@ pub async fn sweep(workspaces: &Path) {
                 .and_then(|found| found.modified())
                 .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
         };
-        let all = entries(scratch).flat_map(|board| entries(board.path())).chain(entries(runs));
+        let all = entries(scratch)
+            .flat_map(|board| entries(board.path()))
+            .chain(entries(runs))
+            .chain(entries(workflows));
         all.filter(is_abandoned).for_each(|entry| drop(fs::remove_dir_all(entry.path())));
     };
     drop(tokio::task::spawn_blocking(sweep).await);

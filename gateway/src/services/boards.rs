@@ -1,15 +1,20 @@
+use std::sync::Arc;
+
 use futures::TryStreamExt;
-use runstead_actors::{Identity, board_stream};
+use runstead_actors::board_stream;
 use runstead_client::stubs::{
     board_service_server::BoardService, task_service_server::TaskService,
     worker_service_server::WorkerService,
 };
-use runstead_domain::board::{BoardState, Command as Order};
+use runstead_domain::{
+    Caller,
+    board::{BoardState, Command as Order},
+};
 use runstead_proto::{Command, Result, StreamName, v1::*};
 use tonic::{Request, Response, Status, Streaming, async_trait};
 
-use super::{Answer, Answers, Services, answer, open, unreadable};
-use crate::status::status;
+use super::{Answer, Answers, Services, answer, open, service, unchecked, unreadable};
+use crate::{access::Access, status::status};
 
 impl Services {
     async fn tell_board<C: Command>(
@@ -17,45 +22,27 @@ impl Services {
         request: Request<C>,
         board: fn(&C) -> &str,
         order: fn(C) -> Order,
-    ) -> Result<(StreamName, C::Response), Status> {
-        let (access, mut command) = open(request)?;
+    ) -> Answer<C::Response> {
+        let (access, command) = open(request)?;
         let stream = board_stream(&access.caller, board(&command)).map_err(status)?;
-        let identity = Identity::unary(&access.caller, &mut command).map_err(status)?;
-        let (size_bytes, expected_seq) = (command.encoded_len(), command.expected_seq());
-        let request = runstead_actors::Request::<BoardState>::new(order(command), identity, expected_seq);
-        let reply = self.runtime.run(&stream, access.caller, request, size_bytes).await;
-        self.acknowledge::<C>(&stream, reply).map(|response| (stream, response.into_inner()))
+        // A board checks its own runs as it decides, and knows nothing of another board's.
+        if let Some(run) = access.caller.run().filter(|run| run.task.board != stream.id()) {
+            self.runtime.require_running(run).await.map_err(status)?;
+        }
+        answer(self.runtime.command::<BoardState, C>(&stream, access.caller, command, order).await)
     }
 }
 
-/// Implements a service whose plain methods pass a command to a board, or a query to the runtime.
-macro_rules! service {
-    (
-        $service:ident
-        commands { $($command:ident: $request:ident as $order:ident,)* }
-        queries { $($query:ident: $asked:ident => $answered:ident,)* }
-        $($other:tt)*
-    ) => {
-        #[async_trait]
-        impl $service for Services {
-            $(async fn $command(&self, request: Request<$request>) -> Answer<<$request as Command>::Response> {
-                Ok(Response::new(self.tell_board(request, |request| &request.board, Order::$order).await?.1))
-            })*
-
-            $(async fn $query(&self, request: Request<$asked>) -> Answer<$answered> {
-                let (access, request) = open(request)?;
-                answer(self.runtime.$query(&access.caller, request).await)
-            })*
-
-            $($other)*
-        }
-    };
+/// The caller, and the stream that a request's `board` means to them.
+fn addressed<T>(request: &Request<T>, board: &str) -> Result<(Arc<Caller>, StreamName), Status> {
+    let access = request.extensions().get::<Access>().ok_or_else(unchecked)?;
+    Ok((access.caller.clone(), board_stream(&access.caller, board).map_err(status)?))
 }
 
 service! {
     BoardService
-    commands {
-        update_board: UpdateBoardRequest as UpdateBoard,
+    commands by tell_board(board) {
+        update_board: UpdateBoardRequest as Order::UpdateBoard,
     }
     queries {
         get_board: GetBoardRequest => GetBoardResponse,
@@ -64,30 +51,30 @@ service! {
 
     async fn create_board(&self, request: Request<CreateBoardRequest>) -> Answer<CreateBoardResponse> {
         self.runtime.require_room_for_board().await.map_err(status)?;
-        Ok(Response::new(self.tell_board(request, |request| &request.board, Order::CreateBoard).await?.1))
+        self.tell_board(request, |request| &request.board, Order::CreateBoard).await
     }
 }
 
 service! {
     TaskService
-    commands {
-        update_task: UpdateTaskRequest as UpdateTask,
-        move_task: MoveTaskRequest as MoveTask,
-        specify_task: SpecifyTaskRequest as SpecifyTask,
-        decompose_task: DecomposeTaskRequest as DecomposeTask,
-        link_task: LinkTaskRequest as LinkTask,
-        unlink_task: UnlinkTaskRequest as UnlinkTask,
-        comment_on_task: CommentOnTaskRequest as CommentOnTask,
-        attach_file: AttachFileRequest as AttachFile,
-        detach_file: DetachFileRequest as DetachFile,
-        delete_task: DeleteTaskRequest as DeleteTask,
-        heartbeat_task: HeartbeatTaskRequest as HeartbeatTask,
-        complete_task: CompleteTaskRequest as CompleteTask,
-        block_task: BlockTaskRequest as BlockTask,
-        unblock_task: UnblockTaskRequest as UnblockTask,
-        request_review: RequestReviewRequest as RequestReview,
-        request_changes: RequestChangesRequest as RequestChanges,
-        import_task: ImportTaskRequest as ImportTask,
+    commands by tell_board(board) {
+        update_task: UpdateTaskRequest as Order::UpdateTask,
+        move_task: MoveTaskRequest as Order::MoveTask,
+        specify_task: SpecifyTaskRequest as Order::SpecifyTask,
+        decompose_task: DecomposeTaskRequest as Order::DecomposeTask,
+        link_task: LinkTaskRequest as Order::LinkTask,
+        unlink_task: UnlinkTaskRequest as Order::UnlinkTask,
+        comment_on_task: CommentOnTaskRequest as Order::CommentOnTask,
+        attach_file: AttachFileRequest as Order::AttachFile,
+        detach_file: DetachFileRequest as Order::DetachFile,
+        delete_task: DeleteTaskRequest as Order::DeleteTask,
+        heartbeat_task: HeartbeatTaskRequest as Order::HeartbeatTask,
+        complete_task: CompleteTaskRequest as Order::CompleteTask,
+        block_task: BlockTaskRequest as Order::BlockTask,
+        unblock_task: UnblockTaskRequest as Order::UnblockTask,
+        request_review: RequestReviewRequest as Order::RequestReview,
+        request_changes: RequestChangesRequest as Order::RequestChanges,
+        import_task: ImportTaskRequest as Order::ImportTask,
     }
     queries {
         get_task: GetTaskRequest => GetTaskResponse,
@@ -99,7 +86,10 @@ service! {
     }
 
     async fn create_task(&self, request: Request<CreateTaskRequest>) -> Answer<CreateTaskResponse> {
-        let (stream, created) = self.tell_board(request, |request| &request.board, Order::CreateTask).await?;
+        let (caller, stream) = addressed(&request, &request.get_ref().board)?;
+        let session_id = request.get_ref().spec.as_ref().map_or("", |spec| &spec.session_id);
+        self.runtime.require_listener(&caller, session_id).await.map_err(status)?;
+        let created = self.tell_board(request, |request| &request.board, Order::CreateTask).await?.into_inner();
         let new_task = created.task.as_ref().filter(|_| !created.existing);
         let warning = new_task.and_then(|task| self.runtime.warning_for(&stream, task));
         Ok(Response::new(CreateTaskResponse { warning, ..created }))
@@ -111,7 +101,8 @@ service! {
     }
 
     async fn claim_task(&self, request: Request<ClaimTaskRequest>) -> Answer<ClaimTaskResponse> {
-        let (stream, mut claim) = self.tell_board(request, |request| &request.board, Order::ClaimTask).await?;
+        let (_, stream) = addressed(&request, &request.get_ref().board)?;
+        let mut claim = self.tell_board(request, |request| &request.board, Order::ClaimTask).await?.into_inner();
         answer(self.runtime.brief_claimant(&stream, &mut claim).await.map(|()| claim))
     }
 }

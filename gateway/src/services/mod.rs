@@ -8,24 +8,26 @@ mod search;
 mod sessions;
 mod settings;
 mod streams;
+mod workflows;
 
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
-use prost::Message;
-use runstead_actors::{Reply, Runtime};
+use runstead_actors::Runtime;
 use runstead_client::stubs::{
     admin_service_server::AdminServiceServer, blob_service_server::BlobServiceServer,
     board_service_server::BoardServiceServer, inbox_service_server::InboxServiceServer,
+    library_service_server::LibraryServiceServer, schedule_service_server::ScheduleServiceServer,
     search_service_server::SearchServiceServer, session_service_server::SessionServiceServer,
     settings_service_server::SettingsServiceServer, stream_service_server::StreamServiceServer,
     task_service_server::TaskServiceServer, worker_service_server::WorkerServiceServer,
+    workflow_service_server::WorkflowServiceServer,
 };
 use runstead_proto::{
-    Command, DESCRIPTORS, Result,
+    DESCRIPTORS, Result,
     limits::REQUEST_BYTES,
     time::{Timestamp, timestamp},
-    v1::{Error, Reason, Receipt},
+    v1::{Error, Reason},
 };
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, service::Routes};
@@ -60,6 +62,9 @@ pub fn routes(runtime: &Runtime) -> Result<Routes, tonic_reflection::server::Err
         .add_service(BlobServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
         .add_service(TaskServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
         .add_service(WorkerServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(WorkflowServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(LibraryServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(ScheduleServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
         .add_service(BoardServiceServer::new(services.clone()))
         .add_service(StreamServiceServer::new(services.clone()))
         .add_service(InboxServiceServer::new(services.clone()))
@@ -72,19 +77,15 @@ pub fn routes(runtime: &Runtime) -> Result<Routes, tonic_reflection::server::Err
 /// The caller, whom the door has checked, and what they sent.
 fn open<T>(request: Request<T>) -> Result<(Access, T), Status> {
     let (_, mut extensions, message) = request.into_parts();
-    Ok((extensions.remove().ok_or_else(|| Status::internal("a call got past the door unchecked"))?, message))
+    Ok((extensions.remove().ok_or_else(unchecked)?, message))
+}
+
+fn unchecked() -> Status {
+    Status::internal("a call got past the door unchecked")
 }
 
 fn answer<T>(outcome: Result<T>) -> Answer<T> {
     outcome.map(Response::new).map_err(status)
-}
-
-/// The typed response to a command, from the bytes that the rules gave.
-fn response<C: Command>(reply: Reply, receipt: Receipt) -> Result<C::Response> {
-    let unreadable = |cause| Error::new(Reason::Corrupt, format!("the stored reply cannot be read: {cause}"));
-    let mut response = C::Response::decode(reply.body).map_err(unreadable)?;
-    *C::receipt_mut(&mut response) = Some(receipt);
-    Ok(response)
 }
 
 /// For a request of a client's stream that did not arrive whole.
@@ -93,3 +94,29 @@ fn unreadable(status: &Status) -> Error {
         if status.code() == tonic::Code::OutOfRange { Reason::TooLarge } else { Reason::InvalidArgument };
     Error::new(reason, format!("the request cannot be read: {}", status.message()))
 }
+
+/// Implements a service whose plain methods pass a command to an actor, or a query to the runtime.
+/// `$tell` is the method that sends a command, and `$field` names its stream.
+macro_rules! service {
+    (
+        $service:ident
+        $(commands by $tell:ident($field:ident) { $($command:ident: $request:ident as $order:expr,)* })?
+        queries { $($query:ident: $asked:ident => $answered:ident,)* }
+        $($other:tt)*
+    ) => {
+        #[tonic::async_trait]
+        impl $service for Services {
+            $($(async fn $command(&self, request: Request<$request>) -> Answer<<$request as Command>::Response> {
+                self.$tell(request, |request| &request.$field, $order).await
+            })*)?
+
+            $(async fn $query(&self, request: Request<$asked>) -> Answer<$answered> {
+                let (access, request) = open(request)?;
+                answer(self.runtime.$query(&access.caller, request).await)
+            })*
+
+            $($other)*
+        }
+    };
+}
+use service;

@@ -15,7 +15,7 @@ use runstead_proto::{
 };
 use tonic::Streaming;
 
-use super::{response, unreadable};
+use super::unreadable;
 
 /// Beyond this many unanswered batches the gateway stops reading, and HTTP/2 holds the client back.
 const BATCHES_IN_FLIGHT: usize = 256;
@@ -178,7 +178,7 @@ impl Lane {
         let (identity, expected_seq) = (Identity::streamed(counter, &command), command.expected_seq());
         self.size_bytes += command.encoded_len();
         self.requests.push(Request::new(order(command), identity, expected_seq));
-        self.places.push((place, |reply, receipt| response::<C>(reply, receipt).map(C::wrap_reply)));
+        self.places.push((place, |reply, receipt| reply.into_response::<C>(receipt).map(C::wrap_reply)));
     }
 }
 

@@ -4,7 +4,7 @@ use runstead_domain::session::{Command as Order, SessionState};
 use runstead_proto::{Command, Result, StreamName, v1::*};
 use tonic::{Request, Response, Streaming, async_trait};
 
-use super::{Answer, Answers, Services, answer, open, pipeline, response};
+use super::{Answer, Answers, Services, answer, open, pipeline};
 use crate::status::status;
 
 impl Services {
@@ -28,10 +28,7 @@ impl Services {
         stream: &StreamName,
         reply: Result<Reply>,
     ) -> Answer<C::Response> {
-        answer(reply.and_then(|reply| {
-            let receipt = self.runtime.receipt(stream, &reply);
-            response::<C>(reply, receipt)
-        }))
+        answer(reply.and_then(|reply| self.runtime.response::<C>(stream, reply)))
     }
 }
 

@@ -10,7 +10,7 @@ use super::{Answer, Services, open};
 use crate::status::status;
 
 impl Services {
-    async fn change<C: Command>(
+    pub(super) async fn change<C: Command>(
         &self,
         request: Request<C>,
         order: impl FnOnce(C) -> Order,

@@ -120,6 +120,36 @@ calls! {
     "WorkerService" {
         "ListWorkers": ListWorkersRequest => ListWorkersResponse,
     }
+    "WorkflowService" {
+        "RunWorkflow": RunWorkflowRequest => RunWorkflowResponse give_id,
+        "ReleaseGate": ReleaseGateRequest => ReleaseGateResponse give_id,
+        "SteerNode": SteerNodeRequest => SteerNodeResponse give_id,
+        "AmendWorkflow": AmendWorkflowRequest => AmendWorkflowResponse give_id,
+        "StopWorkflow": StopWorkflowRequest => StopWorkflowResponse give_id,
+        "ResumeWorkflow": ResumeWorkflowRequest => ResumeWorkflowResponse give_id,
+        "KillNode": KillNodeRequest => KillNodeResponse give_id,
+        "RetryNode": RetryNodeRequest => RetryNodeResponse give_id,
+        "ValidateWorkflow": ValidateWorkflowRequest => ValidateWorkflowResponse,
+        "DiffWorkflow": DiffWorkflowRequest => DiffWorkflowResponse,
+        "GetWorkflow": GetWorkflowRequest => GetWorkflowResponse,
+        "ListWorkflows": ListWorkflowsRequest => ListWorkflowsResponse,
+        "GetNodeOutput": GetNodeOutputRequest => GetNodeOutputResponse,
+        "ListItems": ListItemsRequest => ListItemsResponse,
+    }
+    "LibraryService" {
+        "SaveGraph": SaveGraphRequest => SaveGraphResponse give_id,
+        "RemoveGraph": RemoveGraphRequest => RemoveGraphResponse give_id,
+        "ListGraphs": ListGraphsRequest => ListGraphsResponse,
+        "GetGraph": GetGraphRequest => GetGraphResponse,
+    }
+    "ScheduleService" {
+        "CreateSchedule": CreateScheduleRequest => CreateScheduleResponse give_id,
+        "UpdateSchedule": UpdateScheduleRequest => UpdateScheduleResponse give_id,
+        "RunSchedule": RunScheduleRequest => RunScheduleResponse give_id,
+        "RemoveSchedule": RemoveScheduleRequest => RemoveScheduleResponse give_id,
+        "GetSchedule": GetScheduleRequest => GetScheduleResponse,
+        "ListSchedules": ListSchedulesRequest => ListSchedulesResponse,
+    }
     "InboxService" {
         "ListInbox": ListInboxRequest => ListInboxResponse,
     }

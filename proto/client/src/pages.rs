@@ -37,6 +37,10 @@ paged! {
     ListCommentsRequest.comments: Comment,
     ListTaskRecordsRequest.records: Record,
     ListWorkersRequest.workers: Worker,
+    ListWorkflowsRequest.workflows: WorkflowSummary,
+    ListItemsRequest.items: Item,
+    ListGraphsRequest.graphs: LibraryGraph,
+    ListSchedulesRequest.schedules: Schedule,
 }
 
 impl Client {

@@ -36,7 +36,9 @@ fn board_row(board: &Board) -> Row {
 
 impl BoardState {
     pub(super) fn apply_event(&mut self, event: &BoardEvent, stamp: &Stamp, changes: &mut Changes) {
+        self.outbox.note(&event.tell, stamp.seq, changes);
         match (&event.kind, &event.task) {
+            (Some(Happened::Delivered(delivery)), _) => self.outbox.clear(delivery, changes),
             (Some(Happened::BoardSaved(board)), _) => {
                 changes.upsert(board_row(self.board.insert(board.clone())))
             }
@@ -119,7 +121,14 @@ impl BoardState {
         let totals = (self.totals != BoardTotals::default()).then(|| self.totals_row());
         let leases = self.leases.values().map(|lease| lease_row(lease));
         let tasks = self.tasks.values().map(|task| task_row(task));
-        self.board.iter().map(board_row).chain(totals).chain(leases).chain(tasks).collect()
+        self.board
+            .iter()
+            .map(board_row)
+            .chain(totals)
+            .chain(leases)
+            .chain(tasks)
+            .chain(self.outbox.rows())
+            .collect()
     }
 
     pub(super) fn with_rows(rows: Vec<Row>) -> Self {
@@ -129,6 +138,7 @@ impl BoardState {
                 Value::Board(board) => state.board = Some(board),
                 Value::BoardTotals(totals) => state.totals = totals,
                 Value::Lease(lease) => drop(state.leases.insert(lease.id, Arc::new(lease))),
+                Value::Delivery(Delivery { target, seq }) => state.outbox.insert(&target, seq),
                 Value::Task(task) => tasks.push(Arc::<Task>::from(task)),
                 _ => {}
             }
@@ -158,7 +168,7 @@ fn store_cold_rows(happened: &Happened, from: TaskStatus, task: &Task, stamp: &S
         }
         Happened::Detached(name) => changes.keyed.push((keys::attachment(&task.id, name), None)),
         Happened::RunEnded(RunEnded { run: Some(run), result, .. })
-            if run.outcome() == RunOutcome::Completed =>
+            if run.outcome() == RunOutcome::Completed && !task.is_owned() =>
         {
             let said = if run.summary.is_empty() { result } else { &run.summary };
             let gist = format!("{}: {}", prefix(&task.title, GIST_BYTES), one_line(prefix(said, GIST_BYTES)));

@@ -1,7 +1,7 @@
 //! A board's own settings.
 
 use runstead_proto::{
-    DEFAULT_BOARD, Result,
+    DEFAULT_BOARD, Result, is_system_board,
     time::Timestamp,
     v1::{board_event::Kind as Happened, *},
 };
@@ -32,10 +32,19 @@ pub(super) fn budget(what: &str, count: u32) -> Result<u32> {
     Err(Error::invalid(format!("{what} is {count}; it must be from 1 to {BUDGET}")).with_value(count))
 }
 
+pub(crate) fn require_ordinary(board_id: &str) -> Result<()> {
+    if is_system_board(board_id) {
+        let message = format!("{board_id} is a system board, which has only the tasks of workflow runs");
+        return Err(Error::invalid(message).with_value(board_id));
+    }
+    Ok(())
+}
+
 impl Draft<'_> {
     pub fn create_board(&mut self, request: CreateBoardRequest) -> Result<CreateBoardResponse> {
         require_whole_board(self.context.caller, "create one")?;
         let id = &self.board.id;
+        require_ordinary(id)?;
         if self.state.board.is_some() || id == DEFAULT_BOARD {
             let message = format!("there is already a board {id:?}; choose another name");
             return Err(Error::new(Reason::AlreadyExists, message).with_value(id));
@@ -58,6 +67,9 @@ impl Draft<'_> {
         let old = self.board.clone().into_owned();
         if old.manual_review && changes.manual_review == Some(false) {
             self.context.caller.require_person("take reviews away from people")?;
+        }
+        if changes.archived == Some(true) {
+            require_ordinary(&old.id)?;
         }
         let duration =
             |what, asked: Option<u32>, old_ms| validate::duration_ms(what, asked.unwrap_or(old_ms), 0);
@@ -85,14 +97,13 @@ impl Draft<'_> {
         }
         Ok(board)
     }
+}
 
-    pub fn require_active(&self) -> Result<()> {
-        let Board { id, archived, .. } = &*self.board;
-        if *archived {
-            return Err(wrong_state(format!(
-                "board {id} is archived; bring it back with `runstead board archive {id} --undo`"
-            )));
-        }
-        Ok(())
+pub fn require_active(Board { id, archived, .. }: &Board) -> Result<()> {
+    if *archived {
+        return Err(wrong_state(format!(
+            "board {id} is archived; bring it back with `runstead board archive {id} --undo`"
+        )));
     }
+    Ok(())
 }

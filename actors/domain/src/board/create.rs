@@ -12,7 +12,7 @@ use runstead_proto::{
 };
 
 use super::{Draft, attachments::ATTACHMENTS, config, keys, links, table::Move};
-use crate::{settings::check_profile_name, validate, wrong_state};
+use crate::{Caller, settings::check_profile_name, validate, wrong_state};
 
 const UNFINISHED_TASKS: usize = 1_000_000;
 const SUBTASKS: usize = 100;
@@ -36,6 +36,21 @@ fn plain(what: &str, text: &str) -> Result<()> {
         return Err(Error::invalid(format!("{what} has a control character")).with_value(text.escape_debug()));
     }
     Ok(())
+}
+
+/// `None` leaves the choice open.
+pub(crate) fn tenant_for(caller: &Caller, asked: &str) -> Result<Option<String>> {
+    validate::size("the tenant", asked, ID_BYTES).and_then(|()| plain("the tenant", asked))?;
+    match (caller.run(), asked.trim()) {
+        (Some(run), asked) if asked.is_empty() || asked == run.task.tenant => {
+            Ok(Some(run.task.tenant.clone()))
+        }
+        (Some(_), asked) => {
+            Err(Error::new(Reason::PermissionDenied, "a run creates work only in its own tenant")
+                .with_value(asked))
+        }
+        (None, asked) => Ok((!asked.is_empty()).then(|| asked.to_owned())),
+    }
 }
 
 pub(super) fn check_path(what: &str, path: &str, is_absolute: bool) -> Result<()> {
@@ -127,7 +142,7 @@ impl Draft<'_> {
     /// Checks a spec, and gives its task with no id or status yet.
     pub fn new_task(&self, spec: &TaskSpec) -> Result<Task> {
         let (caller, title) = (self.context.caller, clean_title(&spec.title)?);
-        self.require_active()?;
+        config::require_active(&self.board).and_then(|()| config::require_ordinary(&self.board.id))?;
         validate::room(
             "unfinished tasks",
             self.state.tasks.len(),
@@ -135,8 +150,6 @@ impl Draft<'_> {
             "finish some, or use another board",
         )?;
         validate::size("the body", &spec.body, TASK_TEXT_BYTES)?;
-        validate::size("the tenant", &spec.tenant, ID_BYTES)
-            .and_then(|()| plain("the tenant", &spec.tenant))?;
         validate::labels([("the key", &spec.key), ("session_id", &spec.session_id)])?;
         validate::time("start_at", spec.start_at)?;
         let mut parent_ids = Vec::new();
@@ -145,23 +158,12 @@ impl Draft<'_> {
             parent_ids.extend((!parent_ids.contains(id)).then(|| id.clone()));
         }
         let inherited = parents.iter().map(|parent| &parent.tenant).find(|tenant| !tenant.is_empty());
-        let tenant = match (caller.run(), spec.tenant.trim()) {
-            (Some(run), asked) if asked.is_empty() || asked == run.task.tenant => &run.task.tenant,
-            (Some(_), asked) => {
-                return Err(Error::new(
-                    Reason::PermissionDenied,
-                    "a run creates tasks only in its own tenant",
-                )
-                .with_value(asked));
-            }
-            (None, "") => inherited.map_or("", String::as_str),
-            (None, asked) => asked,
-        };
+        let tenant = tenant_for(caller, &spec.tenant)?.or(inherited.cloned()).unwrap_or_default();
         let mut task = Task {
             title,
             assignee: self.assignee(&spec.assignee)?,
             priority: spec.priority,
-            tenant: tenant.to_owned(),
+            tenant,
             parent_ids,
             key: spec.key.clone(),
             created_by: caller.signature().to_owned(),
@@ -186,6 +188,7 @@ impl Draft<'_> {
             return Ok(CreateTaskResponse { task: Some(holder), existing: true, ..Default::default() });
         }
         task.id = self.new_ids(1).concat();
+        task.tells_session = !task.session_id.is_empty() && !self.context.caller.prints_to(&task.session_id);
         self.gate(&mut task);
         if spec.blocked {
             self.put_on_hold(

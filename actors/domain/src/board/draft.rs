@@ -21,6 +21,8 @@ pub(super) struct Draft<'a> {
     pub board: Cow<'a, Board>,
     /// The holder of the run that this command ends is known to have stopped, or given up on.
     pub frees_lease: bool,
+    /// The command is the owner's, which need not be told of it.
+    pub is_by_owner: bool,
     pub renews: Vec<u64>,
     /// The keys of the attachments that this command has added or removed.
     pub is_attached: HashMap<Vec<u8>, bool>,
@@ -38,6 +40,7 @@ impl<'a> Draft<'a> {
             context,
             board: state.board.as_ref().map_or_else(unsaved, Cow::Borrowed),
             frees_lease: false,
+            is_by_owner: false,
             renews: Vec::new(),
             is_attached: HashMap::new(),
             events: Vec::new(),
@@ -48,7 +51,7 @@ impl<'a> Draft<'a> {
 
     /// Gives the encoded response.
     pub fn run(&mut self, command: Command) -> Result<Vec<u8>> {
-        if let Some(run) = self.context.caller.run() {
+        if let Some(run) = self.context.caller.run().filter(|run| run.task.board == self.board.id) {
             self.renews.push(self.state.require_running(run)?.id);
         }
         macro_rules! with_task {
@@ -94,6 +97,16 @@ impl<'a> Draft<'a> {
             Command::Abandon { worker_id } => self.abandon(&worker_id).map(nothing)?,
             Command::Expire { lease_id } => self.expire(lease_id).map(nothing)?,
             Command::Wake => self.wake().map(nothing)?,
+            Command::Commission { task, body } => {
+                self.commission(task, body);
+                Vec::new()
+            }
+            Command::Withdraw { task_id, reason } => self.withdraw(&task_id, reason).map(nothing)?,
+            Command::Steer { task_ids, line } => self.steer(&task_ids, &line).map(nothing)?,
+            Command::Delivered(delivery) => {
+                self.announce(Happened::Delivered(delivery));
+                Vec::new()
+            }
         })
     }
 
@@ -116,7 +129,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn is_by_own_run(&self, task: &Task) -> bool {
-        self.context.caller.run().is_some_and(|run| run.task.id == task.id)
+        self.context.caller.run().is_some_and(|run| run.task.id == task.id && run.task.board == self.board.id)
     }
 
     /// In a rehearsal, a row that has yet to be looked up reads as absent.
@@ -174,7 +187,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The `seq` of the next record, which comes after the default board's creation.
+    /// The `seq` of the next record, which comes after an unsaved board's creation.
     pub fn next_seq(&mut self) -> u64 {
         if self.state.board.is_none() && self.events.is_empty() {
             self.announce(Happened::BoardSaved(self.board.clone().into_owned()));
@@ -213,6 +226,8 @@ impl<'a> Draft<'a> {
         if is_finished != from.is_finished() {
             own.finished = if is_finished { seq } else { 0 };
         }
+        let tell =
+            super::owned::listener(task, from, &happened).filter(|_| !self.is_by_owner).unwrap_or_default();
         if let Some(hold) = task.hold.as_mut().filter(|hold| hold.id == 0) {
             hold.id = seq;
         }
@@ -222,6 +237,7 @@ impl<'a> Draft<'a> {
             task: Some(task.clone()),
             from: from.into(),
             previous_seq,
+            tell,
         });
     }
 }

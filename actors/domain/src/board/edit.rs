@@ -66,6 +66,7 @@ impl Draft<'_> {
             }
         }
         if *task != before || body.is_some() || result.is_some() {
+            super::owned::require_unowned(task, "edited")?;
             self.record(task, Happened::Edited(TaskEdited { body, result }));
         }
         Ok(())

@@ -1,11 +1,10 @@
 //! What keeps a task from starting, and what would release it.
 
-use runstead_proto::{DEFAULT_BOARD, StreamName, prefix, time::Timestamp, v1::*};
+use runstead_proto::{DEFAULT_BOARD, StreamName, prefix, time::Timestamp, v1::*, word};
 
 use super::{
     BoardState, is_open,
     queue::{Lane, Room, path_of, suits},
-    table::word,
 };
 use crate::Caller;
 

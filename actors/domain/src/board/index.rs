@@ -141,6 +141,10 @@ impl BoardState {
     pub fn inbox(&self, from: WaitingSince) -> impl Iterator<Item = (&WaitingSince, &Arc<Task>)> {
         let waiting =
             self.index.waiting.range(from..).filter_map(|place| Some((place, self.tasks.get(&place.1)?)));
-        waiting.filter(|(_, task)| task.hold.is_some() || self.profile_for(&Lane::of(task)).is_none())
+        waiting.filter(|(_, task)| self.awaits_person(task))
+    }
+
+    pub fn awaits_person(&self, task: &Task) -> bool {
+        waiting_since(task).is_some() && (task.hold.is_some() || self.profile_for(&Lane::of(task)).is_none())
     }
 }

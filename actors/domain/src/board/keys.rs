@@ -40,7 +40,7 @@ pub(super) fn link(parent_id: &str, child_id: &str) -> Vec<u8> {
 }
 
 /// Holds the id of the latest task with this idempotency key.
-pub(super) fn idempotency(tenant: &str, key: &str) -> Vec<u8> {
+pub fn idempotency(tenant: &str, key: &str) -> Vec<u8> {
     [b"k", tenant.as_bytes(), b"\0", key.as_bytes()].concat()
 }
 

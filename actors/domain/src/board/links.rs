@@ -72,6 +72,7 @@ impl Draft<'_> {
 
     pub fn link(&mut self, request: LinkTaskRequest) -> Result<Task> {
         let (mut task, parent_id) = (self.task(&request.task_id)?, request.parent_id);
+        super::owned::require_unowned(&task, "linked")?;
         self.parents(std::slice::from_ref(&parent_id))?;
         if task.parent_ids.contains(&parent_id) {
             return Ok(task);

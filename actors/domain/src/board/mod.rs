@@ -14,14 +14,18 @@ mod index;
 pub mod keys;
 mod links;
 mod moves;
+mod owned;
 mod prompt;
 mod queue;
 mod runs;
 mod table;
 mod verdicts;
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
+pub use config::require_active;
+pub(crate) use config::require_ordinary;
+pub(crate) use create::tenant_for;
 use draft::Draft;
 pub use explain::no_worker;
 use imbl::{OrdMap, ordmap::DiffItem};
@@ -29,18 +33,21 @@ pub use index::{Rank, WaitingSince};
 pub use prompt::{Briefing, ParentWork};
 pub use queue::{Placement, Vacancy, checked_offer};
 pub use runs::session_id;
-use runstead_proto::{DEFAULT_BOARD, Result, StreamName, time::Micros, v1::*};
+use runstead_proto::{DEFAULT_BOARD, Result, StreamName, is_system_board, time::Micros, v1::*, word};
 
-use crate::{Caller, Changes, Context, Decision, Kind, Liveness, Need, RunScope, Stamp};
+use crate::{
+    Caller, Changes, Context, Decision, Effect, Kind, Liveness, Need, RunScope, Stamp, Untold, outbox::Outbox,
+};
 
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct BoardState {
-    /// `None` until the board's first record. The default board is usable before that.
+    /// `None` until the board's first record. The default and system boards are usable before that.
     board: Option<Board>,
     totals: BoardTotals,
     tasks: OrdMap<Arc<str>, Arc<Task>>,
     leases: OrdMap<u64, Arc<Lease>>,
     index: index::Index,
+    outbox: Outbox,
 }
 
 #[allow(clippy::large_enum_variant)]
@@ -83,6 +90,20 @@ pub enum Command {
     },
     /// A start time, a back-off or a runtime cap has passed.
     Wake,
+    /// From the task's owner, like the next two.
+    Commission {
+        task: Task,
+        body: String,
+    },
+    Withdraw {
+        task_id: String,
+        reason: String,
+    },
+    Steer {
+        task_ids: Vec<String>,
+        line: Comment,
+    },
+    Delivered(Delivery),
 }
 
 impl BoardState {
@@ -96,7 +117,7 @@ impl BoardState {
             TaskStatus::Archived => self.totals.archived_count,
             _ => self.index.count(status),
         };
-        let counts = TaskStatus::ALL.map(|status| (table::word(status), count(status))).into();
+        let counts = TaskStatus::ALL.map(|status| (word(status), count(status))).into();
         BoardSummary { board: Some(self.board(stream)), counts, seq }
     }
 
@@ -145,7 +166,8 @@ impl BoardState {
 
     /// Whether the board exists for this caller, who may see only some of its tasks.
     pub fn require_visible(&self, stream: &StreamName, caller: &Caller) -> Result<()> {
-        if caller.sees_board(stream.id()) && (self.board.is_some() || stream.id() == DEFAULT_BOARD) {
+        let needs_no_creating = stream.id() == DEFAULT_BOARD || is_system_board(stream.id());
+        if caller.sees_board(stream.id()) && (self.board.is_some() || needs_no_creating) {
             Ok(())
         } else {
             Err(Error::not_found("board", stream.id()))
@@ -186,7 +208,7 @@ fn board_event(event: &Event) -> Option<&BoardEvent> {
 impl Kind for BoardState {
     const ROW_VERSION: u32 = 1;
     type Command = Command;
-    type Work = Infallible;
+    type Work = Untold;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         match command {
@@ -204,7 +226,9 @@ impl Kind for BoardState {
         | Command::Renew { .. }
         | Command::Abandon { .. }
         | Command::Expire { .. }
-        | Command::Wake = command
+        | Command::Wake
+        | Command::Commission { .. }
+        | Command::Delivered(_) = command
         {
             return Vec::new();
         }
@@ -222,7 +246,13 @@ impl Kind for BoardState {
         match board_event(event).and_then(|event| Some((event.kind.as_ref()?, &event.task))) {
             None => Err("its event is not one that this version knows for a board".to_owned()),
             Some(
-                (board_event::Kind::BoardSaved(_) | board_event::Kind::LeaseReleased(_), _) | (_, Some(_)),
+                (
+                    board_event::Kind::BoardSaved(_)
+                    | board_event::Kind::LeaseReleased(_)
+                    | board_event::Kind::Delivered(_),
+                    _,
+                )
+                | (_, Some(_)),
             ) => Ok(()),
             Some((_, None)) => Err("its event lacks its task".to_owned()),
         }
@@ -257,6 +287,10 @@ impl Kind for BoardState {
     fn lease(&self, lease_id: u64) -> Option<Liveness<Command>> {
         let period_micros = Micros::from(self.leases.get(&lease_id)?.lease_ms) * 1000;
         Some(Liveness { period_micros, on_expiry: Command::Expire { lease_id } })
+    }
+
+    fn effects(&self) -> Vec<Effect<Untold>> {
+        self.outbox.effects().collect()
     }
 }
 

@@ -44,12 +44,19 @@ impl Draft<'_> {
 
     /// Records a move that is no verdict.
     pub fn shift_by(&mut self, task: Task, made: Move, reason: &str) -> Result<Task> {
-        let outcome = if made == Move::Schedule { RunOutcome::Scheduled } else { RunOutcome::Reclaimed };
+        let outcome = match made {
+            Move::Schedule => RunOutcome::Scheduled,
+            Move::Archive if task.is_owned() => RunOutcome::Interrupted,
+            _ => RunOutcome::Reclaimed,
+        };
         self.shift(task, Ending::because(outcome, self.describe(made, reason)))
     }
 
     /// Records a task's new status, with all that follows from it.
     pub fn shift(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
+        if task.is_owned() {
+            task.set_status(TaskStatus::Archived);
+        }
         let (from, is_finished) = (self.status_of(&task), task.status().is_finished());
         task.deadline = None;
         if is_finished {

@@ -3,13 +3,14 @@
 //! Each section has a budget, so that the whole fits in one argument of a command line.
 
 use runstead_proto::{
-    limits::KIB,
+    limits::{KIB, TASK_TEXT_BYTES},
     prefix,
     time::{Micros, Timestamp, micros},
     v1::*,
+    word,
 };
 
-use super::{keys::Completion, table::word};
+use super::keys::Completion;
 
 const BODY_BYTES: usize = 32 * KIB;
 const FIELD_BYTES: usize = 4 * KIB;
@@ -52,6 +53,9 @@ impl Briefing {
 
     pub fn prompt(&self) -> String {
         let task = &self.task;
+        if task.is_owned() {
+            return self.owners_prompt();
+        }
         let mut text = format!("# Task {}: {}\n\n{}", task.id, task.title, self.header());
         if !self.body.trim().is_empty() {
             text.push_str(&format!("\n## Description\n\n{}\n", cut(&self.body, BODY_BYTES)));
@@ -93,6 +97,14 @@ impl Briefing {
         text.replace('\0', " ")
     }
 
+    /// The owner wrote all of it, but for what was said while the task waited for a worker.
+    fn owners_prompt(&self) -> String {
+        let lines: String =
+            self.comments.iter().rev().map(|comment| format!("- {}\n", comment.text)).collect();
+        let heading = if lines.is_empty() { "" } else { "\n## Later steering\n\n" };
+        prefix(&[&self.body, heading, &lines].concat(), TASK_TEXT_BYTES).replace('\0', " ")
+    }
+
     fn header(&self) -> String {
         let (task, setup) = (&self.task, self.task.setup.clone().unwrap_or_default());
         let cap_ms = if setup.max_runtime_ms > 0 { setup.max_runtime_ms } else { self.board.max_runtime_ms };
@@ -122,7 +134,7 @@ impl Briefing {
     }
 
     fn run_entry(&self, run: &Run) -> String {
-        let outcome = run.outcome().as_str_name().trim_start_matches("RUN_OUTCOME_").to_ascii_lowercase();
+        let outcome = word(run.outcome());
         let heading =
             format!("### Run {} by {}: {outcome}, {}\n", run.number, run.profile, self.age(run.ended_at));
         heading

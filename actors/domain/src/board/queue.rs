@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use runstead_proto::{Result, StreamName, v1::*};
+use runstead_proto::{Result, StreamName, home_board, v1::*};
 
 use super::{BoardState, create::check_path};
 use crate::{
@@ -24,6 +24,7 @@ const OFFER_ENTRIES: usize = 256;
 pub(super) struct Lane {
     pub is_review: bool,
     pub assignee: String,
+    kind: TaskKind,
     /// A probe's program.
     pub program: Option<String>,
     has_path: bool,
@@ -49,6 +50,7 @@ impl Lane {
         Self {
             is_review: task.is_in_review(),
             assignee: task.assignee.clone(),
+            kind: task.kind(),
             program: task.setup.as_ref().and_then(|setup| setup.command.first().cloned()),
             has_path: !path_of(task).is_empty(),
         }
@@ -56,10 +58,9 @@ impl Lane {
 
     fn may_suit(&self, board_id: &str, profile: &str, worker: &Worker) -> bool {
         let Some(offer) = &worker.offer else { return false };
-        let kind = if self.program.is_some() { TaskKind::Probe } else { TaskKind::Card };
         offer.profiles.iter().any(|own| own == profile)
-            && (offer.boards.is_empty() || offer.boards.iter().any(|own| own == board_id))
-            && offer.kinds().any(|own| own == kind)
+            && (offer.boards.is_empty() || offer.boards.iter().any(|own| own == home_board(board_id)))
+            && offer.kinds().any(|own| own == self.kind)
             && self.program.as_ref().is_none_or(|program| offer.programs.contains(program))
             && !(self.has_path && offer.roots.is_empty())
     }
@@ -78,7 +79,7 @@ pub fn checked_offer(mut offer: Offer, caller: &Caller, settings: &Settings) -> 
     offer.roots.iter().try_for_each(|root| check_path("a root", root, true))?;
     offer.profiles.iter().try_for_each(|name| settings.profile(caller, name).map(drop))?;
     for id in &offer.boards {
-        StreamName::board(id)?;
+        StreamName::board(id).and_then(|_| super::require_ordinary(id))?;
         if !caller.sees_board(id) {
             return Err(Error::not_found("board", id));
         }

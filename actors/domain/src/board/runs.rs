@@ -3,7 +3,7 @@
 use runstead_proto::{
     Result,
     blob::sha256,
-    limits::REMARK_BYTES,
+    limits::{KIB, REMARK_BYTES, TASK_TEXT_BYTES},
     prefix,
     time::{Micros, Timestamp, micros, timestamp},
     v1::{board_event::Kind as Happened, *},
@@ -21,6 +21,7 @@ use crate::{
     validate, wrong_state,
 };
 
+const STDERR_BYTES: usize = 4 * KIB;
 const SESSION_ID_DIGITS: usize = 20;
 /// More follow in the next commit.
 const TIMERS_PER_COMMIT: usize = 1000;
@@ -28,6 +29,20 @@ const TIMERS_PER_COMMIT: usize = 1000;
 /// The id of the session that holds a run's output.
 pub fn session_id(board_id: &str, task_id: &str, lease_id: u64) -> String {
     sha256(format!("{board_id}/{task_id}/{lease_id}").as_bytes())[..SESSION_ID_DIGITS].to_owned()
+}
+
+/// The owner judges what came of the run, so all of it is kept. An answer comes last, so a result
+/// that is too long loses its start.
+fn owned_ending(verdict: Verdict, error: String) -> Ending {
+    let (outcome, Verdict { handoff, exit_code, mut report, .. }) = (verdict.outcome(), verdict);
+    let tail = |text: &str, limit_bytes| {
+        text[text.ceil_char_boundary(text.len().saturating_sub(limit_bytes))..].to_owned()
+    };
+    report.iter_mut().for_each(|report| report.stderr_tail = tail(&report.stderr_tail, STDERR_BYTES));
+    let outcome = if outcome == RunOutcome::Unspecified { RunOutcome::Failed } else { outcome };
+    let ending = Ending::because(outcome, error);
+    let result = tail(&handoff.unwrap_or_default().result, TASK_TEXT_BYTES);
+    Ending { run: Run { exit_code, report, ..ending.run }, result, ..ending }
 }
 
 impl Draft<'_> {
@@ -86,7 +101,7 @@ impl Draft<'_> {
 
     pub fn claim_by_hand(&mut self, request: &ClaimTaskRequest) -> Result<ClaimTaskResponse> {
         let mut task = self.task_for(&request.task_id, Move::Claim, false)?;
-        self.require_active()?;
+        super::require_active(&self.board)?;
         let default_ms = self.context.settings.duration_ms(Setting::CLAIM_LEASE);
         let lease_ms = validate::duration_ms("lease_ms", request.lease_ms, default_ms)?;
         let named = [&task.assignee, &self.board.default_assignee].into_iter().find(|name| !name.is_empty());
@@ -131,7 +146,9 @@ impl Draft<'_> {
 
     fn take_verdict(&mut self, mut task: Task, verdict: Verdict) -> Result<Task> {
         let (mut outcome, mut error) = (verdict.outcome(), prefix(&verdict.error, REMARK_BYTES).to_owned());
-        if outcome == RunOutcome::Completed && self.waits_for_parents(&task) {
+        if task.is_owned() {
+            return self.shift(task, owned_ending(verdict, error));
+        } else if outcome == RunOutcome::Completed && self.waits_for_parents(&task) {
             (outcome, error) = (RunOutcome::Blocked, "it gained a parent that is not finished".to_owned());
         } else if outcome == RunOutcome::Completed {
             let mut handoff = verdict.handoff.unwrap_or_default();

@@ -3,6 +3,7 @@
 use runstead_proto::{
     Result,
     v1::{TaskStatus::*, *},
+    word,
 };
 
 use super::Draft;
@@ -63,10 +64,6 @@ impl Move {
     }
 }
 
-pub(super) fn word(status: TaskStatus) -> String {
-    status.as_str_name().trim_start_matches("TASK_STATUS_").to_ascii_lowercase()
-}
-
 pub(super) fn illegal(task: &Task, problem: impl std::fmt::Display) -> Error {
     let status = word(task.status());
     Error::new(Reason::IllegalMove, format!("{} has the status {status}; {problem}", task.id))
@@ -77,6 +74,9 @@ impl Draft<'_> {
     /// The task, if the caller may make this move on it now.
     pub fn task_for(&self, id: &str, wanted: Move, force: bool) -> Result<Task> {
         let (task, (done, from, who)) = (self.task(id)?, wanted.rule());
+        if !matches!(wanted, Move::Claim | Move::Complete | Move::Block | Move::Reclaim | Move::Archive) {
+            super::owned::require_unowned(&task, done)?;
+        }
         if force {
             self.context.caller.require_person("force a move")?;
         }

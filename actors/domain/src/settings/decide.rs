@@ -1,13 +1,15 @@
 use runstead_proto::{
     Result, StreamName,
+    blob::Blob,
     time::timestamp,
     v1::{settings_event::Kind as Happened, *},
 };
 
 use super::{Command, DEFAULT_PROFILE, OWNER_TOKEN, Settings, config};
-use crate::{Caller, Context, access, validate, wrong_state};
+use crate::{Caller, Context, access, board, graph::library, validate, wrong_state};
 
 const NAME_BYTES: usize = 64;
+const GRAPHS: usize = 1000;
 const PROFILES: usize = 1000;
 const TOKENS: usize = 10_000;
 const TOKEN_BOARDS: usize = 256;
@@ -31,6 +33,8 @@ impl Settings {
                     None => Happened::ConfigUnset(key),
                 }
             }
+            Command::SaveGraph(entry, source) => self.save_graph(entry, &source, context)?,
+            Command::RemoveGraph(RemoveGraphRequest { name, .. }) => self.remove_graph(&name)?,
         };
         Ok(vec![event])
     }
@@ -94,6 +98,24 @@ impl Settings {
         Ok(Happened::ProfileSaved(profile))
     }
 
+    fn save_graph(&self, entry: LibraryGraph, source: &Blob, context: &Context) -> Result<Happened> {
+        if !self.graphs.contains_key(&entry.name) {
+            validate::room("graphs in the library", self.graphs.len(), GRAPHS, "remove one")?;
+        }
+        let (saved_at, source) = (Some(timestamp(context.now)), Some(source.reference()));
+        Ok(Happened::GraphSaved(LibraryGraph { saved_at, source, ..entry }))
+    }
+
+    fn remove_graph(&self, name: &str) -> Result<Happened> {
+        match self.graph(name) {
+            Some(entry) if entry.starter => {
+                Err(wrong_state(format!("{name} comes with Runstead, and stays")))
+            }
+            Some(entry) => Ok(Happened::GraphRemoved(entry.name.clone())),
+            None => Err(library::not_found(name)),
+        }
+    }
+
     fn create_token(&self, mut token: Token, context: &Context) -> Result<Happened> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
         check_name("token", &token.name, is_allowed, "letters, digits, -, _, . and @")?;
@@ -117,7 +139,10 @@ impl Settings {
         token.boards.sort_unstable();
         token.boards.dedup();
         validate::count("boards in a token", token.boards.len(), TOKEN_BOARDS)?;
-        token.boards.iter().try_for_each(|id| StreamName::board(id).map(drop))?;
+        token
+            .boards
+            .iter()
+            .try_for_each(|id| StreamName::board(id).and_then(|_| board::require_ordinary(id)))?;
         if token.holder == 0 {
             token.holder = context.caller.author.holder;
         }
@@ -147,7 +172,7 @@ fn check_powers(token: &Token, maker: &Caller) -> Result<()> {
     for &permission in bearer.permissions() {
         maker.require(permission)?;
         if bearer.is_limited() && access::reaches_every_profile(permission) {
-            let word = access::word(permission);
+            let word = runstead_proto::word(permission);
             let message =
                 format!("{word} reaches every profile and board, so a limited token cannot have it");
             return Err(Error::invalid(message).with_value(word));

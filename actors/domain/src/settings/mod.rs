@@ -1,4 +1,4 @@
-//! Profiles, tokens and shared settings: the one stream `settings/main`.
+//! Profiles, tokens, shared settings and the library of graphs: the one stream `settings/main`.
 
 mod config;
 mod decide;
@@ -9,10 +9,11 @@ pub use config::Setting;
 pub(crate) use decide::check_profile_name;
 use runstead_proto::{
     Result, StreamName,
+    blob::Blob,
     v1::{row::Value, settings_event::Kind as Happened, *},
 };
 
-use crate::{Caller, Changes, Context, Decision, Kind, Stamp, row};
+use crate::{Caller, Changes, Context, Decision, Kind, Stamp, graph::library, row};
 
 /// The profile that always exists.
 pub const DEFAULT_PROFILE: &str = "default";
@@ -24,6 +25,7 @@ pub struct Settings {
     profiles: BTreeMap<String, Profile>,
     tokens: BTreeMap<String, Token>,
     config: BTreeMap<String, String>,
+    graphs: BTreeMap<String, LibraryGraph>,
 }
 
 pub enum Command {
@@ -36,6 +38,9 @@ pub enum Command {
     CreateToken(CreateTokenRequest),
     RevokeToken(RevokeTokenRequest),
     SetConfig(SetConfigRequest),
+    /// What [`library::entry`] gave, and the graph's text.
+    SaveGraph(LibraryGraph, Blob),
+    RemoveGraph(RemoveGraphRequest),
 }
 
 impl Settings {
@@ -49,6 +54,16 @@ impl Settings {
 
     pub fn owner(&self) -> Option<&Token> {
         self.tokens.get(OWNER_TOKEN)
+    }
+
+    /// The library, by name. A saved graph hides the starter that has its name.
+    pub fn graphs(&self) -> BTreeMap<&str, &LibraryGraph> {
+        library::starters().iter().chain(self.graphs.values()).map(|entry| (&*entry.name, entry)).collect()
+    }
+
+    pub fn graph(&self, name: &str) -> Option<&LibraryGraph> {
+        let name = library::plain_name(name);
+        self.graphs.get(name).or_else(|| library::starters().iter().find(|entry| entry.name == name))
     }
 
     /// A profile that the caller may not see does not exist.
@@ -68,6 +83,10 @@ fn profile_row(profile: &Profile) -> Row {
 
 fn token_row(token: &Token) -> Row {
     row(format!("token/{}", token.name), Value::Token(token.clone()))
+}
+
+fn graph_row(entry: &LibraryGraph) -> Row {
+    row(format!("graph/{}", entry.name), Value::LibraryGraph(entry.clone()))
 }
 
 fn config_row((key, value): (&String, &String)) -> Row {
@@ -93,11 +112,13 @@ impl Kind for Settings {
     }
 
     fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
+        let blobs =
+            if let Command::SaveGraph(_, source) = &command { vec![source.clone()] } else { Vec::new() };
         let events = self.events_for(command, context)?.into_iter().map(|kind| Event {
             kind: Some(event::Kind::Settings(SettingsEvent { kind: Some(kind) })),
             text: String::new(),
         });
-        Ok(Decision { events: events.collect(), ..Decision::default() })
+        Ok(Decision { events: events.collect(), blobs, ..Decision::default() })
     }
 
     fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
@@ -128,6 +149,14 @@ impl Kind for Settings {
                 changes.remove(format!("config/{key}"));
                 self.config.remove(key);
             }
+            Some(Happened::GraphSaved(entry)) => {
+                changes.upsert(graph_row(entry));
+                self.graphs.insert(entry.name.clone(), entry.clone());
+            }
+            Some(Happened::GraphRemoved(name)) => {
+                changes.remove(format!("graph/{name}"));
+                self.graphs.remove(name);
+            }
             None => {}
         }
     }
@@ -137,6 +166,7 @@ impl Kind for Settings {
         profiles
             .chain(self.tokens.values().map(token_row))
             .chain(self.config.iter().map(config_row))
+            .chain(self.graphs.values().map(graph_row))
             .collect()
     }
 
@@ -147,9 +177,14 @@ impl Kind for Settings {
                 Value::Profile(profile) => drop(settings.profiles.insert(profile.name.clone(), profile)),
                 Value::Token(token) => drop(settings.tokens.insert(token.name.clone(), token)),
                 Value::Config(entry) => drop(settings.config.insert(entry.key, entry.value)),
+                Value::LibraryGraph(entry) => drop(settings.graphs.insert(entry.name.clone(), entry)),
                 _ => {}
             }
         }
         settings
+    }
+
+    fn blob_scope(&self) -> String {
+        "settings".to_owned()
     }
 }

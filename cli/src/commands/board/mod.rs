@@ -24,7 +24,7 @@ pub enum Command {
     },
     /// List boards, with their counts
     List {
-        /// Include archived boards
+        /// Include archived boards, and the system boards that have the tasks of workflow runs
         #[arg(long)]
         all: bool,
     },
@@ -145,7 +145,11 @@ impl Command {
             Self::Watch(board) => return columns::show(&client, &board.name, true, output).await,
             Self::List { all } => {
                 let boards: Vec<_> = client
-                    .list(ListBoardsRequest { include_archived: all, ..Default::default() })
+                    .list(ListBoardsRequest {
+                        include_archived: all,
+                        include_system: all,
+                        ..Default::default()
+                    })
                     .try_collect()
                     .await?;
                 return Ok(output.list(

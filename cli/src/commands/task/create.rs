@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::{Desk, Found, Named};
 use crate::{
+    ids,
     input::{text_file, text_or_stdin},
     output::{complain, object},
     when,
@@ -115,7 +116,7 @@ pub struct Create {
     /// Start no earlier than this: a time, or a duration from now such as 2h
     #[arg(long, value_name = "TIME", value_parser = when::parse_coming_time)]
     at: Option<Timestamp>,
-    /// The session that it comes from
+    /// The session to tell when it is blocked or finished
     #[arg(long, value_name = "ID", env = "RUNSTEAD_SESSION", hide_env = true)]
     session: Option<String>,
     /// Run this in place of an agent, on a worker that allows its program
@@ -148,7 +149,7 @@ impl Create {
             triage: self.triage,
             blocked: self.blocked,
             start_at: self.at,
-            session_id: self.session.unwrap_or_default(),
+            session_id: ids::session_if_any(&desk.client, self.session).await?,
         };
         let created = desk
             .client

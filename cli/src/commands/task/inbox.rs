@@ -5,7 +5,7 @@ use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value};
 
 use super::show_changed;
-use crate::output::{Output, harmless, object, word};
+use crate::output::{Output, indented, object, word};
 
 pub fn json(task: &Task) -> Map<String, Value> {
     let kind = if task.hold.is_some() { "block" } else { "review" };
@@ -28,7 +28,7 @@ pub fn describe(task: &Task) -> String {
         Some(hold) if hold.kind() == BlockKind::Unspecified => format!("Blocked: {}", hold.reason),
         Some(hold) => format!("Blocked ({}): {}", word(hold.kind()), hold.reason),
     };
-    harmless(&text).lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+    indented(&text, 2)
 }
 
 pub async fn answer(client: &Client, board: &str, task: &Task, answer: String, output: Output) -> Result<()> {

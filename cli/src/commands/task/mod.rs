@@ -1,4 +1,4 @@
-mod create;
+pub mod create;
 mod edit;
 mod files;
 pub mod inbox;
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use futures::TryStreamExt;
 use runstead_client::{Client, v1::*};
-use runstead_proto::DEFAULT_BOARD;
+use runstead_proto::{DEFAULT_BOARD, system_board};
 
 use crate::{
     home::connect,
@@ -160,7 +160,13 @@ struct Found {
 impl Desk {
     /// What matches nothing is passed on as it is, for the gateway to say what is wrong with it.
     async fn find(&self, prefix: &str) -> Result<Found> {
-        let first = match ids::task(&self.client, &self.board, prefix).await {
+        let is_attempt = prefix.starts_with("wf_");
+        let own_board = match self.board.as_str() {
+            "" if is_attempt => system_board(DEFAULT_BOARD),
+            board if is_attempt => system_board(board),
+            board => board.to_owned(),
+        };
+        let first = match ids::task(&self.client, &own_board, prefix).await {
             // The token may be limited to other boards.
             Err(error)
                 if self.board.is_empty()
@@ -172,9 +178,13 @@ impl Desk {
             }
             first => first?,
         };
-        let mut found = Vec::from_iter(first.map(|id| (self.board.clone(), id)));
+        let mut found = Vec::from_iter(first.map(|id| (own_board, id)));
         if found.is_empty() && self.board.is_empty() {
-            let every_board = ListBoardsRequest { include_archived: true, ..Default::default() };
+            let every_board = ListBoardsRequest {
+                include_archived: true,
+                include_system: is_attempt,
+                ..Default::default()
+            };
             let boards: Vec<_> = self.client.list(every_board).try_collect().await?;
             for board in boards
                 .into_iter()

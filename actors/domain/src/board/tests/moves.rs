@@ -51,7 +51,7 @@ fn each_move_is_made_from_exactly_its_statuses() {
         let outcome = |from| {
             let (mut bench, id) = with_one(from);
             match reason(bench.run(&person(), make(&id))) {
-                None => super::super::table::word(bench.status(&id)),
+                None => runstead_proto::word(bench.status(&id)),
                 Some(Reason::IllegalMove) => "-".to_owned(),
                 Some(Reason::RunTokenRequired) => "?".to_owned(),
                 Some(other) => format!("{other:?}"),

@@ -241,7 +241,7 @@ impl World {
             (Vec::from_iter(self.ids.iter().filter_map(|id| bench.find(id))), state.summary(&stream(), 0));
         for status in TaskStatus::ALL {
             assert_eq!(
-                summary.counts[&crate::board::table::word(status)],
+                summary.counts[&runstead_proto::word(status)],
                 tasks.iter().filter(|task| task.status() == status).count() as u64
             );
         }

@@ -1,0 +1,67 @@
+//! Tasks that another stream owns, and who is told of a task.
+
+use runstead_proto::{
+    Result, StreamName,
+    v1::{board_event::Kind as Happened, *},
+};
+
+use super::{Draft, moves::Ending};
+use crate::wrong_state;
+
+/// An agent begins its summary or result with this when its success is no news.
+const SILENT: &str = "[SILENT]";
+
+/// The stream that has to hear of this event, which has yet to be recorded.
+pub(super) fn listener(task: &Task, from: TaskStatus, happened: &Happened) -> Option<String> {
+    let has_ended = task.status().is_finished() && !from.is_finished();
+    if task.is_owned() {
+        return (has_ended || matches!(happened, Happened::Claimed(_))).then(|| task.owner.clone());
+    }
+    let is_newly_held = task.hold.as_ref().is_some_and(|hold| hold.id == 0)
+        && matches!(task.status(), TaskStatus::Blocked | TaskStatus::Triage);
+    let is_quiet = match happened {
+        Happened::Created(_) => true,
+        Happened::RunEnded(RunEnded { run: Some(run), result, .. }) if task.status() == TaskStatus::Done => {
+            [&run.summary, result].iter().any(|text| text.trim_start().starts_with(SILENT))
+        }
+        _ => false,
+    };
+    let is_told = task.tells_session && (has_ended || is_newly_held) && !is_quiet;
+    is_told.then(|| StreamName::session(&task.session_id).ok()).flatten().map(|stream| stream.to_string())
+}
+
+pub(super) fn require_unowned(task: &Task, done: &str) -> Result<()> {
+    match task.node.as_deref() {
+        Some(NodeWork { workflow_id, node_id, .. }) => Err(wrong_state(format!(
+            "{} is an attempt at node {node_id} of {workflow_id}, so it cannot be {done}; see `runstead workflow --help`",
+            task.id
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// An owner waits for what it has ordered, so none of these is refused.
+impl Draft<'_> {
+    pub fn commission(&mut self, task: Task, body: String) {
+        let mut task = Task { status: TaskStatus::Ready.into(), created_at: self.now(), ..task };
+        self.record(&mut task, Happened::Created(TaskCreated { body, result: String::new() }));
+    }
+
+    pub fn withdraw(&mut self, task_id: &str, reason: String) -> Result<()> {
+        self.is_by_owner = true;
+        let task = self.unfinished(task_id).cloned();
+        task.map_or(Ok(()), |task| {
+            self.shift(task, Ending::because(RunOutcome::Interrupted, reason)).map(drop)
+        })
+    }
+
+    pub fn steer(&mut self, task_ids: &[String], line: &Comment) -> Result<()> {
+        for id in task_ids {
+            if let Some(mut task) = self.unfinished(id).cloned() {
+                let steers_run = task.run_count;
+                self.record_comment(&mut task, Comment { steers_run, ..line.clone() })?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! The rules of the library: names, tags, and the graphs that come with Runstead.
+
+use std::sync::LazyLock;
+
+use runstead_proto::{
+    Result, prefix,
+    v1::{Error, LibraryGraph},
+};
+
+use super::{Purpose, Source, contract::strings};
+use crate::validate;
+
+const NAME_BYTES: usize = 64;
+const DESCRIPTION_BYTES: usize = 1024;
+const PARAMETER_BYTES: usize = 32 * 1024;
+const TAGS: usize = 10;
+const FACETS: [&str; 5] = ["use_case", "repo", "domain", "risk", "note"];
+
+const STARTERS: [(&str, &str); 5] = [
+    ("draft-approve", include_str!("starters/draft-approve.json")),
+    ("fix-and-verify", include_str!("starters/fix-and-verify.json")),
+    ("research", include_str!("starters/research.json")),
+    ("review-change", include_str!("starters/review-change.json")),
+    ("second-opinions", include_str!("starters/second-opinions.json")),
+];
+
+/// Graphs written for Hermes put `general/` before a name.
+pub fn plain_name(name: &str) -> &str {
+    name.strip_prefix("general/").unwrap_or(name)
+}
+
+pub fn starter(name: &str) -> Option<&'static str> {
+    STARTERS.iter().find(|(own, _)| *own == plain_name(name)).map(|(_, text)| *text)
+}
+
+pub(crate) fn starters() -> &'static [LibraryGraph] {
+    static ENTRIES: LazyLock<Vec<LibraryGraph>> = LazyLock::new(|| {
+        let described = |(name, text): (&str, &str)| entry(&Source::parse(text).ok()?, name, Vec::new()).ok();
+        STARTERS
+            .into_iter()
+            .filter_map(described)
+            .map(|entry| LibraryGraph { starter: true, ..entry })
+            .collect()
+    });
+    &ENTRIES
+}
+
+pub fn not_found(name: &str) -> Error {
+    let message = format!("the library has no graph {name:?}; `runstead workflow library` shows what it has");
+    Error::new(runstead_proto::v1::Reason::NotFound, message).with_value(name)
+}
+
+/// Checks a graph, which has its includes inside it, and describes it.
+pub fn entry(source: &Source, name: &str, mut tags: Vec<String>) -> Result<LibraryGraph> {
+    let mut report = source.compile(Purpose::Check);
+    let parameters = std::mem::take(&mut report.parameters);
+    let plan = report.accept()?.0.plan;
+    if name.is_empty() && !source.graph.contains_key("name") {
+        return Err(Error::invalid("the graph has no `name`; give one with --name"));
+    }
+    let name = plain_name(if name.is_empty() { &plan.name } else { name });
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if name.len() > NAME_BYTES
+        || !name.starts_with(is_plain)
+        || !name.chars().all(|c| is_plain(c) || "_.-".contains(c))
+    {
+        let message = format!(
+            "{name:?} cannot name a graph; use up to {NAME_BYTES} lower-case letters, digits, _, . and -, \
+             beginning with a letter or digit"
+        );
+        return Err(Error::invalid(message).with_value(name));
+    }
+    let meta = source.meta.clone().unwrap_or_default();
+    if tags.is_empty() {
+        tags = strings(&meta["tags"]).map(str::to_owned).collect();
+    }
+    validate::count("tags", tags.len(), TAGS)?;
+    tags.iter().try_for_each(|tag| check_tag(tag))?;
+    let size_bytes = parameters.iter().map(prost::Message::encoded_len).sum();
+    if size_bytes > PARAMETER_BYTES {
+        return Err(Error::too_large("what the graph says of its parameters", size_bytes, PARAMETER_BYTES));
+    }
+    let description = meta["description"].as_str().or_else(|| source.graph.get("description")?.as_str());
+    Ok(LibraryGraph {
+        name: name.to_owned(),
+        description: prefix(description.unwrap_or_default(), DESCRIPTION_BYTES).to_owned(),
+        tags,
+        parameters,
+        node_count: plan.nodes.len() as u32,
+        ..LibraryGraph::default()
+    })
+}
+
+fn check_tag(tag: &str) -> Result<()> {
+    let (facet, word) = tag.split_once(':').unwrap_or((FACETS[0], tag));
+    let is_word = (1..=NAME_BYTES).contains(&word.len())
+        && !word.contains(|c: char| c.is_whitespace() || c.is_control());
+    if is_word && FACETS.contains(&facet) {
+        return Ok(());
+    }
+    let message =
+        format!("{tag:?} cannot be a tag; use a word, or FACET:WORD with one of {}", FACETS.join(", "));
+    Err(Error::invalid(message).with_value(tag))
+}

@@ -1,0 +1,215 @@
+//! Schedules. A slot becomes a firing in the same commit that moves the schedule on, and starting
+//! its action is an effect, so a slot fires once whenever the gateway stops.
+
+mod decide;
+mod timing;
+
+use std::collections::BTreeMap;
+
+use prost::Message as _;
+use runstead_proto::{
+    Result, StreamName,
+    blob::Blob,
+    time::{Micros, micros},
+    v1::{row::Value, schedule_event::Kind as Happened, *},
+};
+
+use crate::{
+    Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, Untold, outbox::Outbox, row, settings,
+};
+
+#[derive(Clone, Default, PartialEq, Debug)]
+pub struct ScheduleState {
+    /// Its id is empty until it is created.
+    schedule: Schedule,
+    /// Those that have yet to be carried out.
+    firings: BTreeMap<u64, Firing>,
+    outbox: Outbox,
+}
+
+/// An action that has been checked.
+#[derive(Clone, Debug)]
+pub struct Action {
+    blob: Blob,
+    /// The task's title or the graph's name.
+    name: String,
+    summary: String,
+}
+
+impl Action {
+    pub fn new(action: &ScheduleAction, name: &str) -> Self {
+        let name = crate::validate::one_line(name);
+        let noun =
+            if matches!(action.kind, Some(schedule_action::Kind::Task(_))) { "task" } else { "workflow" };
+        Self { blob: Blob::new(action.encode_to_vec()), summary: format!("{noun}: {name}"), name }
+    }
+}
+
+#[allow(clippy::large_enum_variant)]
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// The origin is what [`Caller::origin`] gave.
+    Create(ScheduleChanges, Action, Origin),
+    Update(ScheduleChanges, Option<Action>),
+    Run(RunScheduleRequest),
+    Remove(RemoveScheduleRequest),
+    Wake,
+    CarriedOut(Firing),
+    Delivered(Delivery),
+}
+
+pub enum Work {
+    Fire(Box<Schedule>, Firing),
+    Tell(Untold),
+}
+
+/// What a schedule's task is, at one firing.
+pub fn task_spec(spec: TaskSpec, origin: &Origin, key: String) -> Result<TaskSpec> {
+    if !(spec.parent_ids.is_empty() && spec.key.is_empty() && spec.start_at.is_none()) {
+        return Err(Error::invalid("a schedule's task cannot have parents, a key or a start time"));
+    }
+    let assignee = if spec.assignee.trim().is_empty() { origin.profile.clone() } else { spec.assignee };
+    Ok(TaskSpec {
+        assignee,
+        key,
+        tenant: origin.tenant.clone(),
+        session_id: origin.session_id.clone(),
+        ..spec
+    })
+}
+
+/// A schedule acts with the token that set its action, and so ends its work when that is revoked.
+pub fn actor(schedule: &Schedule, settings: &settings::Settings) -> Result<Caller> {
+    let name = schedule
+        .origin
+        .iter()
+        .flat_map(|origin| &origin.created_by)
+        .map(|author| &*author.name)
+        .collect::<String>();
+    let revoked = || {
+        let message =
+            format!("its token {name:?} is revoked; set its action again with `runstead schedule update`");
+        Error::new(Reason::PermissionDenied, message)
+    };
+    let caller = Caller::of(settings.tokens().get(&name).ok_or_else(revoked)?);
+    caller.require(Permission::WriteWorkflows).map(|()| caller)
+}
+
+fn schedule_event(event: &Event) -> Option<&ScheduleEvent> {
+    match event.kind.as_ref()? {
+        event::Kind::Schedule(event) => Some(event),
+        _ => None,
+    }
+}
+
+fn schedule_row(schedule: &Schedule) -> Row {
+    row("schedule", Value::Schedule(Box::new(schedule.clone())))
+}
+
+fn firing_key(id: u64) -> String {
+    format!("firing/{id}")
+}
+
+fn firing_row(firing: &Firing) -> Row {
+    row(firing_key(firing.id), Value::Firing(firing.clone()))
+}
+
+impl ScheduleState {
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.schedule.origin.clone().unwrap_or_default()
+    }
+}
+
+impl Kind for ScheduleState {
+    const ROW_VERSION: u32 = 1;
+    type Command = Command;
+    type Work = Work;
+
+    fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
+        match &self.schedule.origin {
+            Some(origin) if caller.sees_work_of(origin) => Ok(()),
+            None if matches!(command, Some(Command::Create(..))) => Ok(()),
+            _ => Err(Error::not_found("schedule", stream.id())),
+        }
+    }
+
+    fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
+        self.decision_for(command, context)
+    }
+
+    fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
+        let known = schedule_event(event).and_then(|event| event.kind.as_ref());
+        known
+            .map(drop)
+            .ok_or_else(|| "its event is not one that this version knows for a schedule".to_owned())
+    }
+
+    fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes) {
+        let Some(event) = schedule_event(event) else { return };
+        self.outbox.note(&event.tell, stamp.seq, changes);
+        if let Some(schedule) = &event.schedule {
+            changes.upsert(schedule_row(schedule));
+            self.schedule.clone_from(schedule);
+        }
+        match &event.kind {
+            Some(Happened::Fired(firing)) => {
+                changes.upsert(firing_row(firing));
+                self.firings.insert(firing.id, firing.clone());
+            }
+            Some(Happened::CarriedOut(firing)) => {
+                self.firings.remove(&firing.id).inspect(|_| changes.remove(firing_key(firing.id)));
+            }
+            Some(Happened::Delivered(delivery)) => self.outbox.clear(delivery, changes),
+            _ => {}
+        }
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        let own = (!self.schedule.id.is_empty()).then(|| schedule_row(&self.schedule));
+        own.into_iter().chain(self.firings.values().map(firing_row)).chain(self.outbox.rows()).collect()
+    }
+
+    fn from_rows(rows: Vec<Row>) -> Self {
+        let mut state = Self::default();
+        for value in rows.into_iter().filter_map(|row| row.value) {
+            match value {
+                Value::Schedule(schedule) => state.schedule = *schedule,
+                Value::Firing(firing) => drop(state.firings.insert(firing.id, firing)),
+                Value::Delivery(Delivery { target, seq }) => state.outbox.insert(&target, seq),
+                _ => {}
+            }
+        }
+        state
+    }
+
+    fn blob_scope(&self) -> String {
+        settings::blob_scope(&self.origin().profile)
+    }
+
+    fn timer(&self) -> Option<(Micros, Command)> {
+        self.schedule.next_at.map(|time| (micros(Some(time)), Command::Wake))
+    }
+
+    fn effects(&self) -> Vec<Effect<Work>> {
+        // With the schedule itself as their target, firings are carried out one at a time.
+        let firing = self.firings.values().next().zip(StreamName::schedule(&self.schedule.id).ok());
+        let firing = firing.map(|(firing, target)| Effect {
+            id: EffectId { seq: firing.id, index: 0 },
+            target,
+            work: Work::Fire(Box::new(self.schedule.clone()), firing.clone()),
+        });
+        let letters = self.outbox.effects().map(|Effect { id, target, work }| Effect {
+            id,
+            target,
+            work: Work::Tell(work),
+        });
+        firing.into_iter().chain(letters).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;

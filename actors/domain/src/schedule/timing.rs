@@ -1,0 +1,176 @@
+//! What a schedule's `when` means, and which slots follow from it.
+
+use croner::{
+    Cron,
+    parser::{CronParser, FixedTimeRule, Seconds, Year},
+};
+use jiff::{
+    Span, SpanRelativeTo, ZonedDateTime,
+    civil::{DateTime, Time},
+    tz::{TimeZone, TimeZoneDatabase},
+};
+use runstead_proto::{
+    Result,
+    time::{Micros, micros, timestamp},
+    v1::{Error, Schedule, schedule::Timing},
+};
+
+pub(super) const SECOND: Micros = 1_000_000;
+/// A time that has only just passed still counts.
+pub(super) const GRACE: Micros = 120 * SECOND;
+const LONGEST_PERIOD: Micros = 100 * 366 * 24 * 3600 * SECOND;
+const DAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
+
+/// The rules are built in, so that every gateway of a log agrees on them.
+pub(super) fn zone(name: &str) -> Result<TimeZone> {
+    let known = TimeZoneDatabase::bundled().get(name).ok().filter(|zone| zone.iana_name().is_some());
+    known.ok_or_else(|| {
+        Error::invalid(format!("{name:?} is not a time zone; use a name such as Europe/Paris or UTC"))
+            .with_value(name)
+    })
+}
+
+fn zoned(time: Micros, zone: &TimeZone) -> Option<ZonedDateTime> {
+    Some(jiff::Timestamp::from_second(time.div_euclid(SECOND)).ok()?.to_zoned_datetime(zone.clone()))
+}
+
+/// A job at a fixed time of day runs once when the clocks change. One with a `*` follows real time.
+fn cron(expression: &str) -> Result<Cron, croner::errors::CronError> {
+    let parser =
+        CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
+    parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(expression)
+}
+
+fn duration(text: &str) -> Option<Micros> {
+    let span = text.parse::<Span>().or_else(|_| format!("1 {text}").parse()).ok()?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.as_micros().try_into().ok()
+}
+
+/// `9am`, `9:30 pm`, `17:00` or `noon`.
+fn time_of_day(text: &str) -> Option<Time> {
+    let text = match text {
+        "noon" => "12:00".to_owned(),
+        "midnight" => "0:00".to_owned(),
+        text => text.replace(' ', ""),
+    };
+    let half = [("am", 0), ("pm", 12)]
+        .into_iter()
+        .find_map(|(mark, offset)| Some((text.strip_suffix(mark)?, offset)));
+    let digits = half.map_or(&*text, |(digits, _)| digits);
+    let (hour, minute) = digits.split_once(':').unwrap_or((digits, "0"));
+    let hour = match (hour.parse::<i8>().ok()?, half) {
+        (hour @ 1..=12, Some((_, offset))) => hour % 12 + offset,
+        (_, Some(_)) => return None,
+        (hour, None) => hour,
+    };
+    Time::new(hour, minute.parse().ok()?, 0, 0).ok()
+}
+
+/// As the last field of a cron expression.
+fn days_of_week(text: &str) -> Option<String> {
+    let day = |word: &str| match word.strip_suffix('s').unwrap_or(word) {
+        "day" | "daily" => Some("*".to_owned()),
+        "weekday" => Some("1-5".to_owned()),
+        "weekend" => Some("0,6".to_owned()),
+        word => DAYS
+            .iter()
+            .position(|day| word.len() >= 3 && day.starts_with(word))
+            .map(|number| number.to_string()),
+    };
+    let words = text.split([' ', ',']).filter(|word| !["", "and", "every", "on"].contains(word));
+    words.map(day).collect::<Option<Vec<_>>>().map(|days| days.join(",")).filter(|days| !days.is_empty())
+}
+
+fn phrase(text: &str, zone: &TimeZone, now: Micros) -> Option<Timing> {
+    let once = |time: ZonedDateTime| Timing::OnceAt(timestamp(time.timestamp().as_microsecond()));
+    if let Some(delay) =
+        text.strip_prefix("in ").and_then(duration).filter(|delay| (0..LONGEST_PERIOD).contains(delay))
+    {
+        return Some(Timing::OnceAt(timestamp(now + delay)));
+    }
+    if let Some(period) = duration(text.strip_prefix("every ").unwrap_or(text))
+        .filter(|period| (0..LONGEST_PERIOD).contains(period))
+    {
+        return Some(Timing::EveryMs(period as u64 / 1000));
+    }
+    if ["hourly", "daily", "weekly", "monthly", "yearly"].contains(&text) {
+        return Some(Timing::Cron(format!("@{text}")));
+    }
+    let (days, time) = text
+        .strip_prefix("at ")
+        .map(|time| ("", time))
+        .or_else(|| text.rsplit_once(" at "))
+        .or_else(|| text.rsplit_once(' '))?;
+    let (time, today) = (time_of_day(time)?, zoned(now, zone)?.date());
+    let on = |date: jiff::civil::Date| date.to_datetime(time).to_zoned_datetime(zone.clone()).ok();
+    match days.trim() {
+        "today" => on(today).map(once),
+        "tomorrow" => on(today.tomorrow().ok()?).map(once),
+        "" => on(today)
+            .filter(|time| time.timestamp().as_microsecond() > now)
+            .or_else(|| on(today.tomorrow().ok()?))
+            .map(once),
+        days => Some(Timing::Cron(format!("{} {} * * {}", time.minute(), time.hour(), days_of_week(days)?))),
+    }
+}
+
+pub(super) fn parse(when: &str, zone: &TimeZone, now: Micros) -> Result<Timing> {
+    let refuse = |why: String| Err(Error::invalid(format!("{when:?} {why}")).with_value(when));
+    let local = || Some(when.parse::<DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp());
+    let instant = when.parse::<jiff::Timestamp>().ok().or_else(local);
+    let once = instant.map(|instant| Timing::OnceAt(timestamp(instant.as_microsecond())));
+    let looks_like_cron = when.starts_with(['@', '*'])
+        || (when.starts_with(|c: char| c.is_ascii_digit()) && when.split(' ').count() > 3);
+    let as_cron = || looks_like_cron.then(|| Timing::Cron(when.to_owned()));
+    match once.or_else(|| phrase(&when.to_lowercase(), zone, now)).or_else(as_cron) {
+        None => refuse("is not a schedule; write `in 30m`, `2027-01-31T09:00`, `every 2h`, `weekdays at 9am` or five fields of cron".to_owned()),
+        Some(Timing::OnceAt(time)) if micros(Some(time)) < now - GRACE => refuse("is in the past".to_owned()),
+        Some(Timing::EveryMs(..1000)) => refuse("is too often; the least is a second".to_owned()),
+        Some(Timing::Cron(expression)) => match cron(&expression) {
+            Err(cause) => refuse(format!("is not cron with five fields (minute, hour, day, month, weekday): {cause}")),
+            Ok(_) if occurrence(&expression, zone, now, true).is_none() => refuse("never comes".to_owned()),
+            Ok(_) => Ok(Timing::Cron(expression)),
+        },
+        Some(timing) => Ok(timing),
+    }
+}
+
+/// The first slot after `time`, or the last that is not after it.
+fn occurrence(expression: &str, zone: &TimeZone, time: Micros, is_after: bool) -> Option<Micros> {
+    let (cron, time) = (cron(expression).ok()?, zoned(time, zone)?);
+    let found = if is_after {
+        cron.find_next_occurrence(&time, false)
+    } else {
+        cron.find_previous_occurrence(&time, true)
+    };
+    Some(found.ok()?.timestamp().as_microsecond())
+}
+
+/// The first slot from `now` on that is later than the last.
+pub(super) fn next_slot(schedule: &Schedule, now: Micros) -> Option<Micros> {
+    let last = schedule.last_slot.map_or(Micros::MIN, |slot| micros(Some(slot)));
+    match schedule.timing.as_ref()? {
+        Timing::OnceAt(time) => Some(micros(Some(*time))).filter(|time| *time > last && *time >= now - GRACE),
+        Timing::EveryMs(period_ms) => Some(now.max(last) + *period_ms as Micros * 1000),
+        Timing::Cron(expression) => {
+            occurrence(expression, &zone(&schedule.time_zone).ok()?, now.max(last), true)
+        }
+    }
+}
+
+/// The latest of the slots that are due, and the one after it. An interval keeps its beat.
+pub(super) fn due_slot(schedule: &Schedule, now: Micros) -> (Micros, Option<Micros>) {
+    let first = micros(schedule.next_at);
+    match &schedule.timing {
+        Some(Timing::EveryMs(period_ms)) => {
+            let period = (*period_ms as Micros * 1000).max(SECOND);
+            let latest = now - (now - first) % period;
+            (latest, Some(latest + period))
+        }
+        Some(Timing::Cron(expression)) => {
+            let find = |is_after| occurrence(expression, &zone(&schedule.time_zone).ok()?, now, is_after);
+            (find(false).unwrap_or(first).clamp(first, now), find(true))
+        }
+        _ => (first, None),
+    }
+}

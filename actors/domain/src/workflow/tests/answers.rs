@@ -1,0 +1,103 @@
+use super::*;
+use crate::workflow::harvest::{Harvest, harvest};
+
+#[test]
+fn an_answer_is_found_wherever_agents_put_it() {
+    let cases = [
+        (
+            "```json\n{\"a\":1}\n```\nthen\n```JSON\r\n{\"a\":2}\r\n```\n```json\n{broken\n```",
+            json!({"a": 2}),
+        ),
+        ("```json\n{\"code\":\"```json\\n1\\n```\"}\n```", json!({"code": "```json\n1\n```"})),
+        ("\u{FEFF} [1, 2] ", json!([1, 2])),
+        ("first {\"a\":1} then {not json} and {\"b\":{\"c\":2}} bye", json!({"b": {"c": 2}})),
+        ("just words", json!({"result": "just words"})),
+        ("Error 429 means slow down.\n```json\n{}\n```", json!({})),
+        (
+            "```json\n{\"node_outcome\":\"success\"}\n```\nAPI call failed: 503",
+            json!({"node_outcome": "success"}),
+        ),
+    ];
+    for (output, answer) in cases {
+        assert_eq!(
+            harvest(&ended(RunOutcome::Completed), output, &Value::Null),
+            Harvest::Whole(answer),
+            "{output}"
+        );
+    }
+}
+
+#[test]
+fn what_is_no_answer_gets_its_class() {
+    let reported = Run {
+        report: Some(RunReport { error_class: ErrorClass::FatalQuota.into(), ..Default::default() }),
+        ..ended(RunOutcome::Failed)
+    };
+    let cases = [
+        (ended(RunOutcome::Completed), "<tool_call>{\"name\":\"ls\"}</tool_call>", ErrorClass::MalformedTurn),
+        (
+            ended(RunOutcome::Completed),
+            "```json\n{}\n```\n❌ API call failed: HTTP 429",
+            ErrorClass::Transport,
+        ),
+        (ended(RunOutcome::Completed), "Error: 502 Bad Gateway", ErrorClass::Transport),
+        (ended(RunOutcome::Completed), "```json\n{oops\n```", ErrorClass::Schema),
+        (ended(RunOutcome::Completed), &"{\"".repeat(100_000), ErrorClass::Schema),
+        (ended(RunOutcome::Failed), "{\"a\": \"not fenced\"}", ErrorClass::Unknown),
+        (
+            ended(RunOutcome::Failed),
+            "```json\n{\"node_outcome\":\"failure\"}\n```",
+            ErrorClass::DeclaredFailure,
+        ),
+        (ended(RunOutcome::SpawnFailed), "", ErrorClass::Spawn),
+        (ended(RunOutcome::Interrupted), "```json\n{\"a\":1}\n```", ErrorClass::Killed),
+        (reported, "", ErrorClass::FatalQuota),
+    ];
+    for (run, output, class) in cases {
+        let harvest = harvest(&run, output, &json!({"type": "object", "required": ["a"]}));
+        assert!(matches!(&harvest, Harvest::Failed(failure) if failure.0 == class), "{class:?}: {harvest:?}");
+    }
+}
+
+#[test]
+fn a_bad_answer_gets_one_correction() {
+    let mut rig = Rig::of(&[agent("a", &[], json!({"schema": {"type": "object", "required": ["verdict"]}}))]);
+    rig.answer("a", json!({}));
+    assert!(rig.prompt("a").split("## Correction").nth(1).unwrap().contains("verdict"));
+    rig.answer("a", json!({}));
+    assert_eq!(rig.nodes(), "a:failed(schema)");
+}
+
+#[test]
+fn silent_failures_are_retried_after_5_and_20_seconds() {
+    let mut rig = Rig::of(&[plain("a", &[])]);
+    for pause_s in [5.0, 20.0] {
+        rig.end("a", ended(RunOutcome::Failed), "");
+        rig.sleep(pause_s - 0.1);
+        assert!(rig.live().is_empty());
+        rig.sleep(0.11);
+    }
+    rig.end("a", ended(RunOutcome::Failed), "");
+    assert_eq!(rig.nodes(), "a:failed(transport_exhausted)");
+}
+
+#[test]
+fn work_that_was_under_way_is_resumed_once_and_an_unexplained_exit_is_not_paid_for_again() {
+    let mut rig = Rig::of(&[plain("slow", &[]), plain("odd", &[])]);
+    rig.end("odd", ended(RunOutcome::Failed), "I changed three files");
+    rig.end("slow", ended(RunOutcome::TimedOut), "working");
+    rig.sleep(5.0);
+    assert!(rig.prompt("slow").starts_with("An earlier attempt at this work did not finish (timeout)."));
+    rig.end("slow", ended(RunOutcome::TimedOut), "working");
+    assert_eq!(rig.nodes(), "slow:failed(timeout) odd:failed(unknown)");
+}
+
+#[test]
+fn a_run_has_six_retries_in_all_and_a_lost_worker_takes_none() {
+    let mut rig = Rig::of(&[agent("fan", &[], json!({"fanout": {"items": Vec::from_iter(0..8)}}))]);
+    for outcome in [RunOutcome::Crashed, RunOutcome::Failed] {
+        rig.live().iter().for_each(|label| rig.end(label, ended(outcome), ""));
+    }
+    rig.sleep(5.0);
+    assert_eq!((rig.live().len(), rig.state().node("fan").unwrap().fan_out.unwrap().failed_count), (6, 2));
+}

@@ -1,0 +1,157 @@
+//! The catalog's rows for boards, workflow runs and schedules, and the listings of the last two.
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, future::ready};
+use prost::Message;
+use runstead_domain::{Caller, board::BoardState, schedule::ScheduleState, workflow::WorkflowState};
+use runstead_proto::{Result, StreamName, time::micros, v1::*};
+
+use super::{
+    Catalog, DEFAULT_PAGE, MOST_PAGE,
+    catalog::{BOARDS, INBOX, decode, ordered},
+    inbox::gate_item,
+    page, page_size,
+};
+use crate::{At, Hosted, Runtime, cursor};
+
+/// By run id: its [`RunEntry`].
+const RUNS: &[u8] = b"w";
+/// By creation, latest first: the run's id.
+const RUNS_BY_AGE: &[u8] = b"n";
+/// By schedule id: its `Schedule`.
+const SCHEDULES: &[u8] = b"h";
+
+type Writes = Vec<(Vec<u8>, Option<Bytes>)>;
+
+#[derive(Message)]
+struct RunEntry {
+    #[prost(message, optional, tag = "1")]
+    summary: Option<WorkflowSummary>,
+    /// The run's other rows.
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    keys: Vec<Vec<u8>>,
+}
+
+fn key(prefix: &[u8], id: &str) -> Vec<u8> {
+    [prefix, id.as_bytes()].concat()
+}
+
+fn encoded(message: &impl Message) -> Bytes {
+    message.encode_to_vec().into()
+}
+
+/// `None` once it is purged.
+async fn state<K: Hosted>(runtime: &Runtime, stream: &StreamName, is_purged: bool) -> Result<Option<At<K>>> {
+    match runtime.latest(stream).await {
+        _ if is_purged => Ok(None),
+        Err(error) if error.reason() == Reason::Purged => Ok(None),
+        at => at.map(|at| (at.seq > 0).then_some(at)),
+    }
+}
+
+/// What brings a stream's rows up to date.
+pub(super) async fn rows(runtime: &Runtime, stream: &StreamName, is_purged: bool) -> Result<Writes> {
+    let writes = async {
+        if stream.is_board() {
+            let at = state::<BoardState>(runtime, stream, is_purged).await?;
+            Ok(vec![(key(BOARDS, stream.id()), at.map(|at| encoded(&at.state.summary(stream, at.seq))))])
+        } else if stream.is_schedule() {
+            let at = state::<ScheduleState>(runtime, stream, is_purged).await?;
+            let listed = at.filter(|at| at.state.schedule().status() != ScheduleStatus::Removed);
+            Ok(vec![(key(SCHEDULES, stream.id()), listed.map(|at| encoded(at.state.schedule())))])
+        } else if stream.is_workflow() {
+            run_rows(&runtime.catalog, stream, state(runtime, stream, is_purged).await?).await
+        } else {
+            Ok(Writes::new())
+        }
+    };
+    // One damaged stream must not take the listing of all others with it.
+    writes
+        .await
+        .or_else(|error| if error.reason() == Reason::Corrupt { Ok(Writes::new()) } else { Err(error) })
+}
+
+async fn run_rows(catalog: &Catalog, stream: &StreamName, at: Option<At<WorkflowState>>) -> Result<Writes> {
+    let (id, mut rows) = (stream.id().as_bytes(), Vec::new());
+    let old: RunEntry = catalog.get(&key(RUNS, stream.id())).await?.unwrap_or_default();
+    if let Some(At { state, .. }) = &at {
+        let latest_first = !ordered(micros(state.workflow().created_at));
+        rows.push(([RUNS_BY_AGE, &latest_first.to_be_bytes(), id].concat(), Bytes::copy_from_slice(id)));
+        for gate in state.gates() {
+            let item = gate_item(stream, state.workflow(), gate);
+            rows.push((
+                [INBOX, &ordered(micros(gate.since)).to_be_bytes(), item.id.as_bytes()].concat(),
+                encoded(&item),
+            ));
+        }
+    }
+    let keys: Vec<_> = rows.iter().map(|(key, _)| key.clone()).collect();
+    let mut writes: Writes =
+        old.keys.iter().filter(|key| !keys.contains(key)).map(|key| (key.clone(), None)).collect();
+    writes.extend(
+        rows.into_iter().filter(|(key, _)| !old.keys.contains(key)).map(|(key, row)| (key, Some(row))),
+    );
+    writes.push((
+        key(RUNS, stream.id()),
+        at.map(|at| encoded(&RunEntry { summary: Some(at.state.summary()), keys })),
+    ));
+    Ok(writes)
+}
+
+impl Catalog {
+    pub(super) async fn run(&self, id: &str) -> Result<Option<WorkflowSummary>> {
+        Ok(self.get::<RunEntry>(&key(RUNS, id)).await?.and_then(|entry| entry.summary))
+    }
+}
+
+fn is_seen(caller: &Caller, origin: Option<&Origin>) -> bool {
+    origin.is_some_and(|origin| caller.sees_work_of(origin))
+}
+
+impl Runtime {
+    pub async fn list_workflows(
+        &self,
+        caller: &Caller,
+        request: ListWorkflowsRequest,
+    ) -> Result<ListWorkflowsResponse> {
+        let listing = if request.id_prefix.is_empty() { "workflow runs" } else { "workflow runs by id" };
+        let (catalog, after) = (&self.catalog, cursor::resolve_page(listing, &request.page_token)?);
+        catalog.catch_up(&request.min_position).await?;
+        let look_up = move |(key, id): (_, Bytes)| async move {
+            Ok(catalog.run(&String::from_utf8_lossy(&id)).await?.map(|summary| (key, summary)))
+        };
+        let unpack = |(key, row)| {
+            ready(decode::<RunEntry>(row).map(|entry| entry.summary.map(|summary| (key, summary))))
+        };
+        let all = match request.id_prefix.as_str() {
+            "" => catalog.rows(RUNS_BY_AGE.to_vec(), after).try_filter_map(look_up).boxed(),
+            prefix => catalog.rows(key(RUNS, prefix), after).try_filter_map(unpack).boxed(),
+        };
+        let is_wanted = |workflow: &Workflow| {
+            is_seen(caller, workflow.origin.as_ref())
+                && (request.statuses.is_empty() || request.statuses.contains(&workflow.status))
+                && (request.name.is_empty() || request.name == workflow.name)
+        };
+        let size = page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE);
+        let (workflows, next_page_token) =
+            page(listing, all, size, |summary| summary.workflow.as_ref().is_some_and(is_wanted)).await?;
+        Ok(ListWorkflowsResponse { workflows, next_page_token })
+    }
+
+    pub async fn list_schedules(
+        &self,
+        caller: &Caller,
+        request: ListSchedulesRequest,
+    ) -> Result<ListSchedulesResponse> {
+        const LISTING: &str = "schedules";
+        let after = cursor::resolve_page(LISTING, &request.page_token)?;
+        self.catalog.catch_up(&request.min_position).await?;
+        let all = self.catalog.rows(key(SCHEDULES, &request.id_prefix), after);
+        let all =
+            all.and_then(|(key, row)| ready(decode::<Schedule>(row).map(|schedule| (key, schedule)))).boxed();
+        let size = page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE);
+        let (schedules, next_page_token) =
+            page(LISTING, all, size, |schedule| is_seen(caller, schedule.origin.as_ref())).await?;
+        Ok(ListSchedulesResponse { schedules, next_page_token })
+    }
+}

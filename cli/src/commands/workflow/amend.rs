@@ -1,0 +1,70 @@
+//! `workflow amend` and `workflow diff`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use runstead_client::v1::*;
+
+use super::{
+    Named,
+    graphs::{graph_file, once_each, pair, refusal, warn_of},
+};
+use crate::output::{Output, facts, object, word};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct Amend {
+    #[command(flatten)]
+    run: Named,
+    /// The whole new graph, or - for standard input. `runstead workflow export` prints the present one
+    #[arg(group = "change", conflicts_with = "patch")]
+    file: Option<PathBuf>,
+    /// {"nodes": {ID: {FIELD: VALUE}}}, or a file that has it. null deletes a field
+    #[arg(long, value_name = "JSON", group = "change")]
+    patch: Option<String>,
+    /// Another value for {run.KEY} (repeatable)
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = pair, group = "change")]
+    values: Vec<(String, String)>,
+}
+
+fn describe(diff: &GraphDiff) -> String {
+    let GraphDiff { added, removed, changed, will_rerun, will_reset_running, unchanged } = diff;
+    let lists = [
+        ("added", added),
+        ("removed", removed),
+        ("changed", changed),
+        ("run again", will_rerun),
+        ("cut short", will_reset_running),
+        ("kept", unchanged),
+    ];
+    facts(&lists.map(|(label, ids)| (label, ids.join(", "))))
+}
+
+impl Amend {
+    pub async fn run(self, is_for_real: bool, output: Output) -> Result<()> {
+        let graph = match (self.file, self.patch) {
+            (Some(file), _) => Some(amendment::Graph::GraphJson(graph_file(&file)?)),
+            (_, Some(patch)) if patch.trim_start().starts_with('{') => {
+                Some(amendment::Graph::PatchJson(patch))
+            }
+            (_, Some(file)) => Some(amendment::Graph::PatchJson(graph_file(file.as_ref())?)),
+            (None, None) => None,
+        };
+        let (amendment, (client, workflow_id)) =
+            (Some(Amendment { graph, bindings: once_each(self.values)? }), self.run.open().await?);
+        let tried = client
+            .call(DiffWorkflowRequest { workflow_id: workflow_id.clone(), amendment: amendment.clone() })
+            .await?;
+        let diff = tried.diff.ok_or_else(|| refusal(&tried.defects, output))?;
+        warn_of(&tried.warnings);
+        if !is_for_real {
+            return Ok(output.show(object(&diff), || describe(&diff))?);
+        }
+        let amended = client.call(AmendWorkflowRequest { workflow_id, options: None, amendment }).await?;
+        let (workflow, diff) = (amended.workflow.unwrap_or_default(), amended.diff.unwrap_or_default());
+        let mut json = object(&workflow);
+        json.insert("diff".to_owned(), object(&diff).into());
+        let heading = format!("{}  {}  revision {}", workflow.id, word(workflow.status()), workflow.revision);
+        Ok(output.show(json, || format!("{heading}\n{}", describe(&diff)))?)
+    }
+}

@@ -1,0 +1,213 @@
+//! Reading a graph that the command line names, and saying what is wrong with it.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail};
+use runstead_client::{Client, v1::*};
+use runstead_domain::graph::{Compiled, Plan, Purpose, Report, Source, library};
+use runstead_proto::limits::GRAPH_BYTES;
+use serde_json::json;
+
+use super::{GRAPH_HELP, follow};
+use crate::{
+    home::{Home, connect},
+    ids,
+    input::{text_file, text_or_stdin},
+    output::{Exit, Output, brief, complain, counted, object},
+};
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
+}
+
+pub fn once_each(pairs: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
+    let mut map = BTreeMap::new();
+    for (key, value) in pairs {
+        if map.insert(key.clone(), value).is_some() {
+            bail!("{key} is given twice");
+        }
+    }
+    Ok(map)
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Bindings {
+    /// The value of {run.KEY} (repeatable)
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = pair)]
+    values: Vec<(String, String)>,
+    /// Added to the context of the first agents, or - for standard input
+    #[arg(long, value_name = "TEXT")]
+    context: Option<String>,
+    /// Let a gate that has only a `when` pass if that is true, instead of holding for a person
+    #[arg(long)]
+    pass_when_gates: bool,
+}
+
+/// The gateway would refuse it too, but only once it had all been sent.
+pub fn graph_file(path: &Path) -> Result<String> {
+    let text = text_file(path)?;
+    if text.len() > GRAPH_BYTES {
+        bail!(
+            "{} is {} bytes, over the limit of {GRAPH_BYTES} (1 MiB) for a graph",
+            path.display(),
+            text.len()
+        );
+    }
+    Ok(text)
+}
+
+pub fn named_graph(text: &str) -> Result<workflow_spec::Graph> {
+    let is_path = text == "-"
+        || text.ends_with(".json")
+        || library::plain_name(text).contains('/')
+        || Path::new(text).is_file();
+    Ok(match is_path {
+        true => workflow_spec::Graph::GraphJson(graph_file(text.as_ref())?),
+        false => workflow_spec::Graph::LibraryName(text.to_owned()),
+    })
+}
+
+impl Bindings {
+    pub fn spec(self, graph: &str) -> Result<WorkflowSpec> {
+        self.over(WorkflowSpec { graph: Some(named_graph(graph)?), ..WorkflowSpec::default() })
+    }
+
+    /// What was not given stays as it is in `spec`.
+    pub fn over(self, mut spec: WorkflowSpec) -> Result<WorkflowSpec> {
+        spec.bindings.extend(once_each(self.values)?);
+        spec.context = self.context.map(text_or_stdin).transpose()?.unwrap_or(spec.context);
+        spec.pass_when_gates |= self.pass_when_gates;
+        Ok(spec)
+    }
+}
+
+/// From the gateway's library, or with no gateway from the starters.
+pub async fn library_text(name: String) -> Result<Option<String>> {
+    let Some(client) = Home::find()?.try_connect().await? else {
+        return Ok(library::starter(&name).map(str::to_owned));
+    };
+    match client.call(GetGraphRequest { source: Some(get_graph_request::Source::Name(name)) }).await {
+        Err(error) if error.reason() == Reason::NotFound => Ok(None),
+        found => Ok(Some(found?.graph_json)),
+    }
+}
+
+async fn compile(spec: &WorkflowSpec, purpose: Purpose) -> Result<Report> {
+    let source = match spec.graph.as_ref().context("no graph is named")? {
+        workflow_spec::Graph::GraphJson(text) => Source::parse(text),
+        workflow_spec::Graph::LibraryName(name) => Source::parse(
+            &library_text(name.clone())
+                .await?
+                .ok_or_else(|| anyhow!("there is no such file, and {}", library::not_found(name)))?,
+        ),
+    };
+    let whole = match source {
+        Ok(source) => source.bound(spec).include(library_text).await?,
+        defect => defect,
+    };
+    Ok(whole.map_or_else(Report::of, |source| source.compile(purpose)))
+}
+
+pub async fn parameters(spec: &WorkflowSpec) -> Result<Vec<Parameter>> {
+    Ok(compile(spec, Purpose::Check).await?.parameters)
+}
+
+pub async fn compiled(spec: &WorkflowSpec, purpose: Purpose, output: Output) -> Result<Compiled> {
+    let Report { defects, warnings, compiled, .. } = compile(spec, purpose).await?;
+    let compiled = compiled.ok_or_else(|| refusal(&defects, output))?;
+    warn_of(&warnings);
+    Ok(compiled)
+}
+
+pub fn warn_of(warnings: &[Finding]) {
+    warnings.iter().for_each(|warning| complain("warning", &warning.to_string()));
+}
+
+/// Prints every defect.
+pub fn refusal(defects: &[Finding], output: Output) -> anyhow::Error {
+    if output.json {
+        let defects: Vec<_> = defects.iter().map(object).collect();
+        drop(output.show(json!({"status": "invalid", "defects": defects}), String::new));
+    }
+    defects.iter().for_each(|defect| complain("error", &defect.to_string()));
+    Exit(1).into()
+}
+
+/// A refusal has room for only the first defects, so the rest are asked for.
+pub async fn or_findings<T>(
+    outcome: runstead_client::Result<T>,
+    client: &Client,
+    spec: Option<&WorkflowSpec>,
+    output: Output,
+) -> Result<T> {
+    match outcome {
+        Err(error) if error.reason() == Reason::InvalidGraph => {
+            let defects =
+                client.call(ValidateWorkflowRequest { spec: spec.cloned(), for_launch: true }).await?.defects;
+            Err(if defects.is_empty() { error.into() } else { refusal(&defects, output) })
+        }
+        outcome => Ok(outcome?),
+    }
+}
+
+pub fn describe(parameter: &Parameter) -> String {
+    let choices = if parameter.choices.is_empty() { "…".to_owned() } else { parameter.choices.join("|") };
+    let default =
+        parameter.default_value.as_ref().map(|value| format!("[default: {value}]")).unwrap_or_default();
+    brief(&format!("--set {}={choices}  {} {default}", parameter.name, parameter.description), 200)
+}
+
+#[derive(clap::Args)]
+pub struct Validate {
+    #[arg(help = GRAPH_HELP)]
+    graph: String,
+    #[command(flatten)]
+    bindings: Bindings,
+}
+
+impl Validate {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let report =
+            ValidateWorkflowResponse::from(compile(&self.bindings.spec(&self.graph)?, Purpose::Check).await?);
+        warn_of(&report.warnings);
+        if !report.defects.is_empty() {
+            return Err(refusal(&report.defects, output));
+        }
+        let mut json = object(&report);
+        json.shift_insert(0, "status".to_owned(), "valid".into());
+        Ok(output.show(json, || {
+            let parameters: String =
+                report.parameters.iter().map(|parameter| format!("\n  {}", describe(parameter))).collect();
+            format!(
+                "{} is valid, with {}.{parameters}",
+                brief(&report.name, 100),
+                counted(report.node_count.into(), "node")
+            )
+        })?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Draw {
+    /// A JSON file, a name from the library, or the id of a run, whose nodes are coloured by status
+    graph: String,
+    #[command(flatten)]
+    bindings: Bindings,
+}
+
+impl Draw {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let mermaid = if self.graph.starts_with("wf_") && !Path::new(&self.graph).is_file() {
+            let client = connect().await?;
+            let replica = follow::snapshot(&client, &ids::workflow(&client, &self.graph).await?).await?;
+            let plan = replica.rows().get("graph").and_then(|row| Plan::of_run(&row.text));
+            plan.context("the run's graph cannot be read; upgrade this program")?
+                .mermaid(&follow::view_of(&replica).nodes)
+        } else {
+            compiled(&self.bindings.spec(&self.graph)?, Purpose::Check, output).await?.plan.mermaid(&[])
+        };
+        Ok(output.show(json!({"mermaid": mermaid}), || mermaid.clone())?)
+    }
+}

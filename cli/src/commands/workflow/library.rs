@@ -1,0 +1,112 @@
+//! The library of named graphs.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use futures::TryStreamExt;
+use runstead_client::v1::*;
+use runstead_domain::graph::{Purpose, library};
+use serde_json::{Value, json};
+
+use super::graphs::{compiled, graph_file, library_text};
+use crate::{
+    home::connect,
+    ids,
+    output::{Output, brief, counted, object},
+};
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Only graphs with this tag (repeatable)
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+}
+
+impl List {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let request = ListGraphsRequest { tags: self.tags, page_token: String::new() };
+        let graphs: Vec<_> = connect().await?.list(request).try_collect().await?;
+        let cells = |graph: &LibraryGraph| {
+            let name = |own: &Parameter| {
+                if own.default_value.is_some() { format!("[{}]", own.name) } else { own.name.clone() }
+            };
+            let parameters: Vec<_> = graph.parameters.iter().map(name).collect();
+            [
+                graph.name.clone(),
+                graph.node_count.to_string(),
+                parameters.join(" "),
+                graph.tags.join(" "),
+                graph.description.clone(),
+            ]
+        };
+        Ok(output.list(
+            &graphs,
+            object,
+            ["NAME", "NODES", "TAKES", "TAGS", "DESCRIPTION"],
+            cells,
+            "No graph has those tags.",
+        )?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Save {
+    /// A JSON file, or - for standard input
+    file: PathBuf,
+    /// It replaces any graph with this name [default: the graph's]
+    #[arg(long)]
+    name: Option<String>,
+    /// A word, or FACET:WORD with use_case, repo, domain, risk or note (repeatable) [default: the file's]
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+}
+
+impl Save {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (graph_json, client) = (graph_file(&self.file)?, connect().await?);
+        let spec = WorkflowSpec {
+            graph: Some(workflow_spec::Graph::GraphJson(graph_json.clone())),
+            ..Default::default()
+        };
+        compiled(&spec, Purpose::Check, output).await?;
+        let request = SaveGraphRequest {
+            options: None,
+            name: self.name.unwrap_or_default(),
+            graph_json,
+            tags: self.tags,
+        };
+        let graph = client.call(request).await?.graph.unwrap_or_default();
+        Ok(output.show(object(&graph), || {
+            format!("Saved {}, with {}.", graph.name, counted(graph.node_count.into(), "node"))
+        })?)
+    }
+}
+
+pub async fn unsave(name: String, output: Output) -> Result<()> {
+    connect().await?.call(RemoveGraphRequest { options: None, name: name.clone() }).await?;
+    Ok(output
+        .show(json!({"name": name, "status": "removed"}), || format!("Removed {}.", brief(&name, 100)))?)
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// A name from the library, or the id of a run
+    graph: String,
+}
+
+impl Export {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let text = match library_text(self.graph.clone()).await? {
+            Some(text) => text,
+            None if self.graph.starts_with("wf_") => {
+                let client = connect().await?;
+                let source =
+                    Some(get_graph_request::Source::WorkflowId(ids::workflow(&client, &self.graph).await?));
+                client.call(GetGraphRequest { source }).await?.graph_json
+            }
+            None => return Err(library::not_found(&self.graph).into()),
+        };
+        let graph: Value = serde_json::from_str(text.trim_start_matches('\u{FEFF}'))?;
+        Ok(output.show(graph.clone(), || super::view::pretty(&graph))?)
+    }
+}

@@ -1,0 +1,183 @@
+//! `workflow`: graphs, and their runs.
+
+mod amend;
+mod follow;
+pub mod gates;
+pub mod graphs;
+mod library;
+mod reads;
+mod simulate;
+mod view;
+
+use anyhow::Result;
+use clap::Subcommand;
+use graphs::{Bindings, or_findings, warn_of};
+use runstead_client::{Client, v1::*};
+
+use super::origin::Whose;
+use crate::{
+    home::connect,
+    ids,
+    input::text_or_stdin,
+    output::{Output, brief, object, word},
+};
+
+const GRAPH_HELP: &str = "A JSON file, - for standard input, or a name from `runstead workflow library`";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List every defect of a graph. It needs no gateway
+    Validate(graphs::Validate),
+    /// Walk through a graph with made-up answers, and print the path and the prompts. It needs no gateway
+    Simulate(simulate::Simulate),
+    /// Draw a graph or a run as a Mermaid flowchart
+    Graph(graphs::Draw),
+    /// Launch a run, and print its id
+    Run(Launch),
+    /// Show a run, its nodes and what they wait for
+    Status(Named),
+    /// Follow a run until it ends or holds for a person
+    Wait(follow::Wait),
+    /// List runs, newest first
+    List(reads::List),
+    /// Print a node's output
+    Output(reads::NodeOutput),
+    /// List the items of a fan-out
+    Items(NamedNode),
+    /// Answer a gate, or cut its wait short
+    Release(gates::Release),
+    /// Say something to an agent node, whether it is running or still to come
+    Steer {
+        #[command(flatten)]
+        node: NamedNode,
+        /// Or - for standard input
+        #[arg(required = true)]
+        text: Vec<String>,
+    },
+    /// Print what has been said to a node. For its agent, each line comes once
+    Inbox(reads::Inbox),
+    /// Say what an amendment would run again
+    Diff(amend::Amend),
+    /// Change a run's graph. Only what changed, and what comes after it, runs again
+    Amend(amend::Amend),
+    /// End a run's attempts, timers and gates. What has finished is kept
+    Stop(Named),
+    /// Take up a stopped run, or try a failed run's failures again
+    Resume(Named),
+    /// Fail one node. The others go on
+    Kill(NamedNode),
+    /// Run one node again, and then what comes after it
+    Retry(NamedNode),
+    /// List the graphs that can be run by name
+    Library(library::List),
+    /// Put a graph into the library
+    Save(library::Save),
+    /// Print a graph of the library, or that of a run
+    Export(library::Export),
+    /// Take a graph out of the library
+    Unsave { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The run's id, a unique prefix of it, or a graph's name for its latest run
+    run: String,
+}
+
+impl Named {
+    async fn open(&self) -> Result<(Client, String)> {
+        let client = connect().await?;
+        ids::workflow(&client, &self.run).await.map(|id| (client, id))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct NamedNode {
+    #[command(flatten)]
+    run: Named,
+    node: String,
+}
+
+#[derive(clap::Args)]
+pub struct Launch {
+    #[arg(help = GRAPH_HELP)]
+    graph: String,
+    #[command(flatten)]
+    bindings: Bindings,
+    /// While a run with this key is unfinished, print its id and launch nothing
+    #[arg(long, value_name = "KEY")]
+    lane_key: Option<String>,
+    /// Follow the run, as `runstead workflow wait` does
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    patience: follow::Patience,
+    #[command(flatten)]
+    whose: Whose,
+}
+
+impl Launch {
+    async fn run(self, output: Output) -> Result<()> {
+        let (spec, client) = (self.bindings.spec(&self.graph)?, connect().await?);
+        let (origin, lane_key) = (self.whose.origin(&client).await?, self.lane_key.unwrap_or_default());
+        let launched = client
+            .call(RunWorkflowRequest { options: None, spec: Some(spec.clone()), origin, lane_key })
+            .await;
+        let RunWorkflowResponse { workflow, deduped, warnings, .. } =
+            or_findings(launched, &client, Some(&spec), output).await?;
+        let workflow = workflow.unwrap_or_default();
+        warn_of(&warnings);
+        if deduped {
+            output.remark("A run with this lane key is unfinished, so nothing was launched.")?;
+        }
+        if self.wait || self.patience.is_set() {
+            return follow::follow(&client, &workflow.id, self.patience, output).await;
+        }
+        let mut json = object(&workflow);
+        json.insert("deduped".to_owned(), deduped.into());
+        Ok(output.show(json, || workflow.id.clone())?)
+    }
+}
+
+fn show_changed(workflow: Option<Workflow>, output: Output) -> Result<()> {
+    let workflow = workflow.unwrap_or_default();
+    let line = || format!("{}  {}  {}", workflow.id, word(workflow.status()), brief(&workflow.name, 100));
+    Ok(output.show(object(&workflow), line)?)
+}
+
+impl Command {
+    pub async fn run(self, output: Output) -> Result<()> {
+        macro_rules! tell {
+            ($run:expr, $request:ident { $($fields:tt)* }) => {{
+                let (client, workflow_id) = $run.open().await?;
+                show_changed(client.call($request { workflow_id, options: None, $($fields)* }).await?.workflow, output)
+            }};
+        }
+        match self {
+            Self::Validate(command) => command.run(output).await,
+            Self::Simulate(command) => command.run(output).await,
+            Self::Graph(command) => command.run(output).await,
+            Self::Run(command) => command.run(output).await,
+            Self::Status(run) => reads::status(&run, output).await,
+            Self::Wait(command) => command.run(output).await,
+            Self::List(command) => command.run(output).await,
+            Self::Output(command) => command.run(output).await,
+            Self::Items(node) => reads::items(node, output).await,
+            Self::Release(command) => command.run(output).await,
+            Self::Steer { node: NamedNode { run, node }, text } => {
+                tell!(run, SteerNodeRequest { node_id: node, text: text_or_stdin(text.join(" "))? })
+            }
+            Self::Inbox(command) => command.run(output).await,
+            Self::Diff(command) => command.run(false, output).await,
+            Self::Amend(command) => command.run(true, output).await,
+            Self::Stop(run) => tell!(run, StopWorkflowRequest {}),
+            Self::Resume(run) => tell!(run, ResumeWorkflowRequest {}),
+            Self::Kill(NamedNode { run, node }) => tell!(run, KillNodeRequest { node_id: node }),
+            Self::Retry(NamedNode { run, node }) => tell!(run, RetryNodeRequest { node_id: node }),
+            Self::Library(command) => command.run(output).await,
+            Self::Save(command) => command.run(output).await,
+            Self::Export(command) => command.run(output).await,
+            Self::Unsave { name } => library::unsave(name, output).await,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! `workflow simulate`.
+
+use anyhow::Result;
+use runstead_client::v1::*;
+use runstead_domain::{
+    graph::Purpose,
+    workflow::{Script, Step, Walk, simulate},
+};
+use serde_json::{Value, json};
+
+use super::{
+    GRAPH_HELP,
+    graphs::{Bindings, compiled, once_each, pair, parameters},
+    view,
+};
+use crate::{
+    input::text_file,
+    output::{BOLD, DIM, Output, brief, indented, object, styled, word},
+};
+
+/// Of each fan-out, for people.
+const SHOWN_PROMPTS: u32 = 2;
+
+#[derive(clap::Args)]
+pub struct Simulate {
+    #[arg(help = GRAPH_HELP)]
+    graph: String,
+    /// What an agent prints or a gate is told, or @FILE (repeatable) [default: an answer made from the
+    /// node's schema, or the gate's first option]
+    #[arg(long = "answer", value_name = "NODE=TEXT", value_parser = pair)]
+    answers: Vec<(String, String)>,
+    /// Have this agent fail, or this gate's probe never pass (repeatable)
+    #[arg(long = "fail", value_name = "NODE")]
+    failures: Vec<String>,
+    /// Print the path only
+    #[arg(long)]
+    no_prompts: bool,
+    #[command(flatten)]
+    bindings: Bindings,
+}
+
+impl Simulate {
+    pub async fn run(self, output: Output) -> Result<()> {
+        let (mut spec, mut answers) = (self.bindings.spec(&self.graph)?, once_each(self.answers)?);
+        for answer in answers.values_mut() {
+            *answer = answer
+                .strip_prefix('@')
+                .map_or_else(|| Ok(answer.clone()), |file| text_file(file.as_ref()))?;
+        }
+        for Parameter { name, choices, .. } in
+            parameters(&spec).await?.into_iter().filter(|own| own.default_value.is_none())
+        {
+            let stand_in =
+                choices.first().cloned().unwrap_or_else(|| format!("sample-{}", name.to_lowercase()));
+            spec.bindings.entry(name).or_insert(stand_in);
+        }
+        let script = Script { answers, failures: self.failures.into_iter().collect() };
+        let walk = simulate(compiled(&spec, Purpose::Launch, output).await?, &script)?;
+        for step in &walk.steps {
+            if let Some(text) = describe(step, !self.no_prompts).or_else(|| output.json.then(String::new)) {
+                output.show(step_json(step), || text)?;
+            }
+        }
+        Ok(output.show(ending_json(&walk), || ending(&walk))?)
+    }
+}
+
+fn step_json(step: &Step) -> Value {
+    match step {
+        Step::Attempt { work, prompt, command } => {
+            json!({"type": "attempt", "node": work.node_id, "item_index": work.item_index, "prompt": prompt, "command": command})
+        }
+        Step::Question(gate) => json!({"type": "question", "node": gate.node_id, "gate": object(gate)}),
+        Step::Settled { node, output } => {
+            json!({"type": "settled", "node": node.id, "status": word(node.status()), "error": node.error, "output": output})
+        }
+    }
+}
+
+fn describe(step: &Step, with_prompts: bool) -> Option<String> {
+    match step {
+        Step::Attempt { work, prompt, command } if with_prompts && work.item_index() < SHOWN_PROMPTS => {
+            let place = work.item_index.map(|index| format!("[{index}]")).unwrap_or_default();
+            let (verb, text) = if command.is_empty() {
+                ("is told", prompt.clone())
+            } else {
+                ("would run", format!("{command:?}"))
+            };
+            Some(format!(
+                "{} {verb}:\n{}\n",
+                styled(BOLD, format_args!("{}{place}", work.node_id)),
+                styled(DIM, indented(&text, 4))
+            ))
+        }
+        Step::Question(gate) if with_prompts => {
+            Some(format!("{} asks:\n{}\n", styled(BOLD, &gate.node_id), super::gates::describe(gate)))
+        }
+        Step::Settled { node, output } => {
+            let detail = view::detail(node, &[]);
+            let outcome = if detail.is_empty() { output.to_string() } else { detail };
+            let gap = if with_prompts { "\n" } else { "" };
+            Some(format!(
+                "{} is {}  {}{gap}",
+                styled(BOLD, &node.id),
+                word(node.status()),
+                brief(&outcome, 200)
+            ))
+        }
+        _ => None,
+    }
+}
+
+fn path(walk: &Walk) -> Vec<&str> {
+    let has_run =
+        |node: &Node| node.status() != NodeStatus::Skipped || node.error_class() != ErrorClass::Unspecified;
+    walk.steps
+        .iter()
+        .filter_map(|step| {
+            if let Step::Settled { node, .. } = step { has_run(node).then_some(&*node.id) } else { None }
+        })
+        .collect()
+}
+
+fn ending_json(walk: &Walk) -> Value {
+    let nodes: serde_json::Map<_, _> =
+        walk.nodes.iter().map(|node| (node.id.clone(), word(node.status()).into())).collect();
+    json!({"type": "end", "status": word(walk.workflow.status()), "error": walk.workflow.error, "path": path(walk), "nodes": nodes})
+}
+
+fn ending(walk: &Walk) -> String {
+    let path = path(walk);
+    let left = |status| {
+        Vec::from_iter(
+            walk.nodes
+                .iter()
+                .filter(|node| node.status() == status && !path.contains(&&*node.id))
+                .map(|node| &*node.id),
+        )
+    };
+    let colon = if walk.workflow.error.is_empty() { "" } else { ": " };
+    crate::output::facts(&[
+        ("path", path.join(" → ")),
+        ("skipped", left(NodeStatus::Skipped).join(", ")),
+        ("not reached", left(NodeStatus::Pending).join(", ")),
+        ("verdict", format!("{}{colon}{}", word(walk.workflow.status()), walk.workflow.error)),
+    ])
+}

@@ -1,0 +1,161 @@
+//! A run as people read it.
+
+use anstyle::{AnsiColor, Style};
+use runstead_client::v1::*;
+use runstead_proto::time::{Timestamp, micros};
+use serde_json::Value;
+
+use super::gates;
+use crate::{
+    output::{BOLD, DIM, brief, harmless, indented, json_line, styled, word},
+    when,
+};
+
+const DETAIL_COLUMNS: usize = 110;
+
+/// JSON over several lines, with nothing in it that a terminal would act on.
+pub fn pretty(value: &Value) -> String {
+    let text = format!("{value:#}");
+    if harmless(&text) == text { text } else { json_line(value) }
+}
+
+fn mark(status: NodeStatus) -> (&'static str, Style) {
+    match status {
+        NodeStatus::Done => ("✓", AnsiColor::Green.on_default()),
+        NodeStatus::Partial => ("◐", AnsiColor::Yellow.on_default()),
+        NodeStatus::Failed => ("✗", AnsiColor::Red.on_default()),
+        NodeStatus::Running => ("●", AnsiColor::Cyan.on_default()),
+        NodeStatus::Held => ("◆", AnsiColor::Yellow.on_default()),
+        NodeStatus::Skipped | NodeStatus::Cancelled => ("-", DIM),
+        NodeStatus::Pending | NodeStatus::Unspecified => ("·", DIM),
+    }
+}
+
+/// From one time to the other, or to now.
+pub fn span(from: Option<Timestamp>, to: Option<Timestamp>) -> String {
+    let end = to.map_or_else(|| jiff::Timestamp::now().as_microsecond(), |_| micros(to));
+    match from.map(|_| (end - micros(from)).max(0) / 1000) {
+        None => String::new(),
+        Some(ms @ ..60_000) => format!("{:.1}s", ms as f64 / 1000.0),
+        Some(ms) => format!("{:#}", jiff::SignedDuration::from_secs(ms / 1000)),
+    }
+}
+
+pub fn progress(fan_out: FanOut) -> String {
+    let FanOut { item_count, partial_count, failed_count, skipped_count, cancelled_count, .. } = fan_out;
+    let others = [
+        (partial_count, "partial"),
+        (failed_count, "failed"),
+        (skipped_count, "skipped"),
+        (cancelled_count, "cancelled"),
+    ];
+    let others: String = others
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!(", {count} {what}"))
+        .collect();
+    format!("{}/{item_count} done{others}", fan_out.done_count)
+}
+
+pub fn trouble(class: ErrorClass, error: &str) -> String {
+    if class == ErrorClass::Unspecified { error.to_owned() } else { format!("{}: {error}", word(class)) }
+}
+
+fn activity(attempt: &Attempt) -> String {
+    let tries = attempt.tries.clone().unwrap_or_default();
+    let again = match tries.last_error_class() {
+        ErrorClass::Unspecified => String::new(),
+        class => format!(", after {}", trouble(class, &tries.last_error)),
+    };
+    match attempt.status() {
+        AttemptStatus::Running => format!("on {}{again}", attempt.worker),
+        AttemptStatus::Queued => format!("waits for a worker{again}"),
+        _ if attempt.not_before.is_some() => {
+            format!("tries at {}{again}", when::show_briefly(attempt.not_before))
+        }
+        _ => String::new(),
+    }
+}
+
+pub fn detail(node: &Node, attempts: &[Attempt]) -> String {
+    match (node.status(), node.fan_out) {
+        (_, Some(fan_out)) if node.error_class() == ErrorClass::Unspecified => progress(fan_out),
+        (NodeStatus::Pending, _) if node.parent_ids.is_empty() => String::new(),
+        (NodeStatus::Pending, _) => format!("after {}", node.parent_ids.join(", ")),
+        (NodeStatus::Held, _) => node.gate.as_ref().map(|gate| gate.question.clone()).unwrap_or_default(),
+        (NodeStatus::Running, _) => match attempts.iter().find(|attempt| attempt.node_id == node.id) {
+            Some(attempt) => activity(attempt),
+            None => format!("until {}", when::show_briefly(node.wake_at)),
+        },
+        _ => trouble(node.error_class(), &node.error),
+    }
+}
+
+pub fn node_line(node: &Node, run: &GetWorkflowResponse, columns: usize) -> String {
+    let (mark, style) = mark(node.status());
+    let id_width = run.nodes.iter().map(|node| node.id.len()).max().unwrap_or(0).min(32);
+    let time = if node.suspended { String::new() } else { span(node.started_at, node.finished_at) };
+    let start = brief(&format!("{mark} {:id_width$}  {}", node.id, word(node.status())), columns);
+    let (padding, used) = (7_usize.saturating_sub(word(node.status()).len()), start.chars().count());
+    let rest = brief(
+        &format!("|{:padding$}{time:>7}  {}", "", detail(node, &run.attempts)),
+        columns.saturating_sub(used).min(DETAIL_COLUMNS),
+    );
+    format!("{}{}", styled(style, start), rest.replacen('|', " ", 1).trim_end())
+}
+
+pub fn heading(run: &GetWorkflowResponse, columns: usize) -> String {
+    let workflow = run.workflow.clone().unwrap_or_default();
+    let time = span(workflow.created_at, workflow.finished_at);
+    let tokens =
+        run.totals.filter(|totals| totals.tokens > 0).map(|totals| format!("  {} tokens", totals.tokens));
+    let text = format!(
+        "{}  {}  {}  {time}{}",
+        workflow.id,
+        brief(&workflow.name, 60),
+        word(workflow.status()),
+        tokens.unwrap_or_default()
+    );
+    styled(BOLD, brief(&text, columns))
+}
+
+/// Busy workers are no news, and need no remedy.
+pub fn obstacles(run: &GetWorkflowResponse) -> Vec<String> {
+    let lasting = run.obstacles.iter().filter_map(|own| Some((&own.node_id, own.obstacle.as_ref()?)));
+    let lasting = lasting.filter(|(_, obstacle)| obstacle.kind() != ObstacleKind::WorkersBusy);
+    lasting.map(|(id, Obstacle { cause, remedy, .. })| format!("{id} waits: {cause}; {remedy}")).collect()
+}
+
+/// What comes after the nodes: what the run asks, why it waits or failed, and its result.
+pub fn notes(run: &GetWorkflowResponse, result: Option<&Value>) -> Vec<String> {
+    let Workflow { id, error, .. } = run.workflow.clone().unwrap_or_default();
+    let mut notes: Vec<_> = obstacles(run).iter().map(|line| indented(line, 0)).collect();
+    for node in &run.nodes {
+        notes.extend(node.gate.iter().map(|gate| {
+            let answer = styled(
+                DIM,
+                format_args!("  Answer with `runstead workflow release {id} {} ANSWER`.", node.id),
+            );
+            format!("{} asks:\n{}\n{answer}", styled(BOLD, &node.id), gates::describe(gate))
+        }));
+        let look = match node.fan_out {
+            Some(fan_out) if fan_out.failed_count > 0 => {
+                format!("`runstead workflow items {id} {}` shows each item.", node.id)
+            }
+            None if !node.task_id.is_empty() => {
+                format!("`runstead task log {}` shows what it printed.", node.task_id)
+            }
+            _ => String::new(),
+        };
+        if node.status() == NodeStatus::Failed {
+            let cause = indented(&trouble(node.error_class(), &node.error), 2);
+            notes.push(format!("{} failed:\n{cause}\n  {}", styled(BOLD, &node.id), styled(DIM, look)));
+        }
+    }
+    let has_failures = run.nodes.iter().any(|node| node.status() == NodeStatus::Failed);
+    notes.extend((!error.is_empty() && !has_failures).then(|| indented(&error, 0)));
+    notes.extend(
+        result.map(|result| format!("{} gave:\n{}", styled(BOLD, &run.result_node_id), pretty(result))),
+    );
+    notes
+}

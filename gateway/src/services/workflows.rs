@@ -1,0 +1,107 @@
+use runstead_client::stubs::{
+    library_service_server::LibraryService, schedule_service_server::ScheduleService,
+    workflow_service_server::WorkflowService,
+};
+use runstead_domain::{
+    schedule::{self, ScheduleState},
+    settings,
+    workflow::{self, WorkflowState},
+};
+use runstead_proto::{Command, StreamName, v1::*};
+use tonic::Request;
+
+use super::{Answer, Services, answer, open, service};
+use crate::status::status;
+
+impl Services {
+    async fn tell_workflow<C: Command>(
+        &self,
+        request: Request<C>,
+        id: fn(&C) -> &str,
+        order: fn(C) -> workflow::Command,
+    ) -> Answer<C::Response> {
+        let (access, command) = open(request)?;
+        let stream = StreamName::workflow(id(&command)).map_err(status)?;
+        answer(self.runtime.command::<WorkflowState, C>(&stream, access.caller, command, order).await)
+    }
+
+    async fn tell_schedule<C: Command>(
+        &self,
+        request: Request<C>,
+        id: fn(&C) -> &str,
+        order: fn(C) -> schedule::Command,
+    ) -> Answer<C::Response> {
+        let (access, command) = open(request)?;
+        let stream = StreamName::schedule(id(&command)).map_err(status)?;
+        answer(self.runtime.command::<ScheduleState, C>(&stream, access.caller, command, order).await)
+    }
+}
+
+service! {
+    WorkflowService
+    commands by tell_workflow(workflow_id) {
+        release_gate: ReleaseGateRequest as workflow::Command::Release,
+        steer_node: SteerNodeRequest as workflow::Command::Steer,
+        stop_workflow: StopWorkflowRequest as workflow::Command::Stop,
+        resume_workflow: ResumeWorkflowRequest as workflow::Command::Resume,
+        kill_node: KillNodeRequest as workflow::Command::Kill,
+        retry_node: RetryNodeRequest as workflow::Command::Retry,
+    }
+    queries {
+        validate_workflow: ValidateWorkflowRequest => ValidateWorkflowResponse,
+        diff_workflow: DiffWorkflowRequest => DiffWorkflowResponse,
+        get_workflow: GetWorkflowRequest => GetWorkflowResponse,
+        list_workflows: ListWorkflowsRequest => ListWorkflowsResponse,
+        get_node_output: GetNodeOutputRequest => GetNodeOutputResponse,
+        list_items: ListItemsRequest => ListItemsResponse,
+    }
+
+    async fn run_workflow(&self, request: Request<RunWorkflowRequest>) -> Answer<RunWorkflowResponse> {
+        let (access, request) = open(request)?;
+        answer(self.runtime.run_workflow(access.caller, request).await)
+    }
+
+    async fn amend_workflow(&self, request: Request<AmendWorkflowRequest>) -> Answer<AmendWorkflowResponse> {
+        let (access, request) = open(request)?;
+        answer(self.runtime.amend_workflow(access.caller, request).await)
+    }
+}
+
+service! {
+    LibraryService
+    queries {
+        list_graphs: ListGraphsRequest => ListGraphsResponse,
+        get_graph: GetGraphRequest => GetGraphResponse,
+    }
+
+    async fn save_graph(&self, request: Request<SaveGraphRequest>) -> Answer<SaveGraphResponse> {
+        let (access, request) = open(request)?;
+        answer(self.runtime.save_graph(access.caller, request).await)
+    }
+
+    async fn remove_graph(&self, request: Request<RemoveGraphRequest>) -> Answer<RemoveGraphResponse> {
+        self.change(request, settings::Command::RemoveGraph).await
+    }
+}
+
+service! {
+    ScheduleService
+    commands by tell_schedule(schedule_id) {
+        run_schedule: RunScheduleRequest as schedule::Command::Run,
+        remove_schedule: RemoveScheduleRequest as schedule::Command::Remove,
+    }
+    queries {
+        get_schedule: GetScheduleRequest => GetScheduleResponse,
+        list_schedules: ListSchedulesRequest => ListSchedulesResponse,
+    }
+
+    async fn create_schedule(&self, request: Request<CreateScheduleRequest>) -> Answer<CreateScheduleResponse> {
+        let (access, request) = open(request)?;
+        answer(self.runtime.create_schedule(access.caller, request).await)
+    }
+
+    async fn update_schedule(&self, request: Request<UpdateScheduleRequest>) -> Answer<UpdateScheduleResponse> {
+        let (access, request) = open(request)?;
+        answer(self.runtime.update_schedule(access.caller, request).await)
+    }
+}

@@ -1,0 +1,95 @@
+//! What tests need to launch workflow runs and to follow them.
+
+use serde_json::{Value, json};
+
+use crate::{fleet::WorkerProcess, gateway::Gateway, helpers::until};
+
+/// Notes its start in `started`, keeps its prompt, and then does what the file `NODE.sh` says, or
+/// else answers with its own name.
+const AGENT: &str = r#"
+me="$RUNSTEAD_NODE${RUNSTEAD_ITEM:+.$RUNSTEAD_ITEM}"
+cat > "$OUT/$me.prompt"
+echo "$me" >> "$OUT/started"
+answer() { printf 'Done.\n```json\n%s\n```\n' "$1"; }
+await() { until [ -e "$OUT/$1" ]; do sleep 0.02; done; }
+[ -e "$OUT/$RUNSTEAD_NODE.sh" ] && { . "$OUT/$RUNSTEAD_NODE.sh"; exit; }
+answer "{\"from\": \"$me\"}"
+"#;
+
+pub fn agent(id: &str, after: &[&str], extra: Value) -> Value {
+    let mut node = json!({"id": id, "type": "agent", "goal": format!("do {id}"), "after": after});
+    node.as_object_mut().unwrap().extend(extra.as_object().cloned().unwrap_or_default());
+    node
+}
+
+pub fn plain(id: &str, after: &[&str]) -> Value {
+    agent(id, after, Value::Null)
+}
+
+/// Each node's status, with its error class if it has one.
+pub fn nodes(run: &Value) -> String {
+    let describe = |node: &Value| {
+        let [id, status, class] =
+            ["id", "status", "error_class"].map(|key| node[key].as_str().unwrap_or_default());
+        if ["", "unspecified"].contains(&class) {
+            format!("{id}:{status}")
+        } else {
+            format!("{id}:{status}({class})")
+        }
+    };
+    Vec::from_iter(run["nodes"].as_array().unwrap().iter().map(describe)).join(" ")
+}
+
+impl Gateway {
+    pub fn agents(&self, flags: &[&str]) -> WorkerProcess {
+        self.worker(&[&["--slots", "4"], flags].concat(), AGENT)
+    }
+
+    pub fn script(&self, node: &str, script: &str) {
+        self.file(&format!("{node}.sh"), script);
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.scratch().join(name)).unwrap_or_default()
+    }
+
+    /// Every start of an agent, sorted.
+    pub fn starts(&self) -> Vec<String> {
+        let mut starts: Vec<_> = self.read("started").lines().map(str::to_owned).collect();
+        starts.sort();
+        starts
+    }
+
+    pub async fn has_started(&self, name: &str) {
+        until(async || self.starts().iter().any(|start| start == name)).await;
+    }
+
+    #[track_caller]
+    pub fn launch(&self, graph: &Value, flags: &[&str]) -> String {
+        self.file("graph.json", graph.to_string());
+        self.run(&[&["workflow", "run", "graph.json"], flags].concat())
+    }
+
+    #[track_caller]
+    pub fn status(&self, run: &str) -> Value {
+        self.json(&["workflow", "status", run]).remove(0)
+    }
+
+    /// The run, once it has ended or holds, which must be with this status.
+    #[track_caller]
+    pub fn settles(&self, run: &str, status: &str) -> Value {
+        let output = self.output(&["workflow", "wait", run, "--timeout", "2m", "--json"], b"");
+        let run: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(run["status"], status, "{}: {}", nodes(&run), run["nodes"]);
+        assert_eq!(
+            output.status.code(),
+            Some([("done", 0), ("held", 3)].iter().find(|own| own.0 == status).map_or(1, |own| own.1))
+        );
+        run
+    }
+
+    #[track_caller]
+    pub fn node_output(&self, run: &str, node: &str) -> Value {
+        self.json(&["workflow", "output", run, node]).remove(0)
+    }
+}
