@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use runstead_domain::{Caller, Kind, settings};
+use runstead_domain::{Caller, Kind, board, settings};
 use runstead_proto::{
     Result, StreamName,
     blob::{Field, sha256},
@@ -67,7 +67,7 @@ impl Runtime {
             }
         };
         caller.require(Permission::Work).or_else(|_| caller.require(Permission::WriteTasks))?;
-        Ok((self.read_board(caller, board).await?.at.state.blob_scope(), ATTACHMENT_BYTES))
+        Ok((board::blob_scope(self.read_board(caller, board).await?.stream.id()), ATTACHMENT_BYTES))
     }
 
     /// The store's name for a scope from which the caller may read this blob.
@@ -83,7 +83,10 @@ impl Runtime {
             }
             Some(blob_scope::Kind::Stream(name)) => {
                 let stream: StreamName = name.parse()?;
-                with_kind!(stream, K => Ok(self.state::<K>(&stream, caller, None).await?.state.blob_scope()))
+                let scope =
+                    with_kind!(stream, K => self.state::<K>(&stream, caller, None).await?.state.blob_scope());
+                // A board that has no record yet does not know its own name.
+                Ok(if stream.is_board() { board::blob_scope(stream.id()) } else { scope })
             }
             Some(blob_scope::Kind::Task(task)) => {
                 let board = self.read_board(caller, &task.board).await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use prost::Message as _;
 use runstead_domain::{
-    Caller, Context, EffectId, Found, Kind,
+    Caller, Context, EffectId, Found, Kind, RunScope,
     board::{self, BoardState},
     graph::{Compiled, Purpose},
     schedule::{self, Action, Command, ScheduleState},
@@ -33,6 +33,28 @@ impl Runtime {
         workflow::require_profiles(&graph.plan, caller).map(|()| graph)
     }
 
+    /// A scheduled prompt often still says "every morning", and its agent would schedule it again.
+    async fn require_unscheduled(&self, run: &RunScope) -> Result<()> {
+        let task = self
+            .read_board(&Caller::system(), &run.task.board)
+            .await?
+            .find(&run.task.id)
+            .await?
+            .unwrap_or_default();
+        let is_scheduled = match &task.node {
+            Some(node) => !self
+                .read_workflow(&Caller::system(), &node.workflow_id)
+                .await?
+                .state
+                .origin()
+                .schedule_id
+                .is_empty(),
+            None => task.key.starts_with("schedule/"),
+        };
+        let message = "a schedule started this work, so it cannot set up another; just do the work";
+        if is_scheduled { Err(Error::new(Reason::PermissionDenied, message)) } else { Ok(()) }
+    }
+
     /// Whatever would refuse the action when it fires refuses it now.
     async fn checked_action(
         &self,
@@ -40,6 +62,11 @@ impl Runtime {
         action: &ScheduleAction,
         origin: &Origin,
     ) -> Result<Action> {
+        let heir = match caller.run() {
+            Some(run) => self.require_unscheduled(run).await.map(|()| Some(Caller::heir_of_run(origin)))?,
+            None => None,
+        };
+        let caller = heir.as_ref().unwrap_or(caller);
         match action.kind.as_ref().ok_or_else(no_action)? {
             schedule_action::Kind::Workflow(spec) => {
                 Ok(Action::new(action, &self.scheduled_graph(caller, spec).await?.plan.name))

@@ -37,7 +37,10 @@ impl Runtime {
             return Ok(());
         }
         caller.require(Permission::WriteSessions)?;
-        self.state::<SessionState>(&StreamName::session(session_id)?, caller, None).await.map(drop)
+        self.state::<SessionState>(&StreamName::session(session_id)?, caller, None)
+            .await?
+            .state
+            .require_not_own_log(caller)
     }
 
     pub async fn create_session(

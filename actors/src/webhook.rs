@@ -165,12 +165,16 @@ impl Follower {
                 changes => changes.map_err(stored)?,
             };
             self.position = if changes.is_empty() { end } else { self.position };
-            for change in changes {
-                let has_announced = match self.announce(&change).await {
-                    Err(error) if matches!(error.reason(), Reason::Purged | Reason::Corrupt) => false,
-                    outcome => outcome?,
-                };
-                self.position = change.position;
+            // The streams of one group commit share its position.
+            for group in changes.chunk_by(|one, other| one.position == other.position) {
+                let mut has_announced = false;
+                for change in group {
+                    has_announced |= match self.announce(change).await {
+                        Err(error) if matches!(error.reason(), Reason::Purged | Reason::Corrupt) => false,
+                        outcome => outcome?,
+                    };
+                }
+                self.position = group[0].position;
                 if has_announced || self.position >= self.saved + QUIET_COMMITS {
                     save(&self.runtime, Some(self.position)).await?;
                     self.saved = self.position;

@@ -19,6 +19,23 @@ impl NodeStatus {
     }
 }
 
+impl Gate {
+    /// Whether a number stands for an option, which it cannot if the options are numbers themselves.
+    pub fn takes_numbers(&self) -> bool {
+        !self.options.is_empty() && self.options.iter().all(|option| option.parse::<f64>().is_err())
+    }
+
+    /// The option that someone typed, in any case or by its number.
+    pub fn option_meant(&self, typed: &str) -> Option<&String> {
+        let by_number = || {
+            self.options
+                .get(typed.trim().parse::<usize>().ok().filter(|_| self.takes_numbers())?.checked_sub(1)?)
+        };
+        let alike = || self.options.iter().find(|option| option.eq_ignore_ascii_case(typed.trim()));
+        self.options.iter().find(|option| *option == typed).or_else(by_number).or_else(alike)
+    }
+}
+
 impl FanOut {
     pub fn success_count(&self) -> u32 {
         self.done_count + self.partial_count

@@ -100,5 +100,11 @@ async fn a_schedule_can_do_no_more_than_its_token() {
     gateway.run(&["workflow", "save", "other.json"]);
     gateway.refuses(&["schedule", "run", &id], "can give work only to mine");
     gateway.run(&["token", "revoke", "limited"]);
+    let owners = gateway.run(&["schedule", "create", "1h", "--workflow", "job", "--profile", "mine"]);
+    let run = gateway.run(&["schedule", "run", &owners]);
+    let namesake = gateway.run(&["token", "create", "limited", "--tier", "operate", "--profile", "mine"]);
     gateway.refuses(&["schedule", "run", &id], "is revoked");
+    gateway.environment.push(("RUNSTEAD_TOKEN", namesake.into()));
+    gateway.refuses(&["schedule", "run", &owners], "did not set the action");
+    gateway.refuses(&["workflow", "steer", &run, "a", "do otherwise"], "can give work only to mine");
 }

@@ -137,8 +137,12 @@ async fn steering_reaches_a_live_agent_and_stop_and_kill_end_its_process() {
 async fn an_agent_cannot_answer_its_gate_or_change_its_own_run() {
     let gateway = Gateway::started();
     let _agents = gateway.agents(&[]);
-    gateway.script("a", r#"w="runstead workflow"; r=$RUNSTEAD_WORKFLOW
-        { $w release $r ask yes; $w stop $r; $w amend $r --patch '{"name": "x"}'; runstead schedule create 1h --task x; } 2> "$OUT/refusals"
+    gateway.run(&["schedule", "create", "1h", "--task", "theirs"]);
+    gateway.script(
+        "a",
+        r#"w="runstead workflow"; r=$RUNSTEAD_WORKFLOW
+        { $w release $r ask yes; $w stop $r; $w amend $r --patch '{"name": "x"}'; runstead schedule remove theirs; } 2> "$OUT/refusals"
+        runstead schedule create 1h --task later
         runstead task create follow-up > "$OUT/card"
         runstead task complete --result '{"by": "verdict"}'"#);
     let id = gateway.launch(&json!({"nodes": [plain("a", &[]), {"id": "ask", "type": "gate"}]}), &[]);
@@ -148,6 +152,10 @@ async fn an_agent_cannot_answer_its_gate_or_change_its_own_run() {
         (gateway.node_output(&id, "a"), gateway.column(&["task", "list"], "title")),
         (json!({"by": "verdict"}), vec!["follow-up".to_owned()])
     );
+    gateway.script("", "runstead schedule create 1h --task again 2>&1");
+    let scheduled = gateway.run(&["schedule", "run", "later"]);
+    gateway.reaches(&scheduled, "blocked").await;
+    assert!(gateway.run(&["task", "log", &scheduled]).contains("a schedule started this work"));
 }
 
 #[tokio::test]
@@ -248,4 +256,27 @@ async fn the_library_has_starters_and_takes_graphs_by_name_and_tag() {
     gateway.run(&["workflow", "unsave", "research"]);
     assert_eq!(gateway.column(&["workflow", "library"], "starter"), ["true"; 5]);
     gateway.run(&["verify"]);
+}
+
+#[tokio::test]
+async fn an_attempts_task_is_no_way_round_its_run() {
+    let mut gateway = Gateway::started();
+    let id = gateway.launch(
+        &json!({"nodes": [plain("a", &[]), {"id": "g", "type": "gate", "wait": {"until_argv": ["false"]}}]}),
+        &[],
+    );
+    let [node, probe] = [1, 2].map(|number| format!("{id}-{number}"));
+    until(async || gateway.json(&["task", "list", "--board", "_default"]).len() == 2).await;
+    (0..40).for_each(|line| drop(gateway.run(&["workflow", "steer", &id, "a", &format!("line {line}")])));
+    until(async || gateway.run(&["task", "prompt", &node]).matches("- line ").count() == 40).await;
+    gateway.refuses(&["board", "set", "_defualt", "--max-running", "4"], "no board");
+    let tokens =
+        [["--permission", "read", "--permission", "write_tasks"], ["--tier", "operate", "--holder", "agent"]];
+    let [weak, agent] =
+        [0, 1].map(|at| gateway.run(&[&["token", "create", &format!("t{at}")], &tokens[at][..]].concat()));
+    gateway.environment = vec![("RUNSTEAD_TOKEN", weak.into())];
+    gateway.refuses(&["task", "complete", &node], "write_workflows");
+    gateway.refuses(&["task", "comment", &node, "do otherwise"], "is an attempt");
+    gateway.environment = vec![("RUNSTEAD_TOKEN", agent.into())];
+    gateway.refuses(&["task", "complete", &probe], "only a person");
 }

@@ -2,7 +2,7 @@
 
 use runstead_proto::{
     Result, home_board,
-    v1::{Author, Error, Holder, Permission, Reason, Session, Task, TaskRef, Tier, Token},
+    v1::{Author, Error, Holder, Origin, Permission, Reason, Session, Task, TaskRef, Tier, Token},
     word,
 };
 
@@ -64,6 +64,17 @@ impl Caller {
             profiles: vec![run.profile.clone()],
             boards: vec![home_board(&run.task.board).to_owned()],
             run: Some(run),
+        }
+    }
+
+    /// What a run's schedule acts as once the run is over: an agent of its profile, on its board.
+    pub fn heir_of_run(origin: &Origin) -> Self {
+        Self {
+            author: origin.created_by.clone().unwrap_or_default(),
+            permissions: vec![Permission::Read, Permission::WriteTasks, Permission::WriteWorkflows],
+            profiles: vec![origin.profile.clone()],
+            boards: vec![origin.board.clone()],
+            run: None,
         }
     }
 

@@ -51,7 +51,8 @@ impl Reader<'_> {
             runs: latest(self.runs(&task.id, records(task).run), Briefing::RUNS).await?,
             parents,
             completions: self.completions(task).await?,
-            comments: latest(self.comments(&task.id, records(task).comment), Briefing::COMMENTS).await?,
+            comments: latest(self.comments(&task.id, records(task).comment), Briefing::comment_limit(task))
+                .await?,
             task: task.clone(),
             now: now(),
         })

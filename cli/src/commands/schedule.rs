@@ -9,12 +9,13 @@ use runstead_client::{
     Client,
     v1::{schedule::Timing, schedule_action::Kind, *},
 };
+use runstead_proto::json::{Defaults, to_json};
 use serde_json::Value;
 
 use super::{
     origin::Whose,
     task::create::Setup,
-    workflow::graphs::{Bindings, named_graph, or_findings},
+    workflow::graphs::{Bindings, named_graph, or_findings, warn_of},
 };
 use crate::{
     home::connect,
@@ -115,7 +116,7 @@ impl Settings {
         let for_workflow = self.workflow.is_some() || self.bindings != Bindings::default();
         ensure!(
             !(for_task && for_workflow),
-            "a schedule starts a task or a workflow, and these flags are for both"
+            "give the flags of a task (--task, --body and those under \"How it runs\") or of a workflow (--workflow, --set and the like), not both"
         );
         let kind = if for_task {
             let old = if let Some(Kind::Task(spec)) = present { spec } else { TaskSpec::default() };
@@ -144,6 +145,21 @@ impl Settings {
         let action = kind.map(|kind| ScheduleAction { kind: Some(kind) });
         Ok(ScheduleChanges { name, when, time_zone, repeat, skip_missed, skip_overlap, paused: None, action })
     }
+}
+
+/// Nobody will be there to read its graph's warnings when it fires.
+async fn checked<T>(
+    outcome: runstead_client::Result<T>,
+    client: &Client,
+    graph: Option<&WorkflowSpec>,
+    output: Output,
+) -> Result<T> {
+    let accepted = or_findings(outcome, client, graph, output).await?;
+    if graph.is_some() {
+        let report = client.call(ValidateWorkflowRequest { spec: graph.cloned(), for_launch: true }).await;
+        warn_of(&report.unwrap_or_default().warnings);
+    }
+    Ok(accepted)
 }
 
 fn graph_of(changes: &ScheduleChanges) -> Option<WorkflowSpec> {
@@ -185,6 +201,9 @@ fn show(read: GetScheduleResponse, output: Output) -> Result<()> {
     json.insert("action".to_owned(), Value::from(object(&action)));
     let meaning = match &schedule.timing {
         Some(Timing::Cron(cron)) if *cron != schedule.when => format!(" (cron {cron})"),
+        Some(Timing::EveryMs(period_ms)) => {
+            format!(" (every {:#})", jiff::SignedDuration::from_millis(*period_ms as i64))
+        }
         _ => String::new(),
     };
     let limit = if schedule.repeat > 0 { format!(" of {}", schedule.repeat) } else { String::new() };
@@ -194,7 +213,10 @@ fn show(read: GetScheduleResponse, output: Output) -> Result<()> {
         .as_ref()
         .map(|firing| format!("{}  {}", when::show(firing.fired_at), outcome(firing)));
     let details = match action.kind {
-        Some(Kind::Task(spec)) => spec.body,
+        Some(Kind::Task(spec)) => {
+            let setup = to_json(&spec.setup.unwrap_or_default(), Defaults::Omit);
+            setup.iter().map(|(key, value)| format!("{key}: {value}\n")).collect::<String>() + &spec.body
+        }
         Some(Kind::Workflow(spec)) => {
             spec.bindings.iter().map(|(key, value)| format!("{key}={value}\n")).collect::<String>()
                 + &spec.context
@@ -273,7 +295,7 @@ impl Command {
             let updated = client
                 .call(UpdateScheduleRequest { schedule_id, options: None, changes: Some(changes) })
                 .await;
-            show_changed(or_findings(updated, client, graph.as_ref(), output).await?.schedule, output)
+            show_changed(checked(updated, client, graph.as_ref(), output).await?.schedule, output)
         };
         let pausing = |paused| ScheduleChanges { paused: Some(paused), ..Default::default() };
         match self {
@@ -296,10 +318,15 @@ impl Command {
                     })
                     .await;
                 let schedule =
-                    or_findings(created, client, graph.as_ref(), output).await?.schedule.unwrap_or_default();
+                    checked(created, client, graph.as_ref(), output).await?.schedule.unwrap_or_default();
                 output.show(object(&schedule), || schedule.id.clone())?;
+                let often = if matches!(schedule.timing, Some(Timing::OnceAt(_))) {
+                    "once,"
+                } else {
+                    "again and again, first"
+                };
                 Ok(schedule.next_at.map_or(Ok(()), |_| {
-                    output.remark(&format!("It first fires on {}.", next_time(&schedule)))
+                    output.remark(&format!("It fires {often} on {}.", next_time(&schedule)))
                 })?)
             }
             Self::List => list(client, output).await,

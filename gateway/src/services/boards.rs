@@ -10,7 +10,7 @@ use runstead_domain::{
     Caller,
     board::{BoardState, Command as Order},
 };
-use runstead_proto::{Command, Result, StreamName, v1::*};
+use runstead_proto::{Command, Result, StreamName, home_board, v1::*};
 use tonic::{Request, Response, Status, Streaming, async_trait};
 
 use super::{Answer, Answers, Services, answer, open, service, unchecked, unreadable};
@@ -41,12 +41,16 @@ fn addressed<T>(request: &Request<T>, board: &str) -> Result<(Arc<Caller>, Strea
 
 service! {
     BoardService
-    commands by tell_board(board) {
-        update_board: UpdateBoardRequest as Order::UpdateBoard,
-    }
     queries {
         get_board: GetBoardRequest => GetBoardResponse,
         list_boards: ListBoardsRequest => ListBoardsResponse,
+    }
+
+    async fn update_board(&self, request: Request<UpdateBoardRequest>) -> Answer<UpdateBoardResponse> {
+        // A system board needs no creating, so a slip in its name must not make one.
+        let (caller, stream) = addressed(&request, &request.get_ref().board)?;
+        self.runtime.get_board(&caller, GetBoardRequest { board: home_board(stream.id()).to_owned() }).await.map_err(status)?;
+        self.tell_board(request, |request| &request.board, Order::UpdateBoard).await
     }
 
     async fn create_board(&self, request: Request<CreateBoardRequest>) -> Answer<CreateBoardResponse> {

@@ -74,6 +74,9 @@ impl Draft<'_> {
 
     pub fn comment_on(&mut self, request: CommentOnTaskRequest) -> Result<CommentOnTaskResponse> {
         let mut task = self.task(&request.task_id)?;
+        if !self.is_by_own_run(&task) {
+            super::owned::require_unowned(&task, "commented on or steered")?;
+        }
         if request.steer && task.status() != TaskStatus::Running {
             return Err(illegal(&task, "only a run can be steered, but a comment reaches its next one"));
         }

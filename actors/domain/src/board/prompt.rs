@@ -12,6 +12,7 @@ use runstead_proto::{
 
 use super::keys::Completion;
 
+const COMMENTS: usize = 30;
 const BODY_BYTES: usize = 32 * KIB;
 const FIELD_BYTES: usize = 4 * KIB;
 const COMMENT_BYTES: usize = 2 * KIB;
@@ -44,7 +45,10 @@ impl Briefing {
     pub const RUNS: usize = 10;
     pub const PARENTS: usize = 100;
     pub const COMPLETIONS: usize = 5;
-    pub const COMMENTS: usize = 30;
+
+    pub fn comment_limit(task: &Task) -> usize {
+        if task.is_owned() { crate::workflow::limits::STEERING_LINES } else { COMMENTS }
+    }
 
     /// An archived parent contributes nothing, and neither does another tenant's.
     pub fn tells_of(task: &Task, parent: &Task) -> bool {

@@ -77,6 +77,12 @@ impl Draft<'_> {
         if !matches!(wanted, Move::Claim | Move::Complete | Move::Block | Move::Reclaim | Move::Archive) {
             super::owned::require_unowned(&task, done)?;
         }
+        if task.is_owned() && wanted != Move::Claim && !self.is_by_own_run(&task) {
+            self.context.caller.require(Permission::WriteWorkflows)?;
+            if task.kind() == TaskKind::Probe && wanted == Move::Complete {
+                self.context.caller.require_person("pass a probe by hand")?;
+            }
+        }
         if force {
             self.context.caller.require_person("force a move")?;
         }

@@ -226,7 +226,7 @@ impl Expander<'_> {
         let Some(Value::Object(by)) = node.shift_remove("by") else { return };
         for (slot, patches) in by.iter().filter_map(|(slot, patches)| Some((slot, patches.as_object()?))) {
             let chosen = self.tune(name, "by", slot, patches.keys().map(String::as_str), level);
-            let base = node.clone();
+            let node_type = node["type"].clone();
             for (value, patch) in patches {
                 let path = format!("by.{slot}.{value}");
                 level.chosen.extend(binding::keys_in(patch));
@@ -237,7 +237,7 @@ impl Expander<'_> {
                 }
                 let deleted: Object =
                     fields.clone().into_iter().filter(|(_, value)| value.is_null()).collect();
-                fields.insert("type".to_owned(), base["type"].clone());
+                fields.insert("type".to_owned(), node_type.clone());
                 shape::keys_of_node(&mut fields, &path, &mut Checker { findings: self.findings, node: name });
                 if chosen.as_ref() == Some(value) {
                     merge(node, fields.into_iter().chain(deleted).collect());
@@ -292,7 +292,12 @@ impl Expander<'_> {
         let mut seeds = Values::new();
         for (key, seed) in entry.get_mut("seeds").and_then(Value::as_object_mut).into_iter().flatten() {
             self.binder(level).text("", &field, seed, false);
-            seeds.insert(key.clone(), seed.as_str().unwrap_or_default().to_owned());
+            // What is still to be bound must not look like a value that has braces.
+            let is_open = |name: &str| self.demand == Demand::Nothing && name.starts_with("run.");
+            let text = super::template::fill(seed.as_str().unwrap_or_default(), usize::MAX, |name| {
+                is_open(name).then(|| "x".into())
+            });
+            seeds.insert(key.clone(), text);
         }
         let values = level.values.clone().into_iter().chain(seeds.clone()).collect();
         let (mut nodes, own) = self.graph(&mut inner, &prefix, values);

@@ -195,10 +195,11 @@ impl Rules<'_> {
         if !self.findings.is_spoiled("", "include") {
             let id =
                 if field == "after" { reference } else { reference.split('.').next().unwrap_or_default() };
+            let note = if id == "out" { "; only a `when` writes `out.` before a reference" } else { "" };
             self.findings.suggest(
                 &self.node.id,
                 field,
-                format!("there is no node {id:?}"),
+                format!("there is no node {id:?}{note}"),
                 id,
                 self.plan.ids(),
             );
@@ -210,6 +211,13 @@ impl Rules<'_> {
         let first = plan.node(&node.id).map(|first| first.position);
         self.require(first == Some(node.position), "id", "another node has this id");
         self.edges();
+        super::hints::check(plan, node, self.findings);
+        let is_readable = node.when.as_deref().is_none_or(|text| super::when::parse(text).is_ok());
+        self.require(
+            is_readable,
+            "when",
+            "it names an included node whose id has a `-`, which a `when` cannot do",
+        );
         self.require(
             node.on_skip.is_none() || node.when.is_some() || self.is_spoiled("when"),
             "on_skip",

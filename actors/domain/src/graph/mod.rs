@@ -8,6 +8,7 @@ mod contract;
 mod expand;
 mod findings;
 mod grammar;
+mod hints;
 pub mod library;
 mod links;
 mod mermaid;

@@ -10,6 +10,8 @@ use super::{
     schema, when,
 };
 
+const LISTED_KEYS: usize = 10;
+
 pub(super) struct Checker<'a> {
     pub findings: &'a mut Findings,
     /// Empty for the top level.
@@ -67,7 +69,13 @@ impl Checker<'_> {
                     "steps" => "nodes",
                     other => other,
                 };
-                ("there is no such key".to_owned(), nearest(synonym, entries(sets).map(|(name, _)| name)))
+                let known: Vec<_> = entries(sets).map(|(name, _)| name).collect();
+                match nearest(synonym, known.iter().copied()) {
+                    None if known.len() <= LISTED_KEYS => {
+                        (format!("there is no such key; the keys here are {}", known.join(", ")), None)
+                    }
+                    meant => ("there is no such key".to_owned(), meant),
+                }
             }
         };
         self.findings.malformed(self.node, &within(path, key), &message, meant.unwrap_or_default());

@@ -304,3 +304,33 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn includes_are_checked_as_they_will_run() {
+    let inner = json!({"nodes": [agent("fan-out", json!({"goal": "{run.t}", "fanout": {"items": [1]}}))]});
+    let include =
+        json!([{"as": "a", "graph": inner, "seeds": {"t": "{run.topic}"}, "exports": {"fan-out": "fan"}}]);
+    let report = report_of(&json!({"include": include}).to_string(), &[], Purpose::Check);
+    assert_eq!((report.defects.len(), &*report.parameters[0].name), (0, "topic"));
+    let reader = agent("b", json!({"after": ["fan"], "when": "out.fan.items"}));
+    refuses(json!({"include": include, "nodes": [reader]}), &[("topic", "x")], "has a `-`");
+}
+
+#[test]
+fn reading_what_will_not_be_there_raises_a_warning() {
+    let schema =
+        json!({"type": "object", "properties": {"verdict": {"type": "string", "enum": ["pass", "fail"]}}});
+    let graph = json!({"nodes": [
+        agent("a", json!({"schema": schema})),
+        {"id": "g", "type": "gate", "options": ["yes"]},
+        agent("b", json!({"after": ["a", "g"], "when": "out.a.verdikt or out.a.verdict == 'PASS' or out.g.answer == 'yes'"})),
+        agent("c", json!({"goal": "{itme}", "fanout": {"items": [1]}})),
+    ]});
+    let warnings = report_of(&graph.to_string(), &[], Purpose::Check).warnings;
+    let endings = ["did you mean verdict?", "one of pass, fail, and not \"PASS\"", "did you mean item?"];
+    assert!(
+        warnings.len() == 3
+            && warnings.iter().zip(endings).all(|(warning, end)| warning.message.ends_with(end)),
+        "{warnings:#?}"
+    );
+}

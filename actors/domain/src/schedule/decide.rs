@@ -8,7 +8,7 @@ use super::{
     Action, Command, ScheduleState,
     timing::{self, GRACE, SECOND},
 };
-use crate::{Context, Decision, origin, validate, wrong_state};
+use crate::{Caller, Context, Decision, origin, validate, wrong_state};
 
 const WAITING_FIRINGS: usize = 100;
 const LONGEST_GRACE: Micros = 2 * 3600 * SECOND;
@@ -77,18 +77,13 @@ fn changed(mut schedule: Schedule, changes: ScheduleChanges, now: Micros) -> Res
 impl ScheduleState {
     pub(super) fn decision_for(&self, command: Command, context: &Context) -> Result<Decision> {
         let (mut decision, id) = (Decision::default(), context.stream.id());
-        if matches!(command, Command::Create(..) | Command::Update(..) | Command::Run(_) | Command::Remove(_))
-        {
-            // Otherwise scheduled work could schedule more without end.
-            if context.caller.run().is_some() {
-                return Err(Error::new(
-                    Reason::PermissionDenied,
-                    "a task's run cannot make or change schedules",
-                ));
-            }
-            if self.schedule.status() == ScheduleStatus::Removed && !matches!(command, Command::Remove(_)) {
+        match &command {
+            Command::Update(..) | Command::Run(_) if self.schedule.status() == ScheduleStatus::Removed => {
                 return Err(wrong_state(format!("{id} has been removed")));
             }
+            Command::Update(_, None) | Command::Run(_) => self.require_say(context.caller, true)?,
+            Command::Update(..) | Command::Remove(_) => self.require_say(context.caller, false)?,
+            _ => {}
         }
         match command {
             Command::Create(..) if !self.schedule.id.is_empty() => {
@@ -159,6 +154,22 @@ impl ScheduleState {
         Ok(decision)
     }
 
+    /// Firing another token's action would lend the caller that token's reach.
+    fn require_say(&self, caller: &Caller, keeps_action: bool) -> Result<()> {
+        let origin = self.origin();
+        let has_say = match caller.run() {
+            Some(run) => run.task.id == origin.created_by_task_id,
+            None => {
+                !(keeps_action && caller.is_limited()) || origin.created_by.as_ref() == Some(&caller.author)
+            }
+        };
+        let message = format!(
+            "token {:?} is limited, and did not set the action of {}",
+            caller.author.name, self.schedule.id
+        );
+        if has_say { Ok(()) } else { Err(Error::new(Reason::PermissionDenied, message)) }
+    }
+
     fn save(&self, decision: &mut Decision, schedule: &Schedule) {
         if *schedule == self.schedule {
             decision.blobs.clear();
@@ -223,7 +234,10 @@ fn with_action(
 ) -> Schedule {
     if let Some(Action { blob, summary, .. }) = action {
         (schedule.action, schedule.summary) = (Some(blob.reference()), summary);
-        schedule.origin.get_or_insert_default().created_by = Some(context.caller.author.clone());
+        schedule.action_set_at = Some(timestamp(context.now));
+        let origin = schedule.origin.get_or_insert_default();
+        origin.created_by = Some(context.caller.author.clone());
+        origin.created_by_task_id = context.caller.run().map(|run| run.task.id.clone()).unwrap_or_default();
         decision.blobs.push(blob);
     }
     schedule

@@ -80,19 +80,21 @@ pub fn task_spec(spec: TaskSpec, origin: &Origin, key: String) -> Result<TaskSpe
 
 /// A schedule acts with the token that set its action, and so ends its work when that is revoked.
 pub fn actor(schedule: &Schedule, settings: &settings::Settings) -> Result<Caller> {
-    let name = schedule
-        .origin
-        .iter()
-        .flat_map(|origin| &origin.created_by)
-        .map(|author| &*author.name)
-        .collect::<String>();
+    let origin = schedule.origin.clone().unwrap_or_default();
+    if !origin.created_by_task_id.is_empty() {
+        return Ok(Caller::heir_of_run(&origin));
+    }
+    let name = origin.created_by.unwrap_or_default().name;
+    // The owner's token is made anew after a restore, and is the owner's still.
+    let is_same = |token: &&Token| {
+        settings.owner() == Some(token) || micros(token.created_at) <= micros(schedule.action_set_at)
+    };
     let revoked = || {
         let message =
             format!("its token {name:?} is revoked; set its action again with `runstead schedule update`");
         Error::new(Reason::PermissionDenied, message)
     };
-    let caller = Caller::of(settings.tokens().get(&name).ok_or_else(revoked)?);
-    caller.require(Permission::WriteWorkflows).map(|()| caller)
+    settings.tokens().get(&name).filter(is_same).map(Caller::of).ok_or_else(revoked)
 }
 
 fn schedule_event(event: &Event) -> Option<&ScheduleEvent> {

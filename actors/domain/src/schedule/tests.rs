@@ -113,6 +113,9 @@ fn times_are_read_as_people_write_them() {
     }
     let refused = [
         ("soon", "not a schedule"),
+        ("every 1M", "minutes or months"),
+        ("every monday", "time of day"),
+        ("17:00:00", "not a schedule"),
         ("0 9 * *", "five fields"),
         ("0 0 9 * * *", "five fields"),
         ("0 0 30 2 *", "never"),

@@ -42,6 +42,8 @@ fn cron(expression: &str) -> Result<Cron, croner::errors::CronError> {
 }
 
 fn duration(text: &str) -> Option<Micros> {
+    // `17:00:00` would read as 17 hours.
+    let text = Some(text).filter(|text| !text.contains(':'))?;
     let span = text.parse::<Span>().or_else(|_| format!("1 {text}").parse()).ok()?;
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.as_micros().try_into().ok()
 }
@@ -123,6 +125,10 @@ pub(super) fn parse(when: &str, zone: &TimeZone, now: Micros) -> Result<Timing> 
         || (when.starts_with(|c: char| c.is_ascii_digit()) && when.split(' ').count() > 3);
     let as_cron = || looks_like_cron.then(|| Timing::Cron(when.to_owned()));
     match once.or_else(|| phrase(&when.to_lowercase(), zone, now)).or_else(as_cron) {
+        _ if when.strip_suffix('M').is_some_and(|rest| rest.ends_with(|c: char| c.is_ascii_digit())) => {
+            refuse("could be minutes or months; write `m`, or `monthly`".to_owned())
+        }
+        None if days_of_week(&when.to_lowercase()).is_some() => refuse("needs a time of day, such as `at 9am`".to_owned()),
         None => refuse("is not a schedule; write `in 30m`, `2027-01-31T09:00`, `every 2h`, `weekdays at 9am` or five fields of cron".to_owned()),
         Some(Timing::OnceAt(time)) if micros(Some(time)) < now - GRACE => refuse("is in the past".to_owned()),
         Some(Timing::EveryMs(..1000)) => refuse("is too often; the least is a second".to_owned()),

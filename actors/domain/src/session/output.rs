@@ -75,7 +75,7 @@ impl SessionState {
     }
 
     /// A run could otherwise end the session, and so stop the record of what it does.
-    pub(super) fn require_not_own_log(&self, caller: &Caller) -> Result<()> {
+    pub fn require_not_own_log(&self, caller: &Caller) -> Result<()> {
         if caller.run().is_none() || self.output_epoch().is_err() {
             return Ok(());
         }

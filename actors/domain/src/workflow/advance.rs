@@ -128,17 +128,8 @@ impl Draft<'_> {
         descend(&self.output(start), path).cloned()
     }
 
-    /// A partial reading or review with nothing left over is as good as a whole one.
-    fn is_short(&self, parent: &NodeDef, def: &NodeDef) -> bool {
-        let only_reads = ["recon", "review"].contains(&parent.shape.as_str())
-            && !["repo", "publishes"].iter().any(|key| parent.for_worker.contains_key(*key));
-        let is_short =
-            |node: &Node| node.status() == NodeStatus::Partial && (node.has_leftovers || !only_reads);
-        !def.after_partial && !def.is_join() && self.state.node(&parent.id).is_ok_and(is_short)
-    }
-
     fn require_whole_parents(&self, def: &NodeDef) -> Result<(), Failure> {
-        match self.state.plan.data_parents(def).find(|parent| self.is_short(parent, def)) {
+        match self.state.plan.data_parents(def).find(|parent| self.state.is_short(parent, def)) {
             Some(parent) => {
                 Err(precondition(format!("{} is partial; `after_partial` would accept that", parent.id)))
             }
@@ -148,7 +139,7 @@ impl Draft<'_> {
 
     fn require_values(&self, def: &NodeDef) -> Result<(), Failure> {
         for (id, paths) in &def.requires {
-            if self.state.plan.node(id).is_some_and(|ancestor| self.is_short(ancestor, def)) {
+            if self.state.plan.node(id).is_some_and(|ancestor| self.state.is_short(ancestor, def)) {
                 return Err(precondition(format!("it requires values of {id}, which is partial")));
             }
             let mut references = paths.iter().map(|path| format!("{id}.{path}"));

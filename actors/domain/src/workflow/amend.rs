@@ -33,27 +33,41 @@ impl WorkflowState {
     /// Whether the node is why the run failed. A partial one is, if a child refused its answer.
     fn is_failure(&self, def: &NodeDef) -> bool {
         let refused = |child: &NodeDef| {
-            child.parents.contains(&def.position)
-                && self.node(&child.id).is_ok_and(|node| node.error_class() == ErrorClass::Precondition)
+            let reads = self.plan.data_parents(child).any(|parent| parent.id == def.id)
+                || child.requires.contains_key(&def.id);
+            reads && self.is_short(def, child) && self.status_of(&child.id) == NodeStatus::Failed
         };
-        self.node(&def.id).is_ok_and(|node| match node.status() {
-            NodeStatus::Failed => node.error_class() != ErrorClass::Killed,
+        match self.status_of(&def.id) {
+            NodeStatus::Failed => !self.was_killed(def),
             NodeStatus::Partial => self.plan.nodes.iter().any(refused),
             _ => false,
-        })
+        }
     }
 
-    /// Adds the descendants to the nodes that are chosen for their own sake. What went on in spite
-    /// of a failure has used nothing of it, and stays.
+    fn was_killed(&self, def: &NodeDef) -> bool {
+        self.node(&def.id).is_ok_and(|node| node.error_class() == ErrorClass::Killed)
+    }
+
+    /// Adds what rests on them to the nodes that are chosen for their own sake.
     fn fates(&self, plan: &Plan, own: impl Fn(&NodeDef) -> Fate) -> Vec<Fate> {
-        let (mut fates, has_failed) =
-            (Vec::new(), |def: &NodeDef| self.status_of(&def.id) == NodeStatus::Failed);
+        // A pending node is touched if something before it runs again, since it may now run too.
+        let (mut fates, mut is_touched) = (Vec::new(), Vec::new());
         for def in &plan.nodes {
-            let is_stale = plan.parents(def).any(|parent| {
-                let is_used = !has_failed(parent) || has_failed(def) || def.consolidate.is_some();
-                is_used && fates.get(parent.position).is_some_and(|fate| *fate != Fate::Kept)
+            let status = self.status_of(&def.id);
+            let named =
+                def.references().into_iter().filter_map(|(_, reference)| Some(plan.resolve(reference)?.0));
+            let is_stale = plan.data_parents(def).chain(named).any(|source| {
+                // A join that went on without it has used nothing of it.
+                let went_without =
+                    def.is_join() && status.is_success() && self.status_of(&source.id) == NodeStatus::Failed;
+                let is_redone = fates.get(source.position).is_some_and(|fate| *fate != Fate::Kept);
+                (is_redone && !went_without)
+                    || (status == NodeStatus::Failed && is_touched.get(source.position) == Some(&true))
             });
-            fates.push(if is_stale { Fate::Redone } else { own(def) });
+            let fate = if is_stale && !self.was_killed(def) { Fate::Redone } else { own(def) };
+            let follows_touched = || def.parents.iter().any(|parent| is_touched.get(*parent) == Some(&true));
+            is_touched.push(fate != Fate::Kept || (status == NodeStatus::Pending && follows_touched()));
+            fates.push(fate);
         }
         fates
     }
@@ -156,6 +170,7 @@ impl Draft<'_> {
                 workflow.id
             )));
         }
+        require_profiles(&plan, self.context.caller)?;
         self.totals.retry_count = 0;
         let (status, verdict) = (WorkflowStatus::Running.into(), WorkflowStatus::Unspecified.into());
         let has_ended = workflow.verdict != verdict;
@@ -224,7 +239,7 @@ impl Draft<'_> {
             WorkflowStatus::Done => return Err(self.has_ended()),
             WorkflowStatus::Partial if self.is_over_budget() => {
                 return Err(wrong_state(format!(
-                    "{id} has no budget left; raise it with `runstead workflow amend`"
+                    r#"{id} has no budget left; raise it with `runstead workflow amend {id} --patch '{{"budget": {{"tokens": N}}}}'`"#
                 )));
             }
             WorkflowStatus::Failed => {
@@ -243,15 +258,30 @@ impl Draft<'_> {
     }
 
     pub fn retry(&mut self, node_id: &str) -> Result<()> {
+        let is_pausing = |attempt: &&Attempt| {
+            attempt.not_before.is_some() && self.state.status_of(node_id) == NodeStatus::Running
+        };
+        let pausing: Vec<_> = self.state.attempts_at(node_id).filter(is_pausing).cloned().collect();
+        if !pausing.is_empty() {
+            pausing.into_iter().for_each(|attempt| {
+                self.emit(Happened::AttemptDeferred(Attempt { not_before: None, ..attempt }), None)
+            });
+            return Ok(());
+        }
         let node = self.state.node(node_id)?;
         if !node.status().is_settled() {
             let message =
                 format!("{node_id} is {}; only a node that has settled can run again", word(node.status()));
             return Err(wrong_state(message));
         }
-        let is_whole = node.fan_out.is_none_or(|own| own.done_count == own.item_count);
+        let quorum = self.state.plan.node(node_id).and_then(|def| def.fanout.as_ref()?.quorum);
+        let is_whole =
+            node.fan_out.is_none_or(|own| own.done_count >= quorum.unwrap_or(u32::MAX).min(own.item_count));
         let fate = if is_whole { Fate::Redone } else { Fate::Continued };
         self.redo(|_, def| if def.id == node_id { fate } else { Fate::Kept });
-        if self.state.plan.on_exit.as_deref() == Some(node_id) { Ok(()) } else { self.reopen() }
+        match self.state.plan.on_exit.as_deref() == Some(node_id) {
+            true => require_profiles(&self.state.plan, self.context.caller),
+            false => self.reopen(),
+        }
     }
 }

@@ -113,6 +113,7 @@ impl Draft<'_> {
                 .with_value(node_id));
         }
         self.unsettled(&self.state.plan, node_id, "steered")?;
+        require_profiles(&self.state.plan, self.context.caller)?;
         let lines = self.state.steering.get(node_id.as_str()).map_or(&[][..], |own| &own.lines);
         let used_bytes: usize = lines.iter().map(|line| line.text.len()).sum();
         validate::room("lines of steering for this node", lines.len(), STEERING_LINES, "amend its goal")?;
@@ -153,10 +154,14 @@ impl Draft<'_> {
     pub fn kill(&mut self, node_id: &str) -> Result<()> {
         let plan = self.state.plan.clone();
         let def = self.unsettled(&plan, node_id, "killed")?;
-        self.fail(
-            def,
-            Failure::new(ErrorClass::Killed, format!("{} killed it", self.context.caller.signature())),
-        );
+        let (node, error) = (self.node(def), format!("{} killed it", self.context.caller.signature()));
+        if node.started_at.is_some() {
+            self.fail(def, Failure(ErrorClass::Killed, error));
+        } else {
+            // Were its `on_fail` to skip it now, its children would get past what it still waits for.
+            let (status, error_class) = (NodeStatus::Failed.into(), ErrorClass::Killed.into());
+            self.settle(def, Node { status, error_class, error, ..node }, &serde_json::Value::Null);
+        }
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! When a node's parents let it start.
 
-use runstead_proto::v1::{ErrorClass, NodeStatus};
+use runstead_proto::v1::{ErrorClass, Node, NodeStatus};
 
 use super::WorkflowState;
 use crate::graph::NodeDef;
@@ -51,10 +51,20 @@ impl WorkflowState {
         })
     }
 
+    /// A partial reading or review with nothing left over is as good as a whole one.
+    pub(super) fn is_short(&self, parent: &NodeDef, def: &NodeDef) -> bool {
+        let only_reads = ["recon", "review"].contains(&parent.shape.as_str())
+            && !["repo", "publishes"].iter().any(|key| parent.for_worker.contains_key(*key));
+        let is_short =
+            |node: &Node| node.status() == NodeStatus::Partial && (node.has_leftovers || !only_reads);
+        !def.after_partial && !def.is_join() && self.node(&parent.id).is_ok_and(is_short)
+    }
+
     /// Whether the node consolidates this parent, and can begin on the items that have come.
     fn feeds(&self, parent: &NodeDef, def: &NodeDef) -> bool {
-        let has_items =
-            |node: &runstead_proto::v1::Node| node.fan_out.is_some_and(|own| own.success_count() > 0);
+        let has_items = |node: &Node| {
+            node.status() != NodeStatus::Failed && node.fan_out.is_some_and(|own| own.success_count() > 0)
+        };
         let reads_whole = || {
             let mut starts =
                 def.references().into_iter().filter_map(|(_, reference)| self.plan.resolve(reference));

@@ -38,7 +38,9 @@ impl Draft<'_> {
             self.state.attempts().any(|attempt| attempt.not_before.is_none()) && self.is_over_budget();
         let status = match () {
             () if is_live => WorkflowStatus::Running,
-            () if self.is_aborting() => return self.end(WorkflowStatus::Failed, self.failures()),
+            () if self.is_aborting() => {
+                return self.end(WorkflowStatus::Failed, self.failures() + ", which aborted the run");
+            }
             () if is_refused => {
                 let (spent, cap) =
                     (self.totals.tokens, self.state.plan.budget.map_or(0, |budget| budget.tokens));
@@ -128,11 +130,9 @@ impl Draft<'_> {
         let result = result.map(|def| {
             format!("\n\nIts result, from {}:\n{}", def.id, quoted(&self.output(def).to_string()))
         });
-        format!(
-            "ended as {}{colon}{}.{}",
-            word(workflow.status()),
-            workflow.error,
-            result.unwrap_or_default()
-        )
+        let causes =
+            self.failed_nodes().take(NAMED_FAILURES).map(|node| format!("\n\n{}: {}", node.id, node.error));
+        let rest: String = causes.chain(result).collect();
+        format!("ended as {}{colon}{}.{rest}", word(workflow.status()), workflow.error)
     }
 }

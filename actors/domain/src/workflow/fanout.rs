@@ -10,7 +10,7 @@ use super::{
     Draft,
     advance::Failure,
     keys,
-    limits::{FAN_OUT_BYTES, ITEM_BYTES, ITEMS, PIECE_BYTES},
+    limits::{ATTEMPTS, FAN_OUT_BYTES, ITEM_BYTES, ITEMS, PIECE_BYTES},
 };
 use crate::graph::{FanOutDef, NodeDef, plural};
 
@@ -101,6 +101,9 @@ impl Draft<'_> {
             return self
                 .fail(def, too_large("its items and their outputs are over the limit of 64 MiB".to_owned()));
         }
+        if let Some(source) = self.source(def).filter(|source| source.status() == NodeStatus::Failed) {
+            return self.fail(def, Failure::new(ErrorClass::Precondition, format!("{} failed", source.id)));
+        }
         let own = def.fanout.as_ref();
         if own.and_then(|own| own.quorum).is_some_and(|quorum| fan_out.done_count >= quorum) {
             let drain_s = own.and_then(|own| own.quorum_drain_s).unwrap_or(0.0);
@@ -114,8 +117,9 @@ impl Draft<'_> {
             return;
         }
         let is_affordable = !self.is_over_own_budget(def);
-        let free_count =
-            self.state.plan.item_concurrency().saturating_sub(self.state.attempts_at(&def.id).count());
+        let own_count = self.state.attempts_at(&def.id).count();
+        let room = ATTEMPTS.saturating_sub(self.state.attempts.len()).max((own_count == 0).into());
+        let free_count = self.state.plan.item_concurrency().saturating_sub(own_count).min(room);
         for _ in (0..free_count).take_while(|_| may_start && is_affordable) {
             if !self.start_next_item(def) {
                 break;

@@ -51,12 +51,16 @@ impl Draft<'_> {
 
     /// `error` says why its `when` could not be evaluated.
     pub fn hold(&mut self, def: &NodeDef, error: &str) {
-        let question = match &def.when {
-            Some(condition) if def.question.is_empty() => {
-                format!("Go on past {}? Its condition is: {condition}", def.id)
+        let question = match def.question.as_str() {
+            "" => {
+                let condition =
+                    def.when.as_ref().map(|text| format!(" on the condition {text}")).unwrap_or_default();
+                format!(
+                    "The run has reached {}{condition}. Any answer lets it go on; to keep it from that, stop it.",
+                    def.id
+                )
             }
-            None if def.question.is_empty() => format!("Go on past {}?", def.id),
-            _ => def.question.clone(),
+            question => question.to_owned(),
         };
         let gate = Gate {
             node_id: def.id.clone(),

@@ -10,7 +10,7 @@ const LEFTOVER_KEYS: [&str; 3] = ["remaining", "remaining_work", "leftover"];
 const TOOL_MARKUP: [&str; 4] = ["<tool_call>", "<function_call", "<function=", "<invoke name="];
 const PROVIDER_ERRORS: [&str; 3] = ["error", "api call failed", "api error"];
 const PROVIDER_CODES: [&str; 4] = ["429", "502", "503", "504"];
-/// Bounds the search in text that is full of braces or fences.
+/// Bounds the search in text that is full of fences.
 const CANDIDATES: usize = 256;
 const NAMED_VIOLATIONS: usize = 20;
 
@@ -37,16 +37,34 @@ fn last_fenced(text: &str) -> Option<(Value, &str)> {
     })
 }
 
-fn last_object(text: &str) -> Option<(Value, &str)> {
-    let (mut last, mut rest, mut miss_count) = (None, text, 0);
-    while let Some(start) = rest.find('{').filter(|_| miss_count < CANDIDATES) {
-        let looks_like_one = rest[start + 1..].trim_start().starts_with('"');
-        match looks_like_one.then(|| leading_value(&rest[start..])).flatten() {
-            Some(found) => rest = last.insert(found).1,
-            None => (rest, miss_count) = (&rest[start + 1..], miss_count + usize::from(looks_like_one)),
+/// What follows the brace that closes the one at the start. Nothing, if none does.
+fn past_braces(text: &str) -> &str {
+    let (mut depth, mut is_in_string, mut is_escaped) = (0_usize, false, false);
+    for (offset, byte) in text.bytes().enumerate() {
+        match byte {
+            _ if std::mem::take(&mut is_escaped) => {}
+            b'\\' => is_escaped = is_in_string,
+            b'"' => is_in_string = !is_in_string,
+            b'{' if !is_in_string => depth += 1,
+            b'}' if !is_in_string && depth == 1 => return &text[offset + 1..],
+            b'}' if !is_in_string => depth -= 1,
+            _ => {}
         }
     }
-    last
+    ""
+}
+
+/// If the last is broken there is none: a part of it, or an earlier draft, is not the answer.
+fn last_object(text: &str) -> Option<(Value, &str)> {
+    let (mut last, mut rest) = (None, text);
+    while let Some(start) = rest.find('{') {
+        if rest[start + 1..].trim_start().starts_with('"') {
+            (last, rest) = (Some(&rest[start..]), past_braces(&rest[start..]));
+        } else {
+            rest = &rest[start + 1..];
+        }
+    }
+    leading_value(last?)
 }
 
 fn is_provider_error(line: &str) -> bool {

@@ -7,10 +7,12 @@ pub const OUTPUT_BYTES: usize = 512 * KIB;
 /// A fan-out's items and their outputs together.
 pub const FAN_OUT_BYTES: u64 = 64 * MIB as u64;
 pub const ITEMS: usize = 50_000;
+/// Past this many in a run, each fan-out has one at a time. It bounds what one command can order.
+pub const ATTEMPTS: usize = 512;
 pub const ITEM_BYTES: usize = 64 * KIB;
 pub const INPUTS_BYTES: usize = 200_000;
 /// Leaves a task's body room for later steering.
-pub const PROMPT_BYTES: usize = 250 * KIB;
+pub const PROMPT_BYTES: usize = 220 * KIB;
 pub const ERROR_BYTES: usize = 2 * KIB;
 pub const ANSWER_BYTES: usize = 8 * KIB;
 /// All that has been said to one node.

@@ -114,7 +114,7 @@ impl Draft<'_> {
             parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect();
         let prompt = parts.join("\n\n") + "\n";
         if prompt.len() > PROMPT_BYTES {
-            return Err(Failure::new(ErrorClass::Inputs, "its prompt is over the limit of 250 KiB"));
+            return Err(Failure::new(ErrorClass::Inputs, "its prompt is over the limit of 220 KiB"));
         }
         Ok(prompt)
     }

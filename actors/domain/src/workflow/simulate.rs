@@ -63,16 +63,25 @@ impl Script {
     }
 
     fn release(&self, gate: &Gate) -> Command {
-        let answer =
-            self.answers.get(&gate.node_id).or(gate.options.first()).map_or("yes", String::as_str).to_owned();
+        let answer = self
+            .answers
+            .get(&gate.node_id)
+            .map(|typed| gate.option_meant(typed).unwrap_or(typed))
+            .or(gate.options.first())
+            .map_or("yes", String::as_str)
+            .to_owned();
         Command::Release(ReleaseGateRequest { node_id: gate.node_id.clone(), answer, ..Default::default() })
     }
 }
 
 pub fn simulate(graph: Compiled, script: &Script) -> Result<Walk> {
     let (mut sandbox, mut steps, mut samples) = (Sandbox::new()?, Vec::new(), HashMap::new());
+    if let Some(id) = script.answers.keys().chain(&script.failures).find(|id| graph.plan.node(id).is_none()) {
+        let hint =
+            graph.plan.nearest_id(id).map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default();
+        return Err(Error::invalid(format!("the graph has no node {id:?}{hint}")));
+    }
     let mut events = sandbox.run(Command::Launch(sandbox.launch(graph)))?;
-    script.answers.keys().chain(&script.failures).try_for_each(|id| sandbox.state.node(id).map(drop))?;
     let (plan, mut replies) = (sandbox.state.plan.clone(), VecDeque::new());
     loop {
         for event in events.iter().filter_map(super::workflow_event) {

@@ -16,10 +16,11 @@ use crate::output::{Output, facts, object, word};
 pub struct Amend {
     #[command(flatten)]
     run: Named,
-    /// The whole new graph, or - for standard input. `runstead workflow export` prints the present one
+    /// The whole new graph, or - for standard input. `runstead workflow export RUN_ID` prints the present one
     #[arg(group = "change", conflicts_with = "patch")]
     file: Option<PathBuf>,
-    /// {"nodes": {ID: {FIELD: VALUE}}}, or a file that has it. null deletes a field
+    /// {"nodes": {ID: {FIELD: VALUE}}}, or a file that has it. Each field is replaced whole, and null
+    /// deletes it. Other keys, such as "budget", replace the graph's
     #[arg(long, value_name = "JSON", group = "change")]
     patch: Option<String>,
     /// Another value for {run.KEY} (repeatable)

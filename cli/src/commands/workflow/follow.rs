@@ -15,8 +15,8 @@ use crate::{
 };
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
-/// How long an attempt waits for a worker before the gateway is asked why.
-const ASK_WHY_EVERY: Duration = Duration::from_secs(1);
+/// The frames do not say why an attempt has no worker, or that the gateway has gone.
+const ASK_WHY_EVERY: Duration = Duration::from_secs(2);
 const EXIT_STATUS: &str = "It exits with 0 if the run is done, 1 if it ended otherwise, 3 if it holds for a person and 4 on --timeout.";
 
 #[derive(clap::Args)]
@@ -92,22 +92,44 @@ enum Screen {
     Silent,
     /// How many lines the last picture took.
     Picture(usize),
-    /// What has been said of each node, and the obstacles.
-    Lines(HashMap<String, NodeStatus>, Vec<String>),
+    /// What has been said of each node, and the notes.
+    Lines(HashMap<String, (NodeStatus, u32)>, Vec<String>),
+}
+
+/// What tells whether a node is worth another line: its status, and its count of retries.
+fn news(node: &Node, run: &GetWorkflowResponse) -> (NodeStatus, u32) {
+    let is_own = |attempt: &&Attempt| {
+        attempt.node_id == node.id && attempt.kind() == AttemptKind::Agent && node.fan_out.is_none()
+    };
+    let tries = run.attempts.iter().find(is_own).and_then(|attempt| attempt.tries.as_ref());
+    let retries = tries
+        .map(|tries| tries.transient_count + tries.bounded_count + tries.lost_count + tries.rate_limit_count);
+    (node.status(), retries.unwrap_or(0))
 }
 
 impl Screen {
-    fn draw(&mut self, run: &GetWorkflowResponse) -> std::io::Result<()> {
+    /// `trouble` says why the gateway could not be asked.
+    fn draw(&mut self, run: &GetWorkflowResponse, trouble: Option<&str>) -> std::io::Result<()> {
+        let id = run.workflow.as_ref().map_or("", |workflow| &workflow.id);
+        let asks = run.nodes.iter().filter(|node| node.gate.is_some());
+        let asks =
+            asks.map(|node| format!("Answer elsewhere: runstead workflow release {id} {} ANSWER", node.id));
+        let mut notes: Vec<_> = trouble
+            .map(|cause| format!("{cause}; waiting for it"))
+            .into_iter()
+            .chain(view::obstacles(run))
+            .collect();
         match self {
             Self::Silent => Ok(()),
             Self::Picture(height) => {
-                let lines = picture(run);
+                notes.extend(asks);
+                let lines = picture(run, &notes);
                 output::write(&(erasing(std::mem::replace(height, lines.len())) + &lines.join("\n") + "\n"))
             }
-            Self::Lines(said, obstacles) => {
+            Self::Lines(said, noted) => {
                 let is_news = |node: &&Node| {
-                    said.insert(node.id.clone(), node.status()).unwrap_or(NodeStatus::Pending)
-                        != node.status()
+                    let now = news(node, run);
+                    said.insert(node.id.clone(), now.clone()).unwrap_or((NodeStatus::Pending, 0)) != now
                 };
                 output::write(
                     &run.nodes
@@ -116,14 +138,8 @@ impl Screen {
                         .map(|node| view::node_line(node, run, usize::MAX) + "\n")
                         .collect::<String>(),
                 )?;
-                for obstacle in view::obstacles(run)
-                    .into_iter()
-                    .filter(|obstacle| !obstacles.contains(obstacle))
-                    .collect::<Vec<_>>()
-                {
-                    complain("warning", &obstacle);
-                    obstacles.push(obstacle);
-                }
+                notes.iter().filter(|note| !noted.contains(note)).for_each(|note| complain("warning", note));
+                *noted = notes;
                 Ok(())
             }
         }
@@ -135,11 +151,10 @@ fn erasing(line_count: usize) -> String {
 }
 
 /// It fits the terminal, since a line that has wrapped or scrolled away cannot be drawn over.
-fn picture(run: &GetWorkflowResponse) -> Vec<String> {
+fn picture(run: &GetWorkflowResponse, notes: &[String]) -> Vec<String> {
     let (columns, rows) = terminal_size::terminal_size()
         .map_or((79, 24), |(width, height)| (usize::from(width.0).max(20) - 1, height.0.into()));
-    let notes: Vec<_> =
-        view::obstacles(run).iter().take(2).map(|line| styled(DIM, brief(line, columns))).collect();
+    let notes: Vec<_> = notes.iter().take(2).map(|line| styled(DIM, brief(line, columns))).collect();
     let mut shown: Vec<_> = run.nodes.iter().collect();
     shown.sort_by_key(|node| {
         (
@@ -149,8 +164,9 @@ fn picture(run: &GetWorkflowResponse) -> Vec<String> {
     });
     shown.truncate(usize::saturating_sub(rows, notes.len() + 3));
     shown.sort_by_key(|node| node.position);
+    let settled_count = run.nodes.iter().filter(|node| node.status().is_settled()).count();
     let more = (shown.len() < run.nodes.len())
-        .then(|| styled(DIM, format_args!("  and {} more", run.nodes.len() - shown.len())));
+        .then(|| styled(DIM, format_args!("  {settled_count} of {} settled", run.nodes.len())));
     let nodes = shown.iter().map(|node| view::node_line(node, run, columns));
     std::iter::once(view::heading(run, columns)).chain(nodes).chain(more).chain(notes).collect()
 }
@@ -168,19 +184,19 @@ pub async fn follow(client: &Client, id: &str, patience: Patience, output: Outpu
     let (started, mut ticks, mut asked_at, mut obstacles) =
         (Instant::now(), tokio::time::interval(REDRAW_EVERY), Instant::now(), Vec::new());
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut trouble = None;
     let read = || GetWorkflowRequest { workflow_id: id.to_owned() };
     let code = loop {
         tokio::select! {
             response = responses.try_next() => response?.map_or(Ok(()), |response| replica.apply(response))?,
             _ = ticks.tick(), if replica.seq() > 0 || patience.timeout.is_some() => {
                 let run = view_of(&replica);
-                if output.json || run.attempts.iter().all(|attempt| attempt.status() != AttemptStatus::Queued) {
-                    (obstacles, asked_at) = (Vec::new(), Instant::now());
-                } else if asked_at.elapsed() >= ASK_WHY_EVERY {
-                    let asked = client.retrying_for(Duration::ZERO).call(read()).await;
-                    (obstacles, asked_at) = (asked.map(|run| run.obstacles).unwrap_or_default(), Instant::now());
+                if !output.json && asked_at.elapsed() >= ASK_WHY_EVERY {
+                    let asked = tokio::time::timeout(ASK_WHY_EVERY, client.retrying_for(Duration::ZERO).call(read())).await;
+                    trouble = matches!(&asked, Ok(Err(error)) if error.is_transient()).then_some("the gateway cannot be reached");
+                    (obstacles, asked_at) = (asked.ok().and_then(Result::ok).unwrap_or_default().obstacles, Instant::now());
                 }
-                screen.draw(&GetWorkflowResponse { obstacles: obstacles.clone(), ..run })?;
+                screen.draw(&GetWorkflowResponse { obstacles: obstacles.clone(), ..run }, trouble)?;
             }
         }
         match status_of(&replica) {
@@ -193,7 +209,7 @@ pub async fn follow(client: &Client, id: &str, patience: Patience, output: Outpu
     };
     match screen {
         Screen::Picture(height) => output::write(&erasing(height))?,
-        _ => screen.draw(&view_of(&replica))?,
+        _ => screen.draw(&view_of(&replica), None)?,
     }
     // The rows decided the exit status, so they are what is shown.
     let GetWorkflowResponse { obstacles, result_node_id, .. } = client.call(read()).await?;

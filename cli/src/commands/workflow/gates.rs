@@ -1,6 +1,6 @@
 //! Gates that wait for a person: showing them, and answering them.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value};
 
@@ -35,20 +35,20 @@ pub fn describe(gate: &Gate) -> String {
     indented(&lines.join("\n"), 2)
 }
 
-/// A number stands for that option, unless the options are numbers themselves.
+/// An answer locks, so a slip of a number must not pass for free text.
 pub fn chosen(gate: &Gate, answer: String) -> Result<String> {
-    let takes_numbers =
-        !gate.options.is_empty() && gate.options.iter().all(|option| option.parse::<f64>().is_err());
-    if let Some(number) = answer.trim().parse::<usize>().ok().filter(|_| takes_numbers) {
-        let missing = || format!("there is no option {number}; to answer with that number, give --verbatim");
-        return gate.options.get(number.wrapping_sub(1)).cloned().with_context(missing);
+    if let Some(option) = gate.option_meant(&answer) {
+        return Ok(option.clone());
     }
-    let mut alike = gate.options.iter().filter(|option| option.eq_ignore_ascii_case(&answer));
-    let option = alike.clone().find(|option| **option == answer).or_else(|| alike.next());
-    if option.is_none() && !gate.options.is_empty() && !answer.trim().is_empty() {
-        complain("warning", "that is none of the gate's options, and is passed on as it is");
+    let is_number = gate.takes_numbers() && answer.trim().parse::<usize>().is_ok();
+    ensure!(!is_number, "there is no option {answer}; to answer with that number, give --verbatim");
+    if !gate.options.is_empty() && !answer.trim().is_empty() {
+        complain(
+            "warning",
+            "that is none of the options, and is passed on as it is; `runstead workflow retry` asks a gate again",
+        );
     }
-    Ok(option.cloned().unwrap_or(answer))
+    Ok(answer)
 }
 
 pub async fn release(

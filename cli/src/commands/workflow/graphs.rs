@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{GRAPH_HELP, follow};
 use crate::{
-    home::{Home, connect},
+    home::Home,
     ids,
     input::{text_file, text_or_stdin},
     output::{Exit, Output, brief, complain, counted, object},
@@ -58,12 +58,15 @@ pub fn graph_file(path: &Path) -> Result<String> {
     Ok(text)
 }
 
-pub fn named_graph(text: &str) -> Result<workflow_spec::Graph> {
-    let is_path = text == "-"
+fn is_path(text: &str) -> bool {
+    text == "-"
         || text.ends_with(".json")
         || library::plain_name(text).contains('/')
-        || Path::new(text).is_file();
-    Ok(match is_path {
+        || Path::new(text).is_file()
+}
+
+pub fn named_graph(text: &str) -> Result<workflow_spec::Graph> {
+    Ok(match is_path(text) {
         true => workflow_spec::Graph::GraphJson(graph_file(text.as_ref())?),
         false => workflow_spec::Graph::LibraryName(text.to_owned()),
     })
@@ -92,6 +95,20 @@ pub async fn library_text(name: String) -> Result<Option<String>> {
         Err(error) if error.reason() == Reason::NotFound => Ok(None),
         found => Ok(Some(found?.graph_json)),
     }
+}
+
+/// The run that a word means, if no file or graph of the library has that name.
+pub async fn run_meant(word: &str, output: Output) -> Result<Option<(Client, String)>> {
+    let client = if is_path(word) { None } else { Home::find()?.try_connect().await? };
+    let Some(client) = client else { return Ok(None) };
+    let id = ids::workflow(&client, word).await?;
+    if library_text(word.to_owned()).await?.is_none() {
+        return Ok(id.starts_with("wf_").then_some((client, id)));
+    }
+    if id != word {
+        output.remark(&format!("This is the library's graph. For that of its latest run, give {id}."))?;
+    }
+    Ok(None)
 }
 
 async fn compile(spec: &WorkflowSpec, purpose: Purpose) -> Result<Report> {
@@ -199,9 +216,8 @@ pub struct Draw {
 
 impl Draw {
     pub async fn run(self, output: Output) -> Result<()> {
-        let mermaid = if self.graph.starts_with("wf_") && !Path::new(&self.graph).is_file() {
-            let client = connect().await?;
-            let replica = follow::snapshot(&client, &ids::workflow(&client, &self.graph).await?).await?;
+        let mermaid = if let Some((client, id)) = run_meant(&self.graph, output).await? {
+            let replica = follow::snapshot(&client, &id).await?;
             let plan = replica.rows().get("graph").and_then(|row| Plan::of_run(&row.text));
             plan.context("the run's graph cannot be read; upgrade this program")?
                 .mermaid(&follow::view_of(&replica).nodes)

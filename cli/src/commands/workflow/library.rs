@@ -8,10 +8,9 @@ use runstead_client::v1::*;
 use runstead_domain::graph::{Purpose, library};
 use serde_json::{Value, json};
 
-use super::graphs::{compiled, graph_file, library_text};
+use super::graphs::{compiled, graph_file, library_text, run_meant};
 use crate::{
     home::connect,
-    ids,
     output::{Output, brief, counted, object},
 };
 
@@ -31,18 +30,19 @@ impl List {
                 if own.default_value.is_some() { format!("[{}]", own.name) } else { own.name.clone() }
             };
             let parameters: Vec<_> = graph.parameters.iter().map(name).collect();
+            let source = if graph.starter { "starter" } else { "saved" }.to_owned();
             [
                 graph.name.clone(),
-                graph.node_count.to_string(),
+                source,
+                brief(&graph.description, 110),
                 parameters.join(" "),
                 graph.tags.join(" "),
-                graph.description.clone(),
             ]
         };
         Ok(output.list(
             &graphs,
             object,
-            ["NAME", "NODES", "TAKES", "TAGS", "DESCRIPTION"],
+            ["NAME", "FROM", "DESCRIPTION", "TAKES", "TAGS"],
             cells,
             "No graph has those tags.",
         )?)
@@ -96,15 +96,14 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self, output: Output) -> Result<()> {
-        let text = match library_text(self.graph.clone()).await? {
-            Some(text) => text,
-            None if self.graph.starts_with("wf_") => {
-                let client = connect().await?;
-                let source =
-                    Some(get_graph_request::Source::WorkflowId(ids::workflow(&client, &self.graph).await?));
-                client.call(GetGraphRequest { source }).await?.graph_json
+        let text = match run_meant(&self.graph, output).await? {
+            Some((client, id)) => {
+                client
+                    .call(GetGraphRequest { source: Some(get_graph_request::Source::WorkflowId(id)) })
+                    .await?
+                    .graph_json
             }
-            None => return Err(library::not_found(&self.graph).into()),
+            None => library_text(self.graph.clone()).await?.ok_or_else(|| library::not_found(&self.graph))?,
         };
         let graph: Value = serde_json::from_str(text.trim_start_matches('\u{FEFF}'))?;
         Ok(output.show(graph.clone(), || super::view::pretty(&graph))?)

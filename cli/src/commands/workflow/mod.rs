@@ -57,8 +57,12 @@ pub enum Command {
     /// Print what has been said to a node. For its agent, each line comes once
     Inbox(reads::Inbox),
     /// Say what an amendment would run again
+    #[command(override_usage = "runstead workflow diff <RUN> [FILE] [--patch <JSON>] [--set <KEY=VALUE>]...")]
     Diff(amend::Amend),
     /// Change a run's graph. Only what changed, and what comes after it, runs again
+    #[command(
+        override_usage = "runstead workflow amend <RUN> [FILE] [--patch <JSON>] [--set <KEY=VALUE>]..."
+    )]
     Amend(amend::Amend),
     /// End a run's attempts, timers and gates. What has finished is kept
     Stop(Named),
@@ -66,7 +70,7 @@ pub enum Command {
     Resume(Named),
     /// Fail one node. The others go on
     Kill(NamedNode),
-    /// Run one node again, and then what comes after it
+    /// Run one node again, and then what used its output. A run that has ended or was stopped goes on
     Retry(NamedNode),
     /// List the graphs that can be run by name
     Library(library::List),

@@ -182,15 +182,15 @@ pub async fn items(NamedNode { run, node }: NamedNode, output: Output) -> Result
         [
             item.index.to_string(),
             word(item.status()),
+            brief(&item.item_json, 24),
+            brief(&outcome, 100),
             item.task_id.clone(),
-            brief(&item.item_json, 40),
-            brief(&outcome, 200),
         ]
     };
     Ok(output.list(
         &items,
         json,
-        ["INDEX", "STATUS", "TASK", "ITEM", "OUTCOME"],
+        ["INDEX", "STATUS", "ITEM", "OUTCOME", "TASK"],
         cells,
         "It has no items.",
     )?)

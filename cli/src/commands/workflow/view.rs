@@ -58,7 +58,11 @@ pub fn progress(fan_out: FanOut) -> String {
 }
 
 pub fn trouble(class: ErrorClass, error: &str) -> String {
-    if class == ErrorClass::Unspecified { error.to_owned() } else { format!("{}: {error}", word(class)) }
+    match (class, error) {
+        (ErrorClass::Unspecified, _) => error.to_owned(),
+        (_, "") => word(class),
+        _ => format!("{}: {error}", word(class)),
+    }
 }
 
 fn activity(attempt: &Attempt) -> String {
@@ -69,7 +73,7 @@ fn activity(attempt: &Attempt) -> String {
     };
     match attempt.status() {
         AttemptStatus::Running => format!("on {}{again}", attempt.worker),
-        AttemptStatus::Queued => format!("waits for a worker{again}"),
+        AttemptStatus::Queued => format!("queued{again}"),
         _ if attempt.not_before.is_some() => {
             format!("tries at {}{again}", when::show_briefly(attempt.not_before))
         }
@@ -93,9 +97,11 @@ pub fn detail(node: &Node, attempts: &[Attempt]) -> String {
 
 pub fn node_line(node: &Node, run: &GetWorkflowResponse, columns: usize) -> String {
     let (mark, style) = mark(node.status());
-    let id_width = run.nodes.iter().map(|node| node.id.len()).max().unwrap_or(0).min(32);
+    let id_width =
+        run.nodes.iter().map(|node| node.id.len()).max().unwrap_or(0).min(columns.saturating_sub(12).max(4));
     let time = if node.suspended { String::new() } else { span(node.started_at, node.finished_at) };
-    let start = brief(&format!("{mark} {:id_width$}  {}", node.id, word(node.status())), columns);
+    let start =
+        brief(&format!("{mark} {:id_width$}  {}", brief(&node.id, id_width), word(node.status())), columns);
     let (padding, used) = (7_usize.saturating_sub(word(node.status()).len()), start.chars().count());
     let rest = brief(
         &format!("|{:padding$}{time:>7}  {}", "", detail(node, &run.attempts)),
@@ -149,11 +155,11 @@ pub fn notes(run: &GetWorkflowResponse, result: Option<&Value>) -> Vec<String> {
         };
         if node.status() == NodeStatus::Failed {
             let cause = indented(&trouble(node.error_class(), &node.error), 2);
-            notes.push(format!("{} failed:\n{cause}\n  {}", styled(BOLD, &node.id), styled(DIM, look)));
+            let look = if look.is_empty() { look } else { format!("\n  {}", styled(DIM, look)) };
+            notes.push(format!("{} failed:\n{cause}{look}", styled(BOLD, &node.id)));
         }
     }
-    let has_failures = run.nodes.iter().any(|node| node.status() == NodeStatus::Failed);
-    notes.extend((!error.is_empty() && !has_failures).then(|| indented(&error, 0)));
+    notes.extend((!error.is_empty()).then(|| indented(&error, 0)));
     notes.extend(
         result.map(|result| format!("{} gave:\n{}", styled(BOLD, &run.result_node_id), pretty(result))),
     );

@@ -293,7 +293,10 @@ fn the_longest_prompt_fits_in_one_argument_and_announces_its_cuts() {
     let briefing = Briefing {
         parents: std::iter::repeat_with(parent).take(9).collect(),
         completions: vec![keys::Completion { gist: short(), ..Default::default() }; Briefing::COMPLETIONS],
-        comments: vec![Comment { text: long.clone(), ..Comment::default() }; Briefing::COMMENTS],
+        comments: vec![
+            Comment { text: long.clone(), ..Comment::default() };
+            Briefing::comment_limit(&Task::default())
+        ],
         runs: vec![run.clone(); Briefing::RUNS],
         body: long.clone(),
         task: task.clone(),

@@ -43,6 +43,11 @@ fn what_is_no_answer_gets_its_class() {
         (ended(RunOutcome::Completed), "Error: 502 Bad Gateway", ErrorClass::Transport),
         (ended(RunOutcome::Completed), "```json\n{oops\n```", ErrorClass::Schema),
         (ended(RunOutcome::Completed), &"{\"".repeat(100_000), ErrorClass::Schema),
+        (
+            ended(RunOutcome::Completed),
+            "```json\n{\"a\":\"}\",\"parts\":[{\"a\":1},]}\n```",
+            ErrorClass::Schema,
+        ),
         (ended(RunOutcome::Failed), "{\"a\": \"not fenced\"}", ErrorClass::Unknown),
         (
             ended(RunOutcome::Failed),
@@ -100,4 +105,12 @@ fn a_run_has_six_retries_in_all_and_a_lost_worker_takes_none() {
     }
     rig.sleep(5.0);
     assert_eq!((rig.live().len(), rig.state().node("fan").unwrap().fan_out.unwrap().failed_count), (6, 2));
+}
+
+#[test]
+fn a_retry_ends_a_pause() {
+    let mut rig = Rig::of(&[plain("a", &[])]);
+    rig.end("a", ended(RunOutcome::RateLimited), "");
+    rig.retry("a").unwrap();
+    assert_eq!((rig.live().len(), reason(rig.retry("a"))), (1, Some(Reason::WrongState)));
 }

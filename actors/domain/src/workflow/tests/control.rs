@@ -132,3 +132,46 @@ fn only_a_person_gets_a_run_past_a_gate() {
     rig.kill("ask").unwrap();
     assert!(rig.dispatched.is_empty());
 }
+
+#[test]
+fn killing_a_node_that_has_yet_to_start_lets_nothing_past_it_and_it_stays_killed() {
+    let mid = agent("mid", &["ask", "flaky"], json!({"on_fail": "skip"}));
+    let mut rig = Rig::of(&[
+        plain("flaky", &[]),
+        plain("fine", &[]),
+        gate("ask", &[], json!({})),
+        mid,
+        plain("last", &["mid", "fine"]),
+    ]);
+    rig.finish(&["fine"]);
+    rig.kill("mid").and_then(|()| rig.release("ask", "yes")).unwrap();
+    rig.fail("flaky");
+    rig.resume().unwrap();
+    rig.finish(&["flaky"]);
+    assert_eq!(rig.nodes(), "flaky:done fine:done ask:done mid:failed(killed) last:pending");
+}
+
+#[test]
+fn a_retry_reaches_what_the_failure_held_up_or_what_read_it_and_nothing_else() {
+    let join =
+        |id: &str, after: &[&str]| json!({"id": id, "type": "join", "after": after, "keys": {"k": after[0]}});
+    let ordered =
+        |id: &str, extra: Value| agent(id, &["flaky"], with(json!({"order_only": ["flaky"]}), extra));
+    for again in [|rig: &mut Rig| rig.retry("flaky"), Rig::resume] {
+        let mut rig = Rig::of(&[
+            plain("flaky", &[]),
+            plain("part", &[]),
+            agent("lenient", &["part"], json!({"after_partial": true})),
+            plain("next", &["flaky"]),
+            join("all", &["next", "part"]),
+            ordered("blind", json!({})),
+            ordered("reader", json!({"when": "out.flaky.from"})),
+        ]);
+        rig.end("part", ended(RunOutcome::TimedOut), &fenced(&json!({})));
+        rig.fail("flaky");
+        rig.finish(&["lenient", "blind"]);
+        again(&mut rig).unwrap();
+        rig.finish(&["flaky", "next", "reader"]);
+        assert_eq!((rig.status(), rig.dispatched.len()), (WorkflowStatus::Done, 7));
+    }
+}

@@ -149,3 +149,25 @@ fn a_wide_fan_out_keeps_its_records_and_its_state_small() {
     rig.answer("list", json!(vec![0; 50_001]));
     assert_eq!(rig.nodes(), "list:done fan:failed(item_record)");
 }
+
+#[test]
+fn a_failed_fan_out_fails_its_consolidator_and_one_that_met_its_quorum_can_run_again() {
+    let sum = agent("sum", &["fan"], json!({"consolidate": {"from": "fan"}}));
+    let mut rig = Rig::of(&[fan(json!({"items": [0, 1]})), sum, plain("publish", &["sum"])]);
+    rig.finish(&["fan[0]", "sum[0]"]);
+    rig.fail("fan[1]");
+    assert_eq!(rig.nodes(), "fan:failed(quorum) sum:failed(precondition) publish:pending");
+
+    let mut rig = Rig::of(&[fan(json!({"items": [0, 1], "quorum": 1}))]);
+    rig.finish(&["fan[0]"]);
+    rig.retry("fan").unwrap();
+    assert_eq!(rig.live().len(), 2);
+}
+
+#[test]
+fn a_run_has_a_bound_on_its_attempts_that_starves_no_fan_out() {
+    let nodes = Vec::from_iter(
+        (0..4).map(|at| agent(&format!("n{at}"), &[], json!({"fanout": {"items": vec![0; 256]}}))),
+    );
+    assert_eq!(Rig::new(json!({"item_concurrency": 256, "nodes": nodes})).live().len(), 514);
+}

@@ -217,7 +217,7 @@ fn an_abort_lets_live_work_finish_and_then_the_exit_node_hears_of_it() {
         rig.nodes(),
         "a:failed(declared_failure) live:done next:pending g:pending bye:failed(unknown)"
     );
-    assert_eq!(rig.state().workflow().error, "a (declared_failure) failed");
+    assert_eq!(rig.state().workflow().error, "a (declared_failure) failed, which aborted the run");
 }
 
 #[test]
