@@ -129,7 +129,7 @@ impl Screen {
             Self::Lines(said, noted) => {
                 let is_news = |node: &&Node| {
                     let now = news(node, run);
-                    said.insert(node.id.clone(), now.clone()).unwrap_or((NodeStatus::Pending, 0)) != now
+                    said.insert(node.id.clone(), now).unwrap_or((NodeStatus::Pending, 0)) != now
                 };
                 output::write(
                     &run.nodes
