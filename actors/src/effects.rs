@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use runstead_domain::{
     Caller, Effect, Kind,
     board::{self, BoardState},
+    connection::{self, ConnectionState},
     schedule::{self, ScheduleState},
+    server::{self, ServerState},
     session::{self, SessionState, Work, view::Ids},
     settings::{self, Settings},
     workflow::{self, WorkflowState},
@@ -49,6 +51,7 @@ pub fn start<K: Hosted>(runtime: Runtime, source: StreamName, effect: Effect<K::
             match K::perform(&runtime, &source, &effect).await {
                 // If this commit fails, the rebuilt actor starts the effect again.
                 Ok(result) => return drop(runtime.tell::<K>(&source, Request::plain(result))),
+                Err(error) if error.reason() == Reason::Purged && runtime.log.head(source.as_str()).await.is_err() => return,
                 Err(error) => tracing::warn!(stream = %source, target = %effect.target, %error, "an effect will be retried"),
             }
             tokio::time::sleep(pause).await;
@@ -58,7 +61,7 @@ pub fn start<K: Hosted>(runtime: Runtime, source: StreamName, effect: Effect<K::
 }
 
 /// A refusal is a result; only a failure is worth another try.
-fn settled<T>(outcome: Result<T>) -> Result<Result<T>> {
+pub(crate) fn settled<T>(outcome: Result<T>) -> Result<Result<T>> {
     match outcome {
         Err(error) if error.is_failure() && error.reason() != Reason::Corrupt => Err(error),
         outcome => Ok(outcome),
@@ -92,6 +95,9 @@ impl Hosted for SessionState {
         match &effect.work {
             Work::CopyMessages(span) => {
                 settled(copies(runtime, &effect.target, *span).await).map(session::Command::TakeCopies)
+            }
+            Work::Follow(shown) => {
+                runtime.follow_connection(&effect.target, shown).await.map(session::Command::ShowConnection)
             }
             Work::SaveGrant(update) => {
                 let identity = Identity::Effect { source: source.clone(), id: effect.id };
@@ -169,6 +175,47 @@ impl Hosted for ScheduleState {
     }
 }
 
+impl Hosted for ConnectionState {
+    fn registry(runtime: &Runtime) -> &Registry<Self> {
+        &runtime.connection_actors
+    }
+
+    async fn perform(
+        runtime: &Runtime,
+        source: &StreamName,
+        effect: &Effect<Self::Work>,
+    ) -> Result<connection::Command> {
+        let reports = match &effect.work {
+            connection::Work::Attempt(target) => {
+                runtime.have_attempted(source, &effect.target, target).await?
+            }
+            connection::Work::Mint(targets) => runtime.mint(source, &effect.target, targets).await?,
+            connection::Work::Watch => runtime.watch_accounts(source).await.map(|()| Vec::new())?,
+        };
+        Ok(connection::Command::Report(reports))
+    }
+}
+
+impl Hosted for ServerState {
+    const OBSERVER: Option<Observer<Self>> =
+        Some(|runtime, stream, at| runtime.drop_stale_link(stream, at.state.server().revision));
+
+    fn registry(runtime: &Runtime) -> &Registry<Self> {
+        &runtime.server_actors
+    }
+
+    async fn perform(
+        runtime: &Runtime,
+        source: &StreamName,
+        effect: &Effect<Self::Work>,
+    ) -> Result<server::Command> {
+        runtime
+            .attempt(source, &effect.work)
+            .await
+            .map(|()| server::Command::End { attempt_id: effect.work.clone() })
+    }
+}
+
 /// Runs `$body` with `$kind` naming the type of `$stream`'s state.
 macro_rules! with_kind {
     ($stream:expr, $kind:ident => $body:expr) => {
@@ -183,6 +230,12 @@ macro_rules! with_kind {
             $body
         } else if $stream.is_schedule() {
             type $kind = runstead_domain::schedule::ScheduleState;
+            $body
+        } else if $stream.is_connection() {
+            type $kind = runstead_domain::connection::ConnectionState;
+            $body
+        } else if $stream.is_server() {
+            type $kind = runstead_domain::server::ServerState;
             $body
         } else {
             type $kind = runstead_domain::settings::Settings;

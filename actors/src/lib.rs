@@ -2,11 +2,13 @@
 //!
 //! [`Runtime`] is the way in. A command goes through its `registry` to an `actor`, which drives a
 //! synchronous `host`. Reads (`subscription`, `transcript`, `projection`, `search`) follow the log,
-//! `dispatch` hands the tasks of `boards` to workers, and `delivery` carries records between streams.
+//! `dispatch` hands the tasks of `boards` to workers, `delivery` carries records between streams,
+//! and `servers` does the work of `connections`.
 
 mod actor;
 mod blobs;
 mod boards;
+mod connections;
 mod cursor;
 mod delivery;
 mod dispatch;
@@ -25,6 +27,7 @@ mod runtime;
 mod scheduler;
 mod schedules;
 mod search;
+mod servers;
 mod sessions;
 mod state;
 mod subscription;

@@ -37,6 +37,11 @@ impl Runtime {
         let stream: StreamName = name.parse()?;
         let is_lasting_board =
             stream.is_board() && (stream.id() == DEFAULT_BOARD || is_system_board(stream.id()));
+        if stream.is_server() {
+            return Err(Error::invalid(format!(
+                "{stream} cannot be purged; `runstead connect disconnect` forgets its setup and secrets"
+            )));
+        }
         if is_lasting_board || stream == StreamName::settings() {
             return Err(Error::invalid(format!("{stream} must always exist, so it cannot be purged"))
                 .with_value(stream));

@@ -1,10 +1,12 @@
-use std::{ops::Deref, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{ffi::OsString, ops::Deref, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use actix::{Arbiter, ArbiterHandle, System};
 use runstead_domain::{
     Caller,
     board::BoardState,
+    connection::ConnectionState,
     schedule::ScheduleState,
+    server::ServerState,
     session::SessionState,
     settings::{self, Settings},
     workflow::WorkflowState,
@@ -15,7 +17,7 @@ use runstead_proto::{
     time::Micros,
     v1::{Error, Load, Reason, Receipt},
 };
-use runstead_store::Log;
+use runstead_store::{Log, Vault};
 use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -31,6 +33,7 @@ use crate::{
     registry::{Batch, Registry},
     run_token::Signer,
     scheduler,
+    servers::Stations,
 };
 
 /// Commands that may be queued or committing at once.
@@ -44,10 +47,14 @@ pub struct Options {
     pub index_folder: Option<PathBuf>,
     /// How long an actor with nothing to do stays in memory.
     pub idle_after: Duration,
-    /// Signs run tokens. It must outlast a restart, and stay out of the log.
+    /// Encrypts the vault and signs run tokens. It must outlast a restart, and stay out of the log.
     pub secret_key: [u8; 32],
     /// Where inbox items and finished workflow runs are announced.
     pub webhook: Option<Webhook>,
+    /// Where a browser reaches the gateway's callback for logins.
+    pub callback_url: String,
+    /// A command that runs the one after it, and ends that one's tree when its own input closes.
+    pub launcher: Vec<OsString>,
 }
 
 /// Every actor of one log, and all that reads from it. Cheap to clone.
@@ -62,6 +69,10 @@ pub struct Shared {
     pub(crate) board_actors: Registry<BoardState>,
     pub(crate) workflow_actors: Registry<WorkflowState>,
     pub(crate) schedule_actors: Registry<ScheduleState>,
+    pub(crate) connection_actors: Registry<ConnectionState>,
+    pub(crate) server_actors: Registry<ServerState>,
+    pub(crate) stations: Stations,
+    pub(crate) vault: Vault,
     pub(crate) roster: parking_lot::Mutex<Roster>,
     /// Set once every board has been shown to the roster.
     pub(crate) boards_observed: OnceCell<()>,
@@ -98,6 +109,10 @@ impl Runtime {
             board_actors: Registry::new(arbiters.clone()),
             workflow_actors: Registry::new(arbiters.clone()),
             schedule_actors: Registry::new(arbiters.clone()),
+            connection_actors: Registry::new(arbiters.clone()),
+            server_actors: Registry::new(arbiters.clone()),
+            stations: Stations::new(options.callback_url, options.launcher),
+            vault: Vault::new(log.clone(), options.secret_key),
             settings_actors: Registry::new(arbiters),
             roster: parking_lot::Mutex::default(),
             boards_observed: OnceCell::new(),
@@ -139,6 +154,7 @@ impl Runtime {
         self.system.stop();
         self.tasks.close();
         self.tasks.wait().await;
+        self.stations.clear();
     }
 
     /// Runs a background task until it ends or the runtime stops.
@@ -197,6 +213,11 @@ impl Runtime {
         let (batch, pending) = Batch::new(Arc::new(Caller::system()), None, vec![request], None);
         K::registry(self).send(self, stream, Mail::Commands(batch));
         pending
+    }
+
+    /// The same, waiting for its outcome.
+    pub(crate) async fn order<K: Hosted>(&self, stream: &StreamName, command: K::Command) -> Result<Reply> {
+        self.tell::<K>(stream, Request::plain(command)).await?.pop().unwrap_or_else(|| Err(stopping()))
     }
 
     pub fn response<C: Command>(&self, stream: &StreamName, reply: Reply) -> Result<C::Response> {

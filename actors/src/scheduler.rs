@@ -57,6 +57,9 @@ pub async fn sweep_periodically(runtime: Runtime) {
         if let Err(error) = runtime.log.sweep(now(), projected.saturating_sub(JOURNAL_COMMITS)).await {
             tracing::warn!(%error, "housekeeping failed");
         }
+        if let Err(error) = runtime.sweep_vault().await {
+            tracing::warn!(%error, "the vault was not swept");
+        }
         tokio::time::sleep(SWEEP_EVERY).await;
     }
 }

@@ -29,6 +29,22 @@ impl Runtime {
         }
     }
 
+    /// The first durable state from now on that `is_awaited` picks.
+    pub(crate) async fn until<K: Hosted>(
+        &self,
+        stream: &StreamName,
+        is_awaited: impl Fn(&K) -> bool,
+    ) -> Result<At<K>> {
+        let mut live = self.hub.join(stream);
+        loop {
+            let at = self.latest::<K>(stream).await?;
+            if is_awaited(&at.state) {
+                return Ok(at);
+            }
+            live.next().await;
+        }
+    }
+
     async fn folded<K: Hosted>(&self, stream: &StreamName, seq: u64) -> Result<At<K>> {
         Ok(At { state: Arc::new(Fold::at(&*self.log, stream, seq).await?.state), seq })
     }

@@ -26,7 +26,7 @@ use crate::{
     Runtime,
     error::{corrupt_record, stored},
     now,
-    projection::inbox::{gate_item, prompt_item, task_item},
+    projection::inbox::{card_item, gate_item, prompt_item, task_item},
 };
 
 const STREAM: &str = "projection/webhook-1";
@@ -62,13 +62,10 @@ impl Webhook {
                 "the webhook's secret must have at least 16 bytes, as text or as whsec_ and Base64",
             )
         };
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
-        )]
-        drop(tokio_rustls::rustls::crypto::ring::default_provider().install_default());
-        let client =
-            reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
+        let client = runstead_connectors::client_builder(&url)
+            .timeout(TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .build();
         let client = client.map_err(|cause| {
             Error::new(Reason::Internal, format!("the webhook cannot be set up: {cause}"))
         })?;
@@ -239,7 +236,10 @@ impl Follower {
                 let is_open = at.state.open_prompts().any(|open| open.id == prompt.id);
                 is_open.then(|| prompt_item(stream, at.state.session(), prompt))
             }
-            _ => None,
+            _ => record
+                .connection_event()
+                .and_then(|event| card_item(stream, event.connection.as_ref()?))
+                .filter(|_| record.seq == 1),
         };
         Ok(item.map(|item| ("inbox.item", to_json(&item, Defaults::Keep).into())))
     }

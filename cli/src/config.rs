@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use runstead_store::SledOptions;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub listen: String,
+    /// Where browsers reach the gateway, if that is not where it listens.
+    pub public_url: Option<String>,
     pub insecure: bool,
     pub cache_mib: u32,
     pub disk_reserve_mib: u32,
@@ -56,6 +58,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: "127.0.0.1:7411".to_owned(),
+            public_url: None,
             insecure: false,
             cache_mib: 64,
             disk_reserve_mib: 16,
@@ -78,6 +81,13 @@ impl Config {
         };
         let mut config: Self =
             toml::from_str(&text).with_context(|| format!("{} is not valid", path.display()))?;
+        if let Some(url) = config
+            .public_url
+            .as_ref()
+            .filter(|url| !runstead_proto::is_web_link(url) || url.contains(['?', '#']))
+        {
+            bail!("the public_url {url:?} in {} is not like https://agents.example.com", path.display());
+        }
         if let Some((tls, folder)) = config.tls.as_mut().zip(path.parent()) {
             (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
         }

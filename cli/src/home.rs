@@ -59,12 +59,19 @@ impl Home {
         fs::read_to_string(self.token_file()).map(|token| token.trim().to_owned())
     }
 
-    /// The key that run tokens are signed with, made on first use.
+    /// The key that encrypts the vault and signs run tokens, made on first use.
     pub fn secret_key(&self) -> Result<[u8; 32]> {
         let (file, mut key) = (self.0.join("secret.key"), [0; 32]);
+        if let Some(text) = env::var_os("RUNSTEAD_VAULT_KEY") {
+            let decoded = hex::decode_to_slice(text.as_encoded_bytes().trim_ascii(), &mut key);
+            return decoded
+                .ok()
+                .map(|()| key)
+                .context("RUNSTEAD_VAULT_KEY is not 64 hex digits; `openssl rand -hex 32` makes one");
+        }
         match fs::read_to_string(&file) {
             Ok(text) => hex::decode_to_slice(text.trim(), &mut key).with_context(|| {
-                format!("{} is not 64 hex digits; remove it, which ends the runs under way", file.display())
+                format!("{} is not 64 hex digits; put it back, or remove it, which loses the saved secrets and ends the runs under way", file.display())
             })?,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 getrandom::fill(&mut key)

@@ -126,18 +126,30 @@ pub async fn schedule(client: &Client, text: &str) -> Result<String> {
     })
 }
 
-/// An id with no kind is a session's, unless it is marked as a run's or a schedule's.
+/// The prefix of an open card's id may leave out the `co_`.
+pub async fn connection(client: &Client, text: &str) -> Result<String> {
+    let text = text.strip_prefix("connection/").unwrap_or(text);
+    ensure!(!text.is_empty(), "the card's id is empty");
+    let open: Vec<InboxItem> = listed(client.list(ListInboxRequest::default()).try_collect().await)?;
+    Ok(pick("card", &with_mark("co_", text), open.iter().map(|item| item.id.as_str()))?
+        .unwrap_or(text)
+        .to_owned())
+}
+
+/// An id with no kind is a session's, unless it is marked as another kind's.
 pub async fn stream(client: &Client, name: &str) -> Result<String> {
     let kind = match name.split_once('/') {
         Some(_) => name.parse::<StreamName>()?.kind().to_owned(),
         None if name.starts_with("wf_") => "workflow".to_owned(),
         None if name.starts_with("sc_") => "schedule".to_owned(),
+        None if name.starts_with("co_") => "connection".to_owned(),
         None => "session".to_owned(),
     };
     Ok(match kind.as_str() {
         "session" => format!("session/{}", session(client, name).await?),
         "workflow" => format!("workflow/{}", workflow(client, name).await?),
         "schedule" => format!("schedule/{}", schedule(client, name).await?),
+        "connection" => format!("connection/{}", connection(client, name).await?),
         _ => name.to_owned(),
     })
 }

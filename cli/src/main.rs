@@ -4,6 +4,7 @@
 mod commands;
 mod config;
 mod destination;
+mod helper;
 mod home;
 mod ids;
 mod input;
@@ -19,12 +20,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const ENVIRONMENT: &str = "\
 Environment:
-  RUNSTEAD_HOME     The data folder (default: the platform's)
-  RUNSTEAD_ADDR     A remote gateway, as HOST:PORT or https://HOST:PORT
-  RUNSTEAD_TOKEN    The token to use (default: the owner's, from the data folder)
-  RUNSTEAD_CA_FILE  A PEM certificate to trust for TLS
-  RUNSTEAD_BOARD    The board for tasks, workflow runs and schedules (default: default)
-  RUNSTEAD_LOG      What `serve` logs, such as debug
+  RUNSTEAD_HOME       The data folder (default: the platform's)
+  RUNSTEAD_ADDR       A remote gateway, as HOST:PORT or https://HOST:PORT
+  RUNSTEAD_TOKEN      The token to use (default: the owner's, from the data folder)
+  RUNSTEAD_CA_FILE    A PEM certificate to trust for TLS
+  RUNSTEAD_BOARD      The board for tasks, workflow runs and schedules (default: default)
+  RUNSTEAD_LOG        What `serve` logs, such as debug
+  RUNSTEAD_VAULT_KEY  The key for `serve`'s secrets, as 64 hex digits (default: secret.key in the data folder)
 
 A unique prefix serves for any id.";
 
@@ -40,10 +42,14 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    // One starts for every run, so it does without the parser and the async runtime.
+    // A helper starts for every run and server, so it does without the parser and the async runtime.
     let words: Vec<_> = std::env::args_os().skip(1).collect();
-    if let Some((_, arguments)) = words.split_first().filter(|(first, _)| *first == commands::SUPERVISE) {
-        return runstead_worker::supervise(arguments).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    match words.split_first() {
+        Some((first, arguments)) if first == helper::SUPERVISE => {
+            return runstead_worker::supervise(arguments).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        }
+        Some((first, command)) if first == helper::TETHER => return runstead_worker::tether(command).into(),
+        _ => {}
     }
     let Arguments { json, command } = Arguments::parse();
     let Err(error) = run(command, output::Output { json }) else { return ExitCode::SUCCESS };

@@ -90,6 +90,10 @@ pub fn write(text: &str) -> io::Result<()> {
     stdout.flush()
 }
 
+pub fn erasing(line_count: usize) -> String {
+    if line_count == 0 { String::new() } else { format!("\x1b[{line_count}F\x1b[J") }
+}
+
 pub fn is_terminal() -> bool {
     io::stdout().is_terminal()
 }

@@ -42,6 +42,7 @@ pub fn router(routes: Routes, runtime: Runtime, doorkeeper: Arc<Doorkeeper>) -> 
     routes
         .into_axum_router()
         .route("/healthz", get(health).with_state(door.clone()))
+        .route(crate::CALLBACK_PATH, get(crate::callback::page).with_state(door.runtime.clone()))
         .route("/metrics", get(metrics).with_state(door.clone()))
         .layer(middleware::from_fn_with_state(door, pass))
         .with_state(())

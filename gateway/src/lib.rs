@@ -2,6 +2,7 @@
 //! lives in the domain.
 
 mod access;
+mod callback;
 mod http;
 mod listener;
 mod metrics;
@@ -16,6 +17,9 @@ use runstead_actors::Runtime;
 pub use tls::Tls;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+
+/// Where a browser ends a login.
+pub const CALLBACK_PATH: &str = "/oauth/callback";
 
 pub struct Options {
     pub tls: Option<Tls>,

@@ -13,9 +13,10 @@ pub fn requirement(path: &str) -> Option<Requirement> {
     let Some((service, method)) = path.strip_prefix("/runstead.v1.").and_then(|rest| rest.split_once('/'))
     else {
         return match path {
-            "/healthz" | "/grpc.health.v1.Health/Check" | "/grpc.health.v1.Health/Watch" => {
-                Some(Requirement::Nothing)
-            }
+            crate::CALLBACK_PATH
+            | "/healthz"
+            | "/grpc.health.v1.Health/Check"
+            | "/grpc.health.v1.Health/Watch" => Some(Requirement::Nothing),
             "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
             | "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo" => Some(Requirement::AnyToken),
             "/metrics" => Some(Requirement::OneOf(&[Read])),
@@ -67,7 +68,14 @@ pub fn requirement(path: &str) -> Option<Requirement> {
         | ("ScheduleService", "CreateSchedule" | "UpdateSchedule" | "RunSchedule" | "RemoveSchedule") => {
             &[WriteWorkflows]
         }
-        ("LibraryService", "SaveGraph" | "RemoveGraph") => &[ManageSettings],
+        ("ConnectionService", "GetConnection")
+        | ("ToolService", "ListCatalog" | "ListServers" | "ListConnectors" | "ListTools") => &[Read],
+        ("ConnectionService", "OpenConnection") | ("ToolService", "CallTool") => &[UseTools],
+        ("ConnectionService", "InterruptConnection" | "WakeConnection") => &[UseTools, Answer],
+        ("ConnectionService", "AnswerConnection" | "RetryTargets" | "CompleteLogin")
+        | ("ToolService", "DisableServer" | "DisconnectServer") => &[Answer],
+        ("ToolService", "AddToCatalog" | "RemoveFromCatalog")
+        | ("LibraryService", "SaveGraph" | "RemoveGraph") => &[ManageSettings],
         ("SettingsService", "CreateProfile" | "UpdateProfile" | "SetConfig") => &[ManageSettings],
         ("SettingsService", "CreateToken" | "RevokeToken" | "ListTokens") => &[ManageTokens],
         ("AdminService", "Verify" | "Backup" | "Purge" | "ImportRecords") => &[ManageStore],

@@ -17,6 +17,7 @@ fn code(reason: Reason) -> Code {
         Reason::TokenMissing | Reason::TokenInvalid => Code::Unauthenticated,
         Reason::PermissionDenied | Reason::RunTokenRequired => Code::PermissionDenied,
         Reason::SeqMismatch => Code::Aborted,
+        Reason::ServerTimedOut => Code::DeadlineExceeded,
         Reason::CursorPastHead | Reason::CursorExpired => Code::OutOfRange,
         Reason::LimitReached
         | Reason::CursorForeign
@@ -29,6 +30,8 @@ fn code(reason: Reason) -> Code {
         | Reason::Cycle
         | Reason::ParentsOpen
         | Reason::RunOver
+        | Reason::ServerFailed
+        | Reason::LoginRequired
         | Reason::WrongState => Code::FailedPrecondition,
         Reason::Overloaded | Reason::DiskFull => Code::ResourceExhausted,
         Reason::Unavailable => Code::Unavailable,

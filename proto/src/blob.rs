@@ -164,7 +164,13 @@ impl Record {
                 Some(settings_event::Kind::GraphSaved(graph)) => return Vec::from_iter(&graph.source),
                 _ => return Vec::new(),
             },
-            None => return Vec::new(),
+            Some(event::Kind::Server(event)) => match &event.kind {
+                Some(server_event::Kind::ToolsListed(_)) => {
+                    return event.server.iter().flat_map(|server| &server.tools).collect();
+                }
+                _ => return Vec::new(),
+            },
+            Some(event::Kind::Connection(_)) | None => return Vec::new(),
         };
         match &event.kind {
             Some(Kind::MessageAdded(added)) => added.message.iter().flat_map(Message::blobs).collect(),

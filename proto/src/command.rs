@@ -118,4 +118,12 @@ commands! {
     UpdateScheduleRequest => UpdateScheduleResponse,
     RunScheduleRequest => RunScheduleResponse,
     RemoveScheduleRequest => RemoveScheduleResponse,
+    OpenConnectionRequest => OpenConnectionResponse,
+    AnswerConnectionRequest => AnswerConnectionResponse,
+    RetryTargetsRequest => RetryTargetsResponse,
+    InterruptConnectionRequest => InterruptConnectionResponse,
+    AddToCatalogRequest => AddToCatalogResponse,
+    RemoveFromCatalogRequest => RemoveFromCatalogResponse,
+    DisableServerRequest => DisableServerResponse,
+    DisconnectServerRequest => DisconnectServerResponse,
 }

@@ -2,6 +2,7 @@
 
 pub mod blob;
 mod command;
+mod connection;
 mod error;
 mod frames;
 pub mod json;
@@ -16,6 +17,7 @@ mod word;
 mod workflow;
 
 pub use command::{Command, Pipelined};
+pub use connection::{CONNECTORS_SERVER, is_web_link};
 pub use frames::Frames;
 pub use message::prefix;
 pub use replica::Replica;

@@ -4,6 +4,8 @@ use crate::{Result, home_board, limits::ID_BYTES, v1::Error};
 
 const BOARD: &str = "board";
 const BOARD_ID_BYTES: usize = 64;
+const CONNECTION: &str = "connection";
+const SERVER: &str = "server";
 const SCHEDULE: &str = "schedule";
 const WORKFLOW: &str = "workflow";
 const SESSION: &str = "session";
@@ -40,6 +42,15 @@ impl StreamName {
 
     pub fn schedule(id: &str) -> Result<Self> {
         Self::new(SCHEDULE, id)
+    }
+
+    pub fn connection(id: &str) -> Result<Self> {
+        Self::new(CONNECTION, id)
+    }
+
+    /// No profile's name has a dot.
+    pub fn server(profile: &str, name: &str) -> Result<Self> {
+        Self::new(SERVER, &format!("{profile}.{name}"))
     }
 
     pub fn settings() -> Self {
@@ -85,6 +96,14 @@ impl StreamName {
         self.kind() == SCHEDULE
     }
 
+    pub fn is_connection(&self) -> bool {
+        self.kind() == CONNECTION
+    }
+
+    pub fn is_server(&self) -> bool {
+        self.kind() == SERVER
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -95,10 +114,10 @@ impl FromStr for StreamName {
 
     fn from_str(text: &str) -> Result<Self> {
         match text.split_once('/') {
-            Some((kind @ (SESSION | WORKFLOW | SCHEDULE), id) | (kind @ SETTINGS, id @ "main")) => Self::new(kind, id),
+            Some((kind @ (SESSION | WORKFLOW | SCHEDULE | CONNECTION | SERVER), id) | (kind @ SETTINGS, id @ "main")) => Self::new(kind, id),
             Some((BOARD, id)) => Self::board(id),
             _ => Err(Error::invalid(format!(
-                "{text:?} is not a stream; write session/ID, board/ID, workflow/ID, schedule/ID or settings/main"
+                "{text:?} is not a stream; write session/ID, board/ID, workflow/ID, schedule/ID, connection/ID, server/PROFILE.NAME or settings/main"
             ))
             .with_value(text)),
         }

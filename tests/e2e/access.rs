@@ -63,13 +63,14 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
         size_bytes: content.len() as u64,
         preview: String::new(),
     };
-    let survey = async |prompt_id: &str, ids: [String; 2]| {
+    let survey = async |prompt_id: &str, ids: [String; 2], card: &str| {
         let mut answers = Vec::new();
         for (method, id) in methods().iter().flat_map(|method| [(method, "hidden"), (method, "purged")]) {
             let requests = [
                 probes(method.name(), id, "theirs", prompt_id, &blob),
                 task_probes(method.name(), id, "theirs", &blob),
                 workflow_probes(method.name(), &ids, id, "theirs"),
+                connection_probes(method.name(), card, id, "theirs"),
             ]
             .concat();
             assert!(
@@ -97,12 +98,14 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
                         _ => bytes,
                     });
                 let answer = format!("{} {request}: {answer:?}", method.name()).replace(prompt_id, "PROMPT");
-                answers.push(answer.replace(&ids[0], "RUN").replace(&ids[1], "SCHEDULE"));
+                answers
+                    .push(answer.replace(&ids[0], "RUN").replace(&ids[1], "SCHEDULE").replace(card, "CARD"));
             }
         }
         answers
     };
-    let before = survey("no-prompt-yet", ["wf_none".into(), "sc_none".into()]).await;
+    gateway.catalog(json!({"app": gateway.scripted_server("plain")}));
+    let before = survey("no-prompt-yet", ["wf_none".into(), "sc_none".into()], "co_none").await;
     let mut feed = limited.watch_sessions(WatchSessionsRequest::default());
     feed.next().await;
 
@@ -132,8 +135,12 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
     let run = gateway.launch(&graph, &["--profile", "theirs"]);
     gateway.launch(&graph, &["--profile", "mine", "--board", "private"]);
     let schedule = gateway.run(&["schedule", "create", "1h", "--task", "classified", "--profile", "theirs"]);
+    gateway.file("app.env", "KEY=classified");
+    gateway.run(&["connect", "install", "app", "--profile", "theirs", "--env-file", "app.env", "--yes"]);
+    let card =
+        gateway.column(&["connect", "enable", "app", "--profile", "theirs", "--no-wait"], "id").remove(0);
     let untouched = gateway.json(&["session", "show", "hidden"]);
-    for (before, after) in before.iter().zip(survey(&prompt_id, [run, schedule]).await) {
+    for (before, after) in before.iter().zip(survey(&prompt_id, [run, schedule], &card).await) {
         assert_eq!(*before, after);
     }
     assert_eq!(gateway.http_get("/metrics", &token).0, 403);
@@ -167,12 +174,14 @@ async fn every_method_needs_a_token_and_each_tier_gets_exactly_its_own() {
         refused_for(&gateway.run(&["token", "create", "a", "--tier", "operate"]), Reason::PermissionDenied)
             .await;
     let owners = [
+        "AddToCatalog",
         "Backup",
         "CreateProfile",
         "CreateToken",
         "ImportRecords",
         "ListTokens",
         "Purge",
+        "RemoveFromCatalog",
         "RemoveGraph",
         "RevokeToken",
         "SaveGraph",

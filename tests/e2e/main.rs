@@ -5,6 +5,7 @@
 mod access;
 mod bad_input;
 mod boards;
+mod connections;
 #[path = "../faults/mod.rs"]
 mod faults;
 mod fleet;
@@ -23,6 +24,7 @@ mod search;
 mod serving;
 mod sessions;
 mod telling;
+mod terminal;
 mod worker_protocol;
 mod workers;
 mod workflow_input;

@@ -223,3 +223,34 @@ pub fn workflow_probes(method: &str, [run, schedule]: &[String; 2], id: &str, pr
         _ => Vec::new(),
     }
 }
+
+/// Requests that reach for a connection operation of `profile`, its server `app`, or its session `id`.
+pub fn connection_probes(method: &str, card: &str, id: &str, profile: &str) -> Vec<Value> {
+    let streams = [format!("connection/{card}"), format!("server/{profile}.app")];
+    let whose = [json!({ "profile": profile }), json!({})];
+    let with =
+        |name: &str| whose.clone().map(|whose| json!({ "profile": whose["profile"], "name": name })).into();
+    match method {
+        "GetConnection" | "AnswerConnection" | "RetryTargets" | "InterruptConnection" | "WakeConnection" => {
+            vec![json!({ "connection_id": card })]
+        }
+        "OpenConnection" => {
+            let targets = json!([{ "name": "app", "action": "CONNECTION_ACTION_ENABLE" }]);
+            vec![
+                json!({ "targets": targets }),
+                json!({ "targets": targets, "profile": profile }),
+                json!({ "targets": targets, "session_id": id }),
+            ]
+        }
+        "ListServers" | "ListConnectors" | "ListTools" => whose.into(),
+        "DisableServer" | "DisconnectServer" => with("app"),
+        "CallTool" => with("mcp__app__env"),
+        "CompleteLogin" => vec![json!({ "redirect_url": "?code=x&state=dGhlaXJzLmFwcA.x" })],
+        "Get" => streams.map(|stream| json!({ "stream": stream })).into(),
+        "Subscribe" => {
+            streams.map(|stream| json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })).into()
+        }
+        "ListCatalog" | "AddToCatalog" | "RemoveFromCatalog" => vec![json!({})],
+        _ => Vec::new(),
+    }
+}

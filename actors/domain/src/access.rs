@@ -6,11 +6,12 @@ use runstead_proto::{
     word,
 };
 
-const EVERY_PERMISSION: [Permission; 9] = [
+const EVERY_PERMISSION: [Permission; 10] = [
     Permission::Read,
     Permission::WriteSessions,
     Permission::WriteTasks,
     Permission::WriteWorkflows,
+    Permission::UseTools,
     Permission::Work,
     Permission::Answer,
     Permission::ManageSettings,
@@ -60,6 +61,7 @@ impl Caller {
                 Permission::WriteSessions,
                 Permission::WriteTasks,
                 Permission::WriteWorkflows,
+                Permission::UseTools,
             ],
             profiles: vec![run.profile.clone()],
             boards: vec![home_board(&run.task.board).to_owned()],
@@ -181,7 +183,7 @@ impl Caller {
         Err(Error::new(Reason::PermissionDenied, message).with_value(word))
     }
 
-    pub(crate) fn require_person(&self, to_do: &str) -> Result<()> {
+    pub fn require_person(&self, to_do: &str) -> Result<()> {
         if self.is_person() {
             return Ok(());
         }

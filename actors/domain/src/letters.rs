@@ -36,7 +36,7 @@ impl Letter {
                 schedule_event::Kind::Noticed(text) => notice(text),
                 _ => None,
             },
-            event::Kind::Session(_) | event::Kind::Settings(_) => None,
+            _ => None,
         }
     }
 }

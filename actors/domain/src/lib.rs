@@ -3,6 +3,8 @@
 
 mod access;
 pub mod board;
+pub mod catalog;
+pub mod connection;
 pub mod graph;
 mod kind;
 mod letters;
@@ -10,6 +12,7 @@ mod origin;
 mod outbox;
 pub mod schedule;
 pub mod search;
+pub mod server;
 pub mod session;
 pub mod settings;
 mod validate;

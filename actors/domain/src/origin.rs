@@ -11,17 +11,25 @@ use crate::{
     settings::{DEFAULT_PROFILE, Settings},
 };
 
+fn or_own(asked: &str, own: &[String], default: &str) -> String {
+    match (asked.trim(), own) {
+        ("", [only]) => only.clone(),
+        ("", _) => default.to_owned(),
+        (asked, _) => asked.to_owned(),
+    }
+}
+
 impl Caller {
+    /// The profile that a request means, if it exists for this caller.
+    pub fn profile(&self, asked: &str, settings: &Settings) -> Result<String> {
+        let name = or_own(&asked.to_lowercase(), self.profiles(), DEFAULT_PROFILE);
+        settings.profile(self, &name).map(|profile| profile.name.clone())
+    }
+
     /// What this caller asked for, checked and with its defaults filled in.
     pub fn origin(&self, asked: Origin, settings: &Settings) -> Result<Origin> {
-        let or_own = |asked: &str, own: &[String], default: &str| match (asked.trim(), own) {
-            ("", [only]) => only.clone(),
-            ("", _) => default.to_owned(),
-            (asked, _) => asked.to_owned(),
-        };
-        let profile = or_own(&asked.profile.to_lowercase(), self.profiles(), DEFAULT_PROFILE);
+        let profile = self.profile(&asked.profile, settings)?;
         let board = or_own(&asked.board, self.boards(), DEFAULT_BOARD);
-        settings.profile(self, &profile)?;
         StreamName::board(&board)?;
         if is_system_board(&board) || !self.sees_board(&board) {
             return Err(Error::not_found("board", &board));

@@ -1,4 +1,4 @@
-//! The inbox: prompts and gates from the catalog, merged with the tasks that boards hold.
+//! The inbox: prompts, gates and connection cards from the catalog, merged with the tasks that boards hold.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use runstead_domain::{Caller, board};
@@ -36,7 +36,9 @@ impl Runtime {
         {
             let item: InboxItem = decode(item)?;
             let stream: StreamName = item.stream.parse()?;
-            let is_wanted = if stream.is_workflow() {
+            let is_wanted = if let Some(inbox_item::Kind::Connection(connection)) = &item.kind {
+                in_profile(&connection.profile, connection.task.as_ref())
+            } else if stream.is_workflow() {
                 let origin =
                     self.catalog.run(stream.id()).await?.and_then(|summary| summary.workflow?.origin);
                 origin.is_some_and(|origin| caller.sees_work_of(&origin))
@@ -125,4 +127,16 @@ pub fn gate_item(stream: &StreamName, workflow: &Workflow, gate: &Gate) -> Inbox
         title: workflow.name.clone(),
         kind: Some(inbox_item::Kind::Gate(gate.clone())),
     }
+}
+
+/// `None` if nobody is asked, or no longer.
+pub fn card_item(stream: &StreamName, connection: &Connection) -> Option<InboxItem> {
+    let names: Vec<_> = connection.targets.iter().map(|target| &*target.name).collect();
+    (!connection.no_card && !connection.is_settled()).then(|| InboxItem {
+        id: connection.id.clone(),
+        stream: stream.to_string(),
+        profile: connection.profile.clone(),
+        title: format!("Connect {}", names.join(", ")),
+        kind: Some(inbox_item::Kind::Connection(connection.clone())),
+    })
 }

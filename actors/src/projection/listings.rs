@@ -70,6 +70,21 @@ pub async fn page<T: Message>(
     Ok((page, String::new()))
 }
 
+/// A page of things that are all at hand, in the order of their names.
+pub async fn page_of<T: prost::Message>(
+    listing: &str,
+    token: &str,
+    mut all: Vec<T>,
+    name: fn(&T) -> &str,
+) -> Result<(Vec<T>, String)> {
+    let after = cursor::resolve_page(listing, token)?;
+    all.sort_by(|one, other| name(one).cmp(name(other)));
+    let keyed = all.into_iter().map(|item| (name(&item).as_bytes().to_vec(), item));
+    let later: Vec<_> =
+        keyed.filter(|(key, _)| after.as_ref().is_none_or(|after| key > after)).map(Ok).collect();
+    page(listing, futures::stream::iter(later).boxed(), MOST_PAGE as usize, |_| true).await
+}
+
 impl Runtime {
     /// Whether a session's profile and task are ones that the caller sees and asked for. Asking for
     /// no profile means all.

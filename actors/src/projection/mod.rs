@@ -12,7 +12,7 @@ mod work;
 
 pub use catalog::Catalog;
 pub use index::{Index, Search};
-pub use listings::page;
+pub use listings::{page, page_of};
 
 pub const DEFAULT_PAGE: u32 = 100;
 pub const MOST_PAGE: u32 = 1000;

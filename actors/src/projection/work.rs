@@ -1,33 +1,38 @@
-//! The catalog's rows for boards, workflow runs and schedules, and the listings of the last two.
+//! The catalog's rows for boards, connection cards, workflow runs and schedules, and the listings
+//! of the last two.
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future::ready};
 use prost::Message;
-use runstead_domain::{Caller, board::BoardState, schedule::ScheduleState, workflow::WorkflowState};
+use runstead_domain::{
+    Caller, board::BoardState, connection::ConnectionState, schedule::ScheduleState, workflow::WorkflowState,
+};
 use runstead_proto::{Result, StreamName, time::micros, v1::*};
 
 use super::{
     Catalog, DEFAULT_PAGE, MOST_PAGE,
     catalog::{BOARDS, INBOX, decode, ordered},
-    inbox::gate_item,
+    inbox::{card_item, gate_item},
     page, page_size,
 };
 use crate::{At, Hosted, Runtime, cursor};
 
-/// By run id: its [`RunEntry`].
+/// By run id: its [`Entry`].
 const RUNS: &[u8] = b"w";
 /// By creation, latest first: the run's id.
 const RUNS_BY_AGE: &[u8] = b"n";
+/// By the id of an open connection operation: an [`Entry`] with no summary.
+const CARDS: &[u8] = b"o";
 /// By schedule id: its `Schedule`.
 const SCHEDULES: &[u8] = b"h";
 
 type Writes = Vec<(Vec<u8>, Option<Bytes>)>;
 
 #[derive(Message)]
-struct RunEntry {
+struct Entry {
     #[prost(message, optional, tag = "1")]
     summary: Option<WorkflowSummary>,
-    /// The run's other rows.
+    /// The stream's other rows.
     #[prost(bytes = "vec", repeated, tag = "2")]
     keys: Vec<Vec<u8>>,
 }
@@ -59,6 +64,8 @@ pub(super) async fn rows(runtime: &Runtime, stream: &StreamName, is_purged: bool
             let at = state::<ScheduleState>(runtime, stream, is_purged).await?;
             let listed = at.filter(|at| at.state.schedule().status() != ScheduleStatus::Removed);
             Ok(vec![(key(SCHEDULES, stream.id()), listed.map(|at| encoded(at.state.schedule())))])
+        } else if stream.is_connection() {
+            card_rows(&runtime.catalog, stream, state(runtime, stream, is_purged).await?).await
         } else if stream.is_workflow() {
             run_rows(&runtime.catalog, stream, state(runtime, stream, is_purged).await?).await
         } else {
@@ -71,9 +78,30 @@ pub(super) async fn rows(runtime: &Runtime, stream: &StreamName, is_purged: bool
         .or_else(|error| if error.reason() == Reason::Corrupt { Ok(Writes::new()) } else { Err(error) })
 }
 
+async fn card_rows(
+    catalog: &Catalog,
+    stream: &StreamName,
+    at: Option<At<ConnectionState>>,
+) -> Result<Writes> {
+    let old: Entry = catalog.get(&key(CARDS, stream.id())).await?.unwrap_or_default();
+    let mut writes: Writes =
+        old.keys.into_iter().chain([key(CARDS, stream.id())]).map(|key| (key, None)).collect();
+    if let Some((item, at)) = at.and_then(|at| Some((card_item(stream, at.state.connection())?, at))) {
+        let place =
+            [INBOX, &ordered(micros(at.state.connection().created_at)).to_be_bytes(), item.id.as_bytes()]
+                .concat();
+        writes.push((
+            key(CARDS, stream.id()),
+            Some(encoded(&Entry { summary: None, keys: vec![place.clone()] })),
+        ));
+        writes.push((place, Some(encoded(&item))));
+    }
+    Ok(writes)
+}
+
 async fn run_rows(catalog: &Catalog, stream: &StreamName, at: Option<At<WorkflowState>>) -> Result<Writes> {
     let (id, mut rows) = (stream.id().as_bytes(), Vec::new());
-    let old: RunEntry = catalog.get(&key(RUNS, stream.id())).await?.unwrap_or_default();
+    let old: Entry = catalog.get(&key(RUNS, stream.id())).await?.unwrap_or_default();
     if let Some(At { state, .. }) = &at {
         let latest_first = !ordered(micros(state.workflow().created_at));
         rows.push(([RUNS_BY_AGE, &latest_first.to_be_bytes(), id].concat(), Bytes::copy_from_slice(id)));
@@ -93,14 +121,14 @@ async fn run_rows(catalog: &Catalog, stream: &StreamName, at: Option<At<Workflow
     );
     writes.push((
         key(RUNS, stream.id()),
-        at.map(|at| encoded(&RunEntry { summary: Some(at.state.summary()), keys })),
+        at.map(|at| encoded(&Entry { summary: Some(at.state.summary()), keys })),
     ));
     Ok(writes)
 }
 
 impl Catalog {
     pub(super) async fn run(&self, id: &str) -> Result<Option<WorkflowSummary>> {
-        Ok(self.get::<RunEntry>(&key(RUNS, id)).await?.and_then(|entry| entry.summary))
+        Ok(self.get::<Entry>(&key(RUNS, id)).await?.and_then(|entry| entry.summary))
     }
 }
 
@@ -120,9 +148,8 @@ impl Runtime {
         let look_up = move |(key, id): (_, Bytes)| async move {
             Ok(catalog.run(&String::from_utf8_lossy(&id)).await?.map(|summary| (key, summary)))
         };
-        let unpack = |(key, row)| {
-            ready(decode::<RunEntry>(row).map(|entry| entry.summary.map(|summary| (key, summary))))
-        };
+        let unpack =
+            |(key, row)| ready(decode::<Entry>(row).map(|entry| entry.summary.map(|summary| (key, summary))));
         let all = match request.id_prefix.as_str() {
             "" => catalog.rows(RUNS_BY_AGE.to_vec(), after).try_filter_map(look_up).boxed(),
             prefix => catalog.rows(key(RUNS, prefix), after).try_filter_map(unpack).boxed(),

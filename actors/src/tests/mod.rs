@@ -27,7 +27,14 @@ struct Rig {
 async fn start(log: &Arc<MemoryLog>, idle_after: Duration) -> Runtime {
     let runtime = Runtime::start(
         log.clone(),
-        Options { index_folder: None, idle_after, secret_key: [0; 32], webhook: None },
+        Options {
+            index_folder: None,
+            idle_after,
+            secret_key: [0; 32],
+            webhook: None,
+            callback_url: String::new(),
+            launcher: Vec::new(),
+        },
     )
     .await
     .unwrap();

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
 use runstead_domain::{
     Caller, Kind,
     graph::{Report, Source, library},
@@ -11,10 +10,7 @@ use runstead_domain::{
 use runstead_proto::{Command as _, Result, StreamName, blob::Blob, v1::*};
 
 use super::off_thread;
-use crate::{
-    Identity, Request, Runtime, blobs, cursor,
-    projection::{MOST_PAGE, page},
-};
+use crate::{Identity, Request, Runtime, blobs, projection::page_of};
 
 impl Runtime {
     async fn find_in_library(&self, name: String) -> Result<Option<String>> {
@@ -59,15 +55,10 @@ impl Runtime {
     }
 
     pub async fn list_graphs(&self, _: &Caller, request: ListGraphsRequest) -> Result<ListGraphsResponse> {
-        const LISTING: &str = "the library";
-        let (settings, after) = (self.settings(), cursor::resolve_page(LISTING, &request.page_token)?);
-        let keyed =
-            settings.graphs().into_iter().map(|(name, entry)| (name.as_bytes().to_vec(), entry.clone()));
-        let later: Vec<_> =
-            keyed.filter(|(key, _)| after.as_ref().is_none_or(|after| key > after)).map(Ok).collect();
-        let has_tags = |entry: &LibraryGraph| request.tags.iter().all(|tag| entry.tags.contains(tag));
+        let has_tags = |entry: &&LibraryGraph| request.tags.iter().all(|tag| entry.tags.contains(tag));
+        let all = self.settings().graphs().into_values().filter(has_tags).cloned().collect();
         let (graphs, next_page_token) =
-            page(LISTING, futures::stream::iter(later).boxed(), MOST_PAGE as usize, has_tags).await?;
+            page_of("the library", &request.page_token, all, |entry| &entry.name).await?;
         Ok(ListGraphsResponse { graphs, next_page_token })
     }
 

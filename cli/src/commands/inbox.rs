@@ -8,7 +8,7 @@ use runstead_client::{
 };
 use serde_json::{Map, Value};
 
-use super::{task, workflow::gates};
+use super::{connect::inbox as cards, task, workflow::gates};
 use crate::{
     home::connect,
     ids,
@@ -40,6 +40,11 @@ impl Inbox {
                     describe(prompt),
                 ),
                 Waiting::Task(task) => (task::inbox::json(task), String::new(), task::inbox::describe(task)),
+                Waiting::Connection(card) => (
+                    cards::json(card),
+                    format!("  until {}", when::show(card.deadline)),
+                    cards::describe(card),
+                ),
                 Waiting::Gate(gate) => (gates::json(gate), String::new(), gates::describe(gate)),
             };
             json.extend(object(item));
@@ -129,7 +134,8 @@ pub struct Answer {
     /// For an approval: once, session, always or deny. For a question: your words, or a choice or its
     /// number (several for a multi-select). For a batch: one answer per open question, in order.
     /// For a gate: an option, its number or your words. For a blocked task: your words.
-    /// For a review: approve, or changes and what they are
+    /// For a review: approve, or changes and what they are. For a connection card: approve, skip,
+    /// continue or cancel
     #[arg(required_unless_present = "skip")]
     answer: Vec<String>,
     /// Answer only this question of a batch
@@ -168,6 +174,10 @@ impl Answer {
                 };
                 return gates::release(&client, stream.id(), &gate.node_id, gate.hold_id, answer, output)
                     .await;
+            }
+            Waiting::Connection(card) => {
+                let word = if self.skip { "skip".to_owned() } else { self.answer.join(" ") };
+                return cards::answer(&client, card, &word, output).await;
             }
             Waiting::Task(task) => {
                 return task::inbox::answer(&client, stream.id(), task, self.answer.join(" "), output).await;

@@ -20,6 +20,8 @@ use crate::{
     output::{Output, complain, counted, harmless, object, spinner},
 };
 
+const KEY_REMARK: &str = "The secrets in a backup open only with its gateway's key, which is not in it: secret.key in the data folder, or RUNSTEAD_VAULT_KEY.";
+
 fn open_offline(home: &Home) -> Result<Arc<dyn Log>> {
     ensure!(
         SledLog::exists(home.path()),
@@ -83,8 +85,9 @@ impl Backup {
         draft.finish()?;
         progress.finish_and_clear();
         let json = json!({ "file": file.to_string(), "size_bytes": size_bytes });
-        Ok(output
-            .show(json, || format!("Wrote {} to {}.", HumanBytes(size_bytes), harmless(&file.to_string())))?)
+        output
+            .show(json, || format!("Wrote {} to {}.", HumanBytes(size_bytes), harmless(&file.to_string())))?;
+        Ok(output.remark(KEY_REMARK)?)
     }
 }
 
@@ -102,8 +105,9 @@ impl Restore {
         progress.finish_and_clear();
         let folder = home.path().display().to_string();
         let json = json!({ "status": "restored", "home": folder });
-        Ok(output
-            .show(json, || format!("Restored into {}. Start it with `runstead serve`.", harmless(&folder)))?)
+        output
+            .show(json, || format!("Restored into {}. Start it with `runstead serve`.", harmless(&folder)))?;
+        Ok(output.remark(KEY_REMARK)?)
     }
 }
 

@@ -1,4 +1,6 @@
 mod board;
+mod catalog;
+mod connect;
 mod import;
 mod inbox;
 mod maintenance;
@@ -9,6 +11,7 @@ mod session;
 mod settings;
 mod status;
 mod task;
+mod tool;
 mod watch;
 mod worker;
 mod workflow;
@@ -18,7 +21,6 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Subcommand;
 use tokio::signal::unix::{SignalKind, signal};
-pub use worker::SUPERVISE;
 
 use crate::output::Output;
 
@@ -46,6 +48,15 @@ pub enum Command {
     /// Start tasks and workflow runs at set times
     #[command(subcommand)]
     Schedule(schedule::Command),
+    /// Add, list and remove the MCP servers that can be installed
+    #[command(subcommand)]
+    Catalog(catalog::Command),
+    /// Install MCP servers, log in to them, and connect apps
+    #[command(subcommand)]
+    Connect(connect::Command),
+    /// List and call the tools of what is connected
+    #[command(subcommand)]
+    Tool(tool::Command),
     /// Run a command for each task that is assigned to a profile
     Worker(worker::Work),
     /// List the connected workers
@@ -87,6 +98,9 @@ impl Command {
             Self::Board(command) => command.run(output).await,
             Self::Workflow(command) => command.run(output).await,
             Self::Schedule(command) => command.run(output).await,
+            Self::Catalog(command) => command.run(output).await,
+            Self::Connect(command) => command.run(output).await,
+            Self::Tool(command) => command.run(output).await,
             Self::Worker(command) => command.run(output).await,
             Self::Workers => worker::list(output).await,
             Self::Import(command) => command.run(output).await,

@@ -1,4 +1,4 @@
-//! The flags that say whose a workflow run or a schedule is.
+//! The flags that say whose a workflow run, a schedule or a server is.
 
 use anyhow::Result;
 use runstead_client::{Client, v1::Origin};
@@ -32,4 +32,11 @@ impl Whose {
             ..Origin::default()
         }))
     }
+}
+
+#[derive(clap::Args)]
+pub struct InProfile {
+    /// Whose servers and secrets [default: the token's, or default]
+    #[arg(long = "profile", value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub profile: String,
 }

@@ -12,6 +12,7 @@ use super::stop_signal;
 use crate::{
     config::{Config, Tls},
     destination::write_private,
+    helper,
     home::{Address, Home},
     output::{BOLD, Output, facts, styled},
 };
@@ -51,7 +52,11 @@ impl Serve {
         let listener = listener.map_err(|cause| {
             anyhow::anyhow!("cannot listen on {socket}: {cause}; choose another address with --listen")
         })?;
+        let address = address(&config, listener.local_addr()?);
+        let public_url = config.public_url.as_ref().unwrap_or(&address.url).trim_end_matches('/');
         let options = runstead_actors::Options {
+            callback_url: format!("{public_url}{}", runstead_gateway::CALLBACK_PATH),
+            launcher: helper::command_line(helper::TETHER)?,
             index_folder: Some(home.path().join("search")),
             idle_after: millis(config.unload_after_ms),
             secret_key: home.secret_key()?,
@@ -60,7 +65,7 @@ impl Serve {
         let runtime = Runtime::start(log, options).await?;
         let served = async {
             install_owner(&home, &runtime).await?;
-            let (stop, address) = (stop_signal()?, address(&config, listener.local_addr()?));
+            let stop = stop_signal()?;
             if let Err(error) = home.record_address(&address) {
                 tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
             }
@@ -158,8 +163,10 @@ fn announce(home: &Home, address: &Address, output: Output) {
 
 fn start_logging(config: &Config) -> Result<()> {
     let wanted = std::env::var("RUNSTEAD_LOG").unwrap_or_else(|_| config.log.clone());
-    // Below these levels the libraries are only noise, and HTTP/2's would print headers.
-    let filter = EnvFilter::try_new(format!("{wanted},tantivy=error,sled=error,h2=warn,hyper=warn"));
+    // Below these levels the libraries are only noise, or would print headers, addresses and messages
+    // that hold secrets.
+    let quiet = "tantivy=error,sled=error,h2=warn,hyper=warn,hyper_util=off,reqwest=off,rmcp=off,oauth2=off,sse_stream=off";
+    let filter = EnvFilter::try_new(format!("{wanted},{quiet}"));
     let logger = tracing_subscriber::fmt()
         .with_env_filter(
             filter.with_context(|| format!("{wanted:?} is not a log filter; try info or debug"))?,

@@ -121,7 +121,7 @@ pub enum TokenCommand {
         /// Who holds it. Only a person can answer an approval. A worker's token by default only takes assignments
         #[arg(long, default_value = "person")]
         holder: HolderName,
-        /// A permission beyond the tier: read, write_sessions, write_tasks, write_workflows, work, answer, manage_settings, manage_tokens or manage_store
+        /// A permission beyond the tier: read, write_sessions, write_tasks, write_workflows, use_tools, work, answer, manage_settings, manage_tokens or manage_store
         #[arg(long = "permission", value_name = "NAME", value_parser = permission)]
         permissions: Vec<Permission>,
         /// Limit it to this profile (repeatable)

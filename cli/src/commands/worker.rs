@@ -16,13 +16,11 @@ use serde_json::json;
 
 use super::stop_signal;
 use crate::{
+    helper,
     home::{Home, connect},
     output::{DIM, Output, brief, complain, counted, object, styled, word},
     when,
 };
-
-/// The first argument with which a worker runs this program as a command's supervisor.
-pub const SUPERVISE: &str = "--supervise";
 
 const CONTRACT: &str = "\
 The command runs in the task's workspace, with no shell. Its prompt comes on standard input, or where an
@@ -87,8 +85,6 @@ impl Work {
         let host =
             || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
         let own_path = env::current_exe().context("the path of this program is not known")?;
-        // On Linux this still works after an upgrade has replaced the file.
-        let supervisor = Some(Path::new("/proc/self/exe")).filter(|path| path.exists()).unwrap_or(&own_path);
         let config = Config {
             hello: Hello {
                 name: self.name.unwrap_or_else(host),
@@ -101,7 +97,7 @@ impl Work {
             workspaces: std::path::absolute(
                 self.workspaces.unwrap_or_else(|| home.path().join("workspaces")),
             )?,
-            supervisor: vec![supervisor.into(), SUPERVISE.into()],
+            supervisor: helper::command_line(helper::SUPERVISE)?,
             environment: environment(&home, &own_path)?,
             token: home.token()?,
         };
@@ -187,6 +183,7 @@ fn environment(home: &Home, own_path: &Path) -> Result<Vec<(&'static str, Option
         ("RUNSTEAD_ADDR", Some(address.url.into())),
         ("RUNSTEAD_CA_FILE", certificate.map(OsString::from)),
         ("RUNSTEAD_HOME", None),
+        ("RUNSTEAD_VAULT_KEY", None),
         ("PATH", Some(path)),
     ])
 }

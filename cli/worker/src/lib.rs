@@ -2,6 +2,7 @@
 //!
 //! Each `job` gets a `workspace` and a `process`, which runs under a `supervisor` of its own so that
 //! its whole tree ends even if the worker is killed. Its `output` goes to the run's session.
+//! The `tether` does as much for the gateway's MCP servers.
 
 mod files;
 mod job;
@@ -10,6 +11,8 @@ mod output;
 mod process;
 mod supervisor;
 mod tenure;
+mod tether;
+mod tree;
 mod workspace;
 
 use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
@@ -17,6 +20,7 @@ use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
 pub use files::{upload, upload_declared};
 use runstead_client::{Client, Result, WorkEvent, v1::*};
 pub use supervisor::supervise;
+pub use tether::tether;
 use tokio::{sync::watch, task::JoinSet};
 
 /// For runs to stop and their verdicts to be taken, once the worker is asked to stop.

@@ -3,6 +3,7 @@
 mod admin;
 mod blobs;
 mod boards;
+mod connections;
 mod pipeline;
 mod search;
 mod sessions;
@@ -16,11 +17,12 @@ use futures::stream::BoxStream;
 use runstead_actors::Runtime;
 use runstead_client::stubs::{
     admin_service_server::AdminServiceServer, blob_service_server::BlobServiceServer,
-    board_service_server::BoardServiceServer, inbox_service_server::InboxServiceServer,
-    library_service_server::LibraryServiceServer, schedule_service_server::ScheduleServiceServer,
-    search_service_server::SearchServiceServer, session_service_server::SessionServiceServer,
-    settings_service_server::SettingsServiceServer, stream_service_server::StreamServiceServer,
-    task_service_server::TaskServiceServer, worker_service_server::WorkerServiceServer,
+    board_service_server::BoardServiceServer, connection_service_server::ConnectionServiceServer,
+    inbox_service_server::InboxServiceServer, library_service_server::LibraryServiceServer,
+    schedule_service_server::ScheduleServiceServer, search_service_server::SearchServiceServer,
+    session_service_server::SessionServiceServer, settings_service_server::SettingsServiceServer,
+    stream_service_server::StreamServiceServer, task_service_server::TaskServiceServer,
+    tool_service_server::ToolServiceServer, worker_service_server::WorkerServiceServer,
     workflow_service_server::WorkflowServiceServer,
 };
 use runstead_proto::{
@@ -65,6 +67,8 @@ pub fn routes(runtime: &Runtime) -> Result<Routes, tonic_reflection::server::Err
         .add_service(WorkflowServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
         .add_service(LibraryServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
         .add_service(ScheduleServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(ToolServiceServer::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))
+        .add_service(ConnectionServiceServer::new(services.clone()))
         .add_service(BoardServiceServer::new(services.clone()))
         .add_service(StreamServiceServer::new(services.clone()))
         .add_service(InboxServiceServer::new(services.clone()))
@@ -95,12 +99,14 @@ fn unreadable(status: &Status) -> Error {
     Error::new(reason, format!("the request cannot be read: {}", status.message()))
 }
 
-/// Implements a service whose plain methods pass a command to an actor, or a query to the runtime.
+/// Implements a service whose plain methods pass a command to an actor, or an operation or a query
+/// to the runtime.
 /// `$tell` is the method that sends a command, and `$field` names its stream.
 macro_rules! service {
     (
         $service:ident
         $(commands by $tell:ident($field:ident) { $($command:ident: $request:ident as $order:expr,)* })?
+        $(operations { $($operation:ident: $ordered:ident,)* })?
         queries { $($query:ident: $asked:ident => $answered:ident,)* }
         $($other:tt)*
     ) => {
@@ -112,8 +118,13 @@ macro_rules! service {
 
             $(async fn $query(&self, request: Request<$asked>) -> Answer<$answered> {
                 let (access, request) = open(request)?;
-                answer(self.runtime.$query(&access.caller, request).await)
+                answer(access.during(self.runtime.$query(&access.caller, request)).await)
             })*
+
+            $($(async fn $operation(&self, request: Request<$ordered>) -> Answer<<$ordered as Command>::Response> {
+                let (access, request) = open(request)?;
+                answer(self.runtime.$operation(access.caller, request).await)
+            })*)?
 
             $($other)*
         }

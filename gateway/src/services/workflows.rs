@@ -47,6 +47,10 @@ service! {
         kill_node: KillNodeRequest as workflow::Command::Kill,
         retry_node: RetryNodeRequest as workflow::Command::Retry,
     }
+    operations {
+        run_workflow: RunWorkflowRequest,
+        amend_workflow: AmendWorkflowRequest,
+    }
     queries {
         validate_workflow: ValidateWorkflowRequest => ValidateWorkflowResponse,
         diff_workflow: DiffWorkflowRequest => DiffWorkflowResponse,
@@ -55,28 +59,16 @@ service! {
         get_node_output: GetNodeOutputRequest => GetNodeOutputResponse,
         list_items: ListItemsRequest => ListItemsResponse,
     }
-
-    async fn run_workflow(&self, request: Request<RunWorkflowRequest>) -> Answer<RunWorkflowResponse> {
-        let (access, request) = open(request)?;
-        answer(self.runtime.run_workflow(access.caller, request).await)
-    }
-
-    async fn amend_workflow(&self, request: Request<AmendWorkflowRequest>) -> Answer<AmendWorkflowResponse> {
-        let (access, request) = open(request)?;
-        answer(self.runtime.amend_workflow(access.caller, request).await)
-    }
 }
 
 service! {
     LibraryService
+    operations {
+        save_graph: SaveGraphRequest,
+    }
     queries {
         list_graphs: ListGraphsRequest => ListGraphsResponse,
         get_graph: GetGraphRequest => GetGraphResponse,
-    }
-
-    async fn save_graph(&self, request: Request<SaveGraphRequest>) -> Answer<SaveGraphResponse> {
-        let (access, request) = open(request)?;
-        answer(self.runtime.save_graph(access.caller, request).await)
     }
 
     async fn remove_graph(&self, request: Request<RemoveGraphRequest>) -> Answer<RemoveGraphResponse> {
@@ -90,18 +82,12 @@ service! {
         run_schedule: RunScheduleRequest as schedule::Command::Run,
         remove_schedule: RemoveScheduleRequest as schedule::Command::Remove,
     }
+    operations {
+        create_schedule: CreateScheduleRequest,
+        update_schedule: UpdateScheduleRequest,
+    }
     queries {
         get_schedule: GetScheduleRequest => GetScheduleResponse,
         list_schedules: ListSchedulesRequest => ListSchedulesResponse,
-    }
-
-    async fn create_schedule(&self, request: Request<CreateScheduleRequest>) -> Answer<CreateScheduleResponse> {
-        let (access, request) = open(request)?;
-        answer(self.runtime.create_schedule(access.caller, request).await)
-    }
-
-    async fn update_schedule(&self, request: Request<UpdateScheduleRequest>) -> Answer<UpdateScheduleResponse> {
-        let (access, request) = open(request)?;
-        answer(self.runtime.update_schedule(access.caller, request).await)
     }
 }

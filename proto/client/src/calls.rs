@@ -7,6 +7,8 @@ pub trait Call: prost::Message + Clone + 'static {
     type Response: prost::Message + Default + 'static;
     #[doc(hidden)]
     const PATH: &'static str;
+    #[doc(hidden)]
+    const IS_REPEATABLE: bool = true;
 
     #[doc(hidden)]
     fn prepare(&mut self) {}
@@ -149,6 +151,26 @@ calls! {
         "RemoveSchedule": RemoveScheduleRequest => RemoveScheduleResponse give_id,
         "GetSchedule": GetScheduleRequest => GetScheduleResponse,
         "ListSchedules": ListSchedulesRequest => ListSchedulesResponse,
+    }
+    "ConnectionService" {
+        "OpenConnection": OpenConnectionRequest => OpenConnectionResponse give_id,
+        "AnswerConnection": AnswerConnectionRequest => AnswerConnectionResponse give_id,
+        "RetryTargets": RetryTargetsRequest => RetryTargetsResponse give_id,
+        "InterruptConnection": InterruptConnectionRequest => InterruptConnectionResponse give_id,
+        "GetConnection": GetConnectionRequest => GetConnectionResponse,
+        "WakeConnection": WakeConnectionRequest => WakeConnectionResponse,
+        "CompleteLogin": CompleteLoginRequest => CompleteLoginResponse,
+    }
+    "ToolService" {
+        "AddToCatalog": AddToCatalogRequest => AddToCatalogResponse give_id,
+        "RemoveFromCatalog": RemoveFromCatalogRequest => RemoveFromCatalogResponse give_id,
+        "DisableServer": DisableServerRequest => DisableServerResponse give_id,
+        "DisconnectServer": DisconnectServerRequest => DisconnectServerResponse give_id,
+        "ListCatalog": ListCatalogRequest => ListCatalogResponse,
+        "ListServers": ListServersRequest => ListServersResponse,
+        "ListConnectors": ListConnectorsRequest => ListConnectorsResponse,
+        "ListTools": ListToolsRequest => ListToolsResponse,
+        "CallTool": CallToolRequest => CallToolResponse { const IS_REPEATABLE: bool = false; },
     }
     "InboxService" {
         "ListInbox": ListInboxRequest => ListInboxResponse,

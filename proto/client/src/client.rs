@@ -97,16 +97,16 @@ impl Client {
     }
 
     /// Makes a unary call. A command gets an id if it has none, so that retrying it is safe, and
-    /// content too large for one request goes ahead as blobs.
+    /// content too large for one request goes ahead as blobs. A call of a tool is never retried.
     pub async fn call<C: Call>(&self, mut request: C) -> Result<C::Response> {
         request.prepare();
         self.send_blobs_ahead(&mut request).await?;
-        self.retrying(|| async {
+        let attempt = || async {
             let (request, path) = (self.request(request.clone()), PathAndQuery::from_static(C::PATH));
             let response = self.grpc().await?.unary(request, path, ProstCodec::default()).await;
             response.map(tonic::Response::into_inner).map_err(error_of)
-        })
-        .await
+        };
+        if C::IS_REPEATABLE { self.retrying(attempt).await } else { attempt().await }
     }
 
     pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(

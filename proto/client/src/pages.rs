@@ -41,6 +41,9 @@ paged! {
     ListItemsRequest.items: Item,
     ListGraphsRequest.graphs: LibraryGraph,
     ListSchedulesRequest.schedules: Schedule,
+    ListCatalogRequest.entries: CatalogEntry,
+    ListServersRequest.servers: Server,
+    ListToolsRequest.tools: Tool,
 }
 
 impl Client {

@@ -33,6 +33,7 @@ impl SessionState {
                 session.ended_at = ended.time;
                 session.end_reason.clone_from(&ended.reason);
             }),
+            Happened::ConnectionShown(connection) => self.put_connection(connection, changes),
             Happened::UsageImported(imported) => self.import_usage(imported.usage, changes),
             Happened::ForkCopied(copied) => {
                 self.edit(changes, |session| {

@@ -175,6 +175,7 @@ impl SessionState {
     /// Its turn must be closed by now.
     pub(super) fn record_end(&self, ended: SessionEnded, decision: &mut Decision) {
         self.withdraw_prompts(|prompt| prompt.epoch == 0, PromptStatus::Cancelled, decision);
+        self.interrupt_connection(decision);
         decision.record(Happened::Ended(ended));
     }
 

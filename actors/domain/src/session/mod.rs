@@ -1,6 +1,7 @@
 //! Sessions. The state holds only what is live; the transcript stays in the log.
 
 mod apply;
+mod connection;
 mod import;
 pub mod keys;
 mod lifecycle;
@@ -40,6 +41,8 @@ pub struct SessionState {
     todo_order: TodoOrder,
     todos: BTreeMap<String, Todo>,
     grants: BTreeMap<u64, Grant>,
+    /// A copy of its open connection operation.
+    connection: Option<Box<Connection>>,
 }
 
 #[allow(clippy::large_enum_variant)]
@@ -79,6 +82,10 @@ pub enum Command {
     TakeCopies(Result<Vec<Message>>),
     /// The result of [`Work::SaveGrant`].
     ConfirmGrant(GrantSaved),
+    /// Takes the session's one place for a connection operation, which [`Work::Follow`] then opens.
+    OpenConnection(Connection),
+    /// The result of [`Work::Follow`].
+    ShowConnection(Connection),
 }
 
 #[derive(Clone, PartialEq, Debug)]
@@ -87,6 +94,8 @@ pub enum Work {
     CopyMessages(Span),
     /// Send this to the settings.
     SaveGrant(UpdateProfileRequest),
+    /// Open or interrupt this operation if its copy says so, and wait until it has moved past that.
+    Follow(Box<Connection>),
 }
 
 impl SessionState {
@@ -236,6 +245,8 @@ impl Kind for SessionState {
             Command::ExpireTurn { epoch } => Ok(self.expire_turn(epoch, context)),
             Command::TakeCopies(copies) => Ok(self.take_copies(copies)),
             Command::ConfirmGrant(saved) => Ok(self.confirm_grant(saved)),
+            Command::OpenConnection(connection) => self.open_connection(connection),
+            Command::ShowConnection(connection) => Ok(self.show_connection(connection)),
         }
     }
 
@@ -315,7 +326,7 @@ impl Kind for SessionState {
                 ..UpdateProfileRequest::default()
             }),
         });
-        copy.into_iter().chain(saves).collect()
+        copy.into_iter().chain(saves).chain(self.following()).collect()
     }
 }
 

@@ -29,6 +29,10 @@ pub(super) fn grant(grant: &Grant) -> Row {
     row(format!("grant/{}", grant.seq), Value::Grant(grant.clone()))
 }
 
+pub(super) fn connection(connection: &Connection) -> Row {
+    row("connection", Value::Connection(Box::new(connection.clone())))
+}
+
 pub(super) fn turn(turn: &Turn) -> Row {
     row("turn", Value::Turn(turn.clone()))
 }
@@ -63,6 +67,7 @@ impl SessionState {
         rows.extend(self.todo_order_row());
         rows.extend(self.todos.values().map(todo));
         rows.extend(self.grants.values().map(grant));
+        rows.extend(self.connection().map(connection));
         rows
     }
 
@@ -80,6 +85,7 @@ impl SessionState {
             Some(Value::Todos(order)) => self.todo_order = order,
             Some(Value::Todo(todo)) => drop(self.todos.insert(todo.id.clone(), todo)),
             Some(Value::Grant(grant)) => drop(self.grants.insert(grant.seq, grant)),
+            Some(Value::Connection(connection)) => self.connection = Some(connection),
             _ => {}
         }
         self

@@ -85,6 +85,7 @@ impl SessionState {
         if interrupted {
             let by_whom = || format!("interrupted by {}", context.caller.author.name);
             let reason = Some(request.reason).filter(|reason| !reason.is_empty()).unwrap_or_else(by_whom);
+            self.interrupt_connection(&mut decision);
             self.close_turn(TurnStatus::Interrupted, reason, context, &mut decision);
         }
         decision.replying(&InterruptTurnResponse { receipt: None, interrupted })

@@ -23,6 +23,11 @@ impl Setting {
     };
     pub const CLARIFY_TIMEOUT: Self =
         Self { key: "clarify.timeout_ms", default_ms: 3_600_000, description: "How long a question waits" };
+    pub const CONNECTION_TIMEOUT: Self = Self {
+        key: "connection.timeout_ms",
+        default_ms: 300_000,
+        description: "How long a connection operation stays open",
+    };
     pub const TURN_LEASE: Self = Self {
         key: "turn.lease_ms",
         default_ms: 30_000,
@@ -43,10 +48,11 @@ impl Setting {
         default_ms: 60_000,
         description: "How long a worker may be silent, or the gateway away, before runs are stopped",
     };
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::APPROVAL_TIMEOUT,
         Self::CLAIM_LEASE,
         Self::CLARIFY_TIMEOUT,
+        Self::CONNECTION_TIMEOUT,
         Self::TURN_LEASE,
         Self::WORKER_GRACE,
         Self::WORKER_LEASE,

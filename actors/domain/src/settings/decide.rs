@@ -9,6 +9,7 @@ use super::{Command, DEFAULT_PROFILE, OWNER_TOKEN, Settings, config};
 use crate::{Caller, Context, access, board, graph::library, validate, wrong_state};
 
 const NAME_BYTES: usize = 64;
+const CATALOG_ENTRIES: usize = 1000;
 const GRAPHS: usize = 1000;
 const PROFILES: usize = 1000;
 const TOKENS: usize = 10_000;
@@ -34,6 +35,13 @@ impl Settings {
                 }
             }
             Command::SaveGraph(entry, source) => self.save_graph(entry, &source, context)?,
+            Command::AddToCatalog(entries) => return self.add_to_catalog(entries),
+            Command::RemoveFromCatalog(RemoveFromCatalogRequest { name, .. }) => {
+                match self.catalog_entry(&name)?.built_in {
+                    true => return Err(wrong_state(format!("{name} comes with Runstead, and stays"))),
+                    false => Happened::CatalogRemoved(name),
+                }
+            }
             Command::RemoveGraph(RemoveGraphRequest { name, .. }) => self.remove_graph(&name)?,
         };
         Ok(vec![event])
@@ -104,6 +112,13 @@ impl Settings {
         }
         let (saved_at, source) = (Some(timestamp(context.now)), Some(source.reference()));
         Ok(Happened::GraphSaved(LibraryGraph { saved_at, source, ..entry }))
+    }
+
+    fn add_to_catalog(&self, entries: Vec<CatalogEntry>) -> Result<Vec<Happened>> {
+        let names: std::collections::BTreeSet<_> =
+            self.catalog.keys().chain(entries.iter().map(|entry| &entry.name)).collect();
+        validate::count("entries in the catalog", names.len(), CATALOG_ENTRIES)?;
+        Ok(entries.into_iter().map(|entry| Happened::CatalogSaved(Box::new(entry))).collect())
     }
 
     fn remove_graph(&self, name: &str) -> Result<Happened> {

@@ -1,4 +1,5 @@
-//! Profiles, tokens, shared settings and the library of graphs: the one stream `settings/main`.
+//! Profiles, tokens, shared settings, the library of graphs and the catalog of servers: the one
+//! stream `settings/main`.
 
 mod config;
 mod decide;
@@ -13,7 +14,7 @@ use runstead_proto::{
     v1::{row::Value, settings_event::Kind as Happened, *},
 };
 
-use crate::{Caller, Changes, Context, Decision, Kind, Stamp, graph::library, row};
+use crate::{Caller, Changes, Context, Decision, Kind, Stamp, catalog, graph::library, row};
 
 /// The profile that always exists.
 pub const DEFAULT_PROFILE: &str = "default";
@@ -26,6 +27,7 @@ pub struct Settings {
     tokens: BTreeMap<String, Token>,
     config: BTreeMap<String, String>,
     graphs: BTreeMap<String, LibraryGraph>,
+    catalog: BTreeMap<String, CatalogEntry>,
 }
 
 pub enum Command {
@@ -41,6 +43,9 @@ pub enum Command {
     /// What [`library::entry`] gave, and the graph's text.
     SaveGraph(LibraryGraph, Blob),
     RemoveGraph(RemoveGraphRequest),
+    /// What [`catalog::parse`] gave, with its credentials in the vault.
+    AddToCatalog(Vec<CatalogEntry>),
+    RemoveFromCatalog(RemoveFromCatalogRequest),
 }
 
 impl Settings {
@@ -66,6 +71,22 @@ impl Settings {
         self.graphs.get(name).or_else(|| library::starters().iter().find(|entry| entry.name == name))
     }
 
+    /// By name. An entry that was added hides the built-in one that has its name.
+    pub fn catalog(&self) -> BTreeMap<&str, &CatalogEntry> {
+        catalog::built_in().iter().chain(self.catalog.values()).map(|entry| (&*entry.name, entry)).collect()
+    }
+
+    pub fn catalog_entry(&self, name: &str) -> Result<&CatalogEntry> {
+        let all = self.catalog();
+        all.get(name).copied().ok_or_else(|| {
+            let hint = crate::graph::nearest(name, all.keys().copied())
+                .map(|meant| format!("did you mean {meant}?"));
+            let hint = hint.unwrap_or_else(|| "`runstead catalog list` shows what it has".to_owned());
+            Error::new(Reason::NotFound, format!("the catalog has no server {name:?}; {hint}"))
+                .with_value(name)
+        })
+    }
+
     /// A profile that the caller may not see does not exist.
     pub fn profile(&self, caller: &Caller, name: &str) -> Result<&Profile> {
         self.profiles.get(name).filter(|_| caller.sees(name)).ok_or_else(|| Error::not_found("profile", name))
@@ -87,6 +108,10 @@ fn token_row(token: &Token) -> Row {
 
 fn graph_row(entry: &LibraryGraph) -> Row {
     row(format!("graph/{}", entry.name), Value::LibraryGraph(entry.clone()))
+}
+
+fn catalog_row(entry: &CatalogEntry) -> Row {
+    row(format!("catalog/{}", entry.name), Value::CatalogEntry(Box::new(entry.clone())))
 }
 
 fn config_row((key, value): (&String, &String)) -> Row {
@@ -157,6 +182,14 @@ impl Kind for Settings {
                 changes.remove(format!("graph/{name}"));
                 self.graphs.remove(name);
             }
+            Some(Happened::CatalogSaved(entry)) => {
+                changes.upsert(catalog_row(entry));
+                self.catalog.insert(entry.name.clone(), CatalogEntry::clone(entry));
+            }
+            Some(Happened::CatalogRemoved(name)) => {
+                changes.remove(format!("catalog/{name}"));
+                self.catalog.remove(name);
+            }
             None => {}
         }
     }
@@ -167,6 +200,7 @@ impl Kind for Settings {
             .chain(self.tokens.values().map(token_row))
             .chain(self.config.iter().map(config_row))
             .chain(self.graphs.values().map(graph_row))
+            .chain(self.catalog.values().map(catalog_row))
             .collect()
     }
 
@@ -177,6 +211,7 @@ impl Kind for Settings {
                 Value::Profile(profile) => drop(settings.profiles.insert(profile.name.clone(), profile)),
                 Value::Token(token) => drop(settings.tokens.insert(token.name.clone(), token)),
                 Value::Config(entry) => drop(settings.config.insert(entry.key, entry.value)),
+                Value::CatalogEntry(entry) => drop(settings.catalog.insert(entry.name.clone(), *entry)),
                 Value::LibraryGraph(entry) => drop(settings.graphs.insert(entry.name.clone(), entry)),
                 _ => {}
             }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Named, reads, view};
 use crate::{
     commands::FOREVER,
-    output::{self, DIM, Exit, Output, brief, complain, styled},
+    output::{self, DIM, Exit, Output, brief, complain, erasing, styled},
     when,
 };
 
@@ -144,10 +144,6 @@ impl Screen {
             }
         }
     }
-}
-
-fn erasing(line_count: usize) -> String {
-    if line_count == 0 { String::new() } else { format!("\x1b[{line_count}F\x1b[J") }
 }
 
 /// It fits the terminal, since a line that has wrapped or scrolled away cannot be drawn over.

@@ -1,0 +1,42 @@
+//! The outside world of connections: MCP servers, their logins, and services of managed connectors.
+//!
+//! Nothing here is durable. A [`Link`] is one live connection, and all the text that comes out of
+//! one has been through its [`Scrubber`].
+
+mod child;
+mod link;
+pub mod managed;
+mod mcp;
+pub mod oauth;
+mod scrub;
+mod streamable;
+mod web;
+
+pub use link::{Link, Setup};
+pub use scrub::Scrubber;
+pub use web::client_builder;
+
+/// Why a server gave no answer.
+#[derive(Clone, PartialEq, Debug)]
+pub enum Trouble {
+    /// It wants a login or another token, and did nothing. This is its challenge, which may be empty.
+    Unauthorized(String),
+    /// It no longer knows the session, and did nothing.
+    SessionLost,
+    /// It answered, with an error.
+    Refused(String),
+    /// It could not be started or reached, or has gone.
+    Broken(String),
+    TimedOut(std::time::Duration),
+}
+
+impl std::fmt::Display for Trouble {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Unauthorized(_) => formatter.write_str("it did not accept the credentials"),
+            Self::SessionLost => formatter.write_str("it keeps forgetting its session"),
+            Self::Refused(text) | Self::Broken(text) => formatter.write_str(text),
+            Self::TimedOut(limit) => write!(formatter, "it did not answer within {} s", limit.as_secs_f32()),
+        }
+    }
+}

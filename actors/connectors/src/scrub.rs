@@ -1,0 +1,114 @@
+//! Keeping secrets out of what a server says.
+
+use std::sync::Arc;
+
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD as BASE64};
+use parking_lot::RwLock;
+use runstead_domain::catalog::mask_by_pattern;
+use serde_json::Value;
+
+use crate::Trouble;
+
+const MASK: &str = "[secret]";
+/// Masking anything shorter would garble the text, and give the secret away by doing so.
+const LEAST_BYTES: usize = 4;
+const REASON_BYTES: usize = 500;
+/// Tokens that have been replaced make room for new ones.
+const FORMS: usize = 512;
+
+/// Its clones know the same secrets.
+#[derive(Clone, Default)]
+pub struct Scrubber(Arc<RwLock<Vec<String>>>);
+
+impl Scrubber {
+    /// Also in the forms that it takes in JSON, in a URL and in Base64, and each of its lines.
+    pub fn add(&self, secret: &str) {
+        let escaped = Value::from(secret).to_string();
+        let encoded: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+        let forms = [
+            secret,
+            &escaped[1..escaped.len() - 1],
+            &encoded,
+            &encoded.replace('+', "%20"),
+            &BASE64.encode(secret),
+        ];
+        let mut known = self.0.write();
+        for form in forms.into_iter().chain(secret.lines()).filter(|_| secret.len() >= LEAST_BYTES) {
+            if form.len() >= LEAST_BYTES && !known.iter().any(|other| other == form) {
+                known.push(form.to_owned());
+            }
+        }
+        if known.len() > FORMS {
+            known.drain(FORMS / 2..FORMS * 3 / 4);
+        }
+    }
+
+    pub fn finds_any(&self, text: &str) -> bool {
+        self.0.read().iter().any(|secret| text.contains(secret))
+    }
+
+    /// The longest go first, since one may hold another.
+    fn exactly(&self, text: &str) -> String {
+        let known = self.0.read();
+        let mut present: Vec<_> = known.iter().filter(|secret| text.contains(*secret)).collect();
+        present.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        present.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+    }
+
+    /// For results, in which anything else that looks like a secret may be what was asked for.
+    pub fn value(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.exactly(text),
+            Value::Number(number) if self.exactly(&number.to_string()).contains(MASK) => *value = MASK.into(),
+            Value::Array(list) => list.iter_mut().for_each(|each| self.value(each)),
+            Value::Object(object) => {
+                *object = std::mem::take(object)
+                    .into_iter()
+                    .map(|(key, each)| (self.exactly(&key), each))
+                    .collect();
+                object.values_mut().for_each(|each| self.value(each));
+            }
+            _ => {}
+        }
+    }
+
+    /// By value and then by pattern, and only then cut short, so that no part of a secret is left.
+    pub fn reason(&self, text: &str) -> String {
+        let text =
+            mask_by_pattern(&self.exactly(text), MASK).split_whitespace().collect::<Vec<_>>().join(" ");
+        if text.len() <= REASON_BYTES {
+            return text;
+        }
+        let end = &text[text.ceil_char_boundary(text.len() - REASON_BYTES * 3 / 4)..];
+        format!("{} … {end}", runstead_proto::prefix(&text, REASON_BYTES / 4))
+    }
+
+    pub fn trouble(&self, trouble: Trouble) -> Trouble {
+        match trouble {
+            Trouble::Refused(text) => Trouble::Refused(self.reason(&text)),
+            Trouble::Broken(text) => Trouble::Broken(self.reason(&text)),
+            other => other,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn invariant_21_errors_are_scrubbed_by_value_and_then_by_pattern() {
+        let scrubber = Scrubber::default();
+        ["p@ss \"word\"", "p@ss \"word\" too"].into_iter().for_each(|secret| scrubber.add(secret));
+        let said = r#"p@ss "word" too, p@ss \"word\", p%40ss+%22word%22, Bearer abcdefgh12, ?api_key=77, https://u:pw@host, no key: here"#;
+        let masked = "[secret], [secret], [secret], Bearer [secret], ?api_key=[secret], https://u:[secret]@host, no key: here";
+        assert_eq!(scrubber.reason(said), masked);
+        for padding in 0..600 {
+            assert!(
+                !scrubber
+                    .reason(&format!("{}p@ss \"word\"{}", "é".repeat(padding), "x".repeat(370)))
+                    .contains("word")
+            );
+        }
+    }
+}

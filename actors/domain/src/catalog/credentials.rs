@@ -1,0 +1,181 @@
+//! Telling credentials from other text: to move those of a file into the vault, and to mask those
+//! that nobody has declared.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use runstead_proto::{limits::KIB, v1::*};
+
+use super::{fill, is_field_name, strings_of};
+
+const FIELDS: usize = 32;
+const ENTRY_BYTES: usize = 8 * KIB;
+const SECRET_BYTES: usize = 16 * KIB;
+const PLAIN_HEADERS: [&str; 4] = ["accept", "content-type", "user-agent", "version"];
+
+#[allow(clippy::unwrap_used, reason = "the patterns are fixed, and tested")]
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).unwrap()
+}
+
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?i)key|token|secret|passw|credential|cookie|signature|(^|[_-])(auth|authorization|pass|pwd|pat|sig|dsn)($|[_-])",
+    )
+});
+/// In each, the group `v` is the secret.
+static WRITTEN_SECRETS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+    [
+        r"(?i)\b(?:bearer|basic) +(?<v>[\w.~+/=-]{8,})",
+        r"://[^/@\s:]*:(?<v>[^/@\s]+)@",
+        r#"(?i)(?:key|token|secret|password|passwd|signature|[?&](?:code|sig|auth))"? *(?:=|: ) *"?(?<v>[^\s&"',;]*\d[^\s&"',;]*|[^\s&"',;]{16,})"#,
+        r"\b(?<v>(?:sk|pk|rk|ghp|gho|ghs|github_pat|glpat|xox[a-z]|rst|rsr|ntn|hf)[-_][\w-]{16,}|AKIA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)",
+    ]
+    .map(pattern)
+});
+static RANDOM: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?<v>[A-Za-z0-9_+=-]{20,})"));
+
+/// Replaces the group `v` of each match for which `change` has something.
+fn replace(text: &str, pattern: &Regex, change: &mut dyn FnMut(&str) -> Option<String>) -> String {
+    let replaced = pattern.replace_all(text, |found: &Captures| {
+        let (whole, secret) =
+            (found.get_match().range(), found.name("v").map_or(0..0, |secret| secret.range()));
+        match change(&text[secret.clone()]) {
+            Some(other) => [&text[whole.start..secret.start], &other, &text[secret.end..whole.end]].concat(),
+            None => text[whole].to_owned(),
+        }
+    });
+    replaced.into_owned()
+}
+
+pub fn mask_by_pattern(text: &str, mask: &str) -> String {
+    WRITTEN_SECRETS
+        .iter()
+        .fold(text.to_owned(), |text, pattern| replace(&text, pattern, &mut |_| Some(mask.to_owned())))
+}
+
+/// Words have long runs of letters with no digit, and random strings go back and forth.
+fn looks_random(text: &str) -> bool {
+    let switches =
+        text.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
+    switches.count() >= 5
+}
+
+struct Extractor {
+    fields: Vec<SetupField>,
+    literals: Vec<(String, String)>,
+}
+
+impl Extractor {
+    /// Gives the reference that takes the credential's place.
+    fn take(&mut self, label: &str, secret: &str) -> Option<String> {
+        if secret.is_empty() || secret.contains("${") || self.literals.len() > FIELDS {
+            return None;
+        }
+        let label = runstead_proto::prefix(label.trim_start_matches('-'), 64)
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+            .to_uppercase();
+        let label = if is_field_name(&label) { label } else { "SECRET".to_owned() };
+        let names = (1..).map(|number| if number == 1 { label.clone() } else { format!("{label}_{number}") });
+        let name = names.into_iter().find(|name| self.fields.iter().all(|field| field.name != *name))?;
+        self.fields.push(SetupField {
+            name: name.clone(),
+            required: true,
+            secret: true,
+            ..SetupField::default()
+        });
+        self.literals.push((name.clone(), secret.to_owned()));
+        Some(format!("${{{name}}}"))
+    }
+
+    /// Takes all of the text if its label says that it is a secret, and otherwise what looks like one.
+    fn scan(&mut self, label: &str, is_secret: bool, text: &mut String) {
+        let is_setting =
+            text.starts_with(['/', '~', '.']) || ["true", "false", "0", "1"].contains(&text.as_str());
+        let scheme = ["Bearer ", "Basic ", "Token "]
+            .into_iter()
+            .find(|scheme| text.starts_with(scheme))
+            .unwrap_or_default();
+        if let Some(reference) =
+            (is_secret && !is_setting).then(|| self.take(label, &text[scheme.len()..])).flatten()
+        {
+            *text = format!("{scheme}{reference}");
+            return;
+        }
+        for pattern in WRITTEN_SECRETS.iter() {
+            *text = replace(text, pattern, &mut |secret| self.take(label, secret));
+        }
+        if !is_setting && !text.contains("${") {
+            *text = replace(text, &RANDOM, &mut |secret| {
+                looks_random(secret).then(|| self.take(label, secret)).flatten()
+            });
+        }
+    }
+
+    /// Takes `VAR`, `env:VAR`, `input:VAR` or `VAR:-DEFAULT`, and gives the plain reference.
+    fn declare(&mut self, inner: &str) -> Option<String> {
+        let inner = ["env:", "input:"].iter().find_map(|space| inner.strip_prefix(space)).unwrap_or(inner);
+        let (name, default) =
+            inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
+        let name = Some(name.replace('-', "_")).filter(|name| is_field_name(name))?;
+        if self.fields.len() <= FIELDS && self.fields.iter().all(|field| field.name != name) {
+            let (required, secret) = (default != Some(""), default.is_none() || SECRET_NAME.is_match(&name));
+            self.fields.push(SetupField {
+                name: name.clone(),
+                required,
+                secret,
+                default_value: default.unwrap_or_default().to_owned(),
+                ..SetupField::default()
+            });
+        }
+        Some(format!("${{{name}}}"))
+    }
+}
+
+/// The entry with a field for each reference and each credential, and those credentials by field.
+pub(super) fn extract(mut entry: CatalogEntry) -> Result<(CatalogEntry, Vec<(String, String)>), String> {
+    let mut extractor = Extractor { fields: std::mem::take(&mut entry.fields), literals: Vec::new() };
+    let config = entry.config.get_or_insert_default();
+    strings_of(config).for_each(|text| *text = fill(text, |inner| extractor.declare(inner)));
+    for field in extractor.fields.iter_mut().filter(|field| field.secret && !field.default_value.is_empty()) {
+        extractor.literals.push((field.name.clone(), std::mem::take(&mut field.default_value)));
+    }
+    config.env.iter_mut().for_each(|(name, text)| extractor.scan(name, SECRET_NAME.is_match(name), text));
+    for (name, text) in &mut config.headers {
+        extractor.scan(name, !PLAIN_HEADERS.iter().any(|plain| name.to_lowercase().ends_with(plain)), text);
+    }
+    config.oauth.iter_mut().for_each(|oauth| extractor.scan("client_secret", true, &mut oauth.client_secret));
+    extractor.scan("url_secret", false, &mut config.url);
+    let mut flag = String::new();
+    for word in config.command.iter_mut().skip(1) {
+        match word
+            .clone()
+            .split_once('=')
+            .filter(|(name, _)| SECRET_NAME.is_match(name) && !name.contains(['/', ' ']))
+        {
+            Some((name, value)) => {
+                let mut value = value.to_owned();
+                extractor.scan(name, true, &mut value);
+                *word = format!("{name}={value}");
+            }
+            None if flag.is_empty() || word.starts_with('-') => extractor.scan("secret", false, word),
+            None => extractor.scan(&flag, true, word),
+        }
+        flag = if word.starts_with('-') && !word.contains('=') && SECRET_NAME.is_match(word) {
+            word.clone()
+        } else {
+            String::new()
+        };
+    }
+    entry.fields = extractor.fields;
+    match extractor.literals {
+        _ if entry.fields.len() > FIELDS => Err(format!("it has more than {FIELDS} values to set up")),
+        _ if prost::Message::encoded_len(&entry) > ENTRY_BYTES => {
+            Err("it is over the limit of 8 KiB".to_owned())
+        }
+        literals if literals.iter().any(|(_, secret)| secret.len() > SECRET_BYTES) => {
+            Err("a credential is over the limit of 16 KiB".to_owned())
+        }
+        literals => Ok((entry, literals)),
+    }
+}

@@ -1,0 +1,241 @@
+//! One server's keys, in any of the three forms, as a catalog entry.
+
+use std::collections::BTreeMap;
+
+use runstead_proto::{CONNECTORS_SERVER, v1::*};
+use serde_json::Value;
+
+use super::is_field_name;
+use crate::validate::DURATION_MS;
+
+type Read<T> = Result<T, String>;
+
+const SERVER_KEYS: [&str; 24] = [
+    "type",
+    "transport",
+    "command",
+    "args",
+    "env",
+    "url",
+    "serverUrl",
+    "httpUrl",
+    "headers",
+    "auth",
+    "oauth",
+    "protocol",
+    "trust",
+    "tools",
+    "timeout",
+    "connect_timeout",
+    "idle_timeout_seconds",
+    "max_lifetime_seconds",
+    "description",
+    // These need no word: a catalog entry is neither enabled nor pinged, and calls are always parallel.
+    "enabled",
+    "disabled",
+    "keepalive_interval",
+    "supports_parallel_tool_calls",
+    "version",
+];
+
+/// YAML reads `8080` and `true` as other types, where a person meant text.
+fn text(value: &Value, key: &str) -> Read<String> {
+    match value {
+        Value::Null => Ok(String::new()),
+        Value::String(text) if text.contains('\0') => Err(format!("`{key}` has a NUL")),
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        _ => Err(format!("`{key}` must be text")),
+    }
+}
+
+fn list(value: &Value, key: &str) -> Read<Vec<String>> {
+    match value {
+        Value::Null => Ok(Vec::new()),
+        Value::Array(list) => list.iter().map(|each| text(each, key)).collect(),
+        _ => Err(format!("`{key}` must be a list")),
+    }
+}
+
+/// A list, or words in one string.
+fn words(value: &Value, key: &str) -> Read<Vec<String>> {
+    value.as_str().map_or_else(
+        || list(value, key),
+        |text| Ok(text.split([' ', ',']).filter(|word| !word.is_empty()).map(str::to_owned).collect()),
+    )
+}
+
+fn map(value: &Value, key: &str) -> Read<BTreeMap<String, String>> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+    };
+    match value {
+        Value::Null => Ok(BTreeMap::new()),
+        Value::Object(all) if all.keys().all(|name| is_name(name)) => {
+            all.iter().map(|(name, each)| Ok((name.clone(), text(each, key)?))).collect()
+        }
+        _ => Err(format!("`{key}` must map plain names to text")),
+    }
+}
+
+fn duration_ms(server: &Value, key: &str) -> Read<u32> {
+    let seconds = if server[key].is_null() {
+        Some(0.0)
+    } else {
+        text(&server[key], key)?.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0)
+    };
+    let duration_ms =
+        seconds.map(|seconds| (seconds * 1000.0) as u32).filter(|ms| *ms == 0 || DURATION_MS.contains(ms));
+    duration_ms.ok_or_else(|| format!("`{key}` must be seconds, from 0.1 to 30 days' worth"))
+}
+
+fn oauth(own: &Value) -> Read<OAuthConfig> {
+    let get = |keys: [&str; 2]| {
+        text(keys.iter().map(|key| &own[key]).find(|value| !value.is_null()).unwrap_or(&Value::Null), keys[0])
+    };
+    let (port, host) =
+        (get(["redirect_port", "callbackPort"])?, own["redirect_host"].as_str().unwrap_or("127.0.0.1"));
+    let pinned = (!["", "0"].contains(&&*port)).then(|| format!("http://{host}:{port}/callback"));
+    Ok(OAuthConfig {
+        client_id: get(["client_id", "clientId"])?,
+        client_secret: get(["client_secret", "clientSecret"])?,
+        client_metadata_url: get(["client_metadata_url", "clientMetadataUrl"])?,
+        scopes: [words(&own["scope"], "scope")?, words(&own["scopes"], "scopes")?].concat(),
+        redirect_uri: Some(get(["redirect_uri", "redirectUri"])?)
+            .filter(|uri| !uri.is_empty())
+            .or(pinned)
+            .unwrap_or_default(),
+    })
+}
+
+fn config(name: &str, server: &Value, ignored: &mut Vec<String>) -> Read<ServerConfig> {
+    let keys = server.as_object().ok_or("it must be a map of keys")?.keys();
+    ignored.extend(keys.filter(|key| !SERVER_KEYS.contains(&key.as_str())).cloned());
+    ignored.extend(
+        ["resources", "prompts"]
+            .into_iter()
+            .filter(|key| server["tools"][key] == true)
+            .map(|key| format!("tools.{key}")),
+    );
+    let url = ["url", "serverUrl", "httpUrl"]
+        .iter()
+        .map(|key| text(&server[key], key))
+        .collect::<Read<String>>()?;
+    let program = if server["command"].is_array() {
+        list(&server["command"], "command")?
+    } else {
+        vec![text(&server["command"], "command")?]
+    };
+    let kind = server["type"].as_str().or(server["transport"].as_str()).unwrap_or_default();
+    let transport = match (kind, program.first().is_some_and(|program| !program.is_empty()), !url.is_empty())
+    {
+        ("sse", ..) => {
+            return Err("the old SSE transport is not supported; use its streamable HTTP address".to_owned());
+        }
+        (_, true, true) | (_, false, false) => {
+            return Err("it needs a `command` or a `url`, and not both".to_owned());
+        }
+        ("connectors", ..) if name != CONNECTORS_SERVER => {
+            return Err(format!("a service of managed connectors must be named {CONNECTORS_SERVER}"));
+        }
+        ("connectors", false, _) => ServerTransport::Connectors,
+        (_, true, _) => ServerTransport::Stdio,
+        _ => ServerTransport::Http,
+    };
+    if !(url.is_empty() || url.starts_with("${") || runstead_proto::is_web_link(&url)) {
+        return Err("its `url` must begin with http:// or https://, and have no spaces".to_owned());
+    }
+    let (is_stdio, has_oauth) =
+        (transport == ServerTransport::Stdio, server["auth"] == "oauth" || server["oauth"].is_object());
+    Ok(ServerConfig {
+        transport: transport.into(),
+        command: if is_stdio { [program, list(&server["args"], "args")?].concat() } else { Vec::new() },
+        env: if is_stdio { map(&server["env"], "env")? } else { BTreeMap::new() },
+        url,
+        headers: map(&server["headers"], "headers")?,
+        oauth: (has_oauth && transport == ServerTransport::Http)
+            .then(|| oauth(&server["oauth"]))
+            .transpose()?,
+        protocol: match server["protocol"].as_str() {
+            None | Some("auto") => ProtocolChoice::Unspecified,
+            Some("stateless") => ProtocolChoice::Stateless,
+            Some("legacy") => ProtocolChoice::Legacy,
+            _ => return Err("`protocol` must be auto, stateless or legacy".to_owned()),
+        }
+        .into(),
+        timeout_ms: duration_ms(server, "timeout")?,
+        connect_timeout_ms: duration_ms(server, "connect_timeout")?,
+        idle_timeout_ms: duration_ms(server, "idle_timeout_seconds")?,
+        max_lifetime_ms: duration_ms(server, "max_lifetime_seconds")?,
+        include: words(&server["tools"]["include"], "tools.include")?,
+        exclude: words(&server["tools"]["exclude"], "tools.exclude")?,
+        untrusted: server["trust"].as_str().is_some_and(|trust| trust != "full"),
+    })
+}
+
+fn field(declared: &Value) -> Read<SetupField> {
+    let name = declared["name"].as_str().or(declared.as_str()).filter(|name| is_field_name(name));
+    Ok(SetupField {
+        name: name.ok_or("each of `auth.env` needs a `name` of letters, digits and _")?.to_owned(),
+        prompt: text(&declared["prompt"], "prompt")?,
+        required: declared["required"] != false,
+        secret: declared["secret"] != false,
+        default_value: text(&declared["default"], "default")?,
+        is_set: false,
+    })
+}
+
+fn manifest(name: &str, manifest: &Value, ignored: &mut Vec<String>) -> Read<CatalogEntry> {
+    if manifest["manifest_version"] != 1 {
+        return Err("only `manifest_version: 1` is known".to_owned());
+    }
+    if !manifest["install"].is_null() {
+        return Err(
+            "Runstead does not clone or build a server; do that yourself, and give its command".to_owned()
+        );
+    }
+    let (auth, mut config) = (&manifest["auth"], config(name, &manifest["transport"], ignored)?);
+    let fields = auth["env"].as_array().into_iter().flatten().map(field).collect::<Read<Vec<_>>>()?;
+    config.include.extend(words(&manifest["tools"]["default_enabled"], "tools.default_enabled")?);
+    let key = fields
+        .iter()
+        .find(|field| field.secret)
+        .filter(|_| auth["type"] == "api_key" && config.headers.is_empty());
+    if config.transport() == ServerTransport::Stdio {
+        for field in &fields {
+            config.env.entry(field.name.clone()).or_insert(format!("${{{}}}", field.name));
+        }
+    } else if auth["type"] == "oauth" {
+        let own = config.oauth.insert(oauth(&auth["oauth"])?);
+        own.scopes.extend(words(&auth["scopes"], "auth.scopes")?);
+    } else if let Some(key) = key.filter(|key| !config.url.contains(&format!("${{{}}}", key.name))) {
+        config.headers.insert("Authorization".to_owned(), format!("Bearer ${{{}}}", key.name));
+    }
+    let (source, instructions) =
+        (text(&manifest["source"], "source")?, text(&manifest["post_install"], "post_install")?);
+    Ok(CatalogEntry {
+        source,
+        instructions: instructions.trim().to_owned(),
+        config: Some(config),
+        fields,
+        ..CatalogEntry::default()
+    })
+}
+
+/// `ignored` gets the keys that have no effect.
+pub(super) fn read(
+    name: &str,
+    written: &Value,
+    is_manifest: bool,
+    ignored: &mut Vec<String>,
+) -> Read<CatalogEntry> {
+    let entry = match is_manifest {
+        true => manifest(name, written, ignored)?,
+        false => CatalogEntry { config: Some(config(name, written, ignored)?), ..CatalogEntry::default() },
+    };
+    Ok(CatalogEntry {
+        name: name.to_owned(),
+        description: text(&written["description"], "description")?.trim().to_owned(),
+        ..entry
+    })
+}

@@ -1,0 +1,117 @@
+//! Finding the servers in a file. No message repeats a value from it, since any may be a secret.
+
+use runstead_proto::{
+    Result,
+    limits::MIB,
+    prefix,
+    v1::{CatalogEntry, Error},
+};
+use serde_json::Value;
+
+use super::{credentials, entry};
+use crate::validate;
+
+const DEPTH: usize = 64;
+const ENTRIES: usize = 100;
+const REMARKS: usize = 200;
+const SECTIONS: [&str; 3] = ["mcpServers", "mcp_servers", "servers"];
+
+#[derive(Default)]
+pub struct Parsed {
+    /// Each with the credentials that were taken out of it, by field.
+    pub entries: Vec<(CatalogEntry, Vec<(String, String)>)>,
+    pub skipped: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+fn malformed(format: &str, place: Option<(usize, usize)>) -> Error {
+    let place = place.map(|(line, column)| format!(" at line {line}, column {column}")).unwrap_or_default();
+    Error::invalid(format!("the file is not valid {format}{place}"))
+}
+
+fn documents(text: &str) -> Result<Vec<Value>> {
+    let depths = text.bytes().scan(0_usize, |depth, byte| {
+        *depth =
+            (*depth + usize::from(b"[{".contains(&byte))).saturating_sub(usize::from(b"]}".contains(&byte)));
+        Some(*depth)
+    });
+    validate::count("levels of nesting", depths.max().unwrap_or(0).min(DEPTH + 1), DEPTH)?;
+    if text.trim_start().starts_with(['{', '[', '/']) {
+        let place = |cause: json5::Error| cause.position().map(|place| (place.line + 1, place.column + 1));
+        return json5::from_str(text)
+            .map(|value| vec![value])
+            .map_err(|cause| malformed("JSON", place(cause)));
+    }
+    let read = |document: yaml_serde::Deserializer| {
+        let mut value =
+            <yaml_serde::Value as serde::Deserialize>::deserialize(document).map_err(|cause| {
+                malformed("YAML", cause.location().map(|place| (place.line(), place.column())))
+            })?;
+        value
+            .apply_merge()
+            .ok()
+            .and_then(|()| serde_json::to_value(value).ok())
+            .ok_or_else(|| malformed("YAML", None))
+    };
+    yaml_serde::Deserializer::from_str(text).take(ENTRIES + 1).map(read).collect()
+}
+
+/// Each server with its name as written, and whether it is a manifest.
+fn servers(document: &Value) -> Vec<(&str, &Value, bool)> {
+    let section = [document, &document["mcp"]]
+        .into_iter()
+        .flat_map(|outer| SECTIONS.map(|key| &outer[key]))
+        .find_map(Value::as_object);
+    let is_server = |value: &Value| value.get("command").or(value.get("url")).is_some();
+    match (document, section) {
+        (Value::Array(list), _) => list.iter().flat_map(servers).collect(),
+        (_, Some(section)) => section.iter().map(|(name, server)| (&**name, server, false)).collect(),
+        _ if document.get("manifest_version").is_some() => {
+            vec![(document["name"].as_str().unwrap_or_default(), document, true)]
+        }
+        // The section alone, as a README often has it.
+        (Value::Object(all), _) if all.values().all(is_server) => {
+            all.iter().map(|(name, server)| (&**name, server, false)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+pub fn parse(text: &str) -> Result<Parsed> {
+    validate::size("the file", text, MIB)?;
+    let (documents, mut parsed) = (documents(text.trim_start_matches('\u{FEFF}'))?, Parsed::default());
+    let servers: Vec<_> = documents.iter().flat_map(servers).collect();
+    validate::count("servers in one file", servers.len(), ENTRIES)?;
+    for (written, server, is_manifest) in servers {
+        let words = written
+            .split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
+            .filter(|word| !word.is_empty());
+        let name = words.collect::<Vec<_>>().join("-").to_lowercase();
+        let mut ignored = Vec::new();
+        let is_taken = parsed.entries.iter().any(|(other, _)| other.name == name);
+        let read = match super::check_name(&name) {
+            Ok(()) if is_taken => Err("an earlier server has that name".to_owned()),
+            Ok(()) => entry::read(&name, server, is_manifest, &mut ignored).and_then(credentials::extract),
+            Err(refusal) => Err(refusal.message),
+        };
+        match read {
+            Ok(entry) => {
+                parsed.warnings.extend(
+                    ignored.iter().map(|key| format!("{name}: `{}` has no effect here", prefix(key, 100))),
+                );
+                parsed.entries.push(entry);
+            }
+            Err(why) => parsed.skipped.push(format!("{}: {why}", prefix(written, 100))),
+        }
+    }
+    parsed.warnings.truncate(REMARKS);
+    match (&parsed.entries[..], &parsed.skipped[..]) {
+        ([], []) => Err(Error::invalid(
+            "the file has no server; it needs `mcpServers`, `mcp_servers` or `manifest_version`",
+        )),
+        ([], skipped) => {
+            Err(Error::invalid(format!("no server of the file can be used: {}", skipped.join("; "))))
+        }
+        _ => Ok(parsed),
+    }
+}

@@ -1,0 +1,102 @@
+//! What the gateway has seen for itself. Nothing else can connect a target.
+
+use runstead_proto::{
+    is_web_link,
+    limits::KIB,
+    prefix,
+    v1::{TargetState::*, *},
+};
+
+use super::{Card, Try};
+use crate::validate::{LABEL_BYTES, one_line};
+
+const LINK_BYTES: usize = 8 * KIB;
+const NAMED_TOOLS: usize = 100;
+
+#[derive(Clone, Debug)]
+pub enum Report {
+    /// Where a person logs in, with the account to watch if it is a managed connector's.
+    Link {
+        url: String,
+        account_id: String,
+    },
+    /// The attempt is about to do what cannot be undone: save a server, or mint an account.
+    Committing,
+    Connected {
+        tools: Vec<String>,
+        discovery_error: String,
+    },
+    Failed(String),
+    Expired,
+}
+
+/// Whether an attempt is to go on. A skip or an interrupt calls it off, unless it got to commit first.
+pub fn wants(connection: &Connection, attempt: &Try) -> bool {
+    let is_wanted = |target: &Target| match target.state() {
+        Pending | Initiated | Connected => true,
+        Skipped => target.committed,
+        NotConnected => target.committed || connection.settled_by() != SettledBy::Interrupt,
+        Failed | Expired | Unspecified => false,
+    };
+    connection
+        .target(&attempt.target)
+        .is_some_and(|target| target.attempt == attempt.number && is_wanted(target))
+}
+
+fn readable(text: &str, otherwise: &str) -> String {
+    Some(one_line(prefix(text, LABEL_BYTES)))
+        .filter(|line| !line.is_empty())
+        .unwrap_or_else(|| otherwise.to_owned())
+}
+
+impl Card<'_> {
+    pub fn take(&mut self, attempt: &Try, report: Report) {
+        let is_current = |target: &&Target| target.is_live() && target.attempt == attempt.number;
+        let Some(old) = self.connection.target(&attempt.target).filter(is_current).cloned() else { return };
+        let target = old.clone();
+        let (changed, by) = match report {
+            Report::Link { url, account_id }
+                if !is_web_link(&url) || url.len() > LINK_BYTES || account_id.len() > LABEL_BYTES =>
+            {
+                return self.take(
+                    attempt,
+                    Report::Failed("its link is not an http or https address of a usable length".to_owned()),
+                );
+            }
+            Report::Link { url, account_id } => {
+                (Target { state: Initiated.into(), connect_url: url, account_id, ..target }, Mover::Watcher)
+            }
+            Report::Committing => {
+                (Target { committed: true, connect_url: String::new(), ..target }, Mover::Watcher)
+            }
+            Report::Connected { .. } if old.state() == Pending => {
+                self.shift(Target { state: Initiated.into(), ..target }, Mover::Watcher);
+                return self.take(attempt, report);
+            }
+            Report::Connected { mut tools, discovery_error } => {
+                let (tool_count, discovery_error) = (tools.len() as u32, readable(&discovery_error, ""));
+                tools.truncate(NAMED_TOOLS);
+                (
+                    Target { state: Connected.into(), tools, tool_count, discovery_error, ..target },
+                    Mover::Watcher,
+                )
+            }
+            Report::Failed(cause) => (
+                Target {
+                    state: Failed.into(),
+                    committed: false,
+                    detail: readable(&cause, "it failed, and did not say why"),
+                    ..target
+                },
+                Mover::Watcher,
+            ),
+            Report::Expired => (
+                Target { state: Expired.into(), detail: "its link has expired".to_owned(), ..target },
+                Mover::Clock,
+            ),
+        };
+        if changed != old {
+            self.shift(changed, by);
+        }
+    }
+}

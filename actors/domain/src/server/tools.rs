@@ -1,0 +1,67 @@
+//! Which of a server's tools are offered, and under what names.
+
+use std::collections::HashSet;
+
+use runstead_proto::{
+    blob::sha256,
+    limits::{KIB, MIB},
+    prefix,
+    v1::{ServerConfig, Tool},
+};
+
+const NAME_BYTES: usize = 64;
+const HASH_DIGITS: usize = 8;
+const TOOLS: usize = 2000;
+const DESCRIPTION_BYTES: usize = 16 * KIB;
+const TOOL_BYTES: usize = 256 * KIB;
+const LISTING_BYTES: usize = 16 * MIB;
+
+fn plain(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
+
+/// What the names of a server's tools begin with. It is short enough never to be cut.
+pub fn name_prefix(server: &str) -> String {
+    format!("mcp__{}__", plain(server))
+}
+
+fn matches(patterns: &[String], name: &str) -> bool {
+    let as_glob =
+        |pattern: &str| globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name));
+    patterns.iter().any(|pattern| pattern == name || (pattern.contains(['*', '?', '[']) && as_glob(pattern)))
+}
+
+/// Takes the tools as the server lists them, with only their own names, and gives them by name.
+pub fn offered(server: &str, config: &ServerConfig, mut listed: Vec<Tool>) -> Result<Vec<Tool>, String> {
+    listed.sort_by(|one, other| one.own_name.cmp(&other.own_name));
+    listed.dedup_by(|one, other| one.own_name == other.own_name);
+    listed.retain(|tool| {
+        if config.include.is_empty() {
+            !matches(&config.exclude, &tool.own_name)
+        } else {
+            matches(&config.include, &tool.own_name)
+        }
+    });
+    let (mut taken, mut size_bytes) = (HashSet::new(), 0);
+    for tool in &mut listed {
+        tool.name = name_prefix(server) + &plain(&tool.own_name);
+        if tool.name.len() > NAME_BYTES || !taken.insert(tool.name.clone()) {
+            let hash = &sha256(format!("{server}/{}", tool.own_name).as_bytes())[..HASH_DIGITS];
+            tool.name = format!("{}_{hash}", prefix(&tool.name, NAME_BYTES - HASH_DIGITS - 1));
+        }
+        tool.description.truncate(prefix(&tool.description, DESCRIPTION_BYTES).len());
+        (tool.server, tool.needs_approval) = (server.to_owned(), config.untrusted && !tool.read_only);
+        size_bytes += prost::Message::encoded_len(tool);
+        if prost::Message::encoded_len(tool) > TOOL_BYTES {
+            return Err(format!("its tool {} is over the limit of 256 KiB; exclude it", tool.name));
+        }
+    }
+    if listed.len() > TOOLS || size_bytes > LISTING_BYTES {
+        return Err(format!(
+            "its {} tools are over the limit of {TOOLS}, or of 16 MiB; include fewer",
+            listed.len()
+        ));
+    }
+    listed.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(listed)
+}

@@ -1,0 +1,91 @@
+//! What a profile has installed.
+
+use anyhow::Result;
+use futures::TryStreamExt;
+use runstead_client::v1::*;
+use runstead_domain::catalog::summary;
+use serde_json::json;
+
+use crate::{
+    commands::origin::InProfile,
+    home::connect,
+    output::{Output, brief, object, word},
+};
+
+#[derive(clap::Args)]
+pub struct Named {
+    name: String,
+    #[command(flatten)]
+    whose: InProfile,
+}
+
+impl Named {
+    pub async fn disable(self, output: Output) -> Result<()> {
+        let request = DisableServerRequest { options: None, profile: self.whose.profile, name: self.name };
+        let server = connect().await?.call(request).await?.server.unwrap_or_default();
+        Ok(output.show(object(&server), || {
+            format!("Disabled {0}. `runstead connect enable {0}` brings it back.", server.name)
+        })?)
+    }
+
+    pub async fn disconnect(self, output: Output) -> Result<()> {
+        let (name, profile) = (self.name, self.whose.profile);
+        connect().await?.call(DisconnectServerRequest { options: None, profile, name: name.clone() }).await?;
+        Ok(output.show(json!({"name": name, "status": "disconnected"}), || {
+            format!("Disconnected {name}, and forgot its setup and login.")
+        })?)
+    }
+}
+
+pub async fn list(InProfile { profile }: InProfile, output: Output) -> Result<()> {
+    let servers: Vec<_> = connect()
+        .await?
+        .list(ListServersRequest { profile, page_token: String::new() })
+        .try_collect()
+        .await?;
+    let cells = |server: &Server| {
+        let tools = if server.discovery_error.is_empty() {
+            server.tool_count.to_string()
+        } else {
+            brief(&server.discovery_error, 50)
+        };
+        let place = server.config.as_ref().map(summary).unwrap_or_default();
+        [
+            server.name.clone(),
+            word(server.status()),
+            tools,
+            server.protocol_version.clone(),
+            brief(&place, 110),
+        ]
+    };
+    let none = "Nothing is installed. `runstead catalog list` shows what can be.";
+    Ok(output.list(&servers, object, ["NAME", "STATUS", "TOOLS", "PROTOCOL", "WHERE"], cells, none)?)
+}
+
+pub async fn apps(InProfile { profile }: InProfile, output: Output) -> Result<()> {
+    let apps = connect().await?.call(ListConnectorsRequest { profile }).await?.connectors;
+    let cells = |app: &Connector| {
+        let status = match app {
+            Connector { connected: true, .. } => "connected",
+            Connector { enabled: false, .. } => "disabled",
+            _ if app.status.is_empty() => "not connected",
+            _ => &app.status,
+        };
+        [app.name.clone(), status.to_owned(), app.status_reason.clone()]
+    };
+    Ok(output.list(&apps, object, ["NAME", "STATUS", "WHY"], cells, "The service has no apps.")?)
+}
+
+pub fn after_login(server: &Server) -> String {
+    format!(
+        "{} is {}.",
+        server.name,
+        if server.attempt.is_some() { "logged in, and connecting" } else { "connected" }
+    )
+}
+
+pub async fn paste(redirect_url: String, output: Output) -> Result<()> {
+    let server =
+        connect().await?.call(CompleteLoginRequest { redirect_url }).await?.server.unwrap_or_default();
+    Ok(output.show(object(&server), || after_login(&server))?)
+}

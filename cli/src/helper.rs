@@ -1,0 +1,19 @@
+//! This program as the small process that keeps another's tree in hand.
+
+use std::{ffi::OsString, io};
+
+/// The first argument with which a worker runs a command's supervisor.
+pub const SUPERVISE: &str = "--supervise";
+/// The first argument with which the gateway runs an MCP server.
+pub const TETHER: &str = "--tether";
+
+/// On Linux this still works after an upgrade has replaced the file.
+const OWN_FILE: &str = "/proc/self/exe";
+
+pub fn command_line(role: &str) -> io::Result<Vec<OsString>> {
+    let program = std::fs::exists(OWN_FILE)
+        .is_ok_and(|exists| exists)
+        .then(|| OWN_FILE.into())
+        .map_or_else(std::env::current_exe, Ok)?;
+    Ok(vec![program.into(), role.into()])
+}

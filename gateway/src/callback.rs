@@ -1,0 +1,59 @@
+//! The page that a browser lands on after a login.
+
+use axum::{
+    extract::State,
+    http::{StatusCode, Uri, header},
+    response::{IntoResponse, Response},
+};
+use runstead_actors::Runtime;
+use runstead_domain::Caller;
+use runstead_proto::v1::Reason;
+
+const STYLE: &str = ":root{color-scheme:light dark}body{font:1.1rem/1.5 system-ui,sans-serif;max-width:34rem;margin:20vh auto;padding:0 1.5rem}";
+
+fn escaped(text: &str) -> String {
+    text.chars()
+        .map(|c| if "<>&\"'".contains(c) { format!("&#{};", u32::from(c)) } else { c.to_string() })
+        .collect()
+}
+
+pub async fn page(State(runtime): State<Runtime>, uri: Uri) -> Response {
+    let (code, title, text) = match runtime
+        .call_back(&Caller::system(), uri.query().unwrap_or_default())
+        .await
+    {
+        Ok(server) if server.attempt.is_some() => (
+            StatusCode::OK,
+            "You are logged in".to_owned(),
+            format!("Runstead is connecting {}. You can close this page.", server.name),
+        ),
+        Ok(server) => {
+            (StatusCode::OK, format!("{} is connected", server.name), "You can close this page.".to_owned())
+        }
+        Err(error) if error.is_failure() => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "Runstead cannot take this now".to_owned(),
+            "Reload this page in a moment.".to_owned(),
+        ),
+        Err(error) if error.reason() == Reason::ServerFailed => {
+            (StatusCode::BAD_GATEWAY, "The login failed".to_owned(), error.message)
+        }
+        Err(error) => (StatusCode::BAD_REQUEST, "Nothing was changed".to_owned(), error.message),
+    };
+    let (title, text) = (escaped(&title), escaped(&text));
+    // The address has the code, so it must not be kept or passed on.
+    let headers = [
+        (header::CONTENT_TYPE, "text/html; charset=utf-8"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (
+            header::CONTENT_SECURITY_POLICY,
+            "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
+        ),
+    ];
+    let head = format!(
+        "<meta name=viewport content=\"width=device-width\"><title>{title}</title><style>{STYLE}</style>"
+    );
+    (code, headers, format!("<!doctype html><html lang=en>{head}<h1>{title}</h1><p>{text}</p></html>\n"))
+        .into_response()
+}

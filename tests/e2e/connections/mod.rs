@@ -1,0 +1,193 @@
+//! Connection operations, against servers that can be told to misbehave.
+
+mod cards;
+mod logins;
+mod managed;
+mod mock;
+mod refreshes;
+mod stdio;
+
+use runstead_client::{Client, v1::*};
+use serde_json::{Value, json};
+
+use self::mock::Mock;
+use crate::{gateway::Gateway, helpers::*};
+
+/// It is in every key, code and token.
+const MARKER: &str = "mArKeR-7f3a";
+
+impl Gateway {
+    pub fn catalog(&self, servers: Value) {
+        self.file("servers.json", json!({"mcpServers": servers}).to_string());
+        self.run(&["catalog", "add", "servers.json"]);
+    }
+
+    /// The entry of `server.sh` in this mode, with the one field `KEY`.
+    pub fn scripted_server(&self, mode: &str) -> Value {
+        self.file("server.sh", include_str!("server.sh"));
+        json!({"command": "sh", "args": [self.scratch().join("server.sh"), mode], "env": {"OUT": self.scratch(), "KEY": "${KEY}"}})
+    }
+
+    /// Looks in the data folder, the trace, a backup, and every frame of every stream named.
+    async fn shows_no_secret(&self, cards: &[&Card]) {
+        self.run(&["backup", "--force", "backup"]);
+        let mut streams = vec!["settings/main".to_owned()];
+        for card in cards {
+            let connection = card.now().await;
+            let servers = connection
+                .targets
+                .iter()
+                .filter(|target| target.kind() == TargetKind::Mcp && target.attempt > 0);
+            streams.extend(
+                servers
+                    .map(|target| format!("server/{}.{}", connection.profile, target.name))
+                    .chain([format!("connection/{}", card.id)]),
+            );
+        }
+        for stream in streams {
+            let frames = self.run(&["watch", &stream, "--after", "0", "--no-follow", "--json"]);
+            assert!(!frames.is_empty() && !frames.contains(MARKER), "{frames}");
+        }
+        let mut all = files(&self.home);
+        all.extend(
+            ["backup", "serve.log"]
+                .map(|name| (name.into(), std::fs::read(self.scratch().join(name)).unwrap())),
+        );
+        assert_eq!(all.iter().find(|(_, content)| holds(content, MARKER)).map(|(path, _)| path), None);
+    }
+}
+
+/// An operation, as a client has it.
+pub struct Card {
+    client: Client,
+    pub id: String,
+}
+
+pub fn asking(action: ConnectionAction, names: &[&str]) -> OpenConnectionRequest {
+    OpenConnectionRequest {
+        targets: names
+            .iter()
+            .map(|name| TargetSpec { name: name.to_string(), action: action.into() })
+            .collect(),
+        ..Default::default()
+    }
+}
+
+impl Card {
+    pub async fn open(gateway: &Gateway, request: OpenConnectionRequest) -> Self {
+        let client = gateway.client().await;
+        Self { id: client.call(request).await.unwrap().connection.unwrap().id, client }
+    }
+
+    /// Opens an install, and approves all of it with these values.
+    pub async fn install(gateway: &Gateway, names: &[&str], values: &[(&str, &str)]) -> Self {
+        let card = Self::open(gateway, asking(ConnectionAction::Install, names)).await;
+        for name in names {
+            card.answer(name, false, values).await;
+        }
+        card
+    }
+
+    async fn answer(&self, name: &str, skip: bool, values: &[(&str, &str)]) {
+        let values = values.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let answers = vec![TargetAnswer { name: name.into(), skip, values }];
+        self.client
+            .call(AnswerConnectionRequest { connection_id: self.id.clone(), answers, ..Default::default() })
+            .await
+            .unwrap();
+    }
+
+    pub async fn now(&self) -> Connection {
+        self.client
+            .call(GetConnectionRequest { connection_id: self.id.clone(), wait: false })
+            .await
+            .unwrap()
+            .connection
+            .unwrap()
+    }
+
+    /// A target, once it has a link or its attempt has ended.
+    async fn news(&self, name: &str, is_link_enough: bool) -> Target {
+        let target = async || self.now().await.target(name).unwrap().clone();
+        until(async || {
+            Some(target().await)
+                .is_some_and(|now| !now.is_live() || (is_link_enough && !now.connect_url.is_empty()))
+        })
+        .await;
+        target().await
+    }
+
+    pub async fn link(&self, name: &str) -> String {
+        let target = self.news(name, true).await;
+        assert!(!target.connect_url.is_empty(), "{target:?}");
+        target.connect_url
+    }
+
+    pub async fn ends(&self, name: &str, state: TargetState) -> Target {
+        let target = self.news(name, false).await;
+        assert_eq!(target.state(), state, "{target:?}");
+        target
+    }
+
+    /// Does what a browser would with the target's link.
+    pub async fn log_in(&self, name: &str) -> (u16, String) {
+        visit(&consent(&self.link(name).await).await).await
+    }
+}
+
+/// The status, and the page or where it redirects to.
+pub async fn visit(url: &str) -> (u16, String) {
+    let response = runstead_connectors::client_builder(&url.parse().unwrap())
+        .build()
+        .unwrap()
+        .get(url)
+        .send()
+        .await
+        .unwrap();
+    let (status, location) = (
+        response.status().as_u16(),
+        response.headers().get("location").map(|value| value.to_str().unwrap().to_owned()),
+    );
+    (status, location.unwrap_or(response.text().await.unwrap()))
+}
+
+/// Where the issuer sends the browser back to.
+pub async fn consent(link: &str) -> String {
+    let (status, callback) = visit(link).await;
+    assert_eq!(status, 302, "{callback}");
+    callback
+}
+
+/// A gateway that traces all that it can, whose catalog has the mock as `app`.
+fn with_mock(keys: Value) -> (Gateway, Mock) {
+    let (mut gateway, mock, mut entry) = (Gateway::unstarted(), Mock::start(), keys);
+    gateway.environment.push(("RUNSTEAD_LOG", "trace".into()));
+    gateway.start();
+    mock.world().wants_token = true;
+    entry["url"] = format!("{}/mcp", mock.url()).into();
+    gateway.catalog(json!({"app": entry}));
+    (gateway, mock)
+}
+
+async fn logged_in(prepare: impl FnOnce(&mut mock::World)) -> (Gateway, Mock) {
+    let (gateway, mock) = with_mock(json!({}));
+    prepare(&mut mock.world());
+    let card = Card::install(&gateway, &["app"], &[]).await;
+    card.log_in("app").await;
+    card.ends("app", TargetState::Connected).await;
+    (gateway, mock)
+}
+
+fn anew() -> OpenConnectionRequest {
+    OpenConnectionRequest { force: true, ..asking(ConnectionAction::Authorize, &["app"]) }
+}
+
+/// Calls the mock's tool, and gives the token that the mock was sent.
+fn echo(gateway: &Gateway, mock: &Mock) -> String {
+    assert_eq!(gateway.run(&["tool", "call", "mcp__app__echo", r#"{"a":1}"#]), r#"{"a":1} [secret]"#);
+    let world = mock.world();
+    world.heard.iter().rfind(|heard| heard.name == "tools/call").unwrap().headers["authorization"]
+        .to_str()
+        .unwrap()
+        .to_owned()
+}
