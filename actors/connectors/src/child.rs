@@ -61,7 +61,12 @@ impl Child {
             .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)))
             .envs(&config.env);
         // Not the gateway's own folder, which differs from one start to the next.
-        command.current_dir(std::env::home_dir().filter(|home| home.is_dir()).unwrap_or_else(|| "/".into()));
+        let folder =
+            std::env::home_dir().filter(|home| home.is_dir()).unwrap_or_else(|| "/".into()).join(&config.cwd);
+        if !folder.is_dir() {
+            return Err(unstartable(&format_args!("its cwd {} is not a folder", folder.display())));
+        }
+        command.current_dir(folder);
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = command.spawn().map_err(|cause| unstartable(&cause))?;
         let pipes = process.stdin.take().zip(process.stdout.take()).zip(process.stderr.take());

@@ -85,6 +85,7 @@ impl Link {
             (trouble @ Trouble::TimedOut(_), Some(child)) => {
                 Trouble::Broken(child.with_last_words(&trouble.to_string()))
             }
+            (trouble @ Trouble::TimedOut(_), None) => Trouble::Broken(trouble.to_string()),
             (trouble, _) => trouble,
         });
         let (scrubber, call_timeout) = (setup.scrubber.clone(), duration(config.timeout_ms, CALL_TIMEOUT_MS));
@@ -133,9 +134,13 @@ impl Link {
         self.scrubber.reason(&self.session().map(Session::protocol_version).unwrap_or_default())
     }
 
-    fn scrubbed(&self, outcome: Result<Value, Trouble>) -> Result<Value, Trouble> {
+    fn scrubbed(
+        &self,
+        scrub: fn(&Scrubber, &mut Value),
+        outcome: Result<Value, Trouble>,
+    ) -> Result<Value, Trouble> {
         let mut value = outcome.map_err(|trouble| self.scrubber.trouble(trouble))?;
-        self.scrubber.value(&mut value);
+        scrub(&self.scrubber, &mut value);
         Ok(value)
     }
 
@@ -152,21 +157,18 @@ impl Link {
             read_only: tool["annotations"]["readOnlyHint"] == true,
             ..Tool::default()
         };
-        Ok(self.scrubbed(listed)?.as_array().into_iter().flatten().map(tool).collect())
+        Ok(self.scrubbed(Scrubber::listing, listed)?.as_array().into_iter().flatten().map(tool).collect())
     }
 
-    /// `timeout_ms` can only shorten the server's own.
-    pub async fn call(
-        &self,
-        name: &str,
-        arguments: Map<String, Value>,
-        timeout_ms: u32,
-    ) -> Result<CallToolResponse, Trouble> {
-        let limit = duration(timeout_ms, u32::MAX).min(self.call_timeout);
-        let result = self.scrubbed(match &self.peer {
-            Peer::Mcp(session) => within(limit, session.call(name, arguments)).await,
-            Peer::Managed(service) => within(limit, service.call(name, arguments)).await,
-        })?;
+    pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<CallToolResponse, Trouble> {
+        let limit = self.call_timeout;
+        let result = self.scrubbed(
+            Scrubber::result,
+            match &self.peer {
+                Peer::Mcp(session) => within(limit, session.call(name, arguments)).await,
+                Peer::Managed(service) => within(limit, service.call(name, arguments)).await,
+            },
+        )?;
         let result_json = result.to_string();
         if result_json.len() > RESULT_BYTES {
             return Err(Trouble::Refused(format!(

@@ -12,6 +12,8 @@ use crate::Trouble;
 const MASK: &str = "[secret]";
 /// Masking anything shorter would garble the text, and give the secret away by doing so.
 const LEAST_BYTES: usize = 4;
+/// In a name, a shorter one is more likely a common word than a leak, and masking it would break the name.
+const LEAST_BYTES_IN_NAMES: usize = 12;
 const REASON_BYTES: usize = 500;
 /// Tokens that have been replaced make room for new ones.
 const FORMS: usize = 512;
@@ -48,25 +50,37 @@ impl Scrubber {
     }
 
     /// The longest go first, since one may hold another.
-    fn exactly(&self, text: &str) -> String {
+    fn exactly(&self, text: &str, least_bytes: usize) -> String {
         let known = self.0.read();
-        let mut present: Vec<_> = known.iter().filter(|secret| text.contains(*secret)).collect();
+        let mut present: Vec<_> =
+            known.iter().filter(|secret| secret.len() >= least_bytes && text.contains(*secret)).collect();
         present.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         present.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
     }
 
     /// For results, in which anything else that looks like a secret may be what was asked for.
-    pub fn value(&self, value: &mut Value) {
+    pub fn result(&self, value: &mut Value) {
+        self.mask_within(value, LEAST_BYTES);
+    }
+
+    /// A list of tools is all names.
+    pub fn listing(&self, value: &mut Value) {
+        self.mask_within(value, LEAST_BYTES_IN_NAMES);
+    }
+
+    fn mask_within(&self, value: &mut Value, least_bytes: usize) {
         match value {
-            Value::String(text) => *text = self.exactly(text),
-            Value::Number(number) if self.exactly(&number.to_string()).contains(MASK) => *value = MASK.into(),
-            Value::Array(list) => list.iter_mut().for_each(|each| self.value(each)),
+            Value::String(text) => *text = self.exactly(text, least_bytes),
+            Value::Number(number) if self.exactly(&number.to_string(), least_bytes).contains(MASK) => {
+                *value = MASK.into()
+            }
+            Value::Array(list) => list.iter_mut().for_each(|each| self.mask_within(each, least_bytes)),
             Value::Object(object) => {
                 *object = std::mem::take(object)
                     .into_iter()
-                    .map(|(key, each)| (self.exactly(&key), each))
+                    .map(|(key, each)| (self.exactly(&key, LEAST_BYTES_IN_NAMES), each))
                     .collect();
-                object.values_mut().for_each(|each| self.value(each));
+                object.values_mut().for_each(|each| self.mask_within(each, least_bytes));
             }
             _ => {}
         }
@@ -74,8 +88,11 @@ impl Scrubber {
 
     /// By value and then by pattern, and only then cut short, so that no part of a secret is left.
     pub fn reason(&self, text: &str) -> String {
-        let text =
-            mask_by_pattern(&self.exactly(text), MASK).split_whitespace().collect::<Vec<_>>().join(" ");
+        let text = mask_by_pattern(&self.exactly(text, LEAST_BYTES), MASK);
+        // The frames of a stack trace would crowd out its message.
+        let lines =
+            text.lines().filter(|line| !(line.starts_with(' ') && line.trim_start().starts_with("at ")));
+        let text = lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ");
         if text.len() <= REASON_BYTES {
             return text;
         }

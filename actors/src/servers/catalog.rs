@@ -28,12 +28,18 @@ impl Runtime {
     ) -> Result<AddToCatalogResponse> {
         let (profile, text) =
             (caller.profile(&request.profile, &self.settings())?, std::mem::take(&mut request.text));
-        let parsed =
+        let mut parsed =
             tokio::task::spawn_blocking(move || catalog::parse(&text)).await.map_err(|_| stopping())??;
         // The fingerprint in its receipt is of the entries, since the text has the credentials.
         request.text = parsed.entries.iter().map(|(entry, _)| format!("{entry:?}")).collect();
         let (identity, mut entries) = (Identity::unary(&caller, &mut request)?, Vec::new());
         for (mut entry, credentials) in parsed.entries {
+            if self.settings().catalog_entry(&entry.name).is_ok_and(|old| old.config != entry.config) {
+                parsed.warnings.push(format!(
+                    "{}: it replaces another of that name, which profiles keep until they install it again",
+                    entry.name
+                ));
+            }
             for (field, secret) in credentials {
                 let id = self.vault.put(&profile, secret.as_bytes()).await.map_err(stored)?;
                 entry.presets.insert(field, SetupValue { kind: Some(setup_value::Kind::SecretId(id)) });

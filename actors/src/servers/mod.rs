@@ -70,8 +70,10 @@ impl Station {
         };
     }
 
-    fn require_rested(&self) -> Result<()> {
+    /// Those who waited for a start that failed share its failure.
+    fn require_rested(&self, asked_at: Instant) -> Result<()> {
         match &*self.failures.lock() {
+            Some((_, last, time)) if *time > asked_at => Err(last.clone()),
             Some((count, last, time)) if *count >= FAILURES && time.elapsed() < REST => {
                 let seconds = (REST - time.elapsed().min(REST)).as_secs() + 1;
                 Err(Error::new(
@@ -101,7 +103,7 @@ impl Runtime {
     /// The server's connection, made anew if there is none or it has ended.
     pub(crate) async fn link(&self, stream: &StreamName) -> Result<Arc<Live>> {
         self.server(stream).await?.usable(stream)?;
-        let station = self.stations.of(stream);
+        let (station, asked_at) = (self.stations.of(stream), Instant::now());
         let mut slot = station.live.lock().await;
         let state = self.server(stream).await?;
         let (server, config) = (state.server(), state.usable(stream)?);
@@ -112,7 +114,7 @@ impl Runtime {
             return Ok(live.clone());
         }
         *slot = None;
-        station.require_rested()?;
+        station.require_rested(asked_at)?;
         let setup = self.setup(&server.profile, config, &server.values).await?;
         let opened = self.open_with_grant(stream, setup).await?;
         if opened.is_err() {

@@ -52,7 +52,10 @@ impl Runtime {
         config: &ServerConfig,
         values: &BTreeMap<String, SetupValue>,
     ) -> Result<Setup> {
-        let (scrubber, mut texts) = (Scrubber::default(), BTreeMap::new());
+        let own = catalog::OWN_VARIABLES
+            .iter()
+            .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
+        let (scrubber, mut texts) = (Scrubber::default(), own.collect::<BTreeMap<_, _>>());
         for (name, value) in values {
             let text = match &value.kind {
                 Some(setup_value::Kind::SecretId(id)) => {

@@ -1,11 +1,16 @@
 //! Listing and calling the tools of a profile's servers.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use prost::Message as _;
 use runstead_connectors::Trouble;
 use runstead_domain::{
     Caller,
-    server::{Command, ServerState, tools::name_prefix},
+    server::{
+        Command, ServerState,
+        tools::{name_prefix, unknown},
+    },
     settings,
 };
 use runstead_proto::{Result, StreamName, v1::*};
@@ -75,10 +80,25 @@ impl Runtime {
                 return Ok((stream, server, tool));
             }
         }
-        Err(Error::not_found("tool", &request.name))
+        let mut known = Vec::new();
+        for (_, server) in self.installed(caller, &request.profile).await? {
+            known.extend(self.saved_tools(&server).await?);
+        }
+        Err(unknown(&request.name, &known))
     }
 
     pub async fn call_tool(&self, caller: &Caller, request: CallToolRequest) -> Result<CallToolResponse> {
+        let limit =
+            Duration::from_millis(if request.timeout_ms == 0 { u32::MAX } else { request.timeout_ms }.into());
+        let late = |_| Err(super::refusal(&request.name, Trouble::TimedOut(limit)));
+        tokio::time::timeout(limit, self.call_without_limit(caller, &request)).await.unwrap_or_else(late)
+    }
+
+    async fn call_without_limit(
+        &self,
+        caller: &Caller,
+        request: &CallToolRequest,
+    ) -> Result<CallToolResponse> {
         let text = Some(request.arguments_json.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
         let place = |cause: serde_json::Error| {
             format!(
@@ -89,17 +109,14 @@ impl Runtime {
         };
         let arguments: Map<String, Value> =
             serde_json::from_str(text).map_err(|cause| Error::invalid(place(cause)))?;
-        let (stream, server, tool) = self.find_tool(caller, &request).await?;
+        let (stream, server, tool) = self.find_tool(caller, request).await?;
         if tool.needs_approval {
             caller.require_person(&format!("call {}, since {} is not trusted", tool.name, server.name))?;
         }
         let call = async || {
             let live = self.link(&stream).await?;
-            let outcome = self
-                .with_token(&stream, &live, || {
-                    live.link.call(&tool.own_name, arguments.clone(), request.timeout_ms)
-                })
-                .await?;
+            let outcome =
+                self.with_token(&stream, &live, || live.link.call(&tool.own_name, arguments.clone())).await?;
             *live.used_at.lock() = tokio::time::Instant::now();
             if outcome.as_ref().is_err_and(|trouble| *trouble == Trouble::SessionLost) {
                 self.stations

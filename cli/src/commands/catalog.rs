@@ -98,13 +98,13 @@ fn list(entries: &[CatalogEntry], output: Output) -> Result<()> {
 
 fn describe(entry: &CatalogEntry) -> String {
     let config = entry.config.clone().unwrap_or_default();
-    let pairs = config.env.iter().map(|(name, value)| format!("{name}={value}"));
-    let headers = config.headers.iter().map(|(name, value)| format!("{name}: {value}"));
+    let seconds = |ms: u32| if ms == 0 { String::new() } else { crate::when::show_duration(ms) };
     facts(&[
         ("name", entry.name.clone()),
         ("about", entry.description.clone()),
         (if config.command.is_empty() { "address" } else { "command" }, place(entry)),
-        ("with", pairs.chain(headers).collect::<Vec<_>>().join(", ")),
+        ("trust", if config.untrusted { "untrusted".to_owned() } else { String::new() }),
+        ("timeout", seconds(config.timeout_ms)),
         ("needs", needs(entry)),
         ("include", config.include.join(", ")),
         ("exclude", config.exclude.join(", ")),

@@ -1,6 +1,6 @@
 //! The tools of what is connected.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::TryStreamExt;
 use runstead_client::v1::*;
 use serde_json::{Map, Value, json};
@@ -85,8 +85,11 @@ impl Command {
                 let meant = servers
                     .iter()
                     .filter(|server| request.server.is_empty() || server.name == request.server);
-                meant.filter_map(trouble).for_each(|trouble| complain("warning", &trouble));
-                Ok(())
+                let troubles: Vec<_> = meant.filter_map(trouble).collect();
+                troubles
+                    .iter()
+                    .for_each(|trouble| complain(if refresh { "error" } else { "warning" }, trouble));
+                if refresh && !troubles.is_empty() { Err(Exit(1).into()) } else { Ok(()) }
             }
             Self::Show { name, whose: InProfile { profile } } => {
                 let tools: Vec<_> =
@@ -94,7 +97,7 @@ impl Command {
                 let tool = tools
                     .iter()
                     .find(|tool| tool.name == name)
-                    .with_context(|| format!("no tool {name:?}; see `runstead tool list`"))?;
+                    .ok_or_else(|| runstead_domain::server::tools::unknown(&name, &tools))?;
                 let schema = format!("{:#}", parsed(&tool.input_schema_json));
                 Ok(output.show(tool_json(tool), || {
                     format!(

@@ -179,3 +179,17 @@ async fn on_a_terminal_secrets_are_masked_a_draft_outlasts_a_failure_and_only_en
     assert!(terminal.succeeds().await && !terminal.printed().contains(MARKER));
     assert!(gateway.run(&["tool", "call", "mcp__picky__env"]).contains("REGION=north"));
 }
+
+#[tokio::test]
+async fn only_what_a_card_showed_can_run_and_a_login_does_not_enable_a_server() {
+    let (gateway, _mock) = logged_in(|_| ()).await;
+    gateway.run(&["connect", "disable", "app"]);
+    gateway.refuses(&["connect", "authorize", "app", "--no-card"], "is disabled");
+    let card = Card::open(&gateway, asking(ConnectionAction::Install, &["app"])).await;
+    gateway.catalog(json!({"app": gateway.scripted_server("plain")}));
+    card.answer("app", false, &[]).await;
+    assert!(
+        card.ends("app", Failed).await.detail.contains("has changed")
+            && !gateway.scratch().join("pids").exists()
+    );
+}

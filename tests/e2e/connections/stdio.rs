@@ -151,3 +151,18 @@ async fn no_process_outlasts_a_disable_a_killed_gateway_a_disconnect_or_idleness
     no_process_is_left(&gateway).await;
     gateway.run(&["tool", "call", "mcp__app__env"]);
 }
+
+#[tokio::test]
+async fn the_newest_secret_outlasts_a_reinstall_and_a_short_one_does_not_rename_tools() {
+    let gateway = Gateway::started();
+    let mut entry = gateway.scripted_server("picky");
+    (entry["env"]["KEY"], entry["env"]["WORD"], entry["tools"]) =
+        ("old".into(), "${WORD}".into(), json!({"exclude": ["hidden"]}));
+    (entry["args"][0], entry["cwd"]) = ("./server.sh".into(), json!(gateway.scratch()));
+    gateway.catalog(json!({"app": entry}));
+    gateway.file("app.env", "KEY=right\nWORD=hidden");
+    gateway.run(&["connect", "install", "app", "--env-file", "app.env", "--yes"]);
+    gateway.run(&["connect", "install", "app", "--yes"]);
+    assert_eq!(gateway.column(&["tool", "list"], "own_name"), ["crash", "env", "stall"]);
+    gateway.refuses(&["tool", "call", "env"], "did you mean mcp__app__env?");
+}

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use runstead_proto::{limits::KIB, v1::*};
 
-use super::{fill, is_field_name, strings_of};
+use super::{OWN_VARIABLES, fill, is_field_name, strings_of};
 
 const FIELDS: usize = 32;
 const ENTRY_BYTES: usize = 8 * KIB;
@@ -20,7 +20,7 @@ fn pattern(text: &str) -> Regex {
 
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i)key|token|secret|passw|credential|cookie|signature|(^|[_-])(auth|authorization|pass|pwd|pat|sig|dsn)($|[_-])",
+        r"(?i)key|token|secret|passw|pgpass|credential|cookie|signature|(^|[_-])(auth|authorization|pass|pwd|pat|sig|dsn)($|[_-])",
     )
 });
 /// In each, the group `v` is the secret.
@@ -32,6 +32,14 @@ static WRITTEN_SECRETS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         r"\b(?<v>(?:sk|pk|rk|ghp|gho|ghs|github_pat|glpat|xox[a-z]|rst|rsr|ntn|hf)[-_][\w-]{16,}|AKIA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)",
     ]
     .map(pattern)
+});
+/// These say where a secret is, or how many there may be.
+static SETTING_NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)(file|path|dir|credentials|tokens|limit|count|ttl|timeout)$"));
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^(<.*>|\$[A-Z][A-Z_0-9]*|\.\.\.|(?i:(\w+[-_])?x{3,}|your[-_ ].*|.*[-_ ]here|change_?me|replace[-_ ].*))$",
+    )
 });
 static RANDOM: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?<v>[A-Za-z0-9_+=-]{20,})"));
 
@@ -61,6 +69,10 @@ fn looks_random(text: &str) -> bool {
     switches.count() >= 5
 }
 
+fn has_secret(text: &str) -> bool {
+    mask_by_pattern(text, "") != text
+}
+
 struct Extractor {
     fields: Vec<SetupField>,
     literals: Vec<(String, String)>,
@@ -69,7 +81,7 @@ struct Extractor {
 impl Extractor {
     /// Gives the reference that takes the credential's place.
     fn take(&mut self, label: &str, secret: &str) -> Option<String> {
-        if secret.is_empty() || secret.contains("${") || self.literals.len() > FIELDS {
+        if secret.is_empty() || secret.contains("${") || self.fields.len() > FIELDS {
             return None;
         }
         let label = runstead_proto::prefix(label.trim_start_matches('-'), 64)
@@ -84,14 +96,15 @@ impl Extractor {
             secret: true,
             ..SetupField::default()
         });
-        self.literals.push((name.clone(), secret.to_owned()));
+        self.literals.extend((!PLACEHOLDER.is_match(secret)).then(|| (name.clone(), secret.to_owned())));
         Some(format!("${{{name}}}"))
     }
 
     /// Takes all of the text if its label says that it is a secret, and otherwise what looks like one.
     fn scan(&mut self, label: &str, is_secret: bool, text: &mut String) {
-        let is_setting =
-            text.starts_with(['/', '~', '.']) || ["true", "false", "0", "1"].contains(&text.as_str());
+        let is_path = text.starts_with(['/', '.']);
+        let is_setting = ["true", "false", "0", "1"].contains(&text.as_str())
+            || (SETTING_NAME.is_match(label) && (is_path || text.parse::<u32>().is_ok()));
         let scheme = ["Bearer ", "Basic ", "Token "]
             .into_iter()
             .find(|scheme| text.starts_with(scheme))
@@ -105,7 +118,7 @@ impl Extractor {
         for pattern in WRITTEN_SECRETS.iter() {
             *text = replace(text, pattern, &mut |secret| self.take(label, secret));
         }
-        if !is_setting && !text.contains("${") {
+        if !is_path && !text.contains("${") {
             *text = replace(text, &RANDOM, &mut |secret| {
                 looks_random(secret).then(|| self.take(label, secret)).flatten()
             });
@@ -118,8 +131,17 @@ impl Extractor {
         let (name, default) =
             inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
         let name = Some(name.replace('-', "_")).filter(|name| is_field_name(name))?;
-        if self.fields.len() <= FIELDS && self.fields.iter().all(|field| field.name != name) {
-            let (required, secret) = (default != Some(""), default.is_none() || SECRET_NAME.is_match(&name));
+        let name = if name == "userHome" { "HOME".to_owned() } else { name };
+        if !OWN_VARIABLES.contains(&&*name)
+            && self.fields.len() <= FIELDS
+            && self.fields.iter().all(|field| field.name != name)
+        {
+            let (required, secret) = (
+                default != Some(""),
+                default.map_or(name != "workspaceFolder", |default| {
+                    SECRET_NAME.is_match(&name) || has_secret(default)
+                }),
+            );
             self.fields.push(SetupField {
                 name: name.clone(),
                 required,
@@ -136,7 +158,10 @@ impl Extractor {
 pub(super) fn extract(mut entry: CatalogEntry) -> Result<(CatalogEntry, Vec<(String, String)>), String> {
     let mut extractor = Extractor { fields: std::mem::take(&mut entry.fields), literals: Vec::new() };
     let config = entry.config.get_or_insert_default();
-    strings_of(config).for_each(|text| *text = fill(text, |inner| extractor.declare(inner)));
+    for text in strings_of(config) {
+        let with_home = text.strip_prefix("~/").map(|rest| format!("${{HOME}}/{rest}"));
+        *text = fill(with_home.as_ref().unwrap_or(text), |inner| extractor.declare(inner));
+    }
     for field in extractor.fields.iter_mut().filter(|field| field.secret && !field.default_value.is_empty()) {
         extractor.literals.push((field.name.clone(), std::mem::take(&mut field.default_value)));
     }
@@ -148,15 +173,14 @@ pub(super) fn extract(mut entry: CatalogEntry) -> Result<(CatalogEntry, Vec<(Str
     extractor.scan("url_secret", false, &mut config.url);
     let mut flag = String::new();
     for word in config.command.iter_mut().skip(1) {
-        match word
-            .clone()
-            .split_once('=')
-            .filter(|(name, _)| SECRET_NAME.is_match(name) && !name.contains(['/', ' ']))
-        {
-            Some((name, value)) => {
-                let mut value = value.to_owned();
-                extractor.scan(name, true, &mut value);
-                *word = format!("{name}={value}");
+        // As in `--token=VALUE`, or a header after `--header`.
+        let is_label = |name: &str| SECRET_NAME.is_match(name) && !name.contains(['/', ' ', '$']);
+        match word.find(['=', ':']).filter(|end| is_label(&word[..*end]) && flag.is_empty()) {
+            Some(end) => {
+                let mut value = word[end + 1..].trim_start().to_owned();
+                let start = word.len() - value.len();
+                extractor.scan(&word[..end], true, &mut value);
+                word.replace_range(start.., &value);
             }
             None if flag.is_empty() || word.starts_with('-') => extractor.scan("secret", false, word),
             None => extractor.scan(&flag, true, word),

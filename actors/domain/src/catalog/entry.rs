@@ -10,12 +10,13 @@ use crate::validate::DURATION_MS;
 
 type Read<T> = Result<T, String>;
 
-const SERVER_KEYS: [&str; 24] = [
+const SERVER_KEYS: [&str; 25] = [
     "type",
     "transport",
     "command",
     "args",
     "env",
+    "cwd",
     "url",
     "serverUrl",
     "httpUrl",
@@ -37,6 +38,61 @@ const SERVER_KEYS: [&str; 24] = [
     "supports_parallel_tool_calls",
     "version",
 ];
+
+const MANIFEST_KEYS: [&str; 11] = [
+    "manifest_version",
+    "name",
+    "description",
+    "source",
+    "connector_slug",
+    "post_install",
+    "transport",
+    "auth",
+    "tools",
+    "trust",
+    "install",
+];
+
+fn unknown_keys(written: &Value, known: &[&str]) -> Vec<String> {
+    let keys = written
+        .as_object()
+        .into_iter()
+        .flat_map(|object| object.keys())
+        .filter(|key| !known.contains(&key.as_str()));
+    keys.map(|key| format!("`{}` has no effect here", runstead_proto::prefix(key, 100))).collect()
+}
+
+/// A slip in these would leave open what was meant to be closed, so it is not passed over.
+fn restrict(config: &mut ServerConfig, written: &Value, remarks: &mut Vec<String>) -> Read<()> {
+    let tools = &written["tools"];
+    if !(tools.is_null() || tools.is_object())
+        || !unknown_keys(tools, &["include", "exclude", "default_enabled", "resources", "prompts"]).is_empty()
+    {
+        return Err("`tools` must be a map with `include` or `exclude`".to_owned());
+    }
+    remarks.extend(
+        ["resources", "prompts"]
+            .iter()
+            .filter(|key| tools[key] == true)
+            .map(|key| format!("`tools.{key}` has no effect here")),
+    );
+    remarks.extend(
+        tools["include"]
+            .as_array()
+            .filter(|names| names.is_empty())
+            .map(|_| "an empty `tools.include` leaves no tool out".to_owned()),
+    );
+    config.include.extend(
+        [
+            words(&tools["include"], "tools.include")?,
+            words(&tools["default_enabled"], "tools.default_enabled")?,
+        ]
+        .concat(),
+    );
+    config.exclude.extend(words(&tools["exclude"], "tools.exclude")?);
+    config.untrusted |= written["trust"].as_str().is_some_and(|trust| trust != "full");
+    Ok(())
+}
 
 /// YAML reads `8080` and `true` as other types, where a person meant text.
 fn text(value: &Value, key: &str) -> Read<String> {
@@ -108,14 +164,13 @@ fn oauth(own: &Value) -> Read<OAuthConfig> {
     })
 }
 
-fn config(name: &str, server: &Value, ignored: &mut Vec<String>) -> Read<ServerConfig> {
-    let keys = server.as_object().ok_or("it must be a map of keys")?.keys();
-    ignored.extend(keys.filter(|key| !SERVER_KEYS.contains(&key.as_str())).cloned());
-    ignored.extend(
-        ["resources", "prompts"]
-            .into_iter()
-            .filter(|key| server["tools"][key] == true)
-            .map(|key| format!("tools.{key}")),
+fn config(name: &str, server: &Value, remarks: &mut Vec<String>) -> Read<ServerConfig> {
+    server.as_object().ok_or("it must be a map of keys")?;
+    remarks.extend(unknown_keys(server, &SERVER_KEYS));
+    remarks.extend(
+        server["auth"]
+            .as_object()
+            .map(|_| "`auth` takes only the word oauth, and has no effect here".to_owned()),
     );
     let url = ["url", "serverUrl", "httpUrl"]
         .iter()
@@ -147,7 +202,7 @@ fn config(name: &str, server: &Value, ignored: &mut Vec<String>) -> Read<ServerC
     }
     let (is_stdio, has_oauth) =
         (transport == ServerTransport::Stdio, server["auth"] == "oauth" || server["oauth"].is_object());
-    Ok(ServerConfig {
+    let mut config = ServerConfig {
         transport: transport.into(),
         command: if is_stdio { [program, list(&server["args"], "args")?].concat() } else { Vec::new() },
         env: if is_stdio { map(&server["env"], "env")? } else { BTreeMap::new() },
@@ -167,10 +222,22 @@ fn config(name: &str, server: &Value, ignored: &mut Vec<String>) -> Read<ServerC
         connect_timeout_ms: duration_ms(server, "connect_timeout")?,
         idle_timeout_ms: duration_ms(server, "idle_timeout_seconds")?,
         max_lifetime_ms: duration_ms(server, "max_lifetime_seconds")?,
-        include: words(&server["tools"]["include"], "tools.include")?,
-        exclude: words(&server["tools"]["exclude"], "tools.exclude")?,
-        untrusted: server["trust"].as_str().is_some_and(|trust| trust != "full"),
-    })
+        cwd: if is_stdio { text(&server["cwd"], "cwd")? } else { String::new() },
+        ..ServerConfig::default()
+    };
+    if !config.cwd.starts_with(['/', '~', '$'])
+        && config
+            .command
+            .iter()
+            .chain([&config.cwd])
+            .any(|word| word.starts_with("./") || word.starts_with("../"))
+    {
+        remarks.push(
+            "its relative paths start from the home folder of the gateway's user; give it an absolute `cwd`"
+                .to_owned(),
+        );
+    }
+    restrict(&mut config, server, remarks).map(|()| config)
 }
 
 fn field(declared: &Value) -> Read<SetupField> {
@@ -185,7 +252,7 @@ fn field(declared: &Value) -> Read<SetupField> {
     })
 }
 
-fn manifest(name: &str, manifest: &Value, ignored: &mut Vec<String>) -> Read<CatalogEntry> {
+fn manifest(name: &str, manifest: &Value, remarks: &mut Vec<String>) -> Read<CatalogEntry> {
     if manifest["manifest_version"] != 1 {
         return Err("only `manifest_version: 1` is known".to_owned());
     }
@@ -194,9 +261,10 @@ fn manifest(name: &str, manifest: &Value, ignored: &mut Vec<String>) -> Read<Cat
             "Runstead does not clone or build a server; do that yourself, and give its command".to_owned()
         );
     }
-    let (auth, mut config) = (&manifest["auth"], config(name, &manifest["transport"], ignored)?);
+    let (auth, mut config) = (&manifest["auth"], config(name, &manifest["transport"], remarks)?);
     let fields = auth["env"].as_array().into_iter().flatten().map(field).collect::<Read<Vec<_>>>()?;
-    config.include.extend(words(&manifest["tools"]["default_enabled"], "tools.default_enabled")?);
+    remarks.extend(unknown_keys(manifest, &MANIFEST_KEYS));
+    restrict(&mut config, manifest, remarks)?;
     let key = fields
         .iter()
         .find(|field| field.secret)
@@ -222,16 +290,15 @@ fn manifest(name: &str, manifest: &Value, ignored: &mut Vec<String>) -> Read<Cat
     })
 }
 
-/// `ignored` gets the keys that have no effect.
 pub(super) fn read(
     name: &str,
     written: &Value,
     is_manifest: bool,
-    ignored: &mut Vec<String>,
+    remarks: &mut Vec<String>,
 ) -> Read<CatalogEntry> {
     let entry = match is_manifest {
-        true => manifest(name, written, ignored)?,
-        false => CatalogEntry { config: Some(config(name, written, ignored)?), ..CatalogEntry::default() },
+        true => manifest(name, written, remarks)?,
+        false => CatalogEntry { config: Some(config(name, written, remarks)?), ..CatalogEntry::default() },
     };
     Ok(CatalogEntry {
         name: name.to_owned(),

@@ -8,11 +8,12 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 pub use credentials::mask_by_pattern;
 pub use parse::{Parsed, parse};
-use runstead_proto::{Result, prefix, v1::*};
+use runstead_proto::{Result, blob::sha256, v1::*};
 
 /// With `mcp__`, `__` and a hash, it leaves a tool's own name some room.
 const NAME_BYTES: usize = 40;
-const SUMMARY_BYTES: usize = 1024;
+/// References that stand for the gateway's own variables, and are not fields.
+pub const OWN_VARIABLES: [&str; 3] = ["HOME", "USER", "PATH"];
 
 pub fn built_in() -> &'static [CatalogEntry] {
     static ENTRIES: LazyLock<Vec<CatalogEntry>> = LazyLock::new(|| {
@@ -36,16 +37,33 @@ pub fn check_name(name: &str) -> Result<()> {
     Err(Error::invalid(message).with_value(name))
 }
 
-/// The command that a server runs, or the address that it has.
+/// All that decides what a server runs or reaches.
 pub fn summary(config: &ServerConfig) -> String {
-    prefix(
-        &if config.command.is_empty() { config.url.clone() } else { config.command.join(" ") },
-        SUMMARY_BYTES,
-    )
-    .to_owned()
+    let quoted = |word: &String| {
+        if word.is_empty() || word.contains([' ', '"', '\n']) { format!("{word:?}") } else { word.clone() }
+    };
+    let place = if config.command.is_empty() {
+        config.url.clone()
+    } else {
+        config.command.iter().map(quoted).collect::<Vec<_>>().join(" ")
+    };
+    let variables = config.env.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
+    let headers = config.headers.iter().map(|(name, value)| format!("{name}: {value}"));
+    let extras: Vec<_> = (!config.cwd.is_empty())
+        .then(|| format!("in {}", config.cwd))
+        .into_iter()
+        .chain(variables)
+        .chain(headers)
+        .collect();
+    if extras.is_empty() { place } else { format!("{place}  ({})", extras.join(", ")) }
 }
 
-/// What installing an entry starts from: its file's credentials, else what the profile had, else the defaults.
+pub(crate) fn config_sha256(entry: &CatalogEntry) -> String {
+    sha256(&entry.config.as_ref().map(prost::Message::encode_to_vec).unwrap_or_default())
+}
+
+/// What installing an entry starts from: the newer of its file's credential and what the profile
+/// had, else the default.
 pub(crate) fn known_values(
     entry: &CatalogEntry,
     installed: &Server,
@@ -55,11 +73,10 @@ pub(crate) fn known_values(
         let preset = entry.presets.get(&field.name).filter(|_| entry.preset_profile == profile);
         let saved =
             installed.values.get(&field.name).filter(|saved| saved.secret_id().is_some() == field.secret);
+        // The vault's ids rise with time.
+        let newer = preset.into_iter().chain(saved).max_by_key(|value| value.secret_id());
         let default = SetupValue { kind: Some(setup_value::Kind::Text(field.default_value.clone())) };
-        Some((
-            field.name.clone(),
-            preset.or(saved).cloned().or((!field.default_value.is_empty()).then_some(default))?,
-        ))
+        Some((field.name.clone(), newer.cloned().or((!field.default_value.is_empty()).then_some(default))?))
     };
     entry.fields.iter().filter_map(known).collect()
 }
@@ -73,7 +90,7 @@ fn strings_of(config: &mut ServerConfig) -> impl Iterator<Item = &mut String> {
         .command
         .iter_mut()
         .chain(config.env.values_mut())
-        .chain([&mut config.url])
+        .chain([&mut config.url, &mut config.cwd])
         .chain(config.headers.values_mut())
         .chain(oauth)
 }

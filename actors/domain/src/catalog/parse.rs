@@ -4,7 +4,7 @@ use runstead_proto::{
     Result,
     limits::MIB,
     prefix,
-    v1::{CatalogEntry, Error},
+    v1::{CatalogEntry, Error, SetupField},
 };
 use serde_json::Value;
 
@@ -12,6 +12,7 @@ use super::{credentials, entry};
 use crate::validate;
 
 const DEPTH: usize = 64;
+const EXPANDED_BYTES: usize = 16 * MIB;
 const ENTRIES: usize = 100;
 const REMARKS: usize = 200;
 const SECTIONS: [&str; 3] = ["mcpServers", "mcp_servers", "servers"];
@@ -38,9 +39,27 @@ fn documents(text: &str) -> Result<Vec<Value>> {
     validate::count("levels of nesting", depths.max().unwrap_or(0).min(DEPTH + 1), DEPTH)?;
     if text.trim_start().starts_with(['{', '[', '/']) {
         let place = |cause: json5::Error| cause.position().map(|place| (place.line + 1, place.column + 1));
-        return json5::from_str(text)
-            .map(|value| vec![value])
-            .map_err(|cause| malformed("JSON", place(cause)));
+        return json5::from_str(text).map(|value| vec![value]).map_err(|cause| {
+            malformed(
+                if cause.code() == Some(json5::ErrorCode::InvalidEscapeSequence) {
+                    "JSON, in which a backslash is written twice,"
+                } else {
+                    "JSON"
+                },
+                place(cause),
+            )
+        });
+    }
+    // Each alias is copied, and may stand for most of the file.
+    let alias_count = text
+        .as_bytes()
+        .windows(2)
+        .filter(|pair| b" \t\r\n[{,:".contains(&pair[0]) && pair[1] == b'*')
+        .count();
+    if text.contains('&') && alias_count.saturating_mul(text.len()) > EXPANDED_BYTES {
+        return Err(Error::invalid(format!(
+            "the file has {alias_count} aliases, too many for its size; write some out"
+        )));
     }
     let read = |document: yaml_serde::Deserializer| {
         let mut value =
@@ -77,6 +96,35 @@ fn servers(document: &Value) -> Vec<(&str, &Value, bool)> {
     }
 }
 
+/// VS Code describes the `${input:ID}` of its servers beside them.
+fn with_inputs(mut entry: CatalogEntry, server: &Value, documents: &[Value]) -> CatalogEntry {
+    let inputs = documents
+        .iter()
+        .flat_map(|document| [document, &document["mcp"]])
+        .filter_map(|outer| outer["inputs"].as_array());
+    let (written, text) = (server.to_string(), |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    for input in inputs
+        .flatten()
+        .take(ENTRIES)
+        .filter(|input| written.contains(&format!("${{input:{}}}", text(&input["id"]))))
+    {
+        let (name, prompt, default_value) =
+            (text(&input["id"]).replace('-', "_"), text(&input["description"]), text(&input["default"]));
+        let secret = input["password"].as_bool().unwrap_or(default_value.is_empty());
+        if super::is_field_name(&name) && entry.fields.iter().all(|field| field.name != name) {
+            entry.fields.push(SetupField {
+                name,
+                prompt,
+                required: true,
+                secret,
+                default_value,
+                is_set: false,
+            });
+        }
+    }
+    entry
+}
+
 pub fn parse(text: &str) -> Result<Parsed> {
     validate::size("the file", text, MIB)?;
     let (documents, mut parsed) = (documents(text.trim_start_matches('\u{FEFF}'))?, Parsed::default());
@@ -87,18 +135,21 @@ pub fn parse(text: &str) -> Result<Parsed> {
             .split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
             .filter(|word| !word.is_empty());
         let name = words.collect::<Vec<_>>().join("-").to_lowercase();
-        let mut ignored = Vec::new();
+        let mut remarks = Vec::from_iter(
+            (name != written)
+                .then(|| format!("that is its name here, in place of {:?}", prefix(written, 100))),
+        );
         let is_taken = parsed.entries.iter().any(|(other, _)| other.name == name);
         let read = match super::check_name(&name) {
             Ok(()) if is_taken => Err("an earlier server has that name".to_owned()),
-            Ok(()) => entry::read(&name, server, is_manifest, &mut ignored).and_then(credentials::extract),
+            Ok(()) => entry::read(&name, server, is_manifest, &mut remarks)
+                .map(|entry| with_inputs(entry, server, &documents))
+                .and_then(credentials::extract),
             Err(refusal) => Err(refusal.message),
         };
         match read {
             Ok(entry) => {
-                parsed.warnings.extend(
-                    ignored.iter().map(|key| format!("{name}: `{}` has no effect here", prefix(key, 100))),
-                );
+                parsed.warnings.extend(remarks.iter().map(|remark| format!("{name}: {remark}")));
                 parsed.entries.push(entry);
             }
             Err(why) => parsed.skipped.push(format!("{}: {why}", prefix(written, 100))),

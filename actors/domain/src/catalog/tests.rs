@@ -69,6 +69,24 @@ fn a_literal_credential_leaves_the_entry_wherever_it_is_written() {
 }
 
 #[test]
+fn secrets_are_told_from_settings_paths_and_placeholders() {
+    let text = r#"{"inputs": [{"id": "my-region", "description": "Where", "default": "eu"}], "servers": {"a": {
+      "command": "~/bin/run", "args": ["--header", "X-API-Key:MARK1", "${userHome}/x", "${input:my-region}"],
+      "env": {"SECRET_KEY": "/MARK2", "PGPASS": "MARK3", "DB": "${DB:-postgres://u:MARK4@db}", "KEY_FILE": "/etc/key",
+              "MAX_TOKENS": "4096", "API_KEY": "YOUR_API_KEY_HERE", "TOKEN": "$MY_TOKEN"}}}}"#;
+    let (entry, secrets) = parse(text).unwrap().entries.remove(0);
+    assert!(secrets.len() == 4 && secrets.iter().all(|(_, secret)| secret.contains("MARK")), "{secrets:?}");
+    let shown = "${HOME}/bin/run --header X-API-Key:${X_API_KEY} ${HOME}/x ${my_region}  (API_KEY=${API_KEY}, DB=${DB}, \
+        KEY_FILE=/etc/key, MAX_TOKENS=4096, PGPASS=${PGPASS}, SECRET_KEY=${SECRET_KEY}, TOKEN=${TOKEN})";
+    assert_eq!((summary(entry.config.as_ref().unwrap()), entry.fields.len()), (shown.into(), 7));
+    assert_eq!(
+        (&*entry.fields[0].prompt, &*entry.fields[0].default_value, entry.fields[0].secret),
+        ("Where", "eu", false)
+    );
+    assert!(!format!("{entry:?}").contains("MARK"));
+}
+
+#[test]
 fn a_value_is_not_expanded_again_and_a_missing_one_leaves_its_variable_out() {
     let config =
         entries("a: {command: run, env: {A: '${A}', B: '${B:-}', C: '${C:-3}'}}").remove(0).config.unwrap();
@@ -78,6 +96,13 @@ fn a_value_is_not_expanded_again_and_a_missing_one_leaves_its_variable_out() {
 
 #[test]
 fn a_bad_file_is_refused_by_its_cause_without_repeating_its_text() {
+    assert!(
+        refusal("a: {command: x, tools: {exlude: [y]}}").contains("`exclude`")
+            && refusal(r#"{"a": "C:\users"}"#).contains("backslash")
+    );
+    assert!(
+        refusal(&format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(2500))).contains("aliases")
+    );
     assert_eq!(
         refusal("{\"mcpServers\": {\n\"a\": hunter2}}"),
         "the file is not valid JSON at line 2, column 6"
@@ -88,10 +113,10 @@ fn a_bad_file_is_refused_by_its_cause_without_repeating_its_text() {
         refusal("a: {url: 'file:///x'}").contains("http://")
             && refusal("a: {url: 'http://a', type: sse}").contains("SSE")
     );
-    let parsed = parse("mcp_servers: {good: {command: x, cwd: y}, bad: {args: [x]}}").unwrap();
+    let parsed = parse("mcp_servers: {good: {command: x, icon: y}, bad: {args: [x]}}").unwrap();
     assert_eq!(
         [parsed.skipped, parsed.warnings],
-        [["bad: it needs a `command` or a `url`, and not both"], ["good: `cwd` has no effect here"]]
+        [["bad: it needs a `command` or a `url`, and not both"], ["good: `icon` has no effect here"]]
     );
 }
 
@@ -111,7 +136,10 @@ fn tools_are_filtered_and_get_short_plain_names_that_differ() {
             .collect::<Vec<_>>()
     };
     assert_eq!(names(&[], &[]).iter().map(String::len).collect::<Vec<_>>(), [18, 27, 16, 64]);
-    assert_eq!([names(&["put"], &["put"]), names(&[], &["get*", "x*"])], [["mcp__my_app__put"]; 2]);
+    assert_eq!(
+        [names(&["put"], &["put"]), names(&[], &["get*", "x*"]), names(&[], &["mcp__my_app__get_a", "x*"])],
+        [["mcp__my_app__put"]; 3]
+    );
 }
 
 proptest! {

@@ -95,9 +95,18 @@ fn target(
                 }
             }
             let summary = catalog::summary(&entry.config.clone().unwrap_or_default());
-            Target { summary, instructions: entry.instructions.clone(), fields, ..waiting }
+            Target {
+                summary,
+                config_sha256: catalog::config_sha256(entry),
+                instructions: entry.instructions.clone(),
+                fields,
+                ..waiting
+            }
         }
         ConnectionAction::Enable => Target { summary: catalog::summary(&config_of(&name)?), ..waiting },
+        ConnectionAction::Authorize if installed(&name).status() == ServerStatus::Disabled => {
+            return Err(server::disabled(&name));
+        }
         ConnectionAction::Authorize => match config_of(&name)? {
             config if config.transport() == ServerTransport::Http => {
                 Target { summary: catalog::summary(&config), ..begun }

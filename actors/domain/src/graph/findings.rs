@@ -86,7 +86,7 @@ impl Findings {
 }
 
 /// The known word that is a slip of the hand away from the written one.
-pub(crate) fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = prefix(written, QUOTED_BYTES).to_lowercase();
     let distances = known
         .into_iter()

@@ -21,7 +21,7 @@ pub(crate) mod template;
 pub(crate) mod when;
 
 use findings::Findings;
-pub(crate) use findings::nearest;
+pub use findings::nearest;
 pub use plan::Plan;
 pub(crate) use plan::{FanOutDef, NodeDef, OnFail, Wait};
 pub(crate) use refs::descend;

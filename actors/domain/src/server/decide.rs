@@ -120,9 +120,17 @@ impl ServerState {
         let (profile, name) = owner(context.stream);
         let (config, values) = if target.action() == ConnectionAction::Install {
             let entry = context.settings.catalog_entry(name)?;
+            if catalog::config_sha256(entry) != target.config_sha256 {
+                return Err(wrong_state(
+                    "its entry in the catalog has changed since this card was made; ask again",
+                ));
+            }
             let mut values = catalog::known_values(entry, &self.0, profile);
             values.extend(target.values);
             (entry.config.clone(), values)
+        } else if target.action() == ConnectionAction::Authorize && self.0.status() == ServerStatus::Disabled
+        {
+            return Err(super::disabled(name));
         } else {
             (Some(self.0.config.clone().ok_or_else(|| not_installed(profile, name))?), self.0.values.clone())
         };

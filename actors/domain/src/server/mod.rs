@@ -73,10 +73,20 @@ pub fn attempt_id(connection_id: &str, number: u32) -> String {
 }
 
 pub fn not_installed(profile: &str, name: &str) -> Error {
+    if name == runstead_proto::CONNECTORS_SERVER {
+        let message = format!(
+            "the profile {profile} has no service of managed connectors; docs/connections.md says how to install one"
+        );
+        return Error::new(Reason::NotFound, message).with_value(name);
+    }
     let message = format!(
-        "the profile {profile} has no server {name:?}; `runstead connect install {name}` installs one from the catalog"
+        "the profile {profile} has no server {name:?}; `runstead connect list` shows those that it has, and `runstead connect install NAME` adds one"
     );
     Error::new(Reason::NotFound, message).with_value(name)
+}
+
+pub(crate) fn disabled(name: &str) -> Error {
+    crate::wrong_state(format!("{name} is disabled; run `runstead connect enable {name}`"))
 }
 
 pub fn login_required(name: &str) -> Error {
@@ -130,9 +140,7 @@ impl ServerState {
         match (self.0.status(), &self.0.config) {
             (ServerStatus::Enabled, Some(config)) => Ok(config),
             (ServerStatus::LoginRequired, _) => Err(login_required(name)),
-            (ServerStatus::Disabled, _) => {
-                Err(crate::wrong_state(format!("{name} is disabled; run `runstead connect enable {name}`")))
-            }
+            (ServerStatus::Disabled, _) => Err(disabled(name)),
             _ => Err(not_installed(profile, name)),
         }
     }

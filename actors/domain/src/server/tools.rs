@@ -6,7 +6,7 @@ use runstead_proto::{
     blob::sha256,
     limits::{KIB, MIB},
     prefix,
-    v1::{ServerConfig, Tool},
+    v1::{Error, Reason, ServerConfig, Tool},
 };
 
 const NAME_BYTES: usize = 64;
@@ -25,10 +25,16 @@ pub fn name_prefix(server: &str) -> String {
     format!("mcp__{}__", plain(server))
 }
 
-fn matches(patterns: &[String], name: &str) -> bool {
-    let as_glob =
-        |pattern: &str| globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name));
-    patterns.iter().any(|pattern| pattern == name || (pattern.contains(['*', '?', '[']) && as_glob(pattern)))
+/// People copy names from either listing, so both spellings count.
+fn matches(patterns: &[String], server: &str, own_name: &str) -> bool {
+    let names = [own_name.to_owned(), name_prefix(server) + &plain(own_name)];
+    let as_glob = |pattern: &str| {
+        globset::Glob::new(pattern).is_ok_and(|glob| {
+            glob.compile_matcher().is_match(&names[usize::from(pattern.starts_with("mcp__"))])
+        })
+    };
+    let is_glob = |pattern: &str| pattern.contains(['*', '?', '[']);
+    patterns.iter().any(|pattern| names.contains(pattern) || (is_glob(pattern) && as_glob(pattern)))
 }
 
 /// Takes the tools as the server lists them, with only their own names, and gives them by name.
@@ -37,9 +43,9 @@ pub fn offered(server: &str, config: &ServerConfig, mut listed: Vec<Tool>) -> Re
     listed.dedup_by(|one, other| one.own_name == other.own_name);
     listed.retain(|tool| {
         if config.include.is_empty() {
-            !matches(&config.exclude, &tool.own_name)
+            !matches(&config.exclude, server, &tool.own_name)
         } else {
-            matches(&config.include, &tool.own_name)
+            matches(&config.include, server, &tool.own_name)
         }
     });
     let (mut taken, mut size_bytes) = (HashSet::new(), 0);
@@ -64,4 +70,17 @@ pub fn offered(server: &str, config: &ServerConfig, mut listed: Vec<Tool>) -> Re
     }
     listed.sort_by(|one, other| one.name.cmp(&other.name));
     Ok(listed)
+}
+
+pub fn unknown(name: &str, known: &[Tool]) -> Error {
+    let by_own_name = known
+        .iter()
+        .find(|tool| tool.own_name == name || tool.name == plain(name))
+        .map(|tool| tool.name.as_str());
+    match by_own_name.or_else(|| crate::graph::nearest(name, known.iter().map(|tool| tool.name.as_str()))) {
+        Some(meant) => {
+            Error::new(Reason::NotFound, format!("no tool {name:?}; did you mean {meant}?")).with_value(name)
+        }
+        None => Error::not_found("tool", name),
+    }
 }

@@ -118,6 +118,18 @@ impl Settings {
         let names: std::collections::BTreeSet<_> =
             self.catalog.keys().chain(entries.iter().map(|entry| &entry.name)).collect();
         validate::count("entries in the catalog", names.len(), CATALOG_ENTRIES)?;
+        let mut by_prefix = std::collections::HashMap::new();
+        for name in self.catalog().into_keys().chain(entries.iter().map(|entry| entry.name.as_str())) {
+            if let Some(other) =
+                by_prefix.insert(crate::server::tools::name_prefix(name), name).filter(|other| *other != name)
+            {
+                return Err(Error::new(
+                    Reason::AlreadyExists,
+                    format!("the tools of {name} and {other} would have the same names; rename one"),
+                )
+                .with_value(name));
+            }
+        }
         Ok(entries.into_iter().map(|entry| Happened::CatalogSaved(Box::new(entry))).collect())
     }
 

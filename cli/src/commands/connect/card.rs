@@ -155,6 +155,17 @@ impl Card {
             skip: false,
             values: target.fields.iter().enumerate().map(value).collect(),
         };
+        let lacks = |(index, field): &(usize, &SetupField)| {
+            field.required
+                && !field.is_set
+                && field.default_value.is_empty()
+                && self.draft((self.focus.0, Some(*index))).is_empty()
+        };
+        if let Some((index, _)) =
+            target.fields.iter().enumerate().find(lacks).filter(|_| target.takes_approval())
+        {
+            self.focus.1 = Some(index);
+        }
         target.takes_approval().then(|| self.send(vec![answer], false))?
     }
 }

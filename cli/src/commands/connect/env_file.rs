@@ -3,14 +3,28 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Result, anyhow};
+use runstead_client::v1::Connection;
+use runstead_domain::graph::nearest;
 
-use crate::input::text_file;
+use crate::{input::text_file, output::complain};
 
 pub type Values = BTreeMap<String, String>;
 
 pub fn read(file: Option<&Path>) -> Result<Values> {
     let Some(file) = file else { return Ok(Values::new()) };
     parse(&text_file(file)?).map_err(|(line, fault)| anyhow!("line {line} of {} {fault}", file.display()))
+}
+
+/// A file may serve other programs too, so only a name that is close to a field's is worth a word.
+pub fn warn_of_slips(values: &Values, connection: &Connection) {
+    let fields =
+        || connection.targets.iter().flat_map(|target| &target.fields).map(|field| field.name.as_str());
+    for field in fields().filter(|field| !values.contains_key(*field)) {
+        let spare = values.keys().map(String::as_str).filter(|name| fields().all(|field| field != *name));
+        if let Some(name) = nearest(field, spare) {
+            complain("warning", &format!("{name} is not a field; did you mean {field}?"));
+        }
+    }
 }
 
 /// The value, and what follows its closing quote. It can span lines.

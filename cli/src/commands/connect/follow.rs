@@ -6,7 +6,11 @@ use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use runstead_client::{Client, Replica, v1::*};
 
-use super::{env_file::Values, relay::Relays, screen, view};
+use super::{
+    env_file::{self, Values},
+    relay::Relays,
+    screen, view,
+};
 use crate::{
     commands::{FOREVER, stop_signal},
     output::{self, Exit, Output, object},
@@ -49,6 +53,7 @@ pub async fn follow(
     approves: bool,
     output: Output,
 ) -> Result<()> {
+    env_file::warn_of_slips(values, &connection);
     let (copies, mut relays) = (copies(client, &connection.id), Relays::new(client));
     let settled = if !approves && !output.json && output::is_terminal() && std::io::stdin().is_terminal() {
         let settled = screen::show(client, connection, values, copies, &mut relays).await?;
@@ -113,10 +118,10 @@ async fn narrate(
 ) -> Result<Connection> {
     let (mut stop, mut said) = (Box::pin(stop_signal()?), vec![String::new(); connection.targets.len()]);
     if !stops_at_failure && !connection.is_settled() {
-        output.remark(&format!(
-            "Answer this card with `runstead connect open {}`. Scripts give --yes.",
-            connection.id
-        ))?;
+        output::complain(
+            "waiting",
+            &format!("answer this card with `runstead connect open {}`; scripts give --yes", connection.id),
+        );
     }
     loop {
         relays.listen_for(&connection).await;
@@ -131,7 +136,15 @@ async fn narrate(
         said = rows;
         if let Some(Target { name, detail, attempt, .. }) = stuck {
             let settled = interrupt(client, &connection).await?;
-            output.show(object(&settled), || view::rows(&settled))?;
+            let others: Vec<_> = settled
+                .targets
+                .iter()
+                .filter(|other| other.name != name)
+                .map(|other| view::row(&settled, other))
+                .collect();
+            if output.json || !others.is_empty() {
+                output.show(object(&settled), || others.join("\n"))?;
+            }
             bail!(
                 "{name} was not connected: {detail}{}",
                 if attempt == 0 { "; give that in --env-file" } else { "" }

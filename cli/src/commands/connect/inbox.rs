@@ -5,7 +5,7 @@ use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value};
 
 use super::view;
-use crate::output::{Output, indented, object};
+use crate::output::{Exit, Output, indented, object};
 
 pub fn json(connection: &Connection) -> Map<String, Value> {
     let mut json = object(connection);
@@ -61,5 +61,11 @@ pub async fn answer(client: &Client, connection: &Connection, word: &str, output
             "a connection card takes approve, skip, continue or cancel; give it values with `runstead connect open {connection_id}`"
         ),
     };
-    super::follow::leave(&answered.unwrap_or_default(), output)
+    let answered = answered.unwrap_or_default();
+    super::follow::leave(&answered, output)?;
+    if word == "approve" && answered.targets.iter().any(Target::takes_approval) {
+        Err(Exit(1).into())
+    } else {
+        Ok(())
+    }
 }

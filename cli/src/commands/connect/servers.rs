@@ -32,7 +32,7 @@ impl Named {
         let (name, profile) = (self.name, self.whose.profile);
         connect().await?.call(DisconnectServerRequest { options: None, profile, name: name.clone() }).await?;
         Ok(output.show(json!({"name": name, "status": "disconnected"}), || {
-            format!("Disconnected {name}, and forgot its setup and login.")
+            format!("Disconnected {name}, and forgot its setup and login. Any credentials from its file stay until `runstead catalog remove {name}`.")
         })?)
     }
 }
@@ -44,22 +44,24 @@ pub async fn list(InProfile { profile }: InProfile, output: Output) -> Result<()
         .try_collect()
         .await?;
     let cells = |server: &Server| {
-        let tools = if server.discovery_error.is_empty() {
-            server.tool_count.to_string()
-        } else {
-            brief(&server.discovery_error, 50)
-        };
+        let is_troubled = server.status() == ServerStatus::Enabled && !server.discovery_error.is_empty();
         let place = server.config.as_ref().map(summary).unwrap_or_default();
         [
             server.name.clone(),
             word(server.status()),
-            tools,
+            server.tool_count.to_string(),
             server.protocol_version.clone(),
-            brief(&place, 110),
+            brief(if is_troubled { &server.discovery_error } else { &place }, 110),
         ]
     };
     let none = "Nothing is installed. `runstead catalog list` shows what can be.";
-    Ok(output.list(&servers, object, ["NAME", "STATUS", "TOOLS", "PROTOCOL", "WHERE"], cells, none)?)
+    Ok(output.list(
+        &servers,
+        object,
+        ["NAME", "STATUS", "TOOLS", "PROTOCOL", "WHERE, OR WHAT IS WRONG"],
+        cells,
+        none,
+    )?)
 }
 
 pub async fn apps(InProfile { profile }: InProfile, output: Output) -> Result<()> {

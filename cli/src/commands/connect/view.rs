@@ -7,6 +7,9 @@ use crate::output::{BOLD, DIM, brief, counted, styled, word};
 
 pub fn status(target: &Target, settled_by: SettledBy) -> String {
     let said = match target.state() {
+        TargetState::NotConnected if target.committed && !target.detail.is_empty() => {
+            "not waited for".to_owned()
+        }
         TargetState::Pending if target.takes_approval() => {
             format!("waits for approval to {}", word(target.action()))
         }
@@ -19,9 +22,9 @@ pub fn status(target: &Target, settled_by: SettledBy) -> String {
             format!("connected, with {}", counted(target.tool_count.into(), "tool"))
         }
         TargetState::NotConnected => match settled_by {
-            SettledBy::Deadline => "not connected by the deadline",
-            SettledBy::Interrupt => "not connected, and called off",
-            _ => "not connected",
+            SettledBy::Deadline => "left as it was at the deadline",
+            SettledBy::Interrupt => "called off, and left as it was",
+            _ => "left as it was",
         }
         .to_owned(),
         other => word(other),
