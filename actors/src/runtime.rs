@@ -15,7 +15,7 @@ use runstead_proto::{
     Command, Result, StreamName,
     limits::{KIB, MIB},
     time::Micros,
-    v1::{Error, Load, Reason, Receipt},
+    v1::{Error, Load, PreviewConfigRequest, PreviewConfigResponse, Reason, Receipt},
 };
 use runstead_store::{Log, Vault};
 use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot, watch};
@@ -296,6 +296,12 @@ impl Runtime {
     /// Why writes are being refused, if they are.
     pub fn write_problem(&self) -> Option<Error> {
         self.log.write_problem().map(stored)
+    }
+
+    pub async fn preview_config(&self, request: PreviewConfigRequest) -> Result<PreviewConfigResponse> {
+        let at = self.latest::<Settings>(&StreamName::settings()).await?;
+        let [old_value, new_value] = at.state.preview(&request.key, request.value)?;
+        Ok(PreviewConfigResponse { old_value, new_value, seq: at.seq })
     }
 
     pub async fn load(&self) -> Result<Load> {

@@ -16,6 +16,8 @@ pub struct Config {
     pub listen: String,
     /// Where browsers reach the gateway, if that is not where it listens.
     pub public_url: Option<String>,
+    /// Other names by which HTTP clients reach it.
+    pub host_names: Vec<String>,
     pub insecure: bool,
     pub cache_mib: u32,
     pub disk_reserve_mib: u32,
@@ -59,6 +61,7 @@ impl Default for Config {
         Self {
             listen: "127.0.0.1:7411".to_owned(),
             public_url: None,
+            host_names: Vec::new(),
             insecure: false,
             cache_mib: 64,
             disk_reserve_mib: 16,
@@ -95,6 +98,18 @@ impl Config {
             webhook.secret_file = folder.join(&webhook.secret_file);
         }
         Ok(config)
+    }
+
+    /// Every name that this gives the gateway.
+    pub fn own_names(&self) -> Vec<String> {
+        let urls = self.public_url.iter().cloned().chain([format!("http://{}", self.listen)]);
+        let hosts = urls.filter_map(|url| {
+            Some(url::Url::parse(&url).ok()?.domain().filter(|name| *name != "localhost")?.to_owned())
+        });
+        hosts
+            .chain(self.tls.iter().filter_map(|tls| tls.name.clone()))
+            .chain(self.host_names.clone())
+            .collect()
     }
 
     pub fn store_options(&self) -> SledOptions {

@@ -6,6 +6,7 @@ use axum::http::{HeaderMap, header::AUTHORIZATION};
 use futures::{Stream, StreamExt, stream::BoxStream};
 use parking_lot::RwLock;
 use runstead_actors::Runtime;
+use runstead_client::ACTING_HEADER;
 use runstead_domain::{Caller, settings::Settings};
 use runstead_proto::{
     Result,
@@ -74,6 +75,18 @@ impl Access {
     }
 }
 
+pub fn secret(headers: &HeaderMap) -> Result<&str> {
+    let header = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
+    header
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, secret)| secret.trim())
+        .ok_or_else(|| {
+            let message = "this call needs the header `authorization: Bearer TOKEN`; the owner's token is in \
+                       the file owner.token in the gateway's data folder";
+            Error::new(Reason::TokenMissing, message)
+        })
+}
+
 pub struct Doorkeeper {
     runtime: Runtime,
     stopping: CancellationToken,
@@ -92,21 +105,24 @@ impl Doorkeeper {
     }
 
     pub fn admit(&self, headers: &HeaderMap) -> Result<Access> {
-        let header = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
-        let Some((_, secret)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-            let message = "this call needs the header `authorization: Bearer TOKEN`; the owner's token is in \
-                           the file owner.token in the gateway's data folder";
-            return Err(Error::new(Reason::TokenMissing, message));
-        };
+        let secret = secret(headers)?;
         self.refresh();
         // Looking up the hash, not the secret, leaves nothing for a timing attack to learn.
-        let known = self.known.read().by_secret_sha256.get(&secret_sha256(secret.trim())).cloned();
-        known.or_else(|| Some(self.access(self.runtime.run_caller(secret.trim())?))).ok_or_else(|| {
-            Error::new(
-                Reason::TokenInvalid,
-                "the token is unknown or revoked; get one with `runstead token create`",
-            )
-        })
+        let known = self.known.read().by_secret_sha256.get(&secret_sha256(secret)).cloned();
+        let access =
+            known.or_else(|| Some(self.access(self.runtime.run_caller(secret)?))).ok_or_else(|| {
+                Error::new(
+                    Reason::TokenInvalid,
+                    "the token is unknown or revoked; get one with `runstead token create`",
+                )
+            })?;
+        match headers.get(ACTING_HEADER) {
+            None => Ok(access),
+            Some(holder) if holder == "agent" => {
+                Ok(Access { caller: Arc::new(access.caller.as_agent()), ..access })
+            }
+            Some(_) => Err(Error::invalid(format!("the header {ACTING_HEADER} can only be `agent`"))),
+        }
     }
 
     fn access(&self, caller: Caller) -> Access {

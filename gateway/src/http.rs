@@ -1,4 +1,4 @@
-//! The router: every request passes the door, then goes to a gRPC service or an HTTP route.
+//! The door, which every request passes on its way to a gRPC service or an HTTP route.
 
 use std::{
     sync::Arc,
@@ -14,10 +14,7 @@ use axum::{
     routing::get,
 };
 use runstead_actors::Runtime;
-use runstead_proto::{
-    Result,
-    v1::{Error, Permission, Reason},
-};
+use runstead_proto::{Result, v1::Permission};
 use tonic::{Code, Status, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tracing::Instrument;
@@ -119,10 +116,8 @@ async fn health(State(door): State<Arc<Door>>) -> (StatusCode, &'static str) {
 }
 
 async fn metrics(State(door): State<Arc<Door>>, Extension(access): Extension<Access>) -> Response {
-    if access.caller.is_limited() {
-        let message =
-            "metrics cover every profile and board, so they need a token that is not limited to some";
-        return refuse(status(Error::new(Reason::PermissionDenied, message)), false);
+    if let Err(refusal) = access.caller.require_unlimited("metrics") {
+        return refuse(status(refusal), false);
     }
     door.runtime.sample_metrics();
     match door.metrics.render() {

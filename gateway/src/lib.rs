@@ -2,17 +2,22 @@
 //! lives in the domain.
 
 mod access;
+mod adapters;
 mod callback;
 mod http;
 mod listener;
+mod log_tail;
 mod metrics;
 mod permissions;
+#[cfg(test)]
+mod reference;
 mod services;
 mod status;
 mod tls;
 
 use std::{io, sync::Arc, time::Duration};
 
+pub use log_tail::LogTail;
 use runstead_actors::Runtime;
 pub use tls::Tls;
 use tokio::net::TcpListener;
@@ -25,6 +30,9 @@ pub struct Options {
     pub tls: Option<Tls>,
     /// How long calls in progress may take to finish once a stop is asked for.
     pub shutdown_grace: Duration,
+    /// The names by which HTTP clients may reach it, besides `localhost` and its addresses.
+    pub host_names: Vec<String>,
+    pub log_tail: LogTail,
 }
 
 /// Serves until `stop` resolves, then ends open streams and waits for the other calls.
@@ -37,8 +45,15 @@ pub async fn serve(
     let stopping = CancellationToken::new();
     let doorkeeper = Arc::new(access::Doorkeeper::new(runtime.clone(), stopping.clone()));
     let (health, health_service) = tonic_health::server::health_reporter();
-    let routes = services::routes(&runtime).map_err(io::Error::other)?.add_service(health_service);
-    let router = http::router(routes, runtime.clone(), doorkeeper.clone());
+    let routes = services::routes(&runtime, options.log_tail.clone())
+        .map_err(io::Error::other)?
+        .add_service(health_service);
+    let hosts = adapters::Hosts::new(listener.local_addr()?.ip(), &options.host_names);
+    let router = adapters::around(
+        http::router(routes, runtime.clone(), doorkeeper.clone()),
+        doorkeeper.clone(),
+        hosts,
+    );
     let control = async {
         tokio::select! {
             () = stop => {}

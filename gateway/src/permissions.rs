@@ -27,6 +27,7 @@ pub fn requirement(path: &str) -> Option<Requirement> {
         ("AdminService", "GetStatus") => return Some(Requirement::AnyToken),
         ("StreamService", "Subscribe" | "Get")
         | ("BlobService", "GetBlob")
+        | ("AdminService", "GetLogTail")
         | ("InboxService", "ListInbox")
         | ("SearchService", "Discover" | "Scroll" | "Read" | "Browse")
         | ("SettingsService", "ListProfiles" | "ListConfig")
@@ -76,7 +77,9 @@ pub fn requirement(path: &str) -> Option<Requirement> {
         | ("ToolService", "DisableServer" | "DisconnectServer") => &[Answer],
         ("ToolService", "AddToCatalog" | "RemoveFromCatalog")
         | ("LibraryService", "SaveGraph" | "RemoveGraph") => &[ManageSettings],
-        ("SettingsService", "CreateProfile" | "UpdateProfile" | "SetConfig") => &[ManageSettings],
+        ("SettingsService", "CreateProfile" | "UpdateProfile" | "SetConfig" | "PreviewConfig") => {
+            &[ManageSettings]
+        }
         ("SettingsService", "CreateToken" | "RevokeToken" | "ListTokens") => &[ManageTokens],
         ("AdminService", "Verify" | "Backup" | "Purge" | "ImportRecords") => &[ManageStore],
         _ => return None,

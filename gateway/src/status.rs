@@ -7,7 +7,7 @@ use runstead_proto::v1::{Error, Reason};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-fn code(reason: Reason) -> Code {
+pub fn code(reason: Reason) -> Code {
     match reason {
         Reason::InvalidArgument | Reason::InvalidGraph | Reason::TooLarge | Reason::CursorInvalid => {
             Code::InvalidArgument

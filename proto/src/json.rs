@@ -1,15 +1,16 @@
-//! The JSON form of any message, for `--json` and exports.
+//! The JSON form of any message, for `--json`, exports and HTTP.
 //!
 //! It differs from the canonical protobuf mapping where that is awkward to script against: keys are
-//! snake_case, enums are plain lower-case words, and 64-bit integers are numbers.
+//! snake_case, enums are plain lower-case words, and 64-bit integers are numbers. The canonical
+//! spellings are read too.
 
 use std::sync::LazyLock;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Name;
 use prost_reflect::{
-    DescriptorPool, DynamicMessage, EnumDescriptor, FieldDescriptor, Kind, MapKey, MessageDescriptor,
-    ReflectMessage, Value,
+    DescriptorPool, DynamicMessage, EnumDescriptor, EnumValueDescriptor, FieldDescriptor, Kind, MapKey,
+    MessageDescriptor, ReflectMessage, Value,
 };
 use prost_types::Timestamp;
 use serde_json::{Map, Value as Json};
@@ -18,7 +19,8 @@ use crate::{DESCRIPTORS, Result, v1::Error};
 
 const TIMESTAMP: &str = "google.protobuf.Timestamp";
 
-static POOL: LazyLock<DescriptorPool> =
+#[doc(hidden)]
+pub static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build script wrote valid descriptors"));
 
 /// What to do with fields that hold their default.
@@ -44,7 +46,8 @@ pub fn from_json<M: Name + Default>(json: &Json) -> Result<M> {
     dynamic.transcode_to().map_err(|cause| Error::invalid(cause.to_string()))
 }
 
-fn object(message: &DynamicMessage, defaults: Defaults) -> Map<String, Json> {
+#[doc(hidden)]
+pub fn object(message: &DynamicMessage, defaults: Defaults) -> Map<String, Json> {
     let mut object = Map::new();
     for field in message.descriptor().fields() {
         let is_set = message.has_field(&field);
@@ -94,7 +97,8 @@ fn word(words: &EnumDescriptor, number: i32) -> Option<String> {
     Some(value.name().strip_prefix(zero.name().strip_suffix("UNSPECIFIED")?)?.to_ascii_lowercase())
 }
 
-fn parse_message(descriptor: &MessageDescriptor, json: &Json) -> Result<DynamicMessage, String> {
+#[doc(hidden)]
+pub fn parse_message(descriptor: &MessageDescriptor, json: &Json) -> Result<DynamicMessage, String> {
     let mut message = DynamicMessage::new(descriptor.clone());
     if descriptor.full_name() == TIMESTAMP {
         let time: Timestamp =
@@ -103,45 +107,88 @@ fn parse_message(descriptor: &MessageDescriptor, json: &Json) -> Result<DynamicM
         return Ok(message);
     }
     for (name, json) in json.as_object().ok_or("expected an object")? {
-        let field = descriptor.get_field_by_name(name).ok_or_else(|| format!("unknown field {name:?}"))?;
-        if !json.is_null() {
-            let value = parse_field(&field, json).map_err(|cause| format!("{name}: {cause}"))?;
-            message.try_set_field(&field, value).map_err(|cause| cause.to_string())?;
+        let field = descriptor
+            .get_field_by_name(name)
+            .or_else(|| descriptor.get_field_by_json_name(name))
+            .ok_or_else(|| {
+                let names: Vec<_> = descriptor.fields().map(|field| field.name().to_owned()).collect();
+                format!(
+                    "unknown field {name:?}; {} has {}",
+                    descriptor.name(),
+                    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+                )
+            })?;
+        if json.is_null() {
+            continue;
         }
+        let rivals =
+            field.containing_oneof().map_or_else(|| vec![field.clone()], |oneof| oneof.fields().collect());
+        if let Some(rival) = rivals.iter().find(|rival| message.has_field(rival)) {
+            return Err(format!("give only one of {} and {name}", rival.name()));
+        }
+        let value = parse_field(&field, json).map_err(|cause| format!("{name}: {cause}"))?;
+        message.try_set_field(&field, value).map_err(|_| format!("{name} is not valid"))?;
     }
     Ok(message)
 }
 
 fn parse_field(field: &FieldDescriptor, json: &Json) -> Result<Value, String> {
-    if field.is_map() {
-        let entries = json.as_object().ok_or("expected an object")?.iter();
-        let entries =
-            entries.map(|(key, item)| Ok((MapKey::String(key.clone()), parse(&Kind::String, item)?)));
-        entries.collect::<Result<_, String>>().map(Value::Map)
-    } else if field.is_list() {
-        let items = json.as_array().ok_or("expected a list")?.iter();
-        items.map(|item| parse(&field.kind(), item)).collect::<Result<_, _>>().map(Value::List)
-    } else {
-        parse(&field.kind(), json)
+    match field.kind() {
+        Kind::Message(entry) if field.is_map() => {
+            let kind = entry.map_entry_value_field().kind();
+            let entries = json.as_object().ok_or("expected an object")?.iter();
+            let entries = entries.map(|(key, item)| Ok((MapKey::String(key.clone()), parse(&kind, item)?)));
+            entries.collect::<Result<_, String>>().map(Value::Map)
+        }
+        kind if field.is_list() => {
+            let items = json.as_array().ok_or("expected a list")?.iter();
+            items.map(|item| parse(&kind, item)).collect::<Result<_, _>>().map(Value::List)
+        }
+        kind => parse(&kind, json),
     }
 }
 
+/// Also from a string, which is how JavaScript keeps 64 bits.
+fn integer<T: std::str::FromStr>(json: &Json) -> Option<T> {
+    json.as_number().map(ToString::to_string).as_deref().or(json.as_str())?.parse().ok()
+}
+
+/// No error repeats the value, which may be a secret.
 fn parse(kind: &Kind, json: &Json) -> Result<Value, String> {
-    let value = match kind {
+    let (value, expected) = match kind {
         Kind::Message(descriptor) => return parse_message(descriptor, json).map(Value::Message),
-        Kind::Bool => json.as_bool().map(Value::Bool),
-        Kind::Uint32 => json.as_u64().and_then(|number| number.try_into().ok()).map(Value::U32),
-        Kind::Uint64 => json.as_u64().map(Value::U64),
-        Kind::Double => json.as_f64().map(Value::F64),
-        Kind::String => json.as_str().map(|text| Value::String(text.to_owned())),
-        Kind::Bytes => {
-            json.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok()).map(|b| Value::Bytes(b.into()))
-        }
         Kind::Enum(words) => {
-            let mut numbers = words.values().map(|value| value.number());
-            numbers.find(|number| word(words, *number).as_deref() == json.as_str()).map(Value::EnumNumber)
+            let is_meant = |value: &EnumValueDescriptor| {
+                *json == value.name() || word(words, value.number()).is_some_and(|word| *json == word)
+            };
+            let all = || {
+                words
+                    .values()
+                    .skip(1)
+                    .filter_map(|value| word(words, value.number()))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            };
+            return words
+                .values()
+                .find(is_meant)
+                .map(|value| Value::EnumNumber(value.number()))
+                .ok_or_else(|| format!("expected one of {}", all()));
         }
-        _ => None,
+        Kind::Bool => (json.as_bool().map(Value::Bool), "true or false"),
+        Kind::Int32 => (integer(json).map(Value::I32), "a whole number of 32 bits"),
+        Kind::Int64 => (integer(json).map(Value::I64), "a whole number"),
+        Kind::Uint32 => (integer(json).map(Value::U32), "a whole number from 0 to 4294967295"),
+        Kind::Uint64 => (integer(json).map(Value::U64), "a whole number, 0 or more"),
+        Kind::Double => (json.as_f64().map(Value::F64), "a number"),
+        Kind::String => (json.as_str().map(|text| Value::String(text.to_owned())), "a string"),
+        Kind::Bytes => (
+            json.as_str()
+                .and_then(|text| BASE64_STANDARD.decode(text).ok())
+                .map(|bytes| Value::Bytes(bytes.into())),
+            "base64",
+        ),
+        _ => (None, "a type that the contract does not use"),
     };
-    value.ok_or_else(|| format!("{json} is not a valid {kind:?}"))
+    value.ok_or_else(|| format!("expected {expected}"))
 }

@@ -9,6 +9,8 @@ pub mod json;
 pub mod limits;
 mod message;
 mod replica;
+#[doc(hidden)]
+pub mod secrets;
 mod stream_name;
 mod task;
 pub mod time;

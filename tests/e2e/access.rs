@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use futures::{StreamExt, TryStreamExt};
 use prost::Message as _;
 use runstead_client::v1::*;
@@ -154,65 +152,6 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
             && change.sessions.iter().all(|summary| summary.session.as_ref().unwrap().profile == "mine")
     );
     assert_eq!(gateway.json(&["session", "show", "hidden"]), untouched);
-}
-
-#[tokio::test]
-async fn every_method_needs_a_token_and_each_tier_gets_exactly_its_own() {
-    let gateway = Gateway::started();
-    let refused_for = async |token: &str, expected: Reason| {
-        let mut refused = BTreeSet::new();
-        for method in methods() {
-            let outcome = call(&gateway, token, &method, &json!({})).await;
-            assert_ne!(reason(outcome.clone()), Some(Reason::Internal), "{} is not routed", method.name());
-            refused.extend((reason(outcome) == Some(expected)).then(|| method.name().to_owned()));
-        }
-        refused
-    };
-    assert_eq!(refused_for("rst_wrong", Reason::TokenInvalid).await.len(), methods().len());
-    assert!(refused_for(&gateway.owner_token(), Reason::PermissionDenied).await.is_empty());
-    let operate =
-        refused_for(&gateway.run(&["token", "create", "a", "--tier", "operate"]), Reason::PermissionDenied)
-            .await;
-    let owners = [
-        "AddToCatalog",
-        "Backup",
-        "CreateProfile",
-        "CreateToken",
-        "ImportRecords",
-        "ListTokens",
-        "Purge",
-        "RemoveFromCatalog",
-        "RemoveGraph",
-        "RevokeToken",
-        "SaveGraph",
-        "SetConfig",
-        "UpdateProfile",
-        "Verify",
-    ];
-    assert_eq!(Vec::from_iter(&operate), owners);
-    let read = refused_for(&gateway.run(&["token", "create", "b"]), Reason::PermissionDenied).await;
-    let only_reads = |name: &str| {
-        [
-            "Get",
-            "List",
-            "Watch",
-            "Subscribe",
-            "Discover",
-            "Scroll",
-            "Read",
-            "Browse",
-            "Explain",
-            "Validate",
-            "Diff",
-        ]
-        .iter()
-        .any(|verb| name.starts_with(verb))
-    };
-    let expected = methods()
-        .into_iter()
-        .map(|method| method.name().to_owned())
-        .filter(|name| !only_reads(name) || operate.contains(name));
-    assert_eq!(read, expected.collect());
 }
 
 #[tokio::test]

@@ -138,3 +138,27 @@ pub fn files(folder: &std::path::Path) -> std::collections::BTreeMap<std::path::
 pub fn holds(bytes: &[u8], text: &str) -> bool {
     memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }
+
+/// Gives its URL. It has a thread of its own, since tests block theirs.
+pub fn serve_on_loopback(router: axum::Router) -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let (url, runtime) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
+    );
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).await
+        })
+    });
+    url
+}
+
+/// It keeps no connection, since a test may kill the other end while it blocks the runtime.
+pub fn web_client() -> reqwest::Client {
+    runstead_connectors::client_builder(&"http://localhost".parse().unwrap())
+        .pool_max_idle_per_host(0)
+        .build()
+        .unwrap()
+}

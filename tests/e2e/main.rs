@@ -12,12 +12,16 @@ mod fleet;
 #[path = "../support/gateway.rs"]
 mod gateway;
 mod helpers;
+mod http;
 mod import;
 mod import_tasks;
 #[path = "../interop/mod.rs"]
 mod interop;
 mod maintenance;
+mod mcp;
 mod probes;
+#[path = "../../gateway/src/adapters/raw.rs"]
+mod raw;
 mod runs;
 mod schedules;
 mod search;
@@ -25,6 +29,7 @@ mod serving;
 mod sessions;
 mod telling;
 mod terminal;
+mod tiers;
 mod worker_protocol;
 mod workers;
 mod workflow_input;

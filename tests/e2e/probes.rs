@@ -6,47 +6,8 @@ use prost::Message as _;
 use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
 use runstead_client::{error_of, v1::*};
 use serde_json::{Value, json};
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
-use crate::{gateway::Gateway, helpers::bearing};
-
-/// Passes bytes through, so that any method can be called from its descriptor.
-#[derive(Clone, Copy)]
-struct Raw;
-
-impl Codec for Raw {
-    type Encode = Vec<u8>;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Raw {
-    type Item = Vec<u8>;
-    type Error = tonic::Status;
-
-    fn encode(&mut self, item: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), tonic::Status> {
-        bytes::BufMut::put_slice(buffer, &item);
-        Ok(())
-    }
-}
-
-impl Decoder for Raw {
-    type Item = Bytes;
-    type Error = tonic::Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, tonic::Status> {
-        Ok(Some(bytes::Buf::copy_to_bytes(buffer, bytes::Buf::remaining(buffer))))
-    }
-}
+use crate::{gateway::Gateway, helpers::bearing, raw::Raw};
 
 pub fn methods() -> Vec<MethodDescriptor> {
     let pool = DescriptorPool::decode(runstead_proto::DESCRIPTORS).unwrap();
@@ -139,8 +100,8 @@ pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &Blo
             .collect(),
         "Purge" | "ImportRecords" => vec![json!({ "stream": stream })],
         "CreateProfile" | "UpdateProfile" => vec![json!({ "name": profile })],
-        "GetStatus" | "Verify" | "Backup" | "ListProfiles" | "ListConfig" | "SetConfig" | "CreateToken"
-        | "RevokeToken" | "ListTokens" => vec![json!({})],
+        "GetStatus" | "GetLogTail" | "PreviewConfig" | "Verify" | "Backup" | "ListProfiles"
+        | "ListConfig" | "SetConfig" | "CreateToken" | "RevokeToken" | "ListTokens" => vec![json!({})],
         _ => Vec::new(),
     }
 }

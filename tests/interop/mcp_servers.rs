@@ -3,13 +3,13 @@
 use std::{
     net::{TcpListener, TcpStream},
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
 };
 
 use runstead_client::v1::*;
 use serde_json::json;
 
-use super::{installed, own};
+use super::{Peer, installed, own};
 use crate::{
     connections::{Card, consent, visit},
     gateway::Gateway,
@@ -17,8 +17,6 @@ use crate::{
 };
 
 const QUIET: [(&str, &str); 1] = [("FASTMCP_CHECK_FOR_UPDATES", "off")];
-
-struct Peer(Child);
 
 impl Peer {
     async fn start(command: &mut Command, ports: &[u16]) -> Self {
@@ -30,12 +28,6 @@ impl Peer {
         })
         .await;
         peer
-    }
-}
-
-impl Drop for Peer {
-    fn drop(&mut self) {
-        drop((self.0.kill(), self.0.wait()));
     }
 }
 

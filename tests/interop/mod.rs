@@ -3,9 +3,40 @@
 mod graphs;
 mod grpcurl;
 mod hermes;
+mod mcp_clients;
 mod mcp_servers;
+mod python;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    process::{Child, Command},
+};
+
+use crate::gateway::Gateway;
+
+/// A program that a test has started, and that ends with it.
+struct Peer(Child);
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        drop((self.0.kill(), self.0.wait()));
+    }
+}
+
+/// A script in one of the installed environments, with the gateway's data folder as its own.
+fn python(gateway: &Gateway, environment: &str, script: &Path) -> Command {
+    let mut command = Command::new(installed(&format!("{environment}/bin/python")));
+    command.env_clear().env("RUNSTEAD_HOME", &gateway.home).env("PATH", std::env::var_os("PATH").unwrap());
+    command.arg(script).current_dir(gateway.scratch());
+    command
+}
+
+#[track_caller]
+fn printed_by(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
 
 /// A file of this folder.
 fn own(name: &str) -> PathBuf {

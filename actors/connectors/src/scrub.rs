@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD as BASE64};
 use parking_lot::RwLock;
-use runstead_domain::catalog::mask_by_pattern;
+use runstead_proto::secrets::{MASK, mask};
 use serde_json::Value;
 
 use crate::Trouble;
 
-const MASK: &str = "[secret]";
 /// Masking anything shorter would garble the text, and give the secret away by doing so.
 const LEAST_BYTES: usize = 4;
 /// In a name, a shorter one is more likely a common word than a leak, and masking it would break the name.
@@ -88,7 +87,7 @@ impl Scrubber {
 
     /// By value and then by pattern, and only then cut short, so that no part of a secret is left.
     pub fn reason(&self, text: &str) -> String {
-        let text = mask_by_pattern(&self.exactly(text, LEAST_BYTES), MASK);
+        let text = mask(&self.exactly(text, LEAST_BYTES));
         // The frames of a stack trace would crowd out its message.
         let lines =
             text.lines().filter(|line| !(line.starts_with(' ') && line.trim_start().starts_with("at ")));

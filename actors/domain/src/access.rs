@@ -104,7 +104,17 @@ impl Caller {
     /// A worker is no person, whoever's token it runs with.
     #[must_use]
     pub fn as_worker(&self) -> Self {
-        Self { author: Author { holder: Holder::Worker.into(), ..self.author.clone() }, ..self.clone() }
+        self.held_by(Holder::Worker)
+    }
+
+    /// Nor is an agent that a person has lent their token to.
+    #[must_use]
+    pub fn as_agent(&self) -> Self {
+        if self.is_person() { self.held_by(Holder::Agent) } else { self.clone() }
+    }
+
+    fn held_by(&self, holder: Holder) -> Self {
+        Self { author: Author { holder: holder.into(), ..self.author.clone() }, ..self.clone() }
     }
 
     pub fn permissions(&self) -> &[Permission] {
@@ -183,12 +193,19 @@ impl Caller {
         Err(Error::new(Reason::PermissionDenied, message).with_value(word))
     }
 
+    /// `what` is in the plural.
+    pub fn require_unlimited(&self, what: &str) -> Result<()> {
+        let message =
+            format!("{what} cover every profile and board, so they need a token that is not limited to some");
+        if self.is_limited() { Err(Error::new(Reason::PermissionDenied, message)) } else { Ok(()) }
+    }
+
     pub fn require_person(&self, to_do: &str) -> Result<()> {
         if self.is_person() {
             return Ok(());
         }
         let message =
-            format!("only a person can {to_do}, and token {:?} is not held by one", self.author.name);
+            format!("only a person can {to_do}, and token {:?} is not being used by one", self.author.name);
         Err(Error::new(Reason::PermissionDenied, message))
     }
 }

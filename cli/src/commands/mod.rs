@@ -1,9 +1,11 @@
 mod board;
 mod catalog;
 mod connect;
+mod doctor;
 mod import;
 mod inbox;
 mod maintenance;
+mod mcp;
 mod origin;
 mod schedule;
 mod serve;
@@ -34,6 +36,8 @@ pub enum Command {
     Serve(serve::Serve),
     /// Show the gateway's state, and what your token may do
     Status,
+    /// Find work that is stuck, and say what would release it. It exits with 1 if there is any
+    Doctor,
     /// Create, write, read and search sessions
     #[command(subcommand)]
     Session(session::Command),
@@ -57,6 +61,8 @@ pub enum Command {
     /// List and call the tools of what is connected
     #[command(subcommand)]
     Tool(tool::Command),
+    /// Serve boards, workflows and more to an agent, as an MCP server over stdio
+    Mcp(mcp::Mcp),
     /// Run a command for each task that is assigned to a profile
     Worker(worker::Work),
     /// List the connected workers
@@ -101,6 +107,8 @@ impl Command {
             Self::Catalog(command) => command.run(output).await,
             Self::Connect(command) => command.run(output).await,
             Self::Tool(command) => command.run(output).await,
+            Self::Mcp(command) => command.run().await,
+            Self::Doctor => doctor::run(output).await,
             Self::Worker(command) => command.run(output).await,
             Self::Workers => worker::list(output).await,
             Self::Import(command) => command.run(output).await,

@@ -36,7 +36,7 @@ impl Whose {
 
 #[derive(clap::Args)]
 pub struct InProfile {
-    /// Whose servers and secrets [default: the token's, or default]
+    /// The profile to act for [default: the token's, or default]
     #[arg(long = "profile", value_name = "NAME", default_value = "", hide_default_value = true)]
     pub profile: String,
 }

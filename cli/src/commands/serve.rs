@@ -2,11 +2,12 @@ use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Durat
 
 use anyhow::{Context, Result, bail};
 use runstead_actors::Runtime;
+use runstead_gateway::LogTail;
 use runstead_proto::token::secret_sha256;
 use runstead_store::SledLog;
 use serde_json::json;
 use tokio::net::TcpListener;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 
 use super::stop_signal;
 use crate::{
@@ -44,7 +45,7 @@ impl Serve {
             .map(|tls| runstead_gateway::Tls::from_files(&tls.certificate, &tls.key))
             .transpose()?;
         let webhook = config.webhook.as_ref().map(|webhook| webhook.open()).transpose()?;
-        start_logging(&config)?;
+        let log_tail = start_logging(&config)?;
         allow_many_connections();
         home.create()?;
         let log = Arc::new(SledLog::open(home.path(), config.store_options())?);
@@ -70,7 +71,12 @@ impl Serve {
                 tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
             }
             announce(&home, &address, output);
-            let options = runstead_gateway::Options { tls, shutdown_grace: millis(config.shutdown_grace_ms) };
+            let options = runstead_gateway::Options {
+                tls,
+                shutdown_grace: millis(config.shutdown_grace_ms),
+                host_names: config.own_names(),
+                log_tail,
+            };
             anyhow::Ok(runstead_gateway::serve(runtime.clone(), listener, options, stop).await?)
         };
         let outcome = served.await;
@@ -161,25 +167,29 @@ fn announce(home: &Home, address: &Address, output: Output) {
     ));
 }
 
-fn start_logging(config: &Config) -> Result<()> {
+fn start_logging(config: &Config) -> Result<LogTail> {
     let wanted = std::env::var("RUNSTEAD_LOG").unwrap_or_else(|_| config.log.clone());
     // Below these levels the libraries are only noise, or would print headers, addresses and messages
     // that hold secrets.
     let quiet = "tantivy=error,sled=error,h2=warn,hyper=warn,hyper_util=off,reqwest=off,rmcp=off,oauth2=off,sse_stream=off";
     let filter = EnvFilter::try_new(format!("{wanted},{quiet}"));
-    let logger = tracing_subscriber::fmt()
-        .with_env_filter(
-            filter.with_context(|| format!("{wanted:?} is not a log filter; try info or debug"))?,
-        )
+    let (filter, tail) = (
+        filter.with_context(|| format!("{wanted:?} is not a log filter; try info or debug"))?,
+        LogTail::default(),
+    );
+    let printed = fmt::layer()
         .with_writer(std::io::stderr)
         .log_internal_errors(false)
         .with_ansi(std::io::stderr().is_terminal());
-    if config.log_json {
-        logger.json().init()
-    } else {
-        logger.init()
-    }
-    Ok(())
+    let (printed, kept) =
+        (if config.log_json { printed.json().boxed() } else { printed.boxed() }, tail.clone());
+    // The layer with no colours comes first, since the two share the text of a span's fields.
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(fmt::layer().with_ansi(false).with_writer(move || kept.clone()))
+        .with(printed)
+        .init();
+    Ok(tail)
 }
 
 /// The usual soft limit of 1,024 open files is far below the gateway's own.

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::{
     Config,
-    files::{self, RunFolder},
+    files::RunFolder,
     node,
     output::{self, Tails},
     process::{self, Exit, Launch, Process},
@@ -146,9 +146,9 @@ impl Run<'_> {
 
     async fn with_artifacts(&self, mut judged: Verdict, workspace: &Path) -> Verdict {
         if let Some(handoff) = &mut judged.handoff {
-            match files::upload_declared(self.client, &self.assignment.board, self.task, workspace).await {
+            match self.client.upload_artifacts(&self.assignment.board, self.task, workspace).await {
                 Ok(artifacts) => handoff.artifacts = artifacts,
-                Err(error) => return verdict(RunOutcome::Failed, error),
+                Err(error) => return verdict(RunOutcome::Failed, error.message),
             }
         }
         judged

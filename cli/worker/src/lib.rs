@@ -17,7 +17,6 @@ mod workspace;
 
 use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
 
-pub use files::{upload, upload_declared};
 use runstead_client::{Client, Result, WorkEvent, v1::*};
 pub use supervisor::supervise;
 pub use tether::tether;

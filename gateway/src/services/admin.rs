@@ -28,8 +28,14 @@ impl AdminService for Services {
             started_at: Some(self.started_at),
             token: Some(Token { permissions, ..token }),
             write_problem: self.runtime.write_problem().map(|problem| problem.message).unwrap_or_default(),
+            task: caller.run().map(|run| run.task.clone()),
             load: if caller.is_limited() { None } else { Some(self.runtime.load().await.map_err(status)?) },
         }))
+    }
+
+    async fn get_log_tail(&self, request: Request<GetLogTailRequest>) -> Answer<GetLogTailResponse> {
+        let allowed = open(request)?.0.caller.require_unlimited("the gateway's logs");
+        answer(allowed.map(|()| GetLogTailResponse { lines: self.log_tail.lines() }))
     }
 
     async fn verify(&self, request: Request<VerifyRequest>) -> Answer<Self::VerifyStream> {

@@ -34,7 +34,7 @@ use runstead_proto::{
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, service::Routes};
 
-use crate::{access::Access, status::status};
+use crate::{LogTail, access::Access, status::status};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
@@ -44,14 +44,16 @@ struct Services {
     runtime: Runtime,
     started_at: Timestamp,
     uploads: Arc<Semaphore>,
+    log_tail: LogTail,
 }
 
-pub fn routes(runtime: &Runtime) -> Result<Routes, tonic_reflection::server::Error> {
+pub fn routes(runtime: &Runtime, log_tail: LogTail) -> Result<Routes, tonic_reflection::server::Error> {
     let started_micros = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64);
     let services = Services {
         runtime: runtime.clone(),
         started_at: timestamp(started_micros),
         uploads: Arc::new(Semaphore::new(blobs::UPLOADS)),
+        log_tail,
     };
     let reflection = || {
         tonic_reflection::server::Builder::configure()

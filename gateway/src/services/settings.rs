@@ -6,7 +6,7 @@ use runstead_domain::settings::Command as Order;
 use runstead_proto::{Command, StreamName, limits::PAGE_BYTES, token::secret_sha256, v1::*};
 use tonic::{Request, Response, async_trait};
 
-use super::{Answer, Services, open};
+use super::{Answer, Services, answer, open};
 use crate::status::status;
 
 impl Services {
@@ -93,6 +93,10 @@ impl SettingsService for Services {
 
     async fn set_config(&self, request: Request<SetConfigRequest>) -> Answer<SetConfigResponse> {
         self.change(request, Order::SetConfig).await
+    }
+
+    async fn preview_config(&self, request: Request<PreviewConfigRequest>) -> Answer<PreviewConfigResponse> {
+        answer(self.runtime.preview_config(request.into_inner()).await)
     }
 
     async fn list_config(&self, _: Request<ListConfigRequest>) -> Answer<ListConfigResponse> {

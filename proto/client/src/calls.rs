@@ -189,9 +189,11 @@ calls! {
         "RevokeToken": RevokeTokenRequest => RevokeTokenResponse give_id,
         "ListTokens": ListTokensRequest => ListTokensResponse,
         "SetConfig": SetConfigRequest => SetConfigResponse give_id,
+        "PreviewConfig": PreviewConfigRequest => PreviewConfigResponse,
         "ListConfig": ListConfigRequest => ListConfigResponse,
     }
     "AdminService" {
+        "GetLogTail": GetLogTailRequest => GetLogTailResponse,
         "GetStatus": GetStatusRequest => GetStatusResponse,
         "Purge": PurgeRequest => PurgeResponse,
         "ImportRecords": ImportRecordsRequest => ImportRecordsResponse,

@@ -7,13 +7,15 @@ use runstead_proto::{
 };
 use tokio::time::Instant;
 use tonic::{
-    Request,
+    Request, Status,
+    body::Body,
     client::Grpc,
-    codegen::http::uri::PathAndQuery,
+    codegen::http::{self, uri::PathAndQuery},
     metadata::AsciiMetadataValue,
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+    transport::{Certificate, ClientTlsConfig, Endpoint},
 };
 use tonic_prost::ProstCodec;
+use tower::{ServiceExt, util::BoxCloneSyncService};
 
 use crate::{
     Call,
@@ -48,10 +50,13 @@ impl Options {
     }
 }
 
+type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
+
 /// One connection to a gateway. Clones share it.
 #[derive(Clone)]
 pub struct Client {
-    channel: Channel,
+    transport: Transport,
+    is_agent: bool,
     authorization: AsciiMetadataValue,
     retry_for: Duration,
 }
@@ -82,7 +87,23 @@ impl Client {
                 format!("no gateway answers at {address}: {}", root_cause(&cause)),
             )
         };
-        Ok(Self { channel: endpoint.connect().await.map_err(away)?, authorization, retry_for })
+        let channel =
+            endpoint.connect().await.map_err(away)?.map_err(|cause| Status::from_error(cause.into()));
+        Ok(Self { transport: Transport::new(channel), is_agent: false, authorization, retry_for })
+    }
+
+    /// For the gateway to call itself.
+    #[doc(hidden)]
+    pub fn in_process(routes: tonic::service::Routes, token: &str) -> Result<Self> {
+        let transport =
+            Transport::new(ServiceExt::<http::Request<Body>>::map_err(routes, |never| match never {}));
+        Ok(Self { transport, is_agent: false, authorization: bearer(token)?, retry_for: Duration::ZERO })
+    }
+
+    /// The same connection, on which the token no longer counts as a person's.
+    #[must_use]
+    pub fn as_agent(&self) -> Self {
+        Self { is_agent: true, ..self.clone() }
     }
 
     /// The same connection, with another patience.
@@ -141,15 +162,18 @@ impl Client {
         Patience { retry_for: self.retry_for, failing_since: None, pause: FIRST_PAUSE }
     }
 
-    async fn grpc(&self) -> Result<Grpc<Channel>> {
-        let mut grpc = Grpc::new(self.channel.clone());
-        grpc.ready().await.map_err(|cause| error_of(tonic::Status::from_error(cause.into())))?;
+    async fn grpc(&self) -> Result<Grpc<Transport>> {
+        let mut grpc = Grpc::new(self.transport.clone());
+        grpc.ready().await.map_err(error_of)?;
         Ok(grpc)
     }
 
     fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         request.metadata_mut().insert("authorization", self.authorization.clone());
+        if self.is_agent {
+            request.metadata_mut().insert(crate::ACTING_HEADER, AsciiMetadataValue::from_static("agent"));
+        }
         request
     }
 }

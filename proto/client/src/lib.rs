@@ -12,6 +12,7 @@
 //! # }
 //! ```
 
+mod attachments;
 mod blobs;
 mod calls;
 mod client;
@@ -28,6 +29,9 @@ pub use pipeline::{PendingReply, Pipeline};
 pub use runstead_proto::{Replica, Result, StreamName, v1};
 pub use status::{ERROR_DOMAIN, error_of};
 pub use work::{Job, Notice, Notices, Reporter, Work, WorkEvent};
+
+/// With the value `agent`, a call gives up what only a person may do.
+pub const ACTING_HEADER: &str = "runstead-acting-as";
 
 /// The generated tonic clients and servers, for those who want no help.
 pub mod stubs {

@@ -12,16 +12,7 @@ async fn a_login_survives_a_kill_at_every_stage_under_its_first_deadline() {
     gateway.start();
     assert_eq!(card.now().await, before);
     mock.world().held.extend(["initialize", "tools/list"]);
-    let browser = tokio::spawn(async move {
-        drop(
-            runstead_connectors::client_builder(&callback.parse().unwrap())
-                .build()
-                .unwrap()
-                .get(callback)
-                .send()
-                .await,
-        )
-    });
+    let browser = tokio::spawn(async move { drop(web_client().get(callback).send().await) });
     for name in ["initialize", "tools/list"] {
         let is_asked =
             |heard: &mock::Heard| heard.name == name && heard.headers.contains_key("authorization");

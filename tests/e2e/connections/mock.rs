@@ -14,7 +14,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::MARKER;
-use crate::helpers::until;
+use crate::helpers::{serve_on_loopback, until};
 
 pub struct Heard {
     /// An MCP method, or a path.
@@ -68,22 +68,12 @@ fn text(value: &Value) -> String {
 
 impl Mock {
     pub fn start() -> Self {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let mock = Self(Arc::new(Mutex::new(World {
-            url: format!("http://{}", listener.local_addr().unwrap()),
-            ..World::default()
-        })));
+        let mock = Self(Arc::default());
         let shared = mock.clone();
         let router = axum::Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {
             shared.hear(uri, headers, body).await
         });
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        std::thread::spawn(move || {
-            runtime.block_on(async {
-                axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).await
-            })
-        });
+        mock.world().url = serve_on_loopback(router);
         mock
     }
 

@@ -137,13 +137,7 @@ impl Card {
 
 /// The status, and the page or where it redirects to.
 pub async fn visit(url: &str) -> (u16, String) {
-    let response = runstead_connectors::client_builder(&url.parse().unwrap())
-        .build()
-        .unwrap()
-        .get(url)
-        .send()
-        .await
-        .unwrap();
+    let response = web_client().get(url).send().await.unwrap();
     let (status, location) = (
         response.status().as_u16(),
         response.headers().get("location").map(|value| value.to_str().unwrap().to_owned()),

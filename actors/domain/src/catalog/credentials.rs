@@ -1,10 +1,13 @@
-//! Telling credentials from other text: to move those of a file into the vault, and to mask those
-//! that nobody has declared.
+//! Telling the credentials of a file from its other text, to move them into the vault.
 
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
-use runstead_proto::{limits::KIB, v1::*};
+use regex::Regex;
+use runstead_proto::{
+    limits::KIB,
+    secrets::{self, pattern, replace},
+    v1::*,
+};
 
 use super::{OWN_VARIABLES, fill, is_field_name, strings_of};
 
@@ -13,25 +16,10 @@ const ENTRY_BYTES: usize = 8 * KIB;
 const SECRET_BYTES: usize = 16 * KIB;
 const PLAIN_HEADERS: [&str; 4] = ["accept", "content-type", "user-agent", "version"];
 
-#[allow(clippy::unwrap_used, reason = "the patterns are fixed, and tested")]
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).unwrap()
-}
-
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i)key|token|secret|passw|pgpass|credential|cookie|signature|(^|[_-])(auth|authorization|pass|pwd|pat|sig|dsn)($|[_-])",
     )
-});
-/// In each, the group `v` is the secret.
-static WRITTEN_SECRETS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-    [
-        r"(?i)\b(?:bearer|basic) +(?<v>[\w.~+/=-]{8,})",
-        r"://[^/@\s:]*:(?<v>[^/@\s]+)@",
-        r#"(?i)(?:key|token|secret|password|passwd|signature|[?&](?:code|sig|auth))"? *(?:=|: ) *"?(?<v>[^\s&"',;]*\d[^\s&"',;]*|[^\s&"',;]{16,})"#,
-        r"\b(?<v>(?:sk|pk|rk|ghp|gho|ghs|github_pat|glpat|xox[a-z]|rst|rsr|ntn|hf)[-_][\w-]{16,}|AKIA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)",
-    ]
-    .map(pattern)
 });
 /// These say where a secret is, or how many there may be.
 static SETTING_NAME: LazyLock<Regex> =
@@ -43,25 +31,6 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
 });
 static RANDOM: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?<v>[A-Za-z0-9_+=-]{20,})"));
 
-/// Replaces the group `v` of each match for which `change` has something.
-fn replace(text: &str, pattern: &Regex, change: &mut dyn FnMut(&str) -> Option<String>) -> String {
-    let replaced = pattern.replace_all(text, |found: &Captures| {
-        let (whole, secret) =
-            (found.get_match().range(), found.name("v").map_or(0..0, |secret| secret.range()));
-        match change(&text[secret.clone()]) {
-            Some(other) => [&text[whole.start..secret.start], &other, &text[secret.end..whole.end]].concat(),
-            None => text[whole].to_owned(),
-        }
-    });
-    replaced.into_owned()
-}
-
-pub fn mask_by_pattern(text: &str, mask: &str) -> String {
-    WRITTEN_SECRETS
-        .iter()
-        .fold(text.to_owned(), |text, pattern| replace(&text, pattern, &mut |_| Some(mask.to_owned())))
-}
-
 /// Words have long runs of letters with no digit, and random strings go back and forth.
 fn looks_random(text: &str) -> bool {
     let switches =
@@ -70,7 +39,7 @@ fn looks_random(text: &str) -> bool {
 }
 
 fn has_secret(text: &str) -> bool {
-    mask_by_pattern(text, "") != text
+    secrets::mask(text) != text
 }
 
 struct Extractor {
@@ -115,9 +84,7 @@ impl Extractor {
             *text = format!("{scheme}{reference}");
             return;
         }
-        for pattern in WRITTEN_SECRETS.iter() {
-            *text = replace(text, pattern, &mut |secret| self.take(label, secret));
-        }
+        *text = secrets::replace_written(text, &mut |secret| self.take(label, secret));
         if !is_path && !text.contains("${") {
             *text = replace(text, &RANDOM, &mut |secret| {
                 looks_random(secret).then(|| self.take(label, secret)).flatten()

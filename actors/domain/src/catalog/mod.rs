@@ -6,7 +6,6 @@ mod parse;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-pub use credentials::mask_by_pattern;
 pub use parse::{Parsed, parse};
 use runstead_proto::{Result, blob::sha256, v1::*};
 

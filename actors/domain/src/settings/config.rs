@@ -64,6 +64,12 @@ impl Settings {
         self.config.get(setting.key).and_then(|value| value.parse().ok()).unwrap_or(setting.default_ms)
     }
 
+    /// A setting's value now, and what it would be.
+    pub fn preview(&self, key: &str, value: Option<String>) -> Result<[String; 2]> {
+        let setting = validate(key, value.as_deref())?;
+        Ok([self.duration_ms(setting).to_string(), value.unwrap_or_else(|| setting.default_ms.to_string())])
+    }
+
     /// Every setting, changed or not.
     pub fn config_entries(&self) -> Vec<ConfigEntry> {
         let entry = |setting: Setting| ConfigEntry {
@@ -76,16 +82,17 @@ impl Settings {
     }
 }
 
-pub(super) fn validate(key: &str, value: Option<&str>) -> Result<()> {
-    if !Setting::ALL.iter().any(|setting| setting.key == key) {
-        return Err(Error::not_found("config", key));
-    }
+pub(super) fn validate(key: &str, value: Option<&str>) -> Result<Setting> {
+    let setting = Setting::ALL
+        .into_iter()
+        .find(|setting| setting.key == key)
+        .ok_or_else(|| Error::not_found("config", key))?;
     match value.filter(|value| !value.parse().is_ok_and(|duration_ms| DURATION_MS.contains(&duration_ms))) {
         Some(value) => {
             let (least, most) = DURATION_MS.into_inner();
             Err(Error::invalid(format!("{key} takes milliseconds from {least} to {most}, not {value:?}"))
                 .with_value(value))
         }
-        None => Ok(()),
+        None => Ok(setting),
     }
 }

@@ -22,8 +22,7 @@ impl Found {
 pub(super) async fn upload_all(desk: &Desk, found: &Found, paths: &[PathBuf]) -> Result<Vec<Attachment>> {
     let mut uploaded = Vec::new();
     for path in paths {
-        let upload =
-            runstead_worker::upload(&desk.client, &found.reference(), path, &path.to_string_lossy()).await;
+        let upload = desk.client.upload_file(&found.reference(), path, &path.to_string_lossy()).await;
         uploaded.push(upload.map_err(|error| anyhow!(error))?);
     }
     Ok(uploaded)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use runstead_client::v1::*;
 use serde_json::json;
@@ -42,9 +42,7 @@ impl Delivery {
         let mut artifacts = Vec::new();
         if task.status() == TaskStatus::Running && !self.force {
             let workspace = PathBuf::from(std::env::var_os("RUNSTEAD_WORKSPACE").unwrap_or(".".into()));
-            artifacts = runstead_worker::upload_declared(&desk.client, &found.board, task, &workspace)
-                .await
-                .map_err(|error| anyhow!(error))?;
+            artifacts = desk.client.upload_artifacts(&found.board, task, &workspace).await?;
         }
         let declared: Vec<_> = artifacts.iter().map(|artifact| artifact.blob.clone()).collect();
         artifacts.extend(

@@ -1,0 +1,60 @@
+//! Keeping out the pages of other sites, also those whose name has been pointed at this machine.
+
+use std::net::IpAddr;
+
+use axum::http::{HeaderMap, Uri, header, uri::Authority};
+use runstead_proto::{
+    Result,
+    v1::{Error, Reason},
+};
+
+pub struct Hosts {
+    is_loopback: bool,
+    names: Vec<String>,
+}
+
+fn foreign(what: &str, value: &str) -> Error {
+    let message = format!(
+        "{value:?} is a foreign {what}; if it is this gateway's own name, add it to `host_names` in config.toml"
+    );
+    Error::new(Reason::PermissionDenied, message).with_value(value)
+}
+
+impl Hosts {
+    pub fn new(listening_on: IpAddr, names: &[String]) -> Self {
+        Self { is_loopback: listening_on.is_loopback(), names: names.to_vec() }
+    }
+
+    fn is_named(&self, host: &str) -> bool {
+        self.names.iter().any(|name| name.eq_ignore_ascii_case(host.trim_end_matches('.')))
+    }
+
+    /// An address cannot be pointed anywhere, so beyond loopback any will do.
+    fn is_own(&self, host: &str) -> bool {
+        let is_reachable = |address: IpAddr| address.is_loopback() || !self.is_loopback;
+        self.is_named(host)
+            || host.eq_ignore_ascii_case("localhost")
+            || host.trim_matches(['[', ']']).parse().is_ok_and(is_reachable)
+    }
+
+    pub fn check(&self, uri: &Uri, headers: &HeaderMap) -> Result<()> {
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+        let host = text(header::HOST).or(uri.authority().map(Authority::as_str)).unwrap_or("localhost");
+        if host.contains('@')
+            || !host.parse::<Authority>().is_ok_and(|authority| self.is_own(authority.host()))
+        {
+            return Err(foreign("Host", host));
+        }
+        // A proxy in front may have rewritten the host.
+        let is_ours = |origin: Uri| {
+            origin
+                .scheme()
+                .and(origin.authority())
+                .is_some_and(|own| own == host || self.is_named(own.host()))
+        };
+        match text(header::ORIGIN) {
+            Some(origin) if !origin.parse().is_ok_and(is_ours) => Err(foreign("Origin", origin)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! `/v1/SERVICE/METHOD`: any RPC as JSON, from its descriptor alone.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    http::{Method, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures::{
+    FutureExt, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use prost::Message;
+use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor};
+use runstead_client::{ACTING_HEADER, error_of};
+use runstead_proto::{
+    Result,
+    json::{Defaults, POOL, object, parse_message},
+    limits::{MIB, REQUEST_BYTES},
+    v1::{Error, Reason},
+};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
+use tonic::{client::Grpc, metadata::MetadataMap, service::Routes};
+
+use super::{error_json, raw::Raw, refuse, reply, resume::Cursors};
+
+/// Base64 makes the largest request a third larger.
+const BODY_BYTES: usize = REQUEST_BYTES * 3 / 2;
+/// A parsed value takes far more memory than its text.
+const VALUES: usize = MIB;
+const BODY_WITHIN: Duration = Duration::from_secs(300);
+/// A comment this often keeps proxies from closing a quiet stream.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+type Messages<T> = BoxStream<'static, Result<T>>;
+
+pub async fn call(State(routes): State<Routes>, request: Request) -> Response {
+    answer(routes, request).await.unwrap_or_else(refuse)
+}
+
+fn method_of(head: &Parts) -> Result<MethodDescriptor> {
+    let named = head.uri.path().trim_start_matches("/v1/");
+    let method = named.split_once('/').and_then(|(service, name)| {
+        POOL.get_service_by_name(&format!("runstead.v1.{service}"))?
+            .methods()
+            .find(|method| method.name() == name)
+    });
+    let message = format!(
+        "there is no method {named:?}; a path is like /v1/SessionService/CreateSession, and docs/api.md lists them"
+    );
+    match method.ok_or_else(|| Error::new(Reason::NotFound, message).with_value(named))? {
+        method if head.method == Method::POST => Ok(method),
+        // Browsers open event streams only with GET.
+        method
+            if head.method == Method::GET
+                && method.is_server_streaming()
+                && !method.is_client_streaming() =>
+        {
+            Ok(method)
+        }
+        _ => Err(Error::invalid(format!("{named} takes POST, with its request as the body"))),
+    }
+}
+
+fn parse(text: &[u8]) -> Result<Value> {
+    let count = text.iter().filter(|byte| b",[{".contains(byte)).count();
+    match text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(text).trim_ascii() {
+        _ if count > VALUES => {
+            Err(Error::new(Reason::TooLarge, format!("the request has over {VALUES} values; split it")))
+        }
+        b"" => Ok(json!({})),
+        text => serde_json::from_slice(text)
+            .map_err(|cause| Error::invalid(format!("the request is not JSON: {cause}"))),
+    }
+}
+
+fn encode(input: &MessageDescriptor, request: &Value) -> Result<Vec<u8>> {
+    Ok(parse_message(input, request).map_err(Error::invalid)?.encode_to_vec())
+}
+
+fn unread(cause: impl std::fmt::Display) -> Error {
+    Error::new(
+        Reason::TooLarge,
+        format!("the request did not arrive whole, or is over the limit of {BODY_BYTES} bytes: {cause}"),
+    )
+}
+
+async fn only_request(head: &Parts, body: Body) -> Result<Value> {
+    match url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
+        [] => parse(
+            &tokio::time::timeout(BODY_WITHIN, axum::body::to_bytes(body, BODY_BYTES))
+                .await
+                .map_err(unread)?
+                .map_err(unread)?,
+        ),
+        [(name, request)] if name == "request" && head.method == Method::GET => parse(request.as_bytes()),
+        _ => Err(Error::invalid("the request is the body of a POST, or for GET the one parameter `request`")),
+    }
+}
+
+/// For a method whose requests stream: one a line.
+fn requests(input: MessageDescriptor, body: Body) -> Messages<Vec<u8>> {
+    let reader = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
+    let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(BODY_BYTES)).map_err(unread);
+    lines
+        .try_filter(|line| std::future::ready(!line.trim().is_empty()))
+        .map(move |line| encode(&input, &parse(line?.as_bytes())?))
+        .boxed()
+}
+
+/// A bad request ends the call with its error, where the gateway would see only an early end.
+async fn responses(
+    routes: Routes,
+    head: &Parts,
+    method: &MethodDescriptor,
+    mut requests: Messages<Vec<u8>>,
+) -> Result<Messages<Value>> {
+    let (fail, failed) = oneshot::channel();
+    let requests = async_stream::stream! {
+        while let Some(request) = requests.next().await {
+            match request {
+                Ok(request) => yield request,
+                Err(error) => {
+                    drop(fail.send(error));
+                    return std::future::pending().await;
+                }
+            }
+        }
+    };
+    let mut failed = async {
+        match failed.await {
+            Ok(error) => error,
+            Err(_) => std::future::pending().await,
+        }
+    }
+    .boxed();
+    let headers =
+        head.headers.iter().filter(|(name, _)| **name == header::AUTHORIZATION || *name == ACTING_HEADER);
+    let metadata =
+        MetadataMap::from_headers(headers.map(|(name, value)| (name.clone(), value.clone())).collect());
+    let path = format!("/{}/{}", method.parent_service().full_name(), method.name())
+        .parse()
+        .map_err(|_| Error::invalid("no such method"))?;
+    let (mut grpc, output) = (Grpc::new(routes), method.output());
+    let mut responses = tokio::select! {
+        opened = grpc.streaming(tonic::Request::from_parts(metadata, Default::default(), requests.boxed()), path, Raw) => opened.map_err(error_of)?.into_inner(),
+        error = &mut failed => return Err(error),
+    };
+    Ok(Box::pin(async_stream::try_stream! {
+        while let Some(bytes) = tokio::select! { next = responses.message() => next.map_err(error_of), error = &mut failed => Err(error) }? {
+            let message = DynamicMessage::decode(output.clone(), bytes).map_err(|cause| Error::new(Reason::Corrupt, cause.to_string()))?;
+            yield object(&message, Defaults::Keep).into();
+        }
+    }))
+}
+
+async fn answer(routes: Routes, request: Request) -> Result<Response> {
+    let (head, body) = request.into_parts();
+    let method = method_of(&head)?;
+    let (requests, cursors) = if method.is_client_streaming() {
+        (requests(method.input(), body), Cursors::default())
+    } else {
+        let (mut request, last_id) = (
+            only_request(&head, body).await?,
+            head.headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?")),
+        );
+        let cursors = Cursors::resume(&method.input(), &mut request, last_id)?;
+        (stream::iter([Ok(encode(&method.input(), &request)?)]).boxed(), cursors)
+    };
+    let mut responses = responses(routes, &head, &method, requests).await?;
+    if method.is_server_streaming() {
+        let headers = [
+            ("content-type", "text/event-stream"),
+            ("cache-control", "no-store"),
+            ("x-accel-buffering", "no"),
+        ];
+        return Ok((
+            headers,
+            Body::from_stream(
+                events(responses, cursors).map(|event| Ok::<_, Infallible>(Bytes::from(event))),
+            ),
+        )
+            .into_response());
+    }
+    Ok(reply(StatusCode::OK, &responses.try_next().await?.unwrap_or_default()))
+}
+
+/// A stream that ends with neither `end` nor `error` was cut off.
+fn events(mut responses: Messages<Value>, mut cursors: Cursors) -> BoxStream<'static, String> {
+    Box::pin(async_stream::stream! {
+        let last = loop {
+            match tokio::time::timeout(KEEPALIVE, responses.next()).await {
+                Err(_) => yield ":\n\n".to_owned(),
+                Ok(Some(Ok(response))) => {
+                    let id = cursors.advance(&response).map(|id| format!("id: {id}\n")).unwrap_or_default();
+                    yield format!("{id}data: {response}\n\n");
+                }
+                Ok(Some(Err(error))) => break format!("event: error\ndata: {}\n\n", error_json(&error)),
+                Ok(None) => break "event: end\ndata: {}\n\n".to_owned(),
+            }
+        };
+        yield last;
+    })
+}

@@ -1,0 +1,56 @@
+//! Event ids. One holds a cursor for each stream of a subscription, or the one cursor of a feed.
+
+use prost_reflect::MessageDescriptor;
+use runstead_proto::{
+    Result,
+    v1::{Error, Reason},
+};
+use serde_json::Value;
+
+/// An id must fit in a header, and every event carries one.
+const STREAMS: usize = 64;
+
+/// Each stream, which a feed does not name, and its latest cursor.
+#[derive(Default)]
+pub struct Cursors(Vec<(Value, String)>);
+
+impl Cursors {
+    /// Points the request past the event that the client saw last.
+    pub fn resume(input: &MessageDescriptor, request: &mut Value, last_id: Option<&str>) -> Result<Self> {
+        let starts: Vec<_> = match input.get_field_by_name("cursor") {
+            Some(_) => vec![request],
+            None => {
+                request.get_mut("subscriptions").and_then(Value::as_array_mut).into_iter().flatten().collect()
+            }
+        };
+        if starts.len() > STREAMS {
+            return Err(Error::invalid(format!("over HTTP, one call follows at most {STREAMS} streams"))
+                .with_value(starts.len()));
+        }
+        let given = last_id
+            .filter(|id| !id.is_empty() && !starts.is_empty())
+            .map_or_else(|| vec![""; starts.len()], |id| id.split(',').collect());
+        if given.len() != starts.len() {
+            return Err(Error::new(
+                Reason::CursorInvalid,
+                "the Last-Event-ID is from a call for other streams",
+            ));
+        }
+        let mut cursors = Vec::new();
+        for (start, cursor) in starts.into_iter().zip(given) {
+            if let Some(start) = start.as_object_mut().filter(|_| !cursor.is_empty()) {
+                start.retain(|key, _| !["after_seq", "afterSeq"].contains(&key.as_str()));
+                start.insert("cursor".to_owned(), cursor.into());
+            }
+            cursors.push((start["stream"].clone(), cursor.to_owned()));
+        }
+        Ok(Self(cursors))
+    }
+
+    /// The id of the event for this response, if that has a cursor.
+    pub fn advance(&mut self, response: &Value) -> Option<String> {
+        let cursor = response["cursor"].as_str().filter(|cursor| !cursor.is_empty())?;
+        cursor.clone_into(&mut self.0.iter_mut().find(|(stream, _)| *stream == response["stream"])?.1);
+        Some(self.0.iter().map(|(_, cursor)| cursor.as_str()).collect::<Vec<_>>().join(","))
+    }
+}

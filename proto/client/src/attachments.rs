@@ -1,0 +1,81 @@
+//! Sending content to the blob store, ready to be attached to a task.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use bytes::Bytes;
+use runstead_proto::{Result, limits::ATTACHMENT_BYTES, v1::*};
+
+use crate::Client;
+
+impl Client {
+    /// The media type is guessed from the name.
+    pub async fn upload(&self, task: &TaskRef, name: &str, data: Bytes) -> Result<Attachment> {
+        if data.len() > ATTACHMENT_BYTES {
+            let message = format!(
+                "{name:?} is over the limit of {ATTACHMENT_BYTES} bytes (25 MiB) for an attachment; shorten or split it"
+            );
+            return Err(Error::new(Reason::TooLarge, message));
+        }
+        let blob = self.put_blob(blob_scope::Kind::Task(task.clone()), data).await;
+        let blob = blob
+            .map_err(|error| Error::new(error.reason(), format!("{name:?} cannot be uploaded: {error}")))?;
+        let media_type = mime_guess::from_path(name).first_or_octet_stream().to_string();
+        Ok(Attachment { name: name.to_owned(), media_type, blob: Some(blob), ..Attachment::default() })
+    }
+
+    pub async fn upload_file(&self, task: &TaskRef, path: &Path, name: &str) -> Result<Attachment> {
+        let (source, mut data) = (path.to_owned(), Vec::new());
+        let read = move || {
+            File::open(source)?.take(ATTACHMENT_BYTES as u64 + 1).read_to_end(&mut data).map(|_| data)
+        };
+        let data = tokio::task::spawn_blocking(read).await.map_err(io::Error::other).flatten();
+        self.upload(
+            task,
+            name,
+            data.map_err(|cause| Error::invalid(format!("{name:?} cannot be read: {cause}")))?.into(),
+        )
+        .await
+    }
+
+    /// The files that the task's setup names as artifacts, unless it is in review. No link may lead
+    /// out of the workspace.
+    pub async fn upload_artifacts(
+        &self,
+        board: &str,
+        task: &Task,
+        workspace: &Path,
+    ) -> Result<Vec<Attachment>> {
+        let mut uploaded = Vec::new();
+        for name in task.setup.iter().flat_map(|setup| &setup.artifacts).filter(|_| !task.is_in_review()) {
+            uploaded.push(self.upload_artifact(board, &task.id, workspace, name).await?);
+        }
+        Ok(uploaded)
+    }
+
+    pub async fn upload_artifact(
+        &self,
+        board: &str,
+        task_id: &str,
+        workspace: &Path,
+        name: &str,
+    ) -> Result<Attachment> {
+        let real = |path: &Path| {
+            path.canonicalize()
+                .map_err(|cause| Error::invalid(format!("the artifact {name:?} cannot be read: {cause}")))
+        };
+        let path = real(&workspace.join(name))?;
+        if !(path.starts_with(real(workspace)?) && path.is_file()) {
+            return Err(Error::invalid(format!("the artifact {name:?} is not a file within the workspace")));
+        }
+        self.upload_file(
+            &TaskRef { board: board.to_owned(), id: task_id.to_owned(), tenant: String::new() },
+            &path,
+            name,
+        )
+        .await
+    }
+}

@@ -1,0 +1,222 @@
+"""The client for asyncio."""
+
+import asyncio
+import contextlib
+import copy
+import math
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from runstead import v1
+from runstead._address import CHANNEL_OPTIONS, Address
+from runstead._calls import Resumption, method_for, next_page, with_id
+from runstead._errors import Patience, RunsteadError, hung_up
+from runstead._messages import chunks, fields_of, session_scope, to_send_ahead
+from runstead._replica import Replica
+from runstead.v1._methods import AsyncCalls
+
+T = TypeVar("T")
+
+
+class AsyncClient(AsyncCalls):
+    """`Client`, with every call awaited. Make it within the event loop that will use it."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        token: str | None = None,
+        *,
+        ca_file: str | None = None,
+        retry_for_s: float = 30,
+    ) -> None:
+        self._address, self._retry_for_s = Address.find(address, token, ca_file), retry_for_s
+        target, credentials = self._address.target, self._address.credentials
+        if credentials:
+            self._channel = grpc.aio.secure_channel(target, credentials, CHANNEL_OPTIONS)
+        else:
+            self._channel = grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
+
+    def with_token(self, token: str) -> Self:
+        """The same connection, with another token, such as a run's."""
+        other = copy.copy(self)
+        other._address = replace(self._address, token=token)
+        return other
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _retrying(self, attempt: Callable[[], Awaitable[T]], is_repeatable: bool = True) -> T:
+        patience = Patience(self._retry_for_s if is_repeatable else 0)
+        while True:
+            try:
+                return await attempt()
+            except grpc.RpcError as failure:
+                await asyncio.sleep(patience.pause_after(failure))
+
+    async def call(self, request: Message) -> Any:
+        """Makes any unary call. A command gets an id, and is retried under it. A call of a tool never is."""
+        command: Any = with_id(request)
+        for field in to_send_ahead(command):
+            field.spill(await self.put_blob(session_scope(command.session_id), field.content))
+        method: Any = self._channel.unary_unary(*method_for(type(request)))
+        is_repeatable = not isinstance(request, v1.CallToolRequest)
+        return await self._retrying(lambda: method(command, metadata=self._address.metadata), is_repeatable)
+
+    async def _responses(self, request: Message) -> AsyncGenerator[Any, None]:
+        call: Any = self._channel.unary_stream(*method_for(type(request)))(
+            request, metadata=self._address.metadata
+        )
+        try:
+            async for response in call:
+                yield response
+        finally:
+            call.cancel()
+
+    async def _all(self, request: Message) -> list[Any]:
+        async def attempt() -> list[Any]:
+            return [response async for response in self._responses(request)]
+
+        return await self._retrying(attempt)
+
+    async def subscribe(
+        self, *streams: str | v1.Subscription, follow: bool = True
+    ) -> AsyncIterator[v1.SubscribeResponse]:
+        """Follows streams with no gap and no repeat, for however long the gateway is away."""
+        resumption, patience = Resumption(streams, follow), Patience(self._retry_for_s)
+        while True:
+            try:
+                async with contextlib.aclosing(self._responses(resumption.request)) as responses:
+                    async for response in responses:
+                        patience = Patience(math.inf if follow else self._retry_for_s)
+                        if resumption.advance(response):
+                            yield response
+                if not follow:
+                    return
+                await asyncio.sleep(patience.pause_after(hung_up()))
+            except grpc.RpcError as failure:
+                await asyncio.sleep(patience.pause_after(failure))
+
+    async def follow(self, stream: str) -> AsyncIterator[Replica]:
+        """A stream's live rows, at once and after every change. It is the same replica each time."""
+        replica = Replica()
+        async for response in self.subscribe(stream):
+            if replica.apply(response):
+                yield replica
+
+    async def records(
+        self, stream: str, after_seq: int = 0, *, follow: bool = False
+    ) -> AsyncIterator[v1.Record]:
+        """A stream's history."""
+        async for response in self.subscribe(
+            v1.Subscription(stream=stream, after_seq=after_seq), follow=follow
+        ):
+            for record in response.frames.records:
+                yield record
+
+    async def get(self, stream: str, at_seq: int | None = None) -> Replica:
+        """A stream's rows, now or as they were at a record."""
+        replica = Replica()
+        for page in await self._all(v1.GetRequest(stream=stream, at_seq=at_seq)):
+            replica.apply(v1.SubscribeResponse(snapshot=page.snapshot))
+        return replica
+
+    async def items(self, request: Message | None) -> AsyncIterator[Any]:
+        """Every item of a listing, fetched a page at a time."""
+        while request is not None:
+            items, request = next_page(request, await self.call(request))
+            for item in items:
+                yield item
+
+    async def messages(
+        self, session_id: str, *, all: bool = False, at_seq: int | None = None
+    ) -> AsyncIterator[v1.Message]:
+        """What the model sees, or `all` messages, with whole content in place of blobs."""
+        async for message in self.items(
+            v1.ListMessagesRequest(session_id=session_id, all=all, at_seq=at_seq)
+        ):
+            for field in fields_of(message):
+                if field.sha256:
+                    field.fill(await self.get_blob(session_scope(session_id), field.sha256))
+            yield message
+
+    async def put_blob(self, scope: v1.BlobScope, data: bytes) -> v1.BlobRef:
+        method: Any = self._channel.stream_unary(*method_for(v1.PutBlobRequest))
+        stored: v1.PutBlobResponse = await self._retrying(
+            lambda: method(chunks(scope, data), metadata=self._address.metadata)
+        )
+        return stored.blob
+
+    async def get_blob(self, scope: v1.BlobScope, sha256: str) -> bytes:
+        return b"".join(
+            chunk.data for chunk in await self._all(v1.GetBlobRequest(scope=scope, sha256=sha256))
+        )
+
+    @contextlib.asynccontextmanager
+    async def turn(self, session_id: str, *, lease_ms: int = 30_000) -> AsyncIterator["AsyncTurn"]:
+        """Makes this client the session's only writer, renewing its lease meanwhile. An exception
+        closes the turn as failed, keeping what was streamed."""
+        epoch = (await self.begin_turn(session_id=session_id, lease_ms=lease_ms)).epoch
+
+        async def renew() -> None:
+            # The writer learns of a lost turn from its next write.
+            with contextlib.suppress(RunsteadError):
+                while True:
+                    await asyncio.sleep(lease_ms / 3000)
+                    await self.renew_turn(session_id=session_id, epoch=epoch)
+
+        renewing = asyncio.create_task(renew())
+        try:
+            yield AsyncTurn(self, session_id, epoch)
+        except BaseException as cause:
+            with contextlib.suppress(RunsteadError):
+                # Its type alone, since its text may hold a secret.
+                await self.end_turn(session_id=session_id, epoch=epoch, error=type(cause).__name__)
+            raise
+        else:
+            await self.end_turn(session_id=session_id, epoch=epoch)
+        finally:
+            renewing.cancel()
+
+
+class AsyncTurn:
+    """Once it has been interrupted or taken over, its calls raise the reason `turn_lost`."""
+
+    def __init__(self, client: AsyncClient, session_id: str, epoch: int) -> None:
+        self._client = client
+        self.session_id = session_id
+        self.epoch = epoch
+
+    async def write(self, text: str = "", *, reasoning: str = "") -> None:
+        """Adds to the reply, durably."""
+        if text or reasoning:
+            await self._client.append_reply(
+                session_id=self.session_id, epoch=self.epoch, text=text, reasoning=reasoning
+            )
+
+    async def finish(self, rest: v1.Message | None = None) -> int:
+        """Makes the reply a message, with the tool calls and usage of `rest`, and gives its id."""
+        finished = await self._client.finish_reply(session_id=self.session_id, epoch=self.epoch, message=rest)
+        return finished.message_id
+
+    async def reply(self, pieces: AsyncIterable[str]) -> int:
+        """Streams a whole reply."""
+        async for piece in pieces:
+            await self.write(piece)
+        return await self.finish()
+
+    async def append(self, message: v1.Message) -> int:
+        """Adds a whole message, such as a tool's result."""
+        added = await self._client.append_message(
+            session_id=self.session_id, epoch=self.epoch, message=message
+        )
+        return added.message_id

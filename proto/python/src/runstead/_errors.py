@@ -1,0 +1,66 @@
+"""Errors, and when to try again."""
+
+import random
+import time
+
+import grpc
+from google.rpc.error_details_pb2 import ErrorInfo
+from google.rpc.status_pb2 import Status
+
+
+class RunsteadError(Exception):
+    """A refusal or a failure. `reason` is a stable word such as `not_found`."""
+
+    def __init__(self, reason: str, message: str, value: str = "") -> None:
+        super().__init__(reason, message, value)
+        self.reason = reason
+        self.message = message
+        self.value = value
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def is_transient(self) -> bool:
+        return self.reason in ("unavailable", "overloaded")
+
+
+def error_of(failure: grpc.RpcError) -> RunsteadError:
+    text = failure.details() or ""
+    for key, value in failure.trailing_metadata() or ():  # type: ignore[misc]
+        if key == "grpc-status-details-bin":  # type: ignore[has-type]
+            info = ErrorInfo()
+            details = Status.FromString(value).details  # type: ignore[has-type]
+            if any(detail.Unpack(info) for detail in details) and info.domain == "runstead":
+                return RunsteadError(info.reason.lower(), text, info.metadata.get("value", ""))
+    if failure.code() in (grpc.StatusCode.OUT_OF_RANGE, grpc.StatusCode.RESOURCE_EXHAUSTED):
+        return RunsteadError("too_large", text)
+    if failure.code() == grpc.StatusCode.UNIMPLEMENTED:
+        return RunsteadError("internal", "the server does not know this call; is it a Runstead gateway?")
+    return RunsteadError("unavailable", f"the connection to the gateway failed: {text}")
+
+
+def hung_up() -> RunsteadError:
+    return RunsteadError("unavailable", "the gateway ended the call early")
+
+
+class Patience:
+    """Backs off between attempts, and says when to give up."""
+
+    def __init__(self, retry_for_s: float) -> None:
+        self._retry_for_s = retry_for_s
+        self.restore()
+
+    def restore(self) -> None:
+        self._failing_since: float | None = None
+        self._pause_s = 0.005
+
+    def pause_after(self, failure: grpc.RpcError | RunsteadError) -> float:
+        """Seconds to wait, if the error is worth another attempt. Otherwise it is raised."""
+        error = failure if isinstance(failure, RunsteadError) else error_of(failure)
+        self._failing_since = self._failing_since or time.monotonic()
+        if not error.is_transient or time.monotonic() - self._failing_since >= self._retry_for_s:
+            raise error from None
+        self._pause_s = min(0.5, self._pause_s * 2)
+        # Jitter keeps the clients of a restarted gateway from returning all at once.
+        return self._pause_s * random.uniform(0.5, 1)

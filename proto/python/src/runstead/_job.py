@@ -1,0 +1,48 @@
+import asyncio
+import threading
+from collections.abc import Callable
+
+from runstead import v1
+from runstead._async_client import AsyncClient
+from runstead._client import Client
+
+UNSENT_CHARACTERS = 4 << 20
+
+
+class RateLimited(Exception):
+    """Raised by a worker's function to have its task tried again after a pause, at no cost to it."""
+
+
+class Job:
+    """One run of a task."""
+
+    def __init__(
+        self,
+        assignment: v1.Assignment,
+        client: Client,
+        async_client: AsyncClient,
+        on_output: Callable[[], None],
+    ) -> None:
+        self.task = assignment.task
+        self.board = assignment.board
+        self.prompt = assignment.prompt
+        self.attachments = list(assignment.attachments)
+        self.client = client.with_token(assignment.run_token)
+        """It acts as the run, and so can give its own verdict, as with `block_task`."""
+        self.async_client = async_client.with_token(assignment.run_token)
+        self.steering: list[v1.Comment] = []
+        """It grows as people steer the run."""
+        self.stopped = threading.Event()
+        """A coroutine is cancelled then. A plain function cannot be, so it should look at this."""
+        self._loop, self._on_output = asyncio.get_running_loop(), on_output
+        self._unsent = ""
+
+    def log(self, text: str) -> None:
+        """Adds to the run's session, where people can watch it. It does not wait."""
+        self._loop.call_soon_threadsafe(self._queue, text.encode(errors="replace").decode())
+
+    def _queue(self, text: str) -> None:
+        self._unsent += text
+        if len(self._unsent) > UNSENT_CHARACTERS:
+            self._unsent = "[some output was dropped]\n" + self._unsent[-UNSENT_CHARACTERS // 2 :]
+        self._on_output()

@@ -1,0 +1,177 @@
+"""The worker's side of `WorkerService.Work`: runs that outlast reconnections and gateway restarts."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+
+from runstead import v1
+from runstead._async_client import AsyncClient
+from runstead._calls import method_for
+from runstead._client import Client
+from runstead._errors import Patience, hung_up
+from runstead._job import Job
+
+PULSES_PER_LEASE = 6
+LONGEST_BETWEEN_PULSES_S = 5.0
+# The rest of a lease is for stopping the work, and for the two clocks to differ.
+WORKING_SHARE = 0.85
+# A piece has at most 256 KiB, and a character 4 bytes.
+PIECE_CHARACTERS = 64 << 10
+
+logger = logging.getLogger("runstead")
+
+
+@dataclass
+class Run:
+    job: Job
+    token: str = field(repr=False)
+    lease_s: float
+    steering_seq: int
+    leased: asyncio.Event = field(default_factory=asyncio.Event)
+    stopped: asyncio.Event = field(default_factory=asyncio.Event)
+    expiry: asyncio.TimerHandle | None = None
+    piece_count: int = 0
+    # These wait to be taken, and are sent again on a new connection.
+    piece: v1.RunOutput | None = None
+    verdict: v1.Verdict | None = None
+    has_closed_output: bool = False
+
+    def stop(self) -> None:
+        self.job.stopped.set()
+        self.stopped.set()
+        self.leased.set()
+
+
+class Link:
+    def __init__(
+        self, hello: v1.Hello, clients: tuple[Client, AsyncClient], begin: Callable[[Run], None]
+    ) -> None:
+        self.runs: dict[str, Run] = {}
+        self._hello, self._clients, self._begin = hello, clients, begin
+        self._outbox: asyncio.Queue[v1.WorkRequest] = asyncio.Queue()
+        self._pulse_is_due = asyncio.Event()
+
+    def take_no_more(self) -> None:
+        self._hello.slots = 0
+        self._outbox.put_nowait(v1.WorkRequest(slots=0))
+
+    def finish(self, run: Run, verdict: v1.Verdict) -> None:
+        verdict.run_token, run.verdict = run.token, verdict
+        self._send_next(run)
+
+    async def keep_open(self) -> None:
+        """Ends only with an error that is final, as when the token is revoked."""
+        patience, client = Patience(math.inf), self._clients[1]
+        while True:
+            self._outbox = asyncio.Queue()
+            del self._hello.runs[:]
+            self._hello.runs.extend(
+                v1.HeldRun(run_token=run.token, steering_seq=run.steering_seq) for run in self.runs.values()
+            )
+            self._outbox.put_nowait(v1.WorkRequest(hello=self._hello))
+            call: Any = client._channel.stream_stream(*method_for(v1.WorkRequest))(
+                metadata=client._address.metadata
+            )
+            helpers = [asyncio.create_task(self._write(call)), asyncio.create_task(self._pulse())]
+            try:
+                async for response in call:
+                    patience.restore()
+                    self._hear(response)
+                pause_s = patience.pause_after(hung_up())
+            except grpc.RpcError as failure:
+                pause_s = patience.pause_after(failure)
+            finally:
+                for each in (*helpers, call):
+                    each.cancel()
+            await asyncio.sleep(pause_s)
+
+    async def _write(self, call: Any) -> None:
+        # The reader hears why the call ended.
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+            while True:
+                await call.write(await self._outbox.get())
+
+    async def _pulse(self) -> None:
+        while True:
+            self._pulse_is_due.clear()
+            if self.runs:
+                self._outbox.put_nowait(v1.WorkRequest(pulse=time.monotonic_ns() // 1000))
+            for run in self.runs.values():
+                # An empty piece keeps its session's turn open.
+                if run.piece_count and not (run.piece or run.has_closed_output):
+                    self._outbox.put_nowait(v1.WorkRequest(output=v1.RunOutput(run_token=run.token)))
+            pauses_s = [run.lease_s / PULSES_PER_LEASE for run in self.runs.values()]
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min([LONGEST_BETWEEN_PULSES_S, *pauses_s])):
+                    await self._pulse_is_due.wait()
+
+    def _send_next(self, run: Run) -> None:
+        """All of a run's output goes before its verdict, a piece at a time."""
+        job, is_over = run.job, run.verdict is not None
+        if run.piece:
+            return
+        if not run.has_closed_output and (job._unsent or (is_over and run.piece_count)):
+            text, job._unsent = job._unsent[:PIECE_CHARACTERS], job._unsent[PIECE_CHARACTERS:]
+            run.piece_count += 1
+            run.has_closed_output = is_over and not job._unsent
+            run.piece = v1.RunOutput(
+                run_token=run.token,
+                number=run.piece_count,
+                text=text.replace(run.token, "[secret]"),
+                prompt=job.prompt if run.piece_count == 1 else "",
+                last=run.has_closed_output,
+            )
+            self._outbox.put_nowait(v1.WorkRequest(output=run.piece))
+        elif is_over:
+            run.has_closed_output = True
+            self._outbox.put_nowait(v1.WorkRequest(verdict=run.verdict))
+
+    def _hear(self, response: v1.WorkResponse) -> None:
+        match response.WhichOneof("kind"):
+            case "welcome":
+                logger.info("connected as %s", response.welcome.id)
+                for each in self.runs.values():
+                    if each.piece:
+                        self._outbox.put_nowait(v1.WorkRequest(output=each.piece))
+                    self._send_next(each)
+            case "assignment" if response.assignment.run_token not in self.runs:
+                self._take(response.assignment)
+            case "renewal":
+                for token in set(response.renewal.run_tokens) & self.runs.keys():
+                    self._renew(self.runs[token], response.renewal.pulse / 1e6)
+            case "revocation" if run := self.runs.get(response.revocation.run_token):
+                # With no reason, it gave its own verdict, and may take a moment to finish.
+                if response.revocation.reason:
+                    run.stop()
+            case "steering" if run := self.runs.get(response.steering.run_token):
+                if response.steering.seq > run.steering_seq:
+                    run.steering_seq = response.steering.seq
+                    run.job.steering.append(response.steering.comment)
+            case "output_taken" if run := self.runs.get(response.output_taken.run_token):
+                if run.piece and run.piece.number == response.output_taken.number:
+                    run.piece = None
+                    self._send_next(run)
+            case "verdict_taken" if run := self.runs.pop(response.verdict_taken.run_token, None):
+                if run.expiry:
+                    run.expiry.cancel()
+
+    def _take(self, assignment: v1.Assignment) -> None:
+        job, lease = Job(assignment, *self._clients, lambda: self._send_next(run)), assignment.lease
+        run = Run(job, assignment.run_token, lease.lease_ms / 1000, lease.steering_seq)
+        self.runs[run.token] = run
+        self._pulse_is_due.set()
+        self._begin(run)
+
+    def _renew(self, run: Run, pulsed_at: float) -> None:
+        if run.expiry:
+            run.expiry.cancel()
+        time_left_s = pulsed_at + run.lease_s * WORKING_SHARE - time.monotonic()
+        run.expiry = asyncio.get_running_loop().call_later(time_left_s, run.stop)
+        run.leased.set()

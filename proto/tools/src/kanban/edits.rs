@@ -1,0 +1,193 @@
+use runstead_client::{Result, v1::*};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::changed;
+use crate::{
+    results::{merged, shown},
+    tool::{Tool, declare},
+    toolbox::Desk,
+};
+
+const USUAL_GOAL_TURNS: u32 = 20;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Workspace {
+    Scratch,
+    Dir,
+    Worktree,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum InitialStatus {
+    Running,
+    Blocked,
+}
+
+/// Creates a task, which a worker of its assignee starts once its parents are finished.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Create {
+    /// One line.
+    title: String,
+    /// The profile that is to do it.
+    assignee: String,
+    /// All that its worker needs to know, since it sees nothing of your conversation.
+    body: Option<String>,
+    /// The ids of the tasks that it waits for. It gets their summaries.
+    #[serde(default)]
+    parents: Vec<String>,
+    tenant: Option<String>,
+    /// Higher goes first.
+    #[serde(default)]
+    priority: i64,
+    /// Default scratch.
+    workspace_kind: Option<Workspace>,
+    /// For dir or worktree: an absolute path on the worker's host.
+    workspace_path: Option<String>,
+    project: Option<String>,
+    /// It is a rough idea, and does not start.
+    #[serde(default)]
+    triage: bool,
+    /// While a task has this key, that one is returned and no other is created.
+    idempotency_key: Option<String>,
+    max_runtime_seconds: Option<u32>,
+    /// With blocked, it waits until a person releases it.
+    initial_status: Option<InitialStatus>,
+    #[serde(default)]
+    skills: Vec<String>,
+    /// Its agent goes on until the goal is met, for up to `goal_max_turns` (20).
+    #[serde(default)]
+    goal_mode: bool,
+    goal_max_turns: Option<u32>,
+    model: Option<String>,
+    provider: Option<String>,
+    /// What counts as done. It is added to the body.
+    completion_contract: Option<String>,
+    board: Option<String>,
+}
+
+impl Tool for Create {
+    declare!("kanban_create", WriteTasks);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        let workspace = match self.workspace_kind {
+            None if self.workspace_path.as_ref().is_some_and(|path| !path.is_empty()) => WorkspaceKind::Dir,
+            None | Some(Workspace::Scratch) => WorkspaceKind::Scratch,
+            Some(Workspace::Dir) => WorkspaceKind::Dir,
+            Some(Workspace::Worktree) => WorkspaceKind::Worktree,
+        };
+        if !self.goal_mode && self.goal_max_turns.is_some_and(|turns| turns > 0) {
+            return Err(Error::invalid("`goal_max_turns` needs `goal_mode`"));
+        }
+        let attributes = [("project", self.project), ("provider", self.provider)].into_iter();
+        let setup = TaskSetup {
+            workspace: workspace.into(),
+            workspace_path: self.workspace_path.unwrap_or_default(),
+            max_runtime_ms: self.max_runtime_seconds.unwrap_or(0).saturating_mul(1000),
+            skills: self.skills,
+            model: self.model.unwrap_or_default(),
+            goal_turns: if self.goal_mode { self.goal_max_turns.unwrap_or(USUAL_GOAL_TURNS) } else { 0 },
+            attributes: attributes.filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
+            ..TaskSetup::default()
+        };
+        let contract =
+            self.completion_contract.filter(|text| !text.is_empty()).map(|text| format!("Done when: {text}"));
+        let spec = TaskSpec {
+            title: self.title,
+            body: self.body.into_iter().chain(contract).collect::<Vec<_>>().join("\n\n"),
+            assignee: self.assignee,
+            priority: self.priority,
+            tenant: self.tenant.unwrap_or_default(),
+            parent_ids: self.parents,
+            setup: Some(setup),
+            key: self.idempotency_key.unwrap_or_default(),
+            triage: self.triage,
+            blocked: matches!(self.initial_status, Some(InitialStatus::Blocked)),
+            start_at: None,
+            session_id: desk.scope.session_id.clone(),
+        };
+        let created = desk
+            .client
+            .call(CreateTaskRequest { board: desk.board(self.board), options: None, spec: Some(spec) })
+            .await?;
+        Ok(merged(
+            changed(created.task.clone()),
+            shown(&CreateTaskResponse { receipt: None, task: None, ..created }),
+        ))
+    }
+}
+
+/// Adds a comment to a task, which its later runs see.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Remark {
+    task_id: String,
+    body: String,
+    board: Option<String>,
+}
+
+impl Tool for Remark {
+    declare!("kanban_comment", WriteTasks);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        let TaskRef { board, id: task_id, .. } = desk.task(self.board, Some(self.task_id))?;
+        let added = desk
+            .client
+            .call(CommentOnTaskRequest { board, task_id, text: self.body, ..Default::default() })
+            .await?;
+        Ok(merged(changed(added.task), json!({"comment_id": added.comment.map(|comment| comment.number)})))
+    }
+}
+
+/// Makes the child wait until the parent is finished.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Link {
+    parent_id: String,
+    child_id: String,
+    board: Option<String>,
+}
+
+impl Tool for Link {
+    declare!("kanban_link", WriteTasks);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        let ids = json!({"parent_id": self.parent_id, "child_id": self.child_id});
+        let request = LinkTaskRequest {
+            board: desk.board(self.board),
+            options: None,
+            task_id: self.child_id,
+            parent_id: self.parent_id,
+        };
+        Ok(merged(changed(desk.client.call(request).await?.task), ids))
+    }
+}
+
+/// Sends a blocked or scheduled task back to the queue, unless it waits for a person.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Unblock {
+    task_id: String,
+    board: Option<String>,
+}
+
+impl Tool for Unblock {
+    declare!("kanban_unblock", WriteTasks, Orchestrator);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        Ok(changed(
+            desk.client
+                .call(UnblockTaskRequest {
+                    board: desk.board(self.board),
+                    task_id: self.task_id,
+                    ..Default::default()
+                })
+                .await?
+                .task,
+        ))
+    }
+}

@@ -1,0 +1,239 @@
+use runstead_client::{Result, v1::*};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::changed;
+use crate::{
+    tool::{Object, Tool, declare},
+    toolbox::Desk,
+};
+
+/// The files that were named, and within a run those that its task declares.
+async fn artifacts(desk: &Desk, task: &TaskRef, paths: &[String]) -> Result<Vec<Attachment>> {
+    let Some(host) = &desk.scope.host else {
+        let message = "`artifacts` names files, which the gateway cannot read; send each with kanban_attach";
+        return if paths.is_empty() { Ok(Vec::new()) } else { Err(Error::invalid(message)) };
+    };
+    let mut uploaded = Vec::new();
+    if desk.own_task.as_ref() == Some(task) {
+        let own = desk
+            .client
+            .call(GetTaskRequest { board: task.board.clone(), task_id: task.id.clone(), with_prompt: false })
+            .await?;
+        uploaded =
+            desk.client.upload_artifacts(&task.board, &own.task.unwrap_or_default(), &host.workspace).await?;
+    }
+    for path in paths {
+        let file = desk.client.upload_artifact(&task.board, &task.id, &host.workspace, path).await?;
+        let is_same = |other: &Attachment| {
+            other.blob == file.blob
+                && runstead_proto::file_name(&other.name) == runstead_proto::file_name(path)
+        };
+        if !uploaded.iter().any(is_same) {
+            uploaded.push(file);
+        }
+    }
+    Ok(uploaded)
+}
+
+fn as_text(metadata: Option<Object>) -> String {
+    metadata.map(|object| Value::from(object).to_string()).unwrap_or_default()
+}
+
+/// Finishes a task, or approves one that is in review. Give `summary`, `result` or both.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Complete {
+    /// Default: your own task.
+    task_id: Option<String>,
+    board: Option<String>,
+    /// What was done, for the tasks that come after it.
+    summary: Option<String>,
+    /// The full result.
+    result: Option<String>,
+    /// Facts to hand on.
+    metadata: Option<Object>,
+    /// The ids of the tasks that you created for it, which are checked.
+    #[serde(default)]
+    created_cards: Vec<String>,
+    /// Files in the workspace to attach.
+    #[serde(default)]
+    artifacts: Vec<String>,
+}
+
+impl Tool for Complete {
+    declare!("kanban_complete", WriteTasks);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        let (task, summary, result) = (
+            desk.task(self.board, self.task_id)?,
+            self.summary.unwrap_or_default(),
+            self.result.unwrap_or_default(),
+        );
+        if summary.trim().is_empty() && result.trim().is_empty() {
+            return Err(Error::invalid("give `summary` or `result`"));
+        }
+        let artifacts = artifacts(desk, &task, &self.artifacts).await?;
+        let handoff = Some(Handoff {
+            summary,
+            result,
+            metadata_json: as_text(self.metadata),
+            created_task_ids: self.created_cards,
+            artifacts,
+        });
+        Ok(changed(
+            desk.client
+                .call(CompleteTaskRequest {
+                    board: task.board,
+                    task_id: task.id,
+                    handoff,
+                    ..Default::default()
+                })
+                .await?
+                .task,
+        ))
+    }
+}
+
+/// Hands a task to a reviewer, in place of finishing it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RequestReview {
+    /// Default: your own task.
+    task_id: Option<String>,
+    board: Option<String>,
+    /// What was done, and what to look at.
+    summary: String,
+    /// A profile. Default: its last reviewer, else its assignee.
+    reviewer: Option<String>,
+    /// Facts to hand on.
+    metadata: Option<Object>,
+    /// Files in the workspace to attach.
+    #[serde(default)]
+    artifacts: Vec<String>,
+}
+
+impl Tool for RequestReview {
+    declare!("kanban_request_review", WriteTasks);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        let task = desk.task(self.board, self.task_id)?;
+        let artifacts = artifacts(desk, &task, &self.artifacts).await?;
+        let handoff = Some(Handoff {
+            summary: self.summary,
+            metadata_json: as_text(self.metadata),
+            artifacts,
+            ..Handoff::default()
+        });
+        let request = RequestReviewRequest {
+            board: task.board,
+            task_id: task.id,
+            handoff,
+            reviewer: self.reviewer.unwrap_or_default(),
+            ..Default::default()
+        };
+        Ok(changed(desk.client.call(request).await?.task))
+    }
+}
+
+/// Hands a task that is in review back to its implementer. To approve it, use kanban_complete.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RequestChanges {
+    /// Default: your own task.
+    task_id: Option<String>,
+    board: Option<String>,
+    /// What must change.
+    reason: String,
+}
+
+impl Tool for RequestChanges {
+    declare!("kanban_request_changes", WriteTasks);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        let TaskRef { board, id: task_id, .. } = desk.task(self.board, self.task_id)?;
+        Ok(changed(
+            desk.client
+                .call(RequestChangesRequest { board, task_id, reason: self.reason, ..Default::default() })
+                .await?
+                .task,
+        ))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Dependency,
+    NeedsInput,
+    Capability,
+    Transient,
+}
+
+/// Stops a task that cannot go on. It ends your run, and a later one gets any answer.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Block {
+    /// Default: your own task.
+    task_id: Option<String>,
+    board: Option<String>,
+    /// Why, or the question for a person.
+    reason: String,
+    /// With dependency, it goes on by itself once its parents are finished. The others wait for a person.
+    kind: Option<Kind>,
+}
+
+impl Tool for Block {
+    declare!("kanban_block", WriteTasks);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        let TaskRef { board, id: task_id, .. } = desk.task(self.board, self.task_id)?;
+        let kind = match self.kind {
+            None => BlockKind::Unspecified,
+            Some(Kind::Dependency) => BlockKind::Dependency,
+            Some(Kind::NeedsInput) => BlockKind::NeedsInput,
+            Some(Kind::Capability) => BlockKind::Capability,
+            Some(Kind::Transient) => BlockKind::Transient,
+        };
+        Ok(changed(
+            desk.client
+                .call(BlockTaskRequest {
+                    board,
+                    options: None,
+                    task_id,
+                    reason: self.reason,
+                    kind: kind.into(),
+                })
+                .await?
+                .task,
+        ))
+    }
+}
+
+/// Says that your run is alive, and how it is going.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Heartbeat {
+    /// Default: your own task.
+    task_id: Option<String>,
+    board: Option<String>,
+    note: Option<String>,
+}
+
+impl Tool for Heartbeat {
+    declare!("kanban_heartbeat", WriteTasks);
+
+    async fn run(self, desk: &Desk) -> Result<Value> {
+        let TaskRef { board, id, .. } = desk.task(self.board, self.task_id)?;
+        desk.client
+            .call(HeartbeatTaskRequest {
+                board,
+                options: None,
+                task_id: id.clone(),
+                note: self.note.unwrap_or_default(),
+            })
+            .await?;
+        Ok(json!({"task_id": id}))
+    }
+}

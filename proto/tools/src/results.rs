@@ -1,0 +1,116 @@
+//! What a model gets back: compact, within a budget, and with a way forward when it is a refusal.
+
+use runstead_client::{
+    Result,
+    v1::{Error, Reason},
+};
+use runstead_proto::{
+    json::{Defaults, to_json},
+    prefix, secrets, word,
+};
+use serde_json::{Value, json};
+
+const SHORTEST_CUT_BYTES: usize = 128;
+
+/// With the fields that hold their default left out.
+pub fn shown(message: &impl prost::Name) -> Value {
+    to_json(message, Defaults::Omit).into()
+}
+
+pub fn all_shown<'a, M: prost::Name + 'a>(messages: impl IntoIterator<Item = &'a M>) -> Value {
+    messages.into_iter().map(shown).collect()
+}
+
+/// The keys of both objects.
+pub fn merged(mut first: Value, second: Value) -> Value {
+    if let (Some(first), Value::Object(second)) = (first.as_object_mut(), second) {
+        first.extend(second);
+    }
+    first
+}
+
+/// JSON that travelled as text.
+pub fn parsed(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+fn each_text(value: &mut Value, change: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::String(text) => change(text),
+        Value::Array(list) => list.iter_mut().for_each(|each| each_text(each, change)),
+        Value::Object(object) => object.values_mut().for_each(|each| each_text(each, change)),
+        _ => {}
+    }
+}
+
+pub fn redact(value: &mut Value) {
+    each_text(value, &mut |text| *text = secrets::mask(text));
+}
+
+pub fn size_bytes(value: &Value) -> usize {
+    value.to_string().len()
+}
+
+/// Cuts the longest texts first, and says in each how much is missing.
+pub fn within(whole: Value, budget_bytes: usize) -> Result<Value> {
+    let (mut cut, mut limit_bytes) = (whole.clone(), budget_bytes);
+    while size_bytes(&cut) > budget_bytes {
+        limit_bytes = limit_bytes * 2 / 3;
+        if limit_bytes < SHORTEST_CUT_BYTES {
+            return Err(Error::new(
+                Reason::TooLarge,
+                format!("the result is over the limit of {budget_bytes} bytes, even with its texts cut"),
+            ));
+        }
+        cut.clone_from(&whole);
+        each_text(&mut cut, &mut |text| {
+            if text.len() > limit_bytes {
+                let start = prefix(text, limit_bytes);
+                *text = format!("{start}… [{} more bytes]", text.len() - start.len());
+            }
+        });
+    }
+    Ok(cut)
+}
+
+fn next_action(reason: Reason) -> &'static str {
+    match reason {
+        Reason::InvalidArgument | Reason::CursorInvalid => {
+            "Correct the argument that the error names, and call again."
+        }
+        Reason::InvalidGraph => {
+            "Call workflow with the action validate to see every defect, correct them, and call again."
+        }
+        Reason::TooLarge => "Send less, or ask for less, and call again.",
+        Reason::NotFound | Reason::Purged | Reason::UnknownParent => {
+            "Check the name or id, and the board, against a listing or an earlier result."
+        }
+        Reason::PermissionDenied
+        | Reason::RunTokenRequired
+        | Reason::TokenInvalid
+        | Reason::TokenMissing
+        | Reason::LimitReached => {
+            "Do not call again. Go on without it, or tell a person what you need and why."
+        }
+        Reason::RunOver | Reason::TurnLost => {
+            "Your run has ended. Call no more tools, and finish your reply."
+        }
+        Reason::SeqMismatch => "Something else changed first. Do the dry run again, and use its seq.",
+        Reason::ParentsOpen => {
+            "Wait for its parents. For your own task, call kanban_block with the kind dependency."
+        }
+        Reason::LoginRequired => "Call manage_connections with the action authorize.",
+        Reason::Unavailable | Reason::Overloaded | Reason::ServerTimedOut => {
+            "Wait a moment, check whether it took effect, and call again if it did not."
+        }
+        Reason::DiskFull | Reason::Corrupt | Reason::Internal => {
+            "Tell a person: the gateway needs attention."
+        }
+        _ => "The same call would be refused again. Read the present state, and do what the error suggests.",
+    }
+}
+
+pub fn refusal(error: &Error) -> Value {
+    let reason = error.reason();
+    json!({"ok": false, "error": error.message, "error_code": word(reason), "retryable": error.is_transient(), "next_action": next_action(reason)})
+}
