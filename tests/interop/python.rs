@@ -105,6 +105,13 @@ fn python_moves_large_messages_holds_a_turn_raises_typed_errors_and_replays() {
     );
 }
 
+#[test]
+#[ignore = "needs what tests/interop/run installs"]
+fn python_ends_clearly_on_bad_addresses_closes_signals_and_unruly_functions() {
+    let gateway = Gateway::started();
+    printed_by(&mut driver(&gateway, "edges"));
+}
+
 #[tokio::test]
 #[ignore = "needs what tests/interop/run installs"]
 async fn the_example_worker_does_a_card_and_a_workflows_node() {

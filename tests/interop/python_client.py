@@ -3,6 +3,8 @@
 import asyncio
 import sys
 
+import python_edges
+
 import runstead
 from runstead import AsyncClient, Client, Job, RateLimited, RunsteadError, message, text_of, v1, worker
 
@@ -80,4 +82,5 @@ async def work(job: Job):
             return job.steering[0].text
 
 
-{"write": write, "follow": follow, "calls": calls, "work": work.run}[sys.argv[1]]()
+modes = {"write": write, "follow": follow, "calls": calls, "edges": python_edges.check, "work": work.run}
+modes[sys.argv[1]]()

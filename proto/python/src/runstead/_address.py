@@ -1,10 +1,12 @@
 """Finding the gateway, as the command line does."""
 
 import os
+import ssl
 import sys
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import grpc
 
@@ -35,6 +37,33 @@ def _from_home(name: str, otherwise: str) -> str:
         raise RunsteadError("invalid_argument", f"{_home() / name} cannot be read; {otherwise}") from cause
 
 
+def _parse(url: str) -> tuple[str, bool]:
+    """`HOST:PORT`, and whether it serves TLS."""
+    advice = "write HOST:PORT, http://HOST:PORT or https://HOST:PORT, with a port from 1 to 65535"
+    refusal = RunsteadError("invalid_argument", f"the address {url!r} cannot be used; {advice}", url)
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        host, port, is_tls = parts.hostname, parts.port, parts.scheme == "https"
+    except ValueError:
+        raise refusal from None
+    has_more = parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc
+    if parts.scheme not in ("http", "https") or not host or port == 0 or has_more:
+        raise refusal
+    host = f"[{host}]" if ":" in host else host
+    return f"{host}:{port or (443 if is_tls else 80)}", is_tls
+
+
+def _certificates(ca_file: str) -> bytes:
+    try:
+        # gRPC would take anything, and then fail each connection without saying why.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(ca_file)
+        return Path(ca_file).read_bytes()
+    except OSError as cause:
+        fault = "has no PEM certificate" if isinstance(cause, ssl.SSLError) else "cannot be read"
+        text = f"{ca_file} {fault}; give RUNSTEAD_CA_FILE or ca_file the certificate to trust"
+        raise RunsteadError("invalid_argument", text, str(ca_file)) from cause
+
+
 @dataclass(frozen=True)
 class Address:
     target: str
@@ -56,7 +85,8 @@ class Address:
         token = (_from_home("owner.token", "set RUNSTEAD_TOKEN") if token is None else token).strip()
         if not (token and token.isascii() and token.isprintable()):
             raise RunsteadError("token_invalid", "the token is empty, or has characters that no token has")
+        target, is_tls = _parse(url.strip())
         credentials = None
-        if url.startswith("https://"):
-            credentials = grpc.ssl_channel_credentials(Path(ca_file).read_bytes() if ca_file else None)
-        return Address(url.split("://")[-1].rstrip("/"), token, credentials)
+        if is_tls:
+            credentials = grpc.ssl_channel_credentials(_certificates(ca_file) if ca_file else None)
+        return Address(target, token, credentials)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import copy
 import math
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from runstead import v1
 from runstead._address import CHANNEL_OPTIONS, Address
 from runstead._calls import Resumption, method_for, next_page, with_id
-from runstead._errors import Patience, RunsteadError, hung_up
+from runstead._errors import HURRIED_TIMEOUT_S, Closure, Patience, RunsteadError, calls_for_hurry, hung_up
 from runstead._messages import chunks, fields_of, session_scope, to_send_ahead
 from runstead._replica import Replica
 from runstead.v1._methods import AsyncCalls
@@ -34,6 +34,7 @@ class AsyncClient(AsyncCalls):
         retry_for_s: float = 30,
     ) -> None:
         self._address, self._retry_for_s = Address.find(address, token, ca_file), retry_for_s
+        self._closure = Closure()
         target, credentials = self._address.target, self._address.credentials
         if credentials:
             self._channel = grpc.aio.secure_channel(target, credentials, CHANNEL_OPTIONS)
@@ -47,6 +48,8 @@ class AsyncClient(AsyncCalls):
         return other
 
     async def close(self) -> None:
+        """Calls and follows, whether under way or later, then raise the reason `closed`."""
+        self._closure.is_closed = True
         await self._channel.close()
 
     async def __aenter__(self) -> Self:
@@ -59,7 +62,8 @@ class AsyncClient(AsyncCalls):
         patience = Patience(self._retry_for_s if is_repeatable else 0)
         while True:
             try:
-                return await attempt()
+                with self._closure.guard():
+                    return await attempt()
             except grpc.RpcError as failure:
                 await asyncio.sleep(patience.pause_after(failure))
 
@@ -68,19 +72,23 @@ class AsyncClient(AsyncCalls):
         command: Any = with_id(request)
         for field in to_send_ahead(command):
             field.spill(await self.put_blob(session_scope(command.session_id), field.content))
-        method: Any = self._channel.unary_unary(*method_for(type(request)))
         is_repeatable = not isinstance(request, v1.CallToolRequest)
-        return await self._retrying(lambda: method(command, metadata=self._address.metadata), is_repeatable)
+        return await self._retrying(lambda: self._once(command), is_repeatable)
+
+    def _once(self, request: Message, timeout_s: float | None = None) -> Any:
+        method: Any = self._channel.unary_unary(*method_for(type(request)))
+        return method(request, metadata=self._address.metadata, timeout=timeout_s)
 
     async def _responses(self, request: Message) -> AsyncGenerator[Any, None]:
-        call: Any = self._channel.unary_stream(*method_for(type(request)))(
-            request, metadata=self._address.metadata
-        )
-        try:
-            async for response in call:
-                yield response
-        finally:
-            call.cancel()
+        with self._closure.guard():
+            call: Any = self._channel.unary_stream(*method_for(type(request)))(
+                request, metadata=self._address.metadata
+            )
+            try:
+                async for response in call:
+                    yield response
+            finally:
+                call.cancel()
 
     async def _all(self, request: Message) -> list[Any]:
         async def attempt() -> list[Any]:
@@ -178,9 +186,16 @@ class AsyncClient(AsyncCalls):
         try:
             yield AsyncTurn(self, session_id, epoch)
         except BaseException as cause:
-            with contextlib.suppress(RunsteadError):
-                # Its type alone, since its text may hold a secret.
-                await self.end_turn(session_id=session_id, epoch=epoch, error=type(cause).__name__)
+            # Its type alone, since its text may hold a secret.
+            ending = with_id(
+                v1.EndTurnRequest(session_id=session_id, epoch=epoch, error=type(cause).__name__)
+            )
+            # A turn that cannot be ended runs out with its lease.
+            with contextlib.suppress(RunsteadError, grpc.RpcError), self._closure.guard():
+                if calls_for_hurry(cause):
+                    await self._once(ending, HURRIED_TIMEOUT_S)
+                else:
+                    await self.call(ending)
             raise
         else:
             await self.end_turn(session_id=session_id, epoch=epoch)
@@ -208,10 +223,14 @@ class AsyncTurn:
         finished = await self._client.finish_reply(session_id=self.session_id, epoch=self.epoch, message=rest)
         return finished.message_id
 
-    async def reply(self, pieces: AsyncIterable[str]) -> int:
+    async def reply(self, pieces: AsyncIterable[str] | Iterable[str]) -> int:
         """Streams a whole reply."""
-        async for piece in pieces:
-            await self.write(piece)
+        if isinstance(pieces, AsyncIterable):
+            async for piece in pieces:
+                await self.write(piece)
+        else:
+            for piece in pieces:
+                await self.write(piece)
         return await self.finish()
 
     async def append(self, message: v1.Message) -> int:

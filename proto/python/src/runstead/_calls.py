@@ -91,7 +91,8 @@ def awaitable(
 def next_page(request: Any, response: Any) -> tuple[Any, Any]:
     """A page's items, and the request for the next page, or None."""
     items = getattr(response, response.DESCRIPTOR.fields[0].name)
-    if not response.next_page_token:
+    # A listing that is always short has no pages.
+    if not getattr(response, "next_page_token", ""):
         return items, None
     later = type(request)()
     later.CopyFrom(request)

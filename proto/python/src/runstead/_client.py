@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from runstead import v1
 from runstead._address import CHANNEL_OPTIONS, Address
 from runstead._calls import Resumption, method_for, next_page, with_id
-from runstead._errors import Patience, RunsteadError, hung_up
+from runstead._errors import HURRIED_TIMEOUT_S, Closure, Patience, RunsteadError, calls_for_hurry, hung_up
 from runstead._messages import chunks, fields_of, session_scope, to_send_ahead
 from runstead._replica import Replica
 from runstead.v1._methods import Calls
@@ -40,6 +40,7 @@ class Client(Calls):
         retry_for_s: float = 30,
     ) -> None:
         self._address, self._retry_for_s = Address.find(address, token, ca_file), retry_for_s
+        self._closure = Closure()
         target, credentials = self._address.target, self._address.credentials
         if credentials:
             self._channel = grpc.secure_channel(target, credentials, CHANNEL_OPTIONS)
@@ -53,6 +54,8 @@ class Client(Calls):
         return other
 
     def close(self) -> None:
+        """Calls and follows, whether under way or later, then raise the reason `closed`."""
+        self._closure.is_closed = True
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -65,7 +68,8 @@ class Client(Calls):
         patience = Patience(self._retry_for_s if is_repeatable else 0)
         while True:
             try:
-                return attempt()
+                with self._closure.guard():
+                    return attempt()
             except grpc.RpcError as failure:
                 time.sleep(patience.pause_after(failure))
 
@@ -74,18 +78,22 @@ class Client(Calls):
         command: Any = with_id(request)
         for field in to_send_ahead(command):
             field.spill(self.put_blob(session_scope(command.session_id), field.content))
-        method: Any = self._channel.unary_unary(*method_for(type(request)))
         is_repeatable = not isinstance(request, v1.CallToolRequest)
-        return self._retrying(lambda: method(command, metadata=self._address.metadata), is_repeatable)
+        return self._retrying(lambda: self._once(command), is_repeatable)
+
+    def _once(self, request: Message, timeout_s: float | None = None) -> Any:
+        method: Any = self._channel.unary_unary(*method_for(type(request)))
+        return method(request, metadata=self._address.metadata, timeout=timeout_s)
 
     def _responses(self, request: Message) -> Generator[Any, None, None]:
-        call: Any = self._channel.unary_stream(*method_for(type(request)))(
-            request, metadata=self._address.metadata
-        )
-        try:
-            yield from call
-        finally:
-            call.cancel()
+        with self._closure.guard():
+            call: Any = self._channel.unary_stream(*method_for(type(request)))(
+                request, metadata=self._address.metadata
+            )
+            try:
+                yield from call
+            finally:
+                call.cancel()
 
     def _all(self, request: Message) -> list[Any]:
         def attempt() -> list[Any]:
@@ -173,9 +181,16 @@ class Client(Calls):
         try:
             yield Turn(self, session_id, epoch)
         except BaseException as cause:
-            with contextlib.suppress(RunsteadError):
-                # Its type alone, since its text may hold a secret.
-                self.end_turn(session_id=session_id, epoch=epoch, error=type(cause).__name__)
+            # Its type alone, since its text may hold a secret.
+            ending = with_id(
+                v1.EndTurnRequest(session_id=session_id, epoch=epoch, error=type(cause).__name__)
+            )
+            # A turn that cannot be ended runs out with its lease.
+            with contextlib.suppress(RunsteadError, grpc.RpcError), self._closure.guard():
+                if calls_for_hurry(cause):
+                    self._once(ending, HURRIED_TIMEOUT_S)
+                else:
+                    self.call(ending)
             raise
         else:
             self.end_turn(session_id=session_id, epoch=epoch)

@@ -1,11 +1,23 @@
 """Errors, and when to try again."""
 
+import asyncio
+import contextlib
 import random
 import time
+from collections.abc import Iterator
 
 import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
+
+# gRPC tells these from a gateway that is away only by their text, which differs between its versions.
+CERTIFICATE_FAILURES = (
+    "CERTIFICATE_VERIFY_FAILED",
+    "Hostname Verification Check failed",
+    "is not in peer certificate",
+)
+# For the one attempt to end a turn when there is no time for more.
+HURRIED_TIMEOUT_S = 1
 
 
 class RunsteadError(Exception):
@@ -37,11 +49,47 @@ def error_of(failure: grpc.RpcError) -> RunsteadError:
         return RunsteadError("too_large", text)
     if failure.code() == grpc.StatusCode.UNIMPLEMENTED:
         return RunsteadError("internal", "the server does not know this call; is it a Runstead gateway?")
+    if any(sign in text for sign in CERTIFICATE_FAILURES):
+        advice = "use a name that it has, and trust it with RUNSTEAD_CA_FILE or ca_file"
+        return RunsteadError("invalid_argument", f"the gateway's certificate was refused; {advice}: {text}")
+    if "WRONG_VERSION_NUMBER" in text:
+        return RunsteadError("invalid_argument", "the server does not speak TLS; try http:// in its address")
     return RunsteadError("unavailable", f"the connection to the gateway failed: {text}")
 
 
 def hung_up() -> RunsteadError:
     return RunsteadError("unavailable", "the gateway ended the call early")
+
+
+def calls_for_hurry(cause: BaseException) -> bool:
+    """Whether the program is being stopped, or has already waited for the gateway in vain."""
+    return cause.is_transient if isinstance(cause, RunsteadError) else not isinstance(cause, Exception)
+
+
+class Closure:
+    """Whether a connection was closed, for all the clients that share it."""
+
+    def __init__(self) -> None:
+        self.is_closed = False
+
+    def _check(self) -> None:
+        if self.is_closed:
+            raise RunsteadError("closed", "the client was closed") from None
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """Makes one error of the several ways in which gRPC reports a closed channel."""
+        self._check()
+        try:
+            yield
+        except (grpc.RpcError, ValueError):
+            self._check()
+            raise
+        except asyncio.CancelledError:
+            # Closing cancels the call. If the task was cancelled too, that comes first.
+            if not ((task := asyncio.current_task()) and task.cancelling()):
+                self._check()
+            raise
 
 
 class Patience:

@@ -13,6 +13,10 @@ class RateLimited(Exception):
     """Raised by a worker's function to have its task tried again after a pause, at no cost to it."""
 
 
+def masked(text: str, token: str) -> str:
+    return text.replace(token, "[secret]")
+
+
 class Job:
     """One run of a task."""
 
@@ -35,14 +39,24 @@ class Job:
         self.stopped = threading.Event()
         """A coroutine is cancelled then. A plain function cannot be, so it should look at this."""
         self._loop, self._on_output = asyncio.get_running_loop(), on_output
-        self._unsent = ""
+        self._token = assignment.run_token
+        self._unsent = self._held_back = ""
 
     def log(self, text: str) -> None:
         """Adds to the run's session, where people can watch it. It does not wait."""
         self._loop.call_soon_threadsafe(self._queue, text.encode(errors="replace").decode())
 
     def _queue(self, text: str) -> None:
-        self._unsent += text
+        text, token = masked(self._held_back + text, self._token), self._token
+        # An ending that could be the start of the token waits for what follows it.
+        starts = range(max(0, len(text) - len(token)), len(text) + 1)
+        cut = next(start for start in starts if token.startswith(text[start:]))
+        self._unsent += text[:cut]
+        self._held_back = text[cut:]
         if len(self._unsent) > UNSENT_CHARACTERS:
             self._unsent = "[some output was dropped]\n" + self._unsent[-UNSENT_CHARACTERS // 2 :]
         self._on_output()
+
+    def _flush(self) -> None:
+        self._unsent += self._held_back
+        self._held_back = ""

@@ -22,6 +22,8 @@ PULSES_PER_LEASE = 6
 LONGEST_BETWEEN_PULSES_S = 5.0
 # The rest of a lease is for stopping the work, and for the two clocks to differ.
 WORKING_SHARE = 0.85
+# How long a function may go on after it has given its own verdict.
+TIME_TO_FINISH_S = 30
 # A piece has at most 256 KiB, and a character 4 bytes.
 PIECE_CHARACTERS = 64 << 10
 
@@ -37,6 +39,7 @@ class Run:
     leased: asyncio.Event = field(default_factory=asyncio.Event)
     stopped: asyncio.Event = field(default_factory=asyncio.Event)
     expiry: asyncio.TimerHandle | None = None
+    finish_by: asyncio.TimerHandle | None = None
     piece_count: int = 0
     # These wait to be taken, and are sent again on a new connection.
     piece: v1.RunOutput | None = None
@@ -64,6 +67,7 @@ class Link:
 
     def finish(self, run: Run, verdict: v1.Verdict) -> None:
         verdict.run_token, run.verdict = run.token, verdict
+        run.job._flush()
         self._send_next(run)
 
     async def keep_open(self) -> None:
@@ -124,7 +128,7 @@ class Link:
             run.piece = v1.RunOutput(
                 run_token=run.token,
                 number=run.piece_count,
-                text=text.replace(run.token, "[secret]"),
+                text=text,
                 prompt=job.prompt if run.piece_count == 1 else "",
                 last=run.has_closed_output,
             )
@@ -150,6 +154,8 @@ class Link:
                 # With no reason, it gave its own verdict, and may take a moment to finish.
                 if response.revocation.reason:
                     run.stop()
+                elif not run.finish_by:
+                    run.finish_by = asyncio.get_running_loop().call_later(TIME_TO_FINISH_S, run.stop)
             case "steering" if run := self.runs.get(response.steering.run_token):
                 if response.steering.seq > run.steering_seq:
                     run.steering_seq = response.steering.seq
@@ -159,8 +165,8 @@ class Link:
                     run.piece = None
                     self._send_next(run)
             case "verdict_taken" if run := self.runs.pop(response.verdict_taken.run_token, None):
-                if run.expiry:
-                    run.expiry.cancel()
+                for timer in filter(None, (run.expiry, run.finish_by)):
+                    timer.cancel()
 
     def _take(self, assignment: v1.Assignment) -> None:
         job, lease = Job(assignment, *self._clients, lambda: self._send_next(run)), assignment.lease

@@ -7,19 +7,23 @@ import json
 import os
 import signal
 import socket
+import sys
 import threading
+import time
 import uuid
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
 
 from runstead import v1
 from runstead._async_client import AsyncClient
 from runstead._client import Client
-from runstead._job import Job, RateLimited
+from runstead._job import Job, RateLimited, masked
 from runstead._link import Link, Run, logger
 
 # For runs to stop and their verdicts to be taken, once the worker is asked to stop.
 STOP_TIMEOUT_S = 10
+# For the verdict of a function that took longer than that.
+LATE_VERDICT_S = 1
 ERROR_CHARACTERS = 4000
 
 
@@ -35,26 +39,42 @@ class Worker:
     def run(
         self, address: str | None = None, token: str | None = None, *, ca_file: str | None = None
     ) -> None:
-        """Works until Ctrl-C or SIGTERM, and then gives its tasks back."""
+        """Works until Ctrl-C or SIGTERM, and then gives its tasks back. If a function is still running
+        10 seconds later, or at a second signal, it ends the process."""
+        working = set[asyncio.Task[None]]()
 
-        async def serve() -> None:
-            serving = asyncio.ensure_future(self.serve(address, token, ca_file=ca_file))
+        def stop() -> None:
+            if serving.cancelling():
+                _exit_if_any(working)
+            serving.cancel()
+            loop.call_later(STOP_TIMEOUT_S, _exit_if_any, working)
+
+        with asyncio.Runner() as runner:
+            loop = runner.get_loop()
+            serving = loop.create_task(self._serve(address, token, ca_file, working))
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
-                    asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-            with contextlib.suppress(asyncio.CancelledError):
-                await serving
-
-        asyncio.run(serve())
+                    loop.add_signal_handler(number, stop)
+            while not serving.done():
+                # `sys.exit` in a task that a function made breaks out of the loop. Once the loop
+                # resumes, the function gets it as that task's exception.
+                with contextlib.suppress(asyncio.CancelledError, SystemExit):
+                    loop.run_until_complete(serving)
+            if not serving.cancelled():
+                serving.result()
 
     async def serve(
         self, address: str | None = None, token: str | None = None, *, ca_file: str | None = None
     ) -> None:
-        """Works until it is cancelled, and then gives its tasks back."""
-        threads, working = ThreadPoolExecutor(self._hello.slots), set[asyncio.Task[None]]()
+        """Works until it is cancelled, and then gives each task back once its function has returned."""
+        await self._serve(address, token, ca_file, set())
 
+    async def _serve(
+        self, address: str | None, token: str | None, ca_file: str | None, working: set[asyncio.Task[None]]
+    ) -> None:
         async def work_on(run: Run) -> None:
-            link.finish(run, await self._attempt(run, threads))
+            # It queues behind what the function logged last.
+            asyncio.get_running_loop().call_soon(link.finish, run, await self._attempt(run))
 
         def begin(run: Run) -> None:
             working.add(task := asyncio.create_task(work_on(run)))
@@ -71,22 +91,30 @@ class Worker:
                 await asyncio.shield(talking)
             finally:
                 await _wind_down(link, talking)
-                threads.shutdown(wait=False)
 
-    async def _attempt(self, run: Run, threads: ThreadPoolExecutor) -> v1.Verdict:
+    async def _attempt(self, run: Run) -> v1.Verdict:
         # An assignment may have been long on its way, so the work waits for a renewal.
         await run.leased.wait()
         if run.stopped.is_set():
             return v1.Verdict(outcome=v1.RUN_OUTCOME_RELEASED)
+        is_on_loop = inspect.iscoroutinefunction(self._function)
         try:
-            if inspect.iscoroutinefunction(self._function):
-                result = await _until_stopped(run, asyncio.ensure_future(self._function(run.job)))
+            if is_on_loop:
+                result: object = self._function(run.job)
             else:
-                result = await asyncio.get_running_loop().run_in_executor(threads, self._function, run.job)
-            verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_COMPLETED, handoff=v1.Handoff(result=_text(result)))
+                result = (await _in_thread(self._function, run.job)).result()
+            # A plain decorator hides that a function is async.
+            if inspect.isawaitable(result):
+                is_on_loop = True
+                result = await _until_stopped(run, result)
+            handoff = v1.Handoff(result=_text(result, run))
+            verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_COMPLETED, handoff=handoff)
         except RateLimited as cause:
             verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_RATE_LIMITED, error=_said(cause, run))
-        except (Exception, SystemExit, asyncio.CancelledError) as cause:  # noqa: BLE001
+        except BaseException as cause:
+            # Under `serve`, Ctrl-C lands in whichever coroutine is running.
+            if isinstance(cause, KeyboardInterrupt) and is_on_loop:
+                raise
             if not run.stopped.is_set():
                 logger.exception("the task %s failed", run.job.task.id)
             verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_FAILED, error=_said(cause, run))
@@ -94,7 +122,7 @@ class Worker:
         return v1.Verdict(outcome=v1.RUN_OUTCOME_RELEASED) if run.stopped.is_set() else verdict
 
 
-def _text(result: object) -> str:
+def _text(result: object, run: Run) -> str:
     text = (
         result
         if isinstance(result, str)
@@ -102,19 +130,49 @@ def _text(result: object) -> str:
         if result is None
         else json.dumps(result, ensure_ascii=False)
     )
+    text = masked(text, run.token)
     if len(text.encode()) > 256 << 10:
         raise ValueError("the result is over the limit of 256 KiB; attach it as a file")
     return text
 
 
 def _said(cause: BaseException, run: Run) -> str:
-    text = f"{type(cause).__name__}: {cause}".replace(run.token, "[secret]")
-    return text[:ERROR_CHARACTERS].encode(errors="replace").decode()
+    text = type(cause).__name__
+    # An exception's `__str__` can raise too.
+    with contextlib.suppress(Exception):
+        text += f": {cause}"
+    return masked(text, run.token)[:ERROR_CHARACTERS].encode(errors="replace").decode()
 
 
-async def _until_stopped(run: Run, work: asyncio.Future[object]) -> object:
-    stopping = asyncio.create_task(run.stopped.wait())
-    stopping.add_done_callback(lambda _: work.cancel())
+async def _in_thread(function: Callable[[Job], object], job: Job) -> Future[object]:
+    """Gives a finished future of the thread's kind, since asyncio's cannot hold every exception."""
+    loop, ended, outcome = asyncio.get_running_loop(), asyncio.Event(), Future[object]()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function(job))
+        except BaseException as cause:  # noqa: BLE001
+            outcome.set_exception(cause)
+        # The loop is closed if the worker has failed meanwhile.
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(ended.set)
+
+    # A daemon cannot keep alive a process whose worker has gone.
+    threading.Thread(target=call, name=f"runstead {job.task.id}", daemon=True).start()
+    await ended.wait()
+    return outcome
+
+
+async def _until_stopped(run: Run, work: Awaitable[object]) -> object:
+    # It runs in the caller's task, since `sys.exit` in a task of its own would end the event loop.
+    task = asyncio.current_task()
+    assert task
+
+    async def cancel_when_stopped() -> None:
+        await run.stopped.wait()
+        task.cancel()
+
+    stopping = asyncio.create_task(cancel_when_stopped())
     try:
         return await work
     finally:
@@ -123,13 +181,31 @@ async def _until_stopped(run: Run, work: asyncio.Future[object]) -> object:
 
 async def _wind_down(link: Link, talking: asyncio.Task[None]) -> None:
     link.take_no_more()
-    for _ in range(STOP_TIMEOUT_S * 100):
-        for run in link.runs.values():
-            run.stop()
-        if talking.done() or not link.runs:
-            break
-        await asyncio.sleep(0.01)
-    talking.cancel()
+    give_up_at = time.monotonic() + STOP_TIMEOUT_S
+    try:
+        while True:
+            for run in link.runs.values():
+                run.stop()
+            # While a function runs, only the link keeps its task from starting elsewhere.
+            if any(run.verdict is None for run in link.runs.values()):
+                give_up_at = max(give_up_at, time.monotonic() + LATE_VERDICT_S)
+            if talking.done() or not link.runs or time.monotonic() > give_up_at:
+                return
+            await asyncio.sleep(0.01)
+    finally:
+        talking.cancel()
+
+
+def _exit_if_any(working: set[asyncio.Task[None]]) -> None:
+    """A thread ends only with its process. An orderly exit would close the link first, and then wait
+    for any threads that the function has started."""
+    if not working:
+        return
+    logger.error("ending the process, since a function has not stopped; have it watch job.stopped")
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(1)
 
 
 def worker(
