@@ -15,7 +15,7 @@ use runstead_domain::{
 use runstead_proto::{
     Result, StreamName,
     limits::PAGE_BYTES,
-    v1::{Error, Firing, GrantSaved, Message, Reason, Span},
+    v1::{Error, Firing, GrantSaved, Message, Reason, Run, RunOutcome, Span},
 };
 
 use crate::{At, Identity, Request, Runtime, blobs, registry::Registry, transcript};
@@ -98,6 +98,22 @@ impl Hosted for SessionState {
             }
             Work::Follow(shown) => {
                 runtime.follow_connection(&effect.target, shown).await.map(session::Command::ShowConnection)
+            }
+            Work::Order { task_id, order, then } => {
+                let identity = Identity::Effect { source: source.clone(), id: effect.id };
+                let request = Request::<BoardState>::new(*order.clone(), identity, None);
+                let ordered = runtime.run(&effect.target, Arc::new(Caller::system()), request, 0).await;
+                Ok(match settled(ordered)? {
+                    Ok(_) => *then.clone(),
+                    Err(refusal) => {
+                        let run = Run {
+                            outcome: RunOutcome::SpawnFailed.into(),
+                            error: refusal.message,
+                            ..Run::default()
+                        };
+                        session::Command::AgentEnded { task_id: task_id.clone(), run }
+                    }
+                })
             }
             Work::SaveGrant(update) => {
                 let identity = Identity::Effect { source: source.clone(), id: effect.id };

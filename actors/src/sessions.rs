@@ -49,7 +49,13 @@ impl Runtime {
         mut request: CreateSessionRequest,
     ) -> Result<(StreamName, Reply)> {
         let identity = Identity::unary(&caller, &mut request)?;
-        let stream = self.new_stream(&request.session_id, &identity)?;
+        let stream = match request.key.as_str() {
+            "" => self.new_stream(&request.session_id, &identity)?,
+            key => {
+                let seed = format!("{}\n{}\n{key}", self.log.id().origin, caller.key_space());
+                StreamName::session(&sha256(seed.as_bytes())[..GENERATED_ID_DIGITS])?
+            }
+        };
         let mut task = None;
         if !request.parent_id.is_empty() {
             let parent =

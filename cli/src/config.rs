@@ -27,6 +27,7 @@ pub struct Config {
     pub log_json: bool,
     pub tls: Option<Tls>,
     pub webhook: Option<Webhook>,
+    pub agent: Option<runstead_agent::Settings>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -71,6 +72,7 @@ impl Default for Config {
             log_json: false,
             tls: None,
             webhook: None,
+            agent: None,
         }
     }
 }
@@ -96,6 +98,12 @@ impl Config {
         }
         if let Some((webhook, folder)) = config.webhook.as_mut().zip(path.parent()) {
             webhook.secret_file = folder.join(&webhook.secret_file);
+        }
+        if let Some((agent, folder)) = config.agent.as_mut().zip(path.parent()) {
+            [&mut agent.workdir, &mut agent.key_file]
+                .into_iter()
+                .flatten()
+                .for_each(|path| *path = folder.join(&path));
         }
         Ok(config)
     }

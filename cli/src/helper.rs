@@ -1,4 +1,4 @@
-//! This program as the small process that keeps another's tree in hand.
+//! This program in the roles that it starts itself in.
 
 use std::{ffi::OsString, io};
 
@@ -6,6 +6,8 @@ use std::{ffi::OsString, io};
 pub const SUPERVISE: &str = "--supervise";
 /// The first argument with which the gateway runs an MCP server.
 pub const TETHER: &str = "--tether";
+/// The first argument with which `agent` runs one card, node or turn.
+pub const AGENT: &str = "--agent";
 
 /// On Linux this still works after an upgrade has replaced the file.
 const OWN_FILE: &str = "/proc/self/exe";

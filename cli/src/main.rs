@@ -25,6 +25,7 @@ Environment:
   RUNSTEAD_TOKEN      The token to use (default: the owner's, from the data folder)
   RUNSTEAD_CA_FILE    A PEM certificate to trust for TLS
   RUNSTEAD_BOARD      The board for tasks, workflow runs and schedules (default: default)
+  RUNSTEAD_MODEL_KEY  The key for the built-in agent's model
   RUNSTEAD_LOG        What `serve` logs, such as debug
   RUNSTEAD_VAULT_KEY  The key for `serve`'s secrets, as 64 hex digits (default: secret.key in the data folder)
 
@@ -51,8 +52,13 @@ fn main() -> ExitCode {
         Some((first, command)) if first == helper::TETHER => return runstead_worker::tether(command).into(),
         _ => {}
     }
-    let Arguments { json, command } = Arguments::parse();
-    let Err(error) = run(command, output::Output { json }) else { return ExitCode::SUCCESS };
+    let outcome = if words == [helper::AGENT] {
+        run(commands::agent::run_one())
+    } else {
+        let Arguments { json, command } = Arguments::parse();
+        run(command.run(output::Output { json }))
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     if let Some(output::Exit(code)) = error.downcast_ref() {
         return ExitCode::from(*code);
     }
@@ -64,9 +70,9 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(command: commands::Command, output: output::Output) -> anyhow::Result<()> {
+fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(command.run(output));
+    let outcome = runtime.block_on(command);
     // A thread blocked on standard input must not keep the process alive.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));
     outcome

@@ -27,6 +27,9 @@ use crate::{
 };
 
 const HEALTH_CHECK_EVERY: Duration = Duration::from_secs(2);
+/// A run that has given its verdict through a tool still has that call's result and its turn to record.
+const CLOSING_CALLS: [&str; 2] =
+    ["/runstead.v1.SessionService/AppendMessage", "/runstead.v1.SessionService/EndTurn"];
 
 struct Door {
     runtime: Runtime,
@@ -91,8 +94,12 @@ async fn admit(
     // A board checks this as it decides, after it has recognised a retry.
     let is_task_command = request.uri().path().starts_with("/runstead.v1.TaskService/")
         && requirement != Requirement::OneOf(&[Permission::Read]);
-    if let Some(run) = access.caller.run().filter(|_| !is_task_command) {
-        door.runtime.require_running(run).await?;
+    match access.caller.run().filter(|_| !is_task_command) {
+        Some(run) if CLOSING_CALLS.contains(&request.uri().path()) => {
+            door.runtime.require_unrevoked(run).await?
+        }
+        Some(run) => door.runtime.require_running(run).await?,
+        None => {}
     }
     request.extensions_mut().insert(access);
     Ok(())

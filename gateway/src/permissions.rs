@@ -30,7 +30,7 @@ pub fn requirement(path: &str) -> Option<Requirement> {
         | ("AdminService", "GetLogTail")
         | ("InboxService", "ListInbox")
         | ("SearchService", "Discover" | "Scroll" | "Read" | "Browse")
-        | ("SettingsService", "ListProfiles" | "ListConfig")
+        | ("SettingsService", "ListProfiles" | "ListConfig" | "ResolveToolsets")
         | (
             "SessionService",
             "GetSession" | "GetPrompt" | "ListMessages" | "ListSessions" | "WatchSessions",
@@ -58,6 +58,7 @@ pub fn requirement(path: &str) -> Option<Requirement> {
             "BeginTurn" | "RenewTurn" | "EndTurn" | "InterruptTurn" | "TakeInput" | "Pipeline",
         )
         | ("SessionService", "AppendMessage" | "AppendReply" | "FinishReply" | "Rewind" | "Compact")
+        | ("SessionService", "NoteToolProgress")
         | ("SessionService", "Ask" | "RequestApproval" | "SetTodos" | "ImportSession") => &[WriteSessions],
         ("SessionService", "AnswerPrompt") | ("WorkflowService", "ReleaseGate") => &[Answer],
         ("WorkflowService", "ValidateWorkflow" | "DiffWorkflow" | "GetWorkflow" | "ListWorkflows")

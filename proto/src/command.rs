@@ -64,6 +64,7 @@ commands! {
     RenewTurnRequest => RenewTurnResponse as RenewTurn,
     EndTurnRequest => EndTurnResponse as EndTurn,
     TakeInputRequest => TakeInputResponse as TakeInput,
+    NoteToolProgressRequest => NoteToolProgressResponse,
     SetTodosRequest => SetTodosResponse as SetTodos,
     CreateSessionRequest => CreateSessionResponse,
     SetTitleRequest => SetTitleResponse,

@@ -15,6 +15,7 @@ mod stream_name;
 mod task;
 pub mod time;
 pub mod token;
+mod toolset;
 mod word;
 mod workflow;
 
@@ -25,6 +26,7 @@ pub use message::prefix;
 pub use replica::Replica;
 pub use stream_name::StreamName;
 pub use task::{DEFAULT_BOARD, file_name, home_board, is_system_board, system_board};
+pub use toolset::tool_matches;
 pub use word::word;
 
 /// The types generated from the `.proto` files.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{gateway::Gateway, helpers::until};
 
-pub struct WorkerProcess(Child);
+pub struct WorkerProcess(pub Child);
 
 impl WorkerProcess {
     pub fn signal(&self, signal: Signal) {

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod agent;
 mod bad_input;
 mod boards;
 mod connections;

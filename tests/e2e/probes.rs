@@ -44,7 +44,9 @@ pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &Blo
     match method {
         "SetTitle" | "EndSession" | "ArchiveSession" | "BeginTurn" | "RenewTurn" | "EndTurn"
         | "InterruptTurn" | "TakeInput" | "AppendReply" | "FinishReply" | "Ask" | "RequestApproval"
-        | "SetTodos" | "Rewind" | "Compact" | "Scroll" | "Read" => vec![json!({ "session_id": id })],
+        | "NoteToolProgress" | "SetTodos" | "Rewind" | "Compact" | "Scroll" | "Read" => {
+            vec![json!({ "session_id": id })]
+        }
         "GetSession" | "ListMessages" => {
             vec![json!({ "session_id": id }), json!({ "session_id": id, "at_seq": 99 })]
         }
@@ -99,6 +101,7 @@ pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &Blo
             .map(|scope| json!({ "scope": scope, "sha256": blob.sha256 }))
             .collect(),
         "Purge" | "ImportRecords" => vec![json!({ "stream": stream })],
+        "ResolveToolsets" => vec![json!({ "profile": profile })],
         "CreateProfile" | "UpdateProfile" => vec![json!({ "name": profile })],
         "GetStatus" | "GetLogTail" | "PreviewConfig" | "Verify" | "Backup" | "ListProfiles"
         | "ListConfig" | "SetConfig" | "CreateToken" | "RevokeToken" | "ListTokens" => vec![json!({})],

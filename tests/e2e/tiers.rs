@@ -18,7 +18,7 @@ const DECLARED: [(&str, &str); 13] = [
     ("worker read run limited operate owner", "GetStatus"),
     (
         "read run limited operate owner",
-        "Subscribe Get GetBlob ListInbox Discover Scroll Read Browse ListProfiles ListConfig GetSession GetPrompt ListMessages
+        "Subscribe Get GetBlob ListInbox Discover Scroll Read Browse ListProfiles ResolveToolsets ListConfig GetSession GetPrompt ListMessages
         ListSessions WatchSessions GetBoard ListBoards ListWorkers GetTask ExplainTask ListTasks ListRuns ListComments
         ListTaskRecords ValidateWorkflow DiffWorkflow GetWorkflow ListWorkflows GetNodeOutput ListItems ListGraphs GetGraph
         GetSchedule ListSchedules GetConnection ListCatalog ListServers ListConnectors ListTools
@@ -30,7 +30,7 @@ const DECLARED: [(&str, &str); 13] = [
     (
         "run limited operate owner",
         "CreateSession SetTitle EndSession ArchiveSession ForkSession BeginTurn RenewTurn EndTurn InterruptTurn TakeInput Pipeline
-        AppendMessage AppendReply FinishReply Rewind Compact Ask RequestApproval SetTodos ImportSession
+        AppendMessage AppendReply FinishReply Rewind Compact Ask RequestApproval NoteToolProgress SetTodos ImportSession
         CreateTask UpdateTask UpdateTasks MoveTask DeleteTask SpecifyTask DecomposeTask LinkTask UnlinkTask CommentOnTask
         AttachFile DetachFile HeartbeatTask CompleteTask BlockTask UnblockTask RequestReview RequestChanges
         RunWorkflow SteerNode AmendWorkflow StopWorkflow ResumeWorkflow KillNode RetryNode CreateSchedule UpdateSchedule

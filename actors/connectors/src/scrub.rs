@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD as BASE64};
 use parking_lot::RwLock;
-use runstead_proto::secrets::{MASK, mask};
+use runstead_proto::secrets::{MASK, forms, mask, mask_known};
 use serde_json::Value;
 
 use crate::Trouble;
@@ -22,21 +21,11 @@ const FORMS: usize = 512;
 pub struct Scrubber(Arc<RwLock<Vec<String>>>);
 
 impl Scrubber {
-    /// Also in the forms that it takes in JSON, in a URL and in Base64, and each of its lines.
     pub fn add(&self, secret: &str) {
-        let escaped = Value::from(secret).to_string();
-        let encoded: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        let forms = [
-            secret,
-            &escaped[1..escaped.len() - 1],
-            &encoded,
-            &encoded.replace('+', "%20"),
-            &BASE64.encode(secret),
-        ];
         let mut known = self.0.write();
-        for form in forms.into_iter().chain(secret.lines()).filter(|_| secret.len() >= LEAST_BYTES) {
-            if form.len() >= LEAST_BYTES && !known.iter().any(|other| other == form) {
-                known.push(form.to_owned());
+        for form in forms(secret).into_iter().filter(|_| secret.len() >= LEAST_BYTES) {
+            if form.len() >= LEAST_BYTES && !known.contains(&form) {
+                known.push(form);
             }
         }
         if known.len() > FORMS {
@@ -48,13 +37,8 @@ impl Scrubber {
         self.0.read().iter().any(|secret| text.contains(secret))
     }
 
-    /// The longest go first, since one may hold another.
     fn exactly(&self, text: &str, least_bytes: usize) -> String {
-        let known = self.0.read();
-        let mut present: Vec<_> =
-            known.iter().filter(|secret| secret.len() >= least_bytes && text.contains(*secret)).collect();
-        present.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        present.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+        mask_known(text, self.0.read().iter().filter(|secret| secret.len() >= least_bytes))
     }
 
     /// For results, in which anything else that looks like a secret may be what was asked for.

@@ -142,6 +142,16 @@ impl Caller {
         })
     }
 
+    /// Whose keys for sessions the caller shares. Those runs see each other's sessions anyway.
+    pub fn key_space(&self) -> String {
+        match self.run() {
+            Some(RunScope { task, profile, .. }) => {
+                format!("{profile}#{}#{}", home_board(&task.board), task.tenant)
+            }
+            None => self.author.name.clone(),
+        }
+    }
+
     pub fn is_limited(&self) -> bool {
         !self.profiles.is_empty() || !self.boards.is_empty()
     }

@@ -25,6 +25,10 @@ impl Letter {
         };
         match record.event?.kind? {
             event::Kind::Board(event) => match (event.kind?, event.task?) {
+                (happened, task) if task.kind() == TaskKind::Turn => {
+                    let (run, _) = ending(happened)?;
+                    Some(Self::Session(session::Command::AgentEnded { task_id: task.id, run }))
+                }
                 (happened, task) if task.is_owned() => news_for_owner(happened, &task).map(Self::Workflow),
                 (happened, task) => notice(task_notice(source.id(), &happened, &task)),
             },
@@ -43,17 +47,22 @@ impl Letter {
 
 fn news_for_owner(happened: board_event::Kind, task: &Task) -> Option<workflow::Command> {
     let number = task.node.as_ref()?.attempt_number;
-    Some(match happened {
-        board_event::Kind::Claimed(lease) => workflow::Command::Started { number, run: lease.run? },
-        board_event::Kind::RunEnded(RunEnded { run, result, .. }) => {
-            workflow::Command::Ended { number, run: run?, output: result }
-        }
-        board_event::Kind::Moved(TaskMoved { reason }) => {
-            let run = Run { outcome: RunOutcome::Interrupted.into(), error: reason, ..Run::default() };
-            workflow::Command::Ended { number, run, output: String::new() }
-        }
-        _ => return None,
-    })
+    if let board_event::Kind::Claimed(lease) = happened {
+        return Some(workflow::Command::Started { number, run: lease.run? });
+    }
+    ending(happened).map(|(run, output)| workflow::Command::Ended { number, run, output })
+}
+
+/// How an owned task ended, and its result.
+fn ending(happened: board_event::Kind) -> Option<(Run, String)> {
+    match happened {
+        board_event::Kind::RunEnded(RunEnded { run, result, .. }) => Some((run?, result)),
+        board_event::Kind::Moved(TaskMoved { reason }) => Some((
+            Run { outcome: RunOutcome::Interrupted.into(), error: reason, ..Run::default() },
+            String::new(),
+        )),
+        _ => None,
+    }
 }
 
 fn order_for_board(happened: workflow_event::Kind) -> Option<board::Command> {

@@ -183,6 +183,10 @@ impl Runtime {
         self.read_board(&Caller::system(), &run.task.board).await?.at.state.require_running(run).map(drop)
     }
 
+    pub async fn require_unrevoked(&self, run: &RunScope) -> Result<()> {
+        self.read_board(&Caller::system(), &run.task.board).await?.at.state.require_unrevoked(run)
+    }
+
     /// Waits for a run to end, and gives the refusal that its token then gets.
     pub async fn run_ended(&self, run: &RunScope) -> Error {
         loop {

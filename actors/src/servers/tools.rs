@@ -11,6 +11,7 @@ use runstead_domain::{
         Command, ServerState,
         tools::{name_prefix, unknown},
     },
+    session::{self, SessionState},
     settings,
 };
 use runstead_proto::{Result, StreamName, v1::*};
@@ -94,6 +95,20 @@ impl Runtime {
         tokio::time::timeout(limit, self.call_without_limit(caller, &request)).await.unwrap_or_else(late)
     }
 
+    async fn is_approved(&self, caller: &Caller, server: &Server, request: &CallToolRequest) -> Result<bool> {
+        if request.approval_id.is_empty() {
+            return Ok(false);
+        }
+        let (session_id, prompt_id) = (request.session_id.clone(), request.approval_id.clone());
+        let session = self.state::<SessionState>(&StreamName::session(&session_id)?, caller, None).await?;
+        let is_own = session.state.session().profile == server.profile;
+        let read = self
+            .get_prompt(caller.clone().into(), GetPromptRequest { session_id, prompt_id, wait: false })
+            .await?;
+        let action = format!("{} {}", request.name, request.arguments_json);
+        Ok(is_own && session::approves(&read.prompt.unwrap_or_default(), &action, crate::now()))
+    }
+
     async fn call_without_limit(
         &self,
         caller: &Caller,
@@ -110,7 +125,7 @@ impl Runtime {
         let arguments: Map<String, Value> =
             serde_json::from_str(text).map_err(|cause| Error::invalid(place(cause)))?;
         let (stream, server, tool) = self.find_tool(caller, request).await?;
-        if tool.needs_approval {
+        if tool.needs_approval && !self.is_approved(caller, &server, request).await? {
             caller.require_person(&format!("call {}, since {} is not trusted", tool.name, server.name))?;
         }
         let call = async || {

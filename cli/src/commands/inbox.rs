@@ -210,9 +210,9 @@ impl Answer {
             (_, []) => Ok(Vec::new()),
             ([], _) => bail!("this item has no question {:?}", self.question.as_deref().unwrap_or_default()),
             ([only], words) if only.multi_select || words.iter().all(|word| names_a_choice(only, word)) => {
-                Ok(vec![self.answer_to(only, words)?])
+                Ok(vec![answer_to(only, words, self.verbatim)?])
             }
-            ([only], words) => Ok(vec![self.answer_to(only, &[words.join(" ")])?]),
+            ([only], words) => Ok(vec![answer_to(only, &[words.join(" ")], self.verbatim)?]),
             (several, words) => {
                 ensure!(
                     words.len() <= several.len(),
@@ -222,30 +222,30 @@ impl Answer {
                 several
                     .iter()
                     .zip(words)
-                    .map(|(question, word)| self.answer_to(question, std::slice::from_ref(word)))
+                    .map(|(question, word)| answer_to(question, std::slice::from_ref(word), self.verbatim))
                     .collect()
             }
         }
     }
+}
 
-    fn answer_to(&self, question: &Question, words: &[String]) -> Result<v1::Answer> {
-        let mut values = Vec::new();
-        for word in words {
-            let numbers =
-                word.split(',').map(|piece| piece.trim().parse::<usize>().ok()).collect::<Option<Vec<_>>>();
-            match numbers.filter(|_| takes_numbers(question) && !self.verbatim) {
-                // An answer locks, so a slip must not pass for free text.
-                Some(numbers) => {
-                    for number in numbers {
-                        let choice = question.choices.get(number.wrapping_sub(1));
-                        values.push(choice.with_context(|| format!("there is no choice {number}; to answer with that number, give --verbatim"))?.clone());
-                    }
+pub fn answer_to(question: &Question, words: &[String], is_verbatim: bool) -> Result<v1::Answer> {
+    let mut values = Vec::new();
+    for word in words {
+        let numbers =
+            word.split(',').map(|piece| piece.trim().parse::<usize>().ok()).collect::<Option<Vec<_>>>();
+        match numbers.filter(|_| takes_numbers(question) && !is_verbatim) {
+            // An answer locks, so a slip must not pass for free text.
+            Some(numbers) => {
+                for number in numbers {
+                    let choice = question.choices.get(number.wrapping_sub(1));
+                    values.push(choice.with_context(|| format!("there is no choice {number}; to answer with that number, use `runstead answer --verbatim`"))?.clone());
                 }
-                None => values.push(word.clone()),
             }
+            None => values.push(word.clone()),
         }
-        Ok(v1::Answer { question_id: question.id.clone(), values })
     }
+    Ok(v1::Answer { question_id: question.id.clone(), values })
 }
 
 /// A number stands for that choice, unless the choices are numbers themselves.

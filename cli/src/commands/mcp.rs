@@ -1,4 +1,4 @@
-use std::{net::IpAddr, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -39,16 +39,10 @@ pub struct Mcp {
     #[arg(long, value_name = "DIR", env = "RUNSTEAD_WORKSPACE", hide_env = true, default_value = ".")]
     workspace: PathBuf,
     /// Let kanban_attach_url fetch from an address or range that is not public, such as 10.0.0.0/8 (repeatable)
-    #[arg(long = "allow-address", value_name = "RANGE", value_parser = range)]
+    #[arg(long = "allow-address", value_name = "RANGE", value_parser = runstead_agent::address_range)]
     allowed_ranges: Vec<IpNet>,
     #[command(flatten)]
     whose: InProfile,
-}
-
-fn range(text: &str) -> Result<IpNet, &'static str> {
-    text.parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-        .map_err(|_| "give an address, or a range such as 10.0.0.0/8")
 }
 
 impl Mcp {
@@ -66,6 +60,7 @@ impl Mcp {
             profile: self.whose.profile,
             session_id: ids::session_if_any(&client, self.session).await?,
             host: Some(Host { workspace: self.workspace, allowed_ranges: self.allowed_ranges }),
+            ..Scope::default()
         };
         Ok(Toolbox::new(&client, scope).serve_stdio().await?)
     }

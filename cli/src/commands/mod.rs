@@ -1,5 +1,7 @@
+pub mod agent;
 mod board;
 mod catalog;
+mod chat;
 mod connect;
 mod doctor;
 mod import;
@@ -7,6 +9,7 @@ mod inbox;
 mod maintenance;
 mod mcp;
 mod origin;
+mod own_agent;
 mod schedule;
 mod serve;
 mod session;
@@ -14,6 +17,8 @@ mod settings;
 mod status;
 mod task;
 mod tool;
+mod tool_stats;
+mod toolset;
 mod watch;
 mod worker;
 mod workflow;
@@ -38,6 +43,10 @@ pub enum Command {
     Status,
     /// Find work that is stuck, and say what would release it. It exits with 1 if there is any
     Doctor,
+    /// Talk with an agent
+    Chat(chat::Chat),
+    /// Run the built-in agent, for chats, cards and workflow nodes
+    Agent(agent::Agent),
     /// Create, write, read and search sessions
     #[command(subcommand)]
     Session(session::Command),
@@ -58,9 +67,11 @@ pub enum Command {
     /// Install MCP servers, log in to them, and connect apps
     #[command(subcommand)]
     Connect(connect::Command),
-    /// List and call the tools of what is connected
+    /// List and call the tools of what is connected, and count calls
     #[command(subcommand)]
     Tool(tool::Command),
+    /// Choose the tools that a profile's agents get
+    Toolset(toolset::Toolsets),
     /// Serve boards, workflows and more to an agent, as an MCP server over stdio
     Mcp(mcp::Mcp),
     /// Run a command for each task that is assigned to a profile
@@ -99,6 +110,9 @@ impl Command {
         match self {
             Self::Serve(command) => command.run(output).await,
             Self::Status => status::run(output).await,
+            Self::Chat(command) => command.run(output).await,
+            Self::Agent(command) => command.run(output).await,
+            Self::Toolset(command) => command.run(output).await,
             Self::Session(command) => command.run(output).await,
             Self::Task(command) => command.run(output).await,
             Self::Board(command) => command.run(output).await,

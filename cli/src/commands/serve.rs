@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 
-use super::stop_signal;
+use super::{agent, own_agent, stop_signal};
 use crate::{
     config::{Config, Tls},
     destination::write_private,
@@ -32,6 +32,8 @@ pub struct Serve {
     /// Allow listening beyond loopback without TLS
     #[arg(long)]
     insecure: bool,
+    #[command(flatten)]
+    endpoint: agent::Endpoint,
 }
 
 impl Serve {
@@ -39,6 +41,7 @@ impl Serve {
         let home = Home::find()?;
         let config = self.over(home.config()?)?;
         let socket = checked_socket(&config).await?;
+        config.agent.as_ref().map(agent::checked_key).transpose()?;
         let tls = config
             .tls
             .as_ref()
@@ -66,11 +69,11 @@ impl Serve {
         let runtime = Runtime::start(log, options).await?;
         let served = async {
             install_owner(&home, &runtime).await?;
-            let stop = stop_signal()?;
+            let stop = own_agent::keep(config.agent.clone(), stop_signal()?);
             if let Err(error) = home.record_address(&address) {
                 tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
             }
-            announce(&home, &address, output);
+            announce(&home, &address, config.agent.as_ref().map(|agent| &*agent.model), output);
             let options = runstead_gateway::Options {
                 tls,
                 shutdown_grace: millis(config.shutdown_grace_ms),
@@ -91,6 +94,9 @@ impl Serve {
     fn over(self, mut config: Config) -> Result<Config> {
         config.listen = self.listen.unwrap_or(config.listen);
         config.insecure |= self.insecure;
+        let agent = self.endpoint.over(config.agent.unwrap_or_default());
+        config.agent =
+            (agent.start && !(agent.model.is_empty() && agent.base_url.is_empty())).then_some(agent);
         if let Some((certificate, key)) = self.tls_cert.zip(self.tls_key) {
             config.tls = Some(Tls {
                 certificate: std::path::absolute(certificate)?,
@@ -155,13 +161,23 @@ async fn install_owner(home: &Home, runtime: &Runtime) -> Result<()> {
 }
 
 /// Nobody reading standard output is no reason to stop serving.
-fn announce(home: &Home, address: &Address, output: Output) {
+fn announce(home: &Home, address: &Address, model: Option<&str>, output: Output) {
     let (folder, token_file) = (home.path().display().to_string(), home.token_file().display().to_string());
     drop(output.show(
         json!({ "status": "serving", "address": address.url, "home": folder, "token_file": token_file }),
         || {
-            let next = "`runstead session new`, or `runstead import PATH`, in another terminal".to_owned();
-            let details = facts(&[("data", folder.clone()), ("token", token_file.clone()), ("next", next)]);
+            let next = if model.is_some() {
+                "`runstead chat`"
+            } else {
+                "`runstead session new`, or `runstead import PATH`,"
+            };
+            let (model, next) = (model.unwrap_or_default().to_owned(), format!("{next} in another terminal"));
+            let details = facts(&[
+                ("data", folder.clone()),
+                ("token", token_file.clone()),
+                ("agent", model),
+                ("next", next),
+            ]);
             format!("Runstead is listening on {}\n{details}", styled(BOLD, &address.url))
         },
     ));

@@ -37,6 +37,12 @@ pub enum ProfileCommand {
     Allow { name: String, pattern: String },
     /// Take a pattern off a profile's allowlist
     Disallow { name: String, pattern: String },
+    /// Have the profile's built-in agent specify or decompose the ideas in triage
+    Triage {
+        name: String,
+        #[arg(value_parser = ["on", "off"])]
+        state: String,
+    },
 }
 
 impl ProfileCommand {
@@ -54,6 +60,10 @@ impl ProfileCommand {
                 .map(|_| Some(name))?,
             Self::Describe { name, description } => {
                 update(UpdateProfileRequest { name, description: Some(description), ..Default::default() })
+                    .await?
+            }
+            Self::Triage { name, state } => {
+                update(UpdateProfileRequest { name, triages: Some(state == "on"), ..Default::default() })
                     .await?
             }
             Self::Allow { name, pattern } => {
@@ -88,6 +98,11 @@ impl ProfileCommand {
             .find(|profile| profile.name == name)
             .ok_or_else(|| Error::not_found("profile", &name))?;
         let mut lines = vec![("profile", name), ("description", profile.description.clone())];
+        lines.extend([
+            ("enabled", profile.enabled_toolsets.join(", ")),
+            ("disabled", profile.disabled_toolsets.join(", ")),
+        ]);
+        lines.extend(profile.triages.then(|| ("triage", "on".to_owned())));
         lines.extend(profile.allowed_patterns.iter().map(|pattern| ("allowed", pattern.clone())));
         Ok(output.show(json(profile), || facts(&lines))?)
     }

@@ -32,6 +32,8 @@ pub enum Command {
         #[command(flatten)]
         whose: InProfile,
     },
+    /// Count each tool's calls, successes and failures, from the log
+    Stats(super::tool_stats::Stats),
     /// Call a tool. It exits with 1 if the tool says that it failed
     Call {
         /// As `runstead tool list` has it
@@ -91,6 +93,7 @@ impl Command {
                     .for_each(|trouble| complain(if refresh { "error" } else { "warning" }, trouble));
                 if refresh && !troubles.is_empty() { Err(Exit(1).into()) } else { Ok(()) }
             }
+            Self::Stats(stats) => stats.run(&client, output).await,
             Self::Show { name, whose: InProfile { profile } } => {
                 let tools: Vec<_> =
                     client.list(ListToolsRequest { profile, ..Default::default() }).try_collect().await?;
@@ -114,6 +117,7 @@ impl Command {
                     name,
                     arguments_json: text_or_stdin(arguments)?,
                     timeout_ms: timeout.unwrap_or(0),
+                    ..Default::default()
                 };
                 let CallToolResponse { is_error, text, result_json } = client.call(request).await?;
                 let json = json!({"status": if is_error { "failed" } else { "ok" }, "is_error": is_error, "text": text, "result": parsed(&result_json)});

@@ -65,15 +65,6 @@ impl Work {
     pub async fn run(self, output: Output) -> Result<()> {
         let (home, stop) = (Home::find()?, stop_signal()?);
         let (command, roots) = (located(self.command)?, with_real_paths(&self.roots)?);
-        let (client, profiles) =
-            (connect().await?, self.profiles.iter().map(|name| name.to_lowercase()).collect::<Vec<_>>());
-        create_profiles(&client, &profiles).await?;
-        for board in &self.boards {
-            let read = client.call(GetBoardRequest { board: board.clone() }).await;
-            if read.is_err_and(|error| error.reason() == Reason::NotFound) {
-                complain("warning", &format!("there is no board {board:?} yet"));
-            }
-        }
         let kinds = [
             (TaskKind::Card, command.is_empty()),
             (TaskKind::Node, command.is_empty()),
@@ -81,29 +72,53 @@ impl Work {
         ];
         let kinds =
             kinds.into_iter().filter(|(_, is_lacking)| !is_lacking).map(|(kind, _)| kind.into()).collect();
-        let offer = Offer { profiles, kinds, programs: self.programs, roots, boards: self.boards };
-        let host =
-            || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
-        let own_path = env::current_exe().context("the path of this program is not known")?;
-        let config = Config {
-            hello: Hello {
-                name: self.name.unwrap_or_else(host),
-                offer: Some(offer),
-                slots: self.slots,
-                ..Hello::default()
-            },
+        let offer =
+            Offer { profiles: self.profiles, kinds, programs: self.programs, roots, boards: self.boards };
+        let client = connect().await?;
+        let mut config = Config {
             command,
             requires_verdict: self.require_verdict,
-            workspaces: std::path::absolute(
-                self.workspaces.unwrap_or_else(|| home.path().join("workspaces")),
-            )?,
-            supervisor: helper::command_line(helper::SUPERVISE)?,
-            environment: environment(&home, &own_path)?,
-            token: home.token()?,
+            ..config(&home, &client, offer, self.slots).await?
         };
-        // Nobody reading standard output is no reason to stop working.
-        Ok(runstead_worker::work(&client, config, stop, |report| drop(tell(report, output))).await?)
+        config.hello.name = self.name.unwrap_or(config.hello.name);
+        config.workspaces = std::path::absolute(self.workspaces.unwrap_or(config.workspaces))?;
+        work(&client, config, stop, output).await
     }
+}
+
+/// What every worker has in common, with no command yet. The offer's profiles are created if need be.
+pub async fn config(home: &Home, client: &Client, mut offer: Offer, slots: u32) -> Result<Config> {
+    offer.profiles.iter_mut().for_each(|name| *name = name.to_lowercase());
+    create_profiles(client, &offer.profiles).await?;
+    for board in &offer.boards {
+        let read = client.call(GetBoardRequest { board: board.clone() }).await;
+        if read.is_err_and(|error| error.reason() == Reason::NotFound) {
+            complain("warning", &format!("there is no board {board:?} yet"));
+        }
+    }
+    let name = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
+    let own_path = env::current_exe().context("the path of this program is not known")?;
+    Ok(Config {
+        hello: Hello { name, offer: Some(offer), slots, ..Hello::default() },
+        command: Vec::new(),
+        requires_verdict: false,
+        is_built_in: false,
+        turn_folder: None,
+        workspaces: home.path().join("workspaces"),
+        supervisor: helper::command_line(helper::SUPERVISE)?,
+        environment: environment(home, &own_path)?,
+        token: home.token()?,
+    })
+}
+
+pub async fn work(
+    client: &Client,
+    config: Config,
+    stop: impl Future<Output = ()>,
+    output: Output,
+) -> Result<()> {
+    // Nobody reading standard output is no reason to stop working.
+    Ok(runstead_worker::work(client, config, stop, |report| drop(tell(report, output))).await?)
 }
 
 fn is_executable(path: &Path) -> bool {
@@ -146,7 +161,7 @@ fn located(mut command: Vec<OsString>) -> Result<Vec<OsString>> {
 }
 
 /// Each root as given and with its links followed, since a task may name it either way.
-fn with_real_paths(roots: &[PathBuf]) -> Result<Vec<String>> {
+pub fn with_real_paths(roots: &[PathBuf]) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for root in roots {
         let real = root.canonicalize().ok().filter(|real| real.is_dir());
@@ -197,8 +212,10 @@ fn tell(report: Report, output: Output) -> std::io::Result<()> {
     let (json, line) = match report {
         Report::Connected(worker) => {
             let profiles = worker.offer.as_ref().map(|offer| offer.profiles.join(", ")).unwrap_or_default();
+            let takes_turns = worker.offer.iter().flat_map(Offer::kinds).any(|kind| kind == TaskKind::Turn);
+            let what = if takes_turns { "turns" } else { "tasks" };
             let line = format!(
-                "{} takes tasks for {profiles}, with {}",
+                "{} takes {what} for {profiles}, with {}",
                 worker.name,
                 counted(worker.slots.into(), "slot")
             );
@@ -227,8 +244,12 @@ fn tell(report: Report, output: Output) -> std::io::Result<()> {
             )
         }
     };
+    show_line(json, &line, output)
+}
+
+pub fn show_line(json: serde_json::Value, line: &str, output: Output) -> std::io::Result<()> {
     let now = when::show_briefly(Some(timestamp(jiff::Timestamp::now().as_microsecond())));
-    output.show(json, || format!("{}  {}", styled(DIM, now), brief(&line, 300)))
+    output.show(json, || format!("{}  {}", styled(DIM, now), brief(line, 300)))
 }
 
 pub async fn list(output: Output) -> Result<()> {

@@ -67,7 +67,11 @@ impl Run<'_> {
     async fn attempt(&self, tenure: &mut Tenure, reporter: &mut Reporter) -> Result<Verdict, String> {
         let (folder, released) =
             (RunFolder::create(&self.config.workspaces)?, |reason| verdict(RunOutcome::Released, reason));
-        let instructions = if self.task.is_owned() { String::new() } else { self.instructions(&folder) };
+        let instructions = if self.task.is_owned() || self.config.is_built_in {
+            String::new()
+        } else {
+            self.instructions(&folder)
+        };
         let prompt = format!("{}{instructions}", self.assignment.prompt);
         let prepared = async {
             folder.fill(self.client, self.assignment, &prompt).await?;
@@ -100,6 +104,8 @@ impl Run<'_> {
             (exit.await, Some(stopped))
         };
         let (closing, is_closing) = watch::channel(false);
+        // A turn has a session already.
+        let reporter = Some(reporter).filter(|_| self.task.kind() != TaskKind::Turn);
         let mut relayed =
             std::pin::pin!(output::relay(stdout, stderr, is_closing, secrets, opening, reporter, printing));
         let mut supervised = std::pin::pin!(supervised);
@@ -124,7 +130,7 @@ impl Run<'_> {
             },
         };
         workspace.leave();
-        Ok(if self.task.is_owned() { node::with_report(judged, &tails, &folder) } else { judged })
+        Ok(node::with_report(judged, self.task, &tails, &folder, secrets))
     }
 
     fn judge(&self, code: i32, tails: &Tails) -> Verdict {

@@ -25,12 +25,17 @@ use tokio::{sync::watch, task::JoinSet};
 /// For runs to stop and their verdicts to be taken, once the worker is asked to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Config {
     pub hello: Hello,
     /// The program and arguments that work on a card or a node.
     pub command: Vec<OsString>,
     /// Exiting with 0 is not enough to complete a card.
     pub requires_verdict: bool,
+    /// The command has tools for its verdicts, and needs no instructions for a shell.
+    pub is_built_in: bool,
+    /// Where the turns of sessions work. With none, each profile has a folder among the workspaces.
+    pub turn_folder: Option<PathBuf>,
     /// Where scratch folders and worktrees go.
     pub workspaces: PathBuf,
     /// The command line that calls [`supervise`] with the arguments that follow.

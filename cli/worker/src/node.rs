@@ -5,7 +5,10 @@ use std::{ffi::OsString, fs, io::Read, path::Path, time::Duration};
 use runstead_client::v1::*;
 use tokio::{sync::watch, time::Instant};
 
-use crate::{files::RunFolder, output::Tails};
+use crate::{
+    files::RunFolder,
+    output::{Tails, take_masked},
+};
 
 /// An agent that printed something this recently gets half as long again.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(120);
@@ -23,7 +26,7 @@ pub fn environment(task: &Task, run_folder: &Path, folder: &RunFolder) -> [(&'st
         ("RUNSTEAD_ITEM", number(node.item_index)),
         ("RUNSTEAD_MAX_TURNS", number(max_turns)),
         ("RUNSTEAD_NODE_OPTIONS", node.options_json.into()),
-        ("RUNSTEAD_REPORT_FILE", if task.node.is_some() { folder.report().into() } else { OsString::new() }),
+        ("RUNSTEAD_REPORT_FILE", folder.report().into()),
         ("HERMES_WF_RUN_ID", node.workflow_id.into()),
         ("HERMES_WF_RUN_DIR", run_folder.into()),
     ]
@@ -42,25 +45,33 @@ pub async fn timeout(task: &Task, printed_at: watch::Receiver<Option<Instant>>) 
 }
 
 /// What the command wrote to its report file. Whatever cannot be read there counts as not said.
-fn own_report(file: &Path) -> Option<RunReport> {
-    let json = serde_json::from_reader::<_, serde_json::Value>(
-        file.is_file().then(|| fs::File::open(file).ok())??.take(REPORT_BYTES),
-    )
-    .ok()?;
+fn own_report(file: &Path) -> Option<serde_json::Value> {
+    serde_json::from_reader(file.is_file().then(|| fs::File::open(file).ok())??.take(REPORT_BYTES)).ok()
+}
+
+/// An owner judges the answer, so it gets what was printed however the command ended.
+pub fn with_report(
+    mut verdict: Verdict,
+    task: &Task,
+    tails: &Tails,
+    folder: &RunFolder,
+    secrets: [&str; 2],
+) -> Verdict {
+    let json = own_report(&folder.report()).unwrap_or_default();
+    if let Some(error) = json["error"].as_str().filter(|_| verdict.exit_code.is_some_and(|code| code != 0)) {
+        verdict.error = take_masked(&mut error.to_owned(), secrets, true);
+    }
+    if !task.is_owned() {
+        return verdict;
+    }
     let class = json["error_class"]
         .as_str()
         .and_then(|word| ErrorClass::from_str_name(&format!("ERROR_CLASS_{}", word.to_uppercase())));
-    Some(RunReport {
+    let report = RunReport {
         error_class: class.unwrap_or_default().into(),
         tokens: json["tokens"].as_u64(),
-        ..RunReport::default()
-    })
-}
-
-/// The run judges the answer, so it gets what was printed however the command ended.
-pub fn with_report(verdict: Verdict, tails: &Tails, folder: &RunFolder) -> Verdict {
-    let report =
-        RunReport { stderr_tail: tails.last_errors(), ..own_report(&folder.report()).unwrap_or_default() };
+        stderr_tail: tails.last_errors(),
+    };
     Verdict {
         handoff: Some(Handoff { result: tails.result(), ..Handoff::default() }),
         report: Some(report),

@@ -76,7 +76,7 @@ pub async fn relay(
     is_closing: watch::Receiver<bool>,
     secrets: [&str; 2],
     prompt: String,
-    reporter: &mut Reporter,
+    reporter: Option<&mut Reporter>,
     printed_at: watch::Sender<Option<Instant>>,
 ) -> Tails {
     let (sender, texts) = mpsc::channel(WAITING_READS);
@@ -122,7 +122,7 @@ async fn read(
 }
 
 /// Takes the text with its secrets masked, leaving an end that may be the start of one.
-fn take_masked(unsent: &mut String, secrets: [&str; 2], is_last: bool) -> String {
+pub fn take_masked(unsent: &mut String, secrets: [&str; 2], is_last: bool) -> String {
     let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
     let mut text = secrets.clone().fold(std::mem::take(unsent), |text, secret| text.replace(secret, MASK));
     let starts = secrets.flat_map(|secret| secret.char_indices().map(|(length, _)| &secret[..length]));
@@ -133,7 +133,8 @@ fn take_masked(unsent: &mut String, secrets: [&str; 2], is_last: bool) -> String
 }
 
 /// One piece is in flight at a time, and the next is whatever has come meanwhile.
-async fn forward(mut texts: mpsc::Receiver<String>, prompt: String, reporter: &mut Reporter) {
+async fn forward(mut texts: mpsc::Receiver<String>, prompt: String, reporter: Option<&mut Reporter>) {
+    let Some(reporter) = reporter else { return };
     let (mut piece, mut total_bytes) = (RunOutput { prompt, ..RunOutput::default() }, 0);
     loop {
         let last = piece.last;

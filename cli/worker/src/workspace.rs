@@ -9,12 +9,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use runstead_client::v1::{NodeWork, Task, WorkspaceKind};
-use runstead_proto::file_name;
+use runstead_client::v1::{NodeWork, Task, TaskKind, WorkspaceKind};
+use runstead_proto::{blob::sha256, file_name};
 
 use crate::Config;
 
 pub const RUNS: &str = "runs";
+const CHAT: &str = "chat";
 const SCRATCH: &str = "scratch";
 const WORKFLOWS: &str = "workflows";
 const WORKTREES: &str = "worktrees";
@@ -52,6 +53,21 @@ fn own_folder(config: &Config, kind: &str, board: &str, task_id: &str) -> Result
     Ok(config.workspaces.join(kind).join(plain(board)?).join(plain(task_id)?))
 }
 
+/// It is kept. One tenant's turns must not find another's files there.
+fn turn_folder(config: &Config, task: &Task) -> Result<PathBuf, String> {
+    let path = match (&config.turn_folder, task.tenant.is_empty()) {
+        (Some(folder), true) => folder.clone(),
+        (None, true) => config.workspaces.join(CHAT).join(plain(&task.assignee)?),
+        (_, false) => config.workspaces.join(CHAT).join(format!(
+            "{}.{}",
+            plain(&task.assignee)?,
+            &sha256(task.tenant.as_bytes())[..16]
+        )),
+    };
+    create_private(&path).map_err(unusable(&path))?;
+    Ok(path)
+}
+
 impl Workspace {
     pub async fn prepare(config: &Config, board: &str, task: &Task) -> Result<Self, String> {
         if let Some(node) = &task.node {
@@ -60,6 +76,7 @@ impl Workspace {
         let setup = task.setup.clone().unwrap_or_default();
         let mut turn = None;
         let (path, branch) = match setup.workspace() {
+            _ if task.kind() == TaskKind::Turn => (turn_folder(config, task)?, String::new()),
             WorkspaceKind::Dir => (allowed(config, Path::new(&setup.workspace_path), true)?, String::new()),
             WorkspaceKind::Worktree => {
                 let branch = if setup.branch.is_empty() { format!("wt/{}", task.id) } else { setup.branch };

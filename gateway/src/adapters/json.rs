@@ -70,8 +70,19 @@ fn method_of(head: &Parts) -> Result<MethodDescriptor> {
     }
 }
 
+/// Each takes far more memory once parsed than its few bytes of text.
+fn value_count(text: &[u8]) -> usize {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let begins_value = |byte: &&u8| {
+        is_in_string ^= **byte == b'"' && !is_escaped;
+        is_escaped = **byte == b'\\' && !is_escaped;
+        !is_in_string && b",[{".contains(byte)
+    };
+    text.iter().filter(begins_value).count()
+}
+
 fn parse(text: &[u8]) -> Result<Value> {
-    let count = text.iter().filter(|byte| b",[{".contains(byte)).count();
+    let count = value_count(text);
     match text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(text).trim_ascii() {
         _ if count > VALUES => {
             Err(Error::new(Reason::TooLarge, format!("the request has over {VALUES} values; split it")))

@@ -124,6 +124,13 @@ impl SessionService for Services {
         self.command(request, |request| &request.session_id, Order::AnswerPrompt).await
     }
 
+    async fn note_tool_progress(
+        &self,
+        request: Request<NoteToolProgressRequest>,
+    ) -> Answer<NoteToolProgressResponse> {
+        self.command(request, |request| &request.session_id, Order::NoteToolProgress).await
+    }
+
     async fn set_todos(&self, request: Request<SetTodosRequest>) -> Answer<SetTodosResponse> {
         self.command(request, |request| &request.session_id, Order::SetTodos).await
     }

@@ -62,6 +62,14 @@ impl SettingsService for Services {
         Ok(Response::new(ListProfilesResponse { profiles, next_page_token }))
     }
 
+    async fn resolve_toolsets(
+        &self,
+        request: Request<ResolveToolsetsRequest>,
+    ) -> Answer<ResolveToolsetsResponse> {
+        let (access, request) = open(request)?;
+        answer(self.runtime.settings().resolve_toolsets(&access.caller, &request))
+    }
+
     async fn create_token(&self, request: Request<CreateTokenRequest>) -> Answer<CreateTokenResponse> {
         let needs_secret =
             request.get_ref().token.as_ref().is_some_and(|token| token.secret_sha256.is_empty());

@@ -71,6 +71,7 @@ calls! {
         "Ask": AskRequest => AskResponse give_id,
         "RequestApproval": RequestApprovalRequest => RequestApprovalResponse give_id,
         "AnswerPrompt": AnswerPromptRequest => AnswerPromptResponse give_id,
+        "NoteToolProgress": NoteToolProgressRequest => NoteToolProgressResponse give_id,
         "SetTodos": SetTodosRequest => SetTodosResponse give_id,
         "Rewind": RewindRequest => RewindResponse give_id,
         "Compact": CompactRequest => CompactResponse give_id { carries!(summary); },
@@ -189,6 +190,7 @@ calls! {
         "RevokeToken": RevokeTokenRequest => RevokeTokenResponse give_id,
         "ListTokens": ListTokensRequest => ListTokensResponse,
         "SetConfig": SetConfigRequest => SetConfigResponse give_id,
+        "ResolveToolsets": ResolveToolsetsRequest => ResolveToolsetsResponse,
         "PreviewConfig": PreviewConfigRequest => PreviewConfigResponse,
         "ListConfig": ListConfigRequest => ListConfigResponse,
     }

@@ -126,12 +126,11 @@ impl Shape {
 
 pub fn parse<T: DeserializeOwned>(given: Value) -> Result<T> {
     serde_path_to_error::deserialize(given).map_err(|error| {
-        let (path, cause) =
-            (error.path().to_string(), error.inner().to_string().replace(" field", " argument"));
-        Error::invalid(if error.path().iter().next().is_none() {
-            cause
-        } else {
-            format!("`{path}`: {cause}")
-        })
+        // The action is the first part of the path, and no argument.
+        let mut parts = error.path().iter().peekable();
+        parts.next_if(|part| matches!(part, serde_path_to_error::Segment::Enum { .. }));
+        let path = parts.map(ToString::to_string).collect::<Vec<_>>().join(".").replace(".[", "[");
+        let cause = error.inner().to_string().replace(" field", " argument");
+        Error::invalid(if path.is_empty() { cause } else { format!("`{path}`: {cause}") })
     })
 }

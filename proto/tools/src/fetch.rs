@@ -93,6 +93,7 @@ async fn request(url: &Url, allowed_ranges: &[IpNet]) -> Result<reqwest::Respons
 pub struct Fetched {
     pub url: Url,
     pub media_type: Option<String>,
+    pub charset: Option<String>,
     pub data: Vec<u8>,
 }
 
@@ -110,6 +111,9 @@ pub async fn fetch(url: &str, limit_bytes: usize, allowed_ranges: &[IpNet]) -> R
             if !response.status().is_success() {
                 return Err(failed(format_args!("the server answered {}", response.status())));
             }
+            let charset = header("content-type").and_then(|kind| {
+                Some(kind.split_once("charset=")?.1.split(';').next()?.trim_matches('"').to_owned())
+            });
             let (media_type, mut data) = (
                 header("content-type").and_then(|kind| kind.split(';').next()).map(str::to_owned),
                 Vec::new(),
@@ -123,7 +127,7 @@ pub async fn fetch(url: &str, limit_bytes: usize, allowed_ranges: &[IpNet]) -> R
                     ));
                 }
             }
-            return Ok(Fetched { url, media_type, data });
+            return Ok(Fetched { url, media_type, charset, data });
         }
         Err(failed(format_args!("it redirects more than {REDIRECTS} times")))
     };

@@ -22,3 +22,14 @@ mod workflow;
 pub use doctor::{Diagnosis, Severity, diagnose};
 pub use mcp::MCP_MESSAGE_BYTES;
 pub use toolbox::{Description, Host, Scope, Toolbox};
+
+/// What the built-in agent's own tools are made of, so that they look and refuse alike.
+#[doc(hidden)]
+pub mod kit {
+    pub use crate::{
+        arguments::{Shape, parse},
+        fetch::fetch,
+        results::{each_text, merged, no_such_tool, refusal, within},
+        tool::Object,
+    };
+}

@@ -37,7 +37,20 @@ impl Toolbox {
                         format!("a message cannot be read, or is over the limit of 36 MiB: {cause}"),
                     )
                 })?;
-                drop((checked.write_all(&line).await, checked.write_all(b"\n").await));
+                let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&line).trim_ascii();
+                match serde_json::from_slice::<serde::de::IgnoredAny>(line) {
+                    Ok(_) => drop((checked.write_all(line).await, checked.write_all(b"\n").await)),
+                    Err(_) if line.is_empty() => {}
+                    // rmcp would drop it, and leave the client waiting.
+                    Err(cause) => {
+                        let error = ErrorData::parse_error(format!("the line is not JSON: {cause}"), None);
+                        let reply = serde_json::json!({"jsonrpc": "2.0", "id": null, "error": error});
+                        drop(std::io::Write::write_all(
+                            &mut std::io::stdout(),
+                            format!("{reply}\n").as_bytes(),
+                        ));
+                    }
+                }
             }
             Ok(())
         };

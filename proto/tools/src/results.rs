@@ -34,7 +34,7 @@ pub fn parsed(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
 }
 
-fn each_text(value: &mut Value, change: &mut impl FnMut(&mut String)) {
+pub fn each_text(value: &mut Value, change: &mut impl FnMut(&mut String)) {
     match value {
         Value::String(text) => change(text),
         Value::Array(list) => list.iter_mut().for_each(|each| each_text(each, change)),
@@ -103,6 +103,9 @@ fn next_action(reason: Reason) -> &'static str {
         Reason::Unavailable | Reason::Overloaded | Reason::ServerTimedOut => {
             "Wait a moment, check whether it took effect, and call again if it did not."
         }
+        Reason::ServerFailed => {
+            "The fault is at the other end. Call again later if it may pass, and otherwise go on without it."
+        }
         Reason::DiskFull | Reason::Corrupt | Reason::Internal => {
             "Tell a person: the gateway needs attention."
         }
@@ -113,4 +116,12 @@ fn next_action(reason: Reason) -> &'static str {
 pub fn refusal(error: &Error) -> Value {
     let reason = error.reason();
     json!({"ok": false, "error": error.message, "error_code": word(reason), "retryable": error.is_transient(), "next_action": next_action(reason)})
+}
+
+pub fn no_such_tool(name: &str) -> Value {
+    let error = Error::new(Reason::NotFound, format!("there is no tool {:?}", prefix(name, 200)));
+    merged(
+        refusal(&error),
+        json!({"error_code": "unknown_tool", "next_action": "Use one of the tools that you were given."}),
+    )
 }

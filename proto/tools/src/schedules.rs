@@ -20,8 +20,8 @@ const TITLE_BYTES: usize = 80;
 pub enum Action {
     /// Makes a job, from `schedule` and either `prompt` or `workflow`.
     Create(Settings),
-    /// Lists the jobs.
-    List {},
+    /// Lists the jobs, or with `job_id` reads one with what it starts.
+    List { job_id: Option<String> },
     /// Changes the job `job_id`. What is left out stays.
     Update(Settings),
     /// Passes over its slots until it is resumed.
@@ -37,8 +37,9 @@ pub enum Action {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// Every action needs it, but for create and a full list.
     job_id: Option<String>,
-    /// Such as "in 30m", "2027-01-31T09:00", "every 2h", "0 9 * * 1-5" or "weekdays at 9am".
+    /// Create needs it. Such as "in 30m", "2027-01-31T09:00", "every 2h", "0 9 * * 1-5" or "weekdays at 9am".
     schedule: Option<String>,
     /// Such as Europe/Paris. Default UTC.
     time_zone: Option<String>,
@@ -157,7 +158,14 @@ impl Tool for Action {
                     .await?
                     .schedule
             }
-            Self::List {} => {
+            Self::List { job_id: Some(schedule_id) } => {
+                let read = client.call(GetScheduleRequest { schedule_id }).await?;
+                return Ok(merged(
+                    job(read.schedule.unwrap_or_default()),
+                    json!({"starts": read.action.as_ref().map(shown)}),
+                ));
+            }
+            Self::List { job_id: None } => {
                 return Ok(
                     json!({"jobs": client.list(ListSchedulesRequest::default()).map_ok(job).try_collect::<Vec<_>>().await?}),
                 );

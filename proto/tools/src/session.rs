@@ -17,10 +17,8 @@ use crate::{
 struct Asked {
     id: Option<String>,
     question: String,
-    #[serde(default)]
-    choices: Vec<String>,
-    #[serde(default)]
-    multi_select: bool,
+    choices: Option<Vec<String>>,
+    multi_select: Option<bool>,
 }
 
 /// Asks a person, on whichever surface they use. It returns with their answer, or after `wait_seconds` with the
@@ -54,7 +52,12 @@ impl Ask {
         let has_extras = !self.choices.is_empty() || self.multi_select;
         let asked = match (self.question, self.questions.is_empty(), self.prompt_id) {
             (Some(question), true, None) => {
-                vec![Asked { id: None, question, choices: self.choices, multi_select: self.multi_select }]
+                vec![Asked {
+                    id: None,
+                    question,
+                    choices: Some(self.choices),
+                    multi_select: Some(self.multi_select),
+                }]
             }
             (None, false, None) if !has_extras => self.questions,
             (None, true, Some(id)) if !has_extras => return Ok(id),
@@ -67,12 +70,13 @@ impl Ask {
         let question = |own: Asked| Question {
             id: own.id.unwrap_or_default(),
             text: own.question,
-            choices: own.choices,
-            multi_select: own.multi_select,
+            choices: own.choices.unwrap_or_default(),
+            multi_select: own.multi_select.unwrap_or_default(),
             answer: Vec::new(),
         };
         let request = AskRequest {
             session_id: desk.session_id().await?,
+            epoch: desk.scope.epoch,
             questions: asked.into_iter().map(question).collect(),
             ..Default::default()
         };
@@ -170,9 +174,10 @@ impl Tool for Todos {
             desk.client
                 .call(SetTodosRequest {
                     session_id: session_id.clone(),
+                    epoch: desk.scope.epoch,
                     todos,
                     merge: self.merge,
-                    ..Default::default()
+                    options: None,
                 })
                 .await?;
         }

@@ -8,13 +8,13 @@ use std::{
 
 use ipnet::IpNet;
 use runstead_client::{Client, Result, v1::*};
-use runstead_proto::{blob::sha256, home_board, limits::KIB, word};
+use runstead_proto::{home_board, limits::KIB, time::micros, word};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::{
     cockpit,
-    results::{merged, refusal, within},
+    results::{merged, no_such_tool, refusal, within},
     tool::{ALL, Audience, Entry, Object},
 };
 
@@ -32,6 +32,10 @@ pub struct Scope {
     pub profile: String,
     /// It gets the agent's questions, todos and cards, and is told of what the agent starts.
     pub session_id: String,
+    /// The turn that the agent holds in that session, or 0. Its questions end with the turn.
+    pub epoch: u64,
+    /// Its run's task only carries a session's turn, so no tool means that task.
+    pub is_turn: bool,
     /// Absent where the tools do not run beside the agent.
     pub host: Option<Host>,
 }
@@ -102,7 +106,7 @@ impl Toolbox {
                 client: self.client.clone(),
                 scope,
                 token: token.unwrap_or_default(),
-                own_task: task,
+                own_task: task.filter(|_| !self.scope.is_turn),
                 own_session_id: OnceCell::new(),
             })
         };
@@ -126,10 +130,16 @@ impl Toolbox {
         Ok(ALL.iter().filter_map(describe).collect())
     }
 
+    /// Whether this call changes nothing, and so can be made again.
+    pub fn only_reads(name: &str, arguments: &Object) -> bool {
+        let action = arguments.get("action").and_then(Value::as_str).unwrap_or_default();
+        ALL.iter().any(|entry| entry.name == name && (entry.needs)(action) == Permission::Read)
+    }
+
     /// An object whose `ok` says whether it worked. If it did not, `next_action` says what to do.
     pub async fn call(&self, name: &str, arguments: Object) -> Value {
         let Some(entry) = ALL.iter().find(|entry| entry.name == name) else {
-            return refusal(&Error::new(Reason::NotFound, format!("there is no tool {name:?}")));
+            return no_such_tool(name);
         };
         let (started, desk) = (Instant::now(), self.desk().await);
         let outcome = async {
@@ -221,33 +231,20 @@ impl Desk {
     }
 
     /// The scope's session, or else one that is made when it is first needed. Where the toolbox lasts
-    /// only for one request, its id follows from the token, so that the next request finds it.
+    /// only for one request or one run, a key lets the next find it.
     pub async fn session_id(&self) -> Result<String> {
         let create = async || {
-            let limited_to = self.token.profiles.first().map_or("default", String::as_str);
-            let profile = if self.scope.profile.is_empty() { limited_to } else { &self.scope.profile };
-            let is_own_process = self.scope.host.is_some() && self.own_task.is_none();
-            let seed = if is_own_process {
-                uuid::Uuid::now_v7().to_string()
-            } else {
-                format!("{} {:?} {:?}", self.token.name, self.token.created_at, self.own_task)
+            let (key, title) = match (&self.own_task, &self.scope.host) {
+                (Some(task), _) => (format!("mcp/{}", task.id), format!("The agent of {}", task.id)),
+                (None, None) => (
+                    format!("mcp/{}/{}", self.scope.profile, micros(self.token.created_at)),
+                    "An agent over MCP".to_owned(),
+                ),
+                (None, Some(_)) => (String::new(), "An agent over MCP".to_owned()),
             };
-            let title = self
-                .own_task
-                .as_ref()
-                .map_or_else(|| "An agent over MCP".to_owned(), |task| format!("The agent of {}", task.id));
-            let session_id = format!("{profile}.mcp-{}", &sha256(seed.as_bytes())[..16]);
-            let request = CreateSessionRequest {
-                session_id: session_id.clone(),
-                profile: profile.to_owned(),
-                title,
-                source: "mcp".to_owned(),
-                ..Default::default()
-            };
-            match self.client.call(request).await {
-                Err(error) if error.reason() != Reason::AlreadyExists => Err(error),
-                _ => Ok(session_id),
-            }
+            let (profile, source) = (self.scope.profile.clone(), "mcp".to_owned());
+            let request = CreateSessionRequest { key, profile, title, source, ..Default::default() };
+            Ok(self.client.call(request).await?.session.unwrap_or_default().id)
         };
         if self.scope.session_id.is_empty() {
             self.own_session_id.get_or_try_init(create).await.cloned()

@@ -72,6 +72,9 @@ async fn within_a_run_the_tools_mean_its_task_and_reach_no_other() {
     agent.call("kanban_heartbeat", json!({"note": "half way"})).await;
     agent.call("kanban_attach", json!({"filename": "../note.txt", "content_base64": "aG\nk="})).await;
     agent.call("kanban_comment", json!({"task_id": own, "body": "noted"})).await;
+    agent.call("todo_list", json!({"todos": [{"id": "1", "content": "Write"}]})).await;
+    let asking = json!({"questions": [{"question": "Why?", "choices": null}], "wait_seconds": 0});
+    assert_eq!(agent.call("clarify", asking).await["status"], "open");
     gateway.run(&["task", "steer", &own, "north"]);
     assert_eq!(
         each(&agent.call("workflow", json!({"action": "inbox"})).await["messages"], "text"),

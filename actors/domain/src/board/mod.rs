@@ -164,6 +164,14 @@ impl BoardState {
         Err(Error::new(Reason::RunOver, message).with_value(&run.task.id))
     }
 
+    /// Also passes a run that gave its own verdict, until its worker lets go of it.
+    pub fn require_unrevoked(&self, run: &RunScope) -> Result<()> {
+        match self.leases.get(&run.lease_id) {
+            Some(lease) if lease.task_id == run.task.id && lease.revocation.is_empty() => Ok(()),
+            _ => self.require_running(run).map(drop),
+        }
+    }
+
     /// Whether the board exists for this caller, who may see only some of its tasks.
     pub fn require_visible(&self, stream: &StreamName, caller: &Caller) -> Result<()> {
         let needs_no_creating = stream.id() == DEFAULT_BOARD || is_system_board(stream.id());

@@ -15,7 +15,8 @@ const SILENT: &str = "[SILENT]";
 pub(super) fn listener(task: &Task, from: TaskStatus, happened: &Happened) -> Option<String> {
     let has_ended = task.status().is_finished() && !from.is_finished();
     if task.is_owned() {
-        return (has_ended || matches!(happened, Happened::Claimed(_))).then(|| task.owner.clone());
+        let has_started = task.node.is_some() && matches!(happened, Happened::Claimed(_));
+        return (has_ended || has_started).then(|| task.owner.clone());
     }
     let is_newly_held = task.hold.as_ref().is_some_and(|hold| hold.id == 0)
         && matches!(task.status(), TaskStatus::Blocked | TaskStatus::Triage);
@@ -36,6 +37,9 @@ pub(super) fn require_unowned(task: &Task, done: &str) -> Result<()> {
             "{} is an attempt at node {node_id} of {workflow_id}, so it cannot be {done}; see `runstead workflow --help`",
             task.id
         ))),
+        None if task.is_owned() => {
+            Err(wrong_state(format!("{} is a turn of {}, so it cannot be {done}", task.id, task.owner)))
+        }
         None => Ok(()),
     }
 }

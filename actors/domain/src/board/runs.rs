@@ -23,6 +23,8 @@ use crate::{
 
 const STDERR_BYTES: usize = 4 * KIB;
 const SESSION_ID_DIGITS: usize = 20;
+/// A person is waiting, and the next agent loses little by taking a turn over.
+const TURN_LEASE_MS: u32 = 15_000;
 /// More follow in the next commit.
 const TIMERS_PER_COMMIT: usize = 1000;
 
@@ -92,6 +94,8 @@ impl Draft<'_> {
             let is_taken =
                 |profile: &&str| suits(&task, &self.board.id, profile, &worker) && room.take(profile);
             if let Some(profile) = self.state.profile_for(&lane).filter(is_taken) {
+                let lease_ms =
+                    if task.kind() == TaskKind::Turn { lease_ms.min(TURN_LEASE_MS) } else { lease_ms };
                 let holder = Lease { worker_id: worker.id.clone(), lease_ms, ..Lease::default() };
                 self.claim(&mut task, profile, worker.name.clone(), holder);
             }

@@ -34,6 +34,16 @@ impl SessionState {
                 session.end_reason.clone_from(&ended.reason);
             }),
             Happened::ConnectionShown(connection) => self.put_connection(connection, changes),
+            Happened::AgentCalled(call) => {
+                changes.upsert(rows::agent_call(self.agent_call.insert(call.clone())))
+            }
+            Happened::AgentDismissed(_) => {
+                self.agent_call = None;
+                changes.remove("agent_call");
+            }
+            Happened::ToolProgressed(progress) => {
+                changes.upsert(rows::tool_progress(self.tool_progress.insert(progress.clone())))
+            }
             Happened::UsageImported(imported) => self.import_usage(imported.usage, changes),
             Happened::ForkCopied(copied) => {
                 self.edit(changes, |session| {
@@ -130,6 +140,9 @@ impl SessionState {
         }
         if self.inputs.remove(&added.queued_at_seq).is_some() {
             changes.remove(format!("input/{}", added.queued_at_seq));
+        }
+        if self.tool_progress.take_if(|progress| progress.tool_call_id == message.tool_call_id).is_some() {
+            changes.remove("tool_progress");
         }
         self.index(message, stamp, changes);
         let totals = &mut self.totals;

@@ -67,6 +67,13 @@ impl SessionState {
         task: Option<TaskRef>,
         context: &Context,
     ) -> Result<Decision> {
+        validate::labels([("the key", &request.key)])?;
+        if !request.key.is_empty() && !request.session_id.is_empty() {
+            return Err(Error::invalid("give a session_id or a key, and not both"));
+        } else if !request.key.is_empty() && self.exists() {
+            let session = Some(self.session.clone());
+            return Decision::default().replying(&CreateSessionResponse { receipt: None, session });
+        }
         self.require_absent()?;
         let relation = match (request.parent_id.is_empty(), validate::known("relation", request.relation)?) {
             (true, Relation::Unspecified) => Relation::Unspecified,
@@ -176,6 +183,7 @@ impl SessionState {
     pub(super) fn record_end(&self, ended: SessionEnded, decision: &mut Decision) {
         self.withdraw_prompts(|prompt| prompt.epoch == 0, PromptStatus::Cancelled, decision);
         self.interrupt_connection(decision);
+        self.call_off_agent(decision);
         decision.record(Happened::Ended(ended));
     }
 

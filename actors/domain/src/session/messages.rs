@@ -27,6 +27,9 @@ impl SessionState {
     ) -> Result<Decision> {
         let message = request.message.ok_or_else(|| Error::invalid("the request has no message"))?;
         check_role(&message.role)?;
+        if request.wants_reply && (message.role != "user" || request.epoch != 0) {
+            return Err(Error::invalid("wants_reply goes with a user message that has no epoch"));
+        }
         let mut reply = AppendMessageResponse::default();
         if let Some(message_id) = self.find_key(&message.key, context) {
             reply = AppendMessageResponse { message_id, queued: message_id == 0, duplicate: true, ..reply };
@@ -47,6 +50,9 @@ impl SessionState {
         } else {
             reply.message_id = self.message_count() + 1;
             add(&mut decision, Message { id: reply.message_id, ..message });
+        }
+        if request.wants_reply {
+            self.call_agent(context, &mut decision)?;
         }
         decision.replying(&reply)
     }

@@ -1,5 +1,6 @@
 //! Sessions. The state holds only what is live; the transcript stays in the log.
 
+mod agent;
 mod apply;
 mod connection;
 mod import;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 
 pub use lifecycle::{NewFork, successor_title};
 pub use output::Output;
+pub use prompts::approves;
 use runstead_proto::{
     Result, StreamName,
     time::{Micros, micros},
@@ -43,6 +45,8 @@ pub struct SessionState {
     grants: BTreeMap<u64, Grant>,
     /// A copy of its open connection operation.
     connection: Option<Box<Connection>>,
+    agent_call: Option<AgentCall>,
+    tool_progress: Option<ToolProgress>,
 }
 
 #[allow(clippy::large_enum_variant)]
@@ -63,6 +67,7 @@ pub enum Command {
     TakeInput(TakeInputRequest),
     AppendReply(AppendReplyRequest),
     FinishReply(FinishReplyRequest),
+    NoteToolProgress(NoteToolProgressRequest),
     Ask(AskRequest),
     RequestApproval(RequestApprovalRequest),
     AnswerPrompt(AnswerPromptRequest),
@@ -86,9 +91,18 @@ pub enum Command {
     OpenConnection(Connection),
     /// The result of [`Work::Follow`].
     ShowConnection(Connection),
+    /// The call's task is on its board.
+    AgentOrdered {
+        task_id: String,
+    },
+    /// The call's task has ended, in this way.
+    AgentEnded {
+        task_id: String,
+        run: Run,
+    },
 }
 
-#[derive(Clone, PartialEq, Debug)]
+#[derive(Clone, Debug)]
 pub enum Work {
     /// Read some of these messages, from the first on, out of the target session.
     CopyMessages(Span),
@@ -96,6 +110,8 @@ pub enum Work {
     SaveGrant(UpdateProfileRequest),
     /// Open or interrupt this operation if its copy says so, and wait until it has moved past that.
     Follow(Box<Connection>),
+    /// Give the board this order about the call's task, and then the session that.
+    Order { task_id: String, order: Box<crate::board::Command>, then: Box<Command> },
 }
 
 impl SessionState {
@@ -135,6 +151,10 @@ impl SessionState {
 
     fn running_turn(&self) -> Option<&Turn> {
         self.turn.as_ref().filter(|turn| turn.status() == TurnStatus::Running)
+    }
+
+    fn next_epoch(&self) -> u64 {
+        self.turn.as_ref().map_or(0, |turn| turn.epoch).saturating_add(1)
     }
 
     fn require_copied(&self) -> Result<()> {
@@ -231,6 +251,7 @@ impl Kind for SessionState {
             Command::TakeInput(request) => self.take_input(&request),
             Command::AppendReply(request) => self.append_reply(&request),
             Command::FinishReply(request) => self.finish_reply(request, context),
+            Command::NoteToolProgress(request) => self.note_tool_progress(request),
             Command::Ask(request) => self.ask(request, context),
             Command::RequestApproval(request) => self.request_approval(request, context),
             Command::AnswerPrompt(request) => self.answer_prompt(request, context),
@@ -247,6 +268,8 @@ impl Kind for SessionState {
             Command::ConfirmGrant(saved) => Ok(self.confirm_grant(saved)),
             Command::OpenConnection(connection) => self.open_connection(connection),
             Command::ShowConnection(connection) => Ok(self.show_connection(connection)),
+            Command::AgentOrdered { task_id } => Ok(self.confirm_order(&task_id)),
+            Command::AgentEnded { task_id, run } => Ok(self.take_agents_end(&task_id, &run, context)),
         }
     }
 
@@ -326,7 +349,7 @@ impl Kind for SessionState {
                 ..UpdateProfileRequest::default()
             }),
         });
-        copy.into_iter().chain(saves).chain(self.following()).collect()
+        copy.into_iter().chain(saves).chain(self.following()).chain(self.ordering()).collect()
     }
 }
 

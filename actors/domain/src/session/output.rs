@@ -51,7 +51,7 @@ impl SessionState {
         } else {
             self.require_open()?;
         }
-        let epoch = self.turn.as_ref().map_or(0, |turn| turn.epoch).saturating_add(1);
+        let epoch = self.next_epoch();
         decision.record(Happened::TurnBegan(TurnBegan {
             epoch,
             lease_ms: output.lease_ms,

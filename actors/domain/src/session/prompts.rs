@@ -19,6 +19,7 @@ const CHOICES: usize = 20;
 const TEXT_BYTES: usize = 8 * KIB;
 const ACTION_BYTES: usize = 64 * KIB;
 const GRANTS: usize = 256;
+const APPROVAL_GRACE_MICROS: Micros = 60_000_000;
 const EVERY_CHOICE: [ApprovalChoice; 4] =
     [ApprovalChoice::Once, ApprovalChoice::Session, ApprovalChoice::Always, ApprovalChoice::Deny];
 
@@ -242,6 +243,25 @@ fn checked_questions(questions: Vec<Question>) -> Result<Vec<Question>> {
     Ok(checked)
 }
 
+fn exact_pattern(action: &str) -> String {
+    if action.len() <= LABEL_BYTES {
+        action.to_owned()
+    } else {
+        format!("sha256:{}", sha256(action.as_bytes()))
+    }
+}
+
+/// Whether a person approved this very action, lately. Whoever asks chooses the pattern, so a grant
+/// of any other pattern proves nothing.
+pub fn approves(prompt: &Prompt, action: &str, now: Micros) -> bool {
+    let Some(Kind::Approval(approval)) = &prompt.kind else { return false };
+    prompt.status() == PromptStatus::Answered
+        && approval.choice() != ApprovalChoice::Deny
+        && approval.action == action
+        && approval.pattern == exact_pattern(action)
+        && now < micros(prompt.deadline) + APPROVAL_GRACE_MICROS
+}
+
 fn checked_approval(approval: Approval) -> Result<Approval> {
     validate::filled("the action", &approval.action, ACTION_BYTES)?;
     validate::size("the description", &approval.description, TEXT_BYTES)?;
@@ -250,9 +270,8 @@ fn checked_approval(approval: Approval) -> Result<Approval> {
         .choices
         .iter()
         .try_for_each(|number| validate::known::<ApprovalChoice>("choice", *number).map(drop))?;
-    let pattern = match (approval.pattern.trim(), approval.action.len()) {
-        ("", ..=LABEL_BYTES) => approval.action.clone(),
-        ("", _) => format!("sha256:{}", sha256(approval.action.as_bytes())),
+    let pattern = match approval.pattern.trim() {
+        "" => exact_pattern(&approval.action),
         _ => approval.pattern.clone(),
     };
     let is_offered = |choice: &i32| {

@@ -33,6 +33,14 @@ pub(super) fn connection(connection: &Connection) -> Row {
     row("connection", Value::Connection(Box::new(connection.clone())))
 }
 
+pub(super) fn agent_call(call: &AgentCall) -> Row {
+    row("agent_call", Value::AgentCall(call.clone()))
+}
+
+pub(super) fn tool_progress(progress: &ToolProgress) -> Row {
+    row("tool_progress", Value::ToolProgress(progress.clone()))
+}
+
 pub(super) fn turn(turn: &Turn) -> Row {
     row("turn", Value::Turn(turn.clone()))
 }
@@ -68,6 +76,8 @@ impl SessionState {
         rows.extend(self.todos.values().map(todo));
         rows.extend(self.grants.values().map(grant));
         rows.extend(self.connection().map(connection));
+        rows.extend(self.agent_call.iter().map(agent_call));
+        rows.extend(self.tool_progress.iter().map(tool_progress));
         rows
     }
 
@@ -86,6 +96,8 @@ impl SessionState {
             Some(Value::Todo(todo)) => drop(self.todos.insert(todo.id.clone(), todo)),
             Some(Value::Grant(grant)) => drop(self.grants.insert(grant.seq, grant)),
             Some(Value::Connection(connection)) => self.connection = Some(connection),
+            Some(Value::AgentCall(call)) => self.agent_call = Some(call),
+            Some(Value::ToolProgress(progress)) => self.tool_progress = Some(progress),
             _ => {}
         }
         self

@@ -59,9 +59,10 @@ impl SessionState {
         }
         let default_ms = context.settings.duration_ms(Setting::TURN_LEASE);
         let lease_ms = validate::duration_ms("lease_ms", request.lease_ms, default_ms)?;
-        let epoch = self.turn.as_ref().map_or(0, |turn| turn.epoch).saturating_add(1);
+        let epoch = self.next_epoch();
         let mut decision = Decision { renews: vec![epoch], ..Decision::default() };
         decision.record(Happened::TurnBegan(TurnBegan { epoch, lease_ms, took_over }));
+        self.note_agents_turn(epoch, context, &mut decision);
         decision.replying(&BeginTurnResponse { receipt: None, epoch })
     }
 
@@ -71,6 +72,7 @@ impl SessionState {
         // A long error must not keep a turn from ending.
         let reason = prefix(&request.error, validate::LABEL_BYTES).to_owned();
         let input_message_ids = self.close_turn(status, reason, context, &mut decision);
+        self.note_agents_reply(request.epoch, &mut decision);
         decision.replying(&EndTurnResponse { receipt: None, input_message_ids })
     }
 
@@ -88,7 +90,8 @@ impl SessionState {
             self.interrupt_connection(&mut decision);
             self.close_turn(TurnStatus::Interrupted, reason, context, &mut decision);
         }
-        decision.replying(&InterruptTurnResponse { receipt: None, interrupted })
+        let was_wanted = (interrupted || request.epoch == 0) && self.call_off_agent(&mut decision);
+        decision.replying(&InterruptTurnResponse { receipt: None, interrupted: interrupted || was_wanted })
     }
 
     pub(super) fn expire_turn(&self, epoch: u64, context: &Context) -> Decision {

@@ -5,7 +5,7 @@ use runstead_proto::{
     v1::{settings_event::Kind as Happened, *},
 };
 
-use super::{Command, DEFAULT_PROFILE, OWNER_TOKEN, Settings, config};
+use super::{Command, DEFAULT_PROFILE, OWNER_TOKEN, Settings, config, toolsets};
 use crate::{Caller, Context, access, board, graph::library, validate, wrong_state};
 
 const NAME_BYTES: usize = 64;
@@ -78,11 +78,13 @@ impl Settings {
             return Err(taken("profile", &name));
         }
         validate::room("profiles", self.profiles.len(), PROFILES, "use one of them")?;
-        Ok(Happened::ProfileSaved(Profile { name, description, allowed_patterns: Vec::new() }))
+        Ok(Happened::ProfileSaved(Profile { name, description, ..Profile::default() }))
     }
 
     fn update_profile(&self, request: UpdateProfileRequest, caller: &Caller) -> Result<Happened> {
         let mut profile = self.profile(caller, &request.name)?.clone();
+        toolsets::update(&mut profile, &request)?;
+        profile.triages = request.triages.unwrap_or(profile.triages);
         profile.description = request.description.unwrap_or(profile.description);
         validate::labels([("the description", &profile.description)])?;
         for pattern in &request.disallow_patterns {
@@ -209,8 +211,12 @@ fn check_powers(token: &Token, maker: &Caller) -> Result<()> {
 }
 
 pub(crate) fn check_profile_name(name: &str) -> Result<()> {
+    check_slug("profile", name)
+}
+
+pub(super) fn check_slug(noun: &str, name: &str) -> Result<()> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
-    check_name("profile", name, is_allowed, "lower-case letters, digits, - and _")
+    check_name(noun, name, is_allowed, "lower-case letters, digits, - and _")
 }
 
 fn check_name(noun: &str, name: &str, is_allowed: impl Fn(char) -> bool, allowed: &str) -> Result<()> {

@@ -46,6 +46,14 @@ pub fn leave(connection: &Connection, output: Output) -> Result<()> {
     if connection.targets.iter().any(Target::can_retry) { Err(Exit(1).into()) } else { Ok(()) }
 }
 
+/// The card on this terminal, until it has settled.
+pub async fn show_card(client: &Client, connection: Connection) -> Result<()> {
+    let (copies, mut relays) = (copies(client, &connection.id), Relays::new(client));
+    let settled = screen::show(client, connection, &Values::default(), copies, &mut relays).await?;
+    relays.close().await;
+    Ok(output::write(&(view::rows(&settled) + "\n"))?)
+}
+
 pub async fn follow(
     client: &Client,
     connection: Connection,

@@ -12,6 +12,7 @@ mod view;
 use std::path::PathBuf;
 
 use anyhow::Result;
+pub use follow::show_card;
 use runstead_client::v1::*;
 
 use super::origin::InProfile;

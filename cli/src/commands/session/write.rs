@@ -104,6 +104,9 @@ pub struct Append {
     /// system, developer, user, assistant or tool
     #[arg(long, default_value = "user")]
     role: String,
+    /// Call an agent to answer it
+    #[arg(long)]
+    reply: bool,
     /// Add an image, audio or other file (repeatable)
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
@@ -143,7 +146,13 @@ impl Append {
         ensure!(!message.parts.is_empty() || message.role == "tool", "the message is empty");
         let options = Some(CommandOptions { command_id: String::new(), expected_seq: self.expected_seq });
         let response = client
-            .call(AppendMessageRequest { session_id, options, message: Some(message), epoch: 0 })
+            .call(AppendMessageRequest {
+                session_id,
+                options,
+                message: Some(message),
+                epoch: 0,
+                wants_reply: self.reply,
+            })
             .await?;
         let (status, said) = match (response.queued, response.duplicate) {
             (true, _) => ("queued", "Queued behind the running turn.".to_owned()),

@@ -142,6 +142,12 @@ impl Tool for InspectRun {
 
     async fn run(self, desk: &Desk) -> Result<Value> {
         let task_id = match (self.task_id, self.run_id) {
+            (Some(_), None) if self.limit.is_some() || self.offset.is_some() => {
+                return Err(Error::invalid("`limit` and `offset` go with `run_id`"));
+            }
+            (None, Some(_)) if self.board.is_some() => {
+                return Err(Error::invalid("`board` goes with `task_id`"));
+            }
             (Some(task_id), None) => task_id,
             (None, Some(run_id)) => {
                 let mut status = workflow::status(desk, run_id).await?;

@@ -11,6 +11,7 @@ use crate::{
 };
 
 const USUAL_GOAL_TURNS: u32 = 20;
+const LONGEST_RUNTIME_S: u32 = 30 * 24 * 60 * 60;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -83,6 +84,16 @@ impl Tool for Create {
         if !self.goal_mode && self.goal_max_turns.is_some_and(|turns| turns > 0) {
             return Err(Error::invalid("`goal_max_turns` needs `goal_mode`"));
         }
+        if self.goal_mode && self.goal_max_turns == Some(0) {
+            return Err(Error::invalid("`goal_max_turns` must be at least 1"));
+        }
+        let is_blocked = matches!(self.initial_status, Some(InitialStatus::Blocked));
+        if self.triage && is_blocked {
+            return Err(Error::invalid("give `triage` or the `initial_status` blocked, and not both"));
+        }
+        if self.max_runtime_seconds.is_some_and(|seconds| seconds > LONGEST_RUNTIME_S) {
+            return Err(Error::invalid(format!("`max_runtime_seconds` can be at most {LONGEST_RUNTIME_S}")));
+        }
         let attributes = [("project", self.project), ("provider", self.provider)].into_iter();
         let setup = TaskSetup {
             workspace: workspace.into(),
@@ -106,7 +117,7 @@ impl Tool for Create {
             setup: Some(setup),
             key: self.idempotency_key.unwrap_or_default(),
             triage: self.triage,
-            blocked: matches!(self.initial_status, Some(InitialStatus::Blocked)),
+            blocked: is_blocked,
             start_at: None,
             session_id: desk.scope.session_id.clone(),
         };
@@ -167,7 +178,7 @@ impl Tool for Link {
     }
 }
 
-/// Sends a blocked or scheduled task back to the queue, unless it waits for a person.
+/// Sends a blocked or scheduled task back to the queue, unless only a person may release it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Unblock {

@@ -79,7 +79,11 @@ impl Tool for AttachUrl {
         let fetched = fetch(&self.url, ATTACHMENT_BYTES, allowed_ranges).await?;
         let name = self
             .filename
-            .or_else(|| runstead_proto::file_name(fetched.url.path()))
+            .or_else(|| {
+                runstead_proto::file_name(
+                    &percent_encoding::percent_decode_str(fetched.url.path()).decode_utf8_lossy(),
+                )
+            })
             .unwrap_or_else(|| "download".to_owned());
         attach(desk, task, &name, self.content_type.or(fetched.media_type), fetched.data).await
     }

@@ -180,7 +180,7 @@ pub struct Block {
     board: Option<String>,
     /// Why, or the question for a person.
     reason: String,
-    /// With dependency, it goes on by itself once its parents are finished. The others wait for a person.
+    /// With dependency, it goes on by itself once its parents are finished. With the others, it stays until a person or an orchestrator unblocks it.
     kind: Option<Kind>,
 }
 

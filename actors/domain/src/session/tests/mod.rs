@@ -1,5 +1,6 @@
 //! Each test states a history, a command, and what must come of it.
 
+mod agent;
 mod history;
 mod prompts;
 mod turns;

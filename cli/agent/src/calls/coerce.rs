@@ -1,0 +1,127 @@
+//! Reading arguments as models really write them: numbers in quotes, lists as JSON text, null for none.
+
+use runstead_tools::kit::Object;
+use serde_json::Value;
+
+use super::failure;
+
+/// `Err` is the result for the model.
+pub fn parse(text: &str) -> Result<Object, Value> {
+    let parsed = match serde_json::from_str(if text.trim().is_empty() { "{}" } else { text }) {
+        Ok(Value::String(twice)) => serde_json::from_str(&twice),
+        other => other,
+    };
+    let problem = match parsed {
+        Ok(Value::Object(arguments)) => return Ok(arguments),
+        Ok(Value::Null) => return Ok(Object::new()),
+        Ok(_) => "the arguments are not a JSON object".to_owned(),
+        Err(cause) if cause.is_eof() => {
+            "the arguments end too soon; if they were long, send less in each call".to_owned()
+        }
+        Err(cause) => format!("the arguments are not JSON: {cause}"),
+    };
+    Err(failure(
+        "malformed_arguments",
+        problem,
+        "Call again with one JSON object that fits the tool's schema.",
+    ))
+}
+
+fn forms(schema: &Value) -> impl Iterator<Item = &Value> {
+    std::iter::once(schema)
+        .chain(["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten())
+}
+
+fn takes(schema: &Value, kind: &str) -> bool {
+    forms(schema).any(|form| {
+        form["type"] == kind
+            || form["type"].as_array().is_some_and(|kinds| kinds.iter().any(|own| own == kind))
+    })
+}
+
+fn fits(value: &Value, schema: &Value) -> bool {
+    match value {
+        Value::Null => takes(schema, "null"),
+        Value::Bool(_) => takes(schema, "boolean"),
+        Value::Number(number) => takes(schema, "number") || (!number.is_f64() && takes(schema, "integer")),
+        Value::String(_) => takes(schema, "string"),
+        Value::Array(_) => takes(schema, "array"),
+        Value::Object(_) => takes(schema, "object"),
+    }
+}
+
+/// What cannot be made to fit is left for the tool to refuse by name.
+fn fit_value(value: Value, schema: &Value) -> Value {
+    let converted = match &value {
+        _ if fits(&value, schema) => None,
+        Value::String(text) => {
+            serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.to_lowercase())).ok()
+        }
+        Value::Number(number) if takes(schema, "integer") => number
+            .as_f64()
+            .filter(|number| number.fract() == 0.0 && number.abs() < 9e15)
+            .map(|number| (number as i64).into()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
+        _ => None,
+    };
+    let value = match converted.filter(|converted| fits(converted, schema)) {
+        Some(converted) => converted,
+        None if !value.is_null() && !fits(&value, schema) && takes(schema, "array") => vec![value].into(),
+        None => value,
+    };
+    let form = |key: &str| forms(schema).find(|form| form[key].is_object()).unwrap_or(&Value::Null);
+    match value {
+        Value::Array(items) => {
+            items.into_iter().map(|item| fit_value(item, &form("items")["items"])).collect()
+        }
+        Value::Object(object) => fit(object, form("properties")).into(),
+        other => other,
+    }
+}
+
+pub fn fit(arguments: Object, schema: &Value) -> Object {
+    let fitted = arguments.into_iter().filter_map(|(key, value)| {
+        let own = &schema["properties"][&key];
+        let means_none = value.is_null() && !own["type"].is_null() && !fits(&value, own);
+        (!means_none).then(|| (key, fit_value(value, own)))
+    });
+    fitted.collect()
+}
+
+#[cfg(test)]
+#[allow(clippy::unwrap_used)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn values_take_the_type_that_the_schema_asks_for_and_no_other_changes() {
+        let cases = [
+            (json!({"type": "integer"}), json!("12"), json!(12)),
+            (json!({"type": "integer"}), json!(3.0), json!(3)),
+            (json!({"type": "integer"}), json!("twelve"), json!("twelve")),
+            (json!({"type": "boolean"}), json!("True"), json!(true)),
+            (json!({"type": "string"}), json!(7), json!("7")),
+            (json!({"type": "string"}), json!("[1]"), json!("[1]")),
+            (json!({"anyOf": [{"type": "object"}, {"type": "string"}]}), json!("{}"), json!("{}")),
+            (json!({"type": "array", "items": {"type": "number"}}), json!("[\"1.5\"]"), json!([1.5])),
+            (json!({"type": "array", "items": {"type": "string"}}), json!("one"), json!(["one"])),
+            (
+                json!({"type": "object", "properties": {"a": {"type": "string"}}}),
+                json!({"a": null, "b": null}),
+                json!({"b": null}),
+            ),
+            (json!({"type": ["string", "null"]}), Value::Null, Value::Null),
+            (json!({}), json!("12"), json!("12")),
+        ];
+        for (schema, given, expected) in cases {
+            let twice = Value::from(json!({"x": given}).to_string()).to_string();
+            assert_eq!(
+                fit(parse(&twice).unwrap(), &json!({"properties": {"x": schema}}))["x"],
+                expected,
+                "{schema}"
+            );
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! A transcript as a model takes it. Anyone can have written it, and strict servers refuse a call
+//! without its result right after it, a result without a call, and two user messages in a row.
+
+use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use runstead_client::v1::{Message, Part, PartKind};
+use serde_json::{Value, json};
+
+/// The name of the part that says what the provider wants back with a reply that has tool calls.
+pub const ECHO: &str = "chat_completions";
+pub const BYTES_PER_TOKEN: usize = 4;
+const IMAGE_BYTES: usize = 1000 * BYTES_PER_TOKEN;
+const FRAMING_BYTES: usize = 32;
+const NO_RESULT: &str = r#"{"ok":false,"error":"no result was recorded"}"#;
+
+/// About how much of the context it takes.
+pub fn size_bytes(message: &Message) -> usize {
+    let part = |part: &Part| match part.kind() {
+        PartKind::Image => IMAGE_BYTES,
+        PartKind::Reasoning | PartKind::Opaque => 0,
+        _ => said(part).len(),
+    };
+    let calls = message.tool_calls.iter().map(|call| FRAMING_BYTES + call.name.len() + call.arguments.len());
+    FRAMING_BYTES + message.parts.iter().map(part).chain(calls).sum::<usize>()
+}
+
+fn said(part: &Part) -> String {
+    match (part.kind(), std::str::from_utf8(&part.data)) {
+        (PartKind::Reasoning | PartKind::Opaque, _) => String::new(),
+        (PartKind::Text | PartKind::Unspecified, _) => part.text.clone(),
+        (PartKind::File, Ok(text)) if !text.is_empty() => format!("[The file {}]\n{text}", part.name),
+        _ => format!("[An attachment that you cannot read: {} {}]", part.name, part.media_type),
+    }
+}
+
+fn user_part(part: &Part) -> Option<Value> {
+    if part.kind() != PartKind::Image {
+        return Some(said(part))
+            .filter(|text| !text.is_empty())
+            .map(|text| json!({"type": "text", "text": text}));
+    }
+    let inline = || format!("data:{};base64,{}", part.media_type, BASE64.encode(&part.data));
+    Some(
+        json!({"type": "image_url", "image_url": {"url": if part.data.is_empty() { part.url.clone() } else { inline() }}}),
+    )
+}
+
+/// Plain text where it can be, which every server takes.
+fn user(parts: Vec<Value>) -> Value {
+    let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
+    json!({"role": "user", "content": texts.map_or_else(|| Value::from(parts.clone()), |texts| texts.join("\n\n").into())})
+}
+
+fn assistant(message: &Message) -> Value {
+    let mut said = json!({"role": "assistant", "content": message.text()});
+    if message.tool_calls.is_empty() {
+        return said;
+    }
+    let calls = message.tool_calls.iter().map(|call| {
+        // Servers parse earlier arguments, and fail on those that a model got wrong.
+        let is_object = serde_json::from_str::<Value>(&call.arguments).is_ok_and(|arguments| arguments.is_object());
+        let name = if call.name.is_empty() { "unnamed" } else { &call.name };
+        json!({"id": call.id, "type": "function", "function": {"name": name, "arguments": if is_object { &call.arguments } else { "{}" }}})
+    });
+    said["tool_calls"] = calls.collect();
+    let text = |is_meant: fn(&Part) -> bool| {
+        message.parts.iter().find(|part| is_meant(part)).map_or("", |part| &part.text)
+    };
+    let echo: Value = serde_json::from_str(text(|part| part.kind() == PartKind::Opaque && part.name == ECHO))
+        .unwrap_or_default();
+    if echo["reasoning_content"] == true {
+        said["reasoning_content"] = text(|part| part.kind() == PartKind::Reasoning).into();
+    }
+    if !echo["extra_content"].is_null() {
+        said["tool_calls"][0]["extra_content"] = echo["extra_content"].clone();
+    }
+    said
+}
+
+pub fn messages(instructions: &str, transcript: &[Message]) -> Vec<Value> {
+    let (mut all, mut heard) = (vec![json!({"role": "system", "content": instructions})], Vec::new());
+    for (position, message) in transcript.iter().enumerate() {
+        match message.role.as_str() {
+            "tool" => {}
+            "assistant" if message.tool_calls.is_empty() && message.text().trim().is_empty() => {}
+            "assistant" => {
+                all.extend((!heard.is_empty()).then(|| user(std::mem::take(&mut heard))));
+                all.push(assistant(message));
+                for call in &message.tool_calls {
+                    let result = transcript[position..]
+                        .iter()
+                        .find(|later| later.role == "tool" && later.tool_call_id == call.id);
+                    let content = result.map_or_else(|| NO_RESULT.to_owned(), Message::text);
+                    all.push(json!({"role": "tool", "tool_call_id": call.id, "content": content}));
+                }
+            }
+            _ => heard.extend(message.parts.iter().filter_map(user_part)),
+        }
+    }
+    all.extend((!heard.is_empty()).then(|| user(heard)));
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use runstead_client::v1::ToolCall;
+
+    use super::*;
+
+    #[test]
+    fn each_call_is_followed_by_one_result_and_the_roles_alternate() {
+        let call = |id: &str| ToolCall {
+            id: id.into(),
+            name: "t".into(),
+            arguments: "{cut".into(),
+            arguments_blob: None,
+        };
+        let result = |id: &str| Message { tool_call_id: id.into(), ..Message::from_text("tool", id) };
+        let transcript = [
+            result("orphan"),
+            Message::from_text("user", "one"),
+            Message { tool_calls: vec![call("late"), call("lost")], ..Message::from_text("assistant", "") },
+            Message::from_text("user", "two"),
+            result("late"),
+            Message::from_text("assistant", " "),
+            Message::from_text("system", "three"),
+        ];
+        let sent = messages("rules", &transcript);
+        assert_eq!(
+            Vec::from_iter(sent.iter().map(|own| &own["content"])),
+            ["rules", "one", "", "late", NO_RESULT, "two\n\nthree"]
+        );
+        assert_eq!(sent[2]["tool_calls"][0]["function"]["arguments"], "{}");
+    }
+}

@@ -1,0 +1,112 @@
+//! Which files the file tools may touch. Every path is judged with its links followed.
+
+use std::{
+    io,
+    path::{Component, Path, PathBuf},
+};
+
+use runstead_client::{
+    Result,
+    v1::{Error, Reason},
+};
+
+use crate::run::path_in;
+
+const SHARED_VARIABLE: &str = "$RUNSTEAD_WORKFLOW_DIR";
+const PATH_BYTES: usize = 4096;
+
+#[derive(Clone)]
+pub struct Workspace {
+    root: PathBuf,
+    /// What the nodes of a workflow run share.
+    shared: Option<PathBuf>,
+    /// Read only.
+    attachments: Option<PathBuf>,
+    /// The data folder, when it lies in the workspace.
+    hidden: Option<PathBuf>,
+}
+
+fn denied(message: String) -> Error {
+    Error::new(Reason::PermissionDenied, message)
+}
+
+/// With no link in it, whether or not its end exists.
+pub fn real(path: &Path) -> Result<PathBuf> {
+    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(path);
+    let rest = path.strip_prefix(existing).unwrap_or(Path::new(""));
+    if path.as_os_str().len() > PATH_BYTES || rest.components().any(|part| part == Component::ParentDir) {
+        return Err(Error::invalid("the path is too long, or has .. after a folder that does not exist"));
+    }
+    let start = existing
+        .canonicalize()
+        .map_err(|_| denied(format!("{} is a link that leads nowhere", existing.display())))?;
+    Ok(start.components().chain(rest.components()).collect())
+}
+
+impl Workspace {
+    pub fn of_run(data_folder: &Path, has_attachments: bool) -> io::Result<Self> {
+        let (root, folder) =
+            (std::env::current_dir()?.canonicalize()?, |variable| path_in(variable)?.canonicalize().ok());
+        Ok(Self {
+            hidden: data_folder.canonicalize().ok().filter(|folder| folder.starts_with(&root)),
+            shared: folder("RUNSTEAD_WORKFLOW_DIR"),
+            attachments: folder("RUNSTEAD_ATTACHMENTS").filter(|_| has_attachments),
+            root,
+        })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn describe(&self) -> String {
+        let attachments = self
+            .attachments
+            .as_ref()
+            .map(|folder| format!(" The task's attachments are in {}.", folder.display()));
+        format!(
+            "Your workspace is {}, where relative paths start.{}",
+            self.root.display(),
+            attachments.unwrap_or_default()
+        )
+    }
+
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        self.hidden.as_ref().is_some_and(|folder| path.starts_with(folder))
+    }
+
+    fn within<'a>(&'a self, given: &str, folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<PathBuf> {
+        let path = match given.strip_prefix(SHARED_VARIABLE).zip(self.shared.as_ref()) {
+            Some((rest, shared)) => shared.join(rest.trim_start_matches('/')),
+            None => self.root.join(given),
+        };
+        let path = real(&path)?;
+        if given.starts_with("~/")
+            || !folders.into_iter().chain([&self.root]).any(|folder| path.starts_with(folder))
+        {
+            return Err(denied(format!("{given} is outside the workspace {}", self.root.display())));
+        }
+        if self.is_hidden(&path) {
+            Err(denied(format!("{given} is in Runstead's own data folder")))
+        } else {
+            Ok(path)
+        }
+    }
+
+    pub fn readable(&self, given: &str) -> Result<PathBuf> {
+        self.within(given, self.shared.iter().chain(&self.attachments))
+    }
+
+    /// git runs what its own folder names, which would be a way round approval.
+    pub fn writable(&self, given: &str) -> Result<PathBuf> {
+        let path = self.within(given, &self.shared)?;
+        if self.relative(&path).iter().any(|part| part.eq_ignore_ascii_case(".git")) {
+            return Err(denied(format!("{given} belongs to git; use git for it")));
+        }
+        Ok(path)
+    }
+
+    pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.root).unwrap_or(path)
+    }
+}

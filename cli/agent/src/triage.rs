@@ -1,0 +1,254 @@
+//! Turning the ideas in `triage` into tasks that can run, for the profiles that ask for it.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use runstead_client::{Client, v1::*};
+use runstead_proto::{limits::KIB, prefix};
+use serde::Deserialize;
+
+use crate::{Model, clip, model::Trouble, stop::Stop};
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+const CARDS_PER_LOOK: usize = 3;
+const BODY_BYTES: usize = 16 * KIB;
+/// A card whose latest record is such a comment is left until someone changes it.
+const GAVE_UP: &str = "Triage could not plan this";
+const PLAN: &str = r#"You turn a rough idea into work for agents, who will see only what you write. Reply with one JSON object:
+{"title": "one line", "body": "the goal, the approach, and what counts as done", "assignee": "a profile",
+ "subtasks": [{"title": "...", "body": "...", "assignee": "a profile", "after": [0]}]}
+Give subtasks only if the idea has parts that are better done apart, and at most 8. `after` has the positions, from 0, of the subtasks that one waits for. The idea itself runs last, to bring them together."#;
+
+#[derive(Deserialize)]
+struct Plan {
+    title: Option<String>,
+    body: Option<String>,
+    assignee: Option<String>,
+    subtasks: Option<Vec<Plan>>,
+    #[serde(alias = "parents")]
+    after: Option<Vec<u32>>,
+}
+
+struct Planner<'a> {
+    client: Client,
+    model: &'a Model,
+    model_name: &'a str,
+    profiles: Vec<Profile>,
+}
+
+/// Runs for ever. `own_profiles` are those that the agent works for, and `report` is told of each card.
+pub async fn triage(
+    client: &Client,
+    model: &Model,
+    model_name: &str,
+    own_profiles: &[String],
+    report: impl Fn(&str, &str),
+) {
+    let mut planner = Planner { client: client.as_agent(), model, model_name, profiles: Vec::new() };
+    loop {
+        let pause = match planner.look(own_profiles, &report).await {
+            Ok(()) => LOOK_EVERY,
+            Err(stop) => {
+                if planner
+                    .profiles
+                    .iter()
+                    .any(|profile| profile.triages && own_profiles.contains(&profile.name))
+                {
+                    report("", &format!("triage waits a minute: {}", stop.message()));
+                }
+                PAUSE_AFTER_FAILURE
+            }
+        };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+fn parse(answer: &str) -> Result<Plan, String> {
+    let object =
+        answer.find('{').map(|start| &answer[start..]).ok_or("the model's answer has no JSON object")?;
+    let plan = serde_json::Deserializer::from_str(object)
+        .into_iter::<Plan>()
+        .next()
+        .ok_or("the model's answer is empty")?;
+    let plan = plan.map_err(|cause| format!("the model's answer is not a plan: {cause}"))?;
+    let is_empty = plan.body.as_ref().is_none_or(|body| body.trim().is_empty())
+        && plan.subtasks.as_ref().is_none_or(Vec::is_empty);
+    if is_empty { Err("the model's plan has no body and no subtasks".to_owned()) } else { Ok(plan) }
+}
+
+impl Planner<'_> {
+    async fn look(&mut self, own_profiles: &[String], report: &impl Fn(&str, &str)) -> Result<(), Stop> {
+        self.profiles = self.client.list(ListProfilesRequest::default()).try_collect().await?;
+        let triaging: Vec<_> = self
+            .profiles
+            .iter()
+            .filter(|profile| profile.triages && own_profiles.contains(&profile.name))
+            .collect();
+        if triaging.is_empty() {
+            return Ok(());
+        }
+        let boards: Vec<_> = self.client.list(ListBoardsRequest::default()).try_collect().await?;
+        for board in boards.into_iter().filter_map(|summary| summary.board) {
+            let request = ListTasksRequest {
+                board: board.id.clone(),
+                statuses: vec![TaskStatus::Triage.into()],
+                ..Default::default()
+            };
+            let (mut tasks, mut planned_count) = (self.client.list(request), 0);
+            while planned_count < CARDS_PER_LOOK
+                && let Some(task) = tasks.try_next().await?
+            {
+                let profile =
+                    triaging.iter().find(|profile| task.assignee.is_empty() || task.assignee == profile.name);
+                // One that has a hold or has run was sent here for a person to look at.
+                if let Some(profile) = profile.filter(|_| task.hold.is_none() && task.run_count == 0)
+                    && !self.has_given_up(&board.id, &task).await?
+                {
+                    planned_count += 1;
+                    report(&task.id, &self.plan(&board.id, &task.id, &profile.name).await?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn has_given_up(&self, board: &str, task: &Task) -> Result<bool, Error> {
+        if task.records.is_none_or(|records| records.last != records.comment) {
+            return Ok(false);
+        }
+        let request = ListCommentsRequest {
+            board: board.to_owned(),
+            task_id: task.id.clone(),
+            page_size: 1,
+            page_token: String::new(),
+        };
+        Ok(self.client.call(request).await?.comments.iter().any(|comment| comment.text.starts_with(GAVE_UP)))
+    }
+
+    /// Says what became of the card.
+    async fn plan(&self, board: &str, task_id: &str, profile: &str) -> Result<String, Stop> {
+        let read = || {
+            self.client.call(GetTaskRequest {
+                board: board.to_owned(),
+                task_id: task_id.to_owned(),
+                with_prompt: true,
+            })
+        };
+        let before = read().await?;
+        let roster: String = self
+            .profiles
+            .iter()
+            .map(|own| format!("- {}: {}\n", own.name, prefix(&own.description, 200)))
+            .collect();
+        let question = format!(
+            "The profiles:\n{}\nThe idea:\n\n{}",
+            clip(&roster, BODY_BYTES),
+            clip(&before.prompt, BODY_BYTES)
+        );
+        let plan = match self.model.ask(self.model_name, PLAN, &question).await {
+            Ok(reply) => {
+                let plan = parse(&reply.text());
+                drop(self.keep(profile, task_id, question, reply).await);
+                plan
+            }
+            Err(failure) if matches!(failure.trouble, Trouble::Overflow | Trouble::Refused) => {
+                Err(failure.message)
+            }
+            Err(failure) => return Err(failure.into()),
+        };
+        if read().await?.task != before.task {
+            return Ok("changed while it was being planned".to_owned());
+        }
+        let applied = match plan {
+            Ok(plan) => self.apply(board, before, plan, profile).await.map_err(|refusal| refusal.message),
+            Err(problem) => Err(problem),
+        };
+        let Err(problem) = applied else { return Ok(applied.unwrap_or_default()) };
+        let text = format!("{GAVE_UP}: {problem}. It tries again when the card changes.");
+        self.client
+            .call(CommentOnTaskRequest {
+                board: board.to_owned(),
+                task_id: task_id.to_owned(),
+                text: text.clone(),
+                ..Default::default()
+            })
+            .await?;
+        Ok(text)
+    }
+
+    /// The exchange and its usage go on record, like any other.
+    async fn keep(
+        &self,
+        profile: &str,
+        task_id: &str,
+        question: String,
+        reply: Message,
+    ) -> Result<(), Error> {
+        let (profile, title, source) =
+            (profile.to_owned(), format!("Triage of {task_id}"), "triage".to_owned());
+        let session_id = self
+            .client
+            .call(CreateSessionRequest { profile, title, source, ..Default::default() })
+            .await?
+            .session
+            .unwrap_or_default()
+            .id;
+        for message in [Message::from_text("user", question), reply] {
+            self.client
+                .call(AppendMessageRequest {
+                    session_id: session_id.clone(),
+                    message: Some(message),
+                    ..Default::default()
+                })
+                .await?;
+        }
+        self.client.call(EndSessionRequest { session_id, ..Default::default() }).await.map(drop)
+    }
+
+    async fn apply(
+        &self,
+        board: &str,
+        idea: GetTaskResponse,
+        plan: Plan,
+        profile: &str,
+    ) -> Result<String, Error> {
+        let known = |name: Option<String>| {
+            name.map(|name| name.to_lowercase())
+                .filter(|name| self.profiles.iter().any(|own| own.name == *name))
+        };
+        let (task, board) = (idea.task.unwrap_or_default(), board.to_owned());
+        let assignee =
+            task.assignee.is_empty().then(|| known(plan.assignee).unwrap_or_else(|| profile.to_owned()));
+        let subtask = |part: Plan| Subtask {
+            title: part.title.unwrap_or_default(),
+            body: part.body.unwrap_or_default(),
+            assignee: known(part.assignee).unwrap_or_default(),
+            after: part.after.unwrap_or_default(),
+        };
+        let subtasks: Vec<_> = plan.subtasks.into_iter().flatten().map(subtask).collect();
+        if !subtasks.is_empty() {
+            let request =
+                DecomposeTaskRequest { board, task_id: task.id, subtasks, assignee, ..Default::default() };
+            return Ok(format!("is split into {}", self.client.call(request).await?.subtask_ids.join(", ")));
+        }
+        let body = format!(
+            "{}\n\n## The idea, as it was written\n\n{}\n\n{}",
+            plan.body.unwrap_or_default(),
+            task.title,
+            idea.body
+        );
+        let title = plan.title.filter(|title| !title.trim().is_empty());
+        self.client
+            .call(SpecifyTaskRequest {
+                board,
+                options: None,
+                task_id: task.id,
+                title,
+                body: Some(body),
+                assignee,
+            })
+            .await?;
+        Ok("is specified".to_owned())
+    }
+}
