@@ -11,8 +11,8 @@ macro_rules! pages {
 }
 
 const PAGES: &[(&str, &str)] = pages! {
-    "api" "architecture" "boards" "connections" "graphs" "http" "import-export" "limits" "mcp" "operations"
-    "performance" "protocol" "python" "schedules" "search" "sessions" "workers" "workflows"
+    "agent" "api" "architecture" "boards" "connections" "graphs" "http" "import-export" "limits" "mcp" "operations"
+    "performance" "protocol" "python" "schedules" "search" "sessions" "tools" "workers" "workflows"
 };
 
 pub struct Part {
