@@ -46,7 +46,9 @@ impl Runtime {
             let identity = Identity::Effect { source: source.clone(), id: EffectId { seq, index: 0 } };
             (last_seq, size_bytes) = (seq, size_bytes + record.encoded_len());
             match Letter::of(source, record) {
-                Some(Letter::Session(command)) => sessions.push(Request::<SessionState>::plain(command)),
+                Some(Letter::Session(command)) => {
+                    sessions.push(Request::<SessionState>::after(command, source, seq))
+                }
                 Some(Letter::Board(command)) => {
                     boards.push(Request::<BoardState>::new(command, identity, None))
                 }

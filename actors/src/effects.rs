@@ -35,6 +35,12 @@ pub trait Hosted: Kind {
     #[doc(hidden)]
     fn registry(runtime: &Runtime) -> &Registry<Self>;
 
+    /// The target's record that a result reports, which is then its cause.
+    #[doc(hidden)]
+    fn seen_in_target(_result: &Self::Command) -> Option<u64> {
+        None
+    }
+
     /// Does the work, which may have been done before. `Err` means that it should be tried again.
     #[doc(hidden)]
     fn perform(
@@ -50,7 +56,10 @@ pub fn start<K: Hosted>(runtime: Runtime, source: StreamName, effect: Effect<K::
         loop {
             match K::perform(&runtime, &source, &effect).await {
                 // If this commit fails, the rebuilt actor starts the effect again.
-                Ok(result) => return drop(runtime.tell::<K>(&source, Request::plain(result))),
+                Ok(result) => {
+                    let (stream, seq) = K::seen_in_target(&result).map_or((&source, effect.id.seq), |seq| (&effect.target, seq));
+                    return drop(runtime.tell::<K>(&source, Request::after(result, stream, seq)));
+                }
                 Err(error) if error.reason() == Reason::Purged && runtime.log.head(source.as_str()).await.is_err() => return,
                 Err(error) => tracing::warn!(stream = %source, target = %effect.target, %error, "an effect will be retried"),
             }
@@ -87,6 +96,10 @@ impl Hosted for SessionState {
         &runtime.session_actors
     }
 
+    fn seen_in_target(result: &session::Command) -> Option<u64> {
+        if let session::Command::ShowConnection(connection) = result { Some(connection.seq) } else { None }
+    }
+
     async fn perform(
         runtime: &Runtime,
         source: &StreamName,
@@ -96,9 +109,10 @@ impl Hosted for SessionState {
             Work::CopyMessages(span) => {
                 settled(copies(runtime, &effect.target, *span).await).map(session::Command::TakeCopies)
             }
-            Work::Follow(shown) => {
-                runtime.follow_connection(&effect.target, shown).await.map(session::Command::ShowConnection)
-            }
+            Work::Follow(shown) => runtime
+                .follow_connection(source, &effect.target, shown)
+                .await
+                .map(session::Command::ShowConnection),
             Work::Order { task_id, order, then } => {
                 let identity = Identity::Effect { source: source.clone(), id: effect.id };
                 let request = Request::<BoardState>::new(*order.clone(), identity, None);

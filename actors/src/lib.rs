@@ -15,6 +15,7 @@ mod dispatch;
 mod effects;
 mod error;
 mod fold;
+mod history;
 mod host;
 mod hub;
 mod maintenance;

@@ -100,10 +100,11 @@ impl Config {
             webhook.secret_file = folder.join(&webhook.secret_file);
         }
         if let Some((agent, folder)) = config.agent.as_mut().zip(path.parent()) {
-            [&mut agent.workdir, &mut agent.key_file]
-                .into_iter()
-                .flatten()
-                .for_each(|path| *path = folder.join(&path));
+            [&mut agent.workdir, &mut agent.key_file].into_iter().flatten().for_each(|path| {
+                let in_home =
+                    path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+                *path = in_home.unwrap_or_else(|| folder.join(&path));
+            });
         }
         Ok(config)
     }

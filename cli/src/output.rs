@@ -1,8 +1,6 @@
-//! Printing, for people or as JSON. Whatever came from a user is made harmless here.
+//! Printing, for people or as JSON.
 
 use std::{
-    borrow::Cow,
-    fmt::Write as _,
     io::{self, IsTerminal, Write},
     time::Duration,
 };
@@ -11,8 +9,10 @@ use anstyle::{AnsiColor, Style};
 use indicatif::ProgressBar;
 use runstead_proto::json::{self, Defaults};
 pub use runstead_proto::word;
+use runstead_tui::text::is_hazard;
+pub use runstead_tui::text::{brief, counted, harmless};
 use serde_json::{Map, Value};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -20,43 +20,6 @@ pub const DIM: Style = Style::new().dimmed();
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
-}
-
-/// Whether a terminal could take the character for an instruction.
-fn is_hazard(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Text with control characters spelt out. Line breaks and tabs stay.
-pub fn harmless(text: &str) -> Cow<'_, str> {
-    let is_spelt = |c: char| is_hazard(c) && c != '\n' && c != '\t';
-    if !text.contains(is_spelt) {
-        return text.into();
-    }
-    let mut shown = String::with_capacity(text.len() + 16);
-    for c in text.replace("\r\n", "\n").chars() {
-        match c {
-            _ if !is_spelt(c) => shown.push(c),
-            '\0'..='\u{FF}' => drop(write!(shown, "\\x{:02x}", u32::from(c))),
-            _ => shown.extend(c.escape_unicode()),
-        }
-    }
-    shown.into()
-}
-
-/// Harmless text on one line, cut to `width` columns.
-pub fn brief(text: &str, width: usize) -> String {
-    let (mut line, mut used) = (String::new(), 0);
-    for c in harmless(runstead_proto::prefix(text.trim(), width.saturating_mul(8))).chars() {
-        let c = if c.is_whitespace() { ' ' } else { c };
-        used += c.width().unwrap_or(0);
-        if used > width {
-            line.pop();
-            return line + "…";
-        }
-        line.push(c);
-    }
-    line
 }
 
 pub fn styled(style: Style, text: impl std::fmt::Display) -> String {
@@ -77,10 +40,6 @@ pub fn json_line(value: &Value) -> String {
 /// A message as a JSON object with every key.
 pub fn object(message: &impl prost::Name) -> Map<String, Value> {
     json::to_json(message, Defaults::Keep)
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Writes text that is already harmless. Its styles reach only a terminal.

@@ -27,9 +27,10 @@ use crate::{
 };
 
 const HEALTH_CHECK_EVERY: Duration = Duration::from_secs(2);
-/// A run that has given its verdict through a tool still has that call's result and its turn to record.
-const CLOSING_CALLS: [&str; 2] =
-    ["/runstead.v1.SessionService/AppendMessage", "/runstead.v1.SessionService/EndTurn"];
+/// A run that has given its verdict through a tool still has that call's result to record.
+const APPEND: &str = "/runstead.v1.SessionService/AppendMessage";
+/// Any run that has ended still has its turn to close.
+const END_TURN: &str = "/runstead.v1.SessionService/EndTurn";
 
 struct Door {
     runtime: Runtime,
@@ -95,8 +96,8 @@ async fn admit(
     let is_task_command = request.uri().path().starts_with("/runstead.v1.TaskService/")
         && requirement != Requirement::OneOf(&[Permission::Read]);
     match access.caller.run().filter(|_| !is_task_command) {
-        Some(run) if CLOSING_CALLS.contains(&request.uri().path()) => {
-            door.runtime.require_unrevoked(run).await?
+        Some(run) if [APPEND, END_TURN].contains(&request.uri().path()) => {
+            door.runtime.require_leased(run, request.uri().path() == END_TURN).await?
         }
         Some(run) => door.runtime.require_running(run).await?,
         None => {}

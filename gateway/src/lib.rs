@@ -4,6 +4,7 @@
 mod access;
 mod adapters;
 mod callback;
+mod dashboard;
 mod http;
 mod listener;
 mod log_tail;
@@ -14,6 +15,8 @@ mod reference;
 mod services;
 mod status;
 mod tls;
+#[cfg(test)]
+mod typescript;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -33,6 +36,8 @@ pub struct Options {
     /// The names by which HTTP clients may reach it, besides `localhost` and its addresses.
     pub host_names: Vec<String>,
     pub log_tail: LogTail,
+    /// For an hour, `/#sign-in=CODE` gives a browser a token.
+    pub sign_in_code: String,
 }
 
 /// Serves until `stop` resolves, then ends open streams and waits for the other calls.
@@ -51,6 +56,7 @@ pub async fn serve(
     let hosts = adapters::Hosts::new(listener.local_addr()?.ip(), &options.host_names);
     let router = adapters::around(
         http::router(routes, runtime.clone(), doorkeeper.clone()),
+        dashboard::router(runtime.clone(), &options.sign_in_code),
         doorkeeper.clone(),
         hosts,
     );

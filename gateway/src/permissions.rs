@@ -25,7 +25,7 @@ pub fn requirement(path: &str) -> Option<Requirement> {
     };
     let permissions: &[Permission] = match (service, method) {
         ("AdminService", "GetStatus") => return Some(Requirement::AnyToken),
-        ("StreamService", "Subscribe" | "Get")
+        ("StreamService", "Subscribe" | "Get" | "ListEvents" | "Trace")
         | ("BlobService", "GetBlob")
         | ("AdminService", "GetLogTail")
         | ("InboxService", "ListInbox")

@@ -1,5 +1,7 @@
 //! Token secrets.
 
+use crate::v1::{Holder, Tier, Token};
+
 /// Makes a leaked secret easy for a scanner to recognise.
 const PREFIX: &str = "rst_";
 
@@ -11,4 +13,20 @@ pub fn secret(random: [u8; 32]) -> String {
 /// What the log stores in place of a secret.
 pub fn secret_sha256(secret: &str) -> String {
     crate::blob::sha256(secret.as_bytes())
+}
+
+impl Token {
+    /// What the dashboard signs in as.
+    #[doc(hidden)]
+    pub fn for_browser(secret: &str) -> Self {
+        let secret_sha256 = secret_sha256(secret);
+        let (holder, tier) = (Holder::Person.into(), Tier::Operate.into());
+        Self {
+            name: format!("browser-{}", &secret_sha256[..6]),
+            holder,
+            tier,
+            secret_sha256,
+            ..Self::default()
+        }
+    }
 }

@@ -31,6 +31,8 @@ mod sessions;
 mod telling;
 mod terminal;
 mod tiers;
+mod trace;
+mod tui;
 mod worker_protocol;
 mod workers;
 mod workflow_input;

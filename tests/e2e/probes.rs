@@ -82,6 +82,7 @@ pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &Blo
             .map(|filter| json!({ "query": "classified", "all_roles": true, "limit": 1, "filter": filter }))
             .into(),
         "Browse" => filters.map(|filter| json!({ "filter": filter })).into(),
+        "ListEvents" | "Trace" => vec![json!({ "stream": stream })],
         "Get" => vec![
             json!({ "stream": stream }),
             json!({ "stream": stream, "at_seq": 99 }),
@@ -141,7 +142,7 @@ pub fn task_probes(method: &str, id: &str, profile: &str, blob: &BlobRef) -> Vec
             "Work" => [json!({ "profiles": [profile] }), json!({ "boards": ["private"] })]
                 .map(|offer| json!({ "hello": { "worker_id": "w", "offer": offer } }))
                 .into(),
-            "Get" => vec![json!({ "stream": stream })],
+            "Get" | "ListEvents" | "Trace" => vec![json!({ "stream": stream })],
             "Subscribe" => vec![json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })],
             "GetBlob" => [
                 json!({ "stream": stream }),
@@ -179,7 +180,7 @@ pub fn workflow_probes(method: &str, [run, schedule]: &[String; 2], id: &str, pr
         "CreateTask" => vec![json!({ "spec": { "title": "x", "session_id": id } })],
         "ListTasks" => ["_default", "_private"].map(|board| json!({ "board": board })).into(),
         "ListWorkflows" | "ListSchedules" => vec![json!({ "page_size": 1 }), json!({ "id_prefix": "wf_" })],
-        "Get" => streams.map(|stream| json!({ "stream": stream })).into(),
+        "Get" | "ListEvents" | "Trace" => streams.map(|stream| json!({ "stream": stream })).into(),
         "Subscribe" => {
             streams.map(|stream| json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })).into()
         }
@@ -210,7 +211,7 @@ pub fn connection_probes(method: &str, card: &str, id: &str, profile: &str) -> V
         "DisableServer" | "DisconnectServer" => with("app"),
         "CallTool" => with("mcp__app__env"),
         "CompleteLogin" => vec![json!({ "redirect_url": "?code=x&state=dGhlaXJzLmFwcA.x" })],
-        "Get" => streams.map(|stream| json!({ "stream": stream })).into(),
+        "Get" | "ListEvents" | "Trace" => streams.map(|stream| json!({ "stream": stream })).into(),
         "Subscribe" => {
             streams.map(|stream| json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })).into()
         }

@@ -7,9 +7,15 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::{
+    pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt},
+    termios::{Winsize, tcsetwinsize},
+};
 
 use crate::helpers::until;
+
+const ROWS: u16 = 24;
+const COLUMNS: u16 = 80;
 
 pub struct Terminal {
     child: Child,
@@ -24,6 +30,8 @@ impl Terminal {
         let keyboard =
             File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
+        tcsetwinsize(&keyboard, Winsize { ws_row: ROWS, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 })
+            .unwrap();
         let name = ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
         let side = || File::options().read(true).write(true).open(&name).unwrap();
         let child = command.env("TERM", "xterm").stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
@@ -39,6 +47,12 @@ impl Terminal {
 
     pub fn printed(&self) -> String {
         String::from_utf8_lossy(&self.printed.lock().unwrap()).into_owned()
+    }
+
+    pub fn screen(&self) -> String {
+        let mut parser = vt100::Parser::new(ROWS, COLUMNS, 0);
+        parser.process(&self.printed.lock().unwrap());
+        parser.screen().contents()
     }
 
     pub fn press(&mut self, keys: &str) {
@@ -61,7 +75,7 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         drop((self.child.kill(), self.child.wait()));
         if std::thread::panicking() {
-            eprintln!("the terminal had: {:?}", self.printed());
+            eprintln!("the terminal had:\n{}", self.screen());
         }
     }
 }

@@ -18,7 +18,7 @@ const DECLARED: [(&str, &str); 13] = [
     ("worker read run limited operate owner", "GetStatus"),
     (
         "read run limited operate owner",
-        "Subscribe Get GetBlob ListInbox Discover Scroll Read Browse ListProfiles ResolveToolsets ListConfig GetSession GetPrompt ListMessages
+        "Subscribe Get ListEvents Trace GetBlob ListInbox Discover Scroll Read Browse ListProfiles ResolveToolsets ListConfig GetSession GetPrompt ListMessages
         ListSessions WatchSessions GetBoard ListBoards ListWorkers GetTask ExplainTask ListTasks ListRuns ListComments
         ListTaskRecords ValidateWorkflow DiffWorkflow GetWorkflow ListWorkflows GetNodeOutput ListItems ListGraphs GetGraph
         GetSchedule ListSchedules GetConnection ListCatalog ListServers ListConnectors ListTools

@@ -52,6 +52,11 @@ def check(what, holds, seen):
         sys.exit(f"see {home / 'log'}")
 
 
+def configure(stop="<|im_end|>"):
+    request = f"temperature = 0, max_tokens = 48, stop = [{json.dumps(stop)}]"
+    (home / "config.toml").write_text(f"[agent]\nstart = false\nrequest = {{ {request} }}\n")
+
+
 def agent(*flags, key=KEY):
     return running(binary, "agent", "--base-url", url, "--model", "smollm2", *flags, RUNSTEAD_MODEL_KEY=key)
 
@@ -82,6 +87,7 @@ def chats_and_cards():
     with agent(key="another-key"):
         turn = chat("Hello")
         check("a wrong key is named", "refused the key" in turn["error"], turn["error"])
+    configure(stop="\n")
     with agent():
         turn = chat("What is the capital of France?")
         check("a reply", "Paris" in turn["reply"], turn["reply"])
@@ -103,6 +109,7 @@ def chats_and_cards():
 def tool_call():
     # So small a model calls a tool only once it has seen examples.
     lines("toolset", "define", "chat", "read_file")
+    configure()
     (home / "work").mkdir()
     (home / "work/notes.txt").write_text("tide\n")
     session = session_with([message for name in ["a.txt", "b.md", "list.txt"] for message in example(name)])
@@ -140,7 +147,7 @@ def overflow():
 with socket.create_server(("127.0.0.1", 0)) as free:
     port = str(free.getsockname()[1])
 url = f"http://127.0.0.1:{port}/v1"
-(home / "config.toml").write_text("[agent]\nstart = false\nrequest = { temperature = 0, max_tokens = 48 }\n")
+configure()
 # SmolLM2's own template has no place for tools.
 template = Path(__file__).absolute().with_name("tools.jinja")
 flags = [

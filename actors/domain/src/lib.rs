@@ -6,6 +6,7 @@ pub mod board;
 pub mod catalog;
 pub mod connection;
 pub mod graph;
+pub mod history;
 mod kind;
 mod letters;
 mod origin;

@@ -183,8 +183,12 @@ impl Runtime {
         self.read_board(&Caller::system(), &run.task.board).await?.at.state.require_running(run).map(drop)
     }
 
-    pub async fn require_unrevoked(&self, run: &RunScope) -> Result<()> {
-        self.read_board(&Caller::system(), &run.task.board).await?.at.state.require_unrevoked(run)
+    pub async fn require_leased(&self, run: &RunScope, may_be_revoked: bool) -> Result<()> {
+        self.read_board(&Caller::system(), &run.task.board)
+            .await?
+            .at
+            .state
+            .require_leased(run, may_be_revoked)
     }
 
     /// Waits for a run to end, and gives the refusal that its token then gets.

@@ -21,6 +21,9 @@ const ANSWERS: usize = 64;
 
 type Reports = Vec<(Try, Report)>;
 
+/// A session has only just asked for its card when that is opened.
+const RECENT_RECORDS: u64 = 32;
+
 impl Runtime {
     pub(crate) async fn connection(&self, stream: &StreamName) -> Result<Connection> {
         Ok(self.latest::<ConnectionState>(stream).await?.state.connection().clone())
@@ -120,12 +123,24 @@ impl Runtime {
     /// Gives what the session is to show next. An operation that is gone counts as settled.
     pub(crate) async fn follow_connection(
         &self,
+        session: &StreamName,
         stream: &StreamName,
         shown: &Connection,
     ) -> Result<Connection> {
         let next = async {
             if shown.seq == 0 {
-                self.order::<ConnectionState>(stream, Command::Open(shown.clone())).await?;
+                let is_first_copy = |record: &Record| {
+                    let happened = record.event.as_ref().and_then(runstead_domain::session::happened);
+                    matches!(happened, Some(session_event::Kind::ConnectionShown(copy)) if copy.id == shown.id)
+                };
+                let recent = self
+                    .records_until(session, self.latest::<SessionState>(session).await?.seq, RECENT_RECORDS)
+                    .await?;
+                let asked_seq =
+                    recent.iter().find(|record| is_first_copy(record)).map_or(0, |record| record.seq);
+                let open =
+                    Request::<ConnectionState>::after(Command::Open(shown.clone()), session, asked_seq);
+                self.run(stream, Arc::new(Caller::system()), open, 0).await?;
             }
             let command = if shown.interrupting {
                 Command::Interrupt(Default::default())

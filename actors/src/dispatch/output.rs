@@ -50,13 +50,17 @@ impl Runtime {
             _ => String::new(),
         };
         let output = Output { task: run.task, profile: run.profile, title, prompt, lease_ms };
-        let mut requests = vec![Request::<SessionState>::plain(Command::OpenOutput(output))];
+        let mut requests =
+            vec![Request::<SessionState>::after(Command::OpenOutput(output), &source, run.lease_id)];
         if !text.is_empty() {
             // A piece is an effect of the claim, so its session knows one that comes again.
-            let identity = Identity::Effect { source, id: EffectId { seq: run.lease_id, index: number } };
+            let identity = Identity::Effect {
+                source: source.clone(),
+                id: EffectId { seq: run.lease_id, index: number },
+            };
             requests.push(Request::new(Command::AppendOutput(text), identity, None));
         }
-        requests.extend(last.then(|| Request::plain(Command::CloseOutput)));
+        requests.extend(last.then(|| Request::after(Command::CloseOutput, &source, run.lease_id)));
         let written = self.submit(&stream, system, None, requests, size_bytes).await?;
         // A refusal, as from a session that someone ended or purged, must not hold up the run.
         Ok(written

@@ -205,7 +205,11 @@ impl<K: Kind> Host<K> {
     fn enact(&mut self, decision: Decision, identity: &Identity, occasion: Occasion) -> Bytes {
         let cause = match identity {
             Identity::Effect { source, id } => Some(RecordRef { stream: source.to_string(), seq: id.seq }),
-            _ => None,
+            Identity::After(cause) => Some(cause.clone()),
+            _ => occasion
+                .caller
+                .run()
+                .map(|run| RecordRef { stream: format!("board/{}", run.task.board), seq: run.lease_id }),
         };
         let (author, last_seq) = (&occasion.caller.author, self.seq + decision.events.len() as u64);
         for event in decision.events {

@@ -108,7 +108,7 @@ impl<K: Kind> Host<K> {
                     .is_some_and(|mark| mark >= effect_mark(*id));
                 Ok(is_done.then(|| Ok(Reply { seq: self.seq, repeat: true, ..Reply::default() })))
             }
-            (Identity::None, _) | (Identity::Streamed { .. }, None) => Ok(None),
+            (Identity::None | Identity::After(_), _) | (Identity::Streamed { .. }, None) => Ok(None),
         }
     }
 

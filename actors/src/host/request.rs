@@ -5,7 +5,7 @@ use prost::{Message as _, Name};
 use runstead_domain::{Caller, EffectId, Kind};
 use runstead_proto::{
     Command, Result, StreamName,
-    v1::{Error, Receipt, Record},
+    v1::{Error, Receipt, Record, RecordRef},
 };
 use runstead_store::Position;
 use sha2::{Digest, Sha256};
@@ -35,6 +35,11 @@ impl<K: Kind> Request<K> {
     pub fn plain(command: K::Command) -> Self {
         Self::new(command, Identity::None, None)
     }
+
+    pub(crate) fn after(command: K::Command, stream: &StreamName, seq: u64) -> Self {
+        let cause = (seq > 0).then(|| RecordRef { stream: stream.to_string(), seq });
+        Self::new(command, cause.map_or(Identity::None, Identity::After), None)
+    }
 }
 
 /// How a command is recognised when it comes again.
@@ -54,6 +59,8 @@ pub enum Identity {
         source: StreamName,
         id: EffectId,
     },
+    /// It is harmless twice, and this record led to it.
+    After(RecordRef),
 }
 
 impl Identity {

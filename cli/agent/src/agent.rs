@@ -20,8 +20,9 @@ use crate::{
 /// Deltas that come faster than this share a record.
 const DELTA_EVERY: Duration = Duration::from_millis(25);
 const OVERFLOWS: u32 = 4;
-const LAST_STEP: &str = "[Runstead] This is your last step. Give your answer now, with what you have.";
-const EMPTY_REPLY: &str = "[Runstead] Your reply was empty. Go on with the work, or give your answer.";
+const LAST_STEP: &str = "[Runstead] This is your last step. Give your answer now, or on a task its verdict.";
+const UNFIT_REPLY: &str =
+    "[Runstead] Your reply was empty or cut off. Go on with the work, or give your whole answer, briefly.";
 const NO_VERDICT: &str = "[Runstead] This task ends only with a verdict. Go on with the work, and end with kanban_complete, \
     kanban_request_changes, kanban_request_review or kanban_block.";
 
@@ -89,25 +90,31 @@ impl<'a> Agent<'a> {
 
     /// Works until the model has answered.
     pub async fn work(&mut self) -> Result<String, Stop> {
-        let (mut turn_count, mut answer_count, mut has_been_empty) = (0, 0, false);
+        let (mut turn_count, mut answer_count, mut has_been_unfit) = (0, 0, false);
         loop {
             self.take_steering().await?;
+            let is_at_cap = turn_count == self.brief.max_turns;
             let answer = self
                 .conversation
                 .messages
                 .last()
                 .filter(|last| last.role == "assistant" && last.finish_reason != "interrupted");
-            if let Some(answer) = answer.map(Message::text) {
+            // What a card says when it is made to stop is no sign that it is done.
+            if let Some(answer) =
+                answer.filter(|_| !(is_at_cap && turn_count > 1 && self.brief.role == Role::Card))
+            {
+                let is_cut = self.brief.role != Role::Chat
+                    && ["length", "content_filter"].contains(&answer.finish_reason.as_str());
                 answer_count += 1;
-                let reminder = match (answer.trim().is_empty(), self.brief.verdict_turns) {
-                    (true, _) if std::mem::replace(&mut has_been_empty, true) => {
+                let reminder = match (is_cut || answer.text().trim().is_empty(), self.brief.verdict_turns) {
+                    (true, _) if std::mem::replace(&mut has_been_unfit, true) => {
                         return Err(Stop::Failed(
                             ErrorClass::MalformedTurn,
-                            "the model gave an empty reply twice".to_owned(),
+                            "the model's answer was empty or cut off twice".to_owned(),
                         ));
                     }
-                    (true, _) => EMPTY_REPLY,
-                    (false, 0) => return Ok(answer),
+                    (true, _) => UNFIT_REPLY,
+                    (false, 0) => return Ok(answer.text()),
                     (false, allowed) if answer_count < allowed => NO_VERDICT,
                     (false, allowed) => {
                         return Err(Stop::Failed(
@@ -118,7 +125,7 @@ impl<'a> Agent<'a> {
                 };
                 self.conversation.append(Message::from_text("user", reminder)).await?;
             }
-            if turn_count == self.brief.max_turns {
+            if is_at_cap {
                 return Err(Stop::Failed(
                     ErrorClass::CapExhausted,
                     format!("it reached its cap of {turn_count} model calls with no answer"),
@@ -126,7 +133,9 @@ impl<'a> Agent<'a> {
             }
             turn_count += 1;
             self.think(turn_count > 1 && turn_count == self.brief.max_turns).await?;
-            for call in self.conversation.open_calls() {
+            let calls = self.conversation.open_calls();
+            self.context.call_count = calls.len();
+            for call in calls {
                 self.call(call, None).await?;
             }
         }
@@ -166,7 +175,7 @@ impl<'a> Agent<'a> {
                         return Err(failure.into());
                     }
                 }
-                Err(failure) => patience.bear(failure).await?,
+                Err(failure) => patience.bear(failure, async |note| self.host.report(note).await).await?,
             }
         };
         self.host.count(reply.usage);

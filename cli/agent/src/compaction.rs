@@ -30,6 +30,8 @@ pub struct Context {
     fixed_bytes: usize,
     /// What the server's refusals have shown the messages must stay within.
     proven_bytes: usize,
+    /// Of the latest reply, whose results share the room.
+    pub call_count: usize,
 }
 
 fn size_bytes(messages: &[Message]) -> usize {
@@ -44,6 +46,7 @@ impl Context {
             bytes_per_token: wire::BYTES_PER_TOKEN as f64,
             fixed_bytes: 0,
             proven_bytes: usize::MAX,
+            call_count: 1,
         }
     }
 
@@ -59,7 +62,7 @@ impl Context {
 
     /// What one tool's result may take.
     pub fn result_bytes(&self) -> usize {
-        (self.room_bytes() / 4).clamp(LEAST_BYTES, RESULT_BYTES)
+        (self.room_bytes() / 2 / self.call_count.max(2)).clamp(LEAST_BYTES, RESULT_BYTES)
     }
 
     pub fn is_nearly_full(&self, messages: &[Message]) -> bool {
@@ -120,6 +123,15 @@ impl Agent<'_> {
         let mut end =
             (messages.len() - fitting.count().max(messages.last().is_some_and(is_request).into())).max(start);
         end += messages[end..].iter().take_while(|message| message.role == "tool").count();
+        // The model has yet to see the latest results, and would only ask for them again.
+        let unseen = messages
+            .iter()
+            .rposition(|message| message.role == "assistant" && !message.tool_calls.is_empty());
+        let is_kept = |reply: &usize| {
+            messages[reply + 1..].iter().all(|later| later.role != "assistant")
+                && size_bytes(&messages[*reply..]) <= room_bytes * 3 / 4
+        };
+        let end = unseen.filter(is_kept).map_or(end, |reply| end.min(reply).max(start));
         let (older, newer) = (&messages[start..end], &messages[end..]);
         let (Some(first), Some(last)) = (older.first(), older.last()) else { return Ok(false) };
         if size_bytes(older) < room_bytes / 4 {

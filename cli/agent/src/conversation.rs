@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use runstead_client::{Client, Replica, Result, v1::*};
 use runstead_proto::prefix;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::stop::Stop;
 
@@ -59,6 +60,7 @@ impl Conversation {
             let replica =
                 client.get(GetRequest { stream: format!("session/{session_id}"), at_seq: None }).await?;
             let running = row!(replica, "turn", Turn).filter(|turn| turn.status() == TurnStatus::Running);
+            let has_expired = row!(replica, "turn", Turn).is_some_and(|turn| turn.expired);
             let call = row!(replica, "agent_call", AgentCall).unwrap_or_default();
             if turn_task_id
                 .is_some_and(|id| !call.wants_reply || call.task.as_ref().is_none_or(|task| task.id != id))
@@ -79,7 +81,7 @@ impl Conversation {
                 Err(error) if error.reason() == Reason::SeqMismatch => {}
                 // The session calls again once the other writer has finished.
                 Err(error) if error.reason() == Reason::TurnHeld => return Ok(None),
-                begun => break (replica, begun?.epoch, left.is_some()),
+                begun => break (replica, begun?.epoch, left.is_some() || has_expired),
             }
         };
         let mut conversation = Self {
@@ -158,19 +160,41 @@ impl Hold {
 
     /// Does the work for as long as the turn is held, and then closes the turn.
     pub async fn during(&self, work: impl Future<Output = Result<String, Stop>>) -> Result<String, Stop> {
+        let mut signals = signal(SignalKind::terminate())
+            .map_err(|cause| Stop::Failed(ErrorClass::Spawn, cause.to_string()))?;
         let outcome = tokio::select! {
-            outcome = work => outcome,
-            reason = self.closed() => Err(Stop::TurnLost(reason)),
+            // The signal reaches its commands too, whose deaths must not pass for their results.
+            biased;
+            _ = signals.recv() => None,
+            outcome = work => Some(outcome),
+            reason = self.closed() => Some(Err(Stop::TurnLost(reason))),
             never = self.renew() => never,
         };
-        let error = match &outcome {
-            Err(Stop::TurnLost(_)) => return outcome,
-            Err(Stop::Failed(_, message)) => prefix(message, ERROR_BYTES).to_owned(),
-            Ok(_) | Err(Stop::RunOver) => String::new(),
+        let outcome = match outcome {
+            Some(outcome) => outcome,
+            None => Err(self.why_stopped().await),
         };
-        // An answer stands even if someone closed the turn just before this.
-        drop(held!(self, EndTurnRequest { error }).await);
+        match &outcome {
+            Err(Stop::TurnLost(_) | Stop::Released) => {}
+            Err(Stop::Failed(_, message)) => self.end(message).await,
+            Ok(_) | Err(Stop::RunOver) => self.end("").await,
+        }
         outcome
+    }
+
+    /// An answer stands even if someone closed the turn just before this.
+    pub async fn end(&self, error: &str) {
+        drop(held!(self, EndTurnRequest { error: prefix(error, ERROR_BYTES).to_owned() }).await);
+    }
+
+    /// A run that was revoked must not leave its approvals open.
+    async fn why_stopped(&self) -> Stop {
+        match self.client.retrying_for(Duration::ZERO).call(GetStatusRequest {}).await {
+            Err(error) if error.reason() == Reason::RunOver => {
+                Stop::Failed(ErrorClass::Cancelled, error.message)
+            }
+            _ => Stop::Released,
+        }
     }
 
     async fn renew<T>(&self) -> T {

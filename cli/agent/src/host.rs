@@ -15,11 +15,13 @@ use serde_json::Value;
 
 use crate::{
     KEY_VARIABLE, Model, SETUP_VARIABLE, Setup,
+    conversation::Hold,
     tools::{Processes, Workspace},
 };
 
 /// A shorter value is more likely a word or a number than a secret.
 const LEAST_SECRET_BYTES: usize = 8;
+const NOTE_BYTES: usize = 1000;
 static RUNSTEAD_TOKENS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(?<v>rs[tr]_[\w-]{40,})"));
 
 pub struct Host {
@@ -27,12 +29,13 @@ pub struct Host {
     /// With the run's token.
     pub client: Client,
     pub model: Model,
+    pub board: String,
     pub task: Task,
     pub workspace: Workspace,
     pub secrets: Secrets,
     pub processes: Processes,
-    /// The sessions of its subagents, whose turns end with its own.
-    pub children: RefCell<Vec<String>>,
+    /// The turns of its subagents, which end with its own.
+    pub children: RefCell<Vec<Hold>>,
     pub used_tokens: Cell<Option<u64>>,
 }
 
@@ -61,6 +64,14 @@ impl Host {
             .collect()
     }
 
+    /// Says why nothing seems to happen, in the run's output and as its heartbeat.
+    pub async fn report(&self, note: String) {
+        crate::tell(&note);
+        let (board, task_id, note) =
+            (self.board.clone(), self.task.id.clone(), runstead_proto::prefix(&note, NOTE_BYTES).to_owned());
+        drop(self.client.call(HeartbeatTaskRequest { board, options: None, task_id, note }).await);
+    }
+
     pub fn count(&self, usage: Option<Usage>) {
         if let Some(usage) = usage {
             let counts = [
@@ -87,7 +98,7 @@ pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn of_environment() -> Self {
-        let label = pattern("(?i)(^|_)((API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD)$");
+        let label = pattern("(?i)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)$");
         let values = env::vars_os().filter(|(name, _)| label.is_match(&name.to_string_lossy()));
         let all = values.flat_map(|(_, value)| forms(value.to_string_lossy().trim()));
         Self(all.filter(|form| form.len() >= LEAST_SECRET_BYTES).collect())

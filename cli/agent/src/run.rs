@@ -31,14 +31,15 @@ pub async fn run(client: &Client, setup: Setup, prompt: &str) -> u8 {
     // The worker stops the run if the gateway stays away for a whole lease.
     let host = host(client.retrying_for(Duration::MAX), setup).await;
     let (outcome, tokens, is_card) = match host {
-        Ok((host, board)) => {
-            (attempt(&host, &board, prompt).await, host.used_tokens.get(), host.task.kind() == TaskKind::Card)
+        Ok(host) => {
+            (attempt(&host, prompt).await, host.used_tokens.get(), host.task.kind() == TaskKind::Card)
         }
         Err(stop) => (Err(stop), None, false),
     };
     let (status, report) = match outcome {
         Ok(answer) => (writeln!(std::io::stdout(), "{answer}").map_or(1, |()| 0), json!({"tokens": tokens})),
         Err(Stop::RunOver) => return 0,
+        Err(Stop::Released) => return TRY_LATER,
         Err(stop) => {
             let class = if let Stop::Failed(class, _) = stop { class } else { ErrorClass::IncompleteWork };
             let may_pass = class == ErrorClass::Ratelimit || (is_card && class == ErrorClass::Transport);
@@ -53,7 +54,7 @@ pub async fn run(client: &Client, setup: Setup, prompt: &str) -> u8 {
     status
 }
 
-async fn host(client: Client, setup: Setup) -> Result<(Host, String), Stop> {
+async fn host(client: Client, setup: Setup) -> Result<Host, Stop> {
     let unusable = |problem: String| Stop::Failed(ErrorClass::ConfigInput, problem);
     let TaskRef { board, id, .. } = client.call(GetStatusRequest {}).await?.task.unwrap_or_default();
     let task = client
@@ -61,7 +62,7 @@ async fn host(client: Client, setup: Setup) -> Result<(Host, String), Stop> {
         .await?
         .task
         .unwrap_or_default();
-    let host = Host {
+    Ok(Host {
         model: Model::new(&setup.settings, &env::var(KEY_VARIABLE).unwrap_or_default()).map_err(unusable)?,
         workspace: Workspace::of_run(&setup.data_folder, task.attachment_count > 0)
             .map_err(|cause| unusable(format!("its workspace is gone: {cause}")))?,
@@ -71,9 +72,9 @@ async fn host(client: Client, setup: Setup) -> Result<(Host, String), Stop> {
         used_tokens: Default::default(),
         setup,
         client,
+        board,
         task,
-    };
-    Ok((host, board))
+    })
 }
 
 fn brief(host: &Host, session: &Session) -> Brief {
@@ -135,7 +136,7 @@ fn briefing(prompt: &str, earlier: &[Message]) -> String {
     }
 }
 
-async fn attempt(host: &Host, board: &str, prompt: &str) -> Result<String, Stop> {
+async fn attempt(host: &Host, prompt: &str) -> Result<String, Stop> {
     let (task, is_turn) = (&host.task, host.task.kind() == TaskKind::Turn);
     let session_id = if is_turn { task.session_id.clone() } else { own_session(host).await? };
     let Some(mut conversation) =
@@ -149,8 +150,11 @@ async fn attempt(host: &Host, board: &str, prompt: &str) -> Result<String, Stop>
     };
     let hold = conversation.hold.clone();
     let work = async {
-        // An amended or retried node is new work.
-        if task.node.as_ref().is_some_and(|node| node.try_number <= 1) {
+        // A node that was amended, or is to give its answer anew, starts afresh.
+        let (first, last) = (conversation.messages.first(), conversation.messages.last());
+        let has_answered = last.is_some_and(|last| last.role == "assistant" && last.tool_calls.is_empty());
+        let is_new_work = has_answered || first.is_some_and(|first| first.text() != prompt);
+        if is_new_work && task.node.as_ref().is_some_and(|node| node.try_number <= 1) {
             conversation.clear().await?;
         }
         let mut agent = Agent::new(host, brief(host, &conversation.session), conversation, None).await?;
@@ -165,9 +169,9 @@ async fn attempt(host: &Host, board: &str, prompt: &str) -> Result<String, Stop>
         agent.work().await
     };
     let outcome = hold.during(work).await;
-    for session_id in host.children.take() {
-        let reason = "the turn that delegated it is over".to_owned();
-        drop(host.client.call(InterruptTurnRequest { session_id, reason, ..Default::default() }).await);
+    // A worker that stops leaves the turns as they are, to be taken over.
+    for child in host.children.take().iter().filter(|_| !matches!(outcome, Err(Stop::Released))) {
+        child.end("the turn that delegated it is over").await;
     }
     match (outcome, task.kind()) {
         (Ok(_) | Err(Stop::TurnLost(_)), TaskKind::Turn) => Ok(String::new()),
@@ -176,7 +180,7 @@ async fn attempt(host: &Host, board: &str, prompt: &str) -> Result<String, Stop>
             let (reason, kind) = (format!("Its agent was stopped: {reason}"), BlockKind::NeedsInput.into());
             host.client
                 .call(BlockTaskRequest {
-                    board: board.to_owned(),
+                    board: host.board.clone(),
                     options: None,
                     task_id: task.id.clone(),
                     reason,

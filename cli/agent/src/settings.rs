@@ -17,6 +17,8 @@ pub struct Settings {
     pub key_file: Option<PathBuf>,
     /// Whether `serve` starts an agent.
     pub start: bool,
+    /// What lists of workers call it.
+    pub name: Option<String>,
     pub profiles: Vec<String>,
     pub slots: u32,
     pub workdir: Option<PathBuf>,
@@ -67,6 +69,7 @@ impl Default for Settings {
             model: String::new(),
             key_file: None,
             start: true,
+            name: None,
             profiles: Vec::new(),
             slots: 4,
             workdir: None,
@@ -111,6 +114,13 @@ impl Settings {
                 "a rule in `allow` is blank; * allows every command".to_owned(),
             ),
             (self.hooks.iter().any(|hook| hook.command.is_empty()), "a hook's command is empty".to_owned()),
+            (
+                self.profiles.iter().any(|name| {
+                    name.is_empty()
+                        || name.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
+                }),
+                "a profile's name takes letters, digits, - and _".to_owned(),
+            ),
             (own_key.is_some(), format!("`request` cannot set {}", own_key.unwrap_or_default())),
         ];
         problems.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, problem)| Err(problem))?;

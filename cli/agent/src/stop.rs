@@ -8,6 +8,8 @@ pub enum Stop {
     TurnLost(String),
     /// Its run gave a verdict, or was revoked.
     RunOver,
+    /// Its worker is stopping it, and another run is to go on.
+    Released,
     Failed(ErrorClass, String),
 }
 
@@ -25,7 +27,7 @@ impl Stop {
     pub fn message(&self) -> &str {
         match self {
             Self::TurnLost(message) | Self::Failed(_, message) => message,
-            Self::RunOver => "its run is over",
+            Self::RunOver | Self::Released => "its run is over",
         }
     }
 }

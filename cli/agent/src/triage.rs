@@ -165,7 +165,7 @@ impl Planner<'_> {
             Err(problem) => Err(problem),
         };
         let Err(problem) = applied else { return Ok(applied.unwrap_or_default()) };
-        let text = format!("{GAVE_UP}: {problem}. It tries again when the card changes.");
+        let text = format!("{GAVE_UP}: {}. It tries again when the card changes.", prefix(&problem, KIB));
         self.client
             .call(CommentOnTaskRequest {
                 board: board.to_owned(),

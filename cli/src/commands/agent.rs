@@ -16,6 +16,8 @@ use crate::{
     output::{Exit, Output, complain},
 };
 
+/// Most turns at any time only wait, for a model or a person.
+const TURN_SLOTS: u32 = 64;
 const NOTES: &str = "\
 The model's key, if it needs one, goes in RUNSTEAD_MODEL_KEY. The flags can also stand under [agent] in config.toml,
 and then `runstead serve` starts an agent by itself. Commands that it runs are not sandboxed.
@@ -43,7 +45,7 @@ pub struct Agent {
     /// Work for this profile (repeatable). It is created if need be [default: the token's, or default]
     #[arg(long = "profile", value_name = "NAME")]
     profiles: Vec<String>,
-    /// How many tasks to run at once, and as many turns [default: 4]
+    /// How many tasks to run at once [default: 4]
     #[arg(long)]
     slots: Option<u32>,
     /// Run commands that begin with these words without approval, or with '*' all (repeatable)
@@ -82,7 +84,9 @@ impl Endpoint {
 /// The model's key, once the settings have been found usable.
 pub fn checked_key(settings: &Settings) -> Result<String> {
     settings.check().map_err(|problem| anyhow!(problem))?;
-    worker::with_real_paths(settings.workdir.as_slice())?;
+    if let Some(folder) = settings.workdir.as_ref().filter(|folder| !folder.is_dir()) {
+        anyhow::bail!("the workdir {} is not a folder", folder.display());
+    }
     let key = match (env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty()), &settings.key_file) {
         (None, Some(file)) => input::text_file(file)?,
         (key, _) => key.unwrap_or_default(),
@@ -122,6 +126,7 @@ impl Agent {
         let offer =
             Offer { profiles: settings.profiles.clone(), kinds, roots: roots.clone(), ..Offer::default() };
         let mut tasks = worker::config(&home, &client, offer, settings.slots).await?;
+        tasks.hello.name = settings.name.clone().unwrap_or(tasks.hello.name);
         let own_profiles = match tasks.hello.offer.clone().unwrap_or_default().profiles {
             named if !named.is_empty() => named,
             _ => Some(client.call(GetStatusRequest {}).await?.token.unwrap_or_default().profiles)
@@ -144,7 +149,8 @@ impl Agent {
         // Turns have slots of their own, so that a person never waits behind a board.
         let mut turns = tasks.clone();
         turns.hello.offer.iter_mut().for_each(|offer| offer.kinds = vec![TaskKind::Turn.into()]);
-        turns.hello.name += " (turns)";
+        (turns.hello.name, turns.hello.slots) =
+            (format!("{} (turns)", tasks.hello.name), tasks.hello.slots.max(TURN_SLOTS));
         let report = |id: &str, news: &str| {
             drop(worker::show_line(
                 json!({"id": id, "status": "triage", "news": news}),

@@ -193,8 +193,7 @@ impl Answer {
         match &prompt.kind {
             Some(Kind::Clarify(clarify)) => request.answers = self.answers(clarify)?,
             _ => {
-                let name = format!("APPROVAL_CHOICE_{}", self.answer.join(" ").to_uppercase());
-                request.set_choice(ApprovalChoice::from_str_name(&name).unwrap_or_default());
+                request.set_choice(approval_choice(&self.answer.join(" ")));
             }
         }
         show_prompt(&client.call(request).await?.prompt.unwrap_or_default(), output)
@@ -255,4 +254,13 @@ fn takes_numbers(question: &Question) -> bool {
 
 fn names_a_choice(question: &Question, word: &String) -> bool {
     question.choices.contains(word) || (takes_numbers(question) && word.parse::<usize>().is_ok())
+}
+
+/// Unspecified for any other word.
+pub fn approval_choice(word: &str) -> ApprovalChoice {
+    match word.to_uppercase().as_str() {
+        "Y" | "YES" => ApprovalChoice::Once,
+        "N" | "NO" => ApprovalChoice::Deny,
+        name => ApprovalChoice::from_str_name(&format!("APPROVAL_CHOICE_{name}")).unwrap_or_default(),
+    }
 }

@@ -3,6 +3,8 @@ mod board;
 mod catalog;
 mod chat;
 mod connect;
+mod dashboard;
+mod demo;
 mod doctor;
 mod import;
 mod inbox;
@@ -19,17 +21,18 @@ mod task;
 mod tool;
 mod tool_stats;
 mod toolset;
+mod trace;
 mod watch;
 mod worker;
 mod workflow;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::output::Output;
+use crate::output::{self, Output};
 
 /// Commands that follow something wait for the gateway for as long as they run.
 const FOREVER: Duration = Duration::MAX;
@@ -39,6 +42,8 @@ const FOREVER: Duration = Duration::MAX;
 pub enum Command {
     /// Run the gateway
     Serve(serve::Serve),
+    /// Try everything with no keys and no network, in a temporary folder
+    Demo(demo::Demo),
     /// Show the gateway's state, and what your token may do
     Status,
     /// Find work that is stuck, and say what would release it. It exits with 1 if there is any
@@ -82,6 +87,16 @@ pub enum Command {
     Import(import::Import),
     /// Follow a stream's records
     Watch(watch::Watch),
+    /// Follow a record back to what caused it, across streams
+    Trace(trace::Trace),
+    /// Print a link that signs a browser in to the dashboard
+    Dashboard,
+    /// Open the terminal UI: inbox, chat, board and workflows
+    Tui {
+        /// The board to start with
+        #[arg(long, value_name = "NAME", env = "RUNSTEAD_BOARD", hide_env = true, default_value = runstead_proto::DEFAULT_BOARD)]
+        board: String,
+    },
     /// List what waits for a person
     Inbox(inbox::Inbox),
     /// Answer something in the inbox
@@ -103,6 +118,8 @@ pub enum Command {
     Restore(maintenance::Restore),
     /// Remove a stream for good
     Purge(maintenance::Purge),
+    /// Print completions for a shell, as in `source <(runstead completions bash)`
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -127,6 +144,26 @@ impl Command {
             Self::Workers => worker::list(output).await,
             Self::Import(command) => command.run(output).await,
             Self::Watch(command) => command.run(output).await,
+            Self::Trace(command) => command.run(output).await,
+            Self::Dashboard => dashboard::run(output).await,
+            Self::Demo(command) => command.run(output).await,
+            Self::Tui { board } => {
+                ensure!(
+                    output::is_terminal() && !output.json,
+                    "the terminal UI needs a terminal; scripts have `inbox`, `watch` and the rest"
+                );
+                Ok(runstead_tui::run(crate::home::connect().await?, board, stop_signal()?).await?)
+            }
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(
+                    shell,
+                    &mut <crate::Arguments as clap::CommandFactory>::command(),
+                    "runstead",
+                    &mut script,
+                );
+                Ok(output::write(&String::from_utf8(script)?)?)
+            }
             Self::Inbox(command) => command.run(output).await,
             Self::Answer(command) => command.run(output).await,
             Self::Profile(command) => command.run(output).await,

@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::helper;
 
-const RESTART_AFTER: Duration = Duration::from_secs(5);
+const RESTART_AFTER: Duration = Duration::from_secs(2);
 
 fn start(settings: &Settings) -> Result<Child> {
     let (tether, agent) = (helper::command_line(helper::TETHER)?, helper::command_line("agent")?);
@@ -59,11 +59,11 @@ pub async fn keep(settings: Option<Settings>, stop: impl Future<Output = ()>) {
                     () = &mut stop => true,
                 };
                 child.id().and_then(|id| Pid::from_raw(id as i32)).map(|id| kill_process(id, Signal::TERM));
-                let status = child.wait().await;
+                let code = child.wait().await.ok().and_then(|status| status.code());
                 if is_stopping {
                     return;
                 }
-                tracing::warn!(?status, "the agent ended, and will be started again");
+                tracing::warn!(code, "the agent ended, and will be started again");
             }
             Err(error) => tracing::warn!("the agent will be tried again: {error:#}"),
         }

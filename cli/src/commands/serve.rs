@@ -73,12 +73,20 @@ impl Serve {
             if let Err(error) = home.record_address(&address) {
                 tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
             }
-            announce(&home, &address, config.agent.as_ref().map(|agent| &*agent.model), output);
+            let sign_in_code = runstead_client::new_secret()?.split_off(36);
+            announce(
+                &home,
+                &address,
+                &format!("{public_url}/#sign-in={sign_in_code}"),
+                config.agent.as_ref().map(|agent| &*agent.model),
+                output,
+            );
             let options = runstead_gateway::Options {
                 tls,
                 shutdown_grace: millis(config.shutdown_grace_ms),
                 host_names: config.own_names(),
                 log_tail,
+                sign_in_code,
             };
             anyhow::Ok(runstead_gateway::serve(runtime.clone(), listener, options, stop).await?)
         };
@@ -161,10 +169,10 @@ async fn install_owner(home: &Home, runtime: &Runtime) -> Result<()> {
 }
 
 /// Nobody reading standard output is no reason to stop serving.
-fn announce(home: &Home, address: &Address, model: Option<&str>, output: Output) {
+fn announce(home: &Home, address: &Address, link: &str, model: Option<&str>, output: Output) {
     let (folder, token_file) = (home.path().display().to_string(), home.token_file().display().to_string());
     drop(output.show(
-        json!({ "status": "serving", "address": address.url, "home": folder, "token_file": token_file }),
+        json!({ "status": "serving", "address": address.url, "home": folder, "token_file": token_file, "dashboard": link }),
         || {
             let next = if model.is_some() {
                 "`runstead chat`"
@@ -173,7 +181,7 @@ fn announce(home: &Home, address: &Address, model: Option<&str>, output: Output)
             };
             let (model, next) = (model.unwrap_or_default().to_owned(), format!("{next} in another terminal"));
             let details = facts(&[
-                ("data", folder.clone()),
+                ("dashboard", link.to_owned()), ("data", folder.clone()),
                 ("token", token_file.clone()),
                 ("agent", model),
                 ("next", next),

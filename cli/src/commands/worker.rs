@@ -267,7 +267,7 @@ pub async fn list(output: Output) -> Result<()> {
             [offer.roots, offer.programs].concat().join(", "),
         ]
     };
-    let if_empty = "No workers. Start one with `runstead worker -- COMMAND`.";
+    let if_empty = "No workers. Start one with `runstead agent`, or `runstead worker -- COMMAND`.";
     Ok(output.list(
         &workers,
         object,

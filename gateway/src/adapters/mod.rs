@@ -27,27 +27,27 @@ use tonic::{Code, service::Routes};
 
 use crate::{access::Doorkeeper, status::code};
 
-struct Porch {
-    doorkeeper: Arc<Doorkeeper>,
-    hosts: Hosts,
-}
-
-pub fn around(door: Router, doorkeeper: Arc<Doorkeeper>, hosts: Hosts) -> Router {
+pub fn around(door: Router, dashboard: Router<Routes>, doorkeeper: Arc<Doorkeeper>, hosts: Hosts) -> Router {
     let adapters = Router::new()
         .route("/v1/{*method}", any(json::call))
         .route("/mcp", any(mcp::serve))
-        .route_layer(middleware::from_fn_with_state(Arc::new(Porch { doorkeeper, hosts }), screen))
+        .route_layer(middleware::from_fn_with_state(doorkeeper, require_token))
+        .merge(dashboard)
+        .route_layer(middleware::from_fn_with_state(Arc::new(hosts), require_own_host))
         .with_state(Routes::from(door.clone()));
     door.merge(adapters)
 }
 
+async fn require_own_host(State(hosts): State<Arc<Hosts>>, request: Request, next: Next) -> Response {
+    match hosts.check(request.uri(), request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refuse(refusal),
+    }
+}
+
 /// No body is read for a stranger.
-async fn screen(State(porch): State<Arc<Porch>>, request: Request, next: Next) -> Response {
-    match porch
-        .hosts
-        .check(request.uri(), request.headers())
-        .and_then(|()| porch.doorkeeper.admit(request.headers()))
-    {
+async fn require_token(State(doorkeeper): State<Arc<Doorkeeper>>, request: Request, next: Next) -> Response {
+    match doorkeeper.admit(request.headers()) {
         Ok(_) => next.run(request).await,
         Err(refusal) => refuse(refusal),
     }
@@ -57,7 +57,7 @@ fn error_json(error: &Error) -> Value {
     json!({ "error": to_json(error, Defaults::Keep) })
 }
 
-fn reply(status: StatusCode, body: &Value) -> Response {
+pub fn reply(status: StatusCode, body: &Value) -> Response {
     let headers = [
         (header::CONTENT_TYPE, "application/json"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -67,7 +67,7 @@ fn reply(status: StatusCode, body: &Value) -> Response {
 }
 
 /// With the status that Google's APIs give each gRPC code.
-fn refuse(error: Error) -> Response {
+pub fn refuse(error: Error) -> Response {
     let status = match code(error.reason()) {
         Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange => StatusCode::BAD_REQUEST,
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,

@@ -5,7 +5,7 @@ use runstead_client::stubs::stream_service_server::StreamService;
 use runstead_proto::{Result, limits::STREAMS_PER_SUBSCRIPTION, v1::*};
 use tonic::{Request, Response, async_trait};
 
-use super::{Answer, Answers, Services, open};
+use super::{Answer, Answers, Services, answer, open};
 use crate::status::status;
 
 #[async_trait]
@@ -29,6 +29,16 @@ impl StreamService for Services {
         let (access, request) = open(request)?;
         let pages = self.runtime.get(&access.caller, request).await.map_err(status)?;
         Ok(Response::new(access.guard(stream::iter(pages.into_iter().map(Ok)))))
+    }
+
+    async fn list_events(&self, request: Request<ListEventsRequest>) -> Answer<ListEventsResponse> {
+        let (access, request) = open(request)?;
+        answer(self.runtime.list_events(&access.caller, request).await)
+    }
+
+    async fn trace(&self, request: Request<TraceRequest>) -> Answer<TraceResponse> {
+        let (access, request) = open(request)?;
+        answer(self.runtime.trace(&access.caller, request).await)
     }
 }
 

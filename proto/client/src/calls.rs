@@ -120,6 +120,10 @@ calls! {
         "ListComments": ListCommentsRequest => ListCommentsResponse,
         "ListTaskRecords": ListTaskRecordsRequest => ListTaskRecordsResponse,
     }
+    "StreamService" {
+        "ListEvents": ListEventsRequest => ListEventsResponse,
+        "Trace": TraceRequest => TraceResponse,
+    }
     "WorkerService" {
         "ListWorkers": ListWorkersRequest => ListWorkersResponse,
     }

@@ -51,7 +51,7 @@ pub async fn diagnose(client: &Client) -> Result<Vec<Diagnosis>> {
         );
     }
     for board in doctor
-        .all("boards", ListBoardsRequest::default())
+        .all("boards", ListBoardsRequest { include_system: true, ..Default::default() })
         .await?
         .into_iter()
         .filter_map(|summary| summary.board)
@@ -113,6 +113,9 @@ impl Doctor<'_> {
                 ListTasksRequest { board: board.to_owned(), statuses, page_size: 1000, ..Default::default() },
             )
             .await?
+            .into_iter()
+            // A node's run speaks for it.
+            .filter(|task| task.node.is_none())
         {
             let setup = task.setup.unwrap_or_default();
             groups

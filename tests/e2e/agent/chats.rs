@@ -129,7 +129,7 @@ async fn serve_starts_the_agent_and_a_terminal_answers_in_line_and_resumes() {
         ("Ctrl-D", "Pick one\r"),
         ("answer>", "2\r"),
         ("approve?", "yes but no\r"),
-        ("answer once", "y\r"),
+        ("answer once", "\x03y\r"),
         ("KEY", "a-secret-value\r"),
     ] {
         chat.shows(shown).await;
@@ -164,6 +164,10 @@ async fn a_reply_waits_for_an_agent_and_can_be_called_off_before_one_comes() {
     let turn_count = || gateway.json(&["task", "list", "--board", "_default"]).len();
     gateway.run(&["session", "append", "s", "Never mind", "--reply"]);
     until(async || gateway.output(&["task", "list", "--board", "_default"], b"").stdout.len() > 1).await;
+    assert!(crate::helpers::holds(
+        &gateway.output(&["doctor"], b"").stdout,
+        "runstead agent --profile default"
+    ));
     gateway.run(&["session", "interrupt", "s"]);
     until(async || turn_count() == 0).await;
     model.will([say("Here.")]);

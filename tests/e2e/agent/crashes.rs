@@ -103,3 +103,15 @@ async fn a_card_and_its_subagents_go_on_where_they_were() {
     assert_eq!(tool_names(&model.requests()[3]), ["terminal", "process_manage"]);
     has(&model.heard("user")[1], "crashed");
 }
+
+#[tokio::test]
+async fn an_agent_that_is_stopped_leaves_its_turn_to_the_next() {
+    let (gateway, model, mut agent) = with_agent(ALLOW_ALL);
+    model.will([terminal(STUCK), say("Checked.")]);
+    let asking = gateway.ask("Go");
+    gateway.written("stuck").await;
+    agent.signal(rustix::process::Signal::TERM);
+    assert!(agent.succeeds().await);
+    let _next = gateway.built_in(&model.url, ALLOW_ALL);
+    assert_eq!((asking.reply(), model.outcomes()), ("Checked.".into(), vec!["outcome_unknown".into()]));
+}

@@ -212,3 +212,16 @@ async fn a_page_is_read_as_text_and_only_from_an_allowed_address() {
     let _allowed = gateway.built_in(&model.url, &["--allow-address", "127.0.0.1"]);
     assert_eq!(gateway.try_calls(&model, extract())[1]["results"][0]["content"], "# Café\n\nOpen & warm\n");
 }
+
+#[tokio::test]
+async fn no_folder_becomes_gits_own_in_any_order_of_writes() {
+    let (gateway, model, _agent) = with_agent(&[]);
+    gateway.try_calls(
+        &model,
+        ["a/HEAD", "a/refs/x", "a/objects/x", "b/objects/x", "b/refs/x", "b/HEAD", "a/commondir"].map(write),
+    );
+    assert_eq!(
+        Vec::from_iter(model.outcomes().iter().map(|outcome| outcome == "ok")),
+        [true, true, false, true, true, false, false]
+    );
+}

@@ -101,3 +101,13 @@ async fn a_long_context_is_compacted_ahead_or_on_overflow_and_its_history_stays(
     model.will(vec![overflow; 9]);
     gateway.ask(&"long ".repeat(5000)).fails("compacting cannot make it fit");
 }
+
+#[tokio::test]
+async fn results_that_the_model_has_yet_to_see_are_not_compacted() {
+    let (gateway, model, _agent) = with_agent(&["--context-tokens", "12000"]);
+    gateway.run(&["toolset", "define", "chat", "read_file"]);
+    gateway.file("work/long", "a line of it\n".repeat(2000));
+    model.on("You summarise", vec![say("They read."); 20]);
+    let results = gateway.try_calls(&model, vec![calls(&vec![("read_file", json!({"path": "long"})); 4]); 2]);
+    assert_eq!((results.len(), model.heard("user")[0].contains("They read.")), (4, true));
+}

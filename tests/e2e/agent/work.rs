@@ -144,3 +144,35 @@ async fn ideas_are_specified_or_decomposed_and_a_card_that_waits_for_a_person_is
     gateway.reaches(&gateway.run(&["task", "create", "Later idea", "--triage"]), "ready").await;
     assert_eq!((model.requests().len(), &gateway.show(&escalated)["status"]), (4, &json!("triage")));
 }
+
+#[tokio::test]
+async fn a_card_at_its_cap_is_not_done_and_a_revoked_one_leaves_no_approval_open() {
+    let (gateway, model, _agent) = with_agent(&["--max-turns", "2"]);
+    model.will([call("todo_list", json!({})), say("It is not finished."), terminal("true")]);
+    has(
+        &gateway.reaches(&gateway.task("Long", &["--max-attempts", "1"]), "blocked").await["last_error"],
+        "cap of 2",
+    );
+    let id = gateway.task("Asks", &[]);
+    until(async || gateway.column(&["inbox"], "kind") == ["block", "approval"]).await;
+    gateway.run(&["task", "archive", &id]);
+    until(async || gateway.column(&["inbox"], "kind") == ["block"]).await;
+}
+
+#[tokio::test]
+async fn a_resumed_node_goes_on_and_one_that_is_run_again_starts_afresh() {
+    let (gateway, model, _agent) = with_agent(&[]);
+    model.will([
+        call("todo_list", json!({})),
+        Step::Refuse(400, "no"),
+        say("```json\n{}\n```"),
+        say("```json\n{}\n```"),
+    ]);
+    let run = gateway.launch(&json!({"name": "g", "nodes": [crate::runs::plain("only", &[])]}), &[]);
+    gateway.settles(&run, "failed");
+    for (words, result_count) in [(&["resume", &run][..], 1), (&["retry", &run, "only"], 0)] {
+        gateway.run(&[&["workflow"], words].concat());
+        gateway.settles(&run, "done");
+        assert_eq!(model.results().len(), result_count);
+    }
+}

@@ -53,6 +53,7 @@ pub fn no_worker<'a>(
             cause += &format!(" and allows the program {program:?}");
             start += " --allow-program PROGRAM";
         }
+        None if task.kind() == TaskKind::Turn => start = format!("runstead agent --profile {profile}"),
         None => start += " -- COMMAND",
     }
     Some(obstacle(ObstacleKind::NoWorker, cause, format!("start one with `{start}`")))

@@ -164,10 +164,14 @@ impl BoardState {
         Err(Error::new(Reason::RunOver, message).with_value(&run.task.id))
     }
 
-    /// Also passes a run that gave its own verdict, until its worker lets go of it.
-    pub fn require_unrevoked(&self, run: &RunScope) -> Result<()> {
+    /// Also passes a run that has ended, until its worker lets go of it.
+    pub fn require_leased(&self, run: &RunScope, may_be_revoked: bool) -> Result<()> {
         match self.leases.get(&run.lease_id) {
-            Some(lease) if lease.task_id == run.task.id && lease.revocation.is_empty() => Ok(()),
+            Some(lease)
+                if lease.task_id == run.task.id && (may_be_revoked || lease.revocation.is_empty()) =>
+            {
+                Ok(())
+            }
             _ => self.require_running(run).map(drop),
         }
     }

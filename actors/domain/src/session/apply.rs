@@ -59,7 +59,7 @@ impl SessionState {
             Happened::TurnBegan(began) => self.begin_or_take_over(began, stamp, changes),
             Happened::TurnClosed(closed) => {
                 if let Some(turn) = &mut self.turn {
-                    turn.status = closed.status;
+                    (turn.status, turn.expired) = (closed.status, closed.expired);
                     turn.reason.clone_from(&closed.reason);
                     changes.upsert(rows::turn(turn));
                 }
@@ -206,7 +206,7 @@ impl SessionState {
             writer: Some(stamp.author.clone()),
             lease_ms: began.lease_ms,
             started_at: taken_over.map_or(Some(timestamp(stamp.time)), |turn| turn.started_at),
-            reason: String::new(),
+            ..Turn::default()
         });
         changes.upsert(rows::turn(turn));
     }

@@ -98,12 +98,16 @@ impl SessionState {
         let mut decision = Decision::default();
         if let Some(turn) = self.running_turn().filter(|turn| turn.epoch == epoch) {
             let reason = format!("its writer was silent for {} ms", turn.lease_ms);
-            self.close_turn(TurnStatus::Interrupted, reason, context, &mut decision);
+            self.record_close(
+                TurnClosed { status: TurnStatus::Interrupted.into(), reason, expired: true },
+                context,
+                &mut decision,
+            );
         }
         decision
     }
 
-    /// The one way out of a running turn. It gives the ids of the input that was waiting.
+    /// Gives the ids of the input that was waiting.
     pub(super) fn close_turn(
         &self,
         status: TurnStatus,
@@ -111,7 +115,12 @@ impl SessionState {
         context: &Context,
         decision: &mut Decision,
     ) -> Vec<u64> {
-        let mut next_id = self.message_count() + 1;
+        self.record_close(TurnClosed { status: status.into(), reason, expired: false }, context, decision)
+    }
+
+    /// The one way out of a running turn.
+    fn record_close(&self, closed: TurnClosed, context: &Context, decision: &mut Decision) -> Vec<u64> {
+        let (mut next_id, status) = (self.message_count() + 1, closed.status());
         if !self.reply.is_empty() {
             let finish_reason = if status == TurnStatus::Completed { "stop" } else { "interrupted" };
             let rest = Message {
@@ -125,7 +134,7 @@ impl SessionState {
             next_id += 1;
         }
         self.withdraw_prompts(|prompt| prompt.epoch != 0, PromptStatus::Cancelled, decision);
-        decision.record(Happened::TurnClosed(TurnClosed { status: status.into(), reason }));
+        decision.record(Happened::TurnClosed(closed));
         self.admit_input(next_id, decision)
     }
 

@@ -22,7 +22,11 @@ impl Agent<'_> {
     /// Gives the id of the prompt that allows it. One that an earlier agent opened for the same action counts.
     pub(super) async fn approve(&self, mut approval: Approval, call: &mut Call) -> Result<String, Instead> {
         approval.action = self.host.secrets.mask(&approval.action);
-        let earlier = self.prompt(&call.progress.awaited_id, false).await.ok();
+        let earlier = self
+            .prompt(&call.progress.awaited_id, false)
+            .await
+            .ok()
+            .filter(|prompt| prompt.status() != PromptStatus::Cancelled);
         let prompt = match earlier
             .filter(|prompt| approval_of(prompt).is_some_and(|own| own.action == approval.action))
         {
@@ -33,13 +37,11 @@ impl Agent<'_> {
                 .unwrap_or_default(),
         };
         if prompt.status() == PromptStatus::Open && !call.progress.running {
-            crate::tell(format_args!(
-                "{} waits for approval {}; see `runstead inbox`",
-                call.name(),
-                prompt.id
-            ));
             call.progress.awaited_id.clone_from(&prompt.id);
             self.note(call).await?;
+            self.host
+                .report(format!("{} asked for approval {}; see `runstead inbox`", call.name(), prompt.id))
+                .await;
         }
         let prompt = self.prompt(&prompt.id, true).await?;
         let Approval { choice, comment, .. } = approval_of(&prompt).cloned().unwrap_or_default();

@@ -162,7 +162,14 @@ impl Agent<'_> {
             }
             _ => None,
         };
-        let approval_id = match approval.or(reason_to_ask.map(described)) {
+        // No standing grant answers what middleware asks.
+        let insisting = |reason: String| {
+            let own = approval.clone().unwrap_or_else(|| described(String::new()));
+            let description =
+                format!("{} {}", prefix(&reason, NOTED_BYTES / 4), own.description).trim().to_owned();
+            Approval { description, choices: vec![ApprovalChoice::Once.into()], ..own }
+        };
+        let approval_id = match reason_to_ask.map(insisting).or(approval) {
             Some(approval) => self.approve(approval, call).await?,
             None => String::new(),
         };

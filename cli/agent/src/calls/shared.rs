@@ -24,6 +24,10 @@ impl Agent<'_> {
     /// A wait for a person lasts until they answer or their time is up, and outlasts this agent.
     pub(super) async fn call_shared(&self, call: &mut Call) -> Result<Value> {
         let (toolbox, name) = (&self.offer.toolbox, call.name().to_owned());
+        let artifacts = call.arguments.get("artifacts").and_then(Value::as_array).into_iter().flatten();
+        artifacts
+            .filter_map(Value::as_str)
+            .try_for_each(|path| self.host.workspace.readable(path).map(drop))?;
         let Some(key) = awaited_key(call) else {
             return Ok(toolbox.call(&name, call.arguments.clone()).await);
         };

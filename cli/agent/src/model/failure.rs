@@ -150,7 +150,7 @@ pub struct Patience {
 
 impl Patience {
     /// Waits if the failure may pass, and otherwise gives it back.
-    pub async fn bear(&mut self, failure: Failure) -> Result<(), Failure> {
+    pub async fn bear(&mut self, failure: Failure, report: impl AsyncFnOnce(String)) -> Result<(), Failure> {
         let retries = match failure.trouble {
             Trouble::Passing | Trouble::RateLimited => RETRIES,
             Trouble::Unreachable => RETRIES_WHEN_UNREACHABLE,
@@ -164,7 +164,7 @@ impl Patience {
         let pause =
             failure.retry_after.unwrap_or((FIRST_PAUSE * (1 << self.retry_count)).mul_f64(0.75 + jitter));
         self.retry_count += 1;
-        crate::tell(format_args!("{}; trying again in {:.1} s", failure.message, pause.as_secs_f64()));
+        report(format!("{}; trying again in {:.1} s", failure.message, pause.as_secs_f64())).await;
         tokio::time::sleep(pause).await;
         Ok(())
     }

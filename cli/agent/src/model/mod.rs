@@ -158,6 +158,7 @@ impl Model {
             _ => self.read_events(response, take).await?,
         };
         match (reply.has_choices(), has_ended || reply.is_finished()) {
+            _ if reply.has_failed() => Err(self.cut("the server ended it with an error")),
             (true, true) => Ok(reply.into_message(model)),
             (false, true) => Err(self.not_a_model("its answer has no `choices`")),
             (_, false) => Err(self.cut("it ended before the model had finished")),
@@ -205,7 +206,7 @@ impl Model {
         let mut patience = Patience::default();
         loop {
             match self.complete(model, messages.clone(), &[], drop).await {
-                Err(failure) => patience.bear(failure).await?,
+                Err(failure) => patience.bear(failure, async |note| crate::tell(note)).await?,
                 done => return done,
             }
         }

@@ -64,6 +64,10 @@ impl Reply {
         !self.finish_reason.is_empty()
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.finish_reason == "error"
+    }
+
     /// Takes a chunk, or the whole answer of a server that does not stream.
     pub fn take(&mut self, chunk: &Value) -> Result<Delta, Failure> {
         let choice = &chunk["choices"][0];

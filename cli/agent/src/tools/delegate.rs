@@ -44,7 +44,7 @@ async fn work(parent: &Agent<'_>, session_id: &str, piece: Piece) -> Result<Stri
     let host = parent.host;
     let conversation = Conversation::begin(&host.client, session_id, None).await?;
     let conversation = conversation.ok_or_else(|| Stop::TurnLost("its session is busy".to_owned()))?;
-    host.children.borrow_mut().push(session_id.to_owned());
+    host.children.borrow_mut().push(conversation.hold.clone());
     let toolsets = piece.toolsets.unwrap_or_default();
     let brief = Brief {
         role: Role::Subagent,
@@ -65,7 +65,7 @@ async fn work(parent: &Agent<'_>, session_id: &str, piece: Piece) -> Result<Stri
         agent.work().await
     };
     let outcome = hold.during(work).await;
-    host.children.borrow_mut().retain(|id| id != session_id);
+    host.children.borrow_mut().retain(|child| child.session_id != session_id);
     outcome
 }
 
@@ -115,6 +115,8 @@ impl Tool for Delegate {
             let session_id = agent.host.client.call(request).await?.session.unwrap_or_default().id;
             Ok(match work(agent, &session_id, piece).await {
                 Ok(summary) => json!({"session_id": session_id, "status": "completed", "summary": summary}),
+                // The parent is being stopped too, and must not log this as its result.
+                Err(Stop::Released) => std::future::pending().await,
                 Err(stop) => json!({"session_id": session_id, "status": "failed", "error": stop.message()}),
             })
         };

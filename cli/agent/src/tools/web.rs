@@ -12,6 +12,7 @@ use crate::{agent::Agent, calls::Call};
 
 const URLS: usize = 5;
 const PAGE_BYTES: usize = 5 * MIB;
+const READ_WITHIN: std::time::Duration = std::time::Duration::from_secs(20);
 /// Wide enough that no paragraph is wrapped.
 const COLUMNS: usize = 10_000;
 /// Where a page declares its own encoding.
@@ -60,10 +61,13 @@ impl Tool for Extract {
             (agent.host.allowed_ranges(), agent.context.result_bytes() * 3 / 4 / self.urls.len());
         let extract = async |url: &String| {
             let page = fetch(url, PAGE_BYTES, &ranges).await?;
-            let whole = blocking(move || {
+            let reading = blocking(move || {
                 text(&page.data, &page.media_type.unwrap_or_default().to_lowercase(), page.charset)
-            })
-            .await?;
+            });
+            let read = tokio::time::timeout(READ_WITHIN, reading)
+                .await
+                .map_err(|_| wrong_state("the page is nested too deeply to be read"))?;
+            let whole = agent.host.secrets.mask(&read?);
             let start = whole.floor_char_boundary(self.offset);
             let content = prefix(&whole[start..], share_bytes);
             let more =

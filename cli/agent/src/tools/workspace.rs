@@ -100,8 +100,20 @@ impl Workspace {
     /// git runs what its own folder names, which would be a way round approval.
     pub fn writable(&self, given: &str) -> Result<PathBuf> {
         let path = self.within(given, &self.shared)?;
-        if self.relative(&path).iter().any(|part| part.eq_ignore_ascii_case(".git")) {
-            return Err(denied(format!("{given} belongs to git; use git for it")));
+        // git takes any folder with these in it for its own, whatever it is called.
+        let would_be_gits = |folder: &Path| {
+            let has = |name: &str| {
+                folder.join(name).symlink_metadata().is_ok()
+                    || path.strip_prefix(folder).is_ok_and(|rest| {
+                        rest.iter().next().is_some_and(|first| first.eq_ignore_ascii_case(name))
+                    })
+            };
+            has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
+        };
+        if self.relative(&path).iter().any(|part| part.eq_ignore_ascii_case(".git"))
+            || path.ancestors().any(would_be_gits)
+        {
+            return Err(denied(format!("{given} would be in a folder of git's own; use git for it")));
         }
         Ok(path)
     }

@@ -10,8 +10,9 @@ use crossterm::{
     execute, terminal,
 };
 use futures::StreamExt;
+use runstead_tui::text::wrap_at;
 use tui_input::{Input, backend::crossterm::EventHandler};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 use super::console::Heard;
 use crate::output::{self, BOLD, DIM, brief, harmless, styled};
@@ -37,16 +38,6 @@ fn columns() -> usize {
         .map(|(columns, _)| usize::from(columns))
         .filter(|columns| *columns >= 20)
         .unwrap_or(80)
-}
-
-/// Where to end the first row of a line that is too long for one, at a space if there is any.
-fn wrap_at(line: &str, columns: usize) -> Option<usize> {
-    let mut used = 0;
-    let (end, _) = line.char_indices().find(|(_, c)| {
-        used += c.width().unwrap_or(0);
-        used >= columns
-    })?;
-    Some(line[..end].rfind(' ').map_or(end, |space| space + 1))
 }
 
 impl Composer {
@@ -116,9 +107,10 @@ impl Composer {
         self.draw(&above)
     }
 
-    /// Whole lines, which go above the one that is being streamed.
+    /// Whole lines, which end the one that is being streamed.
     pub fn print(&mut self, lines: &str) -> io::Result<()> {
-        self.draw(&format!("{lines}\n"))
+        let before = std::mem::take(&mut self.unfinished);
+        self.draw(&format!("{before}{}{lines}\n", if before.is_empty() { "" } else { "\n" }))
     }
 
     pub fn set_state(&mut self, status: String, prompt: &'static str) -> io::Result<()> {
@@ -136,7 +128,7 @@ impl Composer {
         }
     }
 
-    fn insert(&mut self, text: &str) {
+    pub fn insert(&mut self, text: &str) {
         let (value, cursor) = (self.input.value(), self.input.cursor());
         let (before, after) =
             value.split_at(value.char_indices().nth(cursor).map_or(value.len(), |(index, _)| index));

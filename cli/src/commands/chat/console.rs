@@ -67,6 +67,12 @@ impl Console {
         }
     }
 
+    pub fn put_back(&mut self, line: &str) {
+        if let Self::Terminal(composer) = self {
+            composer.insert(line);
+        }
+    }
+
     pub fn set_state(&mut self, status: String, prompt: &'static str) -> io::Result<()> {
         if let Self::Terminal(composer) = self { composer.set_state(status, prompt) } else { Ok(()) }
     }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{
     console::{Console, Heard},
-    view::{View, said, warning},
+    view::{View, warning},
 };
 use crate::{
     commands::{connect, inbox},
@@ -35,6 +35,9 @@ struct Talk {
     /// While a turn is awaited: the record of the last message that was sent for it.
     awaited_seq: Option<u64>,
     answered_id: String,
+    /// The text and key of a message whose sending failed.
+    unconfirmed: Option<(String, String)>,
+    shown_note: String,
     is_single: bool,
     has_input: bool,
     looks_with_no_agent: u32,
@@ -57,6 +60,8 @@ pub async fn talk(
         frames: futures::stream::pending().boxed(),
         awaited_seq: None,
         answered_id: String::new(),
+        unconfirmed: None,
+        shown_note: String::new(),
         is_single: query.is_some(),
         has_input: query.is_none(),
         looks_with_no_agent: 0,
@@ -73,7 +78,8 @@ pub async fn talk(
 impl Talk {
     async fn run(&mut self, resumed: Option<String>, query: Option<String>) -> Result<()> {
         if self.console.is_terminal() && !self.is_single {
-            self.console.note(&styled(DIM, "Ctrl-C interrupts the agent, and Ctrl-D leaves."))?;
+            self.console
+                .note(&styled(DIM, "Ctrl-C interrupts the agent, Ctrl-D leaves, and /help says more."))?;
         }
         if let Some(session_id) = resumed {
             self.open(session_id).await?;
@@ -97,7 +103,10 @@ impl Talk {
             let wants_line = self.has_input && (self.awaited_seq.is_none() || self.open_prompt().is_some());
             tokio::select! {
                 response = self.frames.try_next() => self.take(response?.unwrap_or_default())?,
-                _ = looks.tick(), if self.awaited_seq.is_some() => self.look_for_agent().await?,
+                _ = looks.tick(), if self.awaited_seq.is_some() => {
+                    self.look_for_agent().await?;
+                    self.show_delay().await?;
+                }
                 heard = self.console.hear(wants_line) => match heard? {
                     Heard::Line(line) => self.take_line(line).await?,
                     Heard::Interrupt if self.view.is_busy() => self.interrupt().await?,
@@ -176,12 +185,14 @@ impl Talk {
                 (self.has_input, self.awaited_seq) = (false, None);
                 Ok(())
             }
+            _ if line.trim() == "/help" => Ok(self.console.note(&styled(DIM, super::KEYS))?),
             Some(prompt) => self.answer(&prompt, line.trim()).await,
-            None => self.send(line).await,
+            None => self.send(line.clone()).await,
         };
         match outcome {
             Err(error) if self.console.is_terminal() => {
-                Ok(self.console.note(&warning(&format!("{error:#}")))?)
+                self.console.put_back(&line);
+                Ok(self.console.note(&warning(&format!("Not sent: {error:#}")))?)
             }
             outcome => outcome,
         }
@@ -192,11 +203,13 @@ impl Talk {
             let created = self.impatient().call(self.new_session.clone()).await?;
             self.open(created.session.unwrap_or_default().id).await?;
         }
-        if self.console.is_terminal() && !self.is_single {
-            self.console.note(&said(&text))?;
+        // A message that is sent again after a failure may have arrived the first time.
+        let earlier_key = self.unconfirmed.take().filter(|(earlier, _)| *earlier == text).map(|(_, key)| key);
+        let key = earlier_key.unwrap_or(format!("chat/{}", runstead_client::new_secret()?.split_off(24)));
+        self.unconfirmed = Some((text.clone(), key.clone()));
+        if self.is_single || !self.console.is_terminal() {
+            self.view.own_keys.push(key.clone());
         }
-        let key = format!("chat/{}", runstead_client::new_secret()?.split_off(24));
-        self.view.own_keys.push(key.clone());
         let message = Some(Message { key, ..Message::from_text("user", text) });
         let request = AppendMessageRequest {
             session_id: self.session_id.clone(),
@@ -205,7 +218,7 @@ impl Talk {
             ..Default::default()
         };
         self.awaited_seq = Some(self.impatient().call(request).await?.receipt.unwrap_or_default().seq);
-        self.view.answer = None;
+        (self.view.answer, self.unconfirmed) = (None, None);
         Ok(())
     }
 
@@ -225,15 +238,12 @@ impl Talk {
             _ => {
                 let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
                 // Only a denial takes more words, so that a sentence never passes for leave.
-                let choice = match (first.to_lowercase().trim_end_matches([',', '.', ':']), rest) {
-                    ("y" | "yes" | "once", "") => ApprovalChoice::Once,
-                    ("session", "") => ApprovalChoice::Session,
-                    ("always", "") => ApprovalChoice::Always,
-                    ("n" | "no" | "deny", _) => ApprovalChoice::Deny,
-                    _ => bail!(
-                        "answer once (or y), session, always, or deny (or n) with your reason if you like"
-                    ),
-                };
+                let choice = inbox::approval_choice(first.trim_end_matches([',', '.', ':']));
+                if choice == ApprovalChoice::Unspecified
+                    || (choice != ApprovalChoice::Deny && !rest.is_empty())
+                {
+                    bail!("answer once (or y), session, always, or deny (or n) with your reason if you like");
+                }
                 (request.choice, request.comment) = (choice.into(), rest.trim().to_owned());
             }
         }
@@ -252,8 +262,33 @@ impl Talk {
 
     async fn interrupt(&mut self) -> Result<()> {
         let request = InterruptTurnRequest { session_id: self.session_id.clone(), ..Default::default() };
-        self.client.retrying_for(Duration::ZERO).call(request).await?;
-        if self.is_single || !self.console.is_terminal() { Err(Exit(INTERRUPTED).into()) } else { Ok(()) }
+        match self.client.retrying_for(Duration::ZERO).call(request).await {
+            Ok(_) if self.is_single || !self.console.is_terminal() => Err(Exit(INTERRUPTED).into()),
+            Ok(_) => Ok(()),
+            Err(error) => bail!("the turn could not be interrupted: {error}"),
+        }
+    }
+
+    /// The agent says in its heartbeat when it waits out a failure of the model's.
+    async fn show_delay(&mut self) -> Result<()> {
+        let Some(TaskRef { board, id, .. }) = self.view.agent_call().and_then(|call| call.task.clone())
+        else {
+            return Ok(());
+        };
+        let read = self
+            .client
+            .retrying_for(Duration::ZERO)
+            .call(GetTaskRequest { board, task_id: id, with_prompt: false })
+            .await;
+        if let Some(Lease { note, .. }) = read
+            .ok()
+            .and_then(|task| task.lease)
+            .filter(|lease| lease.note.contains("trying again") && lease.note != self.shown_note)
+        {
+            self.console.note(&warning(&note))?;
+            self.shown_note = note;
+        }
+        Ok(())
     }
 
     async fn look_for_agent(&mut self) -> Result<()> {
@@ -280,6 +315,9 @@ impl Talk {
                     || is_limited().await =>
             {
                 None
+            }
+            Ok(_) if self.view.is_running() => {
+                Some("its agent has stopped; the next one goes on from here".to_owned())
             }
             Ok(_) => {
                 let flag = if profile == "default" { String::new() } else { format!(" --profile {profile}") };

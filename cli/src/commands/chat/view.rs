@@ -38,9 +38,10 @@ pub struct View {
     pub replica: Replica,
     /// The last reply that called no tool.
     pub answer: Option<Message>,
-    /// The keys of the messages that were sent from here, which are on the screen already.
+    /// The keys of the messages that a script sent, which it need not be shown.
     pub own_keys: Vec<String>,
     is_streaming: bool,
+    last_role: String,
     shown_prompts: Vec<String>,
     shown_card: String,
 }
@@ -57,7 +58,7 @@ fn call_line(call: &ToolCall) -> String {
     styled(DIM, brief(&format!("· {name}  {}", gist.collect::<Vec<_>>().join("  ")), GIST_COLUMNS))
 }
 
-pub fn said(text: &str) -> String {
+fn said(text: &str) -> String {
     styled(BOLD, format!("> {}", harmless(text.trim()).replace('\n', "\n  ")))
 }
 
@@ -85,6 +86,9 @@ impl View {
 
     pub fn status(&self) -> String {
         match self.tool_progress() {
+            _ if self.replica.rows().keys().any(|key| key.starts_with("input/")) => {
+                "your message waits for its next step".to_owned()
+            }
             _ if !self.is_busy() || !self.prompts().is_empty() || self.is_streaming => String::new(),
             _ if !self.is_running() => "waiting for an agent".to_owned(),
             Some(progress) if progress.running => format!("running {}", progress.tool_name),
@@ -106,6 +110,9 @@ impl View {
 
     pub fn show_message(&mut self, message: &Message, console: &mut Console) -> io::Result<()> {
         let text = message.text();
+        if message.role != "tool" {
+            self.last_role.clone_from(&message.role);
+        }
         match message.role.as_str() {
             "assistant" => {
                 let is_answer = message.tool_calls.is_empty() && message.finish_reason != "interrupted";
@@ -124,6 +131,8 @@ impl View {
                 self.answer = is_answer.then(|| message.clone());
                 message.tool_calls.iter().try_for_each(|call| console.note(&call_line(call)))
             }
+            // It answers a call of a turn that was interrupted, and would seem to be about this one.
+            "tool" if self.last_role == "user" => Ok(()),
             "tool" => match message.attributes.get("outcome").filter(|outcome| *outcome != "ok") {
                 Some(outcome) => {
                     let result: Value = serde_json::from_str(&text).unwrap_or_default();

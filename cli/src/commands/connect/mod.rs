@@ -1,6 +1,5 @@
 //! Connection operations, and the servers that they leave.
 
-mod card;
 mod env_file;
 mod follow;
 pub mod inbox;

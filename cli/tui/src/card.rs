@@ -1,10 +1,10 @@
-//! What a person has typed into a card, and what their keys mean. It does no I/O.
+//! What a person has typed into a card, and what their keys mean.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, process::Stdio};
 
-use runstead_client::v1::*;
+use runstead_client::{Client, Result, v1::*};
 
-use super::{env_file::Values, view};
+use crate::card_view as view;
 
 const DRAFT_BYTES: usize = 16 * 1024;
 
@@ -28,6 +28,48 @@ pub enum Deed {
     CompleteLogin(String),
 }
 
+impl Deed {
+    pub fn carry_out(
+        self,
+        client: &Client,
+        connection: &Connection,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (client, connection_id) = (client.clone(), connection.id.clone());
+        async move {
+            match self {
+                Self::Answer(request) => client.call(request).await.map(drop),
+                Self::Interrupt => {
+                    client.call(InterruptConnectionRequest { connection_id, options: None }).await.map(drop)
+                }
+                Self::CompleteLogin(redirect_url) => {
+                    client.call(CompleteLoginRequest { redirect_url }).await.map(drop)
+                }
+                Self::OpenLink(link) => open_link(link).await,
+            }
+        }
+    }
+}
+
+async fn open_link(link: String) -> Result<()> {
+    let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let mut browser = tokio::process::Command::new(
+        std::env::var_os("BROWSER").filter(|name| !name.is_empty()).unwrap_or(usual.into()),
+    );
+    let status = browser
+        .arg(link)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .status()
+        .await;
+    status
+        .ok()
+        .filter(|status| status.success())
+        .map(drop)
+        .ok_or_else(|| Error::invalid("No browser could be started here; copy the link into one"))
+}
+
 /// A place for the focus: a target, and one of its fields or the row itself.
 type Spot = (usize, Option<usize>);
 
@@ -42,7 +84,7 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn new(connection: Connection, values: &Values) -> Self {
+    pub fn new(connection: Connection, values: &BTreeMap<String, String>) -> Self {
         let mut drafts = BTreeMap::new();
         for (row, target) in connection.targets.iter().enumerate() {
             drafts.extend(
@@ -190,7 +232,7 @@ mod tests {
     }
 
     fn pending() -> Card {
-        Card::new(frame(1, TargetState::Pending, ""), &Values::new())
+        Card::new(frame(1, TargetState::Pending, ""), &BTreeMap::new())
     }
 
     #[test]

@@ -1,0 +1,227 @@
+import { Download, Paperclip } from "lucide";
+
+import { download, fetchBlob, upload } from "../api/blobs";
+import { Refusal, read, send, type Answer } from "../api/client";
+import { LISTING_MS, useLoad, useRead } from "../api/hooks";
+import type * as v1 from "../api/v1";
+import { HoldForm } from "../inbox/holds";
+import { here, hrefOfStream } from "../route";
+import { Ago, Drawer, Fold, Form, Icon, Pending, Section, Status, WithCode, useAction } from "../ui/basics";
+import { sentence, size, span, ms } from "../ui/format";
+import { Markdown } from "../ui/markdown";
+import { RunOutput } from "./output";
+import { COLUMNS } from "./tasks";
+
+const ATTACHMENT_BYTES = 25 << 20;
+const LINKS = 20;
+const HISTORY_ITEMS = 100;
+
+/** The board picks the move that leads there, or says why there is none. */
+export function moveTask(
+  board: string,
+  task_id: string,
+  status: v1.TaskStatus,
+): Promise<Answer<"TaskService/UpdateTask">> {
+  const reason = status === "blocked" || status === "review" ? "Moved here on the board" : "";
+  return send("TaskService/UpdateTask", { board, task_id, changes: { status, reason } });
+}
+
+function Attachments({ board, id, files }: { board: string; id: string; files: v1.Attachment[] }) {
+  const [[act, isBusy], scope] = [useAction(), { task: { board, id } }];
+  const attach = async (file: File) => {
+    if (file.size > ATTACHMENT_BYTES) {
+      throw new Refusal("too_large", `${file.name} is over the limit of 25 MiB`);
+    }
+    await send("TaskService/AttachFile", {
+      board,
+      task_id: id,
+      attachment: { name: file.name, media_type: file.type, blob: await upload(scope, file) },
+    });
+  };
+  return (
+    <div class="row wrap">
+      {files.map(({ name, blob }) => (
+        <button
+          key={name}
+          disabled={!blob?.sha256}
+          onClick={() => act(async () => download(name, await fetchBlob(scope, blob!.sha256)))}
+        >
+          <Icon of={Download} /> <span class="clip">{name}</span>{" "}
+          <span class="muted">{size(blob?.size_bytes ?? 0)}</span>
+        </button>
+      ))}
+      <label class="button plain">
+        <Icon of={Paperclip} /> {isBusy ? "Working…" : "Attach a file"}
+        <input
+          class="unseen"
+          type="file"
+          onChange={({ currentTarget: { files: chosen } }) => chosen?.[0] && act(() => attach(chosen[0]!))}
+        />
+      </label>
+    </div>
+  );
+}
+
+function Comments({ board, task, comments }: { board: string; task: v1.Task; comments: v1.Comment[] }) {
+  const [act] = useAction();
+  const submit = ({ text, steer }: Record<string, string>, form: HTMLFormElement) =>
+    act(() =>
+      send("TaskService/CommentOnTask", { board, task_id: task.id, text, steer: !!steer }).then(() => form.reset()),
+    );
+  return (
+    <>
+      {task.comment_count > comments.length && <small>These are the latest {comments.length}.</small>}
+      {comments.toReversed().map((comment) => (
+        <div key={comment.number} class="comment">
+          <small>
+            <b>{comment.author}</b> · <Ago time={comment.time} /> {comment.steers_run > 0 && "· steered its run"}
+          </small>
+          <Markdown text={comment.text} />
+        </div>
+      ))}
+      <Form layout="row" onSubmit={submit}>
+        <input class="grow" name="text" aria-label="Comment" placeholder="Write a comment" required />
+        <button>Comment</button>
+        {task.status === "running" && (
+          <button name="steer" value="yes" title="Also send it to the running agent">
+            Steer
+          </button>
+        )}
+      </Form>
+    </>
+  );
+}
+
+function RunEntry({ run }: { run: v1.Run }) {
+  const summary = (
+    <>
+      <b>
+        {run.is_review ? "Review" : "Run"} {run.number}
+      </b>
+      <span class="clip grow">{run.summary || run.error || run.worker}</span>
+      {span(ms(run.ended_at) - ms(run.started_at))} <Status of={run.outcome} />
+    </>
+  );
+  return (
+    <Fold kind="boxed" summary={summary}>
+      {run.summary && <Markdown text={run.summary} />}
+      {run.error && <p class="note bad">{run.error}</p>}
+      {run.session_id && <RunOutput sessionId={run.session_id} isRunning={false} />}
+    </Fold>
+  );
+}
+
+function Links({ label, ids }: { label: string; ids: string[] }) {
+  return ids.length ? (
+    <small>
+      {label}{" "}
+      {ids.slice(0, LINKS).map((id) => (
+        <a class="tag" href={here({ task: id })}>
+          {id}
+        </a>
+      ))}{" "}
+      {ids.length > LINKS && `and ${ids.length - LINKS} more`}
+    </small>
+  ) : null;
+}
+
+interface Props {
+  board: string;
+  id: string;
+  /** The task's latest record. */
+  version: number | undefined;
+  isPast: boolean;
+  onClose: () => void;
+}
+
+export function TaskDrawer({ board, id, version, isPast, onClose }: Props) {
+  const [request, [act]] = [{ board, task_id: id }, useAction()];
+  const page = { ...request, page_size: HISTORY_ITEMS };
+  const load = (signal: AbortSignal) =>
+    Promise.all([
+      read("TaskService/GetTask", request, signal),
+      read("TaskService/ListComments", page, signal),
+      read("TaskService/ListRuns", page, signal),
+    ]);
+  const { data, error } = useLoad(id, load, { version, everyMs: 4 * LISTING_MS });
+  // Workers come and go without a record.
+  const obstacles = useRead("TaskService/ExplainTask", request, { version, everyMs: LISTING_MS }).data?.obstacles ?? [];
+  const [whole, task] = [data?.[0], data?.[0].task];
+  if (!data || !whole || !task) {
+    return (
+      <Drawer title={id} onClose={onClose}>
+        <Pending error={error} />
+      </Drawer>
+    );
+  }
+  const open = whole.lease?.run?.outcome === "unspecified" ? whole.lease : undefined;
+  const waits = obstacles.filter(({ kind }) => !["finished", "running", "hold", "manual_review"].includes(kind));
+  return (
+    <Drawer title={task.title} onClose={onClose}>
+      {isPast && <p class="note">These details are as they are now.</p>}
+      <fieldset class="stack loose" disabled={isPast}>
+        <div class="stack tight">
+          <div class="row wrap">
+            <Status of={task.status} /> <span class="tag">{task.assignee || "unassigned"}</span>
+            <small class="grow">
+              {id} · <Ago time={task.created_at} />
+            </small>
+            <select
+              aria-label="Move to"
+              value=""
+              onChange={({ currentTarget: { value } }) => act(() => moveTask(board, id, value as v1.TaskStatus))}
+            >
+              <option value="">Move to…</option>
+              {[...COLUMNS, "archived"]
+                .filter((status) => status !== task.status && status !== "running")
+                .map((status) => (
+                  <option value={status}>{sentence(status)}</option>
+                ))}
+            </select>
+          </div>
+          <Links label="After" ids={task.parent_ids} /> <Links label="Before" ids={whole.child_ids} />
+          {task.owner && <a href={hrefOfStream(task.owner)}>Part of {task.owner}</a>}
+        </div>
+        {(task.hold || obstacles.some(({ kind }) => kind === "manual_review")) && (
+          <div class="card attention">
+            <HoldForm board={board} task={task} />
+          </div>
+        )}
+        {waits.length > 0 && (
+          <Section title="Why it waits">
+            {waits.map(({ cause, remedy }) => (
+              <p class="note">
+                <WithCode text={`${sentence(cause)}. ${remedy && `${sentence(remedy)}.`}`} />
+              </p>
+            ))}
+          </Section>
+        )}
+        {whole.body && <Markdown text={whole.body} />}
+        {whole.result && (
+          <Section title="Result">
+            <Markdown text={whole.result} />
+          </Section>
+        )}
+        {open?.run && (
+          <Section title={`Running on ${open.run.worker}`}>
+            {open.note && <p class="muted">{open.note}</p>}
+            {open.run.session_id && <RunOutput key={open.id} sessionId={open.run.session_id} isRunning />}
+          </Section>
+        )}
+        {data[2].runs.length > 0 && (
+          <Section title="Runs">
+            {data[2].runs.map((run) => (
+              <RunEntry key={run.number} run={run} />
+            ))}
+          </Section>
+        )}
+        <Section title="Attachments">
+          <Attachments board={board} id={id} files={whole.attachments} />
+        </Section>
+        <Section title="Comments">
+          <Comments board={board} task={task} comments={data[1].comments} />
+        </Section>
+      </fieldset>
+    </Drawer>
+  );
+}

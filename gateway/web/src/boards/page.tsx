@@ -1,0 +1,180 @@
+import { Plus, SquareKanban } from "lucide";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+
+import { send } from "../api/client";
+import { LISTING_MS, useRead } from "../api/hooks";
+import type * as v1 from "../api/v1";
+import { go, here, href, type Route } from "../route";
+import { Dialog, Empty, Form, Icon, Pending, WithCode, useAction } from "../ui/basics";
+import { TimeTravel } from "../ui/time-travel";
+import { ColumnView, type Carried } from "./column";
+import { TaskDrawer, moveTask } from "./drawer";
+import { COLUMNS, useBoard, type Column } from "./tasks";
+
+const SIDEWAYS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1 };
+const UPRIGHT: Record<string, number> = { ArrowUp: -1, ArrowDown: 1 };
+
+function NewTask({ board, onClose }: { board: string; onClose: () => void }) {
+  const [[act, isBusy], profiles] = [useAction(), useRead("SettingsService/ListProfiles", {}).data?.profiles];
+  const create = ({ title, body, assignee, triage }: Record<string, string>) =>
+    act(() =>
+      send("TaskService/CreateTask", { board, spec: { title, body, assignee, triage: !!triage } }).then(onClose),
+    );
+  return (
+    <Dialog title="New task" onClose={onClose}>
+      <Form onSubmit={create}>
+        <label>
+          Title <input name="title" required autofocus />
+        </label>
+        <label>
+          What is to be done <textarea name="body" rows={5} />
+        </label>
+        <label>
+          Assignee{" "}
+          <select name="assignee">
+            {profiles?.map(({ name }) => (
+              <option>{name}</option>
+            ))}
+          </select>
+        </label>
+        <label class="check">
+          <input type="checkbox" name="triage" /> It is only an idea, for triage
+        </label>
+        <button class="primary" disabled={isBusy}>
+          Create
+        </button>
+      </Form>
+    </Dialog>
+  );
+}
+
+function cardOf(id: string | undefined): HTMLElement | null {
+  return document.querySelector(`[data-task="${CSS.escape(id ?? "")}"]`);
+}
+
+function Columns({
+  board,
+  columns,
+  openId,
+  isPast,
+}: {
+  board: string;
+  columns: Column[];
+  openId: string | null;
+  isPast: boolean;
+}) {
+  const [[carried, carry], [said, say], [act]] = [useState<Carried>(), useState(""), useAction()];
+  // A card that changes its column is a new element, which must get the focus back.
+  const movedId = useRef<string>(null);
+  useLayoutEffect(() =>
+    movedId.current && document.activeElement === document.body ? cardOf(movedId.current)?.focus() : undefined,
+  );
+  const drop = () => {
+    carry(undefined);
+    if (carried && carried.to !== carried.task.status) {
+      act(async () =>
+        say(`${carried.task.title} is now in ${(await moveTask(board, carried.task.id, carried.to)).task?.status}.`),
+      );
+    }
+  };
+  const neighbour = (task: v1.Task, key: string) => {
+    const filled = columns.filter((column) => column.tasks.length);
+    const own = filled.findIndex((column) => column.status === task.status);
+    return key in SIDEWAYS
+      ? filled[own + SIDEWAYS[key]!]?.tasks.find(({ id }) => cardOf(id))
+      : filled[own]?.tasks[filled[own].tasks.indexOf(task) + UPRIGHT[key]!];
+  };
+  const onKeyDown = (event: KeyboardEvent, task: v1.Task) => {
+    const { key } = event;
+    if (carried && (key === " " || key === "Enter")) {
+      movedId.current = carried.task.id;
+      drop();
+    } else if (carried && key in SIDEWAYS) {
+      const to = COLUMNS[COLUMNS.indexOf(carried.to) + SIDEWAYS[key]!] ?? carried.to;
+      carry({ ...carried, to });
+      say(`Over ${to}.`);
+    } else if (carried) {
+      carry(undefined);
+      return say("It stays where it was.");
+    } else if (key === " " && !isPast) {
+      carry({ task, to: task.status });
+      say(`Picked up ${task.title}. Choose a column with the left and right arrows, and drop it with Space.`);
+    } else if (key in SIDEWAYS || key in UPRIGHT) {
+      cardOf(neighbour(task, key)?.id)?.focus();
+    } else {
+      return;
+    }
+    event.preventDefault();
+  };
+  return (
+    <div class="columns" onPointerDown={() => (movedId.current = null)}>
+      {columns.map((column) => (
+        <ColumnView
+          key={column.status}
+          column={column}
+          openId={openId}
+          carried={carried}
+          carry={isPast ? undefined : carry}
+          drop={drop}
+          onKeyDown={onKeyDown}
+        />
+      ))}
+      <p class="unseen" aria-live="polite">
+        {said}
+      </p>
+    </div>
+  );
+}
+
+function Board({ board, boards, at, query }: Route & { board: string; boards: string[] }) {
+  const { columns, head, error, find } = useBoard(board, at);
+  const [[isCreating, setCreating], openId] = [useState(false), query.get("task")];
+  return (
+    <>
+      <header class="bar">
+        <h1>Boards</h1>
+        <select aria-label="Board" value={board} onChange={(event) => go(href("boards", event.currentTarget.value))}>
+          {[...new Set([...boards, board])].map((name) => (
+            <option key={name}>{name}</option>
+          ))}
+        </select>
+        <small id="how-to-move" class="grow wide-only clip">
+          Drag a card, or pick it up with Space and move it with the arrows.
+        </small>
+        <button class="primary last" disabled={!!at || board.startsWith("_")} onClick={() => setCreating(true)}>
+          <Icon of={Plus} /> New task
+        </button>
+      </header>
+      <div class="stage">
+        {!columns || error ? (
+          <Pending error={error} />
+        ) : columns.some((column) => column.count) || at ? (
+          <Columns board={board} columns={columns} openId={openId} isPast={!!at} />
+        ) : (
+          <Empty icon={SquareKanban} title="No tasks on this board">
+            <WithCode text="Create one, and a worker of its assignee takes it. `runstead agent` or `runstead worker -- COMMAND` starts a worker." />
+          </Empty>
+        )}
+        {openId && (
+          <TaskDrawer
+            key={openId}
+            board={board}
+            id={openId}
+            version={find(openId)?.records?.last}
+            isPast={!!at}
+            onClose={() => go(here({ task: undefined }))}
+          />
+        )}
+      </div>
+      <TimeTravel stream={`board/${board}`} head={head} />
+      {isCreating && <NewTask board={board} onClose={() => setCreating(false)} />}
+    </>
+  );
+}
+
+export function BoardPage(place: Route) {
+  const listed = useRead("BoardService/ListBoards", {}, { everyMs: 4 * LISTING_MS });
+  const boards = listed.data?.boards.flatMap(({ board }) => board?.id ?? []);
+  const board = place.id || (boards?.includes("default") ? "default" : (boards?.[0] ?? "default"));
+  return boards ? <Board key={board} {...place} board={board} boards={boards} /> : <Pending error={listed.error} />;
+}

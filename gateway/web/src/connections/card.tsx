@@ -1,0 +1,194 @@
+// The connection card. The gateway decides every outcome; this draws its copies and sends consent.
+import { ExternalLink } from "lucide";
+import { useRef, useState } from "preact/hooks";
+
+import { asRefusal, read, send, type Request } from "../api/client";
+import { useFollowed } from "../api/hooks";
+import type * as v1 from "../api/v1";
+import { Ago, Fold, Form, Icon, Status, useAction } from "../ui/basics";
+import { counted, exact, sentence, webLink, words } from "../ui/format";
+
+type Answering = (answer: Request<"ConnectionService/AnswerConnection">) => void;
+
+const ENDINGS: Partial<Record<v1.SettledBy, string>> = {
+  deadline: "Its time ran out.",
+  interrupt: "It was called off.",
+  continue: "You went on without the rest.",
+};
+
+function canRetry({ state }: v1.Target): boolean {
+  return state === "failed" || state === "expired";
+}
+
+function takesApproval(target: v1.Target): boolean {
+  return canRetry(target) || (target.state === "pending" && target.attempt === 0);
+}
+
+function TargetStatus({ target }: { target: v1.Target }) {
+  if (target.state === "pending" && takesApproval(target)) {
+    return <Status of="open" label="waits for approval" />;
+  } else if (target.state === "pending" || target.state === "initiated") {
+    return <Status of="running" label={target.connect_url ? "waits for a login" : "connecting"} />;
+  }
+  const tools =
+    target.state === "connected" && target.kind === "mcp" ? `, with ${counted(target.tool_count, "tool")}` : "";
+  return <Status of={target.state} label={words(target.state) + tools} />;
+}
+
+function Redirect() {
+  const [act] = useAction();
+  return (
+    <Fold summary="The login ended at an error page">
+      <Form
+        layout="row"
+        onSubmit={({ redirect_url }) => act(() => read("ConnectionService/CompleteLogin", { redirect_url }))}
+      >
+        <input
+          class="grow"
+          name="redirect_url"
+          type="password"
+          autocomplete="off"
+          aria-label="The address of that page"
+          placeholder="Paste its address"
+          required
+        />
+        <button>Finish</button>
+      </Form>
+    </Fold>
+  );
+}
+
+function Row({
+  target,
+  isOpen,
+  isLocked,
+  answer,
+}: {
+  target: v1.Target;
+  isOpen: boolean;
+  isLocked: boolean;
+  answer: Answering;
+}) {
+  // Kept here and not in the fields, which leave the page while an attempt is under way.
+  const [draft, setDraft] = useState<Record<string, string>>({});
+  const [link, { name }] = [webLink(target.connect_url), target];
+  const skip = (
+    <button type="button" class="plain" disabled={isLocked} onClick={() => answer({ answers: [{ name, skip: true }] })}>
+      Skip
+    </button>
+  );
+  const field = (own: v1.SetupField) => (
+    <label key={own.name}>
+      {own.prompt || own.name}
+      <input
+        {...(own.secret ? ({ type: "password" } as const) : {})}
+        autocomplete="off"
+        spellcheck={false}
+        required={own.required && !own.is_set && !own.default_value}
+        placeholder={own.is_set ? "Kept as it is" : own.default_value || (own.required ? own.name : "Optional")}
+        value={draft[own.name] ?? ""}
+        onInput={({ currentTarget: { value } }) => setDraft((before) => ({ ...before, [own.name]: value }))}
+      />
+    </label>
+  );
+  return (
+    <li class="stack tight" aria-label={name}>
+      <div class="stack tight" aria-live="polite" aria-atomic="true">
+        <div class="row">
+          <b class="grow clip">{name}</b> <TargetStatus target={target} />
+        </div>
+        {(target.detail || target.discovery_error) && (
+          <p class={canRetry(target) ? "note bad" : "muted"}>{sentence(target.detail || target.discovery_error)}</p>
+        )}
+      </div>
+      {isOpen && takesApproval(target) && (
+        <Form layout="stack tight" onSubmit={() => answer({ answers: [{ name, values: draft }] })}>
+          {target.summary && <pre class="whole">{exact(target.summary)}</pre>}
+          {target.instructions && <p class="muted text">{target.instructions}</p>}
+          {target.fields.map(field)}
+          <div class="row">
+            <button class="primary" disabled={isLocked}>
+              {canRetry(target) ? "Try again" : sentence(target.action)}
+            </button>
+            {skip}
+          </div>
+        </Form>
+      )}
+      {link && (
+        <div class="row">
+          <a class="button primary" href={link} title={link} target="_blank" rel="noopener noreferrer">
+            Log in <Icon of={ExternalLink} />
+          </a>
+          {isOpen && !takesApproval(target) && skip}
+        </div>
+      )}
+      {link && target.kind === "mcp" && <Redirect />}
+    </li>
+  );
+}
+
+export function Card({ connection }: { connection: v1.Connection }) {
+  const { id: connection_id, seq, status, targets } = connection;
+  const [[act], [lockedSeq, setLockedSeq], sentSeq] = [useAction(), useState(-1), useRef(-1)];
+  const [refusal, setRefusal] = useState("");
+  const [isOpen, isLocked] = [status === "open", lockedSeq >= seq];
+  const lock = (atSeq: number) => setLockedSeq((sentSeq.current = atSeq));
+  // Consent goes once, until a newer copy comes or it is refused.
+  const answer: Answering = (given) => {
+    if (sentSeq.current < seq) {
+      lock(seq);
+      setRefusal("");
+      send("ConnectionService/AnswerConnection", { connection_id, ...given }).catch((error) => {
+        lock(-1);
+        setRefusal(asRefusal(error).message);
+      });
+    }
+  };
+  return (
+    <div class="stack">
+      <ul class="targets">
+        {targets.map((target) => (
+          <Row key={target.name} target={target} isOpen={isOpen} isLocked={isLocked} answer={answer} />
+        ))}
+      </ul>
+      {refusal && (
+        <p class="note bad" role="alert">
+          {sentence(refusal)}
+        </p>
+      )}
+      {isOpen ? (
+        <div class="row wrap">
+          <small class="grow">
+            Closes <Ago time={connection.deadline} />. Secrets go to the vault, and no agent sees them.
+          </small>
+          {targets.length > 1 && (
+            <button class="plain" disabled={isLocked} onClick={() => answer({ move_on: true })}>
+              Go on without the rest
+            </button>
+          )}
+          <button
+            class="plain"
+            onClick={() => act(() => send("ConnectionService/InterruptConnection", { connection_id }))}
+          >
+            Cancel
+          </button>
+        </div>
+      ) : (
+        ENDINGS[connection.settled_by] && <small>{ENDINGS[connection.settled_by]}</small>
+      )}
+    </div>
+  );
+}
+
+/** The copy to show. One that is not newer is ignored, and nothing reopens a settled card. */
+function newest(shown: v1.Connection, copy: v1.Connection | undefined): v1.Connection {
+  return copy && copy.seq > shown.seq && shown.status !== "settled" ? copy : shown;
+}
+
+/** A card that follows its own stream, from a copy that a listing or a session has. Give it its id as its key. */
+export function LiveCard({ copy }: { copy: v1.Connection }) {
+  const shown = useRef(copy);
+  const live = useFollowed(copy.seq > 0 ? `connection/${copy.id}` : undefined);
+  shown.current = newest(newest(shown.current, copy), live?.rows.get("connection")?.connection);
+  return <Card connection={shown.current} />;
+}

@@ -1,0 +1,101 @@
+import { send, type Request } from "../api/client";
+import type * as v1 from "../api/v1";
+import { Ago, Form, useAction } from "../ui/basics";
+import { exact } from "../ui/format";
+
+const CHOICES: Partial<Record<v1.ApprovalChoice, string>> = {
+  once: "Allow once",
+  session: "For this session",
+  always: "Always",
+  deny: "Deny",
+};
+
+type Answering = (answer: Request<"SessionService/AnswerPrompt">) => void;
+
+function ApprovalForm({
+  approval,
+  deadline,
+  answer,
+}: {
+  approval: v1.Approval;
+  deadline: string | null;
+  answer: Answering;
+}) {
+  // Enter in the remark would press the first button, which allows.
+  const noEnter = (event: KeyboardEvent) => event.key === "Enter" && event.preventDefault();
+  return (
+    <Form onSubmit={({ choice, comment }) => answer({ choice: choice as v1.ApprovalChoice, comment })}>
+      <pre class="whole">{exact(approval.action)}</pre>
+      <p class="muted">
+        {approval.description} Silence denies it <Ago time={deadline} />.
+      </p>
+      {approval.pattern !== approval.action && !approval.pattern.startsWith("sha256:") && (
+        <p class="muted">
+          Allowing it for longer covers <code>{exact(approval.pattern)}</code>
+        </p>
+      )}
+      <div class="row wrap">
+        {approval.choices.map((choice) => (
+          <button
+            name="choice"
+            value={choice}
+            class={choice === "once" ? "primary" : choice === "deny" ? "danger" : ""}
+          >
+            {CHOICES[choice]}
+          </button>
+        ))}
+        <input class="grow" name="comment" aria-label="Remark" placeholder="Add a remark" onKeyDown={noEnter} />
+      </div>
+    </Form>
+  );
+}
+
+function QuestionForm({ question, answer }: { question: v1.Question; answer: Answering }) {
+  const give = (values: string[]) => values.length > 0 && answer({ answers: [{ question_id: question.id, values }] });
+  const option = (choice: string, index: number) =>
+    question.multi_select ? (
+      <label class="check">
+        <input type="checkbox" name={`choice${index}`} value={choice} /> {choice}
+      </label>
+    ) : (
+      <button type="button" class={index === 0 ? "primary" : ""} onClick={() => give([choice])}>
+        {choice}
+      </button>
+    );
+  return (
+    <Form layout="stack tight" onSubmit={(values) => give(Object.values(values).filter((value) => value.trim()))}>
+      <p class="text">{question.text}</p>
+      {question.answer.length > 0 ? (
+        <p class="muted">→ {question.answer.join(", ")}</p>
+      ) : (
+        <div class="row wrap">
+          {question.choices.map(option)}
+          <input
+            class="grow"
+            name="words"
+            aria-label={`Answer: ${question.text}`}
+            placeholder={question.choices.length ? "Or in your own words" : "Your answer"}
+          />
+          <button>Answer</button>
+          <button type="button" class="plain" onClick={() => answer({ skip: true })}>
+            Skip
+          </button>
+        </div>
+      )}
+    </Form>
+  );
+}
+
+export function PromptForm({ sessionId, prompt }: { sessionId: string; prompt: v1.Prompt }) {
+  const [act, isBusy] = useAction();
+  const answer: Answering = (given) =>
+    act(() => send("SessionService/AnswerPrompt", { session_id: sessionId, prompt_id: prompt.id, ...given }));
+  return (
+    <fieldset class="stack" disabled={isBusy}>
+      {prompt.approval && <ApprovalForm approval={prompt.approval} deadline={prompt.deadline} answer={answer} />}
+      {prompt.clarify?.questions.map((question) => (
+        <QuestionForm key={question.id} question={question} answer={answer} />
+      ))}
+    </fieldset>
+  );
+}

@@ -1,0 +1,30 @@
+import "./styles/base.css";
+import "./styles/shell.css";
+import "./styles/sessions.css";
+import "./styles/boards.css";
+import "./styles/workflows.css";
+
+import { render } from "preact";
+
+import { asRefusal, post, signInProblem, token } from "./api/client";
+import { App } from "./app";
+import { href, replace } from "./route";
+
+/** A link's secret is in its fragment, which no server sees, and leaves the address at once. */
+async function signIn(): Promise<void> {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const [code, secret] = [given.get("sign-in"), given.get("token")];
+  if (code || secret) {
+    replace(href("inbox"));
+    const before = token.value;
+    try {
+      token.set(secret ?? ((await (await post("sign-in", code!)).json()) as { token: string }).token);
+    } catch (error) {
+      signInProblem.set(asRefusal(error).message);
+      token.set(before);
+    }
+  }
+}
+
+addEventListener("hashchange", () => void signIn());
+void signIn().then(() => render(<App />, document.body));

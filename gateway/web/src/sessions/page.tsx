@@ -1,0 +1,127 @@
+import { MessagesSquare, SquarePen } from "lucide";
+import { useState } from "preact/hooks";
+
+import { read, send } from "../api/client";
+import { LISTING_MS, useLoad, useRead } from "../api/hooks";
+import type * as v1 from "../api/v1";
+import { go, href, type Route } from "../route";
+import { Ago, Empty, IconButton, Pending, useAction } from "../ui/basics";
+import { Session, titleOf } from "./session";
+
+const PAGE = 50;
+const MOST = 1000;
+const SOURCES = {
+  "": "All sessions",
+  chat: "Chats",
+  agent: "Agents on tasks",
+  task: "Output of runs",
+  subagent: "Subagents",
+};
+
+function Entry({
+  summary,
+  currentId,
+  hit,
+}: {
+  summary: v1.SessionSummary | null;
+  currentId: string;
+  hit?: v1.SearchHit;
+}) {
+  const session = summary?.session;
+  const mark = summary?.open_prompt_count
+    ? ["warn", "Waits for you"]
+    : summary?.turn?.status === "running" && ["busy", "Running"];
+  return session ? (
+    <li>
+      <a href={href("sessions", session.id, { message: hit?.message_id })} aria-current={session.id === currentId}>
+        <span class="row">
+          <b class="grow clip">{titleOf(session)}</b>
+          {mark && <span class={`dot ${mark[0]}`} role="img" aria-label={mark[1]} />}
+        </span>
+        {hit && <span class="snippet">{hit.snippet}</span>}
+        <small class="clip">
+          {[session.source, session.profile].filter(Boolean).join(" · ")} · <Ago time={summary.totals?.last_active} />
+        </small>
+      </a>
+    </li>
+  ) : null;
+}
+
+function Found({ query, currentId }: { query: string; currentId: string }) {
+  const load = (signal: AbortSignal) =>
+    read("SearchService/Discover", { query, limit: PAGE, detail: "snippet", each_session: true }, signal);
+  const { data, error } = useLoad("search", load, { version: query });
+  return (
+    <ul class="entries">
+      {data?.hits.map((hit) => <Entry summary={hit.summary} currentId={currentId} hit={hit} />) ?? (
+        <Pending error={error} />
+      )}
+      {data?.hits.length === 0 && <p class="muted spaced">No session has these words.</p>}
+    </ul>
+  );
+}
+
+function Listed({ source, currentId }: { source: string; currentId: string }) {
+  const [page_size, setSize] = useState(PAGE);
+  const { data, error } = useLoad(
+    source,
+    (signal) => read("SessionService/ListSessions", { source, page_size }, signal),
+    { version: page_size, everyMs: LISTING_MS },
+  );
+  return (
+    <ul class="entries">
+      {data?.sessions.map((summary) => <Entry key={summary.session?.id} summary={summary} currentId={currentId} />) ?? (
+        <Pending error={error} />
+      )}
+      {data?.sessions.length === 0 && <p class="muted spaced">None yet.</p>}
+      {data?.next_page_token && page_size < MOST && (
+        <button class="plain" onClick={() => setSize(page_size + PAGE)}>
+          Show more
+        </button>
+      )}
+    </ul>
+  );
+}
+
+export function SessionsPage(place: Route) {
+  const [[query, setQuery], [source, setSource], [act]] = [useState(""), useState(""), useAction()];
+  const workers = useRead("WorkerService/ListWorkers", {}, { everyMs: 2 * LISTING_MS }).data?.workers;
+  const begin = () =>
+    act(async () => go(href("sessions", (await send("SessionService/CreateSession", { source: "chat" })).session?.id)));
+  return (
+    <div class={`split ${place.id ? "has-detail" : ""}`}>
+      <div class="master">
+        <header class="bar">
+          <h1 class="grow">Sessions</h1>
+          <IconButton icon={SquarePen} label="New chat" onClick={begin} />
+        </header>
+        <div class="filters stack tight">
+          <input
+            type="search"
+            aria-label="Search"
+            placeholder="Search every message"
+            onInput={(event) => setQuery(event.currentTarget.value.trim())}
+          />
+          <select aria-label="Source" hidden={!!query} onChange={(event) => setSource(event.currentTarget.value)}>
+            {Object.entries(SOURCES).map(([value, label]) => (
+              <option value={value}>{label}</option>
+            ))}
+          </select>
+        </div>
+        {query ? <Found query={query} currentId={place.id} /> : <Listed source={source} currentId={place.id} />}
+      </div>
+      <div class="detail">
+        {place.id ? (
+          <Session key={place.id} {...place} workers={workers} />
+        ) : (
+          <Empty icon={MessagesSquare} title="Every conversation, live or past">
+            Pick a session to follow it, or to go back through it.
+            <button class="primary" onClick={begin}>
+              New chat
+            </button>
+          </Empty>
+        )}
+      </div>
+    </div>
+  );
+}

@@ -1,0 +1,147 @@
+import { useState } from "preact/hooks";
+
+import { read, send } from "../api/client";
+import { LISTING_MS, useLoad, useRead } from "../api/hooks";
+import type * as v1 from "../api/v1";
+import { RunOutput } from "../boards/output";
+import { Drawer, Fold, Form, Pending, Section, Status, useAction } from "../ui/basics";
+import { counted, pretty, sentence, words } from "../ui/format";
+import { FanOutProgress } from "./graph";
+
+const ITEMS = 50;
+
+export function NodeOutput({ title, runId, node }: { title: string; runId: string; node: v1.Node }) {
+  const { data, error } = useRead(
+    "WorkflowService/GetNodeOutput",
+    { workflow_id: runId, node_id: node.id },
+    { version: node.finished_at },
+  );
+  return data?.output_json === "" ? null : (
+    <Section title={title}>{data ? <pre>{pretty(data.output_json)}</pre> : <Pending error={error} />}</Section>
+  );
+}
+
+/** The prompt of an attempt, and what it printed. */
+function Attempt({ board, taskId, isRunning }: { board: string; taskId: string; isRunning: boolean }) {
+  const request = { board: `_${board}`, task_id: taskId };
+  const load = async (signal: AbortSignal) => {
+    const { body, lease } = await read("TaskService/GetTask", request, signal);
+    return {
+      body,
+      run: lease?.run ?? (await read("TaskService/ListRuns", { ...request, page_size: 1 }, signal)).runs[0],
+    };
+  };
+  const { data } = useLoad(taskId, load, { everyMs: isRunning ? LISTING_MS : undefined });
+  return data ? (
+    <>
+      <Section title="Prompt">
+        <pre>{data.body}</pre>
+      </Section>
+      <Section title={data.run ? `Printed on ${data.run.worker}` : "It waits for a worker"}>
+        {data.run?.session_id && <RunOutput sessionId={data.run.session_id} isRunning={isRunning} />}
+      </Section>
+    </>
+  ) : null;
+}
+
+function Items({ workflow, node, fanOut }: { workflow: v1.Workflow; node: v1.Node; fanOut: v1.FanOut }) {
+  const [tokens, setTokens] = useState<string[]>([]);
+  const request = { workflow_id: workflow.id, node_id: node.id, page_size: ITEMS, page_token: tokens.at(-1) };
+  const { data, error } = useRead("WorkflowService/ListItems", request, { version: JSON.stringify(fanOut) });
+  const entry = (item: v1.Item) => (
+    <Fold
+      key={item.index}
+      kind="boxed"
+      summary={
+        <>
+          <span class="clip grow">{item.item_json.replace(/^"(.*)"$/, "$1")}</span> <Status of={item.status} />
+        </>
+      }
+    >
+      {item.error && <p class="note bad">{item.error}</p>}
+      {item.output_json && <pre>{pretty(item.output_json)}</pre>}
+      {item.task_id && (
+        <Attempt board={workflow.origin?.board ?? ""} taskId={item.task_id} isRunning={item.status === "running"} />
+      )}
+    </Fold>
+  );
+  return (
+    <Section title={`${fanOut.done_count} of ${counted(fanOut.item_count, "item")} done`}>
+      <FanOutProgress of={fanOut} />
+      {data?.items.map(entry) ?? <Pending error={error} />}
+      <div class="row">
+        {tokens.length > 0 && <button onClick={() => setTokens(tokens.slice(0, -1))}>Earlier items</button>}
+        {data?.next_page_token && (
+          <button onClick={() => setTokens([...tokens, data.next_page_token])}>Later items</button>
+        )}
+      </div>
+    </Section>
+  );
+}
+
+export function NodeDrawer({
+  workflow,
+  node,
+  isPast,
+  onClose,
+}: {
+  workflow: v1.Workflow;
+  node: v1.Node;
+  isPast: boolean;
+  onClose: () => void;
+}) {
+  const [[act], request, isRunning] = [
+    useAction(),
+    { workflow_id: workflow.id, node_id: node.id },
+    node.status === "running",
+  ];
+  const steer = ({ text }: Record<string, string>, form: HTMLFormElement) =>
+    act(() => send("WorkflowService/SteerNode", { ...request, text }).then(() => form.reset()));
+  const retry = () =>
+    (node.status === "failed" || confirm(`Run ${node.id} again, with all that comes after it?`)) &&
+    act(() => send("WorkflowService/RetryNode", request));
+  return (
+    <Drawer title={node.id} onClose={onClose}>
+      <div class="stack loose">
+        <fieldset class="row wrap" disabled={isPast}>
+          <Status of={node.status} />
+          <small class="grow">
+            {[
+              node.type,
+              node.attempt_count && counted(node.attempt_count, "attempt"),
+              node.tokens && counted(node.tokens, "token"),
+            ]
+              .filter(Boolean)
+              .join(" · ")}
+          </small>
+          {isRunning && <button onClick={() => act(() => send("WorkflowService/KillNode", request))}>Kill</button>}
+          {node.finished_at && <button onClick={retry}>Run again</button>}
+        </fieldset>
+        {node.error && (
+          <p class={`note ${node.status === "failed" ? "bad" : ""}`}>
+            {sentence(node.error_class === "unspecified" ? node.error : `${words(node.error_class)}: ${node.error}`)}
+          </p>
+        )}
+        {node.status === "pending" && node.parent_ids.length > 0 && (
+          <p class="muted">It comes after {node.parent_ids.join(", ")}.</p>
+        )}
+        {node.gate && <p class="text">{node.gate.question}</p>}
+        {node.type === "agent" && !node.finished_at && !isPast && (
+          <Form layout="row" onSubmit={steer}>
+            <input class="grow" name="text" aria-label="Steering" placeholder="Tell it something" required />
+            <button>Steer</button>
+          </Form>
+        )}
+        {isPast && (node.fan_out || node.finished_at) && <p class="note">Outputs are as they are now.</p>}
+        {node.fan_out ? (
+          <Items workflow={workflow} node={node} fanOut={node.fan_out} />
+        ) : (
+          node.finished_at && <NodeOutput title="Output" runId={workflow.id} node={node} />
+        )}
+        {node.task_id && !node.fan_out && (
+          <Attempt board={workflow.origin?.board ?? ""} taskId={node.task_id} isRunning={isRunning} />
+        )}
+      </div>
+    </Drawer>
+  );
+}

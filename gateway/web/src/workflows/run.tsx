@@ -1,0 +1,121 @@
+import { send } from "../api/client";
+import { LISTING_MS, all, useRead, useRows } from "../api/hooks";
+import type * as v1 from "../api/v1";
+import { useAtom } from "../atom";
+import { GateForm } from "../inbox/holds";
+import { go, here, href, type Route } from "../route";
+import { Pending, Section, Status, WithCode, clock, tone, useAction } from "../ui/basics";
+import { counted, ms, sentence, span } from "../ui/format";
+import { TimeTravel } from "../ui/time-travel";
+import { GraphView } from "./graph";
+import { NodeDrawer, NodeOutput } from "./node";
+
+function Timeline({ workflow, nodes, isPast }: { workflow: v1.Workflow; nodes: v1.Node[]; isPast: boolean }) {
+  const [now, start] = [useAtom(clock), ms(workflow.created_at)];
+  const latest = nodes.reduce((most, node) => Math.max(most, ms(node.started_at), ms(node.finished_at)), start + 1);
+  const end = isPast || workflow.finished_at ? latest : Math.max(now, latest);
+  const share = (lengthMs: number) => `${(100 * lengthMs) / (end - start)}%`;
+  const row = ({ id, status, started_at, finished_at }: v1.Node) => {
+    const [from, to] = [ms(started_at ?? finished_at), ms(finished_at) || end];
+    return (
+      <li key={id}>
+        <a class="clip" href={here({ node: id })}>
+          {id}
+        </a>
+        <span class="track">
+          {from > 0 && (
+            <span class={tone(status)} title={status} style={{ left: share(from - start), width: share(to - from) }} />
+          )}
+        </span>
+        <small>{started_at ? span(to - from) : status}</small>
+      </li>
+    );
+  };
+  return <ol class="card timeline">{nodes.map(row)}</ol>;
+}
+
+export function Run({ id, at, query }: Route) {
+  const { rows, head, error } = useRows(`workflow/${id}`, at);
+  const [workflow, [act]] = [rows?.get("workflow")?.workflow, useAction()];
+  // Workers come and go without a record.
+  const now = useRead(
+    "WorkflowService/GetWorkflow",
+    { workflow_id: id },
+    { version: workflow?.status, everyMs: workflow?.finished_at ? undefined : 2 * LISTING_MS },
+  ).data;
+  if (!workflow) {
+    return <Pending error={error} />;
+  }
+  const nodes = all(rows, "node").sort((one, other) => one.position - other.position);
+  const [open, result] = [query.get("node"), now?.result_node_id].map((nodeId) =>
+    nodes.find((node) => node.id === nodeId),
+  );
+  const [tokens, isLive] = [
+    rows?.get("totals")?.workflow_totals?.tokens,
+    workflow.status === "running" || workflow.status === "held",
+  ];
+  const waits = at ? [] : (now?.obstacles.filter(({ obstacle }) => obstacle?.kind !== "workers_busy") ?? []);
+  return (
+    <>
+      <header class="bar">
+        <a class="muted wide-only" href={href("workflows")}>
+          Workflows /
+        </a>
+        <h1 class="clip">{workflow.name || id}</h1>
+        <Status of={workflow.status} />
+        <small class="grow clip wide-only">
+          {id} {tokens ? `· ${counted(tokens, "token")}` : ""}
+        </small>
+        {workflow.status !== "done" && (
+          <button
+            class="last"
+            disabled={!!at}
+            onClick={() =>
+              act(() =>
+                send(isLive ? "WorkflowService/StopWorkflow" : "WorkflowService/ResumeWorkflow", { workflow_id: id }),
+              )
+            }
+          >
+            {isLive ? "Stop" : "Resume"}
+          </button>
+        )}
+      </header>
+      <div class="stage">
+        <div class="scroll">
+          <GraphView nodes={nodes} openId={open?.id ?? null} />
+          <fieldset class="narrow stack loose" disabled={!!at}>
+            {workflow.error && <p class="note bad">{sentence(workflow.error)}</p>}
+            {waits.map(({ node_id, obstacle }) => (
+              <p class="note">
+                <WithCode text={`${node_id} waits: ${obstacle?.cause}. ${sentence(obstacle?.remedy ?? "")}`} />
+              </p>
+            ))}
+            {nodes.flatMap(({ gate }) =>
+              gate ? (
+                <div key={gate.hold_id} class="card attention" role="group" aria-label={`Gate ${gate.node_id}`}>
+                  <GateForm runId={id} gate={gate} />
+                </div>
+              ) : (
+                []
+              ),
+            )}
+            {result?.status === "done" && <NodeOutput title="Result" runId={id} node={result} />}
+            <Section title="Timeline">
+              <Timeline workflow={workflow} nodes={nodes} isPast={!!at} />
+            </Section>
+          </fieldset>
+        </div>
+        {open && (
+          <NodeDrawer
+            key={open.id}
+            workflow={workflow}
+            node={open}
+            isPast={!!at}
+            onClose={() => go(here({ node: undefined }))}
+          />
+        )}
+      </div>
+      <TimeTravel stream={`workflow/${id}`} head={head} />
+    </>
+  );
+}

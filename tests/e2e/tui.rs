@@ -1,0 +1,70 @@
+//! The terminal UI on a pseudo-terminal, read as a terminal would show it.
+
+use serde_json::json;
+
+use crate::{gateway::Gateway, helpers::until, terminal::Terminal};
+
+const HAZARD: &str = "\u{1b}]0;owned\u{7}";
+
+async fn steps(tui: &mut Terminal, steps: &[(&str, &str)]) {
+    for (keys, shown) in steps {
+        tui.press(keys);
+        until(async || tui.screen().contains(shown)).await;
+    }
+}
+
+#[tokio::test]
+async fn every_screen_draws_and_steers_across_a_kill_and_escape_codes_stay_text() {
+    let mut gateway = Gateway::started();
+    gateway.run(&["session", "new", "--id", "s", "--title", "Tides"]);
+    gateway.run(&["session", "append", "s", "--role", "assistant", &format!("Hello {HAZARD}")]);
+    let task = gateway.task("Paint", &["--body", HAZARD]);
+    let gate = json!({"id": "ask", "type": "gate", "question": format!("Ship? {HAZARD}"), "options": ["ship", "hold"]});
+    let run = gateway.launch(&json!({"name": "notice", "nodes": [gate]}), &[]);
+    let mut tui = Terminal::run(gateway.command(&["tui"]));
+    steps(
+        &mut tui,
+        &[
+            ("", r"Ship? \x1b]0;owned"),
+            ("4", "held"),
+            ("\r", "Your own words"),
+            ("\r", "Choose with the arrows"),
+            ("\x1b[B\x1b[B\r", "done"),
+        ],
+    )
+    .await;
+    assert_eq!(gateway.node_output(&run, "ask")["answer"], "hold");
+
+    steps(
+        &mut tui,
+        &[
+            ("3", "ready 1"),
+            (" \x1b[C ", "only a claim"),
+            (" \x1b[C\x1b[C ", "blocked 1"),
+            ("cTwo coats\r", "Space pick up"),
+            ("\r", "owner: Two coats"),
+        ],
+    )
+    .await;
+    steps(&mut tui, &[("1", "Moved here"), ("\r", "Your answer"), ("Go on\r", "Nothing waits")]).await;
+    assert_eq!(gateway.show(&task)["status"], "ready");
+
+    steps(&mut tui, &[("2", "Tides"), ("\r", r"Hello \x1b]0;owned")]).await;
+    gateway.kill();
+    steps(&mut tui, &[("When?\r", "Reconnecting")]).await;
+    gateway.start();
+    steps(&mut tui, &[("", "> When?"), ("", "waiting for an agent")]).await;
+    let asking = gateway
+        .command(&["session", "ask", "s", "Which unit?", "--choice", "Metres"])
+        .stdout(std::process::Stdio::null())
+        .spawn();
+    steps(&mut tui, &[("", "question: Which unit?"), ("\r", "Your own words"), ("Fathoms\r", "Enter send")])
+        .await;
+    assert!(
+        asking.unwrap().wait().unwrap().success()
+            && gateway.run(&["session", "export", "s"]).contains("Fathoms")
+    );
+    tui.press("\x03");
+    assert!(tui.succeeds().await && !tui.printed().contains(HAZARD));
+    gateway.refuses(&["tui"], "needs a terminal");
+}
