@@ -12,7 +12,8 @@ macro_rules! pages {
 
 const PAGES: &[(&str, &str)] = pages! {
     "agent" "api" "architecture" "boards" "connections" "graphs" "http" "import-export" "limits" "mcp" "operations"
-    "performance" "protocol" "python" "schedules" "search" "sessions" "tools" "workers" "workflows"
+    "performance" "protocol" "python" "schedules" "search" "sessions" "surfaces" "tools" "workers"
+    "workflows"
 };
 
 pub struct Part {

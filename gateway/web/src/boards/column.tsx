@@ -4,7 +4,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import type * as v1 from "../api/v1";
 import { here } from "../route";
-import { Icon, tone } from "../ui/basics";
+import { Icon, reveal, tone } from "../ui/basics";
 import { sentence } from "../ui/format";
 import type { Column } from "./tasks";
 
@@ -84,6 +84,7 @@ export function ColumnView({
     <section
       class={`column ${count || tasks.length ? "" : "folded"} ${carried?.to === status && carried.task.status !== status ? "target" : ""}`}
       aria-label={sentence(status)}
+      ref={tasks.some((task) => task.id === openId) ? reveal : undefined}
       onDragEnter={over}
       onDragOver={over}
       onDrop={(event) => (event.preventDefault(), drop())}

@@ -81,7 +81,7 @@ function Row({
     <label key={own.name}>
       {own.prompt || own.name}
       <input
-        {...(own.secret ? ({ type: "password" } as const) : {})}
+        {...(own.secret ? ({ type: "password" } as const) : ({ type: "text" } as const))}
         autocomplete="off"
         spellcheck={false}
         required={own.required && !own.is_set && !own.default_value}

@@ -8,10 +8,10 @@ import { go, href, type Route } from "../route";
 import { Ago, Empty, IconButton, Pending, useAction } from "../ui/basics";
 import { Session, titleOf } from "./session";
 
-const PAGE = 50;
+const PAGE = 100;
 const MOST = 1000;
 const SOURCES = {
-  "": "All sessions",
+  "": "Conversations",
   chat: "Chats",
   agent: "Agents on tasks",
   task: "Output of runs",
@@ -68,12 +68,14 @@ function Listed({ source, currentId }: { source: string; currentId: string }) {
     (signal) => read("SessionService/ListSessions", { source, page_size }, signal),
     { version: page_size, everyMs: LISTING_MS },
   );
+  // Each run of a task has a session for its output, and these would drown the rest.
+  const sessions = data?.sessions.filter(({ session }) => source || session?.source !== "task");
   return (
     <ul class="entries">
-      {data?.sessions.map((summary) => <Entry key={summary.session?.id} summary={summary} currentId={currentId} />) ?? (
+      {sessions?.map((summary) => <Entry key={summary.session?.id} summary={summary} currentId={currentId} />) ?? (
         <Pending error={error} />
       )}
-      {data?.sessions.length === 0 && <p class="muted spaced">None yet.</p>}
+      {sessions?.length === 0 && !data?.next_page_token && <p class="muted spaced">None yet.</p>}
       {data?.next_page_token && page_size < MOST && (
         <button class="plain" onClick={() => setSize(page_size + PAGE)}>
           Show more

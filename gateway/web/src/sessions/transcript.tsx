@@ -79,7 +79,10 @@ export function Transcript(props: Props) {
     useRef(focusId),
   ];
 
-  useLayoutEffect(() => setRange((unseenId.current = focusId) ? around(focusId) : undefined), [focusId]);
+  useLayoutEffect(() => {
+    unseenId.current = focusId;
+    setRange(focusId ? around(focusId) : undefined);
+  }, [focusId]);
   useLayoutEffect(() => (sentCount ? setRange(undefined) : undefined), [sentCount]);
 
   const look = () => {

@@ -201,3 +201,8 @@ export function Fold({ summary, children, kind = "" }: { summary: ComponentChild
     </details>
   );
 }
+
+/** A `ref` that scrolls its element into sight. */
+export function reveal(element: HTMLElement | null): void {
+  requestAnimationFrame(() => element?.scrollIntoView({ block: "nearest", inline: "nearest" }));
+}

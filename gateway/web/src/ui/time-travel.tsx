@@ -6,7 +6,8 @@ import { useLoad } from "../api/hooks";
 import type * as v1 from "../api/v1";
 import { useAtom } from "../atom";
 import { here, hrefOfStream, replace, route } from "../route";
-import { Icon, IconButton, Pending, Section } from "./basics";
+import { Icon, IconButton, Pending, Section, reveal } from "./basics";
+import { counted } from "./format";
 
 const SHOWN_EVENTS = 40;
 
@@ -14,7 +15,11 @@ function Line({ event, isCurrent, namesStream }: { event: v1.EventLine; isCurren
   const place = namesStream ? `${event.stream} ${event.seq}` : event.seq;
   return (
     <li>
-      <a href={hrefOfStream(event.stream, { at: event.seq, history: 1 })} aria-current={isCurrent}>
+      <a
+        href={hrefOfStream(event.stream, { at: event.seq, history: 1 })}
+        aria-current={isCurrent}
+        ref={isCurrent ? reveal : undefined}
+      >
         <span class="clip">{event.summary}</span>
         <small class="clip">
           {place} · {event.author?.name || "Runstead"} · {new Date(event.time ?? 0).toLocaleTimeString()}
@@ -58,12 +63,16 @@ function Panel({ stream, seq, head }: { stream: string; seq: number; head: numbe
   );
 }
 
+export function useEvent(stream: string, seq: number | undefined): v1.EventLine | undefined {
+  const load = (signal: AbortSignal) => read("StreamService/ListEvents", { stream, last_seq: seq, limit: 1 }, signal);
+  return useLoad(seq ? stream : undefined, load, { version: seq }).data?.events[0];
+}
+
 export function TimeTravel({ stream, head }: { stream: string; head: number }) {
   const { at, query } = useAtom(route);
   const [seq, isOpen] = [Math.min(at ?? head, head), query.has("history")];
   const travel = (to: number) => replace(here({ at: to < head ? Math.max(to, 1) : undefined }));
-  const load = (signal: AbortSignal) => read("StreamService/ListEvents", { stream, last_seq: at, limit: 1 }, signal);
-  const event = useLoad(at ? stream : undefined, load, { version: at }).data?.events[0];
+  const event = useEvent(stream, at);
   return head === 0 ? null : (
     <footer class={`travel ${at ? "past" : ""}`}>
       {isOpen && <Panel stream={stream} seq={seq} head={head} />}
@@ -82,7 +91,7 @@ export function TimeTravel({ stream, head }: { stream: string; head: number }) {
         />
         <IconButton icon={ChevronRight} label="Next event" onClick={() => travel(seq + 1)} />
         <span class="clip grow muted wide-only">
-          {at ? `${seq} of ${head} · ${event?.summary ?? ""}` : `${head} events`}
+          {at ? `${seq} of ${head} · ${event?.summary ?? ""}` : counted(head, "event")}
         </span>
         {at ? <button onClick={() => travel(head)}>Back to now</button> : <span class="status good">live</span>}
       </div>

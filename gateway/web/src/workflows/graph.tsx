@@ -4,7 +4,7 @@ import { useMemo } from "preact/hooks";
 
 import type * as v1 from "../api/v1";
 import { here } from "../route";
-import { Icon, tone } from "../ui/basics";
+import { Icon, reveal, tone } from "../ui/basics";
 import { words } from "../ui/format";
 
 const [WIDTH_PX, HEIGHT_PX] = [156, 66];
@@ -85,6 +85,7 @@ export function GraphView({ nodes, openId }: { nodes: v1.Node[]; openId: string 
       class={`node ${tone(node.status)}`}
       href={here({ node: node.id })}
       aria-current={node.id === openId}
+      ref={node.id === openId ? reveal : undefined}
       aria-label={`${node.id}, ${node.status}`}
       style={{
         left: `${plan.centres[index]!.x - WIDTH_PX / 2}px`,

@@ -6,14 +6,22 @@ import { GateForm } from "../inbox/holds";
 import { go, here, href, type Route } from "../route";
 import { Pending, Section, Status, WithCode, clock, tone, useAction } from "../ui/basics";
 import { counted, ms, sentence, span } from "../ui/format";
-import { TimeTravel } from "../ui/time-travel";
+import { TimeTravel, useEvent } from "../ui/time-travel";
 import { GraphView } from "./graph";
 import { NodeDrawer, NodeOutput } from "./node";
 
-function Timeline({ workflow, nodes, isPast }: { workflow: v1.Workflow; nodes: v1.Node[]; isPast: boolean }) {
+function Timeline({
+  workflow,
+  nodes,
+  pastMs,
+}: {
+  workflow: v1.Workflow;
+  nodes: v1.Node[];
+  pastMs: number | undefined;
+}) {
   const [now, start] = [useAtom(clock), ms(workflow.created_at)];
   const latest = nodes.reduce((most, node) => Math.max(most, ms(node.started_at), ms(node.finished_at)), start + 1);
-  const end = isPast || workflow.finished_at ? latest : Math.max(now, latest);
+  const end = workflow.finished_at ? latest : Math.max(pastMs ?? now, latest);
   const share = (lengthMs: number) => `${(100 * lengthMs) / (end - start)}%`;
   const row = ({ id, status, started_at, finished_at }: v1.Node) => {
     const [from, to] = [ms(started_at ?? finished_at), ms(finished_at) || end];
@@ -43,6 +51,7 @@ export function Run({ id, at, query }: Route) {
     { workflow_id: id },
     { version: workflow?.status, everyMs: workflow?.finished_at ? undefined : 2 * LISTING_MS },
   ).data;
+  const shown = useEvent(`workflow/${id}`, at);
   if (!workflow) {
     return <Pending error={error} />;
   }
@@ -101,7 +110,7 @@ export function Run({ id, at, query }: Route) {
             )}
             {result?.status === "done" && <NodeOutput title="Result" runId={id} node={result} />}
             <Section title="Timeline">
-              <Timeline workflow={workflow} nodes={nodes} isPast={!!at} />
+              <Timeline workflow={workflow} nodes={nodes} pastMs={at ? ms(shown?.time) : undefined} />
             </Section>
           </fieldset>
         </div>
