@@ -214,7 +214,7 @@ async fn prompts_survive_a_kill_and_are_answered_from_the_inbox() {
     gateway.refuses(&["answer", &batch, "1"], "answered already");
 
     let approval = gateway.column(&["inbox"], "id").remove(0);
-    gateway.refuses(&["answer", &approval, "yes"], "once, session, always, deny");
+    gateway.refuses(&["answer", &approval, "maybe"], "once, session, always, deny");
     gateway.run(&["answer", &approval, "always"]);
     let mut said = String::new();
     asker.stdout.take().unwrap().read_to_string(&mut said).unwrap();

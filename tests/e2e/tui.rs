@@ -49,9 +49,15 @@ async fn every_screen_draws_and_steers_across_a_kill_and_escape_codes_stay_text(
     steps(&mut tui, &[("1", "Moved here"), ("\r", "Your answer"), ("Go on\r", "Nothing waits")]).await;
     assert_eq!(gateway.show(&task)["status"], "ready");
 
+    gateway.run(&["task", "block", &task, "Which colour?"]);
+    steps(&mut tui, &[("", "Which colour?"), ("\r", "Your answer")]).await;
+    gateway.run(&["task", "unblock", &task]);
+    steps(&mut tui, &[("", "answered elsewhere")]).await;
+
     steps(&mut tui, &[("2", "Tides"), ("\r", r"Hello \x1b]0;owned")]).await;
+    steps(&mut tui, &[("Wh", "Wh"), ("\x1b", "n new chat"), ("\r", "Enter send")]).await;
     gateway.kill();
-    steps(&mut tui, &[("When?\r", "Reconnecting")]).await;
+    steps(&mut tui, &[("en?\r", "Reconnecting")]).await;
     gateway.start();
     steps(&mut tui, &[("", "> When?"), ("", "waiting for an agent")]).await;
     let asking = gateway

@@ -187,6 +187,11 @@ impl Answering {
         link.answering = Some(Self { item, form, top: 0 });
     }
 
+    /// A card follows its own stream, and a form that was sent waits for its outcome.
+    pub fn is_open_for(&self, item: &InboxItem) -> bool {
+        self.item.id == item.id && matches!(self.form, Form::Choice { is_sent: false, .. })
+    }
+
     pub fn followed(&mut self) -> Option<&mut Followed> {
         if let Form::Card(_, followed) = &mut self.form { Some(followed) } else { None }
     }

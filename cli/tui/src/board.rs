@@ -31,8 +31,11 @@ pub struct BoardScreen {
 enum Mode {
     #[default]
     Browsing,
-    /// A task, and the column that it is over.
-    Carrying(String, usize),
+    Carrying {
+        id: String,
+        from: usize,
+        over: usize,
+    },
     Creating(Field),
     Commenting(String, Field),
     Reading {
@@ -99,6 +102,19 @@ impl BoardScreen {
         (column, self.selection.of(&columns[column], |task| &task.id).map(|task| task.id.clone()))
     }
 
+    /// What was typed comes back if the command fails.
+    fn send_draft(&mut self, request: impl runstead_client::Call, link: &mut Link) {
+        let (draft, board) = (std::mem::take(&mut self.mode), self.name.clone());
+        link.send(
+            async move |client| client.call(request).await,
+            move |app, outcome| {
+                if outcome.is_err() && app.board.name == board && !app.board.is_typing() {
+                    app.board.mode = draft;
+                }
+            },
+        );
+    }
+
     fn browse(&mut self, event: &Event, link: &mut Link) {
         let (column, task_id) = self.focus();
         let filled = columns(&self.followed, &self.done).map(|tasks| !tasks.is_empty());
@@ -115,7 +131,7 @@ impl BoardScreen {
                 *self = Self::new(next.unwrap_or(&self.name).clone());
                 self.refresh(link);
             }
-            (KeyCode::Char(' '), Some(id)) => self.mode = Mode::Carrying(id, column),
+            (KeyCode::Char(' '), Some(id)) => self.mode = Mode::Carrying { id, from: column, over: column },
             (KeyCode::Char('c'), Some(id)) => self.mode = Mode::Commenting(id, Field::default()),
             (KeyCode::Enter, Some(id)) => {
                 self.mode = Mode::Reading { id, text: String::new(), top: 0 };
@@ -129,7 +145,7 @@ impl BoardScreen {
         let (own, _) = self.focus();
         let (columns, over) = (
             columns(&self.followed, &self.done),
-            if let Mode::Carrying(_, over) = self.mode { over } else { own },
+            if let Mode::Carrying { over, .. } = self.mode { over } else { own },
         );
         let shown: Vec<_> =
             (0..COLUMNS).filter(|index| !columns[*index].is_empty() || *index == over).collect();
@@ -222,7 +238,7 @@ impl Screen for BoardScreen {
             }
             Mode::Creating(field) => field.draw(frame, below, "The title of a task for the default profile"),
             Mode::Commenting(_, field) => field.draw(frame, below, "Comment"),
-            Mode::Browsing | Mode::Carrying(..) => {}
+            Mode::Browsing | Mode::Carrying { .. } => {}
         }
         self.draw_columns(frame, above);
     }
@@ -237,13 +253,15 @@ impl Screen for BoardScreen {
             (Mode::Browsing, _) => return self.browse(event, link),
             (_, KeyCode::Esc) => {}
             (Mode::Reading { top, .. }, _) => return *top = moved(*top, event).unwrap_or(*top),
-            (Mode::Carrying(_, over), KeyCode::Left | KeyCode::Char('h')) => {
+            (Mode::Carrying { over, .. }, KeyCode::Left | KeyCode::Char('h')) => {
                 return *over = over.saturating_sub(1);
             }
-            (Mode::Carrying(_, over), KeyCode::Right | KeyCode::Char('l')) => {
+            (Mode::Carrying { over, .. }, KeyCode::Right | KeyCode::Char('l')) => {
                 return *over = (*over + 1).min(COLUMNS - 1);
             }
-            (Mode::Carrying(id, over), KeyCode::Enter | KeyCode::Char(' ')) => {
+            // A worker may have claimed it meanwhile, and a move back would end that run.
+            (Mode::Carrying { from, over, .. }, KeyCode::Enter | KeyCode::Char(' ')) if from == over => {}
+            (Mode::Carrying { id, over, .. }, KeyCode::Enter | KeyCode::Char(' ')) => {
                 let status = TaskStatus::ALL[*over];
                 let reason = if matches!(status, TaskStatus::Blocked | TaskStatus::Review) {
                     "Moved here on the board"
@@ -257,21 +275,20 @@ impl Screen for BoardScreen {
                 });
                 link.command(UpdateTaskRequest { board, options: None, task_id: id.clone(), changes });
             }
-            (Mode::Carrying(..), _) => return,
+            (Mode::Carrying { .. }, _) => return,
             (Mode::Creating(field), KeyCode::Enter) => {
                 let spec = Some(TaskSpec {
-                    title: field.take(),
+                    title: field.text().to_owned(),
                     assignee: "default".to_owned(),
                     ..Default::default()
                 });
-                link.command(CreateTaskRequest { board, options: None, spec });
+                return self.send_draft(CreateTaskRequest { board, options: None, spec }, link);
             }
-            (Mode::Commenting(id, field), KeyCode::Enter) => link.command(CommentOnTaskRequest {
-                board,
-                task_id: id.clone(),
-                text: field.take(),
-                ..Default::default()
-            }),
+            (Mode::Commenting(id, field), KeyCode::Enter) => {
+                let (task_id, text) = (id.clone(), field.text().to_owned());
+                return self
+                    .send_draft(CommentOnTaskRequest { board, task_id, text, ..Default::default() }, link);
+            }
             (Mode::Creating(field) | Mode::Commenting(_, field), _) => return field.press(event),
         }
         self.mode = Mode::Browsing;
@@ -282,7 +299,7 @@ impl Screen for BoardScreen {
             Mode::Browsing => {
                 "←→↑↓ move · Enter read · Space pick up · n new · c comment · b next board · q quit"
             }
-            Mode::Carrying(..) => "←→ choose a column · Space drop · Esc leave it",
+            Mode::Carrying { .. } => "←→ choose a column · Space drop · Esc leave it",
             Mode::Reading { .. } => "↑↓ scroll · Esc back",
             Mode::Creating(_) | Mode::Commenting(..) => "Enter send · Esc back",
         }

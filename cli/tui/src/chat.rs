@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use crossterm::event::{Event, KeyCode, KeyModifiers};
 use futures::TryStreamExt;
 use ratatui::prelude::*;
@@ -18,6 +20,8 @@ pub struct ChatScreen {
     sessions: Vec<SessionSummary>,
     selection: Selection,
     open: Option<Open>,
+    /// Unsent text, by session.
+    drafts: HashMap<String, Field>,
 }
 
 struct Open {
@@ -133,7 +137,7 @@ impl Open {
     fn send(&mut self, link: &mut Link) {
         let (text, session_id) = (self.field.take(), self.id.clone());
         let request = AppendMessageRequest {
-            session_id,
+            session_id: session_id.clone(),
             message: Some(Message::from_text("user", text.clone())),
             wants_reply: true,
             ..Default::default()
@@ -141,12 +145,10 @@ impl Open {
         (self.lift, self.pages_back) = (0, 0);
         link.send(
             async |client| client.call(request).await,
-            move |app, outcome| {
-                app.chat
-                    .open
-                    .iter_mut()
-                    .filter(|_| outcome.is_err())
-                    .for_each(|open| open.field.insert(&text));
+            move |app, outcome| match &mut app.chat.open {
+                _ if outcome.is_ok() => {}
+                Some(open) if open.id == session_id => open.field.insert(&text),
+                _ => app.chat.drafts.entry(session_id).or_default().insert(&text),
             },
         );
     }
@@ -158,7 +160,8 @@ impl ChatScreen {
     }
 
     fn enter(&mut self, id: String, link: &mut Link) {
-        let (followed, field) = (link.follow(format!("session/{id}")), Field::default());
+        let (followed, field) =
+            (link.follow(format!("session/{id}")), self.drafts.remove(&id).unwrap_or_default());
         self.open = Some(Open {
             id,
             followed,
@@ -195,7 +198,7 @@ impl ChatScreen {
         };
         link.read(fetch, move |app: &mut App, messages| {
             if let Some(open) =
-                app.chat.open.as_mut().filter(|open| open.id == id && open.asked_for.0 >= last_id)
+                app.chat.open.as_mut().filter(|open| open.id == id && open.asked_for == wanted)
             {
                 open.messages = messages;
             }
@@ -207,7 +210,13 @@ impl Screen for ChatScreen {
     fn refresh(&mut self, link: &mut Link) {
         link.read(
             async |client| client.call(ListSessionsRequest::default()).await,
-            |app, listed| app.chat.sessions = listed.sessions,
+            |app, listed| {
+                app.chat.sessions = listed.sessions;
+                // Each run of a task has a session for its output, and these would drown the rest.
+                app.chat
+                    .sessions
+                    .sort_by_key(|summary| summary.session.as_ref().is_some_and(|own| own.source == "task"));
+            },
         );
     }
 
@@ -262,7 +271,7 @@ impl Screen for ChatScreen {
                 chosen.into_iter().for_each(|id| self.enter(id, link));
             }
             (None, _) => self.selection.press(event),
-            (Some(_), KeyCode::Esc) => self.open = None,
+            (Some(_), KeyCode::Esc) => self.drafts.extend(self.open.take().map(|open| (open.id, open.field))),
             (Some(open), KeyCode::Char('x')) if is_control => {
                 link.command(InterruptTurnRequest { session_id: open.id.clone(), ..Default::default() })
             }

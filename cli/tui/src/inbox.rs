@@ -25,7 +25,17 @@ impl InboxScreen {
 impl Screen for InboxScreen {
     fn refresh(&mut self, link: &mut Link) {
         let request = ListInboxRequest { page_size: ITEMS, ..Default::default() };
-        link.read(async |client| client.call(request).await, |app, listed| app.inbox.items = listed.items);
+        link.read(
+            async |client| client.call(request).await,
+            |app, listed| {
+                let mut gone =
+                    app.inbox.items.iter().filter(|old| listed.items.iter().all(|item| item.id != old.id));
+                if app.link.answering.take_if(|form| gone.any(|item| form.is_open_for(item))).is_some() {
+                    app.link.notice = "That was answered elsewhere, or has ended".to_owned();
+                }
+                app.inbox.items = listed.items;
+            },
+        );
     }
 
     fn draw(&mut self, frame: &mut Frame, area: Rect) {

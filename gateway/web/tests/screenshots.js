@@ -51,6 +51,7 @@ async function shootEmpty(rig) {
   await page.keyboard.press("Escape");
   await rig.gateway.stop("SIGKILL");
   await shoot(page, "reconnecting");
+  await rig.serve();
   await page.getByRole("button", { name: "Sign out" }).click();
   await shoot(page, "signed-out");
 }

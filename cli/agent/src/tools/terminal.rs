@@ -18,6 +18,8 @@ use crate::{
     clip,
 };
 
+const SIGNALLED: i32 = 128;
+const OWN_SIGNAL_WITHIN: Duration = Duration::from_secs(1);
 const USUAL_TIMEOUT_S: u32 = 180;
 const LONGEST_TIMEOUT_S: u32 = 3600;
 static COLOURS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
@@ -104,6 +106,11 @@ impl Tool for Terminal {
                 "Give it a longer `timeout`, or run it in the background.",
             )
         } else if let Some(code) = process.exit_code().filter(|code| *code != 0) {
+            // A worker that stops signals the agent and its commands together. The agent's own
+            // signal must win, or a call that was cut short is logged as one that failed.
+            if code >= SIGNALLED {
+                tokio::time::sleep(OWN_SIGNAL_WITHIN).await;
+            }
             failure("command_failed", format!("it exited with {code}"), "Read its output.")
         } else {
             json!({})

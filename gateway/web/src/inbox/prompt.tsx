@@ -77,9 +77,6 @@ function QuestionForm({ question, answer }: { question: v1.Question; answer: Ans
             placeholder={question.choices.length ? "Or in your own words" : "Your answer"}
           />
           <button>Answer</button>
-          <button type="button" class="plain" onClick={() => answer({ skip: true })}>
-            Skip
-          </button>
         </div>
       )}
     </Form>
@@ -96,6 +93,13 @@ export function PromptForm({ sessionId, prompt }: { sessionId: string; prompt: v
       {prompt.clarify?.questions.map((question) => (
         <QuestionForm key={question.id} question={question} answer={answer} />
       ))}
+      {prompt.clarify && (
+        <div class="row">
+          <button class="plain" onClick={() => answer({ skip: true })}>
+            {prompt.clarify.questions.length > 1 ? "Skip the rest" : "Skip"}
+          </button>
+        </div>
+      )}
     </fieldset>
   );
 }

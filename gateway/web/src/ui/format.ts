@@ -55,10 +55,30 @@ export function parsed(json: string): unknown {
   }
 }
 
-/** Indented if it is JSON. */
+const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g;
+const DEEPEST_INDENT = 32;
+
+/** Indented if it is JSON. Its own tokens are kept, since parsing rounds long numbers. */
 export function pretty(text: string): string {
-  const value = parsed(text);
-  return typeof value === "object" ? JSON.stringify(value, null, 2) : text;
+  let depth = 0;
+  const line = (step: number) => `\n${"  ".repeat(Math.min((depth += step), DEEPEST_INDENT))}`;
+  const spaced = (token: string) => {
+    switch (token) {
+      case "{":
+      case "[":
+        return token + line(1);
+      case "}":
+      case "]":
+        return line(-1) + token;
+      case ",":
+        return token + line(0);
+      case ":":
+        return ": ";
+      default:
+        return token.trim();
+    }
+  };
+  return typeof parsed(text) === "object" ? text.replace(JSON_TOKEN, spaced) : text;
 }
 
 /** With what could hide or reorder a part of it spelt out, for text that a person approves. */
