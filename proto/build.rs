@@ -10,7 +10,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         fs::read_dir("runstead/v1")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     let descriptors = protox::compile(files, ["."])?;
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let own = descriptors.file.iter().filter(|file| file.package() == "runstead.v1");
+    let names: Vec<_> = own.flat_map(|file| &file.message_type).map(|message| message.name()).collect();
+    fs::write(out.join("wire.rs"), format!("messages!({});", names.join(" ")))?;
     prost_build::Config::new()
         .bytes(["."])
         // Ordered maps make equal messages encode to equal bytes, which retries are compared by.
@@ -31,6 +35,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".runstead.v1.Row.value.node")
         .boxed(".runstead.v1.Row.value.schedule")
         .boxed(".runstead.v1.Task.node")
+        .enum_attribute(
+            ".runstead.v1.Permission",
+            "#[derive(borsh::BorshSerialize, borsh::BorshDeserialize)] #[borsh(use_discriminant = true)]",
+        )
         .enable_type_names()
         .extern_path(".runstead.v1.Frames", "crate::Frames")
         .compile_fds(descriptors)?;

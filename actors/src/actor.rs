@@ -1,4 +1,5 @@
-//! The one actix actor. It gives a [`Host`] a mailbox, the clock and the log.
+//! The one actix actor. It gives a [`Host`] a mailbox, the clock and the log. On a node that does not
+//! own its stream it has no host, and forwards its commands.
 
 use std::{
     collections::VecDeque,
@@ -15,7 +16,7 @@ use runstead_proto::{
     time::Micros,
     v1::{Error, Reason},
 };
-use runstead_store::Position;
+use runstead_store::{Owner, Position, Shards, StoreError, Tenure};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -56,6 +57,8 @@ pub struct StreamActor<K: Hosted> {
     runtime: Runtime,
     stream: StreamName,
     host: Option<Host<K>>,
+    /// Under which the host was loaded.
+    tenure: Tenure,
     /// The host's state is not to be trusted. It is dropped once its commits have settled.
     is_spoiled: bool,
     queue: VecDeque<Batch<K>>,
@@ -76,6 +79,7 @@ impl<K: Hosted> Handler<Mail<K>> for StreamActor<K> {
 
     fn handle(&mut self, mail: Mail<K>, context: &mut Context<Self>) {
         self.received_count += 1;
+        self.check_tenure();
         match mail {
             Mail::Commands(batch) => {
                 self.last_used = now();
@@ -123,6 +127,7 @@ impl<K: Hosted> StreamActor<K> {
     pub fn new(runtime: Runtime, stream: StreamName) -> Self {
         runtime.metrics.loaded_actors.inc();
         Self {
+            tenure: runtime.sole_tenure.clone(),
             runtime,
             stream,
             host: None,
@@ -139,6 +144,7 @@ impl<K: Hosted> StreamActor<K> {
     /// Works through the queue until it is empty, or the log has to be waited for.
     fn drive(&mut self, context: &mut Context<Self>) {
         loop {
+            self.check_tenure();
             if self.is_spoiled {
                 if self.host.as_ref().is_some_and(Host::has_commits_in_flight) {
                     return;
@@ -146,7 +152,10 @@ impl<K: Hosted> StreamActor<K> {
                 self.drop_host();
             }
             if self.host.is_none() {
-                return self.load(context);
+                return match self.runtime.owner(self.stream.as_str()) {
+                    Owner::Here(tenure) => self.load(tenure, context),
+                    _ => self.forward(context),
+                };
             }
             let Some(batch) = self.queue.pop_front() else { return self.follow_up(context) };
             if let Some(unfinished) = self.decide(batch, context) {
@@ -155,7 +164,27 @@ impl<K: Hosted> StreamActor<K> {
         }
     }
 
-    fn load(&mut self, context: &mut Context<Self>) {
+    /// Another node may have written since, so even a refusal or a read would be stale.
+    fn check_tenure(&mut self) {
+        let is_over = |shards: &Shards| !matches!(shards.owner(self.stream.as_str()), Owner::Here(now) if now == self.tenure);
+        if self.host.is_some() && self.runtime.log.shards().is_some_and(is_over) {
+            self.is_spoiled = true;
+        }
+    }
+
+    fn forward(&mut self, context: &mut Context<Self>) {
+        if self.queue.is_empty() {
+            return self.rest(context);
+        }
+        let forwarded = self.runtime.clone().forward(self.stream.clone(), std::mem::take(&mut self.queue));
+        context.wait(fut::wrap_future::<_, Self>(forwarded).map(|rest, actor, context| {
+            actor.queue = rest;
+            actor.drive(context);
+        }));
+    }
+
+    fn load(&mut self, tenure: Tenure, context: &mut Context<Self>) {
+        self.tenure = tenure;
         let (runtime, stream) = (self.runtime.clone(), self.stream.clone());
         let loading = fut::wrap_future::<_, Self>(async move {
             match Host::load(&*runtime.log, stream.clone(), now).await {
@@ -180,8 +209,10 @@ impl<K: Hosted> StreamActor<K> {
 
     fn refuse_all(&mut self, unreadable: &Unreadable, context: &mut Context<Self>) {
         let error = &unreadable.error;
-        if error.reason() != Reason::Purged {
-            tracing::error!(stream = %self.stream, %error, "an actor cannot be rebuilt");
+        match error.reason() {
+            Reason::Purged => {}
+            Reason::Unavailable => self.runtime.due_changed.notify_one(),
+            _ => tracing::error!(stream = %self.stream, %error, "an actor cannot be rebuilt"),
         }
         for mut batch in self.queue.drain(..) {
             if !unreadable.is_lasting() {
@@ -290,6 +321,12 @@ impl<K: Hosted> StreamActor<K> {
 
     fn drop_host(&mut self) {
         self.is_spoiled = false;
+        self.answers.clear();
+        self.queue.retain(|batch| !batch.is_alarm);
+        // What a batch had done before a lookup goes with the host, uncommitted.
+        if let Some(begun) = self.queue.pop_front_if(|batch| !batch.replies.outcomes.is_empty()) {
+            begun.replies.release(Err(stored(StoreError::Fenced(self.stream.to_string()))));
+        }
         if let Some(host) = self.host.take() {
             self.runtime.log.release(self.stream.as_str(), host.fence());
         }
@@ -300,17 +337,18 @@ impl<K: Hosted> StreamActor<K> {
         let Some(host) = self.host.as_ref().filter(|_| !self.is_spoiled) else { return };
         let requests: Vec<_> = host.alarms(now).into_iter().map(Request::plain).collect();
         if !requests.is_empty() {
-            self.queue
-                .push_front(Batch::new(Arc::new(runstead_domain::Caller::system()), None, requests, None).0);
+            let (batch, _) = Batch::new(Arc::new(runstead_domain::Caller::system()), None, requests, None);
+            self.queue.push_front(Batch { is_alarm: true, ..batch });
         }
     }
 
     fn follow_up(&mut self, context: &mut Context<Self>) {
         if let Some(host) = self.host.as_mut().filter(|_| self.paused_until <= now()) {
             for effect in host.take_effects() {
-                let (runtime, stream) = (self.runtime.clone(), self.stream.clone());
+                let (runtime, tenure, stream) =
+                    (self.runtime.clone(), self.tenure.clone(), self.stream.clone());
                 host.hold(Box::new(move |commit| {
-                    drop(commit.map(|_| effects::start::<K>(runtime, stream, effect)))
+                    drop(commit.map(|_| effects::start::<K>(runtime, tenure, stream, effect)))
                 }));
             }
         }

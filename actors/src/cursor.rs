@@ -112,9 +112,9 @@ pub fn position(log: LogId, position: Position) -> String {
     seal_place(POSITION, JOURNAL, log, position, &[])
 }
 
-pub fn resolve_position(log: &dyn Log, text: &str) -> Result<Position> {
+pub async fn resolve_position(log: &dyn Log, text: &str) -> Result<Position> {
     let place = unseal_place(POSITION, JOURNAL, log.id(), text)?;
-    let head = *log.position().borrow();
+    let head = log.latest_position().await.map_err(stored)?;
     match place {
         Place { is_same_incarnation: false, .. } => Err(diverged(text)),
         Place { number, .. } if number > head => Err(past_head(JOURNAL, number, head)),

@@ -17,11 +17,14 @@ use runstead_proto::{
     limits::PAGE_BYTES,
     v1::{Error, Firing, GrantSaved, Message, Reason, Run, RunOutcome, Span},
 };
+use runstead_store::Tenure;
 
 use crate::{At, Identity, Request, Runtime, blobs, registry::Registry, transcript};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// While a target's node is away. Work must resume soon after its shard has a new owner.
+const LONGEST_RETRY_IF_UNAVAILABLE: Duration = Duration::from_secs(1);
 const MESSAGES_PER_COPY: u64 = 1024;
 
 pub type Observer<K> = fn(&Runtime, &StreamName, At<K>);
@@ -50,23 +53,37 @@ pub trait Hosted: Kind {
     ) -> impl Future<Output = Result<Self::Command>> + Send;
 }
 
-pub fn start<K: Hosted>(runtime: Runtime, source: StreamName, effect: Effect<K::Work>) {
-    runtime.clone().spawn(async move {
+/// The stream's next owner starts the effect again.
+pub fn start<K: Hosted>(runtime: Runtime, tenure: Tenure, source: StreamName, effect: Effect<K::Work>) {
+    let spawner = runtime.clone();
+    let perform = async move {
         let mut pause = FIRST_RETRY;
         loop {
             match K::perform(&runtime, &source, &effect).await {
                 // If this commit fails, the rebuilt actor starts the effect again.
                 Ok(result) => {
-                    let (stream, seq) = K::seen_in_target(&result).map_or((&source, effect.id.seq), |seq| (&effect.target, seq));
+                    let (stream, seq) = K::seen_in_target(&result)
+                        .map_or((&source, effect.id.seq), |seq| (&effect.target, seq));
                     return drop(runtime.tell::<K>(&source, Request::after(result, stream, seq)));
                 }
-                Err(error) if error.reason() == Reason::Purged && runtime.log.head(source.as_str()).await.is_err() => return,
-                Err(error) => tracing::warn!(stream = %source, target = %effect.target, %error, "an effect will be retried"),
+                Err(error)
+                    if error.reason() == Reason::Purged
+                        && runtime.log.head(source.as_str()).await.is_err() =>
+                {
+                    return;
+                }
+                Err(error) => {
+                    tracing::warn!(stream = %source, target = %effect.target, %error, "an effect will be retried");
+                    if error.reason() == Reason::Unavailable {
+                        pause = pause.min(LONGEST_RETRY_IF_UNAVAILABLE);
+                    }
+                }
             }
             tokio::time::sleep(pause).await;
             pause = LONGEST_RETRY.min(pause * 2);
         }
-    });
+    };
+    spawner.spawn(async move { tenure.during(perform).await.unwrap_or(()) });
 }
 
 /// A refusal is a result; only a failure is worth another try.
@@ -274,3 +291,16 @@ macro_rules! with_kind {
     };
 }
 pub(crate) use with_kind;
+
+/// Runs `$body` once for each kind.
+macro_rules! each_kind {
+    ($kind:ident => $body:expr) => {
+        each_kind!($kind => $body, session::SessionState, board::BoardState, workflow::WorkflowState,
+            schedule::ScheduleState, connection::ConnectionState, server::ServerState, settings::Settings)
+    };
+    ($kind:ident => $body:expr, $($module:ident::$state:ident),*) => {{$({
+        type $kind = runstead_domain::$module::$state;
+        $body;
+    })*}};
+}
+pub(crate) use each_kind;

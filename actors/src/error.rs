@@ -8,13 +8,15 @@ use runstead_store::StoreError;
 pub fn stored(error: StoreError) -> Error {
     let reason = match &error {
         StoreError::Purged(_) => Reason::Purged,
-        StoreError::DiskFull { .. } => Reason::DiskFull,
+        StoreError::DiskFull { .. } | StoreError::DatabaseFull => Reason::DiskFull,
         StoreError::Corrupt(_) => Reason::Corrupt,
         StoreError::Trimmed(_) => Reason::CursorExpired,
         StoreError::Busy => Reason::WrongState,
-        StoreError::Fenced(_) | StoreError::Gap { .. } | StoreError::MissingBlob(_) | StoreError::Closed => {
-            Reason::Unavailable
-        }
+        StoreError::Fenced(_)
+        | StoreError::Gap { .. }
+        | StoreError::MissingBlob(_)
+        | StoreError::Away(_)
+        | StoreError::Closed => Reason::Unavailable,
         _ => Reason::Internal,
     };
     Error::new(reason, error.to_string())
@@ -34,4 +36,12 @@ pub fn corrupt_record(stream: &StreamName, seq: u64, cause: impl std::fmt::Displ
 
 pub fn missing(stream: &StreamName, seq: u64) -> Error {
     corrupt_record(stream, seq, "it is missing")
+}
+
+/// For background work that will be tried again. The store reports an outage itself, once.
+pub fn report(what: impl std::fmt::Display, error: &Error) {
+    match error.reason() {
+        Reason::Unavailable => tracing::debug!(%error, "{what}"),
+        _ => tracing::error!(%error, "{what}"),
+    }
 }

@@ -30,17 +30,21 @@ pub struct Fold<K> {
 impl<K: Kind> Fold<K> {
     /// The stream must reach `seq`.
     pub async fn at(log: &dyn Log, stream: &StreamName, seq: u64) -> Result<Self> {
-        let mut fold = if seq == 0 { Self::default() } else { Self::from_snapshot(log, stream, seq).await };
-        while fold.seq < seq {
-            let records = log.read(stream.as_str(), fold.seq, MIB).await.map_err(stored)?;
+        let start = if seq == 0 { Self::default() } else { Self::from_snapshot(log, stream, seq).await };
+        start.through(log, stream, seq).await
+    }
+
+    pub async fn through(mut self, log: &dyn Log, stream: &StreamName, seq: u64) -> Result<Self> {
+        while self.seq < seq {
+            let records = log.read(stream.as_str(), self.seq, MIB).await.map_err(stored)?;
             if records.is_empty() {
-                return Err(missing(stream, fold.seq + 1));
+                return Err(missing(stream, self.seq + 1));
             }
-            for record in records.into_iter().take((seq - fold.seq) as usize) {
-                fold.step(stream, record)?;
+            for record in records.into_iter().take((seq - self.seq) as usize) {
+                self.step(stream, record)?;
             }
         }
-        Ok(fold)
+        Ok(self)
     }
 
     /// Snapshots are disposable: without a usable one, the fold starts from nothing.

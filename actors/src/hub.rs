@@ -41,6 +41,10 @@ impl Hub {
         self.send(stream, || Notice::ReadTheLog);
     }
 
+    pub fn nudge_all(&self) {
+        self.0.lock().values().for_each(|ring| drop(ring.send(Notice::ReadTheLog)));
+    }
+
     fn send(&self, stream: &StreamName, notice: impl FnOnce() -> Notice) {
         let ring = self.0.lock().get(stream).cloned();
         if let Some(ring) = ring {

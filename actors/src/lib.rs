@@ -3,11 +3,12 @@
 //! [`Runtime`] is the way in. A command goes through its `registry` to an `actor`, which drives a
 //! synchronous `host`. Reads (`subscription`, `transcript`, `projection`, `search`) follow the log,
 //! `dispatch` hands the tasks of `boards` to workers, `delivery` carries records between streams,
-//! and `servers` does the work of `connections`.
+//! `servers` does the work of `connections`, and `cluster` shares all this between nodes.
 
 mod actor;
 mod blobs;
 mod boards;
+mod cluster;
 mod connections;
 mod cursor;
 mod delivery;
@@ -38,6 +39,7 @@ mod webhook;
 mod workflows;
 
 pub use boards::board_stream;
+pub use cluster::Peers;
 pub use effects::Hosted;
 pub use host::{Identity, Producer, Reply, Request};
 pub use maintenance::backup;

@@ -15,8 +15,8 @@ use runstead_proto::{
 use tokio::sync::mpsc;
 
 use crate::{
-    At, Hosted, Identity, Request, Runtime, actor::Mail, blobs, effects::with_kind, error::stored,
-    host::Action,
+    At, Hosted, Identity, Request, Runtime, actor::Mail, blobs, cluster::Errand, effects::with_kind,
+    error::stored, host::Action,
 };
 
 /// The bytes of a backup file. It needs no runtime, so it also works with no gateway.
@@ -45,6 +45,9 @@ impl Runtime {
         if is_lasting_board || stream == StreamName::settings() {
             return Err(Error::invalid(format!("{stream} must always exist, so it cannot be purged"))
                 .with_value(stream));
+        }
+        if let Some(purged) = self.elsewhere(stream.as_str(), || Errand::Purge).await? {
+            return self.index.catch_up(&*self.log, "").await.map(|()| purged);
         }
         if self.log.head(stream.as_str()).await == Ok(0) {
             return Err(Error::not_found(stream.kind(), stream.id()));

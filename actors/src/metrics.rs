@@ -18,6 +18,8 @@ pub struct Metrics {
     pub search_lag: Gauge,
     pub workers: Gauge,
     pub assignments: Counter,
+    pub shards: Gauge,
+    pub errands: Counter,
 }
 
 impl Default for Metrics {
@@ -33,6 +35,8 @@ impl Default for Metrics {
             search_lag: Gauge::default(),
             workers: Gauge::default(),
             assignments: Counter::default(),
+            shards: Gauge::default(),
+            errands: Counter::default(),
         }
     }
 }
@@ -55,6 +59,8 @@ impl Metrics {
         );
         registry.register("workers", "Workers that are connected", self.workers.clone());
         registry.register("assignments", "Runs sent to workers", self.assignments.clone());
+        registry.register("shards", "Shards of a shared store that this node owns", self.shards.clone());
+        registry.register("node_calls", "Calls to other nodes", self.errands.clone());
         registry.register("log_fallbacks", "Times that a subscriber fell behind", self.log_fallbacks.clone());
         registry.register(
             "search_lag_commits",

@@ -18,6 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use crate::{
     Hosted, Producer, Reply, Request, Runtime,
     actor::{Mail, StreamActor},
+    cluster::Mirrors,
     error::stopping,
 };
 
@@ -25,6 +26,7 @@ pub struct Registry<K: Hosted> {
     actors: Mutex<HashMap<StreamName, Entry<K>>>,
     arbiters: Vec<ArbiterHandle>,
     hasher: RandomState,
+    pub(crate) mirrors: Mirrors<K>,
 }
 
 struct Entry<K: Hosted> {
@@ -34,7 +36,7 @@ struct Entry<K: Hosted> {
 
 impl<K: Hosted> Registry<K> {
     pub(crate) fn new(arbiters: Vec<ArbiterHandle>) -> Self {
-        Self { actors: Mutex::default(), arbiters, hasher: RandomState::new() }
+        Self { actors: Mutex::default(), arbiters, hasher: RandomState::new(), mirrors: Mirrors::default() }
     }
 
     pub(crate) fn send(&self, runtime: &Runtime, stream: &StreamName, mail: Mail<K>) {
@@ -56,6 +58,10 @@ impl<K: Hosted> Registry<K> {
         if let Some(entry) = self.actors.lock().get_mut(stream) {
             entry.send(mail);
         }
+    }
+
+    pub(crate) fn wake_all(&self) {
+        self.actors.lock().values_mut().for_each(|entry| entry.send(Mail::Wake));
     }
 
     pub(crate) fn is_loaded(&self, stream: &StreamName) -> bool {
@@ -82,6 +88,8 @@ pub(crate) struct Batch<K: Hosted> {
     pub caller: Arc<Caller>,
     pub requests: std::collections::VecDeque<Request<K>>,
     pub replies: Replies,
+    /// It follows from one host's clock and leases, so no other may act on it.
+    pub is_alarm: bool,
 }
 
 pub(crate) struct Replies {
@@ -102,7 +110,7 @@ impl<K: Hosted> Batch<K> {
         let (sender, receiver) = oneshot::channel();
         let outcomes = Vec::with_capacity(requests.len());
         let replies = Replies { producer, outcomes, sender: Some(sender), _admission: admission };
-        (Self { caller, requests: requests.into(), replies }, Pending(receiver))
+        (Self { caller, requests: requests.into(), replies, is_alarm: false }, Pending(receiver))
     }
 }
 
@@ -110,9 +118,13 @@ impl Replies {
     pub fn release(mut self, commit: Result<Position>) {
         let outcomes = commit.map(|position| {
             self.outcomes.iter_mut().flatten().for_each(|reply| reply.position = position);
-            self.producer = None;
             std::mem::take(&mut self.outcomes)
         });
+        self.pass_on(outcomes);
+    }
+
+    pub fn pass_on(mut self, outcomes: Result<Vec<Result<Reply>>>) {
+        self.producer.take_if(|_| outcomes.is_ok());
         if let Some(sender) = self.sender.take() {
             drop(sender.send(outcomes));
         }

@@ -17,16 +17,17 @@ use runstead_proto::{
     time::Micros,
     v1::{Error, Load, PreviewConfigRequest, PreviewConfigResponse, Reason, Receipt},
 };
-use runstead_store::{Log, Vault};
+use runstead_store::{Log, Tenure, Vault};
 use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    At, Hosted, Identity, Pending, Producer, Reply, Request, Webhook,
+    At, Hosted, Identity, Peers, Pending, Producer, Reply, Request, Webhook,
     actor::Mail,
+    cluster::{self, Errand},
     cursor,
     dispatch::Roster,
-    error::{stopping, stored},
+    error::{report, stopping, stored},
     hub::Hub,
     metrics::Metrics,
     projection::{Catalog, Index},
@@ -55,6 +56,8 @@ pub struct Options {
     pub callback_url: String,
     /// A command that runs the one after it, and ends that one's tree when its own input closes.
     pub launcher: Vec<OsString>,
+    /// Needed if the log is shared.
+    pub peers: Option<Arc<dyn Peers>>,
 }
 
 /// Every actor of one log, and all that reads from it. Cheap to clone.
@@ -76,6 +79,8 @@ pub struct Shared {
     pub(crate) roster: parking_lot::Mutex<Roster>,
     /// Set once every board has been shown to the roster.
     pub(crate) boards_observed: OnceCell<()>,
+    pub(crate) peers: Option<Arc<dyn Peers>>,
+    pub(crate) sole_tenure: Tenure,
     pub(crate) signer: Signer,
     pub(crate) hub: Hub,
     pub(crate) catalog: Catalog,
@@ -102,7 +107,7 @@ impl Deref for Runtime {
 
 impl Runtime {
     pub async fn start(log: Arc<dyn Log>, options: Options) -> Result<Self> {
-        let tasks = TaskTracker::new();
+        let (tasks, position) = (TaskTracker::new(), *log.position().borrow());
         let (system, arbiters) = start_actix(&tasks).await?;
         let runtime = Self(Arc::new(Shared {
             session_actors: Registry::new(arbiters.clone()),
@@ -117,6 +122,8 @@ impl Runtime {
             roster: parking_lot::Mutex::default(),
             boards_observed: OnceCell::new(),
             signer: Signer::new(&options.secret_key, log.id()),
+            peers: options.peers,
+            sole_tenure: Tenure::default(),
             hub: Hub::default(),
             catalog: Catalog::new(log.clone()),
             index: Index::default(),
@@ -141,6 +148,7 @@ impl Runtime {
             return Err(error);
         }
         runtime.spawn(runtime.clone().follow_settings());
+        runtime.spawn(cluster::follow_others(runtime.clone(), position));
         runtime.spawn(Catalog::follow(runtime.clone()));
         runtime.spawn(scheduler::wake_due_actors(runtime.clone()));
         runtime.spawn(scheduler::sweep_periodically(runtime.clone()));
@@ -253,19 +261,40 @@ impl Runtime {
         self.settings.subscribe()
     }
 
-    /// Runs a command on the settings. Its change is in force on return.
+    pub(crate) fn settings_seq(&self) -> u64 {
+        self.settings.borrow().seq
+    }
+
+    /// Runs a command on the settings. Its change is in force on return, on every node that answers.
     pub async fn change_settings(&self, caller: Arc<Caller>, request: Request<Settings>) -> Result<Reply> {
         let reply = self.run(&StreamName::settings(), caller, request, 0).await?;
-        self.refresh_settings().await.map(|()| reply)
+        self.refresh_settings().await?;
+        self.everywhere_else::<()>(|| Errand::TakeSettings).await;
+        Ok(reply)
     }
 
     /// Makes sure of the default profile, and that the owner's token has this secret.
     pub async fn install_owner(&self, secret_sha256: String) -> Result<()> {
-        let request = Request::plain(settings::Command::InstallOwner { secret_sha256 });
-        self.change_settings(Arc::new(Caller::system()), request).await.map(drop)
+        self.order::<Settings>(&StreamName::settings(), settings::Command::InstallOwner { secret_sha256 })
+            .await?;
+        self.refresh_settings().await
     }
 
-    async fn refresh_settings(&self) -> Result<()> {
+    /// Whether any token has or had this secret.
+    pub async fn has_known_secret(&self, secret_sha256: &str) -> Result<bool> {
+        let (stream, mut seq) = (StreamName::settings(), 0);
+        loop {
+            let records = self.log.read(stream.as_str(), seq, MIB).await.map_err(stored)?;
+            let is_found =
+                records.iter().any(|record| String::from_utf8_lossy(record).contains(secret_sha256));
+            if is_found || records.is_empty() {
+                return self.refresh_settings().await.map(|()| is_found);
+            }
+            seq += records.len() as u64;
+        }
+    }
+
+    pub(crate) async fn refresh_settings(&self) -> Result<()> {
         let latest = self.latest::<Settings>(&StreamName::settings()).await?;
         self.settings.send_if_modified(|known| {
             let is_newer = latest.seq > known.seq;
@@ -281,10 +310,13 @@ impl Runtime {
     async fn follow_settings(self) {
         let mut live = self.hub.join(&StreamName::settings());
         loop {
-            if let Err(error) = self.refresh_settings().await {
-                tracing::error!(%error, "the settings cannot be read");
+            match self.refresh_settings().await {
+                Ok(()) => drop(live.next().await),
+                Err(error) => {
+                    report("the settings cannot be read", &error);
+                    drop(tokio::time::timeout(Duration::from_secs(1), live.next()).await);
+                }
             }
-            live.next().await;
         }
     }
 
@@ -309,12 +341,14 @@ impl Runtime {
             session_count: self.catalog.session_count().await?,
             loaded_actor_count: self.metrics.loaded_actors.get().max(0) as u64,
             subscription_count: self.metrics.subscriptions.get().max(0) as u64,
-            worker_count: self.metrics.workers.get().max(0) as u64,
+            worker_count: self.workers().await.len() as u64,
         })
     }
 
     /// Updates the metrics that no event moves.
     pub fn sample_metrics(&self) {
+        let own = self.cluster().into_iter().flat_map(|cluster| cluster.nodes).find(|node| node.answered);
+        self.metrics.shards.set(own.map_or(0, |node| node.shards.len() as i64));
         self.metrics
             .search_lag
             .set(self.log.position().borrow().saturating_sub(self.index.position()) as i64);

@@ -4,11 +4,19 @@ use std::time::Duration;
 
 use runstead_proto::{Result, StreamName, time::Micros};
 
-use crate::{Hosted, Runtime, actor::Mail, effects::with_kind, error::stored, now};
+use crate::{
+    Hosted, Runtime,
+    actor::Mail,
+    effects::with_kind,
+    error::{report, stored},
+    now,
+    projection::Catalog,
+};
 
 const PAGE: usize = 512;
 /// The wall clock can jump, and an actor that failed to load deserves another try.
 const LONGEST_SLEEP_MICROS: Micros = 30_000_000;
+const PAUSE_AFTER_FAILURE_MICROS: Micros = 1_000_000;
 const SHORTEST_SLEEP: Duration = Duration::from_millis(50);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How far back a feed's cursor stays valid.
@@ -17,8 +25,8 @@ const JOURNAL_COMMITS: u64 = 100_000;
 pub async fn wake_due_actors(runtime: Runtime) {
     loop {
         let next_due = wake_those_due(&runtime).await.unwrap_or_else(|error| {
-            tracing::error!(%error, "the due index cannot be read");
-            None
+            report("the due index cannot be read", &error);
+            Some(now() + PAUSE_AFTER_FAILURE_MICROS)
         });
         let sleep_micros =
             next_due.map_or(LONGEST_SLEEP_MICROS, |due| (due - now()).clamp(0, LONGEST_SLEEP_MICROS));
@@ -40,7 +48,7 @@ async fn wake_those_due(runtime: &Runtime) -> Result<Option<Micros>> {
                 return Ok(Some(due));
             }
             let stream: StreamName = name.parse()?;
-            with_kind!(stream, K => if !K::registry(runtime).is_loaded(&stream) {
+            with_kind!(stream, K => if runtime.owns(&name) && !K::registry(runtime).is_loaded(&stream) {
                 K::registry(runtime).send(runtime, &stream, Mail::Wake);
             });
             after = Some((due, name));
@@ -53,6 +61,8 @@ async fn wake_those_due(runtime: &Runtime) -> Result<Option<Micros>> {
 
 pub async fn sweep_periodically(runtime: Runtime) {
     loop {
+        // One node sweeps for all.
+        runtime.tenure(Catalog::STREAM).await;
         let projected = runtime.catalog.position().min(runtime.index.position());
         if let Err(error) = runtime.log.sweep(now(), projected.saturating_sub(JOURNAL_COMMITS)).await {
             tracing::warn!(%error, "housekeeping failed");

@@ -9,7 +9,11 @@ use runstead_domain::{
 };
 use runstead_proto::{Command as _, Result, StreamName, blob::sha256, v1::*};
 
-use crate::{Identity, Reply, Request, Runtime, error::corrupt, transcript};
+use crate::{
+    Identity, Reply, Request, Runtime,
+    error::{corrupt, stored},
+    transcript,
+};
 
 /// 80 bits: too many to collide, and a short prefix is unique from the first digit on.
 const GENERATED_ID_DIGITS: usize = 20;
@@ -104,7 +108,7 @@ impl Runtime {
                 return Err(Error::new(Reason::WrongState, message).with_value(id));
             }
             if session.copying.is_none() {
-                let position = *self.log.position().borrow();
+                let position = self.log.latest_position().await.map_err(stored)?;
                 let receipt = self.receipt(&stream, &Reply { seq: at.seq, position, ..reply });
                 return Ok(ForkSessionResponse { receipt: Some(receipt), session: Some(session.clone()) });
             }
@@ -139,7 +143,7 @@ impl Runtime {
             let outcome = self.run(&StreamName::session(id)?, caller.clone(), archive(None), 0).await;
             outcome.err().filter(Error::is_transient).map_or(Ok(()), Err)?;
         }
-        Ok(Reply { position: *self.log.position().borrow(), ..reply })
+        Ok(Reply { position: self.log.latest_position().await.map_err(stored)?, ..reply })
     }
 
     pub async fn get_session(

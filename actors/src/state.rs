@@ -21,6 +21,9 @@ pub struct At<K> {
 impl Runtime {
     /// Asks the actor if it is loaded. Reading never loads one.
     pub(crate) async fn latest<K: Hosted>(&self, stream: &StreamName) -> Result<At<K>> {
+        if !self.owns(stream.as_str()) {
+            return self.mirrored(stream).await;
+        }
         let (sender, receiver) = oneshot::channel();
         K::registry(self).send_if_loaded(stream, Mail::Look(sender));
         match receiver.await {

@@ -103,25 +103,34 @@ impl Webhook {
     }
 }
 
-/// What happens while no webhook is set is never announced.
+/// Only the node that owns its stream announces.
 pub async fn start(runtime: &Runtime, webhook: Option<Webhook>) -> Result<()> {
+    if runtime.owns(STREAM) {
+        resume(runtime, webhook.is_some()).await?;
+    }
+    let Some(webhook) = webhook else { return Ok(()) };
+    let mut follower = Follower { runtime: runtime.clone(), webhook, position: 0, saved: 0 };
+    runtime.spawn(async move {
+        loop {
+            let tenure = follower.runtime.tenure(STREAM).await;
+            if let Some(Err(error)) = tenure.during(follower.follow()).await {
+                tracing::error!(%error, "the webhook cannot follow the log");
+                tenure.during(tokio::time::sleep(TIMEOUT)).await;
+            }
+        }
+    });
+    Ok(())
+}
+
+/// Where to go on from. What happens while no webhook is set is never announced.
+async fn resume(runtime: &Runtime, is_set: bool) -> Result<Position> {
     let stored_row = runtime.log.row(STREAM, CHECKPOINT).await.map_err(stored)?;
     let checkpoint = stored_row.and_then(|row| row.first_chunk().copied()).map(u64::from_be_bytes);
     let position = checkpoint.unwrap_or(*runtime.log.position().borrow());
-    if checkpoint.is_some() != webhook.is_some() {
-        save(runtime, webhook.as_ref().map(|_| position)).await?;
+    if checkpoint.is_some() != is_set {
+        save(runtime, is_set.then_some(position)).await?;
     }
-    if let Some(webhook) = webhook {
-        let mut follower = Follower { runtime: runtime.clone(), webhook, position, saved: position };
-        runtime.spawn(async move {
-            loop {
-                let Err(error) = follower.follow().await;
-                tracing::error!(%error, "the webhook cannot follow the log");
-                tokio::time::sleep(TIMEOUT).await;
-            }
-        });
-    }
-    Ok(())
+    Ok(position)
 }
 
 async fn save(runtime: &Runtime, position: Option<Position>) -> Result<()> {
@@ -147,6 +156,8 @@ struct Follower {
 
 impl Follower {
     async fn follow(&mut self) -> Result<Infallible> {
+        self.saved = resume(&self.runtime, true).await?;
+        self.position = self.position.max(self.saved);
         let (log, mut journal) = (self.runtime.log.clone(), self.runtime.log.position());
         loop {
             if *journal.borrow() <= self.position {

@@ -19,6 +19,12 @@ pub struct Config {
     /// Other names by which HTTP clients reach it.
     pub host_names: Vec<String>,
     pub insecure: bool,
+    /// A `postgres://` URL.
+    pub store: Option<String>,
+    /// Where other nodes reach this one.
+    pub advertise: Option<String>,
+    pub take_shards: bool,
+    pub database_connections: u32,
     pub cache_mib: u32,
     pub disk_reserve_mib: u32,
     pub unload_after_ms: u32,
@@ -64,6 +70,10 @@ impl Default for Config {
             public_url: None,
             host_names: Vec::new(),
             insecure: false,
+            store: None,
+            advertise: None,
+            take_shards: true,
+            database_connections: 8,
             cache_mib: 64,
             disk_reserve_mib: 16,
             unload_after_ms: 60_000,

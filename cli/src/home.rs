@@ -83,6 +83,27 @@ impl Home {
         Ok(key)
     }
 
+    /// The same, if it was given or made before. Nodes that each made one would have different ones.
+    pub fn shared_secret_key(&self) -> Result<[u8; 32]> {
+        ensure!(
+            env::var_os("RUNSTEAD_VAULT_KEY").is_some() || self.0.join("secret.key").exists(),
+            "every node of a PostgreSQL store needs the same RUNSTEAD_VAULT_KEY; `openssl rand -hex 32` makes one"
+        );
+        self.secret_key()
+    }
+
+    /// Keeps other gateways out of the folder, as a store in it would.
+    pub fn lock(&self) -> Result<fs::File> {
+        let folder = fs::File::open(&self.0)?;
+        folder.try_lock().map_err(|_| runstead_store::StoreError::Locked(self.0.clone()))?;
+        Ok(folder)
+    }
+
+    /// Names the database into which the folder's store has been copied.
+    pub fn migration_file(&self) -> PathBuf {
+        self.0.join("migrated")
+    }
+
     fn address_file(&self) -> PathBuf {
         self.0.join("gateway.toml")
     }

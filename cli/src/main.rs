@@ -9,6 +9,7 @@ mod home;
 mod ids;
 mod input;
 mod output;
+mod store;
 mod when;
 
 use std::{io::ErrorKind, process::ExitCode};
@@ -21,12 +22,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const ENVIRONMENT: &str = "\
 Environment:
   RUNSTEAD_HOME       The data folder (default: the platform's)
-  RUNSTEAD_ADDR       A remote gateway, as HOST:PORT or https://HOST:PORT
+  RUNSTEAD_ADDR       A remote gateway, as HOST:PORT or https://HOST:PORT. Several, with commas, fail over
   RUNSTEAD_TOKEN      The token to use (default: the owner's, from the data folder)
   RUNSTEAD_CA_FILE    A PEM certificate to trust for TLS
   RUNSTEAD_BOARD      The board for tasks, workflow runs and schedules (default: default)
   RUNSTEAD_MODEL_KEY  The key for the built-in agent's model
   RUNSTEAD_LOG        What `serve` logs, such as debug
+  RUNSTEAD_STORE      A postgres:// URL, for `serve` to use in place of the data folder's store
   RUNSTEAD_VAULT_KEY  The key for `serve`'s secrets, as 64 hex digits (default: secret.key in the data folder)
 
 A unique prefix serves for any id.";

@@ -57,10 +57,16 @@ impl Access {
 
     /// Waits for access to end, and says why it did.
     async fn end(&self) -> Error {
-        let revoked = async {
+        let run_ended = async {
             match self.caller.run() {
                 Some(run) => self.runtime.run_ended(run).await,
                 None => std::future::pending().await,
+            }
+        };
+        let revoked = async {
+            tokio::select! {
+                why = run_ended => why,
+                why = self.runtime.store_away() => why,
             }
         };
         match self.ended.run_until_cancelled(revoked).await {

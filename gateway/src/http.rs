@@ -32,6 +32,10 @@ const APPEND: &str = "/runstead.v1.SessionService/AppendMessage";
 /// Any run that has ended still has its turn to close.
 const END_TURN: &str = "/runstead.v1.SessionService/EndTurn";
 
+/// These answer while a shared store is away.
+const ABOUT_THIS_NODE: [&str; 3] =
+    ["/metrics", "/runstead.v1.AdminService/GetStatus", "/runstead.v1.AdminService/GetLogTail"];
+
 struct Door {
     runtime: Runtime,
     doorkeeper: Arc<Doorkeeper>,
@@ -86,6 +90,9 @@ async fn admit(
         return Ok(());
     }
     let access = door.doorkeeper.admit(request.headers())?;
+    if !ABOUT_THIS_NODE.contains(&request.uri().path()) {
+        door.runtime.require_store()?;
+    }
     span.record("token", access.caller.author.name.as_str());
     if let Requirement::OneOf([first, others @ ..]) = requirement
         && !others.iter().any(|other| access.caller.permissions().contains(other))
@@ -111,6 +118,7 @@ fn refuse(refusal: Status, is_grpc: bool) -> Response {
         _ if is_grpc => return refusal.into_http(),
         Code::Unauthenticated | Code::FailedPrecondition => StatusCode::UNAUTHORIZED,
         Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::NOT_FOUND,
     };
     (code, format!("{}\n", refusal.message())).into_response()

@@ -9,6 +9,7 @@ mod http;
 mod listener;
 mod log_tail;
 mod metrics;
+mod peers;
 mod permissions;
 #[cfg(test)]
 mod reference;
@@ -21,6 +22,7 @@ mod typescript;
 use std::{io, sync::Arc, time::Duration};
 
 pub use log_tail::LogTail;
+pub use peers::Peers;
 use runstead_actors::Runtime;
 pub use tls::Tls;
 use tokio::net::TcpListener;
@@ -38,6 +40,8 @@ pub struct Options {
     pub log_tail: LogTail,
     /// For an hour, `/#sign-in=CODE` gives a browser a token.
     pub sign_in_code: String,
+    /// Set if the log is shared.
+    pub peers: Option<Arc<Peers>>,
 }
 
 /// Serves until `stop` resolves, then ends open streams and waits for the other calls.
@@ -60,6 +64,8 @@ pub async fn serve(
         doorkeeper.clone(),
         hosts,
     );
+    let router =
+        router.merge(options.peers.as_ref().map(|peers| peers.router(runtime.clone())).unwrap_or_default());
     let control = async {
         tokio::select! {
             () = stop => {}

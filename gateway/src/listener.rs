@@ -62,7 +62,7 @@ pub async fn accept(listener: TcpListener, router: Router, options: Options, sto
 
 async fn greet(socket: TcpStream, tls: Option<Tls>, router: Router, stopping: CancellationToken) {
     drop(socket.set_nodelay(true));
-    let Some(Tls(acceptor)) = tls else { return converse(socket, router, stopping).await };
+    let Some(Tls { acceptor, .. }) = tls else { return converse(socket, router, stopping).await };
     match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
         Ok(Ok(secured)) => converse(secured, router, stopping).await,
         Ok(Err(cause)) => tracing::debug!(%cause, "a TLS handshake failed"),

@@ -11,7 +11,11 @@ use tokio_rustls::{
 
 /// A certificate and its key.
 #[derive(Clone)]
-pub struct Tls(pub(crate) TlsAcceptor);
+pub struct Tls {
+    pub(crate) acceptor: TlsAcceptor,
+    /// The first of the chain, in DER.
+    pub certificate: Vec<u8>,
+}
 
 impl Tls {
     /// Reads a PEM certificate chain and private key.
@@ -20,7 +24,9 @@ impl Tls {
             io::Error::other(format!("{} is not a PEM {what}: {cause}", path.display()))
         };
         let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-        let chain = chain.map_err(|cause| unreadable("certificate", certificate, cause))?;
+        let chain: Vec<CertificateDer> =
+            chain.map_err(|cause| unreadable("certificate", certificate, cause))?;
+        let first = chain.first().map(|first| first.to_vec()).unwrap_or_default();
         let private_key =
             PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable("private key", key, cause))?;
         #[allow(
@@ -39,6 +45,6 @@ impl Tls {
                 ))
             })?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self(TlsAcceptor::from(Arc::new(config))))
+        Ok(Self { acceptor: TlsAcceptor::from(Arc::new(config)), certificate: first })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use bytes::Bytes;
 use prost::Message as _;
 use sha2::{Digest, Sha256};
@@ -17,7 +18,7 @@ const PREVIEW_BYTES: usize = 200;
 const SMALLEST_SPILL_BYTES: usize = 512;
 
 /// A field's content, on its way to the blob store.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Blob {
     pub sha256: String,
     pub data: Bytes,

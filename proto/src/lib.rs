@@ -16,6 +16,7 @@ mod task;
 pub mod time;
 pub mod token;
 mod toolset;
+mod wire;
 mod word;
 mod workflow;
 

@@ -1,6 +1,9 @@
 use std::fmt;
 
+use bytes::Bytes;
 use sha2::{Digest, Sha256};
+
+use crate::{Result, StoreError};
 
 const SCOPE_BYTES: usize = 16;
 pub(crate) const KEY_BYTES: usize = SCOPE_BYTES + 32;
@@ -19,8 +22,13 @@ impl BlobKey {
         Some(Self(key))
     }
 
-    pub fn matches(&self, content: &[u8]) -> bool {
-        Sha256::digest(content)[..] == self.0[SCOPE_BYTES..]
+    pub(crate) fn checked(&self, content: Bytes) -> Result<Bytes> {
+        let is_sound = Sha256::digest(&content)[..] == self.0[SCOPE_BYTES..];
+        if is_sound {
+            Ok(content)
+        } else {
+            Err(StoreError::Corrupt(format!("blob {self} does not match its hash")))
+        }
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {

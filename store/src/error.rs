@@ -37,10 +37,27 @@ pub enum StoreError {
     Exists(PathBuf),
     #[error("a backup is running; try again when it has finished")]
     Busy,
+    #[error("the database is not available: {0}")]
+    Away(String),
+    #[error("the database's disk is full, so nothing was written; free some space and try again")]
+    DatabaseFull,
+    /// No later attempt by this process would fare better.
+    #[error("{0}")]
+    Unfit(String),
     #[error("the store is closed")]
     Closed,
     #[error("{0}")]
     Io(String),
+}
+
+impl StoreError {
+    pub(crate) fn lacking(stream: &str, seq: u64) -> Self {
+        Self::Corrupt(format!("{stream} lacks record {seq}, yet has later ones"))
+    }
+
+    pub(crate) fn damaged_run(stream: &str, first_seq: u64) -> Self {
+        Self::Corrupt(format!("{stream} fails its checksum at record {first_seq}"))
+    }
 }
 
 impl From<io::Error> for StoreError {

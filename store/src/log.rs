@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{BlobKey, Result, StoreError};
+use crate::{BlobKey, Result, Shards, StoreError};
 
 /// A commit's place in the journal, which notes the streams that each commit changed.
 pub type Position = u64;
@@ -135,7 +135,12 @@ pub struct Damage {
 pub trait Log: Send + Sync + 'static {
     fn id(&self) -> LogId;
 
-    /// Makes the caller the stream's only writer.
+    /// Who writes which stream, if the log is shared.
+    fn shards(&self) -> Option<&Shards> {
+        None
+    }
+
+    /// Makes the caller the stream's only writer. On a shared log, this node must own its shard.
     async fn claim(&self, stream: &str) -> Result<Claim>;
 
     /// Gives up a claim. It does nothing if the fence is no longer current.
@@ -163,8 +168,13 @@ pub trait Log: Send + Sync + 'static {
     /// Due times with their streams, earliest first, starting after the given pair.
     async fn due(&self, after: Option<(i64, String)>, limit: usize) -> Result<Vec<(i64, String)>>;
 
-    /// The journal's durable end, as it moves.
+    /// The journal's durable end, as it moves. Another node's commits show here a moment late.
     fn position(&self) -> watch::Receiver<Position>;
+
+    /// The journal's end with every commit that any node has acknowledged.
+    async fn latest_position(&self) -> Result<Position> {
+        Ok(*self.position().borrow())
+    }
 
     /// Journal entries after a position. It stops at a whole position, once it has `limit`.
     async fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>>;
@@ -195,6 +205,20 @@ pub trait Log: Send + Sync + 'static {
 
     /// Why an ordinary commit would be refused right now.
     fn write_problem(&self) -> Option<StoreError>;
+
+    /// Writes rows of a stream that has no records, from any node. Calls on one node must not overlap.
+    async fn write_rows(&self, stream: &str, rows: Vec<(Vec<u8>, Option<Bytes>)>) -> Result<()> {
+        let fence = self.claim(stream).await?.fence;
+        let commit = Commit {
+            stream: stream.into(),
+            fence,
+            first_seq: 1,
+            rows,
+            may_use_reserve: true,
+            ..Commit::default()
+        };
+        self.commit(commit).await.map(drop)
+    }
 
     /// Appends and waits.
     async fn commit(&self, commit: Commit) -> Result<Position> {

@@ -12,7 +12,7 @@ use chacha20poly1305::{
 use hmac::{Hmac, Mac};
 use uuid::Uuid;
 
-use crate::{Commit, Log, Result, Scan, StoreError};
+use crate::{Log, Result, Scan, StoreError};
 
 const STREAM: &str = "vault/main";
 const VERSION: u8 = 1;
@@ -48,17 +48,7 @@ impl Vault {
 
     async fn write(&self, rows: Vec<(Vec<u8>, Option<Bytes>)>) -> Result<()> {
         let _turn = self.writing.lock().await;
-        let fence = self.log.claim(STREAM).await?.fence;
-        // Losing a token that has just been rotated would cost a login.
-        let commit = Commit {
-            stream: STREAM.into(),
-            fence,
-            first_seq: 1,
-            rows,
-            may_use_reserve: true,
-            ..Commit::default()
-        };
-        self.log.commit(commit).await.map(drop)
+        self.log.write_rows(STREAM, rows).await
     }
 
     /// Gives the new entry's id, once it is durable.

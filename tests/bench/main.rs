@@ -7,6 +7,9 @@ mod boards;
 #[path = "../support/gateway.rs"]
 mod gateway;
 mod long_session;
+#[allow(dead_code)]
+#[path = "../support/postgres.rs"]
+mod postgres;
 mod report;
 mod runstead;
 mod valkey;

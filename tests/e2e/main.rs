@@ -6,6 +6,8 @@ mod access;
 mod agent;
 mod bad_input;
 mod boards;
+#[path = "../cluster/mod.rs"]
+mod cluster;
 mod connections;
 #[path = "../faults/mod.rs"]
 mod faults;
@@ -20,6 +22,8 @@ mod import_tasks;
 mod interop;
 mod maintenance;
 mod mcp;
+#[path = "../support/postgres.rs"]
+mod postgres;
 mod probes;
 #[path = "../../gateway/src/adapters/raw.rs"]
 mod raw;

@@ -64,7 +64,7 @@ fn the_configuration_is_checked_before_anything_starts() {
 #[test]
 fn tls_serves_those_who_trust_its_certificate() {
     let mut gateway = Gateway::unstarted();
-    let host = gateway.address.trim_end_matches(":0").to_owned();
+    let host = gateway.address.split(':').next().unwrap().to_owned();
     let [own, other] =
         [(); 2].map(|()| rcgen::generate_simple_self_signed([host.clone(), "localhost".into()]).unwrap());
     gateway.configure("[tls]\ncertificate = \"../own.pem\"\nkey = \"../own.key\"\n");

@@ -127,6 +127,6 @@ async fn the_webhook_announces_inbox_items_and_finished_runs_signed_and_across_a
     );
     assert!(
         !gateway.log().contains("whsec_")
-            && files(&gateway.home).values().all(|bytes| !holds(bytes, "MDEyMzQ1Njc4OWFi"))
+            && files(gateway.dumped_home()).values().all(|bytes| !holds(bytes, "MDEyMzQ1Njc4OWFi"))
     );
 }

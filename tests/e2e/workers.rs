@@ -57,7 +57,7 @@ async fn a_command_gets_its_runs_token_and_no_other_and_neither_is_stored() {
         Some(Reason::TokenInvalid)
     );
     gateway.stop();
-    assert!(files(&gateway.home).values().all(|bytes| !holds(bytes, run_token)));
+    assert!(files(gateway.dumped_home()).values().all(|bytes| !holds(bytes, run_token)));
 }
 
 #[tokio::test]

@@ -15,7 +15,7 @@ const WORKERS: usize = 8;
 const MEAN_TASKS_BETWEEN_KILLS: usize = 25;
 
 /// The lock is held for as long as any process of the run lives.
-const SCRIPT: &str = r#"exec 9> $OUT/$RUNSTEAD_TASK.lock
+pub const SCRIPT: &str = r#"exec 9> $OUT/$RUNSTEAD_TASK.lock
     flock -n 9 || echo overlap $RUNSTEAD_TASK >> $OUT/journal
     echo start $RUNSTEAD_TASK >> $OUT/journal
     echo run $RUNSTEAD_RUN; sleep 0.05; echo of $RUNSTEAD_TASK
@@ -23,7 +23,7 @@ const SCRIPT: &str = r#"exec 9> $OUT/$RUNSTEAD_TASK.lock
 
 type Parents = HashMap<String, Vec<String>>;
 
-struct Dice(u64);
+pub struct Dice(pub u64);
 
 impl Dice {
     fn below(&mut self, bound: usize) -> usize {
@@ -32,9 +32,10 @@ impl Dice {
     }
 }
 
-async fn create_tasks(client: Client, mut dice: Dice) -> Parents {
+pub async fn create_tasks(client: Client, mut dice: Dice, wants: impl AsyncFn(usize) -> bool) -> Parents {
     let (mut ids, mut parents) = (Vec::<String>::new(), Parents::new());
-    for number in 0..TASKS {
+    while wants(ids.len()).await {
+        let number = ids.len();
         let parent_ids: Vec<_> = (0..dice.below(4).min(number))
             .map(|_| ids[number - 1 - dice.below(number.min(200))].clone())
             .collect();
@@ -61,7 +62,7 @@ async fn create_tasks(client: Client, mut dice: Dice) -> Parents {
 }
 
 /// Gives each task's completing run, and how many runs were lost.
-fn check_log(records: &[Record], parents: &Parents) -> (HashMap<String, (Run, String)>, usize) {
+pub fn check_log(records: &[Record], parents: &Parents) -> (HashMap<String, (Run, String)>, usize) {
     let (mut leases, mut completed, mut created_count, mut lost_count) =
         (HashMap::new(), HashMap::new(), 0, 0);
     for event in records.iter().map(|record| record.board_event().unwrap().clone()) {
@@ -90,11 +91,11 @@ fn check_log(records: &[Record], parents: &Parents) -> (HashMap<String, (Run, St
             other => panic!("{other:?}"),
         }
     }
-    assert_eq!((created_count, completed.len(), leases.len()), (TASKS, TASKS, 0));
+    assert_eq!((created_count, completed.len(), leases.len()), (parents.len(), parents.len(), 0));
     (completed, lost_count)
 }
 
-fn check_journal(journal: &str, parents: &Parents) {
+pub fn check_journal(journal: &str, parents: &Parents) {
     let mut ended = HashSet::new();
     for (what, id) in journal.lines().map(|line| line.split_once(' ').unwrap()) {
         match what {
@@ -106,7 +107,7 @@ fn check_journal(journal: &str, parents: &Parents) {
             _ => panic!("two runs of {id} were alive at once"),
         }
     }
-    assert_eq!(ended.len(), TASKS);
+    assert_eq!(ended.len(), parents.len());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -117,7 +118,7 @@ async fn a_thousand_tasks_each_complete_once_while_workers_and_the_gateway_are_k
     gateway.run(&["config", "set", "worker.lease_ms", "6000"]);
     gateway.run(&["board", "set", "--backoff", "100ms"]);
     let client = gateway.client().await;
-    let creating = tokio::spawn(create_tasks(client.clone(), Dice(seed + 1)));
+    let creating = tokio::spawn(create_tasks(client.clone(), Dice(seed + 1), async |count| count < TASKS));
     let mut workers: Vec<_> = (0..WORKERS).map(|_| gateway.worker(&["--slots", "2"], SCRIPT)).collect();
     let done_count = async || {
         client.call(GetBoardRequest::default()).await.unwrap().summary.unwrap().counts["done"] as usize

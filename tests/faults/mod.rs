@@ -1,11 +1,12 @@
 //! Kills, power cuts and full disks.
 
 #[cfg(target_os = "linux")]
-mod board_kills;
+pub mod board_kills;
 mod checkers;
 #[cfg(target_os = "linux")]
 mod disk;
-mod kills;
+pub mod kills;
+pub mod load;
 #[cfg(target_os = "linux")]
 mod processes;
 #[cfg(target_os = "linux")]

@@ -1,4 +1,7 @@
 //! The real binary, serving a temporary data folder on loopback.
+//!
+//! With `TEST_POSTGRES_URL` set, a gateway is a node that owns no shard of a database of its own on
+//! that server, and a second node behind it owns them all. The two start, stop and die together.
 
 use std::{
     ffi::OsString,
@@ -11,20 +14,28 @@ use std::{
 use runstead_client::{Client, Options};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::postgres::Database;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_runstead");
+
+pub const VAULT_KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
+pub const SHARED_TOKEN: &str = "the-owner-of-a-test-on-postgresql";
 
 pub struct Gateway {
     pub home: PathBuf,
     /// After the first start, the URL that it listens on. A restart takes the same port.
     pub address: String,
     pub environment: Vec<(&'static str, OsString)>,
+    /// For `serve` alone.
+    pub store_url: Option<String>,
     child: Option<Child>,
+    behind: Option<(Box<Gateway>, Database)>,
     scratch: tempfile::TempDir,
 }
 
 /// On Linux each gateway gets a loopback address of its own, so that nothing else can take its port
 /// while it restarts.
-fn free_address() -> String {
+pub fn free_address() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     let (count, process) = (COUNT.fetch_add(1, Ordering::Relaxed), std::process::id());
     match cfg!(target_os = "linux") {
@@ -34,10 +45,64 @@ fn free_address() -> String {
 }
 
 impl Gateway {
-    pub fn unstarted() -> Self {
+    pub fn on_sled() -> Self {
         let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let home = scratch.path().join("home");
-        Self { home, address: free_address(), environment: Vec::new(), child: None, scratch }
+        Self {
+            home,
+            address: free_address(),
+            environment: Vec::new(),
+            store_url: None,
+            child: None,
+            behind: None,
+            scratch,
+        }
+    }
+
+    pub fn node_of(url: &str) -> Self {
+        let mut node = Self::on_sled();
+        node.store_url = Some(url.to_owned());
+        // A node is known by its address, also if it is killed before it has told which that is.
+        node.address = std::net::TcpListener::bind(&node.address).unwrap().local_addr().unwrap().to_string();
+        node
+    }
+
+    pub fn unstarted() -> Self {
+        let Ok(server) = std::env::var("TEST_POSTGRES_URL") else { return Self::on_sled() };
+        let database = Database::create(&server);
+        let mut front = Self::node_of(&database.url);
+        front.behind = Some((Box::new(Self::node_of(&database.url)), database));
+        front
+    }
+
+    /// This process, and the one behind it.
+    fn nodes(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.behind.as_ref().map(|(owner, _)| &**owner))
+    }
+
+    /// Puts all that a shared store holds into the data folder, for a test to search.
+    pub fn dumped_home(&self) -> &Path {
+        self.behind
+            .iter()
+            .for_each(|(_, database)| std::fs::write(self.home.join("dump"), database.dump()).unwrap());
+        &self.home
+    }
+
+    /// The node behind has all of this one's settings but for those of its door.
+    fn start_behind(&mut self) {
+        let Some((owner, _)) = &mut self.behind else { return };
+        let text = std::fs::read_to_string(self.home.join("config.toml")).unwrap_or_default();
+        let mut config: toml::Table = text.parse().unwrap_or_default();
+        config.retain(|key, _| !["agent", "tls", "listen"].contains(&key));
+        config
+            .entry("public_url")
+            .or_insert(format!("http://{}", self.address.rsplit('/').next().unwrap()).into());
+        if let Some(file) = config.get_mut("webhook").and_then(|webhook| webhook.get_mut("secret_file")) {
+            *file = self.home.join(file.as_str().unwrap()).to_str().unwrap().into();
+        }
+        owner.configure(&config.to_string());
+        owner.environment.clone_from(&self.environment);
+        owner.spawn();
     }
 
     pub fn started() -> Self {
@@ -60,6 +125,10 @@ impl Gateway {
         }
         command.env_remove("CLICOLOR_FORCE");
         command.args(arguments).env("RUNSTEAD_HOME", &self.home).env("TZ", "UTC");
+        // With no gateway running, these open the store themselves.
+        if self.child.is_none() && matches!(arguments, ["verify" | "backup", ..]) {
+            command.envs(self.store_url.as_ref().map(|url| ("RUNSTEAD_STORE", url)));
+        }
         command.envs(self.environment.clone()).current_dir(self.scratch()).stdin(Stdio::null());
         command
     }
@@ -73,11 +142,25 @@ impl Gateway {
             .unwrap();
         let listen = self.address.rsplit('/').next().unwrap();
         let mut command = self.command(&["serve", "--json", "--listen", listen]);
+        if let Some(url) = &self.store_url {
+            command.envs([
+                ("RUNSTEAD_STORE", &**url),
+                ("RUNSTEAD_VAULT_KEY", VAULT_KEY),
+                ("RUNSTEAD_TOKEN", SHARED_TOKEN),
+            ]);
+            command.envs(self.environment.clone()).args(self.behind.as_ref().map(|_| "--no-shards"));
+        }
+        self.start_behind();
         self.child = Some(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
     }
 
     pub fn start(&mut self) {
         self.spawn();
+        self.await_start();
+    }
+
+    pub fn await_start(&mut self) {
+        self.behind.iter_mut().for_each(|(owner, _)| owner.await_start());
         let mut line = String::new();
         BufReader::new(self.child.as_mut().unwrap().stdout.take().unwrap()).read_line(&mut line).unwrap();
         assert!(!line.is_empty(), "the gateway did not start: {}", self.log());
@@ -86,7 +169,9 @@ impl Gateway {
     }
 
     pub fn log(&self) -> String {
-        std::fs::read_to_string(self.scratch().join("serve.log")).unwrap_or_default()
+        self.nodes()
+            .filter_map(|node| std::fs::read_to_string(node.scratch().join("serve.log")).ok())
+            .collect()
     }
 
     /// Its memory, mapped files aside. Linux only.
@@ -109,8 +194,14 @@ impl Gateway {
     }
 
     pub fn metric(&self, name: &str) -> f64 {
-        let (_, metrics) = self.http_get("/metrics", &self.owner_token());
-        metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap()
+        let value = |node: &Self| {
+            let (_, metrics) = node.http_get("/metrics", &self.owner_token());
+            metrics
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<f64>().ok())
+                .unwrap()
+        };
+        self.nodes().map(value).sum()
     }
 
     /// The processor time that its threads have used. Linux only.
@@ -128,16 +219,23 @@ impl Gateway {
             child.kill().unwrap();
             child.wait().unwrap();
         }
+        self.behind.iter_mut().for_each(|(owner, _)| owner.kill());
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
+        self.nodes()
+            .for_each(|node| kill_process(Pid::from_child(node.child.as_ref().unwrap()), signal).unwrap());
     }
 
     /// SIGTERM, after which it must exit cleanly.
     pub fn stop(&mut self) {
-        self.signal(Signal::TERM);
-        assert!(self.child.take().unwrap().wait().unwrap().success(), "{}", self.log());
+        kill_process(Pid::from_child(self.child.as_ref().unwrap()), Signal::TERM).unwrap();
+        assert!(self.exit_status().success(), "{}", self.log());
+        self.behind.iter_mut().for_each(|(owner, _)| owner.stop());
+    }
+
+    pub fn exit_status(&mut self) -> std::process::ExitStatus {
+        self.child.take().unwrap().wait().unwrap()
     }
 
     pub fn owner_token(&self) -> String {
@@ -157,7 +255,11 @@ impl Drop for Gateway {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            eprintln!("the gateway's log:\n{}", self.log());
+            eprintln!(
+                "the log of {}:\n{}",
+                self.address,
+                std::fs::read_to_string(self.scratch().join("serve.log")).unwrap_or_default()
+            );
         }
     }
 }

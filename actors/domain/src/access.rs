@@ -1,5 +1,6 @@
 //! Who is calling, and what they may do.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
     Result, home_board,
     v1::{Author, Error, Holder, Origin, Permission, Reason, Session, Task, TaskRef, Tier, Token},
@@ -20,7 +21,7 @@ const EVERY_PERMISSION: [Permission; 10] = [
 ];
 
 /// The bearer of a token, or Runstead itself.
-#[derive(Clone, PartialEq, Debug)]
+#[derive(Clone, PartialEq, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Caller {
     pub author: Author,
     permissions: Vec<Permission>,
@@ -32,7 +33,7 @@ pub struct Caller {
 }
 
 /// The run that a run's token stands for.
-#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, PartialEq, Eq, Hash, Debug, BorshSerialize, BorshDeserialize)]
 pub struct RunScope {
     pub task: TaskRef,
     pub lease_id: u64,

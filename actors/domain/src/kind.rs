@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use bytes::Bytes;
 use runstead_proto::{
     Result, StreamName,
@@ -14,7 +15,8 @@ use crate::{Caller, settings::Settings};
 pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
     /// Raise it when the same events come to give different rows.
     const ROW_VERSION: u32;
-    type Command: Send + Unpin + 'static;
+    /// It can be sent to the node that owns the stream.
+    type Command: BorshSerialize + BorshDeserialize + Send + Unpin + 'static;
     /// Follow-up work that the host performs.
     type Work: Send + Sync + 'static;
 
@@ -162,7 +164,7 @@ pub struct Liveness<C> {
 }
 
 /// Names an effect within its stream: the record that caused it, and which of its effects it is.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug, BorshSerialize, BorshDeserialize)]
 pub struct EffectId {
     pub seq: u64,
     pub index: u32,

@@ -135,9 +135,13 @@ impl Runtime {
     }
 
     /// Set when a new task would wait for ever with the workers that there are.
-    pub fn warning_for(&self, stream: &StreamName, task: &Task) -> Option<Obstacle> {
-        board::no_worker(stream.id(), task, self.roster.lock().connected())
-            .filter(|_| task.status() != TaskStatus::Triage)
+    pub async fn warning_for(&self, stream: &StreamName, task: &Task) -> Option<Obstacle> {
+        let warning = board::no_worker(stream.id(), task, self.roster.lock().connected())
+            .filter(|_| task.status() != TaskStatus::Triage)?;
+        match self.log.shards() {
+            Some(_) => board::no_worker(stream.id(), task, self.workers().await.iter()),
+            None => Some(warning),
+        }
     }
 
     pub async fn get_task(&self, caller: &Caller, request: GetTaskRequest) -> Result<GetTaskResponse> {
@@ -165,12 +169,7 @@ impl Runtime {
     ) -> Result<ExplainTaskResponse> {
         let board = self.read_board(caller, &request.board).await?;
         let task = board.task(caller, &request.task_id).await?;
-        let obstacles = board.at.state.explain(
-            &board.stream,
-            &task,
-            &self.roster.lock().describe().collect::<Vec<_>>(),
-            caller,
-        );
+        let obstacles = board.at.state.explain(&board.stream, &task, &self.workers().await, caller);
         Ok(ExplainTaskResponse { task: Some(task), obstacles })
     }
 

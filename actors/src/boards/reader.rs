@@ -39,7 +39,9 @@ impl Runtime {
     /// Unlike other reads this loads the actor, since a large board is too dear to fold each time.
     pub(crate) async fn read_board(&self, caller: &Caller, board: &str) -> Result<Reader<'_>> {
         let stream = board_stream(caller, board)?;
-        self.board_actors.send(self, &stream, Mail::Wake);
+        if self.owns(stream.as_str()) {
+            self.board_actors.send(self, &stream, Mail::Wake);
+        }
         match self.latest::<BoardState>(&stream).await {
             Ok(at) => {
                 at.state.require_visible(&stream, caller).map(|()| Reader { runtime: self, stream, at })

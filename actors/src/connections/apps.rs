@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::Reports;
 use crate::{
     Runtime,
+    cluster::Errand,
     effects::settled,
     now,
     servers::{Live, refusal},
@@ -47,12 +48,15 @@ impl Runtime {
         caller: &Caller,
         request: ListConnectorsRequest,
     ) -> Result<ListConnectorsResponse> {
-        let live = self
-            .link(&StreamName::server(
-                &caller.profile(&request.profile, &self.settings())?,
-                CONNECTORS_SERVER,
-            )?)
-            .await?;
+        let profile = caller.profile(&request.profile, &self.settings())?;
+        self.connectors_of(&StreamName::server(&profile, CONNECTORS_SERVER)?).await
+    }
+
+    pub(crate) async fn connectors_of(&self, server: &StreamName) -> Result<ListConnectorsResponse> {
+        if let Some(listed) = self.elsewhere(server.as_str(), || Errand::ListConnectors).await? {
+            return Ok(listed);
+        }
+        let live = self.link(server).await?;
         Ok(ListConnectorsResponse {
             connectors: service(&live)?
                 .list()
@@ -67,6 +71,10 @@ impl Runtime {
         server: &StreamName,
         targets: &[Target],
     ) -> Result<Reports> {
+        let errand = || Errand::Mint { source: source.clone(), targets: targets.into() };
+        if let Some(reports) = self.elsewhere(server.as_str(), errand).await? {
+            return Ok(reports);
+        }
         let all: Vec<_> = targets.iter().collect();
         Ok(settled(self.try_to_mint(source, server, &all).await)?
             .unwrap_or_else(|refusal| for_each(&all, &Report::Failed(refusal.message))))
@@ -140,26 +148,34 @@ impl Runtime {
         }
     }
 
-    async fn read_account(
+    pub(crate) async fn read_account(
         &self,
         source: &StreamName,
         connection: &Connection,
         target: &Target,
     ) -> Result<()> {
-        let live =
-            match settled(self.link(&StreamName::server(&connection.profile, CONNECTORS_SERVER)?).await)? {
-                Ok(live) => live,
-                // The service may only be away for a moment.
-                Err(error) if matches!(error.reason(), Reason::ServerFailed | Reason::ServerTimedOut) => {
-                    return Ok(());
-                }
-                Err(error) => {
-                    return self
-                        .report(source, for_each(&[target], &Report::Failed(error.message)))
-                        .await
-                        .map(drop);
-                }
-            };
+        let server = StreamName::server(&connection.profile, CONNECTORS_SERVER)?;
+        let errand = || Errand::ReadAccount {
+            source: source.clone(),
+            connection: connection.clone().into(),
+            target: target.clone().into(),
+        };
+        if let Some(()) = self.elsewhere(server.as_str(), errand).await? {
+            return Ok(());
+        }
+        let live = match settled(self.link(&server).await)? {
+            Ok(live) => live,
+            // The service may only be away for a moment.
+            Err(error) if matches!(error.reason(), Reason::ServerFailed | Reason::ServerTimedOut) => {
+                return Ok(());
+            }
+            Err(error) => {
+                return self
+                    .report(source, for_each(&[target], &Report::Failed(error.message)))
+                    .await
+                    .map(drop);
+            }
+        };
         service(&live)?.turn().await;
         if self.connection(source).await?.target(&target.name).is_none_or(|now| !now.is_live()) {
             return Ok(());

@@ -11,9 +11,9 @@ use runstead_domain::{
     session::{self, SessionState},
     workflow::id_from,
 };
-use runstead_proto::{CONNECTORS_SERVER, Result, StreamName, v1::*};
+use runstead_proto::{CONNECTORS_SERVER, Result, StreamName, time::micros, v1::*};
 
-use crate::{Identity, Request, Runtime, effects::settled, error::stored, now};
+use crate::{Identity, Request, Runtime, cluster::Errand, effects::settled, error::stored, now};
 
 /// For all the targets of an operation that has no card.
 const LINKS_WITHIN: Duration = Duration::from_secs(30);
@@ -175,6 +175,7 @@ impl Runtime {
     ) -> Result<WakeConnectionResponse> {
         let stream = StreamName::connection(&request.connection_id)?;
         self.state::<ConnectionState>(&stream, caller, None).await?;
+        self.elsewhere::<()>(stream.as_str(), || Errand::Nudge).await?;
         self.hub.nudge(&stream);
         Ok(WakeConnectionResponse {})
     }
@@ -221,7 +222,12 @@ impl Runtime {
         let attempted = async {
             self.order::<ServerState>(
                 server,
-                server::Command::Begin { connection_id: id, target: target.clone(), force, deadline },
+                server::Command::Begin {
+                    connection_id: id,
+                    target: target.clone(),
+                    force,
+                    deadline: deadline.map(|time| micros(Some(time))),
+                },
             )
             .await?;
             self.until(server, |state: &ServerState| state.attempt(&attempt_id).is_none()).await

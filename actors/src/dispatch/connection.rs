@@ -24,6 +24,8 @@ use super::roster::Order;
 use crate::{Request, Runtime, boards::Reader, now};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+/// The worker comes straight back, and would fail again at once.
+const PAUSE_BEFORE_TURNING_AWAY: Duration = Duration::from_millis(250);
 const SLOTS: u32 = 4096;
 const WORKER_ID_BYTES: usize = 64;
 const NAME_BYTES: usize = 200;
@@ -53,7 +55,7 @@ impl Runtime {
                 _ => Err(Error::invalid("a worker's stream begins with a hello"))?,
             };
             let (sender, mut orders) = mpsc::unbounded_channel();
-            let (seat, worker) = Seat::take(runtime, caller, hello, sender).await?;
+            let (mut seat, worker) = Seat::take(runtime, caller, hello, sender).await?;
             yield WorkResponse { kind: Some(Told::Welcome(worker)) };
             let (mut requests, mut in_flight) = (requests.ready_chunks(MESSAGES_PER_READ), FuturesUnordered::<Answer>::new());
             let mut is_open = true;
@@ -66,16 +68,20 @@ impl Runtime {
                     order = orders.recv() => Step::Ordered(order),
                 };
                 let told = match step {
-                    Step::Read(Some(requests)) => seat.hear(requests).await.map(|answers| in_flight.extend(answers)).map(|()| Vec::new())?,
+                    Step::Read(Some(requests)) => seat.hear(requests).await.map(|answers| in_flight.extend(answers)).map(|()| Vec::new()),
                     Step::Read(None) => {
                         is_open = false;
                         continue;
                     }
-                    Step::Answered(answer) => answer?,
-                    Step::Ordered(Some(order)) => seat.pass_on(order).await?,
-                    Step::Ordered(None) => Err(Error::new(Reason::AlreadyExists, "a newer connection has this worker's id"))?,
+                    Step::Answered(answer) => answer,
+                    Step::Ordered(Some(order)) => seat.pass_on(order).await,
+                    Step::Ordered(None) => Err(Error::new(Reason::AlreadyExists, "a newer connection has this worker's id")),
                 };
-                for kind in told {
+                if told.as_ref().is_err_and(Error::is_transient) {
+                    seat.is_turned_away = true;
+                    tokio::time::sleep(PAUSE_BEFORE_TURNING_AWAY).await;
+                }
+                for kind in told? {
                     yield WorkResponse { kind: Some(kind) };
                 }
             }
@@ -89,6 +95,8 @@ struct Seat {
     caller: Arc<Caller>,
     worker_id: Arc<str>,
     number: u64,
+    /// The gateway ended the stream, so that says nothing of the worker.
+    is_turned_away: bool,
 }
 
 fn checked_slots(slots: u32) -> Result<u32> {
@@ -120,9 +128,17 @@ impl Seat {
             connected_at: Some(timestamp(now())),
         };
         runtime.boards_observed.get_or_try_init(|| runtime.observe_every_board()).await?;
+        // Another node may have assigned these runs a moment ago.
+        let runs = hello.runs.iter().filter_map(|run| runtime.signer.open(&run.run_token));
+        for board in runs.map(|run| run.task.board).collect::<std::collections::HashSet<_>>() {
+            runtime.observe_board(&board).await?;
+        }
         let number = runtime.roster.lock().join(&runtime, worker.clone(), hello.runs, orders)?;
         runtime.metrics.workers.inc();
-        Ok((Self { runtime, caller, worker_id: worker.id.as_str().into(), number }, worker))
+        Ok((
+            Self { runtime, caller, worker_id: worker.id.as_str().into(), number, is_turned_away: false },
+            worker,
+        ))
     }
 
     async fn pass_on(&self, order: Order) -> Result<Vec<Told>> {
@@ -258,7 +274,7 @@ impl Seat {
             let answer = async move {
                 // The worker reconnects and sends its verdicts again, for as long as that takes.
                 let outcomes =
-                    finished.await.map_err(|error| Error::new(Reason::Unavailable, error.message))?;
+                    finished.await.map_err(|error| Error { reason: Reason::Unavailable.into(), ..error })?;
                 runtime.roster.lock().release(
                     &runtime,
                     &worker_id,
@@ -282,6 +298,6 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         self.runtime.metrics.workers.dec();
-        self.runtime.roster.lock().leave(&self.runtime, &self.worker_id, self.number);
+        self.runtime.roster.lock().leave(&self.runtime, &self.worker_id, self.number, self.is_turned_away);
     }
 }

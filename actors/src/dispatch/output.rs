@@ -65,7 +65,7 @@ impl Runtime {
         // A refusal, as from a session that someone ended or purged, must not hold up the run.
         Ok(written
             .map(|outcomes| {
-                outcomes.map(|_| taken).map_err(|error| Error::new(Reason::Unavailable, error.message))
+                outcomes.map(|_| taken).map_err(|error| Error { reason: Reason::Unavailable.into(), ..error })
             })
             .boxed())
     }

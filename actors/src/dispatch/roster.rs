@@ -13,12 +13,13 @@ use runstead_domain::{
 use runstead_proto::{Result, StreamName, v1::*};
 use tokio::sync::mpsc;
 
-use crate::{At, Request, Runtime, run_token};
+use crate::{At, Request, Runtime, cluster::Errand, run_token};
 
 const WORKERS: usize = 10_000;
 /// A connection that closes after this much silence was closed by the gateway's keepalive. Its worker
 /// may be alive behind a partition, so its leases are left to expire.
 const SILENCE_OF_A_PARTITION: Duration = Duration::from_secs(20);
+const LATELY: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Something to tell a worker. It holds no text, so that one which does not read costs little.
@@ -64,12 +65,24 @@ pub struct Roster {
     seat_count: u64,
     /// Boards take turns at being first to fill a free slot.
     turn: usize,
+    /// The latest state of each board that was shown, since a mirror and an actor can cross.
+    shown_seqs: HashMap<StreamName, u64>,
+    pub(super) seen_elsewhere: Option<(Vec<Worker>, Instant)>,
+    pub shards_moved_at: Option<Instant>,
+    pub(super) is_in_use: bool,
     pub(super) is_stopping: bool,
 }
 
 impl Member {
     /// Tells the worker what it has yet to hear about one lease, which may have ended.
-    fn reconcile(&mut self, runtime: &Runtime, stream: &StreamName, at: &At<BoardState>, lease_id: u64) {
+    fn reconcile(
+        &mut self,
+        runtime: &Runtime,
+        stream: &StreamName,
+        at: &At<BoardState>,
+        lease_id: u64,
+        is_hello: bool,
+    ) {
         let Some(orders) = &self.orders else { return };
         let (key, lease) = (
             (stream.clone(), lease_id),
@@ -112,8 +125,9 @@ impl Member {
                 held.knows_it_is_over = !reason.is_empty();
                 drop(orders.send(Order::Revoke(Revocation { run_token: held.run_token.clone(), reason })));
             }
-        } else if lease.is_some() {
-            // It ended before the worker heard of it.
+        } else if lease.is_some() && (is_hello || runtime.log.shards().is_none()) {
+            // It ended before the worker heard of it. With several nodes only a hello shows that, since
+            // the worker may have moved to another.
             drop(runtime.tell::<BoardState>(stream, Request::plain(Command::Expire { lease_id })));
         }
     }
@@ -126,6 +140,12 @@ impl Member {
 
 impl Roster {
     pub fn observe(&mut self, runtime: &Runtime, stream: &StreamName, at: At<BoardState>) {
+        match at.seq {
+            // It is purged, or was never there.
+            0 => drop(self.shown_seqs.remove(stream)),
+            seq if self.shown_seqs.get(stream).is_some_and(|shown| seq < *shown) => return,
+            seq => drop(self.shown_seqs.insert(stream.clone(), seq)),
+        }
         let watched = self
             .boards
             .entry(stream.clone())
@@ -133,7 +153,7 @@ impl Roster {
         let earlier = std::mem::replace(&mut watched.at, at.clone());
         for lease in at.state.leases_changed_since(&earlier.state) {
             if let Some(member) = self.members.get_mut(&lease.worker_id) {
-                member.reconcile(runtime, stream, &at, lease.id);
+                member.reconcile(runtime, stream, &at, lease.id, false);
             }
         }
         self.fill(runtime, stream);
@@ -232,7 +252,7 @@ impl Roster {
         }
         for (stream, lease_id) in keys {
             let at = self.boards.get(&stream).map(|watched| watched.at.clone()).unwrap_or_default();
-            member.reconcile(runtime, &stream, &at, lease_id);
+            member.reconcile(runtime, &stream, &at, lease_id, true);
         }
         self.members.insert(member.worker.id.clone(), member);
         self.fill_all(runtime);
@@ -254,16 +274,26 @@ impl Roster {
     }
 
     /// Unless the worker is back within the grace period, its runs are offered again.
-    pub(super) fn leave(&mut self, runtime: &Runtime, worker_id: &str, seat: u64) {
+    pub(super) fn leave(&mut self, runtime: &Runtime, worker_id: &str, seat: u64, is_turned_away: bool) {
         let Some(member) = self.members.get_mut(worker_id).filter(|member| member.seat == seat) else {
             return;
         };
         member.orders = None;
-        let has_vanished = member.heard_at.elapsed() < SILENCE_OF_A_PARTITION;
+        let has_vanished = member.heard_at.elapsed() < SILENCE_OF_A_PARTITION && !is_turned_away;
+        let left_at = Instant::now();
         let grace = Duration::from_millis(runtime.settings().duration_ms(Setting::WORKER_GRACE).into());
         let (runtime, worker_id) = (runtime.clone(), worker_id.to_owned());
         runtime.clone().spawn(async move {
             tokio::time::sleep(grace).await;
+            let may_have_it = |workers: &Result<Vec<Worker>>| {
+                workers.as_ref().map_or(true, |all| all.iter().any(|worker| worker.id == worker_id))
+            };
+            // While nodes come and go, a worker can be between two of them.
+            let is_calm = runtime.require_store().is_ok()
+                && runtime.roster.lock().shards_moved_at.is_none_or(|time| time + grace < left_at);
+            let has_vanished = has_vanished
+                && is_calm
+                && !runtime.everywhere_else(|| Errand::ListWorkers).await.iter().any(may_have_it);
             let mut roster = runtime.roster.lock();
             if roster.is_stopping || roster.members.get(&worker_id).is_none_or(|member| member.seat != seat) {
                 return;
@@ -317,8 +347,18 @@ impl Roster {
         self.fill_all(runtime);
     }
 
+    /// With those that other nodes had a moment ago.
     pub fn connected(&self) -> impl Iterator<Item = &Worker> {
-        self.members.values().filter(|member| member.orders.is_some()).map(|member| &*member.worker)
+        let elsewhere = self
+            .seen_elsewhere
+            .iter()
+            .filter(|(_, time)| time.elapsed() < LATELY)
+            .flat_map(|(workers, _)| workers);
+        self.members
+            .values()
+            .filter(|member| member.orders.is_some())
+            .map(|member| &*member.worker)
+            .chain(elsewhere)
     }
 
     /// The connected workers, with their slots as they are now.

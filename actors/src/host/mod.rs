@@ -135,11 +135,8 @@ impl<K: Kind> Host<K> {
 
     /// Decides a command and adds what it does to the open commit.
     pub fn handle(&mut self, request: Request<K>, answers: &Answers, occasion: Occasion) -> Handled<K> {
-        if occasion.producer.is_some_and(Producer::is_broken) {
-            return Handled::Done(Err(Error::new(
-                Reason::Unavailable,
-                "an earlier command of this pipeline failed",
-            )));
+        if let Some(Err(broken)) = occasion.producer.map(Producer::require_unbroken) {
+            return Handled::Done(Err(broken));
         }
         let command = match &request.action {
             Action::Command(command) => Some(command),

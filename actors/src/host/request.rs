@@ -1,11 +1,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use bytes::Bytes;
 use prost::{Message as _, Name};
 use runstead_domain::{Caller, EffectId, Kind};
 use runstead_proto::{
     Command, Result, StreamName,
-    v1::{Error, Receipt, Record, RecordRef},
+    v1::{Error, Reason, Receipt, Record, RecordRef},
 };
 use runstead_store::Position;
 use sha2::{Digest, Sha256};
@@ -15,12 +16,15 @@ use crate::error::corrupt;
 const COMMAND_ID_BYTES: usize = 128;
 
 /// A command, with what makes it safe to send again.
+#[derive(BorshSerialize, BorshDeserialize)]
 pub struct Request<K: Kind> {
+    #[borsh(bound(serialize = "", deserialize = ""))]
     pub(crate) action: Action<K>,
     pub(crate) identity: Identity,
     pub(crate) expected_seq: Option<u64>,
 }
 
+#[derive(BorshSerialize, BorshDeserialize)]
 pub(crate) enum Action<K: Kind> {
     Command(K::Command),
     /// Records from an export, and whether more follow.
@@ -43,7 +47,7 @@ impl<K: Kind> Request<K> {
 }
 
 /// How a command is recognised when it comes again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Identity {
     None,
     Unary {
@@ -106,7 +110,7 @@ fn owned_key(space: u8, what: &str, caller: &Caller, id: &str) -> Result<Vec<u8>
 /// One connection of a pipelining client.
 #[derive(Debug)]
 pub struct Producer {
-    pub(super) key: Vec<u8>,
+    pub(crate) key: Vec<u8>,
     is_broken: AtomicBool,
 }
 
@@ -115,7 +119,11 @@ impl Producer {
         if id.is_empty() {
             return Err(Error::invalid("the first request of a pipeline needs a producer_id"));
         }
-        Ok(Self { key: owned_key(b'p', "producer_id", caller, id)?, is_broken: AtomicBool::new(false) })
+        owned_key(b'p', "producer_id", caller, id).map(Self::with_key)
+    }
+
+    pub(crate) fn with_key(key: Vec<u8>) -> Self {
+        Self { key, is_broken: AtomicBool::new(false) }
     }
 
     /// After a failure, this connection's later commands must not overtake the one that failed.
@@ -123,13 +131,16 @@ impl Producer {
         self.is_broken.store(true, Ordering::Release);
     }
 
-    pub(super) fn is_broken(&self) -> bool {
-        self.is_broken.load(Ordering::Acquire)
+    pub(crate) fn require_unbroken(&self) -> Result<()> {
+        match self.is_broken.load(Ordering::Acquire) {
+            true => Err(Error::new(Reason::Unavailable, "an earlier command of this pipeline failed")),
+            false => Ok(()),
+        }
     }
 }
 
 /// An accepted command's answer.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, BorshSerialize, BorshDeserialize)]
 pub struct Reply {
     pub seq: u64,
     pub repeat: bool,

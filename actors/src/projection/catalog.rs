@@ -4,6 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures::future::{join, join_all, try_join_all};
 use prost::Message;
 use runstead_domain::session::SessionState;
 use runstead_proto::{
@@ -11,11 +12,12 @@ use runstead_proto::{
     time::micros,
     v1::{Reason, Session, SessionSummary, TaskRef},
 };
-use runstead_store::{Commit, Log, Position, Scan, StoreError};
+use runstead_store::{Commit, Log, Owner, Position, Scan, StoreError};
 
 use super::progress::Progress;
 use crate::{
     At, Runtime,
+    cluster::Errand,
     error::{corrupt, stored},
     rows::{self, Keyed},
 };
@@ -23,7 +25,7 @@ use crate::{
 /// A new layout takes a new name, and so is rebuilt.
 const STREAM: &str = "projection/catalog-1";
 const NAME: &str = "the catalog";
-const LAZINESS: Duration = Duration::from_millis(50);
+const LAZINESS: Duration = Duration::from_secs(1);
 const STREAMS_PER_COMMIT: usize = 256;
 
 const CHECKPOINT: &[u8] = b"c";
@@ -82,6 +84,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    pub const STREAM: &str = STREAM;
+
     pub fn new(log: Arc<dyn Log>) -> Self {
         Self { log, progress: Progress::default() }
     }
@@ -132,9 +136,23 @@ impl Catalog {
 
     pub async fn follow(runtime: Runtime) {
         loop {
-            let Err(error) = Keeper::keep(&runtime).await;
-            runtime.catalog.progress.fail(NAME, error).await;
+            let outcome = match runtime.owner(STREAM) {
+                Owner::Here(tenure) => tenure.during(Keeper::keep(&runtime)).await.transpose().map(drop),
+                _ => Self::trail(&runtime).await,
+            };
+            if let Err(error) = outcome {
+                runtime.catalog.progress.fail(NAME, error).await;
+            }
         }
+    }
+
+    /// Learns how far the node that keeps the catalog has come, until this one is to keep it.
+    async fn trail(runtime: &Runtime) -> Result<()> {
+        while let Some(position) = runtime.elsewhere(STREAM, || Errand::CatchUpCatalog).await? {
+            runtime.catalog.progress.advance(position);
+            runtime.catalog.progress.next_round(&*runtime.log, LAZINESS).await;
+        }
+        Ok(())
     }
 }
 
@@ -202,19 +220,22 @@ impl<'a> Keeper<'a> {
         for batch in others.chunks(STREAMS_PER_COMMIT) {
             let rows =
                 batch.iter().map(|(stream, is_purged)| super::work::rows(self.runtime, stream, *is_purged));
-            self.next.rows.extend(futures::future::try_join_all(rows).await?.into_iter().flatten());
+            self.next.rows.extend(try_join_all(rows).await?.into_iter().flatten());
             if batch.len() == STREAMS_PER_COMMIT {
                 self.commit().await?;
             }
         }
         for batch in sessions.chunks(STREAMS_PER_COMMIT) {
-            let states =
-                futures::future::join_all(batch.iter().map(|(stream, _)| self.runtime.latest(stream))).await;
-            for ((stream, is_purged), state) in batch.iter().zip(states) {
+            let runtime = self.runtime;
+            let read = batch
+                .iter()
+                .map(|(stream, _)| join(runtime.latest(stream), runtime.catalog.entry(stream.id())));
+            for ((stream, is_purged), (state, old)) in batch.iter().zip(join_all(read).await) {
+                let old = old?.unwrap_or_default();
                 match state {
-                    Ok(at) => self.replace(stream, (!is_purged).then_some(at)).await?,
+                    Ok(at) => self.replace(stream, old, (!is_purged).then_some(at)),
                     Err(error) if *is_purged || error.reason() == Reason::Purged => {
-                        self.replace(stream, None).await?
+                        self.replace(stream, old, None)
                     }
                     // One damaged session must not take the listing of all others with it.
                     Err(error) if error.reason() == Reason::Corrupt => {
@@ -237,8 +258,7 @@ impl<'a> Keeper<'a> {
         self.runtime.log.commit(Commit { rows, ..self.next.clone() }).await.map(drop).map_err(stored)
     }
 
-    async fn replace(&mut self, stream: &StreamName, at: Option<At<SessionState>>) -> Result<()> {
-        let old = self.runtime.catalog.entry(stream.id()).await?.unwrap_or_default();
+    fn replace(&mut self, stream: &StreamName, old: Entry, at: Option<At<SessionState>>) {
         let at = at.filter(|at| at.state.exists());
         let rows = at.as_ref().map(|at| other_rows(stream, at)).unwrap_or_default();
         let entry = Entry {
@@ -258,7 +278,6 @@ impl<'a> Keeper<'a> {
             writes.push((entry_key(stream.id()), None));
         }
         writes.push((entry_key(stream.id()), Some(entry.encode_to_vec().into())));
-        Ok(())
     }
 }
 

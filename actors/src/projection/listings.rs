@@ -119,6 +119,7 @@ impl Runtime {
             in_profile(&session.profile, session.task.as_ref())
                 && (request.include_archived || !session.archived)
                 && (request.source.is_empty() || request.source == session.source)
+                && (request.except_source.is_empty() || request.except_source != session.source)
         };
         let size = page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE);
         let (sessions, next_page_token) =
@@ -170,7 +171,7 @@ impl Runtime {
                     }
                 }
             } else {
-                position = cursor::resolve_position(log, &request.cursor)?;
+                position = cursor::resolve_position(log, &request.cursor).await?;
             }
             yield response.finish(cursor::position(log.id(), position));
             loop {

@@ -7,9 +7,13 @@ use runstead_proto::{
 use runstead_store::{Log, Position};
 use tokio::sync::{Notify, watch};
 
-use crate::cursor;
+use crate::{
+    cursor,
+    error::{report, stored},
+};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const LAZINESS_IF_WATCHED: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// How far a projection has come. It works lazily, unless a reader is waiting for it.
@@ -41,11 +45,11 @@ impl Progress {
 
     /// Tells waiting readers, and pauses before the projection starts again.
     pub async fn fail(&self, what: &str, error: Error) {
-        tracing::error!(%error, "{what} cannot be brought up to date");
-        self.failure.send_replace(Some(Error::new(
-            error.reason(),
-            format!("{what} cannot be brought up to date: {error}"),
-        )));
+        report(format_args!("{what} cannot be brought up to date"), &error);
+        self.failure.send_replace(Some(Error {
+            message: format!("{what} cannot be brought up to date: {error}"),
+            ..error
+        }));
         tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     }
 
@@ -53,6 +57,7 @@ impl Progress {
     pub async fn next_round(&self, log: &dyn Log, laziness: Duration) -> Position {
         let (mut journal, done) = (log.position(), self.position());
         drop(journal.wait_for(|end| *end > done).await);
+        let laziness = if self.position.receiver_count() > 0 { LAZINESS_IF_WATCHED } else { laziness };
         drop(tokio::time::timeout(laziness, self.demand.notified()).await);
         *journal.borrow()
     }
@@ -60,10 +65,10 @@ impl Progress {
     /// Waits until the projection has all that is durable now, and so any valid `min_position`.
     pub async fn catch_up(&self, what: &str, log: &dyn Log, min_position: &str) -> Result<()> {
         if !min_position.is_empty() {
-            cursor::resolve_position(log, min_position)?;
+            cursor::resolve_position(log, min_position).await?;
         }
-        let (mut position, mut failure, wanted) =
-            (self.watch(), self.failure.subscribe(), Some(*log.position().borrow()));
+        let wanted = Some(log.latest_position().await.map_err(stored)?);
+        let (mut position, mut failure) = (self.watch(), self.failure.subscribe());
         if *position.borrow() >= wanted {
             return Ok(());
         }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use runstead_connectors::{Link, Trouble};
 use runstead_domain::server::{self, Command, ServerState};
 use runstead_proto::{Result, StreamName, v1::*};
+use runstead_store::Owner;
 use tokio::time::Instant;
 
 use crate::Runtime;
@@ -163,6 +164,14 @@ impl Runtime {
             }
         });
         live
+    }
+
+    /// A server has one connection, on the node that owns it.
+    pub(crate) fn close_stations_of_others(&self) {
+        let streams: Vec<_> = self.stations.all.lock().keys().cloned().collect();
+        for stream in streams.iter().filter(|stream| matches!(self.owner(stream.as_str()), Owner::There(_))) {
+            self.drop_stale_link(stream, u64::MAX);
+        }
     }
 
     pub(crate) fn drop_stale_link(&self, stream: &StreamName, revision: u64) {

@@ -17,7 +17,18 @@ use runstead_domain::{
 use runstead_proto::{Result, StreamName, v1::*};
 use serde_json::{Map, Value};
 
-use crate::{Runtime, blobs, effects::settled, error::corrupt, projection::page_of};
+use crate::{Runtime, blobs, cluster::Errand, effects::settled, error::corrupt, projection::page_of};
+
+fn arguments(json: &str) -> Result<Map<String, Value>> {
+    let text = Some(json.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
+    serde_json::from_str(text).map_err(|cause| {
+        Error::invalid(format!(
+            "the arguments are not a JSON object, at line {}, column {}",
+            cause.line(),
+            cause.column()
+        ))
+    })
+}
 
 impl Runtime {
     async fn saved_tools(&self, server: &Server) -> Result<Vec<Tool>> {
@@ -27,7 +38,12 @@ impl Runtime {
     }
 
     /// A server that cannot be asked keeps its last list, and has the reason as its `discovery_error`.
-    async fn refresh_tools(&self, stream: &StreamName, server: &Server) -> Result<()> {
+    pub(crate) async fn refresh_tools(&self, stream: &StreamName, server: &Server) -> Result<()> {
+        if let Some(()) =
+            self.elsewhere(stream.as_str(), || Errand::RefreshTools(server.clone().into())).await?
+        {
+            return Ok(());
+        }
         let listed = async { self.list_tools_of(stream, server, &*self.link(stream).await?).await };
         let Err(refusal) = settled(listed.await)? else { return Ok(()) };
         let list = Command::List {
@@ -114,34 +130,44 @@ impl Runtime {
         caller: &Caller,
         request: &CallToolRequest,
     ) -> Result<CallToolResponse> {
-        let text = Some(request.arguments_json.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
-        let place = |cause: serde_json::Error| {
-            format!(
-                "the arguments are not a JSON object, at line {}, column {}",
-                cause.line(),
-                cause.column()
-            )
-        };
-        let arguments: Map<String, Value> =
-            serde_json::from_str(text).map_err(|cause| Error::invalid(place(cause)))?;
+        arguments(&request.arguments_json)?;
         let (stream, server, tool) = self.find_tool(caller, request).await?;
         if tool.needs_approval && !self.is_approved(caller, &server, request).await? {
             caller.require_person(&format!("call {}, since {} is not trusted", tool.name, server.name))?;
         }
+        self.call_on_station(&stream, &server, &tool.own_name, &request.arguments_json).await
+    }
+
+    pub(crate) async fn call_on_station(
+        &self,
+        stream: &StreamName,
+        server: &Server,
+        own_name: &str,
+        arguments_json: &str,
+    ) -> Result<CallToolResponse> {
+        let errand = || Errand::CallTool {
+            server: server.clone().into(),
+            own_name: own_name.into(),
+            arguments_json: arguments_json.into(),
+        };
+        if let Some(response) = self.elsewhere(stream.as_str(), errand).await? {
+            return Ok(response);
+        }
+        let arguments = arguments(arguments_json)?;
         let call = async || {
-            let live = self.link(&stream).await?;
+            let live = self.link(stream).await?;
             let outcome =
-                self.with_token(&stream, &live, || live.link.call(&tool.own_name, arguments.clone())).await?;
+                self.with_token(stream, &live, || live.link.call(own_name, arguments.clone())).await?;
             *live.used_at.lock() = tokio::time::Instant::now();
             if outcome.as_ref().is_err_and(|trouble| *trouble == Trouble::SessionLost) {
                 self.stations
-                    .of(&stream)
+                    .of(stream)
                     .live
                     .lock()
                     .await
                     .take_if(|kept| std::sync::Arc::ptr_eq(kept, &live));
             } else if live.link.has_other_tools() {
-                self.refresh_tools(&stream, &server).await?;
+                self.refresh_tools(stream, server).await?;
             }
             Ok::<_, Error>(outcome)
         };
@@ -150,7 +176,7 @@ impl Runtime {
             Err(Trouble::SessionLost) => call().await?,
             outcome => outcome,
         };
-        self.stations.of(&stream).note(&server.name, &outcome);
-        outcome.map_err(|trouble| Self::explain(&server, trouble))
+        self.stations.of(stream).note(&server.name, &outcome);
+        outcome.map_err(|trouble| Self::explain(server, trouble))
     }
 }

@@ -34,6 +34,7 @@ async fn start(log: &Arc<MemoryLog>, idle_after: Duration) -> Runtime {
             webhook: None,
             callback_url: String::new(),
             launcher: Vec::new(),
+            peers: None,
         },
     )
     .await

@@ -73,7 +73,7 @@ impl Runtime {
             return Ok(Vec::new());
         }
         let board = self.read_board(caller, &system_board(&state.origin().board)).await?;
-        let workers: Vec<_> = self.roster.lock().describe().collect();
+        let workers = self.workers().await;
         let explain = |(node_id, task_id): (&String, &String)| {
             let task = board.at.state.task(task_id).filter(|task| task.status() == TaskStatus::Ready)?;
             let obstacle = board.at.state.explain(&board.stream, task, &workers, caller).pop()?;

@@ -13,6 +13,7 @@ pub async fn run(output: Output) -> Result<()> {
     client.call(CreateTokenRequest { token: Some(token.clone()), options: None }).await?;
     let own_url = home.config()?.public_url.filter(|_| std::env::var_os("RUNSTEAD_ADDR").is_none());
     let url = own_url.or(home.address().map(|address| address.url)).context("the gateway has stopped")?;
+    let url = url.split(',').next().unwrap_or_default().trim();
     let scheme = if url.contains("://") { "" } else { "http://" };
     let link = format!("{scheme}{}/#token={secret}", url.trim_end_matches('/'));
     output.show(json!({"id": token.name, "dashboard": link}), || harmless(&link).into_owned())?;

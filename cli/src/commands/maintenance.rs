@@ -3,14 +3,16 @@
 use std::{
     io::{IsTerminal, Write},
     path::PathBuf,
-    sync::Arc,
 };
 
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt};
 use indicatif::HumanBytes;
-use runstead_client::v1::{PurgeRequest, VerifyResponse};
-use runstead_store::{Log, SledLog};
+use runstead_client::{
+    Client,
+    v1::{PurgeRequest, VerifyResponse},
+};
+use runstead_store::{PostgresLog, SledLog};
 use serde_json::json;
 
 use crate::{
@@ -18,24 +20,21 @@ use crate::{
     home::{Home, connect},
     ids,
     output::{Output, complain, counted, harmless, object, spinner},
+    store::{self, Store},
 };
 
 const KEY_REMARK: &str = "The secrets in a backup open only with its gateway's key, which is not in it: secret.key in the data folder, or RUNSTEAD_VAULT_KEY.";
 
-fn open_offline(home: &Home) -> Result<Arc<dyn Log>> {
-    ensure!(
-        SledLog::exists(home.path()),
-        "{} has no store; `runstead serve` creates one",
-        home.path().display()
-    );
-    Ok(Arc::new(SledLog::open(home.path(), home.config()?.store_options())?))
+/// The running gateway, unless a store is named.
+async fn gateway(home: &Home, store: &Store) -> Result<Option<Client>> {
+    if store.is_named() { Ok(None) } else { home.try_connect().await }
 }
 
-pub async fn verify(output: Output) -> Result<()> {
+pub async fn verify(store: Store, output: Output) -> Result<()> {
     let home = Home::find()?;
-    let mut reports = match home.try_connect().await? {
+    let mut reports = match gateway(&home, &store).await? {
         Some(client) => client.verify().await?,
-        None => runstead_actors::verify(open_offline(&home)?),
+        None => runstead_actors::verify(store.open_offline(&home).await?),
     };
     let (mut total, progress) = (VerifyResponse::default(), spinner());
     let checked = |total: &VerifyResponse| {
@@ -66,15 +65,17 @@ pub struct Backup {
     /// Replace the file if it exists
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    store: Store,
 }
 
 impl Backup {
     pub async fn run(self, output: Output) -> Result<()> {
         let (home, file) = (Home::find()?, self.file.display());
         let mut draft = Destination::open(&self.file, self.force)?;
-        let mut chunks = match home.try_connect().await? {
+        let mut chunks = match gateway(&home, &self.store).await? {
             Some(client) => client.backup().await?.map_ok(|response| response.data).boxed(),
-            None => runstead_actors::backup(open_offline(&home)?),
+            None => runstead_actors::backup(self.store.open_offline(&home).await?),
         };
         let (mut size_bytes, progress) = (0, spinner());
         while let Some(chunk) = chunks.try_next().await? {
@@ -94,15 +95,45 @@ impl Backup {
 #[derive(clap::Args)]
 pub struct Restore {
     /// A file that `runstead backup` wrote
-    file: PathBuf,
+    #[arg(required_unless_present = "in_place")]
+    file: Option<PathBuf>,
+    /// Declare that PostgreSQL's own tools have restored the database, or that it has lost commits
+    #[arg(long, conflicts_with = "file")]
+    in_place: bool,
+    #[command(flatten)]
+    store: Store,
 }
 
 impl Restore {
-    pub fn run(self, output: Output) -> Result<()> {
+    pub async fn run(self, output: Output) -> Result<()> {
         let (home, progress) = (Home::find()?, spinner().with_message("restoring"));
-        home.create()?;
-        SledLog::restore(home.path(), &self.file)?;
+        let url = match (self.file, self.store.url(&home.config()?)?) {
+            (None, None) => bail!("--in-place is for PostgreSQL; name the database with --store"),
+            (None, Some(url)) => {
+                PostgresLog::inspect(&url).await.map_err(store::at(&url))?.mark_restored().await?;
+                Some(url)
+            }
+            (Some(file), Some(url)) => {
+                let key = home.shared_secret_key()?;
+                home.create()?;
+                let folder = tempfile::tempdir_in(home.path())?;
+                SledLog::restore(folder.path(), &file)?;
+                let source = SledLog::open(folder.path(), home.config()?.store_options())?;
+                PostgresLog::migrate(&source, &url, &key, |_, _| {}).await.map_err(store::at(&url))?;
+                Some(url)
+            }
+            (Some(file), None) => {
+                home.create()?;
+                SledLog::restore(home.path(), &file).map(|()| None)?
+            }
+        };
         progress.finish_and_clear();
+        if let Some(url) = url {
+            let json = json!({ "status": "restored", "store": url.to_string() });
+            return Ok(
+                output.show(json, || format!("{url} is ready. Start its gateways with `runstead serve`."))?
+            );
+        }
         let folder = home.path().display().to_string();
         let json = json!({ "status": "restored", "home": folder });
         output

@@ -10,6 +10,7 @@ mod import;
 mod inbox;
 mod maintenance;
 mod mcp;
+mod migrate;
 mod origin;
 mod own_agent;
 mod schedule;
@@ -44,7 +45,7 @@ pub enum Command {
     Serve(serve::Serve),
     /// Try everything with no keys and no network, in a temporary folder
     Demo(demo::Demo),
-    /// Show the gateway's state, and what your token may do
+    /// Show the gateway's state, its nodes and shards, and what your token may do
     Status,
     /// Find work that is stuck, and say what would release it. It exits with 1 if there is any
     Doctor,
@@ -111,11 +112,13 @@ pub enum Command {
     #[command(subcommand)]
     Config(settings::ConfigCommand),
     /// Check every checksum and refold every stream, with or without a gateway running
-    Verify,
+    Verify(crate::store::Store),
     /// Write a backup file, with or without a gateway running
     Backup(maintenance::Backup),
-    /// Fill an empty data folder from a backup file
+    /// Fill an empty data folder, or an empty database, from a backup file
     Restore(maintenance::Restore),
+    /// Copy the data folder's store into an empty PostgreSQL database, with its gateway stopped
+    Migrate(migrate::Migrate),
     /// Remove a stream for good
     Purge(maintenance::Purge),
     /// Print completions for a shell, as in `source <(runstead completions bash)`
@@ -169,9 +172,10 @@ impl Command {
             Self::Profile(command) => command.run(output).await,
             Self::Token(command) => command.run(output).await,
             Self::Config(command) => command.run(output).await,
-            Self::Verify => maintenance::verify(output).await,
+            Self::Verify(store) => maintenance::verify(store, output).await,
             Self::Backup(command) => command.run(output).await,
-            Self::Restore(command) => command.run(output),
+            Self::Restore(command) => command.run(output).await,
+            Self::Migrate(command) => command.run(output).await,
             Self::Purge(command) => command.run(output).await,
         }
     }

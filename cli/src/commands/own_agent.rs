@@ -19,7 +19,7 @@ fn start(settings: &Settings) -> Result<Child> {
     let mut command = Command::new(&tether[0]);
     command.args(&tether[1..]).args(agent).arg("--json");
     command.args([format!("--base-url={}", settings.base_url), format!("--model={}", settings.model)]);
-    for name in ["RUNSTEAD_ADDR", "RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY"] {
+    for name in ["RUNSTEAD_ADDR", "RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY", "RUNSTEAD_STORE", "PGPASSWORD"] {
         command.env_remove(name);
     }
     command

@@ -268,7 +268,12 @@ impl ConfigCommand {
 
 fn show_local(output: Output) -> Result<()> {
     let home = Home::find()?;
-    let (config, file) = (home.config()?, home.config_file().display().to_string());
+    let (mut config, file) = (home.config()?, home.config_file().display().to_string());
+    // It may hold a password.
+    config.store = config
+        .store
+        .map(|url| url.parse::<runstead_store::PostgresUrl>().map(|url| url.to_string()))
+        .transpose()?;
     let text = toml::to_string(&config).context("the configuration cannot be printed")?;
     let heading = styled(DIM, format_args!("# {}", harmless(&file)));
     Ok(output.show(json!({ "file": file, "config": config }), || {

@@ -1,15 +1,34 @@
 use anyhow::Result;
-use runstead_client::v1::GetStatusRequest;
+use runstead_client::v1::{Cluster, ClusterNode, GetStatusRequest};
 
 use crate::{
     home::connect,
-    output::{Output, facts, object, word},
+    output::{Output, counted, facts, object, word},
     when,
 };
 
+fn shards(cluster: &Cluster) -> String {
+    match cluster.shard_count as usize - cluster.nodes.iter().map(|node| node.shards.len()).sum::<usize>() {
+        0 => cluster.shard_count.to_string(),
+        unowned => format!("{}, of which {unowned} have no owner", cluster.shard_count),
+    }
+}
+
+fn node(node: &ClusterNode) -> (&'static str, String) {
+    let (shards, started) = (counted(node.shards.len() as u64, "shard"), when::show(node.started_at));
+    (
+        if node.answered { "this node" } else { "node" },
+        format!("{}, {shards}, version {}, started {started}", node.address, node.version),
+    )
+}
+
 pub async fn run(output: Output) -> Result<()> {
     let status = connect().await?.call(GetStatusRequest {}).await?;
-    let state = if status.write_problem.is_empty() { "serving" } else { "read_only" };
+    let state = match (status.write_problem.is_empty(), &status.cluster) {
+        (true, _) => "serving",
+        (false, None) => "read_only",
+        (false, Some(_)) => "unavailable",
+    };
     let mut json = object(&status);
     json.shift_insert(0, "status".to_owned(), state.into());
     let token = status.token.unwrap_or_default();
@@ -17,7 +36,7 @@ pub async fn run(output: Output) -> Result<()> {
         status.load.as_ref().map(|load| pick(load).to_string()).unwrap_or_default()
     };
     Ok(output.show(json, || {
-        facts(&[
+        let mut lines = vec![
             ("status", state.to_owned()),
             ("problem", status.write_problem.clone()),
             ("version", status.version.clone()),
@@ -31,6 +50,11 @@ pub async fn run(output: Output) -> Result<()> {
             ("permissions", token.permissions().map(word).collect::<Vec<_>>().join(", ")),
             ("limited to", token.profiles.join(", ")),
             ("on boards", token.boards.join(", ")),
-        ])
+        ];
+        if let Some(cluster) = &status.cluster {
+            lines.push(("shards", shards(cluster)));
+            lines.extend(cluster.nodes.iter().map(node));
+        }
+        facts(&lines)
     })?)
 }

@@ -198,6 +198,7 @@ fn environment(home: &Home, own_path: &Path) -> Result<Vec<(&'static str, Option
         ("RUNSTEAD_ADDR", Some(address.url.into())),
         ("RUNSTEAD_CA_FILE", certificate.map(OsString::from)),
         ("RUNSTEAD_HOME", None),
+        ("RUNSTEAD_STORE", None),
         ("RUNSTEAD_VAULT_KEY", None),
         ("PATH", Some(path)),
     ])

@@ -141,12 +141,20 @@ async fn send(
                 .await?,
         ),
         Some(Kind::Task(task)) if words.is_empty() => drop(
-            client.call(CompleteTaskRequest { board: id, task_id: task.id, ..Default::default() }).await?,
+            client
+                .call(CompleteTaskRequest {
+                    board: id,
+                    review_id: task.records.unwrap_or_default().run,
+                    task_id: task.id,
+                    ..Default::default()
+                })
+                .await?,
         ),
         Some(Kind::Task(task)) => drop(
             client
                 .call(RequestChangesRequest {
                     board: id,
+                    review_id: task.records.unwrap_or_default().run,
                     task_id: task.id,
                     reason: words,
                     ..Default::default()

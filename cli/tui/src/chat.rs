@@ -208,15 +208,11 @@ impl ChatScreen {
 
 impl Screen for ChatScreen {
     fn refresh(&mut self, link: &mut Link) {
+        // Each run of a task has a session for its output, and these would drown the rest.
+        let request = ListSessionsRequest { except_source: "task".to_owned(), ..Default::default() };
         link.read(
-            async |client| client.call(ListSessionsRequest::default()).await,
-            |app, listed| {
-                app.chat.sessions = listed.sessions;
-                // Each run of a task has a session for its output, and these would drown the rest.
-                app.chat
-                    .sessions
-                    .sort_by_key(|summary| summary.session.as_ref().is_some_and(|own| own.source == "task"));
-            },
+            async |client| client.call(request).await,
+            |app, listed| app.chat.sessions = listed.sessions,
         );
     }
 

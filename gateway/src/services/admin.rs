@@ -29,7 +29,12 @@ impl AdminService for Services {
             token: Some(Token { permissions, ..token }),
             write_problem: self.runtime.write_problem().map(|problem| problem.message).unwrap_or_default(),
             task: caller.run().map(|run| run.task.clone()),
-            load: if caller.is_limited() { None } else { Some(self.runtime.load().await.map_err(status)?) },
+            load: if caller.is_limited() || self.runtime.require_store().is_err() {
+                None
+            } else {
+                Some(self.runtime.load().await.map_err(status)?)
+            },
+            cluster: self.runtime.cluster().filter(|_| !caller.is_limited()),
         }))
     }
 

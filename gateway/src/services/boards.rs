@@ -94,8 +94,10 @@ service! {
         let session_id = request.get_ref().spec.as_ref().map_or("", |spec| &spec.session_id);
         self.runtime.require_listener(&caller, session_id).await.map_err(status)?;
         let created = self.tell_board(request, |request| &request.board, Order::CreateTask).await?.into_inner();
-        let new_task = created.task.as_ref().filter(|_| !created.existing);
-        let warning = new_task.and_then(|task| self.runtime.warning_for(&stream, task));
+        let warning = match created.task.as_ref().filter(|_| !created.existing) {
+            Some(task) => self.runtime.warning_for(&stream, task).await,
+            None => None,
+        };
         Ok(Response::new(CreateTaskResponse { warning, ..created }))
     }
 
@@ -123,6 +125,6 @@ impl WorkerService for Services {
 
     async fn list_workers(&self, request: Request<ListWorkersRequest>) -> Answer<ListWorkersResponse> {
         let (access, request) = open(request)?;
-        Ok(Response::new(self.runtime.list_workers(&access.caller, &request)))
+        Ok(Response::new(self.runtime.list_workers(&access.caller, &request).await))
     }
 }

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use runstead_proto::{
@@ -7,30 +7,30 @@ use runstead_proto::{
 };
 use tokio::time::Instant;
 use tonic::{
-    Request, Status,
+    Request,
     body::Body,
     client::Grpc,
     codegen::http::{self, uri::PathAndQuery},
     metadata::AsciiMetadataValue,
-    transport::{Certificate, ClientTlsConfig, Endpoint},
 };
 use tonic_prost::ProstCodec;
-use tower::{ServiceExt, util::BoxCloneSyncService};
+use tower::ServiceExt;
 
 use crate::{
     Call,
-    status::{error_of, root_cause},
+    gateways::{Gateways, Transport},
+    status::error_of,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const KEEPALIVE: Duration = Duration::from_secs(15);
+/// Longer than it takes for the shards of a lost node to be taken over.
+const TAKEOVER: Duration = Duration::from_secs(12);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// `HOST:PORT`, or a URL. `https://` turns TLS on.
+    /// `HOST:PORT`, or a URL. `https://` turns TLS on. Several, with commas between, are tried in turn.
     pub address: String,
     pub token: String,
     /// A PEM certificate to trust in place of the system's.
@@ -50,12 +50,10 @@ impl Options {
     }
 }
 
-type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
-
 /// One connection to a gateway. Clones share it.
 #[derive(Clone)]
 pub struct Client {
-    transport: Transport,
+    gateways: Arc<Gateways>,
     is_agent: bool,
     authorization: AsciiMetadataValue,
     retry_for: Duration,
@@ -66,30 +64,8 @@ impl Client {
     pub async fn connect(options: Options) -> Result<Self> {
         let Options { address, token, ca_pem, retry_for } = options;
         let authorization = bearer(&token)?;
-        let url = if address.contains("://") { address.clone() } else { format!("http://{address}") };
-        let bad_address =
-            |cause| Error::invalid(format!("{address:?} cannot be used: {}", root_cause(&cause)));
-        let mut endpoint = Endpoint::from_shared(url.clone())
-            .map_err(bad_address)?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE);
-        if url.starts_with("https://") {
-            let tls = match ca_pem {
-                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            endpoint = endpoint.tls_config(tls).map_err(bad_address)?;
-        }
-        let away = |cause| {
-            Error::new(
-                Reason::Unavailable,
-                format!("no gateway answers at {address}: {}", root_cause(&cause)),
-            )
-        };
-        let channel =
-            endpoint.connect().await.map_err(away)?.map_err(|cause| Status::from_error(cause.into()));
-        Ok(Self { transport: Transport::new(channel), is_agent: false, authorization, retry_for })
+        let gateways = Arc::new(Gateways::connect(&address, ca_pem.as_deref()).await?);
+        Ok(Self { gateways, is_agent: false, authorization, retry_for })
     }
 
     /// For the gateway to call itself.
@@ -97,7 +73,12 @@ impl Client {
     pub fn in_process(routes: tonic::service::Routes, token: &str) -> Result<Self> {
         let transport =
             Transport::new(ServiceExt::<http::Request<Body>>::map_err(routes, |never| match never {}));
-        Ok(Self { transport, is_agent: false, authorization: bearer(token)?, retry_for: Duration::ZERO })
+        Ok(Self {
+            gateways: Gateways::only(transport).into(),
+            is_agent: false,
+            authorization: bearer(token)?,
+            retry_for: Duration::ZERO,
+        })
     }
 
     /// The same connection, on which the token no longer counts as a person's.
@@ -127,7 +108,11 @@ impl Client {
             let response = self.grpc().await?.unary(request, path, ProstCodec::default()).await;
             response.map(tonic::Response::into_inner).map_err(error_of)
         };
-        if C::IS_REPEATABLE { self.retrying(attempt).await } else { attempt().await }
+        if C::IS_REPEATABLE {
+            self.retrying(attempt).await
+        } else {
+            self.retrying_for(Duration::ZERO).retrying(attempt).await
+        }
     }
 
     pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
@@ -159,11 +144,17 @@ impl Client {
     }
 
     pub(crate) fn patience(&self) -> Patience {
-        Patience { retry_for: self.retry_for, failing_since: None, pause: FIRST_PAUSE }
+        Patience {
+            gateways: self.gateways.clone(),
+            turn: self.gateways.turn(),
+            retry_for: self.retry_for,
+            failing_since: None,
+            pause: FIRST_PAUSE,
+        }
     }
 
     async fn grpc(&self) -> Result<Grpc<Transport>> {
-        let mut grpc = Grpc::new(self.transport.clone());
+        let mut grpc = Grpc::new(self.gateways.current());
         grpc.ready().await.map_err(error_of)?;
         Ok(grpc)
     }
@@ -188,6 +179,9 @@ fn bearer(token: &str) -> Result<AsciiMetadataValue> {
 
 /// Backs off between attempts, and says when to give up.
 pub(crate) struct Patience {
+    gateways: Arc<Gateways>,
+    /// That of the last attempt.
+    turn: usize,
     retry_for: Duration,
     failing_since: Option<Instant>,
     pause: Duration,
@@ -196,15 +190,21 @@ pub(crate) struct Patience {
 impl Patience {
     /// Waits if the error is worth another attempt, and otherwise gives it back.
     pub async fn bear(&mut self, error: Error) -> Result<()> {
-        if !error.is_transient()
-            || self.failing_since.get_or_insert_with(Instant::now).elapsed() >= self.retry_for
-        {
+        if !error.is_transient() {
+            return Err(error);
+        }
+        let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
+        // An error with a value is about another node, which the next gateway would need too.
+        if error.value.is_empty() || failing_for > TAKEOVER {
+            self.gateways.turn_from(self.turn);
+        }
+        if failing_for >= self.retry_for {
             return Err(error);
         }
         // Jitter keeps the clients of a restarted gateway from returning all at once.
         let jitter = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
         tokio::time::sleep(self.pause.mul_f64(0.5 + jitter / 2.0)).await;
-        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        (self.pause, self.turn) = (LONGEST_PAUSE.min(self.pause * 2), self.gateways.turn());
         Ok(())
     }
 

@@ -16,6 +16,7 @@ mod attachments;
 mod blobs;
 mod calls;
 mod client;
+mod gateways;
 mod pages;
 mod pipeline;
 mod status;

@@ -24,7 +24,7 @@ use super::{
     value::Writes,
     writer::batch,
 };
-use crate::{BlobKey, LogId, Result, StoreError};
+use crate::{BlobKey, LogId, Result, StoreError, entry::Entry};
 
 const MAGIC: &str = "runstead-backup ";
 const CHUNK_BYTES: usize = 1 << 20;
@@ -72,7 +72,22 @@ impl BackupWriter {
         Self { chunks, buffer: format!("{MAGIC}{FORMAT_VERSION}\n").into_bytes() }
     }
 
-    pub fn copy_keys(&mut self, shared: &Shared, tap: &Tap) -> Result<()> {
+    /// Writes a whole file from another back end's entries, which end with `None`.
+    pub fn copy_entries(mut self, origin: Uuid, mut entries: mpsc::Receiver<Option<Entry>>) -> Result<()> {
+        self.entry(ORIGIN, origin.as_bytes(), &[])?;
+        while let Some(entry) = entries.blocking_recv().ok_or(StoreError::Closed)? {
+            if let Entry::Blob { key, data } = &entry {
+                self.entry(BLOB, &key.0, data)?;
+            }
+            let mut writes = Writes::new();
+            super::entries::put(&mut writes, &entry);
+            self.copy_writes(&writes)?;
+        }
+        self.entry(END, &[], &[])?;
+        self.send()
+    }
+
+    pub(super) fn copy_keys(&mut self, shared: &Shared, tap: &Tap) -> Result<()> {
         self.entry(ORIGIN, shared.id.origin.as_bytes(), &[])?;
         let mut from = Bound::Unbounded;
         loop {
@@ -82,13 +97,13 @@ impl BackupWriter {
             let Some((last, _)) = step.last() else { return Ok(()) };
             from = Bound::Excluded(last.clone());
             step.iter().try_for_each(|(key, value)| self.entry(PUT, key, value))?;
-            self.copy_tapped(tap)?;
+            self.copy_writes(&tap.take()?)?;
         }
     }
 
     /// To be called once the writer has let go of the tap.
-    pub fn finish(mut self, shared: &Shared, tap: &Tap) -> Result<()> {
-        self.copy_tapped(tap)?;
+    pub(super) fn finish(mut self, shared: &Shared, tap: &Tap) -> Result<()> {
+        self.copy_writes(&tap.take()?)?;
         for key in shared.blobs.keys()? {
             self.entry(BLOB, &key.0, &shared.blobs.get(key)?)?;
         }
@@ -96,8 +111,8 @@ impl BackupWriter {
         self.send()
     }
 
-    fn copy_tapped(&mut self, tap: &Tap) -> Result<()> {
-        tap.take()?.iter().try_for_each(|(key, value)| match value {
+    fn copy_writes(&mut self, writes: &Writes) -> Result<()> {
+        writes.iter().try_for_each(|(key, value)| match value {
             Some(value) => self.entry(PUT, key, value),
             None => self.entry(REMOVE, key, &[]),
         })

@@ -55,12 +55,7 @@ impl BlobFiles {
     }
 
     pub fn get(&self, key: BlobKey) -> Result<Bytes> {
-        let data = self.piece(key, 0, usize::MAX)?;
-        if key.matches(&data) {
-            Ok(data)
-        } else {
-            Err(StoreError::Corrupt(format!("blob {key} does not match its hash")))
-        }
+        key.checked(self.piece(key, 0, usize::MAX)?)
     }
 
     pub fn piece(&self, key: BlobKey, offset: u64, limit_bytes: usize) -> Result<Bytes> {

@@ -13,13 +13,14 @@
 //!
 //! "Part" is the suffix that `value` adds to split a large value.
 
-use crate::{BlobKey, Position, RECEIPT_LIFE_MICROS};
+use crate::{BlobKey, Position};
 
 pub const RECORDS: u8 = b'e';
 pub const ROWS: u8 = b'k';
 pub const RECEIPTS: u8 = b'x';
 pub const JOURNAL: u8 = b'j';
 pub const DUE: u8 = b'd';
+pub const LINKS: u8 = b'B';
 pub const TOMBSTONES: u8 = b't';
 pub const TRIMMED_THROUGH: &[u8] = b"mtrimmed";
 
@@ -50,10 +51,6 @@ pub fn rows(stream: &str) -> Vec<u8> {
 
 pub fn row(stream: &str, key: &[u8]) -> Vec<u8> {
     terminated(escaped(rows(stream), key))
-}
-
-pub fn day(time_micros: i64) -> u32 {
-    (time_micros / RECEIPT_LIFE_MICROS).try_into().unwrap_or(0)
 }
 
 pub fn receipts_of_day(day: u32) -> Vec<u8> {
@@ -89,7 +86,7 @@ pub fn linker(blob: BlobKey, stream: &str) -> Vec<u8> {
 }
 
 pub fn links(stream: &str) -> Vec<u8> {
-    named(b'B', stream)
+    named(LINKS, stream)
 }
 
 pub fn link(stream: &str, blob: BlobKey) -> Vec<u8> {

@@ -2,8 +2,8 @@
 
 mod backup;
 mod blob_files;
+mod entries;
 mod folder;
-mod group;
 mod keys;
 mod reader;
 mod removal;
@@ -20,7 +20,8 @@ use std::{
 };
 
 use async_trait::async_trait;
-use backup::{BackupWriter, Tap};
+pub(crate) use backup::BackupWriter;
+use backup::Tap;
 use blob_files::BlobFiles;
 use bytes::Bytes;
 use folder::Folder;
@@ -31,7 +32,7 @@ use writer::{Job, Writer};
 
 use crate::{
     BlobKey, Change, Claim, Commit, Completion, Damage, Fence, Log, LogId, Position, Purged, Result, Scan,
-    StoreError,
+    StoreError, entry::Entry,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -118,6 +119,17 @@ impl SledLog {
     /// Creates the store of `home` from a backup file. It leaves nothing behind if that fails.
     pub fn restore(home: &Path, file: &Path) -> Result<()> {
         backup::restore(home, file)
+    }
+
+    /// Sends every entry after a place, each with its own place. Nothing may be writing.
+    pub(crate) fn entries(&self, after: Vec<u8>) -> mpsc::Receiver<Result<(Vec<u8>, Entry)>> {
+        const QUEUED_ENTRIES: usize = 16;
+        let (shared, (sender, receiver)) = (self.shared.clone(), mpsc::channel(QUEUED_ENTRIES));
+        tokio::task::spawn_blocking(move || match shared.entries(after) {
+            Ok(mut entries) => entries.try_for_each(|entry| sender.blocking_send(entry)),
+            Err(error) => sender.blocking_send(Err(error)),
+        });
+        receiver
     }
 
     async fn on_writer<T: Send + 'static>(

@@ -5,7 +5,7 @@ use std::ops::Bound;
 use bytes::Bytes;
 
 use super::{Shared, keys, value};
-use crate::{Change, Damage, Position, Result, Scan, StoreError};
+use crate::{Change, Damage, Position, Result, Scan, StoreError, lists};
 
 impl Shared {
     pub fn is_purged(&self, stream: &str) -> Result<bool> {
@@ -33,7 +33,7 @@ impl Shared {
         let Some(first_seq) = self.run_start(stream, u64::MAX)? else { return Ok(0) };
         let run =
             value::get(&self.db, &keys::run(stream, first_seq)).map_err(damaged_run(stream, first_seq))?;
-        Ok((first_seq + run.map_or(0, |run| value::items(run).count() as u64)).saturating_sub(1))
+        Ok((first_seq + run.map_or(0, |run| lists::items(run).count() as u64)).saturating_sub(1))
     }
 
     pub fn head(&self, stream: &str) -> Result<u64> {
@@ -68,11 +68,9 @@ impl Shared {
                 if !records.is_empty() {
                     break;
                 }
-                return Err(StoreError::Corrupt(format!(
-                    "{stream} lacks record {next_seq}, yet has later ones"
-                )));
+                return Err(StoreError::lacking(stream, next_seq));
             }
-            for record in value::items(run) {
+            for record in lists::items(run) {
                 if next_seq > after_seq {
                     size_bytes += record.len();
                     records.push(record);
@@ -118,7 +116,7 @@ impl Shared {
     }
 
     pub fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
-        let today = keys::day(now_micros);
+        let today = lists::day(now_micros);
         match value::get(&self.db, &keys::receipt(today, stream, key))? {
             None => value::get(&self.db, &keys::receipt(today.saturating_sub(1), stream, key)),
             found => Ok(found),
@@ -166,11 +164,7 @@ impl Shared {
         for entry in self.db.range(keys::journal(after.min(end) + 1)..keys::journal(end + 1)) {
             let (stored_key, part) = entry?;
             let Some((key, list)) = value::found(&self.db, &stored_key, part)? else { continue };
-            changes.extend(value::items(list).map(|item| {
-                let (first_seq, last_seq) = (keys::number(&item, 0), keys::number(&item, 8));
-                let seqs = (last_seq > 0).then_some(first_seq..=last_seq);
-                Change { position: keys::number(key, 1), stream: keys::stream(&item, 16).into(), seqs }
-            }));
+            changes.extend(lists::changes(keys::number(key, 1), list));
             if changes.len() >= limit {
                 break;
             }
@@ -195,16 +189,9 @@ impl Shared {
     }
 }
 
-/// A journal item: the first and last `seq` added, or zeros for a purge, then the stream's name.
-pub fn journal_item(stream: &str, first_seq: u64, last_seq: u64) -> Vec<u8> {
-    [&first_seq.to_be_bytes(), &last_seq.to_be_bytes(), stream.as_bytes()].concat()
-}
-
 fn damaged_run(stream: &str, first_seq: u64) -> impl Fn(StoreError) -> StoreError {
     move |error| match error {
-        StoreError::Corrupt(_) => {
-            StoreError::Corrupt(format!("{stream} fails its checksum at record {first_seq}"))
-        }
+        StoreError::Corrupt(_) => StoreError::damaged_run(stream, first_seq),
         other => other,
     }
 }

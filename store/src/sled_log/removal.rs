@@ -3,7 +3,7 @@
 use std::{ops::Range, time::UNIX_EPOCH};
 
 use super::{SledLog, keys, value::Writes, writer::Writer};
-use crate::{BlobKey, Position, Purged, RECEIPT_LIFE_MICROS, Result, StoreError};
+use crate::{BlobKey, Position, Purged, RECEIPT_LIFE_MICROS, Result, StoreError, lists};
 
 const KEYS_PER_STEP: usize = 512;
 
@@ -49,7 +49,7 @@ impl SledLog {
 
     pub(super) async fn sweep_all(&self, now_micros: i64, trim_through: Position) -> Result<()> {
         let Ok(_no_backup) = self.backup_lock.try_read() else { return Ok(()) };
-        let yesterday = keys::day(now_micros).saturating_sub(1);
+        let yesterday = lists::day(now_micros).saturating_sub(1);
         self.remove_range(keys::receipts_of_day(0)..keys::receipts_of_day(yesterday)).await?;
         if trim_through > self.shared.trimmed_through()? {
             let mark = vec![(keys::TRIMMED_THROUGH.into(), Some((&trim_through.to_be_bytes()).into()))];

@@ -90,17 +90,3 @@ fn assemble(tree: &Tree, key: &[u8], first: IVec) -> Result<Option<Bytes>> {
     }
     Ok((checksum(key, &value) == expected).then_some(value))
 }
-
-pub const ITEM_OVERHEAD_BYTES: usize = 4;
-
-pub fn push_item(list: &mut Vec<u8>, item: &[u8]) {
-    list.extend((item.len() as u32).to_be_bytes());
-    list.extend(item);
-}
-
-pub fn items(mut list: Bytes) -> impl Iterator<Item = Bytes> {
-    std::iter::from_fn(move || {
-        let end = ITEM_OVERHEAD_BYTES + u32::from_be_bytes(*list.first_chunk()?) as usize;
-        (end <= list.len()).then(|| list.split_to(end).slice(ITEM_OVERHEAD_BYTES..))
-    })
-}

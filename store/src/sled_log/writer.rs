@@ -1,16 +1,22 @@
 //! The one thread that writes. Whatever queued up during the last sync is committed by the next.
 
 use std::{
-    collections::HashMap,
     fs::File,
     sync::{Arc, mpsc::Receiver},
 };
 
 use super::{
-    Shared, backup::Tap, folder, group::Group, keys, reader::journal_item, value, value::Writes,
+    Shared,
+    backup::Tap,
+    entries, folder,
+    value::{PART_BYTES, Writes},
     witness::Witness,
 };
-use crate::{Claim, Commit, Completion, Fence, Position, Result, StoreError};
+use crate::{
+    Claim, Commit, Completion, Fence, Position, Result, StoreError,
+    claims::Claims,
+    entry::{Entry, Group, burial},
+};
 
 /// A group closes once it passes this, so that its first commit is not kept waiting.
 const GROUP_BYTES: usize = 4 << 20;
@@ -24,28 +30,20 @@ pub enum Job {
     Stop,
 }
 
-struct Claimed {
-    fence: Fence,
-    head: u64,
-    /// The first failure under this fence, which every later commit gets too.
-    failure: Option<StoreError>,
-}
-
 pub struct Writer {
     pub shared: Arc<Shared>,
     /// Set while a backup runs.
     pub tap: Option<Arc<Tap>>,
     database_file: File,
     witness: Witness,
-    claims: HashMap<Arc<str>, Claimed>,
-    last_fence: u64,
+    claims: Claims<()>,
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>) -> Result<Self> {
         let database_file = File::options().write(true).open(shared.folder.path.join("log/db"))?;
         let witness = Witness::open(&shared.folder.path, *shared.position.borrow())?;
-        Ok(Self { shared, tap: None, database_file, witness, claims: HashMap::new(), last_fence: 0 })
+        Ok(Self { shared, tap: None, database_file, witness, claims: Claims::new() })
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>) {
@@ -85,103 +83,49 @@ impl Writer {
         // After a failed sync, sled shows receipts of commits that may be lost. No writer may act on them.
         self.shared.check_running()?;
         let head = self.shared.head(stream)?;
-        self.last_fence += 1;
-        let fence = Fence(self.last_fence);
-        self.claims.insert(stream.into(), Claimed { fence, head, failure: None });
-        Ok(Claim { fence, head })
+        Ok(Claim { fence: self.claims.grant(stream.into(), head, ()), head })
     }
 
     pub fn release(&mut self, stream: &str, fence: Fence) {
-        if self.claims.get(stream).is_some_and(|claimed| claimed.fence == fence) {
-            self.claims.remove(stream);
-        }
+        self.claims.release(stream, fence);
     }
 
-    fn commit_group(&mut self, commits: Vec<(Box<Commit>, Completion)>, size_bytes: usize) {
+    fn commit_group(&mut self, mut commits: Vec<(Box<Commit>, Completion)>, size_bytes: usize) {
         if commits.is_empty() {
             return;
         }
         let has_room = self.shared.space.check(size_bytes).is_ok();
-        let mut admitted_bytes = 0;
-        let admissions: Vec<_> = commits
-            .iter()
-            .map(|(commit, _)| self.admit(commit, (!has_room).then_some(&mut admitted_bytes)))
-            .collect();
-        let admitted = commits.iter().zip(&admissions).filter(|(_, admission)| admission.is_ok());
-        let outcome = self.write_group(admitted.map(|((commit, _), _)| &**commit));
+        let (mut group, mut admitted_bytes) = (Group::new(PART_BYTES), 0);
+        let admit = |(commit, _): &mut (Box<Commit>, _)| {
+            let admitted_bytes = (!has_room).then_some(&mut admitted_bytes);
+            self.claims
+                .admit(commit, |()| self.shared.prepare(commit, admitted_bytes))
+                .map(|()| group.add(commit))
+        };
+        let admissions: Vec<_> = commits.iter_mut().map(admit).collect();
+        let outcome = self.write_group(group);
         for ((commit, done), admission) in commits.into_iter().zip(admissions) {
-            let outcome = admission.and(outcome.clone());
-            if let Err(error) = &outcome {
-                self.fail_claim(&commit, error);
-            }
-            done(outcome);
+            done(admission.and(outcome.clone()).inspect_err(|error| self.claims.fail(&commit, error)));
         }
     }
 
-    /// When the disk has no room for the whole group, `admitted_bytes` counts what was let in.
-    fn admit(&mut self, commit: &Commit, admitted_bytes: Option<&mut usize>) -> Result<()> {
-        let outcome = self.check(commit, admitted_bytes);
-        match (&outcome, self.claims.get_mut(&commit.stream)) {
-            (Ok(()), Some(claimed)) => claimed.head += commit.records.len() as u64,
-            (Err(error), _) => self.fail_claim(commit, error),
-            (Ok(()), None) => {}
-        }
-        outcome
-    }
-
-    fn fail_claim(&mut self, commit: &Commit, error: &StoreError) {
-        if let Some(claimed) =
-            self.claims.get_mut(&commit.stream).filter(|claimed| claimed.fence == commit.fence)
-        {
-            claimed.failure.get_or_insert_with(|| error.clone());
-        }
-    }
-
-    fn check(&self, commit: &Commit, admitted_bytes: Option<&mut usize>) -> Result<()> {
-        let Shared { space, blobs, .. } = &*self.shared;
-        let claimed = self.claims.get(&commit.stream).filter(|claimed| claimed.fence == commit.fence);
-        let Claimed { head, failure, .. } =
-            claimed.ok_or_else(|| StoreError::Fenced(commit.stream.to_string()))?;
-        failure.clone().map_or(Ok(()), Err)?;
-        if commit.first_seq != head + 1 {
-            return Err(StoreError::Gap {
-                stream: commit.stream.to_string(),
-                first_seq: commit.first_seq,
-                head: *head,
-            });
-        }
-        if let Some(admitted_bytes) = admitted_bytes {
-            let size_bytes = *admitted_bytes + commit.size_bytes();
-            if commit.may_use_reserve {
-                space.check_using_reserve(size_bytes)
-            } else {
-                space.check(size_bytes)
-            }?;
-            *admitted_bytes = size_bytes;
-        }
-        commit.new_blobs.iter().try_for_each(|(key, data)| blobs.put(*key, data))?;
-        // Blobs are removed on this thread too, so one seen here stays until its link is written.
-        for &key in &commit.blob_links {
-            blobs.metadata(key)?.ok_or_else(|| StoreError::MissingBlob(key.to_string()))?;
-        }
-        if commit.blob_links.len() > commit.new_blobs.len() { blobs.sync_names() } else { Ok(()) }
-    }
-
-    fn write_group<'a>(&mut self, commits: impl Iterator<Item = &'a Commit>) -> Result<Position> {
+    fn write_group(&mut self, group: Group) -> Result<Position> {
         self.shared.check_running()?;
-        let mut group = Group::default();
-        for commit in commits {
-            group.add(&self.shared.db, commit)?;
-        }
         let earlier_heads = group.earlier_heads();
-        let position = *self.shared.position.borrow() + u64::from(!earlier_heads.is_empty());
-        let writes = group.into_writes(&self.shared.db, position)?;
+        let (writes, position) = self.journalled(group.finish())?;
         *self.shared.syncing.lock() = earlier_heads;
         // On failure `syncing` stays set, which hides the doubtful records until a restart.
         self.write(writes)?;
         self.shared.syncing.lock().clear();
         self.advance(position);
         Ok(position)
+    }
+
+    /// The writes, and the journal's end after them.
+    fn journalled(&self, (mut entries, changes): (Vec<Entry>, bytes::Bytes)) -> Result<(Writes, Position)> {
+        let position = *self.shared.position.borrow() + u64::from(!changes.is_empty());
+        entries.extend((!changes.is_empty()).then_some(Entry::Journal { position, changes }));
+        Ok((entries::writes(&self.shared.db, &entries)?, position))
     }
 
     fn advance(&self, position: Position) {
@@ -192,16 +136,9 @@ impl Writer {
 
     /// Makes the stream unreadable and unwritable at once. Its data is removed afterwards.
     pub fn bury(&mut self, stream: &str) -> Result<()> {
-        let position = *self.shared.position.borrow() + 1;
-        let (mut writes, mut journal) = (Writes::new(), Vec::new());
-        value::push_item(&mut journal, &journal_item(stream, 0, 0));
-        value::put(&mut writes, &keys::journal(position), &journal);
-        super::group::set_due(&mut writes, &self.shared.db, stream, None)?;
-        writes.push((keys::tombstone(stream).into(), Some(sled::IVec::default())));
+        let (writes, position) = self.journalled(burial(stream))?;
         self.write_housekeeping(writes)?;
-        if let Some(claimed) = self.claims.get_mut(stream) {
-            claimed.failure = Some(StoreError::Purged(stream.to_owned()));
-        }
+        self.claims.bury(stream);
         self.advance(position);
         Ok(())
     }
@@ -232,6 +169,29 @@ impl Writer {
         self.shared.db.flush()?;
         // On Linux, sled's flush is only `sync_file_range`, which never reaches the device.
         Ok(self.database_file.sync_data()?)
+    }
+}
+
+impl Shared {
+    /// Stores a commit's blobs. When the disk has no room for the whole group, `admitted_bytes` counts
+    /// what was let in.
+    fn prepare(&self, commit: &Commit, admitted_bytes: Option<&mut usize>) -> Result<()> {
+        let Self { space, blobs, .. } = self;
+        if let Some(admitted_bytes) = admitted_bytes {
+            let size_bytes = *admitted_bytes + commit.size_bytes();
+            if commit.may_use_reserve {
+                space.check_using_reserve(size_bytes)
+            } else {
+                space.check(size_bytes)
+            }?;
+            *admitted_bytes = size_bytes;
+        }
+        commit.new_blobs.iter().try_for_each(|(key, data)| blobs.put(*key, data))?;
+        // Blobs are removed on this thread too, so one seen here stays until its link is written.
+        for &key in &commit.blob_links {
+            blobs.metadata(key)?.ok_or_else(|| StoreError::MissingBlob(key.to_string()))?;
+        }
+        if commit.blob_links.len() > commit.new_blobs.len() { blobs.sync_names() } else { Ok(()) }
     }
 }
 

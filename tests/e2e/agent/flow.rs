@@ -108,7 +108,7 @@ async fn known_secrets_reach_neither_the_log_nor_the_model_and_are_not_lost_from
         ["none [secret] [secret]\n[secret]\n", "1|A=[secret]\n2|B=1", ".env:1:A=[secret]"]
     );
     has(&results[2], "would lose it");
-    let stored = crate::helpers::files(&gateway.home);
+    let stored = crate::helpers::files(gateway.dumped_home());
     assert!(
         !stored.values().any(|bytes| [KEY, "deploy-value-0815"]
             .iter()

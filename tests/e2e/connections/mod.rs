@@ -48,7 +48,7 @@ impl Gateway {
             let frames = self.run(&["watch", &stream, "--after", "0", "--no-follow", "--json"]);
             assert!(!frames.is_empty() && !frames.contains(MARKER), "{frames}");
         }
-        let mut all = files(&self.home);
+        let mut all = files(self.dumped_home());
         all.extend(
             ["backup", "serve.log"]
                 .map(|name| (name.into(), std::fs::read(self.scratch().join(name)).unwrap())),

@@ -23,6 +23,7 @@ mod verdicts;
 
 use std::sync::Arc;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 pub use config::require_active;
 pub(crate) use config::require_ordinary;
 pub(crate) use create::tenant_for;
@@ -51,7 +52,7 @@ pub struct BoardState {
 }
 
 #[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
     CreateBoard(CreateBoardRequest),
     UpdateBoard(UpdateBoardRequest),

@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{Result, StreamName, home_board, v1::*};
 
 use super::{BoardState, create::check_path};
@@ -106,7 +107,7 @@ pub struct Vacancy {
     pub free_slots: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Placement {
     pub task_id: String,
     pub worker: Arc<Worker>,

@@ -82,6 +82,7 @@ impl Draft<'_> {
     }
 
     pub fn complete(&mut self, request: CompleteTaskRequest) -> Result<Task> {
+        self.require_review(&request.task_id, request.review_id)?;
         let mut task = self.task_for(&request.task_id, Move::Complete, request.force)?;
         if !request.force {
             self.require_parents_finished(
@@ -91,6 +92,18 @@ impl Draft<'_> {
         }
         let ending = self.take_handoff(&mut task, Move::Complete, request.handoff.unwrap_or_default())?;
         self.mark_done(task, ending)
+    }
+
+    /// An answer that names its review must not land on what came after it.
+    fn require_review(&mut self, id: &str, review_id: u64) -> Result<()> {
+        let is_awaited =
+            |task: Task| task.status() == TaskStatus::Review && super::records(&task).run == review_id;
+        if review_id == 0 || is_awaited(self.task(id)?) {
+            return Ok(());
+        }
+        let message =
+            format!("that review of {id} has been answered already; `runstead task show {id}` shows how");
+        Err(Error::new(Reason::AlreadyAnswered, message).with_value(review_id))
     }
 
     pub fn mark_done(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
@@ -154,6 +167,7 @@ impl Draft<'_> {
     }
 
     pub fn request_changes(&mut self, request: RequestChangesRequest) -> Result<Task> {
+        self.require_review(&request.task_id, request.review_id)?;
         let mut task = self.task_for(&request.task_id, Move::RequestChanges, request.force)?;
         if !task.is_in_review() {
             return Err(illegal(&task, "its run is no review, so there is nobody to send it back to"));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{Result, limits::KIB, v1::*, word};
 
 use super::Card;
@@ -12,7 +13,7 @@ const SECRET_BYTES: usize = 16 * KIB;
 const PLAIN_BYTES: usize = 4 * KIB;
 
 /// An answer whose secrets are in the vault.
-#[derive(Clone, Default, Debug)]
+#[derive(Clone, Default, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Reply {
     pub name: String,
     pub skip: bool,

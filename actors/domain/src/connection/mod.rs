@@ -7,6 +7,7 @@ mod open;
 mod reports;
 
 pub use answers::Reply;
+use borsh::{BorshDeserialize, BorshSerialize};
 use card::Card;
 pub use open::prepare;
 pub use reports::{Report, wants};
@@ -22,14 +23,14 @@ use crate::{Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, r
 pub struct ConnectionState(Connection);
 
 /// Names one attempt at one target. What is said of any but the latest is dropped.
-#[derive(Clone, PartialEq, Debug)]
+#[derive(Clone, PartialEq, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Try {
     pub target: String,
     pub number: u32,
 }
 
 #[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
     /// What [`prepare`] gave. If the operation exists, nothing happens.
     Open(Connection),

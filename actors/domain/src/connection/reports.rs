@@ -1,5 +1,6 @@
 //! What the gateway has seen for itself. Nothing else can connect a target.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
     is_web_link,
     limits::KIB,
@@ -13,7 +14,7 @@ use crate::validate::{LABEL_BYTES, one_line};
 const LINK_BYTES: usize = 8 * KIB;
 const NAMED_TOOLS: usize = 100;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Report {
     /// Where a person logs in, with the account to watch if it is a managed connector's.
     Link {

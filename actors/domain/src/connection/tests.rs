@@ -315,9 +315,12 @@ fn drive(server: &mut ServerState, desk: &mut Desk, step: u8) {
     let attempt = server.server().attempt.clone().unwrap_or_default();
     let own = Try { target: target.name.clone(), number: attempt.number };
     let command = match (step, attempt.stage()) {
-        (0, _) if target.is_live() => {
-            server::Command::Begin { connection_id: "co_1".into(), target, force: false, deadline }
-        }
+        (0, _) if target.is_live() => server::Command::Begin {
+            connection_id: "co_1".into(),
+            target,
+            force: false,
+            deadline: deadline.map(|time| runstead_proto::time::micros(Some(time))),
+        },
         (1, _) => server::Command::CallBack { state_sha256: attempt.id.clone(), outcome: Ok("code".into()) },
         (2, _) => server::Command::CallBack { state_sha256: "wrong".into(), outcome: Ok("code".into()) },
         (_, AttemptStage::Connecting) => server::Command::Advance(

@@ -64,6 +64,19 @@ pub struct Compiled {
     pub(crate) source_json: String,
 }
 
+impl borsh::BorshSerialize for Compiled {
+    fn serialize<W: std::io::Write>(&self, writer: &mut W) -> std::io::Result<()> {
+        borsh::to_writer(writer, &(&self.plan_json, &self.source_json))
+    }
+}
+
+impl borsh::BorshDeserialize for Compiled {
+    fn deserialize_reader<R: std::io::Read>(reader: &mut R) -> std::io::Result<Self> {
+        let (plan_json, source_json) = <(String, String)>::deserialize_reader(reader)?;
+        Ok(Self { plan: Plan::parse(&plan_json).map_err(std::io::Error::other)?, plan_json, source_json })
+    }
+}
+
 impl Source {
     pub fn compile(&self, purpose: Purpose) -> Report {
         let mut findings = Findings::default();

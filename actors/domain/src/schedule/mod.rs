@@ -6,6 +6,7 @@ mod timing;
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use prost::Message as _;
 use runstead_proto::{
     Result, StreamName,
@@ -28,7 +29,7 @@ pub struct ScheduleState {
 }
 
 /// An action that has been checked.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Action {
     blob: Blob,
     /// The task's title or the graph's name.
@@ -46,7 +47,7 @@ impl Action {
 }
 
 #[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
     /// The origin is what [`Caller::origin`] gave.
     Create(ScheduleChanges, Action, Origin),

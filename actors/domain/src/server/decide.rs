@@ -32,7 +32,7 @@ impl ServerState {
                     connection_id,
                     number,
                     force,
-                    deadline,
+                    deadline: deadline.map(runstead_proto::time::timestamp),
                     ..self.staged(target, context)?
                 });
                 (server.profile, server.name) = (profile.to_owned(), name.to_owned());

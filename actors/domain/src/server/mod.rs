@@ -6,9 +6,10 @@
 mod decide;
 pub mod tools;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
     Result, StreamName,
-    time::Timestamp,
+    time::Micros,
     v1::{row::Value, *},
 };
 
@@ -18,14 +19,14 @@ use crate::{Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, r
 pub struct ServerState(Server);
 
 #[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
     /// It takes the place of any other attempt. One that has begun before does nothing.
     Begin {
         connection_id: String,
         target: Target,
         force: bool,
-        deadline: Option<Timestamp>,
+        deadline: Option<Micros>,
     },
     /// For the attempt with this id. It is refused once that has ended or been replaced.
     Advance(String, Step),
@@ -52,7 +53,7 @@ pub enum Command {
     Disconnect(DisconnectServerRequest),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Step {
     AwaitLogin {
         login_id: String,

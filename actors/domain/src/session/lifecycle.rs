@@ -1,5 +1,6 @@
 //! Creating, forking, titling, ending and archiving.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
     Result, StreamName,
     blob::Field,
@@ -16,7 +17,7 @@ pub(super) const TITLE_CHARS: usize = 100;
 const INLINE_SYSTEM_PROMPT_BYTES: usize = 4 * KIB;
 
 /// What a fork starts from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct NewFork {
     /// Empty when the gateway made the id up.
     pub chosen_id: String,

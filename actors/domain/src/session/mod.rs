@@ -16,6 +16,7 @@ pub mod view;
 
 use std::collections::BTreeMap;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 pub use lifecycle::{NewFork, successor_title};
 pub use output::Output;
 pub use prompts::approves;
@@ -50,7 +51,7 @@ pub struct SessionState {
 }
 
 #[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
     /// With the task that its parent comes from.
     Create(CreateSessionRequest, Option<TaskRef>),

@@ -1,5 +1,6 @@
 //! A run's output, kept as streamed replies in a turn that Runstead holds for the worker.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
     Result,
     limits::MIB,
@@ -14,7 +15,7 @@ use crate::{Caller, Context, Decision, validate, wrong_state};
 const MESSAGE_BYTES: usize = MIB;
 
 /// The run whose output it is.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Output {
     pub task: TaskRef,
     pub profile: String,

@@ -1,10 +1,11 @@
 //! Which messages the model sees. Message ids have no gaps, so this is arithmetic on spans, and
 //! neither a rewind nor a compaction has to read a message.
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::v1::{MessageStatus, Span, View};
 
 /// Message ids in a given order.
-#[derive(Clone, Default, PartialEq, Debug)]
+#[derive(Clone, Default, PartialEq, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Ids(Vec<Span>);
 
 impl Ids {

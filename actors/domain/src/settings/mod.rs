@@ -7,6 +7,7 @@ mod toolsets;
 
 use std::{collections::BTreeMap, convert::Infallible};
 
+use borsh::{BorshDeserialize, BorshSerialize};
 pub use config::Setting;
 pub(crate) use decide::check_profile_name;
 use runstead_proto::{
@@ -31,6 +32,7 @@ pub struct Settings {
     catalog: BTreeMap<String, CatalogEntry>,
 }
 
+#[derive(BorshSerialize, BorshDeserialize)]
 pub enum Command {
     /// Run at start-up: makes sure of the default profile, and that the owner's secret has this hash.
     InstallOwner {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
     Result,
     blob::sha256,
@@ -22,7 +23,7 @@ use crate::{
 
 const ID_DIGITS: usize = 16;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Launch {
     pub graph: Arc<Compiled>,
     /// What [`Caller::origin`] gave.

@@ -26,6 +26,7 @@ mod simulate;
 
 use std::sync::Arc;
 
+use borsh::{BorshDeserialize, BorshSerialize};
 pub use control::{Launch, id_from, require_profiles};
 use draft::Draft;
 use imbl::OrdMap;
@@ -58,7 +59,7 @@ pub struct WorkflowState {
 }
 
 #[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
     Launch(Launch),
     Release(ReleaseGateRequest),

@@ -32,7 +32,8 @@ pub fn describe(task: &Task) -> String {
 }
 
 pub async fn answer(client: &Client, board: &str, task: &Task, answer: String, output: Output) -> Result<()> {
-    let (board, task_id) = (board.to_owned(), task.id.clone());
+    let (board, task_id, review_id) =
+        (board.to_owned(), task.id.clone(), task.records.unwrap_or_default().run);
     let changed = match &task.hold {
         Some(hold) => {
             client
@@ -41,7 +42,7 @@ pub async fn answer(client: &Client, board: &str, task: &Task, answer: String, o
                 .task
         }
         None if answer.eq_ignore_ascii_case("approve") => {
-            client.call(CompleteTaskRequest { board, task_id, ..Default::default() }).await?.task
+            client.call(CompleteTaskRequest { board, task_id, review_id, ..Default::default() }).await?.task
         }
         None => {
             // Taking any other word for a rejection would pay for a run on "yes".
@@ -53,6 +54,7 @@ pub async fn answer(client: &Client, board: &str, task: &Task, answer: String, o
                     board,
                     task_id,
                     reason: reason.to_owned(),
+                    review_id,
                     ..Default::default()
                 })
                 .await?

@@ -82,7 +82,7 @@ impl Complete {
         let (handoff, Found { board, task_id }) = (self.delivery.handoff(desk, &found, &task).await?, found);
         desk.changed(
             desk.client
-                .call(CompleteTaskRequest { board, options: None, task_id, handoff, force })
+                .call(CompleteTaskRequest { board, options: None, task_id, handoff, force, review_id: 0 })
                 .await?
                 .task,
         )
@@ -133,7 +133,14 @@ impl RequestChanges {
         let (reason, Found { board, task_id }) = (prose(self.reason)?, self.task.find(desk).await?);
         desk.changed(
             desk.client
-                .call(RequestChangesRequest { board, options: None, task_id, reason, force: self.force })
+                .call(RequestChangesRequest {
+                    board,
+                    options: None,
+                    task_id,
+                    reason,
+                    force: self.force,
+                    review_id: 0,
+                })
                 .await?
                 .task,
         )

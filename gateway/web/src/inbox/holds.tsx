@@ -63,12 +63,12 @@ export function HoldForm({ board, task: { id: task_id, hold } }: { board: string
       ) : (
         <Form
           layout="row wrap"
-          onSubmit={({ reason }) => act(() => send("TaskService/RequestChanges", { board, task_id, reason }))}
+          onSubmit={({ reason }) => act(() => send("TaskService/RequestChanges", { board, task_id, reason, review_id: task.records?.run }))}
         >
           <button
             type="button"
             class="primary"
-            onClick={() => act(() => send("TaskService/CompleteTask", { board, task_id }))}
+            onClick={() => act(() => send("TaskService/CompleteTask", { board, task_id, review_id: task.records?.run }))}
           >
             Approve
           </button>

@@ -63,13 +63,14 @@ function Found({ query, currentId }: { query: string; currentId: string }) {
 
 function Listed({ source, currentId }: { source: string; currentId: string }) {
   const [page_size, setSize] = useState(PAGE);
+  // Each run of a task has a session for its output, and these would drown the rest.
+  const except_source = source ? "" : "task";
   const { data, error } = useLoad(
     source,
-    (signal) => read("SessionService/ListSessions", { source, page_size }, signal),
+    (signal) => read("SessionService/ListSessions", { source, except_source, page_size }, signal),
     { version: page_size, everyMs: LISTING_MS },
   );
-  // Each run of a task has a session for its output, and these would drown the rest.
-  const sessions = data?.sessions.filter(({ session }) => source || session?.source !== "task");
+  const sessions = data?.sessions;
   return (
     <ul class="entries">
       {sessions?.map((summary) => <Entry key={summary.session?.id} summary={summary} currentId={currentId} />) ?? (

@@ -6,20 +6,28 @@ import sys
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import grpc
 
-from runstead._errors import RunsteadError
+from runstead._errors import Gateways, RunsteadError
 
 CHANNEL_OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.keepalive_time_ms", 15_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.use_local_subchannel_pool", 1),
     # As the Rust client does.
     ("grpc.enable_http_proxy", 0),
+]
+PATIENT_OPTIONS = [("grpc.keepalive_time_ms", 15_000)]
+# When there is another gateway to turn to. The last one bounds an attempt to connect.
+HASTY_OPTIONS = [
+    ("grpc.keepalive_time_ms", 3000),
+    ("grpc.keepalive_timeout_ms", 3000),
+    ("grpc.http2.ping_timeout_ms", 3000),
+    ("grpc.min_reconnect_backoff_ms", 3000),
 ]
 
 
@@ -66,9 +74,8 @@ def _certificates(ca_file: str) -> bytes:
 
 @dataclass(frozen=True)
 class Address:
-    target: str
+    targets: tuple[tuple[str, grpc.ChannelCredentials | None], ...]
     token: str = field(repr=False)
-    credentials: grpc.ChannelCredentials | None
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
@@ -85,8 +92,18 @@ class Address:
         token = (_from_home("owner.token", "set RUNSTEAD_TOKEN") if token is None else token).strip()
         if not (token and token.isascii() and token.isprintable()):
             raise RunsteadError("token_invalid", "the token is empty, or has characters that no token has")
-        target, is_tls = _parse(url.strip())
+        parsed = [_parse(each.strip()) for each in url.rstrip(", ").split(",")]
         credentials = None
-        if is_tls:
+        if any(is_tls for _, is_tls in parsed):
             credentials = grpc.ssl_channel_credentials(_certificates(ca_file) if ca_file else None)
-        return Address(target, token, credentials)
+        return Address(tuple((target, credentials if is_tls else None) for target, is_tls in parsed), token)
+
+    def connect(self, api: Any) -> Gateways:
+        """`api` is `grpc` or `grpc.aio`."""
+        options = CHANNEL_OPTIONS + (HASTY_OPTIONS if len(self.targets) > 1 else PATIENT_OPTIONS)
+        return Gateways(
+            [
+                api.secure_channel(target, tls, options) if tls else api.insecure_channel(target, options)
+                for target, tls in self.targets
+            ]
+        )

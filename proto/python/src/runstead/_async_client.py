@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.message import Message
 
 from runstead import v1
-from runstead._address import CHANNEL_OPTIONS, Address
+from runstead._address import Address
 from runstead._calls import Resumption, method_for, next_page, with_id
 from runstead._errors import HURRIED_TIMEOUT_S, Closure, Patience, RunsteadError, calls_for_hurry, hung_up
 from runstead._messages import chunks, fields_of, session_scope, to_send_ahead
@@ -35,11 +35,7 @@ class AsyncClient(AsyncCalls):
     ) -> None:
         self._address, self._retry_for_s = Address.find(address, token, ca_file), retry_for_s
         self._closure = Closure()
-        target, credentials = self._address.target, self._address.credentials
-        if credentials:
-            self._channel = grpc.aio.secure_channel(target, credentials, CHANNEL_OPTIONS)
-        else:
-            self._channel = grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
+        self._gateways = self._address.connect(grpc.aio)
 
     def with_token(self, token: str) -> Self:
         """The same connection, with another token, such as a run's."""
@@ -50,7 +46,8 @@ class AsyncClient(AsyncCalls):
     async def close(self) -> None:
         """Calls and follows, whether under way or later, then raise the reason `closed`."""
         self._closure.is_closed = True
-        await self._channel.close()
+        for channel in self._gateways.channels:
+            await channel.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -59,7 +56,7 @@ class AsyncClient(AsyncCalls):
         await self.close()
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]], is_repeatable: bool = True) -> T:
-        patience = Patience(self._retry_for_s if is_repeatable else 0)
+        patience = Patience(self._retry_for_s if is_repeatable else 0, self._gateways)
         while True:
             try:
                 with self._closure.guard():
@@ -76,12 +73,12 @@ class AsyncClient(AsyncCalls):
         return await self._retrying(lambda: self._once(command), is_repeatable)
 
     def _once(self, request: Message, timeout_s: float | None = None) -> Any:
-        method: Any = self._channel.unary_unary(*method_for(type(request)))
+        method: Any = self._gateways.current.unary_unary(*method_for(type(request)))
         return method(request, metadata=self._address.metadata, timeout=timeout_s)
 
     async def _responses(self, request: Message) -> AsyncGenerator[Any, None]:
         with self._closure.guard():
-            call: Any = self._channel.unary_stream(*method_for(type(request)))(
+            call: Any = self._gateways.current.unary_stream(*method_for(type(request)))(
                 request, metadata=self._address.metadata
             )
             try:
@@ -100,12 +97,13 @@ class AsyncClient(AsyncCalls):
         self, *streams: str | v1.Subscription, follow: bool = True
     ) -> AsyncIterator[v1.SubscribeResponse]:
         """Follows streams with no gap and no repeat, for however long the gateway is away."""
-        resumption, patience = Resumption(streams, follow), Patience(self._retry_for_s)
+        resumption, patience = Resumption(streams, follow), Patience(self._retry_for_s, self._gateways)
         while True:
             try:
                 async with contextlib.aclosing(self._responses(resumption.request)) as responses:
                     async for response in responses:
-                        patience = Patience(math.inf if follow else self._retry_for_s)
+                        patience.restore()
+                        patience.retry_for_s = math.inf if follow else self._retry_for_s
                         if resumption.advance(response):
                             yield response
                 if not follow:
@@ -158,10 +156,11 @@ class AsyncClient(AsyncCalls):
             yield message
 
     async def put_blob(self, scope: v1.BlobScope, data: bytes) -> v1.BlobRef:
-        method: Any = self._channel.stream_unary(*method_for(v1.PutBlobRequest))
-        stored: v1.PutBlobResponse = await self._retrying(
-            lambda: method(chunks(scope, data), metadata=self._address.metadata)
-        )
+        def attempt() -> Any:
+            method = self._gateways.current.stream_unary(*method_for(v1.PutBlobRequest))
+            return method(chunks(scope, data), metadata=self._address.metadata)
+
+        stored: v1.PutBlobResponse = await self._retrying(attempt)
         return stored.blob
 
     async def get_blob(self, scope: v1.BlobScope, sha256: str) -> bytes:

@@ -5,6 +5,7 @@ import contextlib
 import random
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
@@ -18,6 +19,8 @@ CERTIFICATE_FAILURES = (
 )
 # For the one attempt to end a turn when there is no time for more.
 HURRIED_TIMEOUT_S = 1
+# Longer than it takes for the shards of a lost node to be taken over.
+TAKEOVER_S = 12
 
 
 class RunsteadError(Exception):
@@ -92,11 +95,23 @@ class Closure:
             raise
 
 
+class Gateways:
+    """A channel to each gateway. A client stays with one until that fails it."""
+
+    def __init__(self, channels: list[Any]) -> None:
+        self.channels = channels
+        self.turn = 0
+
+    @property
+    def current(self) -> Any:
+        return self.channels[self.turn % len(self.channels)]
+
+
 class Patience:
     """Backs off between attempts, and says when to give up."""
 
-    def __init__(self, retry_for_s: float) -> None:
-        self._retry_for_s = retry_for_s
+    def __init__(self, retry_for_s: float, gateways: Gateways) -> None:
+        self.retry_for_s, self._gateways, self._turn = retry_for_s, gateways, gateways.turn
         self.restore()
 
     def restore(self) -> None:
@@ -107,7 +122,13 @@ class Patience:
         """Seconds to wait, if the error is worth another attempt. Otherwise it is raised."""
         error = failure if isinstance(failure, RunsteadError) else error_of(failure)
         self._failing_since = self._failing_since or time.monotonic()
-        if not error.is_transient or time.monotonic() - self._failing_since >= self._retry_for_s:
+        failing_for_s = time.monotonic() - self._failing_since
+        # An error with a value is about another node, which the next gateway would need too.
+        if error.is_transient and (not error.value or failing_for_s > TAKEOVER_S):
+            # Calls that fail together move it on only once.
+            self._gateways.turn = max(self._gateways.turn, self._turn + 1)
+        self._turn = self._gateways.turn
+        if not error.is_transient or failing_for_s >= self.retry_for_s:
             raise error from None
         self._pause_s = min(0.5, self._pause_s * 2)
         # Jitter keeps the clients of a restarted gateway from returning all at once.

@@ -72,7 +72,8 @@ class Link:
 
     async def keep_open(self) -> None:
         """Ends only with an error that is final, as when the token is revoked."""
-        patience, client = Patience(math.inf), self._clients[1]
+        client = self._clients[1]
+        patience = Patience(math.inf, client._gateways)
         while True:
             self._outbox = asyncio.Queue()
             del self._hello.runs[:]
@@ -80,7 +81,7 @@ class Link:
                 v1.HeldRun(run_token=run.token, steering_seq=run.steering_seq) for run in self.runs.values()
             )
             self._outbox.put_nowait(v1.WorkRequest(hello=self._hello))
-            call: Any = client._channel.stream_stream(*method_for(v1.WorkRequest))(
+            call: Any = client._gateways.current.stream_stream(*method_for(v1.WorkRequest))(
                 metadata=client._address.metadata
             )
             helpers = [asyncio.create_task(self._write(call)), asyncio.create_task(self._pulse())]

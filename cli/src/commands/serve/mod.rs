@@ -1,10 +1,11 @@
+mod owner;
+
 use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use runstead_actors::Runtime;
-use runstead_gateway::LogTail;
-use runstead_proto::token::secret_sha256;
-use runstead_store::SledLog;
+use runstead_gateway::{LogTail, Peers};
+use runstead_store::{Log, SledLog};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tracing_subscriber::{EnvFilter, fmt, prelude::*};
@@ -12,10 +13,10 @@ use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 use super::{agent, own_agent, stop_signal};
 use crate::{
     config::{Config, Tls},
-    destination::write_private,
     helper,
     home::{Address, Home},
     output::{BOLD, Output, facts, styled},
+    store::{self, Store},
 };
 
 #[derive(clap::Args)]
@@ -33,12 +34,21 @@ pub struct Serve {
     #[arg(long)]
     insecure: bool,
     #[command(flatten)]
+    store: Store,
+    /// Where other nodes of that store reach this one [default: where it listens]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// Own no shards of that store, and only forward commands and serve reads
+    #[arg(long)]
+    no_shards: bool,
+    #[command(flatten)]
     endpoint: agent::Endpoint,
 }
 
 impl Serve {
     pub async fn run(self, output: Output) -> Result<()> {
         let home = Home::find()?;
+        let database = self.store.url(&home.config()?)?;
         let config = self.over(home.config()?)?;
         let socket = checked_socket(&config).await?;
         config.agent.as_ref().map(agent::checked_key).transpose()?;
@@ -51,25 +61,58 @@ impl Serve {
         let log_tail = start_logging(&config)?;
         allow_many_connections();
         home.create()?;
-        let log = Arc::new(SledLog::open(home.path(), config.store_options())?);
+        let (own_log, _lock) = match &database {
+            Some(_) => (None, Some(home.lock()?)),
+            None => (Some(open_own(&home, &config)?), None),
+        };
         let listener = TcpListener::bind(socket).await;
         let listener = listener.map_err(|cause| {
             anyhow::anyhow!("cannot listen on {socket}: {cause}; choose another address with --listen")
         })?;
         let address = address(&config, listener.local_addr()?);
+        let secret_key = if database.is_some() { home.shared_secret_key() } else { home.secret_key() }?;
+        let (log, is_first_node): (Arc<dyn Log>, _) = match &database {
+            Some(url) => {
+                let certificate = tls.as_ref().map(|tls| tls.certificate.clone()).unwrap_or_default();
+                let log = Arc::new(
+                    store::join(&config, url, listener.local_addr()?, certificate, secret_key).await?,
+                );
+                (log.clone(), log.is_first_node())
+            }
+            None => (Arc::new(own_log.context("the store is not open")?), false),
+        };
+        let peers = database.as_ref().map(|_| Arc::new(Peers::new(&secret_key)));
         let public_url = config.public_url.as_ref().unwrap_or(&address.url).trim_end_matches('/');
         let options = runstead_actors::Options {
             callback_url: format!("{public_url}{}", runstead_gateway::CALLBACK_PATH),
             launcher: helper::command_line(helper::TETHER)?,
             index_folder: Some(home.path().join("search")),
             idle_after: millis(config.unload_after_ms),
-            secret_key: home.secret_key()?,
+            secret_key,
+            peers: peers.clone().map(|peers| peers as _),
             webhook,
         };
-        let runtime = Runtime::start(log, options).await?;
+        let runtime = Runtime::start(log.clone(), options).await?;
         let served = async {
-            install_owner(&home, &runtime).await?;
-            let stop = own_agent::keep(config.agent.clone(), stop_signal()?);
+            match &database {
+                Some(_) => owner::install_shared(&home, &runtime, is_first_node).await?,
+                None => owner::install_own(&home, &runtime).await?,
+            }
+            let (signal, mut dismissal) = (stop_signal()?, None);
+            let stop = async {
+                let Some(shards) = log.shards() else {
+                    return own_agent::keep(config.agent.clone(), signal).await;
+                };
+                let stop = async {
+                    tokio::select! {
+                        () = signal => {}
+                        why = shards.dismissed() => dismissal = Some(why),
+                    }
+                };
+                own_agent::keep(config.agent.clone(), stop).await;
+                // While this node still listens, so that no call falls in between.
+                shards.give_up_shards().await;
+            };
             if let Err(error) = home.record_address(&address) {
                 tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
             }
@@ -77,6 +120,7 @@ impl Serve {
             announce(
                 &home,
                 &address,
+                database.as_ref().map(ToString::to_string),
                 &format!("{public_url}/#sign-in={sign_in_code}"),
                 config.agent.as_ref().map(|agent| &*agent.model),
                 output,
@@ -87,11 +131,16 @@ impl Serve {
                 host_names: config.own_names(),
                 log_tail,
                 sign_in_code,
+                peers,
             };
-            anyhow::Ok(runstead_gateway::serve(runtime.clone(), listener, options, stop).await?)
+            runstead_gateway::serve(runtime.clone(), listener, options, stop).await?;
+            dismissal.map_or(anyhow::Ok(()), |why| Err(why.into()))
         };
         let outcome = served.await;
         home.forget_address();
+        if let Some(shards) = log.shards() {
+            shards.leave().await;
+        }
         if tokio::time::timeout(millis(config.shutdown_grace_ms), runtime.stop()).await.is_err() {
             tracing::warn!("background work outlasted the grace period; it resumes at the next start");
         }
@@ -102,6 +151,8 @@ impl Serve {
     fn over(self, mut config: Config) -> Result<Config> {
         config.listen = self.listen.unwrap_or(config.listen);
         config.insecure |= self.insecure;
+        config.advertise = self.advertise.or(config.advertise);
+        config.take_shards &= !self.no_shards;
         let agent = self.endpoint.over(config.agent.unwrap_or_default());
         config.agent =
             (agent.start && !(agent.model.is_empty() && agent.base_url.is_empty())).then_some(agent);
@@ -156,23 +207,30 @@ fn address(config: &Config, mut socket: SocketAddr) -> Address {
     Address { url, certificate: config.tls.as_ref().map(|tls| tls.certificate.clone()) }
 }
 
-/// Whoever can start the gateway on this folder owns it, so a lost or revoked owner's token is
-/// replaced. The file comes first: a crash in between only costs another token.
-async fn install_owner(home: &Home, runtime: &Runtime) -> Result<()> {
-    let in_file = home.owner_token().map(|secret| secret_sha256(&secret)).ok();
-    if runtime.settings().owner().is_some_and(|owner| Some(&owner.secret_sha256) == in_file.as_ref()) {
-        return Ok(());
+/// Serving a store that has been migrated would give one log two futures.
+fn open_own(home: &Home, config: &Config) -> Result<SledLog> {
+    if let Ok(url) = std::fs::read_to_string(home.migration_file()) {
+        bail!(
+            "this folder's store was migrated to {}; give --store, or to go back to it as it was then, remove {}",
+            url.trim(),
+            home.migration_file().display()
+        );
     }
-    let secret = runstead_client::new_secret()?;
-    write_private(&home.token_file(), &format!("{secret}\n"))?;
-    Ok(runtime.install_owner(secret_sha256(&secret)).await?)
+    Ok(SledLog::open(home.path(), config.store_options())?)
 }
 
 /// Nobody reading standard output is no reason to stop serving.
-fn announce(home: &Home, address: &Address, link: &str, model: Option<&str>, output: Output) {
+fn announce(
+    home: &Home,
+    address: &Address,
+    store: Option<String>,
+    link: &str,
+    model: Option<&str>,
+    output: Output,
+) {
     let (folder, token_file) = (home.path().display().to_string(), home.token_file().display().to_string());
     drop(output.show(
-        json!({ "status": "serving", "address": address.url, "home": folder, "token_file": token_file, "dashboard": link }),
+        json!({ "status": "serving", "address": address.url, "home": folder, "token_file": token_file, "dashboard": link, "store": store }),
         || {
             let next = if model.is_some() {
                 "`runstead chat`"
@@ -182,6 +240,7 @@ fn announce(home: &Home, address: &Address, link: &str, model: Option<&str>, out
             let (model, next) = (model.unwrap_or_default().to_owned(), format!("{next} in another terminal"));
             let details = facts(&[
                 ("dashboard", link.to_owned()), ("data", folder.clone()),
+                ("store", store.clone().unwrap_or_default()),
                 ("token", token_file.clone()),
                 ("agent", model),
                 ("next", next),
@@ -195,7 +254,7 @@ fn start_logging(config: &Config) -> Result<LogTail> {
     let wanted = std::env::var("RUNSTEAD_LOG").unwrap_or_else(|_| config.log.clone());
     // Below these levels the libraries are only noise, or would print headers, addresses and messages
     // that hold secrets.
-    let quiet = "tantivy=error,sled=error,h2=warn,hyper=warn,hyper_util=off,reqwest=off,rmcp=off,oauth2=off,sse_stream=off";
+    let quiet = "tantivy=error,sled=error,h2=warn,tokio_postgres=off,deadpool=off,deadpool_postgres=off,hyper=warn,hyper_util=off,reqwest=off,rmcp=off,oauth2=off,sse_stream=off";
     let filter = EnvFilter::try_new(format!("{wanted},{quiet}"));
     let (filter, tail) = (
         filter.with_context(|| format!("{wanted:?} is not a log filter; try info or debug"))?,

@@ -1,0 +1,61 @@
+//! Making sure at the start that the log has an owner's token, and that local commands have it.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use runstead_actors::Runtime;
+use runstead_proto::token::secret_sha256;
+use tokio::time::{Instant, sleep};
+
+use crate::{destination::write_private, home::Home};
+
+/// The node that owns the settings may be starting too, or have just been lost.
+const INSTALL_WITHIN: Duration = Duration::from_secs(30);
+const ADVISED_TOKEN_BYTES: usize = 32;
+
+fn is_owners(runtime: &Runtime, secret: &str) -> bool {
+    runtime.settings().owner().is_some_and(|owner| owner.secret_sha256 == secret_sha256(secret))
+}
+
+/// Whoever can start the gateway on this folder owns it, so a lost or revoked owner's token is
+/// replaced. The file comes first: a crash in between only costs another token.
+pub async fn install_own(home: &Home, runtime: &Runtime) -> Result<()> {
+    if home.owner_token().is_ok_and(|secret| is_owners(runtime, &secret)) {
+        return Ok(());
+    }
+    let secret = runstead_client::new_secret()?;
+    write_private(&home.token_file(), &format!("{secret}\n"))?;
+    Ok(runtime.install_owner(secret_sha256(&secret)).await?)
+}
+
+/// `RUNSTEAD_TOKEN` becomes the owner's on a database's first node, and when there is no owner. So a
+/// node with a wrong token locks nobody out, and a restart brings no revoked token back.
+pub async fn install_shared(home: &Home, runtime: &Runtime, is_first_node: bool) -> Result<()> {
+    let has_owner = runtime.settings().owner().is_some();
+    let secret = match std::env::var_os("RUNSTEAD_TOKEN") {
+        Some(_) => home.token()?.trim().to_owned(),
+        None if has_owner => return Ok(()),
+        None => bail!(
+            "the store has no owner yet, so RUNSTEAD_TOKEN must give its token; `openssl rand -hex 32` makes one"
+        ),
+    };
+    if (is_first_node || !has_owner) && !runtime.has_known_secret(&secret_sha256(&secret)).await? {
+        if secret.len() < ADVISED_TOKEN_BYTES {
+            tracing::warn!(
+                "RUNSTEAD_TOKEN is short enough to guess; `openssl rand -hex 32` makes a better one"
+            );
+        }
+        let deadline = Instant::now() + INSTALL_WITHIN;
+        while let Err(error) = runtime.install_owner(secret_sha256(&secret)).await {
+            if !error.is_transient() || Instant::now() > deadline {
+                return Err(error.into());
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+    if is_owners(runtime, &secret) {
+        return write_private(&home.token_file(), &format!("{secret}\n"));
+    }
+    tracing::warn!("RUNSTEAD_TOKEN is not the owner's token, and this node does not use it");
+    Ok(())
+}

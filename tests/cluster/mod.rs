@@ -1,0 +1,66 @@
+//! Several gateways on a PostgreSQL that each test starts for itself.
+
+mod chaos;
+mod migration;
+mod nodes;
+mod outages;
+mod relay;
+mod starting;
+
+use runstead_client::{Client, Options, v1::*};
+
+use crate::{
+    gateway::{Gateway, SHARED_TOKEN},
+    helpers::until,
+    postgres::Postgres,
+};
+
+/// Starts them all at once, and waits until they have shared the shards out.
+async fn nodes<const N: usize>(server: &Postgres) -> [Gateway; N] {
+    let mut nodes = [(); N].map(|()| Gateway::node_of(&server.url));
+    nodes.iter_mut().for_each(Gateway::spawn);
+    nodes.iter_mut().for_each(Gateway::await_start);
+    settled(&nodes).await;
+    nodes
+}
+
+async fn settled(nodes: &[Gateway]) {
+    for node in nodes {
+        let client = node.client().await;
+        let is_even = |counts: Vec<usize>| {
+            counts.len() == nodes.len()
+                && counts.iter().sum::<usize>() == 64
+                && counts.iter().all(|count| *count >= 64 / nodes.len())
+        };
+        until(async || is_even(shard_counts(&client).await)).await;
+    }
+}
+
+async fn shard_counts(client: &Client) -> Vec<usize> {
+    let cluster = client.call(GetStatusRequest {}).await.unwrap().cluster.unwrap();
+    cluster.nodes.iter().map(|node| node.shards.len()).collect()
+}
+
+/// Every address, beginning with that of `first`.
+fn addresses(nodes: &[Gateway], first: usize) -> String {
+    nodes
+        .iter()
+        .cycle()
+        .skip(first)
+        .take(nodes.len())
+        .map(|node| &*node.address)
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+async fn client_of_all(nodes: &[Gateway], first: usize) -> Client {
+    Client::connect(Options::new(addresses(nodes, first), SHARED_TOKEN)).await.unwrap()
+}
+
+/// The index of the node that owns a stream.
+async fn owner_of(nodes: &[Gateway], stream: &str) -> usize {
+    let cluster = client_of_all(nodes, 0).await.call(GetStatusRequest {}).await.unwrap().cluster.unwrap();
+    let owner =
+        cluster.nodes.iter().find(|node| node.shards.contains(&(crc32fast::hash(stream.as_bytes()) % 64)));
+    nodes.iter().position(|node| node.address == owner.unwrap().address).unwrap()
+}

@@ -1,0 +1,150 @@
+//! The database fails a node.
+
+use std::{
+    sync::atomic::Ordering::SeqCst,
+    time::{Duration, Instant},
+};
+
+use futures::TryStreamExt;
+use runstead_store::{Commit, Log, Node, PostgresLog, PostgresOptions, StoreError, conformance};
+
+use super::{
+    relay::{Relay, UNANSWERED},
+    *,
+};
+use crate::{helpers::*, postgres::sql};
+
+async fn joined(server: &Postgres) -> PostgresLog {
+    let node = Node { address: "alone".into(), takes_shards: true, started_micros: 1, ..Node::default() };
+    PostgresLog::join(
+        &server.url.parse().unwrap(),
+        PostgresOptions { node, vault_key: [0; 32], connections: 2 },
+    )
+    .await
+    .unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_back_end_conforms_and_an_append_under_an_old_epoch_stores_nothing() {
+    let server = Postgres::started();
+    let log = joined(&server).await;
+    conformance::check(&log).await.unwrap();
+
+    let commit = Commit { records: vec!["late".into()], ..conformance::claimed(&log, "s/a").await.unwrap() };
+    // This blocks the only thread, so that the node has no chance to notice.
+    sql(&server.url, "UPDATE runstead.shards SET epoch = epoch + 1");
+    assert_eq!(log.commit(commit).await, Err(StoreError::Away("another node has taken over".into())));
+    assert_eq!(log.head("s/a").await, Ok(0));
+    until(async || log.claim("s/a").await.is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_commit_whose_answer_is_lost_is_settled_by_its_command_id() {
+    let server = Postgres::started();
+    let mut node = Gateway::node_of(&Relay::before(&server.url).1);
+    node.start();
+    let client = node.client().await;
+    create(&client, "s").await;
+    let mut follower = client.subscribe(subscription("s", Some(subscription::Start::AfterSeq(1)), false));
+    follower.try_next().await.unwrap();
+    let options = Some(CommandOptions { command_id: "once".into(), expected_seq: None });
+    let request = AppendMessageRequest { options, ..append("s", "user", UNANSWERED) };
+    assert_eq!(
+        reason(client.retrying_for(Duration::ZERO).call(request.clone()).await),
+        Some(Reason::Unavailable)
+    );
+    assert_eq!(frames(follower.try_next().await.unwrap().unwrap()).len(), 1);
+    assert!(client.call(request).await.unwrap().receipt.unwrap().repeat);
+    assert_eq!(texts(&client, "s").await, [UNANSWERED]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn while_the_database_is_silent_or_down_calls_fail_quickly_and_then_work_again() {
+    let mut server = Postgres::started();
+    let (relay, url) = Relay::before(&server.url);
+    let mut node = Gateway::node_of(&url);
+    node.start();
+    let (client, hasty) = (node.client().await, node.client().await.retrying_for(Duration::ZERO));
+    create(&client, "s").await;
+    for is_down in [false, true] {
+        let mut stream = hasty.subscribe(subscription("s", None, false));
+        stream.try_next().await.unwrap();
+        let since = Instant::now();
+        if is_down {
+            server.crash()
+        } else {
+            relay.is_silent.store(true, SeqCst)
+        }
+        let (written, listed) = tokio::join!(
+            hasty.call(append("s", "user", "unsure")),
+            hasty.call(ListSessionsRequest::default())
+        );
+        let ended = stream.try_collect::<Vec<_>>().await;
+        assert_eq!([reason(written), reason(listed), reason(ended)], [Some(Reason::Unavailable); 3]);
+        // So a token that is revoked meanwhile has no stream here either.
+        assert!(since.elapsed() < Duration::from_secs(5));
+        assert_eq!(
+            (node.http_get("/healthz", "").0, node.column(&["status"], "status")),
+            (503, vec!["unavailable".into()])
+        );
+        if is_down {
+            server.start(&[])
+        } else {
+            relay.is_silent.store(false, SeqCst)
+        }
+        client.call(append("s", "user", "sure")).await.unwrap();
+    }
+    assert_eq!(texts(&client, "s").await.iter().filter(|text| *text == "sure").count(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_that_has_gone_back_becomes_another_log() {
+    let server = Postgres::started();
+    let [mut node] = nodes(&server).await;
+    let log_id = |node: &Gateway| node.column(&["status"], "log_id");
+    let first = log_id(&node);
+    node.run(&["session", "new"]);
+    sql(&server.url, "DELETE FROM runstead.journal WHERE position = runstead.journal_end()");
+    assert!(!node.exit_status().success() && node.log().contains("has lost commits"));
+    node.start();
+    let second = log_id(&node);
+    node.run(&["restore", "--in-place", "--store", &server.url]);
+    assert!(!node.exit_status().success());
+    node.start();
+    assert!(first != second && second != log_id(&node));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn verify_names_a_damaged_record_row_and_blob() {
+    let server = Postgres::started();
+    let [mut node] = nodes(&server).await;
+    let client = node.client().await;
+    for (id, text) in [("record", "short".to_owned()), ("blob", "long ".repeat(20_000))] {
+        create(&client, id).await;
+        client.call(append(id, "user", text)).await.unwrap();
+    }
+    node.task("row", &["--key", "k"]);
+    node.stop();
+    assert!(node.run(&["verify"]).ends_with("0 problems."));
+    for place in [
+        "runs SET {} WHERE (stream, first_seq) = ('session/record', 2)",
+        "blobs SET {}",
+        "keyed_rows SET {} WHERE stream = 'board/default'",
+    ] {
+        sql(
+            &server.url,
+            &format!(
+                "UPDATE runstead.{}",
+                place.replace("{}", "value = set_bit(value, 1, 1 - get_bit(value, 1))")
+            ),
+        );
+    }
+    for named in ["session/record, record 2", "session/blob, record 2", "board/default"] {
+        node.refuses(&["verify"], named);
+    }
+}
