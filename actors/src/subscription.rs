@@ -171,7 +171,9 @@ impl Follower {
         loop {
             let records = if self.is_behind {
                 // What these notices announce is in the log by now.
-                while self.live.try_next().is_some() {}
+                while let Some(notice) = self.live.try_next() {
+                    self.runtime.metrics.log_fallbacks.inc_by(matches!(notice, Notice::Lagged).into());
+                }
                 let records = self.read_log().await?;
                 self.is_behind = !records.is_empty();
                 records

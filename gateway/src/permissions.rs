@@ -61,7 +61,10 @@ pub fn requirement(path: &str) -> Option<Requirement> {
         | ("SessionService", "NoteToolProgress")
         | ("SessionService", "Ask" | "RequestApproval" | "SetTodos" | "ImportSession") => &[WriteSessions],
         ("SessionService", "AnswerPrompt") | ("WorkflowService", "ReleaseGate") => &[Answer],
-        ("WorkflowService", "ValidateWorkflow" | "DiffWorkflow" | "GetWorkflow" | "ListWorkflows")
+        (
+            "WorkflowService",
+            "ValidateWorkflow" | "DiffWorkflow" | "GetWorkflow" | "AwaitWorkflow" | "ListWorkflows",
+        )
         | ("WorkflowService", "GetNodeOutput" | "ListItems")
         | ("LibraryService", "ListGraphs" | "GetGraph")
         | ("ScheduleService", "GetSchedule" | "ListSchedules") => &[Read],

@@ -1,8 +1,7 @@
 //! Boards: beside Hermes Agent's `kanban_db`, and a large one beside a small one.
 
 use std::{
-    path::Path,
-    process::Command,
+    cell::RefCell,
     time::{Duration, Instant},
 };
 
@@ -11,13 +10,13 @@ use runstead_client::{Client, Job, Work, WorkEvent, v1::*};
 use serde_json::json;
 
 use crate::{
+    Bench,
     gateway::Gateway,
-    report::{Report, Sample, side},
+    peers::hermes,
+    report::{Sample, interleaved, side},
 };
 
 const SLOTS: usize = 64;
-/// Hermes is given whichever of these serves it best.
-const HERMES_PROCESSES: [usize; 3] = [1, 2, 8];
 const ASSIGNMENT_P99_MS: f64 = 20.0;
 
 async fn create(client: &Client, board: &str, assignee: &str, number: usize) -> Task {
@@ -53,43 +52,23 @@ async fn complete(job: Job) {
     assert_eq!(job.reporter.finish(verdict).await.unwrap(), TaskStatus::Done);
 }
 
-/// Each create is a call of its own. The clock stops when the last verdict is durable.
+/// Each create is a call of its own. A cycle lasts from sending that until its verdict is durable.
 async fn cycles(client: &Client, work: &mut Work, board: &str, count: usize) -> Sample {
-    let started = Instant::now();
+    let (started, sent_at) = (Instant::now(), RefCell::new(Vec::new()));
     let creating = stream::iter(0..count)
+        .inspect(|_| sent_at.borrow_mut().push(Instant::now()))
         .map(|number| create(client, board, "default", number))
         .buffer_unordered(SLOTS)
         .count();
+    let finish = async |job: Job| {
+        let number: usize = job.assignment.task.as_ref().unwrap().title["task ".len()..].parse().unwrap();
+        complete(job).await;
+        sent_at.borrow()[number].elapsed()
+    };
     let jobs = stream::unfold(work, |work| async { Some((assigned(work).await, work)) });
-    tokio::join!(creating, jobs.take(count).for_each_concurrent(None, complete));
-    Sample::since(started, count, Vec::new())
-}
-
-fn hermes_cycles(folder: &Path, process_count: usize, count: usize) -> (String, Sample) {
-    let (home, each) = (tempfile::tempdir_in(folder).unwrap(), count / process_count);
-    let mut python = Command::new(std::env::var_os("HERMES_PYTHON").unwrap_or("python3".into()));
-    python
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/bench/hermes_cycles.py"))
-        .env("HERMES_HOME", home.path());
-    let output = python
-        .args([process_count, each].map(|number| number.to_string()))
-        .output()
-        .expect("Python can be run");
-    assert!(
-        output.status.success(),
-        "HERMES_PYTHON needs hermes-agent: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    let printed = String::from_utf8(output.stdout).unwrap();
-    let (version, seconds) = printed.trim().split_once(' ').unwrap();
-    (
-        version.to_owned(),
-        Sample {
-            count: each * process_count,
-            elapsed: Duration::from_secs_f64(seconds.parse().unwrap()),
-            latencies: Vec::new(),
-        },
-    )
+    let (_, latencies) =
+        tokio::join!(creating, jobs.take(count).map(finish).buffer_unordered(count).collect());
+    Sample::since(started, count, latencies)
 }
 
 /// From before the create is sent until the worker has the assignment, so it takes in both commits.
@@ -148,30 +127,37 @@ async fn mixed(client: &Client, board: &str, ids: &[String], in_flight: usize, c
     Sample::since(started, count, latencies)
 }
 
-pub async fn run(scale: usize, trials: usize, report: &Report) {
-    let mut gateway = Gateway::started();
-    let client = gateway.client().await;
+pub async fn beside_hermes(bench: &Bench) {
+    let gateway = Gateway::started();
+    let (client, report) = (gateway.client().await, &bench.report);
     let mut work = connected(&client, TaskKind::Card).await;
-    let (mut own, mut peer, mut version) = (Vec::new(), Vec::new(), String::new());
-    for _ in 0..trials {
-        own.push(cycles(&client, &mut work, "default", 20_000 / scale).await);
-        let folder = gateway.scratch().to_owned();
-        let tries =
-            move || HERMES_PROCESSES.map(|process_count| hermes_cycles(&folder, process_count, 800 / scale));
-        let tries = tokio::task::spawn_blocking(tries).await.unwrap();
-        let (named, best) = tries.into_iter().min_by_key(|(_, sample)| sample.elapsed).unwrap();
-        version = named;
-        peer.push(best);
-    }
-    report.heading(&format!("Hermes Agent {version}"));
-    report.row("boards: create, claim, complete", &own, &peer, Some(10.0));
-    let latency = side(&[time_to_assignment(&client, &mut work, 1000 / scale).await]);
+    let hermes_count = bench.scaled(800);
+    let [own, peer] = interleaved(bench.trials, async |side| match side {
+        0 => {
+            crate::runstead::settled(
+                std::slice::from_ref(&gateway),
+                cycles(&client, &mut work, "default", bench.scaled(20_000)).await,
+            )
+            .await
+        }
+        _ => tokio::task::spawn_blocking(move || hermes::cycles(hermes_count)).await.unwrap(),
+    })
+    .await;
+    report.heading("Hermes Agent 0.19.0");
+    report.row("task cycles, 64 slots, vs Hermes", &own, &peer, Some(15.0));
+}
+
+pub async fn large_beside_small(bench: &Bench) {
+    let mut gateway = Gateway::started();
+    let (client, report, trials) = (gateway.client().await, &bench.report, bench.trials);
+    let mut work = connected(&client, TaskKind::Card).await;
+    let latency = side(&[time_to_assignment(&client, &mut work, bench.scaled(1000)).await]);
     let is_met = latency["p99_ms"].as_f64().unwrap() < ASSIGNMENT_P99_MS;
     let facts = json!({ "p50_ms": latency["p50_ms"], "p99_ms": latency["p99_ms"], "target_p99_ms": ASSIGNMENT_P99_MS, "met": is_met });
     report.fact("boards: from create to assignment", facts);
 
     let boards = [
-        ("large", filled(&client, "large", 100_000 / scale).await),
+        ("large", filled(&client, "large", bench.scaled(100_000)).await),
         ("small", filled(&client, "small", 1000).await),
     ];
     report.heading("a board of 1,000 tasks");
@@ -185,9 +171,9 @@ pub async fn run(scale: usize, trials: usize, report: &Report) {
             let (board, ids) = &boards[index];
             samples[index].push(match in_flight {
                 Some(in_flight) => {
-                    mixed(&client, board, ids, in_flight, (2000 + 300 * in_flight) / scale).await
+                    mixed(&client, board, ids, in_flight, bench.scaled(2000 + 300 * in_flight)).await
                 }
-                None => cycles(&client, &mut work, board, 10_000 / scale).await,
+                None => cycles(&client, &mut work, board, bench.scaled(10_000)).await,
             });
         }
         report.row(name, &samples[0], &samples[1], Some(0.5));

@@ -7,10 +7,11 @@ use runstead_client::{Client, v1::GetRequest};
 use serde_json::json;
 
 use crate::{
-    IN_FLIGHT,
+    Bench,
     gateway::Gateway,
-    report::{Report, Sample},
+    report::Sample,
     runstead::{new_session, pipelined, unary, wait_for_search},
+    streams::IN_FLIGHT,
 };
 
 /// An append may cost 20% more.
@@ -24,7 +25,10 @@ async fn state_bytes(client: &Client, session_id: &str) -> usize {
     state.rows().values().map(Message::encoded_len).sum()
 }
 
-pub async fn run(gateway: &mut Gateway, length: usize, trials: usize, report: &Report) {
+pub async fn run(bench: &Bench) {
+    let (gateway, length, Bench { trials, report, .. }) =
+        (&mut Gateway::started(), bench.scaled(1_000_000), bench);
+    report.heading("a new session");
     let client = gateway.client().await;
     let (long, short) = (new_session(&client).await, new_session(&client).await);
     unary(&client, &short, 10).await;

@@ -14,9 +14,38 @@ impl Sample {
         Self { count, elapsed: started.elapsed(), latencies }
     }
 
-    fn rate(&self) -> f64 {
+    /// From a script's JSON: the count, the seconds, and each latency in seconds.
+    pub fn parse(json: &[u8]) -> Self {
+        let (count, seconds, latencies): (usize, f64, Vec<f64>) = serde_json::from_slice(json).unwrap();
+        let latencies = latencies.into_iter().map(Duration::from_secs_f64).collect();
+        Self { count, elapsed: Duration::from_secs_f64(seconds), latencies }
+    }
+
+    /// Runs these at once. Each gives the latencies of what it did.
+    pub async fn of_all(
+        tasks: impl IntoIterator<Item = impl Future<Output = Vec<Duration>> + Send + 'static>,
+    ) -> Self {
+        let started = Instant::now();
+        let latencies =
+            futures::future::try_join_all(tasks.into_iter().map(tokio::spawn)).await.unwrap().concat();
+        Self::since(started, latencies.len(), latencies)
+    }
+
+    pub fn rate(&self) -> f64 {
         self.count as f64 / self.elapsed.as_secs_f64()
     }
+}
+
+/// Runs the sides in turn, `trials` times, and gives each side's samples.
+pub async fn interleaved<const N: usize>(
+    trials: usize,
+    mut run: impl AsyncFnMut(usize) -> Sample,
+) -> [Vec<Sample>; N] {
+    let mut samples = [(); N].map(|()| Vec::new());
+    for side in (0..trials).flat_map(|_| 0..N) {
+        samples[side].push(run(side).await);
+    }
+    samples
 }
 
 pub struct Report {
@@ -45,8 +74,10 @@ impl Report {
     pub fn heading(&self, peer: &str) {
         if !self.json {
             println!(
-                "Peer: {peer}\n{:34}{:>32}{:>32}  ratio (range)",
-                "", "Runstead/s (p50, p99 ms)", "peer/s (p50, p99 ms)"
+                "\n{:52}{:>28}{:>28}  ratio (range)",
+                format!("Beside {peer}"),
+                "Runstead/s (p50, p99 ms)",
+                "peer/s (p50, p99 ms)"
             );
         }
     }
@@ -74,7 +105,7 @@ impl Report {
             .map(|(target, met)| format!("  target {target}: {}", if met { "met" } else { "MISSED" }));
         let range = format!("{:.2}-{:.2}", ratios[0], ratios[ratios.len() - 1]);
         println!(
-            "{name:34}{:>32}{:>32}  {ratio:.2} ({range}){}",
+            "{name:52}{:>28}{:>28}  {ratio:.2} ({range}){}",
             cell(&own),
             cell(&peer),
             verdict.unwrap_or_default()
@@ -83,7 +114,10 @@ impl Report {
 
     pub fn fact(&self, name: &str, value: serde_json::Value) {
         if self.json {
-            println!("{}", json!({ "name": name, "value": value }))
+            println!(
+                "{}",
+                json!({ "name": name, "ratio": value["ratio"], "target": value["target"], "met": value["met"], "value": value })
+            )
         } else {
             println!("{name}: {value}")
         }

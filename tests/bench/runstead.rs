@@ -5,13 +5,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{TryStreamExt, future::join_all, stream::BoxStream};
+use futures::{
+    StreamExt, TryStreamExt,
+    future::{join_all, try_join_all},
+    stream::{self, BoxStream},
+};
 use runstead_client::{
     Client, Result,
     v1::{subscribe_response::Kind, *},
 };
 
-use crate::{IN_FLIGHT, SUBSCRIBERS, Work, gateway::Gateway, payload, report::Sample};
+use crate::{gateway::Gateway, payload::payload, report::Sample, streams::IN_FLIGHT};
 
 pub async fn new_session(client: &Client) -> String {
     client.call(CreateSessionRequest::default()).await.unwrap().session.unwrap().id
@@ -36,19 +40,30 @@ pub async fn unary(client: &Client, session_id: &str, count: usize) -> Vec<Durat
     latencies
 }
 
-pub async fn pipelined(client: &Client, session_id: &str, count: usize, in_flight: usize) -> Vec<Duration> {
-    let (pipeline, mut waiting, mut latencies) =
-        (client.pipeline(), VecDeque::new(), Vec::with_capacity(count));
-    while latencies.len() < count {
-        while waiting.len() < in_flight && latencies.len() + waiting.len() < count {
-            let request = append(session_id, latencies.len() + waiting.len());
+pub async fn new_sessions(client: &Client, count: usize) -> Vec<String> {
+    stream::iter(0..count).map(|_| new_session(client)).buffered(64).collect().await
+}
+
+/// A message to each of these sessions in turn, down one pipeline.
+pub async fn pipelined_to(
+    client: &Client,
+    session_ids: impl Iterator<Item = &str>,
+    in_flight: usize,
+) -> Vec<Duration> {
+    let (pipeline, mut waiting, mut latencies) = (client.pipeline(), VecDeque::new(), Vec::new());
+    let mut requests = session_ids.enumerate().map(|(index, id)| append(id, index)).fuse();
+    loop {
+        while let Some(request) = (waiting.len() < in_flight).then(|| requests.next()).flatten() {
             waiting.push_back((Instant::now(), pipeline.send(request).await.unwrap()));
         }
-        let (sent, reply) = waiting.pop_front().unwrap();
+        let Some((sent, reply)) = waiting.pop_front() else { return latencies };
         reply.await.unwrap();
         latencies.push(sent.elapsed());
     }
-    latencies
+}
+
+pub async fn pipelined(client: &Client, session_id: &str, count: usize, in_flight: usize) -> Vec<Duration> {
+    pipelined_to(client, std::iter::repeat_n(session_id, count), in_flight).await
 }
 
 /// Decodes records until `count` messages have come.
@@ -69,59 +84,52 @@ pub async fn wait_for_search(gateway: &Gateway) -> Duration {
     started.elapsed()
 }
 
-pub async fn run(gateway: &Gateway, work: Work) -> Sample {
-    let client = gateway.client().await;
+#[derive(Clone, Copy)]
+pub enum Calls {
+    Unary,
+    /// With this many in flight.
+    Streamed(usize),
+}
+
+/// Clients with connections and sessions of their own, shared out among the gateways.
+pub async fn appends(gateways: &[Gateway], clients: usize, each: usize, calls: Calls) -> Sample {
+    let connect = async |number: usize| {
+        let client = gateways[number % gateways.len()].client().await;
+        (new_session(&client).await, client)
+    };
+    Sample::of_all(join_all((0..clients).map(connect)).await.into_iter().map(|(id, client)| async move {
+        match calls {
+            Calls::Unary => unary(&client, &id, each).await,
+            Calls::Streamed(in_flight) => pipelined(&client, &id, each, in_flight).await,
+        }
+    }))
+    .await
+}
+
+/// Passes a sample on once search has caught up, so that indexing slows no other side's trial.
+pub async fn settled(gateways: &[Gateway], sample: Sample) -> Sample {
+    join_all(gateways.iter().map(wait_for_search)).await;
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    sample
+}
+
+pub async fn fan_out(gateway: &Gateway, subscribers: usize, count: usize) -> Sample {
+    let (client, mut readers) = (gateway.client().await, Vec::new());
     let session_id = new_session(&client).await;
-    match work {
-        Work::Appends { clients, each, is_unary } => {
-            let writers = join_all(
-                (0..clients).map(|_| async { (gateway.client().await, new_session(&client).await) }),
-            )
-            .await;
-            let started = Instant::now();
-            let write = |(client, id): (Client, String)| async move {
-                if is_unary {
-                    unary(&client, &id, each).await
-                } else {
-                    pipelined(&client, &id, each, 1).await
-                }
-            };
-            let latencies = join_all(writers.into_iter().map(|writer| tokio::spawn(write(writer)))).await;
-            Sample::since(
-                started,
-                clients * each,
-                latencies.into_iter().flat_map(|each| each.unwrap()).collect(),
-            )
-        }
-        Work::Pipelined { count } => {
-            Sample::since(Instant::now(), count, pipelined(&client, &session_id, count, IN_FLIGHT).await)
-        }
-        Work::FanOut { count } => {
-            let mut subscribers = Vec::new();
-            for _ in 0..SUBSCRIBERS {
-                let mut responses = gateway.client().await.follow(format!("session/{session_id}"));
-                responses.try_next().await.unwrap();
-                subscribers.push(tokio::spawn(receive(responses, count)));
-            }
-            let started = Instant::now();
-            pipelined(&client, &session_id, count, IN_FLIGHT).await;
-            join_all(subscribers).await.into_iter().for_each(|received| received.unwrap());
-            Sample::since(started, count * SUBSCRIBERS, Vec::new())
-        }
-        Work::Replay { count } => {
-            pipelined(&client, &session_id, count, IN_FLIGHT).await;
-            wait_for_search(gateway).await;
-            let subscription = Subscription {
-                stream: format!("session/{session_id}"),
-                start: Some(subscription::Start::AfterSeq(0)),
-            };
-            let started = Instant::now();
-            receive(
-                client.subscribe(SubscribeRequest { subscriptions: vec![subscription], no_follow: true }),
-                count,
-            )
-            .await;
-            Sample::since(started, count, Vec::new())
-        }
+    for _ in 0..subscribers {
+        let mut responses = gateway.client().await.follow(format!("session/{session_id}"));
+        responses.try_next().await.unwrap();
+        readers.push(tokio::spawn(receive(responses, count)));
     }
+    let started = Instant::now();
+    let latencies = pipelined(&client, &session_id, count, IN_FLIGHT).await;
+    try_join_all(readers).await.unwrap();
+    Sample::since(started, count * subscribers, latencies)
+}
+
+pub async fn replay(client: &Client, session_id: &str, count: usize) -> Sample {
+    let (stream, start) = (format!("session/{session_id}"), Some(subscription::Start::AfterSeq(0)));
+    let (subscriptions, started) = (vec![Subscription { stream, start }], Instant::now());
+    receive(client.subscribe(SubscribeRequest { subscriptions, no_follow: true }), count).await;
+    Sample::since(started, count, vec![started.elapsed()])
 }

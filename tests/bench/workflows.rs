@@ -7,6 +7,7 @@ use runstead_client::{Client, v1::*};
 use serde_json::{Value, json};
 
 use crate::{
+    Bench,
     boards::{assigned, connected},
     gateway::Gateway,
     report::{Report, Sample},
@@ -14,7 +15,6 @@ use crate::{
 
 const MOST_COST_RATIO: f64 = 12.0;
 const LAUNCHES_IN_FLIGHT: usize = 64;
-const IDLE: Duration = Duration::from_secs(60);
 
 async fn launch(client: &Client, graph: &Value) -> String {
     let spec = Some(WorkflowSpec {
@@ -44,8 +44,8 @@ async fn fan_out(count: usize) -> [f64; 3] {
             .unwrap();
     };
     jobs.take(count + 1).for_each_concurrent(None, answer).await;
+    client.call(AwaitWorkflowRequest { workflow_id: workflow_id.clone(), timeout_ms: 0 }).await.unwrap();
     let read = GetWorkflowRequest { workflow_id };
-    while client.call(read.clone()).await.unwrap().workflow.unwrap().status() != WorkflowStatus::Done {}
     let costs = [
         started.elapsed().as_secs_f64(),
         gateway.cpu_s() - cpu_s,
@@ -120,7 +120,7 @@ async fn held(count: usize, idle: Duration, report: &Report) {
     assert_eq!(client.call(release).await.unwrap().workflow.unwrap().status(), WorkflowStatus::Running);
 }
 
-pub async fn run(scale: usize, trials: usize, report: &Report) {
-    widths(1000 / scale, trials, report).await;
-    held(10_000 / scale, IDLE / scale as u32, report).await;
+pub async fn run(bench: &Bench) {
+    widths(bench.scaled(1000), bench.trials, &bench.report).await;
+    held(bench.scaled(10_000), Duration::from_secs(bench.scaled(60) as u64), &bench.report).await;
 }

@@ -66,10 +66,7 @@ async fn each_mistake_has_its_own_error_and_changes_nothing() {
     gateway.refuses(&["session", "new", "--id", "s"], "already a session");
     gateway.refuses(&["config", "set", "turn.lease_ms", "soon"], "milliseconds");
     assert_eq!(
-        (
-            replay(&client, "s", Start::AfterSeq(0)).await.unwrap().len(),
-            files(&gateway.home.join("store/blobs")).len()
-        ),
+        (replay(&client, "s", Start::AfterSeq(0)).await.unwrap().len(), gateway.blobs().len()),
         (1, 0)
     );
     gateway.environment.push(("RUNSTEAD_TOKEN", "rst_wrong".into()));

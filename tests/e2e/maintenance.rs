@@ -11,7 +11,7 @@ async fn cursor(client: &runstead_client::Client, session_id: &str) -> Start {
 
 #[tokio::test]
 async fn a_restored_log_keeps_its_past_and_disowns_its_lost_future() {
-    let (mut source, mut restored, stranger) = (Gateway::started(), Gateway::unstarted(), Gateway::started());
+    let (mut source, mut restored, stranger) = (Gateway::started(), Gateway::on_sled(), Gateway::started());
     let (client, large) = (source.client().await, "large ".repeat(20_000));
     create(&client, "s").await;
     client.call(append("s", "tool", &large)).await.unwrap();
@@ -46,7 +46,7 @@ async fn a_restored_log_keeps_its_past_and_disowns_its_lost_future() {
 
 #[tokio::test]
 async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
-    let (gateway, restored) = (Gateway::started(), Gateway::unstarted());
+    let (gateway, restored) = (Gateway::started(), Gateway::on_sled());
     // A first index that is still being built can take a record twice, which would spoil the counts.
     gateway.run(&["session", "search", "anything"]);
     let (client, shared) = (gateway.client().await, "shared ".repeat(20_000));
@@ -59,8 +59,7 @@ async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
     }
     gateway.run(&["session", "ask", "s", "zzsecretzz?"]);
     assert_eq!(gateway.column(&["session", "search", "zzsecretzz"], "id"), ["s"]);
-    let holds_secret =
-        |folder: &std::path::Path| files(folder).values().any(|bytes| holds(bytes, "zsecretzz"));
+    let holds_secret = |contents: Vec<Vec<u8>>| contents.iter().any(|bytes| holds(bytes, "zsecretzz"));
     // Deleted documents count here until their words have left the disk.
     let document_count = || {
         let meta: serde_json::Value =
@@ -72,10 +71,10 @@ async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
             .map(|segment| segment["max_doc"].as_u64().unwrap())
             .sum::<u64>()
     };
-    assert_eq!((holds_secret(&gateway.home.join("store/blobs")), document_count()), (true, 5));
+    assert_eq!((holds_secret(gateway.blobs()), document_count()), (true, 5));
 
     assert_eq!(gateway.column(&["purge", "session/s"], "blob_count"), ["1"]);
-    assert_eq!((holds_secret(&gateway.home.join("store/blobs")), document_count()), (false, 1));
+    assert_eq!((holds_secret(gateway.blobs()), document_count()), (false, 1));
     assert!(
         gateway.json(&["session", "search", "zzsecretzz"]).is_empty() && gateway.json(&["inbox"]).is_empty()
     );
@@ -92,11 +91,14 @@ async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
     let file = gateway.scratch().join("backup").display().to_string();
     gateway.run(&["backup", &file]);
     restored.run(&["restore", &file]);
-    assert!(!holds(&std::fs::read(file).unwrap(), "zsecretzz") && !holds_secret(&restored.home));
+    assert!(
+        !holds(&std::fs::read(file).unwrap(), "zsecretzz")
+            && !holds_secret(files(&restored.home).into_values().collect())
+    );
 }
 
 #[tokio::test]
-async fn verify_names_a_damaged_blob_online_and_off() {
+async fn verify_names_a_damaged_blob_file_of_sled_online_and_off() {
     let mut gateway = Gateway::started();
     let client = gateway.client().await;
     create(&client, "s").await;
@@ -112,7 +114,7 @@ async fn verify_names_a_damaged_blob_online_and_off() {
 }
 
 #[tokio::test]
-async fn a_flipped_byte_in_the_log_never_passes_for_a_shorter_log() {
+async fn a_flipped_byte_in_sled_never_passes_for_a_shorter_log() {
     for (damaged, is_reopened_first) in [(2, false), (37, false), (20, true)] {
         let mut gateway = Gateway::started();
         let client = gateway.client().await;
@@ -165,7 +167,7 @@ async fn a_lost_blob_fails_a_fork_and_spoils_only_its_own_search_hit() {
         create(&client, id).await;
         client.call(append(id, "user", format!("tide{}", " ".repeat(padding)))).await.unwrap();
     }
-    std::fs::remove_file(files(&gateway.home.join("store/blobs")).pop_first().unwrap().0).unwrap();
+    gateway.lose_blobs();
     gateway.refuses(&["session", "fork", "damaged"], "got only 0 messages: there is no blob");
     let snippets = gateway.column(&["session", "search", "tide", "--sort", "oldest"], "snippet");
     assert!(snippets[0].contains("there is no blob") && snippets[1] == "tide");

@@ -9,7 +9,7 @@ use tonic_health::pb::{
 use crate::{gateway::Gateway, helpers::*};
 
 #[test]
-fn a_second_serve_or_a_newer_store_says_so_and_touches_nothing() {
+fn a_second_serve_or_a_newer_sled_store_says_so_and_touches_nothing() {
     let mut gateway = Gateway::unstarted();
     gateway.refuses(&["session", "list"], "start one with `runstead serve`");
     gateway.start();
@@ -32,7 +32,7 @@ fn a_second_serve_or_a_newer_store_says_so_and_touches_nothing() {
 }
 
 #[test]
-fn the_owners_token_is_private_lasts_and_is_replaced_when_lost() {
+fn on_sled_the_owners_token_is_private_lasts_and_is_replaced_when_lost() {
     let mut gateway = Gateway::started();
     let (first, file) = (gateway.owner_token(), gateway.home.join("owner.token"));
     let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;

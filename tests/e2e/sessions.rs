@@ -291,3 +291,18 @@ async fn a_retried_create_makes_one_session_and_pages_stay_at_their_seq() {
     let rest: Vec<_> = messages.map_ok(|message| message.text()).try_collect().await.unwrap();
     assert_eq!((first.id, rest), (101, (102..=300).map(|number| number.to_string()).collect()));
 }
+
+#[tokio::test]
+async fn a_listing_can_leave_out_one_source() {
+    let gateway = Gateway::started();
+    let client = gateway.client().await;
+    for source in ["cli", "cron"] {
+        gateway.run(&["session", "new", "--id", source, "--source", source]);
+    }
+    let listed =
+        client.call(ListSessionsRequest { except_source: "cron".into(), ..Default::default() }).await;
+    assert_eq!(
+        Vec::from_iter(listed.unwrap().sessions.into_iter().map(|each| each.session.unwrap().id)),
+        ["cli"]
+    );
+}

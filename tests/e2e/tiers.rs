@@ -20,7 +20,7 @@ const DECLARED: [(&str, &str); 13] = [
         "read run limited operate owner",
         "Subscribe Get ListEvents Trace GetBlob ListInbox Discover Scroll Read Browse ListProfiles ResolveToolsets ListConfig GetSession GetPrompt ListMessages
         ListSessions WatchSessions GetBoard ListBoards ListWorkers GetTask ExplainTask ListTasks ListRuns ListComments
-        ListTaskRecords ValidateWorkflow DiffWorkflow GetWorkflow ListWorkflows GetNodeOutput ListItems ListGraphs GetGraph
+        ListTaskRecords ValidateWorkflow DiffWorkflow GetWorkflow AwaitWorkflow ListWorkflows GetNodeOutput ListItems ListGraphs GetGraph
         GetSchedule ListSchedules GetConnection ListCatalog ListServers ListConnectors ListTools
         kanban_show kanban_attachments session_search manage_connections.status cronjob_manage.list workflow.validate
         workflow.status workflow.wait workflow.list workflow.output workflow.inbox workflow.diff workflow.library",

@@ -1,7 +1,11 @@
 """Drives the installed Python client. The first argument names what to do."""
 
 import asyncio
+import os
+import socket
 import sys
+import tomllib
+from pathlib import Path
 
 import python_edges
 
@@ -63,6 +67,18 @@ def calls():
                 turn.write("late")
 
         assert refusal(interrupted)[0] == "turn_lost"
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        live = tomllib.loads(Path(os.environ["RUNSTEAD_HOME"], "gateway.toml").read_text())["url"]
+        addresses = f"127.0.0.1:{deaf.getsockname()[1]},{live}"
+
+        async def first_state():
+            async with AsyncClient(addresses) as client:
+                return await anext(client.follow(STREAM))
+
+        with Client(addresses) as client:
+            assert client.get(STREAM).rows == asyncio.run(first_state()).rows
 
 
 @worker(slots=4)

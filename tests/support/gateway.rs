@@ -14,7 +14,7 @@ use std::{
 use runstead_client::{Client, Options};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::postgres::Database;
+use crate::postgres::{Database, sql};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_runstead");
 
@@ -42,6 +42,13 @@ pub fn free_address() -> String {
         true => format!("127.{}.{}.{}:0", 1 + process % 250, count / 250, 2 + count % 250),
         false => "127.0.0.1:0".to_owned(),
     }
+}
+
+/// The processor time of a process, and of its children that have ended. Linux only.
+pub fn cpu_s(process_id: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{process_id}/stat")).unwrap_or_default();
+    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(4);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }
 
 impl Gateway {
@@ -86,6 +93,25 @@ impl Gateway {
             .iter()
             .for_each(|(_, database)| std::fs::write(self.home.join("dump"), database.dump()).unwrap());
         &self.home
+    }
+
+    /// The content of each blob.
+    pub fn blobs(&self) -> Vec<Vec<u8>> {
+        let Some(url) = &self.store_url else {
+            let files = std::fs::read_dir(self.home.join("store/blobs")).unwrap();
+            return files.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
+        };
+        let rows = sql(url, "SELECT encode(value, 'hex') FROM runstead.blobs");
+        rows.lines().map(|row| hex::decode(row).unwrap()).collect()
+    }
+
+    pub fn lose_blobs(&self) {
+        match &self.store_url {
+            Some(url) => drop(sql(url, "DELETE FROM runstead.links; DELETE FROM runstead.blobs")),
+            None => std::fs::read_dir(self.home.join("store/blobs"))
+                .unwrap()
+                .for_each(|file| std::fs::remove_file(file.unwrap().path()).unwrap()),
+        }
     }
 
     /// The node behind has all of this one's settings but for those of its door.
@@ -207,10 +233,7 @@ impl Gateway {
     /// The processor time that its threads have used. Linux only.
     #[allow(dead_code, reason = "only the benchmark reads it")]
     pub fn cpu_s(&self) -> f64 {
-        let stat =
-            std::fs::read_to_string(format!("/proc/{}/stat", self.child.as_ref().unwrap().id())).unwrap();
-        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
-        ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+        cpu_s(self.child.as_ref().unwrap().id())
     }
 
     /// SIGKILL.

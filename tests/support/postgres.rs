@@ -158,6 +158,14 @@ impl Postgres {
         }
     }
 
+    /// The processor time of all its processes, present and past. Linux only.
+    #[allow(dead_code, reason = "only the benchmark reads it")]
+    pub fn cpu_s(&self) -> f64 {
+        let id = self.child.as_ref().unwrap().id();
+        let children = std::fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
+        children.split_whitespace().map(|id| id.parse().unwrap()).chain([id]).map(crate::gateway::cpu_s).sum()
+    }
+
     /// With no checkpoint, so that the next start recovers as after a crash.
     pub fn crash(&mut self) {
         if let Some(mut child) = self.child.take() {

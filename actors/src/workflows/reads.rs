@@ -1,6 +1,9 @@
 //! Reading a run, with its outputs and items. No read loads the run's actor.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt, future::ready};
 use prost::Message as _;
@@ -62,6 +65,23 @@ impl Runtime {
             result_node_id: state.plan().result.clone().unwrap_or_default(),
             seq,
         })
+    }
+
+    pub async fn await_workflow(
+        &self,
+        caller: &Caller,
+        AwaitWorkflowRequest { workflow_id, timeout_ms }: AwaitWorkflowRequest,
+    ) -> Result<AwaitWorkflowResponse> {
+        self.read_workflow(caller, &workflow_id).await?;
+        let stream = StreamName::workflow(&workflow_id)?;
+        let rests =
+            self.until(&stream, |run: &WorkflowState| run.workflow().status() != WorkflowStatus::Running);
+        let limit = if timeout_ms == 0 { Duration::MAX } else { Duration::from_millis(timeout_ms.into()) };
+        let at = match tokio::time::timeout(limit, rests).await {
+            Ok(at) => at?,
+            Err(_) => self.latest(&stream).await?,
+        };
+        Ok(AwaitWorkflowResponse { workflow: Some(at.state.workflow().clone()) })
     }
 
     async fn obstacles(&self, caller: &Caller, state: &WorkflowState) -> Result<Vec<NodeObstacle>> {

@@ -55,6 +55,7 @@ service! {
         validate_workflow: ValidateWorkflowRequest => ValidateWorkflowResponse,
         diff_workflow: DiffWorkflowRequest => DiffWorkflowResponse,
         get_workflow: GetWorkflowRequest => GetWorkflowResponse,
+        await_workflow: AwaitWorkflowRequest => AwaitWorkflowResponse,
         list_workflows: ListWorkflowsRequest => ListWorkflowsResponse,
         get_node_output: GetNodeOutputRequest => GetNodeOutputResponse,
         list_items: ListItemsRequest => ListItemsResponse,

@@ -139,6 +139,7 @@ calls! {
         "ValidateWorkflow": ValidateWorkflowRequest => ValidateWorkflowResponse,
         "DiffWorkflow": DiffWorkflowRequest => DiffWorkflowResponse,
         "GetWorkflow": GetWorkflowRequest => GetWorkflowResponse,
+        "AwaitWorkflow": AwaitWorkflowRequest => AwaitWorkflowResponse,
         "ListWorkflows": ListWorkflowsRequest => ListWorkflowsResponse,
         "GetNodeOutput": GetNodeOutputRequest => GetNodeOutputResponse,
         "ListItems": ListItemsRequest => ListItemsResponse,

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
 use runstead_client::{Result, v1::*};
-use runstead_proto::{Replica, word};
+use runstead_proto::word;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -151,20 +151,6 @@ pub async fn status(desk: &Desk, workflow_id: String) -> Result<Value> {
     Ok(merged(heading(run.workflow), status))
 }
 
-async fn until_it_rests(desk: &Desk, id: &str) -> Result<()> {
-    let (mut responses, mut replica) = (desk.client.follow(format!("workflow/{id}")), Replica::default());
-    while let Some(response) = responses.try_next().await? {
-        replica.apply(response)?;
-        if let Some(row::Value::Workflow(workflow)) =
-            replica.rows().get("workflow").and_then(|row| row.value.as_ref())
-            && workflow.status() != WorkflowStatus::Running
-        {
-            break;
-        }
-    }
-    Ok(())
-}
-
 impl Tool for Action {
     const NAME: &'static str = "workflow";
 
@@ -202,7 +188,12 @@ impl Tool for Action {
             }
             Self::Status { run_id } => status(desk, run_id).await?,
             Self::Wait { run_id, wait_seconds } => {
-                let has_rested = waiting(wait_seconds, until_it_rests(desk, &run_id)).await?.is_some();
+                let has_rested = waiting(
+                    wait_seconds,
+                    client.call(AwaitWorkflowRequest { workflow_id: run_id.clone(), timeout_ms: 0 }),
+                )
+                .await?
+                .is_some();
                 merged(status(desk, run_id).await?, json!({"timed_out": !has_rested}))
             }
             Self::List {} => {

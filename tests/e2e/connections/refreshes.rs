@@ -93,7 +93,7 @@ async fn pitfall_10_a_session_that_the_server_forgot_begins_again_whether_it_say
 }
 
 #[tokio::test]
-async fn secrets_open_only_under_their_key_which_a_backup_leaves_out() {
+async fn secrets_open_only_under_their_key_which_a_backup_of_sled_leaves_out() {
     let (mut gateway, mock) = logged_in(|_| ()).await;
     gateway.run(&["backup", "backup"]);
     gateway.stop();

@@ -107,7 +107,7 @@ export interface ClaimTaskRequest { board: string; options: CommandOptions | nul
 export interface ClaimTaskResponse { receipt: Receipt | null; task: Task | null; lease: Lease | null; run_token: string; prompt: string; }
 export interface HeartbeatTaskRequest { board: string; options: CommandOptions | null; task_id: string; note: string; }
 export interface HeartbeatTaskResponse { receipt: Receipt | null; }
-export interface CompleteTaskRequest { board: string; options: CommandOptions | null; task_id: string; handoff: Handoff | null; force: boolean; }
+export interface CompleteTaskRequest { board: string; options: CommandOptions | null; task_id: string; handoff: Handoff | null; force: boolean; review_id: number; }
 export interface CompleteTaskResponse { receipt: Receipt | null; task: Task | null; }
 export interface BlockTaskRequest { board: string; options: CommandOptions | null; task_id: string; reason: string; kind: BlockKind; }
 export interface BlockTaskResponse { receipt: Receipt | null; task: Task | null; }
@@ -115,7 +115,7 @@ export interface UnblockTaskRequest { board: string; options: CommandOptions | n
 export interface UnblockTaskResponse { receipt: Receipt | null; task: Task | null; }
 export interface RequestReviewRequest { board: string; options: CommandOptions | null; task_id: string; handoff: Handoff | null; reviewer: string; force: boolean; }
 export interface RequestReviewResponse { receipt: Receipt | null; task: Task | null; }
-export interface RequestChangesRequest { board: string; options: CommandOptions | null; task_id: string; reason: string; force: boolean; }
+export interface RequestChangesRequest { board: string; options: CommandOptions | null; task_id: string; reason: string; force: boolean; review_id: number; }
 export interface RequestChangesResponse { receipt: Receipt | null; task: Task | null; }
 export interface ImportTaskRequest { board: string; options: CommandOptions | null; task: Task | null; body: string; result: string; runs: Run[]; comments: Comment[]; attachments: Attachment[]; events: ImportedEvent[]; }
 export interface ImportTaskResponse { receipt: Receipt | null; task: Task | null; existing: boolean; }
@@ -214,7 +214,9 @@ export interface RowChange { upsert?: Row; remove?: string; append?: TextAppend;
 export interface TextAppend { key: string; offset: number; }
 export interface Row { key: string; text: string; totals?: Totals; session?: Session; view?: View; turn?: Turn; reply?: ReplyDraft; input?: QueuedInput; prompt?: Prompt; todos?: TodoOrder; todo?: Todo; grant?: Grant; task?: Task; lease?: Lease; board_totals?: BoardTotals; agent_call?: AgentCall; tool_progress?: ToolProgress; profile?: Profile; token?: Token; config?: ConfigEntry; library_graph?: LibraryGraph; catalog_entry?: CatalogEntry; board?: Board; delivery?: Delivery; workflow?: Workflow; workflow_totals?: WorkflowTotals; node?: Node; attempt?: Attempt; steering?: NodeSteering; schedule?: Schedule; firing?: Firing; connection?: Connection; server?: Server; }
 export interface GetStatusRequest { }
-export interface GetStatusResponse { version: string; log_id: string; started_at: string | null; token: Token | null; write_problem: string; load: Load | null; task: TaskRef | null; }
+export interface GetStatusResponse { version: string; log_id: string; started_at: string | null; token: Token | null; write_problem: string; load: Load | null; task: TaskRef | null; cluster: Cluster | null; }
+export interface Cluster { nodes: ClusterNode[]; shard_count: number; }
+export interface ClusterNode { address: string; version: string; started_at: string | null; shards: number[]; takes_shards: boolean; answered: boolean; }
 export interface Load { session_count: number; loaded_actor_count: number; subscription_count: number; worker_count: number; }
 export interface GetLogTailRequest { }
 export interface GetLogTailResponse { lines: string[]; }
@@ -345,7 +347,7 @@ export interface GetPromptRequest { session_id: string; prompt_id: string; wait:
 export interface GetPromptResponse { prompt: Prompt | null; }
 export interface ListMessagesRequest { session_id: string; all: boolean; at_seq?: number; after_message_id: number; last: number; page_size: number; page_token: string; }
 export interface ListMessagesResponse { messages: Message[]; seq: number; next_page_token: string; }
-export interface ListSessionsRequest { include_archived: boolean; profile: string; source: string; id_prefix: string; page_size: number; page_token: string; min_position: string; }
+export interface ListSessionsRequest { include_archived: boolean; profile: string; source: string; id_prefix: string; page_size: number; page_token: string; min_position: string; except_source: string; }
 export interface ListSessionsResponse { sessions: SessionSummary[]; next_page_token: string; }
 export interface WatchSessionsRequest { profile: string; cursor: string; }
 export interface WatchSessionsResponse { sessions: SessionSummary[]; purged_ids: string[]; cursor: string; }
@@ -436,6 +438,8 @@ export interface RunWorkflowRequest { options: CommandOptions | null; spec: Work
 export interface RunWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; deduped: boolean; warnings: Finding[]; }
 export interface GetWorkflowRequest { workflow_id: string; }
 export interface GetWorkflowResponse { workflow: Workflow | null; totals: WorkflowTotals | null; nodes: Node[]; attempts: Attempt[]; obstacles: NodeObstacle[]; result_node_id: string; seq: number; }
+export interface AwaitWorkflowRequest { workflow_id: string; timeout_ms: number; }
+export interface AwaitWorkflowResponse { workflow: Workflow | null; }
 export interface NodeObstacle { node_id: string; obstacle: Obstacle | null; }
 export interface ListWorkflowsRequest { statuses: WorkflowStatus[]; id_prefix: string; name: string; page_size: number; page_token: string; min_position: string; }
 export interface ListWorkflowsResponse { workflows: WorkflowSummary[]; next_page_token: string; }
@@ -577,6 +581,7 @@ export interface Methods {
   "WorkflowService/ValidateWorkflow": [ValidateWorkflowRequest, ValidateWorkflowResponse];
   "WorkflowService/RunWorkflow": [RunWorkflowRequest, RunWorkflowResponse];
   "WorkflowService/GetWorkflow": [GetWorkflowRequest, GetWorkflowResponse];
+  "WorkflowService/AwaitWorkflow": [AwaitWorkflowRequest, AwaitWorkflowResponse];
   "WorkflowService/ListWorkflows": [ListWorkflowsRequest, ListWorkflowsResponse];
   "WorkflowService/GetNodeOutput": [GetNodeOutputRequest, GetNodeOutputResponse];
   "WorkflowService/ListItems": [ListItemsRequest, ListItemsResponse];

@@ -40,7 +40,8 @@ export function GateForm({ runId, gate }: { runId: string; gate: v1.Gate }) {
   );
 }
 
-export function HoldForm({ board, task: { id: task_id, hold } }: { board: string; task: v1.Task }) {
+export function HoldForm({ board, task }: { board: string; task: v1.Task }) {
+  const [task_id, hold, review_id] = [task.id, task.hold, task.records?.run];
   const [act, isBusy] = useAction();
   return (
     <fieldset class="stack tight" disabled={isBusy}>
@@ -63,12 +64,12 @@ export function HoldForm({ board, task: { id: task_id, hold } }: { board: string
       ) : (
         <Form
           layout="row wrap"
-          onSubmit={({ reason }) => act(() => send("TaskService/RequestChanges", { board, task_id, reason, review_id: task.records?.run }))}
+          onSubmit={({ reason }) => act(() => send("TaskService/RequestChanges", { board, task_id, reason, review_id }))}
         >
           <button
             type="button"
             class="primary"
-            onClick={() => act(() => send("TaskService/CompleteTask", { board, task_id, review_id: task.records?.run }))}
+            onClick={() => act(() => send("TaskService/CompleteTask", { board, task_id, review_id }))}
           >
             Approve
           </button>

@@ -193,6 +193,23 @@ fn blocks_of_any_kind_escalate_unless_a_person_answers_and_triage_can_be_left() 
 }
 
 #[test]
+fn an_answer_to_one_review_does_not_settle_the_next() {
+    let mut bench = Bench::new();
+    let id = bench.create(spec(&[]));
+    let [earlier, later] = [true, false].map(|is_sent_back| {
+        bench.ok(&person(), reviewing(&id, ""));
+        let review_id = bench.task(&id).records.unwrap().run;
+        if is_sent_back {
+            bench.ok(&person(), sending_back(&id));
+        }
+        Command::CompleteTask(CompleteTaskRequest { task_id: id.clone(), review_id, ..Default::default() })
+    });
+    assert_eq!(bench.run(&person(), earlier).unwrap_err().reason(), Reason::AlreadyAnswered);
+    bench.ok(&person(), later);
+    assert_eq!(bench.status(&id), Done);
+}
+
+#[test]
 fn a_review_goes_round_remembers_its_people_and_survives_a_block() {
     let mut bench = Bench::new();
     let id = bench.create(spec(&[]));

@@ -1,64 +1,45 @@
-//! The peer's side. The client is a bare RESP connection, which costs it less than a library would.
+//! Valkey. The client is a bare RESP connection, which costs it less than a library would.
 
 use std::{
     collections::VecDeque,
     io::Write,
-    path::Path,
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use crate::{IN_FLIGHT, SUBSCRIBERS, Work, payload, report::Sample};
+use super::{Process, free_port, scratch, version_of};
+use crate::{payload::payload, report::Sample, streams::IN_FLIGHT};
 
 const PAGE: &str = "1000";
 
 pub struct Valkey {
     pub version: String,
     port: u16,
-    child: Child,
+    _server: Process,
+    _folder: tempfile::TempDir,
+}
+
+fn fresh_key() -> String {
+    jiff::Timestamp::now().as_nanosecond().to_string()
 }
 
 impl Valkey {
-    pub async fn start(folder: &Path) -> Self {
-        let version = |program| {
-            Some((
-                program,
-                String::from_utf8(Command::new(program).arg("--version").output().ok()?.stdout).ok()?,
-            ))
-        };
-        let (program, version) = ["valkey-server", "redis-server"]
-            .into_iter()
-            .find_map(version)
-            .expect("valkey-server or redis-server is on PATH");
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut command = Command::new(program);
-        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--dir"]).arg(folder);
+    pub fn start() -> Self {
+        let (version, port, folder) = (version_of("valkey-server"), free_port(), scratch());
+        let mut command = Command::new("valkey-server");
+        command
+            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--dir"])
+            .arg(folder.path());
+        command.args(["--appendonly", "yes", "--appendfsync", "always"]);
         // A rewrite would fork and copy the data set in the middle of a trial, to the peer's cost.
-        command.args([
-            "--appendonly",
-            "yes",
-            "--appendfsync",
-            "always",
-            "--auto-aof-rewrite-percentage",
-            "0",
-        ]);
-        let valkey = Self {
-            version: version.split(" sha=").next().unwrap().to_owned(),
-            port,
-            child: command.stdout(Stdio::null()).spawn().unwrap(),
-        };
-        let deadline = Instant::now() + Duration::from_secs(10);
-        while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
-            assert!(Instant::now() < deadline, "{program} did not start");
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        valkey
+        command.args(["--auto-aof-rewrite-percentage", "0"]).stdout(Stdio::null());
+        Self { version, port, _server: Process::listening_on(port, &mut command), _folder: folder }
     }
 
     async fn connect(&self) -> Connection {
@@ -67,48 +48,23 @@ impl Valkey {
         Connection { socket, input: Vec::with_capacity(1 << 20), output: Vec::new() }
     }
 
-    pub async fn run(&self, work: Work, key: &str) -> Sample {
-        let (writer, key) = (self.connect().await, key.to_owned());
-        match work {
-            Work::Appends { clients, each, .. } => {
-                let writers = join_all((0..clients).map(|_| self.connect())).await;
-                let started = Instant::now();
-                let write = |(index, writer): (usize, Connection)| {
-                    tokio::spawn(writer.append(format!("{key} {index}"), each, 1))
-                };
-                let latencies = join_all(writers.into_iter().enumerate().map(write)).await;
-                Sample::since(
-                    started,
-                    clients * each,
-                    latencies.into_iter().flat_map(|each| each.unwrap()).collect(),
-                )
-            }
-            Work::Pipelined { count } => {
-                Sample::since(Instant::now(), count, writer.append(key, count, IN_FLIGHT).await)
-            }
-            Work::FanOut { count } => {
-                let readers = join_all((0..SUBSCRIBERS).map(|_| self.connect())).await;
-                let readers: Vec<_> =
-                    readers.into_iter().map(|reader| tokio::spawn(reader.read(key.clone(), count))).collect();
-                let started = Instant::now();
-                writer.append(key, count, IN_FLIGHT).await;
-                join_all(readers).await.into_iter().for_each(|read| read.unwrap());
-                Sample::since(started, count * SUBSCRIBERS, Vec::new())
-            }
-            Work::Replay { count } => {
-                writer.append(key.clone(), count, IN_FLIGHT).await;
-                let (reader, started) = (self.connect().await, Instant::now());
-                reader.read(key, count).await;
-                Sample::since(started, count, Vec::new())
-            }
-        }
+    pub async fn appends(&self, clients: usize, each: usize, in_flight: usize) -> Sample {
+        let writers = join_all((0..clients).map(|_| self.connect())).await;
+        let write = |(writer, number): (Connection, usize)| {
+            writer.append(format!("{} {number}", fresh_key()), each, in_flight)
+        };
+        Sample::of_all(writers.into_iter().zip(0..).map(write)).await
     }
-}
 
-impl Drop for Valkey {
-    fn drop(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
+    pub async fn fan_out(&self, subscribers: usize, count: usize) -> Sample {
+        let (writer, key) = (self.connect().await, fresh_key());
+        let readers = join_all((0..subscribers).map(|_| self.connect())).await;
+        let readers: Vec<_> =
+            readers.into_iter().map(|reader| tokio::spawn(reader.read(key.clone(), count))).collect();
+        let started = Instant::now();
+        let latencies = writer.append(key, count, IN_FLIGHT).await;
+        try_join_all(readers).await.unwrap();
+        Sample::since(started, count * subscribers, latencies)
     }
 }
 

@@ -1,0 +1,82 @@
+//! Runstead on PostgreSQL, beside plain inserts into the same database.
+
+use std::time::Duration;
+
+use runstead_client::v1::GetStatusRequest;
+use serde_json::json;
+
+use crate::{
+    Bench,
+    gateway::Gateway,
+    peers::postgresql::Events,
+    postgres::{Database, sql},
+    report::interleaved,
+    runstead::{Calls, appends, settled},
+    streams::{CLIENTS, IN_FLIGHT},
+};
+
+/// Once they have shared out the shards.
+async fn nodes(url: &str, count: usize) -> Vec<Gateway> {
+    let mut nodes: Vec<_> = (0..count).map(|_| Gateway::node_of(url)).collect();
+    nodes.iter_mut().for_each(Gateway::start);
+    let client = nodes[0].client().await;
+    loop {
+        let known = client.call(GetStatusRequest::default()).await.unwrap().cluster.unwrap().nodes;
+        if known.iter().filter(|node| node.shards.len() >= 64 / count).count() == count {
+            return nodes;
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+pub async fn beside_inserts(bench: &Bench) {
+    let (events, each) = (Events::start(), bench.scaled(1000));
+    let node = nodes(&events.server.url, 1).await;
+    let [own, peer, unary] = interleaved(bench.trials, async |side| match side {
+        0 => settled(&node, appends(&node, CLIENTS, each, Calls::Streamed(1)).await).await,
+        1 => events.inserts(CLIENTS, each).await,
+        _ => settled(&node, appends(&node, CLIENTS, each / 2, Calls::Unary).await).await,
+    })
+    .await;
+    bench.report.heading(&events.version);
+    bench.report.row("64 clients on PostgreSQL, vs its inserts", &own, &peer, Some(1.0));
+    bench.report.row("the same with unary calls, vs its inserts", &unary, &peer, None);
+}
+
+/// What an append costs the primary bounds what any number of gateways can reach.
+pub async fn with_more_gateways(bench: &Bench) {
+    let events = Events::start();
+    let databases = [(); 2].map(|()| Database::create(&events.server.url));
+    let sides = [nodes(&databases[0].url, 3).await, nodes(&databases[1].url, 1).await];
+    let written = || sql(&events.server.url, "SELECT pg_current_wal_lsn() - '0/0'").parse::<f64>().unwrap();
+    bench.report.heading("one gateway on PostgreSQL");
+    for (name, clients, each, in_flight) in
+        [("1 client", 1, 3000, 1), ("64 clients", CLIENTS, 1000, 1), ("pipelined", 6, 50_000, IN_FLIGHT)]
+    {
+        let (each, mut costs) = (bench.scaled(each), [[0.0; 3]; 2]);
+        let [three, one] = interleaved(bench.trials, async |side| {
+            let used = || {
+                [
+                    events.server.cpu_s() * 1e6,
+                    sides[side].iter().map(Gateway::cpu_s).sum::<f64>() * 1e6,
+                    written(),
+                ]
+            };
+            let (before, sample) =
+                (used(), appends(&sides[side], clients, each, Calls::Streamed(in_flight)).await);
+            let sample = settled(&sides[side], sample).await;
+            for (cost, (after, before)) in costs[side].iter_mut().zip(used().into_iter().zip(before)) {
+                *cost += (after - before) / (bench.trials * sample.count) as f64;
+            }
+            sample
+        })
+        .await;
+        bench.report.row(&format!("{name}, 3 gateways vs 1"), &three, &one, None);
+        for (count, [database, gateways, wal]) in
+            [3, 1].into_iter().zip(costs.map(|costs| costs.map(f64::round)))
+        {
+            let facts = json!({ "database_cpu_us": database, "gateways_cpu_us": gateways, "wal_bytes": wal });
+            bench.report.fact(&format!("{name}, cost of an append with {count}"), facts);
+        }
+    }
+}

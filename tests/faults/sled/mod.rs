@@ -1,0 +1,4 @@
+//! Faults of the disk under the embedded store.
+
+mod disk;
+mod sync;
