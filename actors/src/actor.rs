@@ -233,8 +233,7 @@ impl<K: Hosted> StreamActor<K> {
 
     /// Decides a batch and sends its commit off. It gives the batch back if a lookup has to wait.
     fn decide(&mut self, mut batch: Batch<K>, context: &mut Context<Self>) -> Option<Batch<K>> {
-        let (settings, now, entropy) =
-            (self.runtime.settings(), now(), uuid::Uuid::now_v7().as_u128() as u64);
+        let (settings, now, entropy) = (self.runtime.settings(), now(), crate::machine::entropy());
         let producer = batch.replies.producer.clone();
         while let Some(request) = batch.requests.pop_front() {
             let entropy = entropy.wrapping_add(batch.requests.len() as u64);

@@ -105,9 +105,7 @@ impl Runtime {
 
     pub async fn put_blob(&self, scope: &str, data: Bytes) -> Result<BlobRef> {
         let content = data.clone();
-        let sha256 = tokio::task::spawn_blocking(move || sha256(&content))
-            .await
-            .map_err(|_| crate::error::stopping())?;
+        let sha256 = crate::machine::off_thread(move || sha256(&content)).await?;
         let blob = BlobRef { sha256, size_bytes: data.len() as u64, preview: String::new() };
         self.log.put_blob(key(scope, &blob.sha256)?, data).await.map_err(stored).map(|()| blob)
     }

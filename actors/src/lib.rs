@@ -19,6 +19,7 @@ mod fold;
 mod history;
 mod host;
 mod hub;
+mod machine;
 mod maintenance;
 mod metrics;
 mod projection;
@@ -42,6 +43,7 @@ pub use boards::board_stream;
 pub use cluster::Peers;
 pub use effects::Hosted;
 pub use host::{Identity, Producer, Reply, Request};
+use machine::now;
 pub use maintenance::backup;
 pub use registry::Pending;
 pub use runtime::{Options, Runtime};
@@ -49,10 +51,7 @@ pub use state::At;
 pub use verify::verify;
 pub use webhook::Webhook;
 
-/// The wall clock. Only the edges read it; rules and the host are told the time.
-fn now() -> runstead_proto::time::Micros {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
-}
-
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
-use std::{ffi::OsString, ops::Deref, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{ffi::OsString, ops::Deref, path::PathBuf, sync::Arc, time::Duration};
 
-use actix::{Arbiter, ArbiterHandle, System};
+use actix::System;
 use runstead_domain::{
     Caller,
     board::BoardState,
@@ -18,7 +18,7 @@ use runstead_proto::{
     v1::{Error, Load, PreviewConfigRequest, PreviewConfigResponse, Reason, Receipt},
 };
 use runstead_store::{Log, Tenure, Vault};
-use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -29,6 +29,7 @@ use crate::{
     dispatch::Roster,
     error::{report, stopping, stored},
     hub::Hub,
+    machine,
     metrics::Metrics,
     projection::{Catalog, Index},
     registry::{Batch, Registry},
@@ -108,7 +109,7 @@ impl Deref for Runtime {
 impl Runtime {
     pub async fn start(log: Arc<dyn Log>, options: Options) -> Result<Self> {
         let (tasks, position) = (TaskTracker::new(), *log.position().borrow());
-        let (system, arbiters) = start_actix(&tasks).await?;
+        let (system, arbiters) = machine::start_actix(&tasks).await?;
         let runtime = Self(Arc::new(Shared {
             session_actors: Registry::new(arbiters.clone()),
             board_actors: Registry::new(arbiters.clone()),
@@ -141,7 +142,8 @@ impl Runtime {
         let started = async {
             runtime.refresh_settings().await?;
             crate::webhook::start(&runtime, options.webhook).await?;
-            Index::start(&runtime, options.index_folder)
+            // Search has threads of its own, and no rule depends on it.
+            if machine::is_simulated() { Ok(()) } else { Index::start(&runtime, options.index_folder) }
         };
         if let Err(error) = started.await {
             runtime.stop().await;
@@ -357,24 +359,4 @@ impl Runtime {
     pub fn register_metrics(&self, registry: &mut prometheus_client::registry::Registry) {
         self.metrics.register(registry);
     }
-}
-
-/// actix needs threads of its own: its actors cannot start on a plain tokio runtime.
-async fn start_actix(tasks: &TaskTracker) -> Result<(System, Vec<ArbiterHandle>)> {
-    let thread_count = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-    let ((sender, receiver), running) = (oneshot::channel(), tasks.token());
-    let run = move || {
-        let runner = System::new();
-        let others: Vec<_> = (1..thread_count).map(|_| Arbiter::new()).collect();
-        let system = System::current();
-        let arbiters = others.iter().map(Arbiter::handle).chain([system.arbiter().clone()]).collect();
-        drop(sender.send((system, arbiters)));
-        drop(runner.run());
-        others.into_iter().for_each(|arbiter| drop(arbiter.join()));
-        drop(running);
-    };
-    let failed =
-        |cause: String| Error::new(Reason::Internal, format!("the actor threads did not start: {cause}"));
-    thread::Builder::new().name("actors".to_owned()).spawn(run).map_err(|cause| failed(cause.to_string()))?;
-    receiver.await.map_err(|cause| failed(cause.to_string()))
 }

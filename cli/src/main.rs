@@ -19,6 +19,9 @@ use clap::Parser;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Unoptimised, connecting to a server outgrows the usual 2 MiB. Only what is used takes memory.
+const STACK_BYTES: usize = 8 << 20;
+
 const ENVIRONMENT: &str = "\
 Environment:
   RUNSTEAD_HOME       The data folder (default: the platform's)
@@ -73,7 +76,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let outcome = runtime.block_on(command);
     // A thread blocked on standard input must not keep the process alive.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));

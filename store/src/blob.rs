@@ -10,7 +10,9 @@ pub(crate) const KEY_BYTES: usize = SCOPE_BYTES + 32;
 
 /// Names a blob: a scope, and the SHA-256 of the content. Equal content is shared within a scope
 /// only, so that knowing a hash gives no way into another.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Debug)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Debug, borsh::BorshSerialize, borsh::BorshDeserialize,
+)]
 pub struct BlobKey(pub(crate) [u8; KEY_BYTES]);
 
 impl BlobKey {

@@ -94,12 +94,6 @@ impl Group {
         merged.due_micros = commit.due_micros.or(merged.due_micros);
     }
 
-    /// The streams that gain records, each with its head before the group.
-    pub fn earlier_heads(&self) -> HashMap<Arc<str>, u64> {
-        let growing = self.streams.iter().filter(|(_, merged)| merged.next_seq > merged.first_seq);
-        growing.map(|(stream, merged)| (stream.clone(), merged.first_seq - 1)).collect()
-    }
-
     /// The entries in order, and the journal's list, which is empty unless a stream gains records.
     pub fn finish(mut self) -> (Vec<Entry>, Bytes) {
         let mut journal = Vec::new();

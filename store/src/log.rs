@@ -128,9 +128,8 @@ pub struct Damage {
 
 /// What a back end provides. Stream names hold no NUL.
 ///
-/// Records and the journal show only what is durable. Keyed rows and receipts may also show a
-/// commit that is still being synced, so a reader other than the stream's writer relies only on
-/// rows that never change and whose `seq` it knows to be durable.
+/// Reads show only what is durable. Keyed rows can be ahead of a state that was read earlier, so a
+/// reader other than the stream's writer relies only on rows that never change.
 #[async_trait]
 pub trait Log: Send + Sync + 'static {
     fn id(&self) -> LogId;

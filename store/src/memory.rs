@@ -54,12 +54,21 @@ struct Stream {
 
 impl Default for MemoryLog {
     fn default() -> Self {
-        let id = LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 };
-        Self { id, position: watch::Sender::new(0), state: Mutex::default() }
+        Self::with_id(LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 })
     }
 }
 
 impl MemoryLog {
+    pub fn with_id(id: LogId) -> Self {
+        Self { id, position: watch::Sender::new(0), state: Mutex::default() }
+    }
+
+    /// Loses the commits in flight, as a crash would, and the faults that were waiting for them.
+    pub fn crash(&self) {
+        let mut state = self.state.lock();
+        (state.held, state.faults) = Default::default();
+    }
+
     /// Spoils the next commit with records that no earlier fault has spoiled.
     pub fn inject(&self, fault: Fault) {
         self.state.lock().faults.push_back(fault);

@@ -5,6 +5,7 @@ mod migration;
 mod nodes;
 mod outages;
 mod relay;
+mod releases;
 mod starting;
 
 use runstead_client::{Client, Options, v1::*};

@@ -11,6 +11,8 @@ mod cluster;
 mod connections;
 #[path = "../faults/mod.rs"]
 mod faults;
+#[path = "../fixtures/mod.rs"]
+mod fixtures;
 mod fleet;
 #[path = "../support/gateway.rs"]
 mod gateway;

@@ -97,47 +97,6 @@ async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
     );
 }
 
-#[tokio::test]
-async fn verify_names_a_damaged_blob_file_of_sled_online_and_off() {
-    let mut gateway = Gateway::started();
-    let client = gateway.client().await;
-    create(&client, "s").await;
-    client.call(append("s", "tool", "x".repeat(100_000))).await.unwrap();
-    assert_eq!(gateway.column(&["verify"], "blob_count"), ["1"]);
-    let (path, mut bytes) = files(&gateway.home.join("store/blobs")).pop_first().unwrap();
-    bytes[500] ^= 1;
-    std::fs::write(path, bytes).unwrap();
-    gateway.refuses(&["verify"], "session/s, record 2: blob");
-    gateway.refuses(&["session", "replay", "s"], "does not match its hash");
-    gateway.kill();
-    gateway.refuses(&["verify"], "session/s, record 2: blob");
-}
-
-#[tokio::test]
-async fn a_flipped_byte_in_sled_never_passes_for_a_shorter_log() {
-    for (damaged, is_reopened_first) in [(2, false), (37, false), (20, true)] {
-        let mut gateway = Gateway::started();
-        let client = gateway.client().await;
-        create(&client, "s").await;
-        for number in 0..40 {
-            client
-                .call(append("s", "tool", format!("<marker {number}>{}", " ".repeat(20_000))))
-                .await
-                .unwrap();
-        }
-        gateway.stop();
-        if is_reopened_first {
-            gateway.run(&["verify"]);
-        }
-        let path = gateway.home.join("store/log/db");
-        let mut bytes = std::fs::read(&path).unwrap();
-        let places: Vec<_> = memchr::memmem::find_iter(&bytes, &format!("<marker {damaged}>")).collect();
-        places.into_iter().for_each(|place| bytes[place] ^= 1);
-        std::fs::write(path, bytes).unwrap();
-        gateway.refuses(&["verify"], "is damaged");
-    }
-}
-
 #[test]
 fn an_output_file_is_replaced_only_when_asked_and_a_link_or_a_pipe_never() {
     let gateway = Gateway::started();

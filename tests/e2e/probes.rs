@@ -163,7 +163,8 @@ pub fn workflow_probes(method: &str, [run, schedule]: &[String; 2], id: &str, pr
     let origins = [json!({ "profile": profile }), json!({ "board": "private" }), json!({ "session_id": id })];
     let streams = [format!("workflow/{run}"), format!("schedule/{schedule}")];
     match method {
-        "GetWorkflow" | "StopWorkflow" | "ResumeWorkflow" | "DiffWorkflow" | "AmendWorkflow" | "GetGraph" => {
+        "GetWorkflow" | "AwaitWorkflow" | "StopWorkflow" | "ResumeWorkflow" | "DiffWorkflow"
+        | "AmendWorkflow" | "GetGraph" => {
             vec![json!({ "workflow_id": run })]
         }
         "GetNodeOutput" | "ListItems" | "ReleaseGate" | "SteerNode" | "KillNode" | "RetryNode" => {

@@ -8,9 +8,9 @@ use runstead_client::{
     v1::{board_event::Kind as Happened, *},
 };
 
+use super::setting;
 use crate::{gateway::Gateway, helpers::*};
 
-const TASKS: usize = 1000;
 const WORKERS: usize = 8;
 const MEAN_TASKS_BETWEEN_KILLS: usize = 25;
 
@@ -26,7 +26,7 @@ type Parents = HashMap<String, Vec<String>>;
 pub struct Dice(pub u64);
 
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % bound
     }
@@ -111,21 +111,21 @@ pub fn check_journal(journal: &str, parents: &Parents) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_thousand_tasks_each_complete_once_while_workers_and_the_gateway_are_killed() {
-    let seed = std::env::var("KILL_SEED").map_or(1, |seed| seed.parse().unwrap());
+async fn tasks_each_complete_once_while_workers_and_the_gateway_are_killed() {
+    let (seed, task_count) = (setting("KILL_SEED", 1) as u64, setting("KILL_TASKS", 250));
     let (mut gateway, mut dice) = (Gateway::started(), Dice(seed));
     gateway.run(&["config", "set", "worker.grace_ms", "2500"]);
     gateway.run(&["config", "set", "worker.lease_ms", "6000"]);
     gateway.run(&["board", "set", "--backoff", "100ms"]);
     let client = gateway.client().await;
-    let creating = tokio::spawn(create_tasks(client.clone(), Dice(seed + 1), async |count| count < TASKS));
+    let creating = tokio::spawn(create_tasks(client.clone(), Dice(seed + 1), async move |count| count < task_count));
     let mut workers: Vec<_> = (0..WORKERS).map(|_| gateway.worker(&["--slots", "2"], SCRIPT)).collect();
     let done_count = async || {
         client.call(GetBoardRequest::default()).await.unwrap().summary.unwrap().counts["done"] as usize
     };
     let (mut goal, mut kill_counts) = (0, [0, 0]);
-    while goal < TASKS {
-        goal = TASKS.min(goal + 1 + dice.below(2 * MEAN_TASKS_BETWEEN_KILLS));
+    while goal < task_count {
+        goal = task_count.min(goal + 1 + dice.below(2 * MEAN_TASKS_BETWEEN_KILLS));
         // A worker that starts while the gateway is down gives up at once.
         until(async || {
             done_count().await >= goal

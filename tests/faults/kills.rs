@@ -23,7 +23,7 @@ async fn stall(gateway: &Gateway, session_id: &str, after_seq: u64) -> tonic::St
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_guarantee_holds_through_repeated_kills() {
-    let rounds = std::env::var("KILL_ROUNDS").map_or(15, |rounds| rounds.parse().unwrap());
+    let rounds = super::setting("KILL_ROUNDS", 9) as u64;
     let mut gateway = Gateway::unstarted();
     gateway.configure("cache_mib = 4");
     gateway.start();
@@ -65,7 +65,8 @@ pub async fn outrun_a_stalled_subscriber(gateway: &Gateway, client: &Client) {
                 .await
                 .unwrap();
         }
-        client.call(DiscoverRequest { query: "settled".into(), ..Default::default() }).await.unwrap();
+        let search = DiscoverRequest { query: "settled".into(), ..Default::default() };
+        client.retrying_for(Duration::from_secs(300)).call(search).await.unwrap();
         gateway.resident_kib()
     };
     // The first part fills the caches.

@@ -19,7 +19,7 @@ use crate::postgres::{Database, sql};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_runstead");
 
 pub const VAULT_KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
-pub const SHARED_TOKEN: &str = "the-owner-of-a-test-on-postgresql";
+pub const SHARED_TOKEN: &str = "rst_the-owner-of-every-gateway-of-a-test-on-postgresql";
 
 pub struct Gateway {
     pub home: PathBuf,
@@ -69,9 +69,16 @@ impl Gateway {
     pub fn node_of(url: &str) -> Self {
         let mut node = Self::on_sled();
         node.store_url = Some(url.to_owned());
-        // A node is known by its address, also if it is killed before it has told which that is.
-        node.address = std::net::TcpListener::bind(&node.address).unwrap().local_addr().unwrap().to_string();
+        node.reserve_port();
         node
+    }
+
+    /// A node is known by its address, also if it is killed before it has told which that is.
+    fn reserve_port(&mut self) {
+        if self.store_url.is_some() && self.address.ends_with(":0") {
+            let probe = std::net::TcpListener::bind(self.address.rsplit('/').next().unwrap()).unwrap();
+            self.address = probe.local_addr().unwrap().to_string();
+        }
     }
 
     pub fn unstarted() -> Self {
@@ -161,6 +168,7 @@ impl Gateway {
 
     /// Starts it without waiting for it to listen.
     pub fn spawn(&mut self) {
+        self.reserve_port();
         let log = std::fs::File::options()
             .create(true)
             .append(true)
@@ -222,12 +230,9 @@ impl Gateway {
     pub fn metric(&self, name: &str) -> f64 {
         let value = |node: &Self| {
             let (_, metrics) = node.http_get("/metrics", &self.owner_token());
-            metrics
-                .lines()
-                .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<f64>().ok())
-                .unwrap()
+            metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<f64>().ok())
         };
-        self.nodes().map(value).sum()
+        self.nodes().filter_map(value).reduce(|one, other| one + other).unwrap()
     }
 
     /// The processor time that its threads have used. Linux only.

@@ -166,6 +166,14 @@ impl Postgres {
         children.split_whitespace().map(|id| id.parse().unwrap()).chain([id]).map(crate::gateway::cpu_s).sum()
     }
 
+    pub fn dump_to(&self, file: &Path) {
+        succeed(program("pg_dump").args(["--format=custom", "--no-owner", &self.url, "--file"]).arg(file));
+    }
+
+    pub fn restore(&self, file: &Path) {
+        succeed(program("pg_restore").args(["--no-owner", "--dbname", &self.url]).arg(file));
+    }
+
     /// With no checkpoint, so that the next start recovers as after a crash.
     pub fn crash(&mut self) {
         if let Some(mut child) = self.child.take() {

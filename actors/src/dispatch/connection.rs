@@ -1,6 +1,6 @@
 //! One worker's stream.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use async_stream::try_stream;
 use futures::{
@@ -130,7 +130,7 @@ impl Seat {
         runtime.boards_observed.get_or_try_init(|| runtime.observe_every_board()).await?;
         // Another node may have assigned these runs a moment ago.
         let runs = hello.runs.iter().filter_map(|run| runtime.signer.open(&run.run_token));
-        for board in runs.map(|run| run.task.board).collect::<std::collections::HashSet<_>>() {
+        for board in runs.map(|run| run.task.board).collect::<std::collections::BTreeSet<_>>() {
             runtime.observe_board(&board).await?;
         }
         let number = runtime.roster.lock().join(&runtime, worker.clone(), hello.runs, orders)?;
@@ -246,7 +246,7 @@ impl Seat {
     /// The verdicts for one board share a commit.
     async fn take_verdicts(&self, verdicts: Vec<Verdict>) -> Result<Vec<Answer>> {
         let (mut boards, mut answers) =
-            (HashMap::<StreamName, Vec<(RunScope, Verdict)>>::new(), Vec::<Answer>::new());
+            (BTreeMap::<StreamName, Vec<(RunScope, Verdict)>>::new(), Vec::<Answer>::new());
         for verdict in verdicts {
             match self.runtime.signer.open(&verdict.run_token) {
                 Some(run) => {

@@ -55,7 +55,7 @@ impl Runtime {
     pub(crate) async fn workers(&self) -> Vec<Worker> {
         let elsewhere = self.everywhere_else::<Vec<Worker>>(|| Errand::ListWorkers).await;
         let mut all: Vec<_> = elsewhere.into_iter().flatten().flatten().collect();
-        self.roster.lock().seen_elsewhere = Some((all.clone(), std::time::Instant::now()));
+        self.roster.lock().seen_elsewhere = Some((all.clone(), tokio::time::Instant::now()));
         all.extend(self.roster.lock().describe());
         // One that has moved is still known to its last node for a while.
         all.sort_by(|one, other| {

@@ -1,17 +1,13 @@
 //! The workers, the runs that each has been told of, and the boards that have work.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use runstead_domain::{
     board::{self, BoardState, Command, Vacancy},
     settings::Setting,
 };
 use runstead_proto::{Result, StreamName, v1::*};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
 use crate::{At, Request, Runtime, cluster::Errand, run_token};
 
@@ -19,6 +15,8 @@ const WORKERS: usize = 10_000;
 /// A connection that closes after this much silence was closed by the gateway's keepalive. Its worker
 /// may be alive behind a partition, so its leases are left to expire.
 const SILENCE_OF_A_PARTITION: Duration = Duration::from_secs(20);
+/// Long enough for a worker to give up on a frozen node and reach the next.
+const SEARCH_FOR_A_NODE: Duration = Duration::from_secs(10);
 const LATELY: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -48,7 +46,7 @@ struct Member {
     slots: usize,
     /// Slots that a commit in flight may fill.
     reserved: usize,
-    runs: HashMap<RunKey, Held>,
+    runs: BTreeMap<RunKey, Held>,
     /// Its last pulse, or when it first had a reason to send one.
     heard_at: Instant,
 }
@@ -66,7 +64,7 @@ pub struct Roster {
     /// Boards take turns at being first to fill a free slot.
     turn: usize,
     /// The latest state of each board that was shown, since a mirror and an actor can cross.
-    shown_seqs: HashMap<StreamName, u64>,
+    shown_seqs: BTreeMap<StreamName, u64>,
     pub(super) seen_elsewhere: Option<(Vec<Worker>, Instant)>,
     pub shards_moved_at: Option<Instant>,
     pub(super) is_in_use: bool,
@@ -220,7 +218,7 @@ impl Roster {
                 format!("the gateway has its limit of {WORKERS} workers"),
             ));
         }
-        let mut runs = HashMap::new();
+        let mut runs = BTreeMap::new();
         for HeldRun { run_token, steering_seq } in held {
             match runtime.signer.open(&run_token) {
                 Some(scope) => {
@@ -285,14 +283,20 @@ impl Roster {
         let (runtime, worker_id) = (runtime.clone(), worker_id.to_owned());
         runtime.clone().spawn(async move {
             tokio::time::sleep(grace).await;
+            // While nodes come and go, a worker can be between two of them for longer.
+            let is_unsettled = |since: Instant| {
+                runtime.require_store().is_err()
+                    || runtime.roster.lock().shards_moved_at.is_some_and(|time| time + grace >= since)
+            };
+            let mut since = left_at;
+            while has_vanished && is_unsettled(since) {
+                since = Instant::now();
+                tokio::time::sleep(grace.max(SEARCH_FOR_A_NODE)).await;
+            }
             let may_have_it = |workers: &Result<Vec<Worker>>| {
                 workers.as_ref().map_or(true, |all| all.iter().any(|worker| worker.id == worker_id))
             };
-            // While nodes come and go, a worker can be between two of them.
-            let is_calm = runtime.require_store().is_ok()
-                && runtime.roster.lock().shards_moved_at.is_none_or(|time| time + grace < left_at);
             let has_vanished = has_vanished
-                && is_calm
                 && !runtime.everywhere_else(|| Errand::ListWorkers).await.iter().any(may_have_it);
             let mut roster = runtime.roster.lock();
             if roster.is_stopping || roster.members.get(&worker_id).is_none_or(|member| member.seat != seat) {
@@ -319,8 +323,8 @@ impl Roster {
     }
 
     /// The worker's runs that still have their leases, by board, as lease ids and tokens.
-    pub(super) fn leased(&self, worker_id: &str) -> HashMap<StreamName, Vec<(u64, String)>> {
-        let mut leased = HashMap::<_, Vec<_>>::new();
+    pub(super) fn leased(&self, worker_id: &str) -> BTreeMap<StreamName, Vec<(u64, String)>> {
+        let mut leased = BTreeMap::<_, Vec<_>>::new();
         for ((stream, id), held) in self.members.get(worker_id).into_iter().flat_map(|member| &member.runs) {
             if self.lease(worker_id, stream, *id).is_some() {
                 leased.entry(stream.clone()).or_default().push((*id, held.run_token.clone()));

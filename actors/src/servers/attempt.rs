@@ -67,6 +67,10 @@ impl Attempt<'_> {
     }
 
     async fn run(&self) -> Result<Report> {
+        #[cfg(test)]
+        if crate::machine::is_simulated() {
+            return self.with_a_simulated_server().await;
+        }
         loop {
             let state = self.runtime.server(self.stream).await?;
             let own = state.attempt(self.id).ok_or_else(|| failed("a newer attempt took its place"))?;
@@ -195,3 +199,7 @@ impl Attempt<'_> {
         })
     }
 }
+
+#[cfg(test)]
+#[path = "../simulation/server.rs"]
+mod simulated;

@@ -11,7 +11,7 @@ use runstead_proto::{Command as _, Result, StreamName, v1::*};
 
 use crate::{
     Identity, Request, Runtime,
-    error::{stopping, stored},
+    error::stored,
     projection::page_of,
 };
 
@@ -28,8 +28,7 @@ impl Runtime {
     ) -> Result<AddToCatalogResponse> {
         let (profile, text) =
             (caller.profile(&request.profile, &self.settings())?, std::mem::take(&mut request.text));
-        let mut parsed =
-            tokio::task::spawn_blocking(move || catalog::parse(&text)).await.map_err(|_| stopping())??;
+        let mut parsed = crate::machine::off_thread(move || catalog::parse(&text)).await??;
         // The fingerprint in its receipt is of the entries, since the text has the credentials.
         request.text = parsed.entries.iter().map(|(entry, _)| format!("{entry:?}")).collect();
         let (identity, mut entries) = (Identity::unary(&caller, &mut request)?, Vec::new());

@@ -16,12 +16,9 @@ use runstead_proto::{Result, StreamName, v1::*};
 
 use crate::{
     At, Identity, Request, Runtime, blobs,
-    error::{corrupt, stopping, stored},
+    error::{corrupt, stored},
+    machine::off_thread,
 };
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| stopping())
-}
 
 impl Runtime {
     async fn compile(&self, source: Result<Source, Finding>, purpose: Purpose) -> Result<Report> {

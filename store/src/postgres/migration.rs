@@ -56,6 +56,7 @@ impl PostgresLog {
         let mut connection = Database::alone(url, "runstead migrate", 1)?.connection().await?;
         // It lasts as long as the connection, so that two attempts cannot run at once.
         connection.batch_execute("SELECT pg_advisory_lock(1920298611, 2)").await?;
+        source.settle().await?;
         let unfinished = begin(&mut connection, source, vault_key).await?;
         if let Some(after) = unfinished.clone() {
             copy(&mut connection, source, after, &report).await?;

@@ -1,7 +1,7 @@
 //! The backup file, and how one is taken while writes go on.
 //!
-//! sled has no snapshots. So the keys are copied as they are found, while the writer hands over
-//! every write made meanwhile; replayed in order, these bring the copy to one instant, its end.
+//! sled has no snapshots. So the keys are copied as they are found, along with
+//! every write made to sled meanwhile; replayed in order, these bring the copy to one instant, its end.
 //!
 //! The file is a magic line with the format version, then entries: a tag byte, two lengths, a key,
 //! a value and a CRC-32 of it all. The last entry is `END`, so a truncated file is recognised.
@@ -20,9 +20,9 @@ use uuid::Uuid;
 use super::{
     Shared,
     blob_files::BlobFiles,
+    drain::batch,
     folder::{FORMAT_VERSION, Folder},
     value::Writes,
-    writer::batch,
 };
 use crate::{BlobKey, LogId, Result, StoreError, entry::Entry};
 
@@ -101,7 +101,7 @@ impl BackupWriter {
         }
     }
 
-    /// To be called once the writer has let go of the tap.
+    /// To be called once the tap is taken off.
     pub(super) fn finish(mut self, shared: &Shared, tap: &Tap) -> Result<()> {
         self.copy_writes(&tap.take()?)?;
         for key in shared.blobs.keys()? {

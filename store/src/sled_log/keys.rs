@@ -9,7 +9,7 @@
 //! | `d` time, stream and `D` stream | the due index, and each stream's entry in it |
 //! | `b` blob, stream and `B` stream, blob | blob links, both ways |
 //! | `t` stream | a tombstone |
-//! | `m` name | the journal's trim point |
+//! | `m` name | the journal's trim point, and the last write-ahead frame that sled has |
 //!
 //! "Part" is the suffix that `value` adds to split a large value.
 
@@ -23,6 +23,7 @@ pub const DUE: u8 = b'd';
 pub const LINKS: u8 = b'B';
 pub const TOMBSTONES: u8 = b't';
 pub const TRIMMED_THROUGH: &[u8] = b"mtrimmed";
+pub const DRAINED_THROUGH: &[u8] = b"mdrained";
 
 const ESCAPE: u8 = 0xFF;
 

@@ -1,11 +1,15 @@
-//! The embedded back end: sled for records and rows, files for blobs.
+//! The embedded back end: sled for records and rows, with write-ahead files in front, and files for blobs.
 
+mod ahead;
 mod backup;
 mod blob_files;
+mod drain;
 mod entries;
 mod folder;
 mod keys;
+mod layer;
 mod reader;
+mod recent;
 mod removal;
 mod space;
 mod value;
@@ -13,7 +17,6 @@ mod witness;
 mod writer;
 
 use std::{
-    collections::HashMap,
     path::Path,
     sync::{Arc, OnceLock, mpsc as sync_mpsc},
     thread::JoinHandle,
@@ -24,8 +27,10 @@ pub(crate) use backup::BackupWriter;
 use backup::Tap;
 use blob_files::BlobFiles;
 use bytes::Bytes;
+use drain::Pen;
 use folder::Folder;
 use parking_lot::Mutex;
+use recent::Recent;
 use space::Space;
 use tokio::sync::{RwLock, mpsc, oneshot, watch};
 use writer::{Job, Writer};
@@ -64,8 +69,8 @@ struct Shared {
     blobs: BlobFiles,
     space: Space,
     position: watch::Sender<Position>,
-    /// The durable heads of the streams in the batch that is being synced.
-    syncing: Mutex<HashMap<Arc<str>, u64>>,
+    recent: parking_lot::RwLock<Recent>,
+    pen: Mutex<Pen>,
     failure: OnceLock<StoreError>,
     /// Last, so that the lock outlives the database.
     folder: Folder,
@@ -103,14 +108,13 @@ impl SledLog {
             blobs: BlobFiles::open(&folder.path)?,
             space,
             position: watch::Sender::new(0),
-            syncing: Mutex::default(),
+            recent: Default::default(),
+            pen: Pen::new(&folder.path)?.into(),
             failure: OnceLock::new(),
             folder,
         });
-        shared.position.send_replace(shared.stored_position()?);
+        let ((jobs, queue), writer) = (sync_mpsc::channel(), Writer::recover(shared.clone())?);
         shared.space.restore_ballast()?;
-        let (jobs, queue) = sync_mpsc::channel();
-        let writer = Writer::new(shared.clone())?;
         let writer =
             std::thread::Builder::new().name("log-writer".to_owned()).spawn(move || writer.run(&queue))?;
         Ok(Self { shared, jobs, writer: Some(writer), backup_lock: RwLock::default() })
@@ -121,7 +125,13 @@ impl SledLog {
         backup::restore(home, file)
     }
 
-    /// Sends every entry after a place, each with its own place. Nothing may be writing.
+    /// Waits until sled has all that was committed before.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        self.on_writer(Writer::close_layer).await?;
+        self.blocking(|shared| shared.drain(0)).await
+    }
+
+    /// Sends every entry after a place, each with its own place. It must be settled, and stay so.
     pub(crate) fn entries(&self, after: Vec<u8>) -> mpsc::Receiver<Result<(Vec<u8>, Entry)>> {
         const QUEUED_ENTRIES: usize = 16;
         let (shared, (sender, receiver)) = (self.shared.clone(), mpsc::channel(QUEUED_ENTRIES));
@@ -204,12 +214,16 @@ impl Log for SledLog {
     }
 
     async fn read(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
+        if let Some(records) = self.shared.recent.read().read(stream, after_seq, limit_bytes) {
+            return Ok(records);
+        }
         let stream = stream.to_owned();
         self.blocking(move |shared| shared.read(&stream, after_seq, limit_bytes)).await
     }
 
     async fn row(&self, stream: &str, key: &[u8]) -> Result<Option<Bytes>> {
-        value::get(&self.shared.db, &keys::row(stream, key))
+        let recent = self.shared.recent.read().row(stream, key);
+        recent.map_or_else(|| value::get(&self.shared.db, &keys::row(stream, key)), Ok)
     }
 
     async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
@@ -271,18 +285,16 @@ impl Log for SledLog {
 
     async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<()> {
         let _exclusive = self.backup_lock.write().await;
-        self.shared.check_running()?;
+        self.shared.check_running().and(self.settle().await)?;
         let tap = Arc::new(Tap::default());
-        let set_tap = |tap| {
-            self.on_writer(move |writer| {
-                writer.tap = tap;
-                Ok(())
-            })
-        };
-        set_tap(Some(tap.clone())).await?;
         let (mut file, during) = (BackupWriter::new(chunks), tap.clone());
-        let copied = self.blocking(move |shared| file.copy_keys(shared, &during).map(|()| file)).await;
-        set_tap(None).await?;
+        let copy = move |shared: &Shared| {
+            shared.pen.lock().tap = Some(during.clone());
+            file.copy_keys(shared, &during).map(|()| file)
+        };
+        let copied = self.blocking(copy).await;
+        let settled = self.settle().await;
+        self.blocking(Shared::untap).await.and(settled)?;
         self.shared.check_running()?;
         self.blocking(move |shared| copied?.finish(shared, &tap)).await
     }

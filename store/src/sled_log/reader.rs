@@ -1,6 +1,6 @@
-//! Reads. sled shows a batch before it is synced, so these hold back what is not yet durable.
+//! Reads. Each asks the recent layers before sled, so that nothing slips between the two.
 
-use std::ops::Bound;
+use std::{collections::BTreeSet, ops::Bound};
 
 use bytes::Bytes;
 
@@ -8,17 +8,13 @@ use super::{Shared, keys, value};
 use crate::{Change, Damage, Position, Result, Scan, StoreError, lists};
 
 impl Shared {
-    pub fn is_purged(&self, stream: &str) -> Result<bool> {
-        Ok(self.db.contains_key(keys::tombstone(stream))?)
-    }
-
-    /// The last durable `seq`, if the writer is in the middle of syncing later ones. Ask after
-    /// reading: a batch that the read saw is then either listed here or durable.
-    fn durable_limit(&self, stream: &str) -> Result<u64> {
-        if self.is_purged(stream)? {
-            return Err(StoreError::Purged(stream.to_owned()));
+    /// Ask after reading, since a purge removes data only once it has left its tombstone.
+    fn require_unpurged(&self, stream: &str) -> Result<()> {
+        if self.db.contains_key(keys::tombstone(stream))? {
+            Err(StoreError::Purged(stream.to_owned()))
+        } else {
+            Ok(())
         }
-        Ok(self.syncing.lock().get(stream).copied().unwrap_or(u64::MAX))
     }
 
     /// The first `seq` of the run that holds `seq`, or of the last run.
@@ -28,7 +24,7 @@ impl Shared {
         Ok(found.filter(|(key, _)| key.starts_with(&prefix)).map(|(key, _)| keys::number(&key, prefix.len())))
     }
 
-    /// The last `seq` that sled holds, synced or not.
+    /// The last `seq` that sled holds.
     pub fn stored_head(&self, stream: &str) -> Result<u64> {
         let Some(first_seq) = self.run_start(stream, u64::MAX)? else { return Ok(0) };
         let run =
@@ -37,18 +33,19 @@ impl Shared {
     }
 
     pub fn head(&self, stream: &str) -> Result<u64> {
-        let head = self.stored_head(stream)?;
-        Ok(head.min(self.durable_limit(stream)?))
+        if let Some(head) = self.recent.read().head(stream) {
+            return Ok(head);
+        }
+        let head = self.stored_head(stream);
+        self.require_unpurged(stream).and(head)
     }
 
+    /// From sled alone.
     pub fn read(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
         let read = || self.read_stored(stream, after_seq, limit_bytes);
-        // A read that straddles a batch can see a gap that is not there; damage fails twice.
+        // A read that straddles a write can see a gap that is not there; damage fails twice.
         let records = read().or_else(|_| read());
-        let durable_count = self.durable_limit(stream)?.saturating_sub(after_seq);
-        let mut records = records?;
-        records.truncate(durable_count.try_into().unwrap_or(usize::MAX));
-        Ok(records)
+        self.require_unpurged(stream).and(records)
     }
 
     fn read_stored(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
@@ -85,6 +82,19 @@ impl Shared {
     }
 
     pub fn scan(&self, stream: &str, scan: &Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
+        let mut rows = self.recent.read().scan(stream, scan);
+        let stored = self.scan_stored(stream, scan, |key| !rows.contains_key(key))?;
+        rows.extend(stored.into_iter().map(|(key, row)| (key, Some(row))));
+        let rows = rows.into_iter().filter_map(|(key, row)| Some((key, row?)));
+        Ok(if scan.reverse { rows.rev().take(scan.limit).collect() } else { rows.take(scan.limit).collect() })
+    }
+
+    fn scan_stored(
+        &self,
+        stream: &str,
+        scan: &Scan,
+        is_current: impl Fn(&[u8]) -> bool,
+    ) -> Result<Vec<(Vec<u8>, Bytes)>> {
         let base = keys::rows(stream);
         let prefix = keys::escaped(base.clone(), &scan.prefix);
         let mut range = prefix.clone()..keys::after(&prefix);
@@ -107,7 +117,7 @@ impl Shared {
             let (stored_key, part) = entry?;
             if let Some((key, row)) = value::found(&self.db, &stored_key, part)? {
                 let key = keys::unescaped(&key[base.len()..]);
-                if scan.admits(&key) {
+                if scan.admits(&key) && is_current(&key) {
                     rows.push((key, row));
                 }
             }
@@ -117,6 +127,9 @@ impl Shared {
 
     pub fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
         let today = lists::day(now_micros);
+        if let Some(receipt) = self.recent.read().receipt(stream, key, today) {
+            return Ok(Some(receipt));
+        }
         match value::get(&self.db, &keys::receipt(today, stream, key))? {
             None => value::get(&self.db, &keys::receipt(today.saturating_sub(1), stream, key)),
             found => Ok(found),
@@ -124,6 +137,7 @@ impl Shared {
     }
 
     pub fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>> {
+        let recent = self.recent.read().streams(after, limit);
         let (mut streams, mut from) = (Vec::new(), keys::after(&keys::records(after)));
         while streams.len() < limit {
             let Some((key, _)) = self.db.get_gt(&from)?.filter(|(key, _)| key[0] == keys::RECORDS) else {
@@ -131,26 +145,41 @@ impl Shared {
             };
             let stream = keys::stream(&key, 1);
             from = keys::after(&keys::records(&stream));
-            if self.durable_limit(&stream).is_ok_and(|limit| limit > 0) {
+            if self.require_unpurged(&stream).is_ok() {
                 streams.push(stream);
             }
         }
-        Ok(streams)
+        Ok(BTreeSet::from_iter(streams.into_iter().chain(recent)).into_iter().take(limit).collect())
     }
 
     pub fn due(&self, after: Option<(i64, String)>, limit: usize) -> Result<Vec<(i64, String)>> {
-        let from = after.map_or(vec![keys::DUE], |(time_micros, stream)| keys::due(time_micros, &stream));
-        let entries = self.db.range((Bound::Excluded(from), Bound::Excluded(vec![keys::DUE + 1]))).keys();
-        entries
-            .take(limit)
-            .map(|key| {
-                key.map(|key| (keys::number(&key, 1) as i64, keys::stream(&key, 9))).map_err(Into::into)
-            })
-            .collect()
+        let (recent, mut due) = (self.recent.read().due(), Vec::new());
+        let from =
+            after.as_ref().map_or(vec![keys::DUE], |(time_micros, stream)| keys::due(*time_micros, stream));
+        let mut stored = self.db.range((Bound::Excluded(from), Bound::Excluded(vec![keys::DUE + 1]))).keys();
+        while let Some(key) = (due.len() < limit).then(|| stored.next()).flatten().transpose()? {
+            let stream = keys::stream(&key, 9);
+            if !recent.contains_key(&*stream) {
+                due.push((keys::number(&key, 1) as i64, stream));
+            }
+        }
+        let recent = recent.into_iter().filter_map(|(stream, time)| Some((time?.max(0), stream.to_string())));
+        due.extend(recent.filter(|entry| Some(entry) > after.as_ref()));
+        due.sort_unstable();
+        due.truncate(limit);
+        Ok(due)
     }
 
     pub fn trimmed_through(&self) -> Result<Position> {
-        Ok(self.db.get(keys::TRIMMED_THROUGH)?.map_or(0, |position| keys::number(&position, 0)))
+        self.mark(keys::TRIMMED_THROUGH)
+    }
+
+    pub fn drained_through(&self) -> Result<u64> {
+        self.mark(keys::DRAINED_THROUGH)
+    }
+
+    fn mark(&self, key: &[u8]) -> Result<u64> {
+        Ok(self.db.get(key)?.map_or(0, |number| keys::number(&number, 0)))
     }
 
     pub fn stored_position(&self) -> Result<Position> {
@@ -160,6 +189,13 @@ impl Shared {
 
     pub fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>> {
         let end = *self.position.borrow();
+        let recent = self.recent.read().changes(after, end, limit);
+        let changes = recent.map_or_else(|| self.stored_changes(after, end, limit), Ok)?;
+        // Checked last, since a trim moves this mark before it removes anything.
+        if after < self.trimmed_through()? { Err(StoreError::Trimmed(after)) } else { Ok(changes) }
+    }
+
+    fn stored_changes(&self, after: Position, end: Position, limit: usize) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         for entry in self.db.range(keys::journal(after.min(end) + 1)..keys::journal(end + 1)) {
             let (stored_key, part) = entry?;
@@ -169,8 +205,7 @@ impl Shared {
                 break;
             }
         }
-        // Checked last, since a trim moves this mark before it removes anything.
-        if after < self.trimmed_through()? { Err(StoreError::Trimmed(after)) } else { Ok(changes) }
+        Ok(changes)
     }
 
     pub fn scrub(&self) -> Result<Vec<Damage>> {

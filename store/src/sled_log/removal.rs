@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::UNIX_EPOCH};
 
-use super::{SledLog, keys, value::Writes, writer::Writer};
+use super::{Shared, SledLog, keys, value::Writes, writer::Writer};
 use crate::{BlobKey, Position, Purged, RECEIPT_LIFE_MICROS, Result, StoreError, lists};
 
 const KEYS_PER_STEP: usize = 512;
@@ -15,6 +15,8 @@ fn under(prefix: Vec<u8>) -> Range<Vec<u8>> {
 impl SledLog {
     pub(super) async fn purge_stream(&self, stream: &str) -> Result<Purged> {
         let _no_backup = self.backup_lock.try_read().map_err(|_| StoreError::Busy)?;
+        // Most of the waiting is then done here, and not by the writer.
+        self.settle().await?;
         let name = stream.to_owned();
         let record_count = self
             .on_writer(move |writer| {
@@ -49,11 +51,12 @@ impl SledLog {
 
     pub(super) async fn sweep_all(&self, now_micros: i64, trim_through: Position) -> Result<()> {
         let Ok(_no_backup) = self.backup_lock.try_read() else { return Ok(()) };
+        self.settle().await?;
         let yesterday = lists::day(now_micros).saturating_sub(1);
         self.remove_range(keys::receipts_of_day(0)..keys::receipts_of_day(yesterday)).await?;
         if trim_through > self.shared.trimmed_through()? {
             let mark = vec![(keys::TRIMMED_THROUGH.into(), Some((&trim_through.to_be_bytes()).into()))];
-            self.on_writer(move |writer| writer.write_housekeeping(mark)).await?;
+            self.blocking(move |shared| shared.write_housekeeping(mark)).await?;
             self.remove_range(keys::journal(0)..keys::journal(trim_through + 1)).await?;
         }
         for stream in self.blocking(half_purged).await? {
@@ -61,9 +64,7 @@ impl SledLog {
         }
         let unlinked = self.blocking(|shared| {
             let blobs = shared.blobs.keys()?;
-            Ok(blobs
-                .filter(|key| shared.db.scan_prefix(keys::linkers(*key)).next().is_none())
-                .collect::<Vec<_>>())
+            Ok(blobs.filter(|key| !shared.is_linked(*key, 0)).collect::<Vec<_>>())
         });
         for key in unlinked.await? {
             self.on_writer(move |writer| remove_if_abandoned(writer, key, now_micros)).await?;
@@ -74,16 +75,16 @@ impl SledLog {
     async fn remove_range(&self, mut range: Range<Vec<u8>>) -> Result<()> {
         loop {
             let rest = range.clone();
-            let step = move |writer: &mut Writer| {
-                let found = writer.shared.db.range(rest).keys().take(KEYS_PER_STEP);
+            let step = move |shared: &Shared| {
+                let found = shared.db.range(rest).keys().take(KEYS_PER_STEP);
                 let writes = found.map(|key| Ok((key?, None))).collect::<Result<Writes>>()?;
                 let last = writes.last().map(|(key, _)| key.to_vec());
                 if last.is_some() {
-                    writer.write_housekeeping(writes)?;
+                    shared.write_housekeeping(writes)?;
                 }
                 Ok(last)
             };
-            match self.on_writer(step).await? {
+            match self.blocking(step).await? {
                 Some(last) => range.start = last,
                 None => return Ok(()),
             }
@@ -91,8 +92,16 @@ impl SledLog {
     }
 }
 
+impl Shared {
+    /// By more streams than the `known_count` that sled is known to list.
+    fn is_linked(&self, blob: BlobKey, known_count: usize) -> bool {
+        let is_recent = self.recent.read().links(blob);
+        is_recent || self.db.scan_prefix(keys::linkers(blob)).nth(known_count).is_some()
+    }
+}
+
 /// The streams whose purge a crash cut short.
-fn half_purged(shared: &super::Shared) -> Result<Vec<String>> {
+fn half_purged(shared: &Shared) -> Result<Vec<String>> {
     let mut streams = Vec::new();
     for key in shared.db.scan_prefix([keys::TOMBSTONES]).keys() {
         let stream = keys::stream(&key?, 1);
@@ -111,7 +120,7 @@ fn unlink_some(writer: &mut Writer, stream: &str) -> Result<Option<u64>> {
     for link in shared.db.scan_prefix(&prefix).keys().take(KEYS_PER_STEP) {
         let link = link?;
         if let Some(blob) = BlobKey::from_bytes(&link[prefix.len()..]) {
-            if shared.db.scan_prefix(keys::linkers(blob)).nth(1).is_none() {
+            if !shared.is_linked(blob, 1) {
                 shared.blobs.remove(blob)?;
                 removed_count += 1;
             }
@@ -123,14 +132,13 @@ fn unlink_some(writer: &mut Writer, stream: &str) -> Result<Option<u64>> {
         return Ok(None);
     }
     shared.blobs.sync_names()?;
-    writer.write_housekeeping(writes).map(|()| Some(removed_count))
+    shared.write_housekeeping(writes).map(|()| Some(removed_count))
 }
 
 fn remove_if_abandoned(writer: &Writer, key: BlobKey, now_micros: i64) -> Result<()> {
     let Some(metadata) = writer.shared.blobs.metadata(key)? else { return Ok(()) };
     let put_micros = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64;
-    let is_linked = writer.shared.db.scan_prefix(keys::linkers(key)).next().is_some();
-    if !is_linked && now_micros - put_micros > RECEIPT_LIFE_MICROS {
+    if !writer.shared.is_linked(key, 0) && now_micros - put_micros > RECEIPT_LIFE_MICROS {
         writer.shared.blobs.remove(key)
     } else {
         Ok(())

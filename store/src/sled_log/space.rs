@@ -2,10 +2,11 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
 };
 
+use super::ahead::TURN_BYTES;
 use crate::{Result, StoreError};
 
 /// sled rewrites whole pages, so a commit can take several times its size.
@@ -16,7 +17,7 @@ const LAST_RESORT_BYTES: u64 = 2 << 20;
 const REOPEN_SHARE: u64 = 100;
 
 /// Ordinary commits stop while `reserve_bytes` are still free. Against other programs filling that
-/// too, a ballast file of the same size is given up when opening or housekeeping needs the room.
+/// too, a ballast file is given up when opening or housekeeping needs the room.
 pub struct Space {
     folder: File,
     ballast: PathBuf,
@@ -46,9 +47,15 @@ impl Space {
 
     /// Takes the ballast on again, if there is ample room.
     pub fn restore_ballast(&self) -> Result<()> {
-        let is_whole = fs::metadata(&self.ballast).is_ok_and(|metadata| metadata.len() >= self.reserve_bytes);
-        if !is_whole && self.free_bytes()? / 3 > self.reserve_bytes {
-            io::copy(&mut io::repeat(0).take(self.reserve_bytes), &mut File::create(&self.ballast)?)?;
+        // Room to drain both write-ahead files comes on top, as far as the disk allows.
+        let wanted_bytes = self.reserve_bytes.saturating_add(4 * TURN_BYTES).min(self.free_bytes()? / 3);
+        let held_bytes = fs::metadata(&self.ballast).map_or(0, |metadata| metadata.len());
+        if held_bytes < self.reserve_bytes && wanted_bytes >= self.reserve_bytes {
+            let mut ballast = File::create(&self.ballast)?;
+            if rustix::fs::fallocate(&ballast, rustix::fs::FallocateFlags::empty(), 0, wanted_bytes).is_err()
+            {
+                io::copy(&mut io::Read::take(io::repeat(0), wanted_bytes), &mut ballast)?;
+            }
         }
         Ok(())
     }

@@ -1,21 +1,21 @@
-//! The one thread that writes. Whatever queued up during the last sync is committed by the next.
+//! The one thread that commits. Whatever queued up during the last sync is committed by the next.
 
 use std::{
-    fs::File,
     sync::{Arc, mpsc::Receiver},
+    thread::JoinHandle,
 };
 
 use super::{
     Shared,
-    backup::Tap,
-    entries, folder,
-    value::{PART_BYTES, Writes},
+    ahead::{Addition, Ahead, TURN_BYTES},
+    entries,
+    layer::Layer,
     witness::Witness,
 };
 use crate::{
     Claim, Commit, Completion, Fence, Position, Result, StoreError,
     claims::Claims,
-    entry::{Entry, Group, burial},
+    entry::{Entry, burial},
 };
 
 /// A group closes once it passes this, so that its first commit is not kept waiting.
@@ -32,18 +32,32 @@ pub enum Job {
 
 pub struct Writer {
     pub shared: Arc<Shared>,
-    /// Set while a backup runs.
-    pub tap: Option<Arc<Tap>>,
-    database_file: File,
+    ahead: Ahead,
+    drainer: Option<JoinHandle<()>>,
     witness: Witness,
     claims: Claims<()>,
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>) -> Result<Self> {
-        let database_file = File::options().write(true).open(shared.folder.path.join("log/db"))?;
-        let witness = Witness::open(&shared.folder.path, *shared.position.borrow())?;
-        Ok(Self { shared, tap: None, database_file, witness, claims: Claims::new() })
+    /// Takes up what the write-ahead files hold beyond sled.
+    pub fn recover(shared: Arc<Shared>) -> Result<Self> {
+        let (mut ahead, turns) = Ahead::open(&shared.folder.path, shared.drained_through()?)?;
+        let kept_count = turns.len();
+        for (frames, size_bytes) in turns {
+            let mut layer = Layer { size_bytes, ..Layer::default() };
+            frames.into_iter().for_each(|frame| layer.absorb(frame));
+            shared.recent.write().closed.push_back(layer.into());
+        }
+        let position = shared.stored_position()?.max(shared.recent.read().position());
+        shared.position.send_replace(position);
+        let witness = Witness::open(&shared.folder.path, position)?;
+        // Frames that lie beyond damage must not be taken up later, when their numbers come round.
+        ahead.clear(kept_count)?;
+        match shared.drain(0) {
+            Ok(()) | Err(StoreError::DiskFull { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(Self { shared, ahead, drainer: None, witness, claims: Claims::new() })
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>) {
@@ -71,7 +85,8 @@ impl Writer {
                     self.commit_group(std::mem::take(&mut commits), std::mem::take(&mut size_bytes));
                     match other {
                         Some(Job::Run(_, work)) => work(&mut self),
-                        Some(Job::Stop) => return,
+                        // If this fails, the next start does it.
+                        Some(Job::Stop) => return drop(self.empty_into_sled()),
                         _ => {}
                     }
                 }
@@ -80,7 +95,7 @@ impl Writer {
     }
 
     pub fn claim(&mut self, stream: &str) -> Result<Claim> {
-        // After a failed sync, sled shows receipts of commits that may be lost. No writer may act on them.
+        // After a failed sync, nobody knows where a stream ends.
         self.shared.check_running()?;
         let head = self.shared.head(stream)?;
         Ok(Claim { fence: self.claims.grant(stream.into(), head, ()), head })
@@ -94,38 +109,78 @@ impl Writer {
         if commits.is_empty() {
             return;
         }
-        let has_room = self.shared.space.check(size_bytes).is_ok();
-        let (mut group, mut admitted_bytes) = (Group::new(PART_BYTES), 0);
+        let backlog_bytes = self.shared.recent.read().size_bytes();
+        let has_room = self.shared.space.check(backlog_bytes + size_bytes).is_ok();
+        // With little room, sled is given everything while it still fits.
+        let mut admitted_bytes = match has_room || backlog_bytes == 0 {
+            true => 0,
+            false => self.close_layer().and_then(|()| self.shared.drain(0)).map_or(backlog_bytes, |()| 0),
+        };
+        let mut additions = Vec::with_capacity(commits.len());
         let admit = |(commit, _): &mut (Box<Commit>, _)| {
             let admitted_bytes = (!has_room).then_some(&mut admitted_bytes);
             self.claims
                 .admit(commit, |()| self.shared.prepare(commit, admitted_bytes))
-                .map(|()| group.add(commit))
+                .map(|()| additions.push(Addition::taken_from(commit)))
         };
         let admissions: Vec<_> = commits.iter_mut().map(admit).collect();
-        let outcome = self.write_group(group);
+        let outcome = self.write_group(additions);
         for ((commit, done), admission) in commits.into_iter().zip(admissions) {
             done(admission.and(outcome.clone()).inspect_err(|error| self.claims.fail(&commit, error)));
         }
+        if self.ahead.turn_bytes() >= TURN_BYTES {
+            // If no thread can be had, the writer drains the layer when it needs its file.
+            drop(self.close_layer());
+        }
     }
 
-    fn write_group(&mut self, group: Group) -> Result<Position> {
-        self.shared.check_running()?;
-        let earlier_heads = group.earlier_heads();
-        let (writes, position) = self.journalled(group.finish())?;
-        *self.shared.syncing.lock() = earlier_heads;
-        // On failure `syncing` stays set, which hides the doubtful records until a restart.
-        self.write(writes)?;
-        self.shared.syncing.lock().clear();
+    fn write_group(&mut self, additions: Vec<Addition>) -> Result<Position> {
+        let has_records = additions.iter().any(|addition| !addition.records.is_empty());
+        let position = *self.shared.position.borrow() + u64::from(has_records);
+        if additions.is_empty() {
+            return Ok(position);
+        }
+        if self.ahead.turn_bytes() == 0 {
+            // The layer before the last is in the file that is about to be written over.
+            self.shared.drain(1)?;
+        }
+        let frame = self.shared.or_stop(|| Ok(self.ahead.append(position, additions)?))?;
+        let mut recent = self.shared.recent.write();
+        recent.open.absorb(frame);
+        recent.open.size_bytes = self.ahead.turn_bytes();
+        drop(recent);
         self.advance(position);
         Ok(position)
     }
 
-    /// The writes, and the journal's end after them.
-    fn journalled(&self, (mut entries, changes): (Vec<Entry>, bytes::Bytes)) -> Result<(Writes, Position)> {
-        let position = *self.shared.position.borrow() + u64::from(!changes.is_empty());
-        entries.extend((!changes.is_empty()).then_some(Entry::Journal { position, changes }));
-        Ok((entries::writes(&self.shared.db, &entries)?, position))
+    /// Has the open layer drained in the background. It waits for the one before, which is what holds
+    /// writers to sled's pace.
+    pub fn close_layer(&mut self) -> Result<()> {
+        if self.ahead.turn_bytes() == 0 {
+            return Ok(());
+        }
+        self.await_drainer();
+        self.ahead.turn();
+        let mut recent = self.shared.recent.write();
+        let layer = std::mem::take(&mut recent.open);
+        recent.closed.push_back(layer.into());
+        drop(recent);
+        let (shared, thread) =
+            (self.shared.clone(), std::thread::Builder::new().name("log-drainer".to_owned()));
+        self.drainer = Some(thread.spawn(move || drop(shared.drain(0)))?);
+        Ok(())
+    }
+
+    fn await_drainer(&mut self) {
+        drop(self.drainer.take().map(JoinHandle::join));
+    }
+
+    /// Leaves nothing in the write-ahead files.
+    fn empty_into_sled(&mut self) -> Result<()> {
+        let closed = self.close_layer();
+        self.await_drainer();
+        closed.and_then(|()| self.shared.drain(0))?;
+        self.shared.or_stop(|| Ok(self.ahead.clear(0)?))
     }
 
     fn advance(&self, position: Position) {
@@ -136,39 +191,13 @@ impl Writer {
 
     /// Makes the stream unreadable and unwritable at once. Its data is removed afterwards.
     pub fn bury(&mut self, stream: &str) -> Result<()> {
-        let (writes, position) = self.journalled(burial(stream))?;
-        self.write_housekeeping(writes)?;
+        self.empty_into_sled()?;
+        let ((mut entries, changes), position) = (burial(stream), *self.shared.position.borrow() + 1);
+        entries.push(Entry::Journal { position, changes });
+        self.shared.write_housekeeping(entries::writes(&self.shared.db, &entries)?)?;
         self.claims.bury(stream);
         self.advance(position);
         Ok(())
-    }
-
-    pub fn write_housekeeping(&mut self, writes: Writes) -> Result<()> {
-        self.shared.check_running()?;
-        self.shared.space.check_using_reserve(writes.iter().map(|(key, _)| key.len()).sum())?;
-        self.write(writes)
-    }
-
-    /// Applies a batch and makes it durable. Any error is final, as it is for sled.
-    fn write(&mut self, writes: Writes) -> Result<()> {
-        if writes.is_empty() {
-            return Ok(());
-        }
-        let tapped = self.tap.as_ref().map(|tap| (tap, writes.clone()));
-        folder::unpanicking(|| self.apply_and_sync(writes)).map_err(|cause| {
-            tracing::error!(%cause, "the store failed to write and now refuses all writes");
-            self.shared.failure.get_or_init(|| StoreError::Stopped(cause.to_string())).clone()
-        })?;
-        // Only now: a backup that sent these on early could follow them with the older values.
-        tapped.into_iter().for_each(|(tap, writes)| tap.push(&writes));
-        Ok(())
-    }
-
-    fn apply_and_sync(&self, writes: Writes) -> Result<()> {
-        self.shared.db.apply_batch(batch(writes))?;
-        self.shared.db.flush()?;
-        // On Linux, sled's flush is only `sync_file_range`, which never reaches the device.
-        Ok(self.database_file.sync_data()?)
     }
 }
 
@@ -193,15 +222,4 @@ impl Shared {
         }
         if commit.blob_links.len() > commit.new_blobs.len() { blobs.sync_names() } else { Ok(()) }
     }
-}
-
-pub fn batch(writes: Writes) -> sled::Batch {
-    let mut batch = sled::Batch::default();
-    for (key, value) in writes {
-        match value {
-            Some(value) => batch.insert(key, value),
-            None => batch.remove(key),
-        }
-    }
-    batch
 }

@@ -1,33 +1,9 @@
-//! Full disks and power cuts, on real file systems.
-
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+//! Full disks, on real file systems.
 
 use runstead_client::v1::*;
 
+use super::Mount;
 use crate::{gateway::Gateway, helpers::*};
-
-fn run(program: &str, arguments: &[&str]) {
-    assert!(Command::new(program).args(arguments).status().unwrap().success(), "{program} {arguments:?}");
-}
-
-struct Mount(PathBuf);
-
-impl Mount {
-    fn new(arguments: &[&str], at: &Path) -> Self {
-        std::fs::create_dir_all(at).unwrap();
-        run("mount", &[arguments, &[at.to_str().unwrap()]].concat());
-        Self(at.to_owned())
-    }
-}
-
-impl Drop for Mount {
-    fn drop(&mut self) {
-        drop(Command::new("umount").arg("--lazy").arg(&self.0).status());
-    }
-}
 
 #[test]
 fn with_less_free_space_than_the_reserve_writes_are_refused_and_reads_go_on() {
@@ -77,49 +53,4 @@ async fn a_full_disk_refuses_writes_and_keeps_every_acknowledged_one() {
     client.call(append("s", "user", "there is room again")).await.unwrap();
     assert_eq!(gateway.column(&["session", "search", "room again"], "id"), ["s"]);
     gateway.run(&["verify"]);
-}
-
-/// Copies an ext4 image from under a mounted file system, which leaves out whatever the kernel had not
-/// sent to the device, and gives whether all that was acknowledged is in the copy.
-async fn survives_a_power_cut(drops_the_sync: bool) -> bool {
-    let mut gateway = Gateway::unstarted();
-    let [image, copy] =
-        ["disk.img", "copy.img"].map(|name| gateway.scratch().join(name).display().to_string());
-    std::fs::File::create(&image).unwrap().set_len(256 << 20).unwrap();
-    run("mkfs.ext4", &["-q", &image]);
-    let _disk = Mount::new(&["-o", "loop,commit=600", &image], &gateway.home);
-    // Syncs of the search index would take the log's writes along by chance.
-    let index = gateway.scratch().join("index");
-    let _index = Mount::new(&["-t", "tmpfs", "tmpfs"], &index);
-    let _bound = Mount::new(&["--bind", index.to_str().unwrap()], &gateway.home.join("search"));
-    if drops_the_sync {
-        gateway.preload_shim();
-        gateway.environment.push(("SHIM_DROP", "1".into()));
-    }
-    gateway.start();
-    let client = gateway.client().await;
-    create(&client, "s").await;
-    let acknowledged: Vec<_> =
-        (0..100).map(|number| format!("{number} {}", "x".repeat(number * 7919 % 90_000))).collect();
-    for text in &acknowledged {
-        client.call(append("s", "tool", text)).await.unwrap();
-    }
-    gateway.kill();
-    run("cp", &["--sparse=always", &image, &copy]);
-
-    let mut after = Gateway::unstarted();
-    let _copy = Mount::new(&["-o", "loop", &copy], &after.home);
-    let verified = after.output(&["verify", "--json"], b"");
-    let is_whole = verified.status.success() && holds(&verified.stdout, "\"record_count\":103");
-    if is_whole {
-        after.start();
-        assert!(texts(&after.client().await, "s").await == acknowledged);
-    }
-    is_whole
-}
-
-#[tokio::test]
-#[ignore = "needs root, to mount a loop device"]
-async fn a_power_cut_loses_nothing_unless_the_sync_is_removed() {
-    assert_eq!((survives_a_power_cut(false).await, survives_a_power_cut(true).await), (true, false));
 }

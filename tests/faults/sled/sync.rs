@@ -75,8 +75,9 @@ async fn nothing_is_acknowledged_or_shown_before_it_is_synced() {
 
     // The power goes: each file keeps only what reached the device.
     gateway.kill();
-    for path in
-        ["store/log", "store/blobs"].iter().flat_map(|folder| files(&gateway.home.join(folder)).into_keys())
+    for path in ["store/ahead", "store/log", "store/blobs"]
+        .iter()
+        .flat_map(|folder| files(&gateway.home.join(folder)).into_keys())
     {
         let synced = gateway.scratch().join("device").join(path.metadata().unwrap().ino().to_string());
         std::fs::read(synced)

@@ -36,13 +36,13 @@ pub async fn install_shared(home: &Home, runtime: &Runtime, is_first_node: bool)
         Some(_) => home.token()?.trim().to_owned(),
         None if has_owner => return Ok(()),
         None => bail!(
-            "the store has no owner yet, so RUNSTEAD_TOKEN must give its token; `openssl rand -hex 32` makes one"
+            "the store has no owner yet, so RUNSTEAD_TOKEN must give its token; `echo rst_$(openssl rand -hex 32)` makes one"
         ),
     };
     if (is_first_node || !has_owner) && !runtime.has_known_secret(&secret_sha256(&secret)).await? {
         if secret.len() < ADVISED_TOKEN_BYTES {
             tracing::warn!(
-                "RUNSTEAD_TOKEN is short enough to guess; `openssl rand -hex 32` makes a better one"
+                "RUNSTEAD_TOKEN is short enough to guess; `echo rst_$(openssl rand -hex 32)` makes a better one"
             );
         }
         let deadline = Instant::now() + INSTALL_WITHIN;

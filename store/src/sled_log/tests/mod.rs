@@ -1,5 +1,7 @@
 use std::fs;
 
+mod layers;
+
 use super::*;
 use crate::conformance::{self, blob_key, claimed, read_all};
 
@@ -26,6 +28,7 @@ async fn large_values_never_reach_the_files_that_sled_does_not_sync() {
     log.commit(Commit { records: vec![large; 4], rows, ..claimed(&log, "s/a").await.unwrap() })
         .await
         .unwrap();
+    log.settle().await.unwrap();
     assert_eq!(fs::read_dir(home.path().join("store/log/blobs")).unwrap().count(), 0);
 }
 
@@ -49,6 +52,7 @@ async fn a_changed_byte_is_reported_with_its_record() {
     let log = open(home.path());
     for record in ["one", "two", "three"] {
         append(&log, "s/a", vec![record.into()]).await.unwrap();
+        log.settle().await.unwrap();
     }
     let key = value::part_key(&keys::run("s/a", 2), 0);
     let mut stored = log.shared.db.get(&key).unwrap().unwrap().to_vec();
