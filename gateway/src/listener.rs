@@ -16,6 +16,7 @@ use hyper_util::{
     server::conn::auto::Builder,
     service::TowerToHyperService,
 };
+use runstead_proto::limits::HTTP2_FRAME_BYTES;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -80,6 +81,7 @@ async fn converse(
     let mut http2 = builder.http2();
     http2.timer(TokioTimer::new()).keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE);
     http2
+        .max_frame_size(HTTP2_FRAME_BYTES)
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .max_pending_accept_reset_streams(CALLS_PER_CONNECTION as usize);
     let (has_called, router) = (Arc::new(AtomicBool::new(false)), TowerToHyperService::new(router));

@@ -22,7 +22,7 @@ mod workflow;
 
 pub use command::{Command, Pipelined};
 pub use connection::{CONNECTORS_SERVER, is_web_link};
-pub use frames::Frames;
+pub use frames::{Frames, MessageText};
 pub use message::prefix;
 pub use replica::Replica;
 pub use stream_name::StreamName;

@@ -31,3 +31,6 @@ pub const TASK_TEXT_BYTES: usize = 256 * KIB;
 pub const REMARK_BYTES: usize = 64 * KIB;
 /// A workflow graph, as it is written.
 pub const GRAPH_BYTES: usize = MIB;
+/// The usual 16 KiB would cost a full response a system call for each.
+#[doc(hidden)]
+pub const HTTP2_FRAME_BYTES: u32 = 512 * 1024;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    hint::black_box,
     time::{Duration, Instant},
 };
 
@@ -66,13 +67,30 @@ pub async fn pipelined(client: &Client, session_id: &str, count: usize, in_fligh
     pipelined_to(client, std::iter::repeat_n(session_id, count), in_flight).await
 }
 
-/// Decodes records until `count` messages have come.
-async fn receive(mut responses: BoxStream<'static, Result<SubscribeResponse>>, count: usize) {
+/// What a subscriber does with a record.
+#[derive(Clone, Copy)]
+pub enum Reading {
+    /// It copies the message's text, as the peers' clients copy their payloads.
+    Text,
+    /// It decodes all: the author, the times, the event and the changed rows.
+    Whole,
+}
+
+async fn receive(
+    mut responses: BoxStream<'static, Result<SubscribeResponse>>,
+    count: usize,
+    reading: Reading,
+) {
     let mut received = 0;
     while received < count {
-        if let Some(Kind::Frames(frames)) = responses.try_next().await.unwrap().unwrap().kind {
-            received += frames.decoded().filter_map(|record| record.unwrap().into_message()).count();
-        }
+        let Some(Kind::Frames(frames)) = responses.try_next().await.unwrap().unwrap().kind else { continue };
+        received += match reading {
+            Reading::Text => frames
+                .texts()
+                .filter(|said| !black_box(said.clone().unwrap().text.into_owned()).is_empty())
+                .count(),
+            Reading::Whole => frames.decoded().filter_map(|record| record.unwrap().into_message()).count(),
+        };
     }
     assert_eq!(received, count);
 }
@@ -113,13 +131,13 @@ pub async fn settled(gateways: &[Gateway], sample: Sample) -> Sample {
     sample
 }
 
-pub async fn fan_out(gateway: &Gateway, subscribers: usize, count: usize) -> Sample {
+pub async fn fan_out(gateway: &Gateway, subscribers: usize, count: usize, reading: Reading) -> Sample {
     let (client, mut readers) = (gateway.client().await, Vec::new());
     let session_id = new_session(&client).await;
     for _ in 0..subscribers {
         let mut responses = gateway.client().await.follow(format!("session/{session_id}"));
         responses.try_next().await.unwrap();
-        readers.push(tokio::spawn(receive(responses, count)));
+        readers.push(tokio::spawn(receive(responses, count, reading)));
     }
     let started = Instant::now();
     let latencies = pipelined(&client, &session_id, count, IN_FLIGHT).await;
@@ -127,9 +145,9 @@ pub async fn fan_out(gateway: &Gateway, subscribers: usize, count: usize) -> Sam
     Sample::since(started, count * subscribers, latencies)
 }
 
-pub async fn replay(client: &Client, session_id: &str, count: usize) -> Sample {
+pub async fn replay(client: &Client, session_id: &str, count: usize, reading: Reading) -> Sample {
     let (stream, start) = (format!("session/{session_id}"), Some(subscription::Start::AfterSeq(0)));
     let (subscriptions, started) = (vec![Subscription { stream, start }], Instant::now());
-    receive(client.subscribe(SubscribeRequest { subscriptions, no_follow: true }), count).await;
+    receive(client.subscribe(SubscribeRequest { subscriptions, no_follow: true }), count, reading).await;
     Sample::since(started, count, vec![started.elapsed()])
 }

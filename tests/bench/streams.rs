@@ -5,7 +5,7 @@ use crate::{
     gateway::Gateway,
     peers::{postgresql::Events, raw, valkey::Valkey},
     report::{Sample, interleaved},
-    runstead::{self, Calls, appends, settled, wait_for_search},
+    runstead::{self, Calls, Reading, appends, settled, wait_for_search},
 };
 
 pub const IN_FLIGHT: usize = 512;
@@ -71,13 +71,18 @@ pub async fn one_client(bench: &Bench) {
 /// The latencies are the writer's.
 pub async fn fan_out(bench: &Bench) {
     let (gateway, valkey, count) = ([Gateway::started()], Valkey::start(), bench.scaled(30_000));
-    let [own, peer] = interleaved(bench.trials, async |side| match side {
-        0 => settled(&gateway, runstead::fan_out(&gateway[0], SUBSCRIBERS, count).await).await,
-        _ => valkey.fan_out(SUBSCRIBERS, count).await,
+    let ours = async |reading| {
+        settled(&gateway, runstead::fan_out(&gateway[0], SUBSCRIBERS, count, reading).await).await
+    };
+    let [own, peer, whole] = interleaved(bench.trials, async |side| match side {
+        0 => ours(Reading::Text).await,
+        1 => valkey.fan_out(SUBSCRIBERS, count).await,
+        _ => ours(Reading::Whole).await,
     })
     .await;
     bench.report.heading(&valkey.version);
     bench.report.row("fan-out to 100 subscribers, vs Valkey", &own, &peer, Some(2.0));
+    bench.report.row("fan-out with whole records decoded, vs Valkey", &whole, &peer, None);
 }
 
 /// Events of other sessions lie between any two of the one replayed.
@@ -96,11 +101,13 @@ pub async fn replay(bench: &Bench) {
     gateway.stop();
     gateway.start();
     wait_for_search(&gateway).await;
-    let [own, peer] = interleaved(3 * bench.trials, async |side| match side {
-        0 => runstead::replay(&client, &ids[0], REPLAYED).await,
-        _ => events.replay(&ids[0], REPLAYED).await,
+    let [own, peer, whole] = interleaved(3 * bench.trials, async |side| match side {
+        0 => runstead::replay(&client, &ids[0], REPLAYED, Reading::Text).await,
+        1 => events.replay(&ids[0], REPLAYED).await,
+        _ => runstead::replay(&client, &ids[0], REPLAYED, Reading::Whole).await,
     })
     .await;
     bench.report.heading(&events.version);
     bench.report.row("replay of 100,000 events, vs PostgreSQL", &own, &peer, Some(1.0));
+    bench.report.row("replay with whole records decoded, vs PostgreSQL", &whole, &peer, None);
 }

@@ -22,6 +22,8 @@ mod import;
 mod import_tasks;
 #[path = "../interop/mod.rs"]
 mod interop;
+#[path = "../limits/mod.rs"]
+mod limits;
 mod maintenance;
 mod mcp;
 #[path = "../support/postgres.rs"]

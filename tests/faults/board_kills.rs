@@ -118,7 +118,8 @@ async fn tasks_each_complete_once_while_workers_and_the_gateway_are_killed() {
     gateway.run(&["config", "set", "worker.lease_ms", "6000"]);
     gateway.run(&["board", "set", "--backoff", "100ms"]);
     let client = gateway.client().await;
-    let creating = tokio::spawn(create_tasks(client.clone(), Dice(seed + 1), async move |count| count < task_count));
+    let creating =
+        tokio::spawn(create_tasks(client.clone(), Dice(seed + 1), async move |count| count < task_count));
     let mut workers: Vec<_> = (0..WORKERS).map(|_| gateway.worker(&["--slots", "2"], SCRIPT)).collect();
     let done_count = async || {
         client.call(GetBoardRequest::default()).await.unwrap().summary.unwrap().counts["done"] as usize

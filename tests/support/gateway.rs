@@ -51,6 +51,12 @@ pub fn cpu_s(process_id: u32) -> f64 {
     ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }
 
+/// A line of a process's status, such as `RssAnon`. Linux only.
+pub fn memory_kib(process: &Child, name: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+    status.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().nth(1)?.parse().ok()
+}
+
 impl Gateway {
     pub fn on_sled() -> Self {
         let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
@@ -210,8 +216,12 @@ impl Gateway {
 
     /// Its memory, mapped files aside. Linux only.
     pub fn resident_kib(&self) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.as_ref()?.id())).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.split_whitespace().next()?.parse().ok()
+        memory_kib(self.child.as_ref()?, "RssAnon")
+    }
+
+    /// The most that it ever had, mapped files included. Linux only.
+    pub fn peak_kib(&self) -> Option<u64> {
+        self.nodes().filter_map(|node| memory_kib(node.child.as_ref()?, "VmHWM")).max()
     }
 
     pub fn configure(&self, toml: &str) {

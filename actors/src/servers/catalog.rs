@@ -9,11 +9,7 @@ use runstead_domain::{
 };
 use runstead_proto::{Command as _, Result, StreamName, v1::*};
 
-use crate::{
-    Identity, Request, Runtime,
-    error::stored,
-    projection::page_of,
-};
+use crate::{Identity, Request, Runtime, error::stored, projection::page_of};
 
 /// An attempt has the link of an operation that not everyone who sees the server may see.
 fn settled_part(server: &Server) -> Server {

@@ -120,7 +120,9 @@ async fn about_a_session(life: &Life) -> Option<Ask> {
                 let answers = json!([{"question_id": pick(&asked.questions)?.id, "values": ["yes"]}]);
                 session!(Session::AnswerPrompt, "prompt_id": prompt.id, "answers": answers)
             }
-            _ => session!(Session::AnswerPrompt, "prompt_id": prompt.id, "choice": pick(["once", "session", "always", "deny"])),
+            _ => {
+                session!(Session::AnswerPrompt, "prompt_id": prompt.id, "choice": pick(["once", "session", "always", "deny"]))
+            }
         });
     }
     Some(match (below(20), epoch > 0) {
@@ -142,8 +144,7 @@ async fn about_a_session(life: &Life) -> Option<Ask> {
         (8, _) => session!(Session::SetTitle, "title": text),
         (9, _) => {
             let source = json!({"id": "imported", "imported_usage": {"input_tokens": below(99)}});
-            let messages =
-                json!([{"source_id": below(2).to_string(), "role": "user", "status": pick(["active", "compacted"])}]);
+            let messages = json!([{"source_id": below(2).to_string(), "role": "user", "status": pick(["active", "compacted"])}]);
             tell!("session/imported", SessionState, Session::Import, "session": source, "messages": messages)
         }
         (10..=11, true) => session!(Session::AppendReply, "epoch": epoch, "text": "So "),
@@ -177,7 +178,9 @@ async fn about_a_task(life: &Life) -> Option<Ask> {
         }
         8 => board!(Board::CommentOnTask, "text": text, "steer": one_in(2)).marked(BOARD, &text),
         9 => board!(Board::UpdateTask, "changes": {"priority": below(3), "assignee": "default"}),
-        10..=11 => board!(Board::MoveTask, "move": pick(["promote", "schedule", "hold", "triage", "reclaim", "reopen", "archive"])),
+        10..=11 => {
+            board!(Board::MoveTask, "move": pick(["promote", "schedule", "hold", "triage", "reclaim", "reopen", "archive"]))
+        }
         12 => board!(Board::LinkTask, "parent_id": other_id),
         13 => board!(Board::UnlinkTask, "parent_id": task?.parent_ids.first()?),
         14 => board!(Board::BlockTask, "reason": "Wait"),

@@ -1,6 +1,7 @@
 //! The runtime on a log in memory, whose commits can be held back and made to fail.
 
 mod commits;
+mod cursors;
 mod properties;
 mod subscriptions;
 mod upkeep;

@@ -112,6 +112,12 @@ pub async fn import(
     Ok(report)
 }
 
+/// For the fuzzer.
+#[doc(hidden)]
+pub fn read_and_discard(path: &Path) -> Result<(), String> {
+    read(path, &mut |_| true)
+}
+
 fn read(path: &Path, sink: Sink) -> Result<(), String> {
     if path.is_dir() {
         let databases: Vec<_> = ["state.db", "kanban.db"]

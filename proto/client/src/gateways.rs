@@ -7,6 +7,7 @@ use std::{
 
 use runstead_proto::{
     Result,
+    limits::HTTP2_FRAME_BYTES,
     v1::{Error, Reason},
 };
 use tonic::{
@@ -36,6 +37,7 @@ fn endpoint(address: &str, ca_pem: Option<&[u8]>, timeout: Duration) -> Result<E
     let bad_address = |cause| Error::invalid(format!("{address:?} cannot be used: {}", root_cause(&cause)));
     let endpoint = Endpoint::from_shared(url.clone())
         .map_err(bad_address)?
+        .max_frame_size(HTTP2_FRAME_BYTES)
         .connect_timeout(timeout)
         .http2_keep_alive_interval(timeout)
         .keep_alive_timeout(timeout);

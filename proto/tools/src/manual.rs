@@ -11,8 +11,8 @@ macro_rules! pages {
 }
 
 const PAGES: &[(&str, &str)] = pages! {
-    "agent" "api" "architecture" "boards" "connections" "graphs" "http" "import-export" "limits" "mcp" "operations"
-    "performance" "protocol" "python" "schedules" "search" "sessions" "surfaces" "tools" "workers"
+    "agent" "api" "architecture" "boards" "compatibility" "connections" "graphs" "http" "import-export" "limits" "mcp"
+    "operations" "performance" "protocol" "python" "schedules" "search" "sessions" "surfaces" "tools" "workers"
     "workflows"
 };
 

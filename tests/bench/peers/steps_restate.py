@@ -25,7 +25,11 @@ async def run(context: restate.WorkflowContext) -> int:
 
 async def work(_admin: str, _ingress: str, worker: str) -> None:
     config = hypercorn.Config.from_mapping(
-        bind=[f"127.0.0.1:{worker}"], loglevel="error", h2_max_concurrent_streams=1000, keep_alive_max_requests=2**31, keep_alive_timeout=3600
+        bind=[f"127.0.0.1:{worker}"],
+        loglevel="error",
+        h2_max_concurrent_streams=1000,
+        keep_alive_max_requests=2**31,
+        keep_alive_timeout=3600,
     )
     await hypercorn.asyncio.serve(restate.app([chain]), config)
 
@@ -39,7 +43,9 @@ async def launch(admin: str, ingress: str, worker: str) -> None:
 
         for _ in range(600):
             with contextlib.suppress(aiohttp.ClientError):
-                await http.post(f"http://127.0.0.1:{admin}/deployments", json={"uri": f"http://127.0.0.1:{worker}"})
+                await http.post(
+                    f"http://127.0.0.1:{admin}/deployments", json={"uri": f"http://127.0.0.1:{worker}"}
+                )
                 await once()
                 break
             await asyncio.sleep(0.1)

@@ -24,7 +24,12 @@ class Chain:
     @workflow.run
     async def run(self) -> int:
         limit = timedelta(minutes=5)
-        return sum([(await workflow.execute_activity(step, start_to_close_timeout=limit))["done"] for _ in range(STEPS)])
+        return sum(
+            [
+                (await workflow.execute_activity(step, start_to_close_timeout=limit))["done"]
+                for _ in range(STEPS)
+            ]
+        )
 
 
 async def connect(address: str) -> Client:
@@ -40,7 +45,9 @@ async def connect(address: str) -> Client:
 async def work(address: str) -> None:
     # The sandbox would only cost it time.
     runner = UnsandboxedWorkflowRunner()
-    await Worker(await connect(address), task_queue="q", workflows=[Chain], activities=[step], workflow_runner=runner).run()
+    await Worker(
+        await connect(address), task_queue="q", workflows=[Chain], activities=[step], workflow_runner=runner
+    ).run()
 
 
 async def launch(address: str) -> None:

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    hint::black_box,
     io::Write,
     process::{Command, Stdio},
     time::{Duration, Instant},
@@ -80,24 +81,21 @@ impl Connection {
         words.iter().for_each(|word| write!(self.output, "${}\r\n{word}\r\n", word.len()).unwrap());
     }
 
-    /// Sends what is queued, and gives at least one reply, each as its strings in order.
-    async fn exchange(&mut self) -> Vec<Vec<String>> {
+    /// Sends what is queued, passes on the strings of at least one reply, and gives how many came.
+    async fn exchange(&mut self, mut on_string: impl FnMut(&str)) -> usize {
         self.socket.write_all(&self.output).await.unwrap();
         self.output.clear();
-        let (mut replies, mut strings, mut owed) = (Vec::new(), Vec::new(), 1);
-        while replies.is_empty() || owed != 1 || !strings.is_empty() || !self.input.is_empty() {
+        let (mut reply_count, mut owed) = (0, 0_usize);
+        while reply_count == 0 || owed > 0 || !self.input.is_empty() {
             assert!(self.socket.read_buf(&mut self.input).await.unwrap() > 0);
             let mut rest = &self.input[..];
-            while let Some(children) = element(&mut rest, &mut strings) {
-                owed = owed + children - 1;
-                if owed == 0 {
-                    replies.push(std::mem::take(&mut strings));
-                    owed = 1;
-                }
+            while let Some(children) = element(&mut rest, &mut on_string) {
+                owed = owed.saturating_sub(1) + children;
+                reply_count += usize::from(owed == 0);
             }
             self.input.drain(..self.input.len() - rest.len());
         }
-        replies
+        reply_count
     }
 
     async fn append(mut self, key: String, count: usize, in_flight: usize) -> Vec<Duration> {
@@ -107,7 +105,7 @@ impl Connection {
                 self.queue(&["XADD", &key, "*", "text", payload(latencies.len() + waiting.len())]);
                 waiting.push_back(Instant::now());
             }
-            let answered = self.exchange().await.len();
+            let answered = self.exchange(|_| {}).await;
             latencies.extend(waiting.drain(..answered).map(|sent| sent.elapsed()));
         }
         latencies
@@ -118,16 +116,23 @@ impl Connection {
         while received < count {
             self.queue(&["XREAD", "COUNT", PAGE, "BLOCK", "0", "STREAMS", &key, &last_id]);
             // The key, then an id, a field name and a value for each entry.
-            let mut strings = self.exchange().await.remove(0);
-            received += strings.len() / 3;
-            last_id = strings.swap_remove(strings.len() - 3);
+            let mut place = 0;
+            let take = |string: &str| {
+                match place % 3 {
+                    1 => string.clone_into(&mut last_id),
+                    0 if place > 0 => received += usize::from(!black_box(string.to_owned()).is_empty()),
+                    _ => {}
+                }
+                place += 1;
+            };
+            self.exchange(take).await;
         }
         assert_eq!(received, count);
     }
 }
 
 /// Takes one whole RESP element off `input`, and gives how many elements it holds.
-fn element(input: &mut &[u8], strings: &mut Vec<String>) -> Option<usize> {
+fn element(input: &mut &[u8], on_string: &mut impl FnMut(&str)) -> Option<usize> {
     let end = input.iter().position(|byte| *byte == b'\n')?;
     let line = std::str::from_utf8(&input[..end - 1]).unwrap();
     let number: usize = line[1..].parse().unwrap_or_else(|_| panic!("the peer said {line}"));
@@ -136,7 +141,7 @@ fn element(input: &mut &[u8], strings: &mut Vec<String>) -> Option<usize> {
         return Some(number);
     }
     let (string, rest) = input[end + 1..].split_at_checked(number + 2)?;
-    strings.push(String::from_utf8(string[..number].to_vec()).unwrap());
+    on_string(str::from_utf8(&string[..number]).unwrap());
     *input = rest;
     Some(0)
 }

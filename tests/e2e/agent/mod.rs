@@ -3,6 +3,7 @@
 mod chats;
 mod crashes;
 mod flow;
+mod limits;
 mod model;
 mod tools;
 mod troubles;

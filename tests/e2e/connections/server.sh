@@ -14,7 +14,9 @@ say() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$1"; }
 text() { say '"result":{"content":[{"type":"text","text":"'"$1"'"}]}'; }
 while read -r line; do
   id=$(printf %s "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
-  case $line in
+  case $1$line in
+    files*tools/list*) say '"result":'"$(cat "$OUT/tools")" ;;
+    files*tools/call*) say '"result":'"$(cat "$OUT/result")" ;;
     *'"initialize"'*) say '"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"sh","version":"1"}}' ;;
     *tools/list*) say '"result":{"tools":['"$(tool env),$(tool crash),$(tool stall),$(tool hidden)"']}' ;;
     *'"name":"env"'*) text "$(env | sort | tr '\n' ' ')" ;;

@@ -93,7 +93,12 @@ async fn check(gateway: &Gateway, acknowledged: &mut Acknowledged) {
     let client = gateway.client().await.retrying_for(Duration::from_secs(300));
     for (id, told) in SESSIONS.iter().zip(&mut acknowledged.texts) {
         let stored = texts(&client, id).await;
-        assert!(stored.starts_with(told) && stored.len() <= told.len() + 1, "{id} has {} of {}", stored.len(), told.len());
+        assert!(
+            stored.starts_with(told) && stored.len() <= told.len() + 1,
+            "{id} has {} of {}",
+            stored.len(),
+            told.len()
+        );
         *told = stored;
     }
     let query = acknowledged.texts[0].last().unwrap().trim().to_owned();

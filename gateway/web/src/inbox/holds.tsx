@@ -64,7 +64,9 @@ export function HoldForm({ board, task }: { board: string; task: v1.Task }) {
       ) : (
         <Form
           layout="row wrap"
-          onSubmit={({ reason }) => act(() => send("TaskService/RequestChanges", { board, task_id, reason, review_id }))}
+          onSubmit={({ reason }) =>
+            act(() => send("TaskService/RequestChanges", { board, task_id, reason, review_id }))
+          }
         >
           <button
             type="button"
