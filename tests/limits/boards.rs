@@ -58,7 +58,8 @@ async fn of_tasks() {
     let parts = |count| json!({"board": "default", "task_id": id, "subtasks": list(count, |_| json!({"title": "A part"}))});
     trial.edge(100, "Task/DecomposeTask", parts).await;
     let id = trial.tasks(1).await.remove(0);
-    trial.call("Task/ClaimTask", json!({"board": "default", "task_id": id})).await;
+    let claim = trial.call("Task/ClaimTask", json!({"board": "default", "task_id": id})).await;
+    trial.token = claim["run_token"].as_str().unwrap().into();
     trial
         .edge(
             KIB,
@@ -75,8 +76,10 @@ async fn of_workers() {
     let hello =
         |slots: usize, offer: Value| json!({"hello": {"worker_id": "w", "slots": slots, "offer": offer}});
     trial.edge(4096, "Worker/Work", |slots| hello(slots, json!({}))).await;
-    for key in ["profiles", "programs", "roots", "boards"] {
-        trial.edge(256, "Worker/Work", |count| hello(0, json!({key: names(count)}))).await;
+    for (key, entry) in
+        [("profiles", "default"), ("programs", "sh"), ("roots", "/work"), ("boards", "default")]
+    {
+        trial.edge(256, "Worker/Work", |count| hello(0, json!({key: vec![entry; count]}))).await;
     }
     trial.end();
 }
@@ -91,8 +94,12 @@ async fn of_links_attachments_and_boards() {
     let update =
         |count: usize| json!({"board": "default", "task_ids": ids[..count], "changes": {"priority": 1}});
     trial.edge(1024, "Task/UpdateTasks", update).await;
-    let handoff = |count: usize| json!({"handoff": {"summary": "Done", "created_task_ids": ids[..count]}});
-    trial.edge_of_task(1000, "Task/CompleteTask", handoff).await;
+    let children = trial.many(1001, CREATE, |_| task("parent_ids", &ids[1023..1024])).await;
+    let handoff = |count| {
+        let created = list(count, |number| children[number]["task"]["id"].clone());
+        json!({"board": "default", "task_id": ids[1023], "handoff": {"summary": "Done", "created_task_ids": created}})
+    };
+    trial.edge(1000, "Task/CompleteTask", handoff).await;
 
     let id = ids[0].as_str().unwrap();
     trial.gateway.file("over", text(25 * MIB + 1));

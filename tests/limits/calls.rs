@@ -50,9 +50,9 @@ async fn of_settings() {
     let (mut trial, update) = (Trial::new(), "Settings/UpdateProfile");
     trial.edge(64, "Settings/CreateProfile", |size| json!({"name": text(size)})).await;
     trial
-        .edge(64, "Settings/CreateToken", |size| json!({"token": {"name": text(size), "tier": "observe"}}))
+        .edge(64, "Settings/CreateToken", |size| json!({"token": {"name": text(size), "tier": "read"}}))
         .await;
-    let scoped = |count| json!({"token": {"name": "scoped", "tier": "observe", "boards": names(count)}});
+    let scoped = |count| json!({"token": {"name": "scoped", "tier": "read", "boards": names(count)}});
     trial.edge(256, "Settings/CreateToken", scoped).await;
     trial.edge(256, update, |count| json!({"name": "default", "allow_patterns": names(count)})).await;
     let members = |count| list(count, |number| json!(format!("mcp__a__t{number}")));
@@ -93,7 +93,7 @@ async fn of_requests_pages_profiles_and_tokens() {
         trial.expect(count == Some(most), format!("{method} gave {count:?}"));
     }
     trial.fills(1000, 1, "Settings/CreateProfile", |number| json!({"name": format!("n{number}")})).await;
-    let token = |number| json!({"token": {"name": format!("n{number}"), "tier": "observe"}});
+    let token = |number| json!({"token": {"name": format!("n{number}"), "tier": "read"}});
     trial.fills(10_000, 1, "Settings/CreateToken", token).await;
     trial.end();
 }

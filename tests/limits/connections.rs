@@ -39,7 +39,7 @@ async fn of_the_catalog_and_cards() {
     trial.edge(32, ADD, |count| server("keyed", json!({"command": "true", "args": fields(count)}))).await;
     trial
         .edge(16 * KIB, ADD, |size| {
-            server("secret", json!({"command": "true", "env": {"API_KEY": text(size)}}))
+            server("secret", json!({"command": "true", "env": {"API_KEY": "k".repeat(size)}}))
         })
         .await;
 
@@ -66,12 +66,19 @@ async fn of_what_a_server_sends() {
     trial.gateway.catalog(json!({"app": trial.gateway.scripted_server("files")}));
     trial.gateway.file("app.env", "KEY=unused");
     let install = ["connect", "install", "app", "--env-file", "app.env", "--yes"];
-    trial.gateway.file("tools", json!({"tools": list(2001, |number| tool(number, 1))}).to_string());
-    trial.gateway.refuses(&install, "2000");
-    trial.gateway.file("tools", json!({"tools": [], "nextCursor": "again"}).to_string());
-    trial.gateway.refuses(&install, "100 pages");
-    trial.gateway.file("tools", json!({"tools": [tool(0, 8 * MIB)]}).to_string());
-    trial.gateway.refuses(&install, "8 MiB");
+    let mut bulky = tool(0, 1);
+    bulky["inputSchema"]["description"] = text(256 * KIB).into();
+    for (listing, limit) in [
+        (json!({"tools": list(2001, |number| tool(number, 1))}), "2000"),
+        (json!({"tools": [bulky]}), "256 KiB"),
+        (json!({"tools": [tool(0, 8 * MIB)]}), "8 MiB"),
+        (json!({"tools": [], "nextCursor": "again"}), "cursor"),
+    ] {
+        trial.gateway.file("tools", listing.to_string());
+        let output = trial.gateway.output(&install, b"");
+        let said = String::from_utf8_lossy(&output.stdout);
+        trial.expect(!output.status.success() && said.contains(limit), said);
+    }
     let tools = list(2000, |number| tool(number, if number == 0 { 16 * KIB + 1 } else { 1 }));
     trial.gateway.file("tools", json!({"tools": tools}).to_string());
     trial.gateway.run(&install);

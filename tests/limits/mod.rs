@@ -41,6 +41,7 @@ pub fn stayed_under(cap_mib: u64, peak_kib: Option<u64>) {
 /// A gateway, and all that it got wrong so far.
 struct Trial {
     gateway: Gateway,
+    token: String,
     web: reqwest::Client,
     wrong: Vec<String>,
 }
@@ -48,14 +49,15 @@ struct Trial {
 impl Trial {
     fn new() -> Self {
         let web = runstead_connectors::client_builder(&"http://localhost".parse().unwrap()).build().unwrap();
-        Self { gateway: Gateway::started(), web, wrong: Vec::new() }
+        let gateway = Gateway::started();
+        Self { token: gateway.owner_token(), gateway, web, wrong: Vec::new() }
     }
 
     /// The response or the error. Of a stream, the last event.
     async fn post(&self, method: &str, body: impl ToString) -> Value {
         let (service, name) = method.split_once('/').unwrap();
         let url = format!("{}/v1/{service}Service/{name}", self.gateway.address);
-        let request = self.web.post(url).bearer_auth(self.gateway.owner_token()).body(body.to_string());
+        let request = self.web.post(url).bearer_auth(&self.token).body(body.to_string());
         let text = request.send().await.unwrap().text().await.unwrap();
         serde_json::from_str(&text).unwrap_or_else(|_| events(&text).pop().unwrap_or_default().data)
     }
@@ -71,11 +73,8 @@ impl Trial {
         stream::iter(0..count).map(|number| self.call(method, body(number))).buffered(64).collect().await
     }
 
-    #[track_caller]
     fn expect(&mut self, holds: bool, seen: impl ToString) {
-        let seen = seen.to_string();
-        let line = format!("{}: {}", std::panic::Location::caller(), runstead_proto::prefix(&seen, 300));
-        self.wrong.extend((!holds).then_some(line));
+        self.wrong.extend((!holds).then(|| runstead_proto::prefix(&seen.to_string(), 300).to_owned()));
     }
 
     /// The refusal must name the limit, in some unit.

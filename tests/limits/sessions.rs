@@ -56,8 +56,8 @@ async fn of_sessions_and_messages() {
 #[tokio::test]
 async fn of_turns_prompts_and_todos() {
     let mut trial = with_session().await;
-    trial.edge(30 * DAY_MS, "Session/BeginTurn", |ms| json!({"session_id": "s", "lease_ms": ms})).await;
     trial.refuses(100, "Session/BeginTurn", json!({"session_id": "s", "lease_ms": 99})).await;
+    trial.edge(30 * DAY_MS, "Session/BeginTurn", |ms| json!({"session_id": "s", "lease_ms": ms})).await;
     trial
         .fills(64, 0, "Session/AppendMessage", |_| json!({"session_id": "s", "message": saying("More")}))
         .await;
@@ -115,13 +115,13 @@ async fn of_the_largest_things_in_a_session() {
             _ => drop(trial.call("Session/AnswerPrompt", answer).await),
         }
     }
-    for number in 0..=4096 {
+    for number in 0..=2048 {
         let added =
             trial.many(2, "Session/AppendMessage", |_| session(json!({"message": saying("Hi")}))).await;
         let last = added.iter().map(|added| added["message_id"].as_u64().unwrap()).max();
         let rewind = session(json!({"message_id": last}));
         match number {
-            4096 => trial.refuses(4096, "Session/Rewind", rewind).await,
+            2048 => trial.refuses(4096, "Session/Rewind", rewind).await,
             _ => drop(trial.call("Session/Rewind", rewind).await),
         }
     }

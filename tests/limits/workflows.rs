@@ -56,7 +56,9 @@ async fn of_graphs() {
     trial.edge(365 * DAY_S, RUN, |seconds| node("gate", json!({"hold_timeout": seconds}))).await;
     trial.edge(DAY_S, RUN, |seconds| node("gate", json!({"wait": {"wait_s": seconds}}))).await;
     trial
-        .near_edge(8 * KIB, RUN, |size| node("gate", json!({"wait": {"until_argv": ["echo", text(size)]}})))
+        .near_edge(8 * KIB, RUN, |size| {
+            node("gate", json!({"wait": {"until_argv": ["echo", text(size / 2), text(size / 2)]}}))
+        })
         .await;
     trial
         .near_edge(8 * KIB, RUN, |size| {

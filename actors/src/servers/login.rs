@@ -41,8 +41,10 @@ impl Runtime {
     /// Gives the server once the attempt has ended, or as it is after a while. A callback that is
     /// wrong, late or repeated loads no actor and writes nothing.
     pub async fn call_back(&self, caller: &Caller, query: &str) -> Result<Server> {
-        let given: HashMap<_, _> =
-            url::form_urlencoded::parse(query.as_bytes()).filter(|_| query.len() <= QUERY_BYTES).collect();
+        if query.len() > QUERY_BYTES {
+            return Err(Error::too_large("the address's query", query.len(), QUERY_BYTES));
+        }
+        let given: HashMap<_, _> = url::form_urlencoded::parse(query.as_bytes()).collect();
         let get = |name: &str| given.get(name).map(|value| &**value).filter(|value| !value.is_empty());
         let incomplete = || {
             Error::invalid(

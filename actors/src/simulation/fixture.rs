@@ -21,7 +21,10 @@ fn write_a_store_with_every_type_of_event() {
         println!("{} types: {types:?}", types.len());
         types.len() == EVENT_TYPES
     };
-    let source = (0..).map(|seed| simulate(seed, 40)).find(|log| has_all(&**log)).unwrap();
+    let source = (0..20)
+        .map(|seed| simulate(seed, 40))
+        .find(|log| has_all(&**log))
+        .expect("the simulation brings about every type");
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let copy = SledLog::open(&home, SledOptions::default()).unwrap();
         let decoded = checks::records(&*source);

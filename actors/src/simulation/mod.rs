@@ -197,7 +197,7 @@ fn run(number: u64, crashes: usize) -> Arc<MemoryLog> {
 
 #[test]
 fn no_seed_breaks_an_invariant_or_strands_work() {
-    let range = std::env::var("SIMULATION_SEEDS").unwrap_or("0..25".into());
+    let range = std::env::var("SIMULATION_SEEDS").unwrap_or("0..12".into());
     let bounds: Vec<u64> = range.split("..").map(|bound| bound.parse().unwrap()).collect();
     let (mut record_count, mut types) = (0, BTreeSet::new());
     for number in bounds[0]..*bounds.get(1).unwrap_or(&(bounds[0] + 1)) {

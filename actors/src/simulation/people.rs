@@ -187,9 +187,7 @@ async fn about_a_task(life: &Life) -> Option<Ask> {
         15 => board!(Board::UnblockTask,),
         16 => board!(Board::CompleteTask, "force": true),
         17 => board!(Board::ClaimTask,),
-        18 => {
-            tell!(BOARD, BoardState, Board::HeartbeatTask, "task_id": pick(state.leases())?.task_id, "note": text)
-        }
+        18 => board!(Board::RequestChanges, "reason": "Again", "force": true),
         19 => board!(Board::RequestReview, "force": true, "handoff": {"summary": "Look"}),
         20 => board!(Board::DeleteTask,),
         21 => {
@@ -239,8 +237,10 @@ async fn about_a_workflow(life: &Life) -> Option<Ask> {
         6 => tell!(name, WorkflowState, Workflow::Kill, "node_id": node),
         7 => tell!(name, WorkflowState, Workflow::Retry, "node_id": node),
         _ => {
-            let nodes = pick([json!({"a": {"context": mark()}}), json!({"c": null})]);
-            call!(amend_workflow, "workflow_id": id, "amendment": {"patch_json": json!({"nodes": nodes}).to_string()})
+            let patch = json!({"nodes": {"a": {"context": mark()}}}).to_string();
+            let shorter = json!({"nodes": [{"id": "a", "type": "agent", "goal": "Begin."}]}).to_string();
+            let amendment = pick([json!({"patch_json": patch}), json!({"graph_json": shorter}), graph()]);
+            call!(amend_workflow, "workflow_id": id, "amendment": amendment)
         }
     })
 }

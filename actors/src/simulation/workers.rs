@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, channel::mpsc};
-use runstead_domain::session::{Command, SessionState};
+use runstead_domain::{
+    board::{BoardState, Command as Board},
+    session::{Command, SessionState},
+};
 use runstead_proto::{
     Result, StreamName,
     v1::{work_request::Kind as Said, work_response::Kind as Told, *},
@@ -75,6 +78,16 @@ async fn converse(life: &Life, number: usize) -> Result<()> {
                     prompt: run.prompt,
                     last: one_in(2),
                 }));
+                continue;
+            }
+            17..=18 => {
+                let caller = Arc::new(life.runtime.run_caller(&run_token).unwrap());
+                let stream = StreamName::board(&caller.run().unwrap().task.board)?;
+                let note =
+                    HeartbeatTaskRequest { task_id: task.id, note: "Alive".into(), ..Default::default() };
+                drop(
+                    life.runtime.command::<BoardState, _>(&stream, caller, note, Board::HeartbeatTask).await,
+                );
                 continue;
             }
             9..=16 => {

@@ -6,11 +6,12 @@ use runstead_proto::v1::subscription::Start;
 use super::*;
 use crate::{
     cursor,
-    simulation::{below, pick, seed},
+    simulation::{below, pick, roll, seed},
 };
 
 fn noise(length: usize) -> Vec<u8> {
-    (0..length).map(|_| pick([0, 0, 0, 1, 8, 0xFF, below(256) as u8]).unwrap()).collect()
+    let word = || pick([0, 1, 2, 3, u64::MAX, i64::MAX as u64, roll()]).unwrap().to_be_bytes();
+    std::iter::repeat_with(word).flatten().take(length).collect()
 }
 
 /// Keeps the start of a real one.

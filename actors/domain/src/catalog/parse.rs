@@ -58,7 +58,7 @@ fn documents(text: &str) -> Result<Vec<Value>> {
         .count();
     if text.contains('&') && alias_count.saturating_mul(text.len()) > EXPANDED_BYTES {
         return Err(Error::invalid(format!(
-            "the file has {alias_count} aliases, too many for its size; write some out"
+            "the file has {alias_count} aliases, which times its size is over the limit of 16 MiB; write some out"
         )));
     }
     let read = |document: yaml_serde::Deserializer| {
