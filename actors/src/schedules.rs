@@ -52,7 +52,7 @@ impl Runtime {
             None => task.key.starts_with("schedule/"),
         };
         let message = "a schedule started this work, so it cannot set up another; just do the work";
-        if is_scheduled { Err(Error::new(Reason::PermissionDenied, message)) } else { Ok(()) }
+        if is_scheduled { Err(Error::denied(message)) } else { Ok(()) }
     }
 
     /// Whatever would refuse the action when it fires refuses it now.

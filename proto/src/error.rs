@@ -28,6 +28,10 @@ impl Error {
         Self::new(Reason::InvalidArgument, message)
     }
 
+    pub fn denied(message: impl Into<String>) -> Self {
+        Self::new(Reason::PermissionDenied, message)
+    }
+
     pub fn too_large(what: &str, size_bytes: usize, limit_bytes: usize) -> Self {
         let message =
             format!("{what} is {size_bytes} bytes, over the limit of {limit_bytes}; shorten or split it");

@@ -280,3 +280,26 @@ async fn an_attempts_task_is_no_way_round_its_run() {
     gateway.environment = vec![("RUNSTEAD_TOKEN", agent.into())];
     gateway.refuses(&["task", "complete", &probe], "only a person");
 }
+
+#[tokio::test]
+async fn a_wait_for_a_run_ends_at_its_timeout_at_a_gate_and_at_the_end() {
+    let gateway = Gateway::started();
+    let gate = json!({"id": "ask", "type": "gate", "question": "Go on?", "after": ["first"]});
+    let (id, client) =
+        (gateway.launch(&json!({"nodes": [plain("first", &[]), gate]}), &[]), gateway.client().await);
+    let status = async |timeout_ms| {
+        let request = AwaitWorkflowRequest { workflow_id: id.clone(), timeout_ms };
+        client.call(request).await.unwrap().workflow.unwrap().status()
+    };
+    assert_eq!(status(50).await, WorkflowStatus::Running);
+    let _agents = gateway.agents(&[]);
+    assert_eq!(status(0).await, WorkflowStatus::Held);
+    let release = ReleaseGateRequest {
+        workflow_id: id.clone(),
+        node_id: "ask".into(),
+        answer: "yes".into(),
+        ..Default::default()
+    };
+    client.call(release).await.unwrap();
+    assert_eq!(status(0).await, WorkflowStatus::Done);
+}

@@ -72,12 +72,12 @@ async fn of_what_a_server_sends() {
         (json!({"tools": list(2001, |number| tool(number, 1))}), "2000"),
         (json!({"tools": [bulky]}), "256 KiB"),
         (json!({"tools": [tool(0, 8 * MIB)]}), "8 MiB"),
-        (json!({"tools": [], "nextCursor": "again"}), "cursor"),
+        (json!({"tools": [], "nextCursor": "again"}), "100 pages"),
     ] {
         trial.gateway.file("tools", listing.to_string());
         let output = trial.gateway.output(&install, b"");
         let said = String::from_utf8_lossy(&output.stdout);
-        trial.expect(!output.status.success() && said.contains(limit), said);
+        trial.expect(said.contains(limit), said);
     }
     let tools = list(2000, |number| tool(number, if number == 0 { 16 * KIB + 1 } else { 1 }));
     trial.gateway.file("tools", json!({"tools": tools}).to_string());

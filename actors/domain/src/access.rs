@@ -3,7 +3,7 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
     Result, home_board,
-    v1::{Author, Error, Holder, Origin, Permission, Reason, Session, Task, TaskRef, Tier, Token},
+    v1::{Author, Error, Holder, Origin, Permission, Session, Task, TaskRef, Tier, Token},
     word,
 };
 
@@ -201,14 +201,14 @@ impl Caller {
         let (name, word) = (&self.author.name, word(permission));
         let message =
             format!("token {name:?} lacks the permission {word}; ask the owner for one that has it");
-        Err(Error::new(Reason::PermissionDenied, message).with_value(word))
+        Err(Error::denied(message).with_value(word))
     }
 
     /// `what` is in the plural.
     pub fn require_unlimited(&self, what: &str) -> Result<()> {
         let message =
             format!("{what} cover every profile and board, so they need a token that is not limited to some");
-        if self.is_limited() { Err(Error::new(Reason::PermissionDenied, message)) } else { Ok(()) }
+        if self.is_limited() { Err(Error::denied(message)) } else { Ok(()) }
     }
 
     pub fn require_person(&self, to_do: &str) -> Result<()> {
@@ -217,7 +217,7 @@ impl Caller {
         }
         let message =
             format!("only a person can {to_do}, and token {:?} is not being used by one", self.author.name);
-        Err(Error::new(Reason::PermissionDenied, message))
+        Err(Error::denied(message))
     }
 }
 

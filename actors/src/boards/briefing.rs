@@ -50,7 +50,7 @@ impl Reader<'_> {
             attachments: self.attachments(task).await?,
             runs: latest(self.runs(&task.id, records(task).run), Briefing::RUNS).await?,
             parents,
-            completions: self.completions(task).await?,
+            completions: if task.is_owned() { Vec::new() } else { self.completions(task).await? },
             comments: latest(self.comments(&task.id, records(task).comment), Briefing::comment_limit(task))
                 .await?,
             task: task.clone(),

@@ -3,10 +3,7 @@
 use std::net::IpAddr;
 
 use axum::http::{HeaderMap, Uri, header, uri::Authority};
-use runstead_proto::{
-    Result,
-    v1::{Error, Reason},
-};
+use runstead_proto::{Result, v1::Error};
 
 pub struct Hosts {
     is_loopback: bool,
@@ -17,7 +14,7 @@ fn foreign(what: &str, value: &str) -> Error {
     let message = format!(
         "{value:?} is a foreign {what}; if it is this gateway's own name, add it to `host_names` in config.toml"
     );
-    Error::new(Reason::PermissionDenied, message).with_value(value)
+    Error::denied(message).with_value(value)
 }
 
 impl Hosts {

@@ -69,10 +69,9 @@ async fn request(url: &Url, allowed_ranges: &[IpNet]) -> Result<reqwest::Respons
         Vec::from_iter(sockets.into_iter().filter(|socket| is_allowed(socket.ip(), allowed_ranges))),
     );
     if allowed.is_empty() {
-        return Err(Error::new(
-            Reason::PermissionDenied,
-            format!("{host} is not a public address; a person can allow it with --allow-address"),
-        ));
+        return Err(Error::denied(format!(
+            "{host} is not a public address; a person can allow it with --allow-address"
+        )));
     }
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     drop(tokio_rustls::rustls::crypto::ring::default_provider().install_default());

@@ -84,10 +84,6 @@ fn tier_for(permission: Permission) -> Tier {
     }
 }
 
-fn denied(message: String) -> Error {
-    Error::new(Reason::PermissionDenied, message)
-}
-
 impl Toolbox {
     pub fn new(client: &Client, scope: Scope) -> Self {
         Self { client: client.as_agent(), scope, desk: Arc::default() }
@@ -164,18 +160,18 @@ impl Desk {
     fn admit(&self, entry: &Entry, action: &str) -> Result<()> {
         match entry.audience {
             Audience::Orchestrator | Audience::Cockpit | Audience::Gateway if self.own_task.is_some() => {
-                Err(denied(format!(
+                Err(Error::denied(format!(
                     "{} is for whoever directs the work, and you are the run of one task",
                     entry.name
                 )))
             }
             Audience::Gateway if !self.token.profiles.is_empty() || !self.token.boards.is_empty() => {
-                Err(denied(format!(
+                Err(Error::denied(format!(
                     "{} covers every profile and board, and your token is limited to some",
                     entry.name
                 )))
             }
-            Audience::OwnHost if self.scope.host.is_none() => Err(denied(format!(
+            Audience::OwnHost if self.scope.host.is_none() => Err(Error::denied(format!(
                 "{} is offered only by `runstead mcp`, since the gateway fetches for nobody; use kanban_attach",
                 entry.name
             ))),
@@ -188,12 +184,12 @@ impl Desk {
         if needed > own {
             let (needed, own) = (word(needed), word(own));
             let how = if self.scope.host.is_some() { "--tier " } else { "?tier=" };
-            return Err(denied(format!(
+            return Err(Error::denied(format!(
                 "this needs the tier {needed}, and this server has {own}; a person can raise it with {how}{needed}"
             )));
         }
         if !self.token.permissions().any(|own| own == permission) {
-            return Err(denied(format!(
+            return Err(Error::denied(format!(
                 "token {:?} lacks the permission {}",
                 self.token.name,
                 word(permission)

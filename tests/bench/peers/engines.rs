@@ -44,6 +44,7 @@ impl Engine {
         let mut command = Command::new("restate-server");
         command
             .args(["--no-logo", "--config-file", "restate.toml"])
+            .env("DO_NOT_TRACK", "1")
             .current_dir(folder.path())
             .stdout(Stdio::null());
         let (server, ports) = (

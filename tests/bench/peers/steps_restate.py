@@ -38,7 +38,8 @@ async def launch(admin: str, ingress: str, worker: str) -> None:
     async with aiohttp.ClientSession(raise_for_status=True) as http:
 
         async def once() -> None:
-            async with http.post(f"http://127.0.0.1:{ingress}/Chain/{uuid.uuid4()}/run") as response:
+            url = f"http://127.0.0.1:{ingress}/Chain/{uuid.uuid4()}/run"
+            async with http.post(url, skip_auto_headers=["Content-Type"]) as response:
                 assert await response.json() == STEPS
 
         for _ in range(600):

@@ -45,10 +45,7 @@ pub(crate) fn tenant_for(caller: &Caller, asked: &str) -> Result<Option<String>>
         (Some(run), asked) if asked.is_empty() || asked == run.task.tenant => {
             Ok(Some(run.task.tenant.clone()))
         }
-        (Some(_), asked) => {
-            Err(Error::new(Reason::PermissionDenied, "a run creates work only in its own tenant")
-                .with_value(asked))
-        }
+        (Some(_), asked) => Err(Error::denied("a run creates work only in its own tenant").with_value(asked)),
         (None, asked) => Ok((!asked.is_empty()).then(|| asked.to_owned())),
     }
 }
@@ -136,7 +133,7 @@ impl Draft<'_> {
             caller.author.name,
             caller.profiles().join(", ")
         );
-        Err(Error::new(Reason::PermissionDenied, message).with_value(name))
+        Err(Error::denied(message).with_value(name))
     }
 
     /// Checks a spec, and gives its task with no id or status yet.

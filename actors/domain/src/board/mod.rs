@@ -208,7 +208,7 @@ fn require_whole_board(caller: &Caller, to_do: &str) -> Result<()> {
     }
     let message =
         format!("token {:?} sees only some of a board's tasks, so it cannot {to_do}", caller.author.name);
-    Err(Error::new(Reason::PermissionDenied, message))
+    Err(Error::denied(message))
 }
 
 fn board_event(event: &Event) -> Option<&BoardEvent> {

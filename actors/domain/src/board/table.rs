@@ -111,7 +111,7 @@ impl Draft<'_> {
             "a run of {} cannot {to_do}; leave a comment, or block its own task with a question",
             run.task.id
         );
-        Err(Error::new(Reason::PermissionDenied, message))
+        Err(Error::denied(message))
     }
 
     /// Only a person gets a task past a person's hold, or a review that is left to people.

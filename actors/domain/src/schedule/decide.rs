@@ -167,7 +167,7 @@ impl ScheduleState {
             "token {:?} is limited, and did not set the action of {}",
             caller.author.name, self.schedule.id
         );
-        if has_say { Ok(()) } else { Err(Error::new(Reason::PermissionDenied, message)) }
+        if has_say { Ok(()) } else { Err(Error::denied(message)) }
     }
 
     fn save(&self, decision: &mut Decision, schedule: &Schedule) {

@@ -93,7 +93,7 @@ pub fn actor(schedule: &Schedule, settings: &settings::Settings) -> Result<Calle
     let revoked = || {
         let message =
             format!("its token {name:?} is revoked; set its action again with `runstead schedule update`");
-        Error::new(Reason::PermissionDenied, message)
+        Error::denied(message)
     };
     settings.tokens().get(&name).filter(is_same).map(Caller::of).ok_or_else(revoked)
 }

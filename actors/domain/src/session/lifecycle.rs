@@ -251,15 +251,14 @@ pub(super) fn begin(
 /// Ids are shared by all profiles, so a limited token that chose freely could probe for taken ones.
 pub(super) fn check_chosen_id(id: &str, caller: &Caller) -> Result<()> {
     if !id.is_empty() && caller.run().is_some() {
-        return Err(Error::new(Reason::PermissionDenied, "a run cannot choose a session's id; leave it out")
-            .with_value(id));
+        return Err(Error::denied("a run cannot choose a session's id; leave it out").with_value(id));
     }
     let is_own = id.split_once('.').is_some_and(|(profile, _)| caller.sees(profile));
     match caller.profiles().first() {
         Some(profile) if !id.is_empty() && !is_own => {
             let message =
                 format!("a token limited to profiles can only choose session ids like \"{profile}.{id}\"");
-            Err(Error::new(Reason::PermissionDenied, message).with_value(id))
+            Err(Error::denied(message).with_value(id))
         }
         _ => Ok(()),
     }

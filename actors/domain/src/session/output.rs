@@ -82,7 +82,7 @@ impl SessionState {
         }
         let message =
             format!("session {} is recording a run's output; start a child session", self.session.id);
-        Err(Error::new(Reason::PermissionDenied, message))
+        Err(Error::denied(message))
     }
 
     fn output_epoch(&self) -> Result<u64> {

@@ -46,7 +46,7 @@ pub fn require_profiles(plan: &Plan, caller: &Caller) -> Result<()> {
             let message = format!(
                 "node {id} is for the profile {profile}, and token {name:?} can give work only to {own}"
             );
-            Err(Error::new(Reason::PermissionDenied, message).with_value(profile))
+            Err(Error::denied(message).with_value(profile))
         }
         None => Ok(()),
     }
@@ -85,7 +85,7 @@ impl Draft<'_> {
             Some(run) => {
                 let message =
                     format!("a run of {} can change only the workflow runs that it launched", run.task.id);
-                Err(Error::new(Reason::PermissionDenied, message))
+                Err(Error::denied(message))
             }
             None => Ok(()),
         }

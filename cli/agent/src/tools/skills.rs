@@ -85,7 +85,7 @@ fn file(folder: &Path, name: Option<&str>) -> Result<PathBuf> {
     if path.starts_with(folder) {
         Ok(path)
     } else {
-        Err(Error::new(Reason::PermissionDenied, "`file_path` leads out of the skill's folder"))
+        Err(Error::denied("`file_path` leads out of the skill's folder"))
     }
 }
 

@@ -5,10 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use runstead_client::{
-    Result,
-    v1::{Error, Reason},
-};
+use runstead_client::{Result, v1::Error};
 
 use crate::run::path_in;
 
@@ -26,10 +23,6 @@ pub struct Workspace {
     hidden: Option<PathBuf>,
 }
 
-fn denied(message: String) -> Error {
-    Error::new(Reason::PermissionDenied, message)
-}
-
 /// With no link in it, whether or not its end exists.
 pub fn real(path: &Path) -> Result<PathBuf> {
     let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(path);
@@ -39,7 +32,7 @@ pub fn real(path: &Path) -> Result<PathBuf> {
     }
     let start = existing
         .canonicalize()
-        .map_err(|_| denied(format!("{} is a link that leads nowhere", existing.display())))?;
+        .map_err(|_| Error::denied(format!("{} is a link that leads nowhere", existing.display())))?;
     Ok(start.components().chain(rest.components()).collect())
 }
 
@@ -84,10 +77,10 @@ impl Workspace {
         if given.starts_with("~/")
             || !folders.into_iter().chain([&self.root]).any(|folder| path.starts_with(folder))
         {
-            return Err(denied(format!("{given} is outside the workspace {}", self.root.display())));
+            return Err(Error::denied(format!("{given} is outside the workspace {}", self.root.display())));
         }
         if self.is_hidden(&path) {
-            Err(denied(format!("{given} is in Runstead's own data folder")))
+            Err(Error::denied(format!("{given} is in Runstead's own data folder")))
         } else {
             Ok(path)
         }
@@ -113,7 +106,7 @@ impl Workspace {
         if self.relative(&path).iter().any(|part| part.eq_ignore_ascii_case(".git"))
             || path.ancestors().any(would_be_gits)
         {
-            return Err(denied(format!("{given} would be in a folder of git's own; use git for it")));
+            return Err(Error::denied(format!("{given} would be in a folder of git's own; use git for it")));
         }
         Ok(path)
     }
