@@ -120,10 +120,12 @@ async fn tasks_each_complete_once_while_workers_and_the_gateway_are_killed() {
     let client = gateway.client().await;
     let creating =
         tokio::spawn(create_tasks(client.clone(), Dice(seed + 1), async move |count| count < task_count));
+    let counts = async || client.call(GetBoardRequest::default()).await.unwrap().summary.unwrap().counts;
+    let done_count = async || counts().await["done"] as usize;
+    // Without a backlog, the workers would mostly be idle when they are killed.
+    until(async || counts().await.values().map(|count| *count as usize).sum::<usize>() >= task_count / 2)
+        .await;
     let mut workers: Vec<_> = (0..WORKERS).map(|_| gateway.worker(&["--slots", "2"], SCRIPT)).collect();
-    let done_count = async || {
-        client.call(GetBoardRequest::default()).await.unwrap().summary.unwrap().counts["done"] as usize
-    };
     let (mut goal, mut kill_counts) = (0, [0, 0]);
     while goal < task_count {
         goal = task_count.min(goal + 1 + dice.below(2 * MEAN_TASKS_BETWEEN_KILLS));

@@ -8,6 +8,7 @@ use futures::{
     future::BoxFuture,
     stream::{BoxStream, FuturesUnordered},
 };
+use parking_lot::Mutex;
 use prost::Message as _;
 use runstead_domain::{
     Caller, RunScope,
@@ -97,6 +98,14 @@ struct Seat {
     number: u64,
     /// The gateway ended the stream, so that says nothing of the worker.
     is_turned_away: bool,
+    renewed: Arc<Mutex<BTreeMap<StreamName, Renewed>>>,
+}
+
+/// A board's `seq` when it heard of a pulse. A lease with a higher id began after that was sent.
+#[derive(Clone, Copy)]
+struct Renewed {
+    seq: u64,
+    pulse: u64,
 }
 
 fn checked_slots(slots: u32) -> Result<u32> {
@@ -135,10 +144,8 @@ impl Seat {
         }
         let number = runtime.roster.lock().join(&runtime, worker.clone(), hello.runs, orders)?;
         runtime.metrics.workers.inc();
-        Ok((
-            Self { runtime, caller, worker_id: worker.id.as_str().into(), number, is_turned_away: false },
-            worker,
-        ))
+        let (worker_id, renewed) = (worker.id.as_str().into(), Arc::default());
+        Ok((Self { runtime, caller, worker_id, number, is_turned_away: false, renewed }, worker))
     }
 
     async fn pass_on(&self, order: Order) -> Result<Vec<Told>> {
@@ -181,6 +188,8 @@ impl Seat {
                     }
                     briefing => briefing?,
                 };
+                let renewed = self.renewed.lock().get(&board.stream).copied();
+                let pulse = renewed.filter(|renewed| renewed.seq < lease.id).map(|renewed| renewed.pulse);
                 let (board, lease, prompt) =
                     (board.stream.id().to_owned(), Some(Lease::clone(&lease)), briefing.prompt());
                 Ok(vec![Told::Assignment(Assignment {
@@ -190,6 +199,7 @@ impl Seat {
                     lease,
                     prompt,
                     attachments: briefing.attachments,
+                    pulse,
                 })])
             }
         }
@@ -221,13 +231,13 @@ impl Seat {
 
     fn renew(&self, pulse: u64) -> Vec<Answer> {
         let renew = |(stream, runs): (StreamName, Vec<(u64, String)>)| {
-            let (runtime, worker_id) = (self.runtime.clone(), self.worker_id.clone());
+            let (runtime, worker_id, marks) =
+                (self.runtime.clone(), self.worker_id.clone(), self.renewed.clone());
             let lease_ids = runs.iter().map(|(id, _)| *id).collect();
             let renewed = runtime.tell::<BoardState>(&stream, Request::plain(Command::Renew { lease_ids }));
             async move {
-                if !renewed.await.is_ok_and(|outcomes| outcomes.iter().all(Result::is_ok)) {
-                    return Ok(Vec::new());
-                }
+                let Some(Ok(reply)) = renewed.await.unwrap_or_default().pop() else { return Ok(Vec::new()) };
+                marks.lock().insert(stream.clone(), Renewed { seq: reply.seq, pulse });
                 // A lease that expired first is gone by now, and one that began since is newer than the pulse.
                 let still_leased =
                     runtime.roster.lock().leased(&worker_id).remove(&stream).unwrap_or_default();

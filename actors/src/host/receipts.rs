@@ -1,6 +1,6 @@
 //! Recognising a command that comes again.
 //!
-//! A unary command has a receipt of its own. A producer's receipts share a page per 64 counters, so
+//! A unary command has a receipt of its own. A producer's receipts share a page per 16 counters, so
 //! that pipelining costs one small write per batch and no read. An effect is recognised by a mark
 //! per source that never expires, since effects from one source arrive in order.
 
@@ -14,7 +14,8 @@ use runstead_proto::{
 
 use super::{Answers, Host, Identity, Lookup, Producer, Reply};
 
-const COUNTERS_PER_PAGE: u64 = 64;
+/// The latest page is written again with each commit, so a long one would tax lone commands.
+const COUNTERS_PER_PAGE: u64 = 16;
 /// Producers whose latest page stays in memory.
 const KNOWN_PRODUCERS: usize = 64;
 

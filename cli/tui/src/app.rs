@@ -68,7 +68,7 @@ pub struct Link {
     pub notice: String,
     is_away: bool,
     reads: FuturesUnordered<LocalBoxFuture<'static, Update>>,
-    commands: FuturesUnordered<LocalBoxFuture<'static, Update>>,
+    calls: FuturesUnordered<LocalBoxFuture<'static, Update>>,
     frames: SelectAll<BoxStream<'static, Result<SubscribeResponse>>>,
 }
 
@@ -93,6 +93,22 @@ impl Link {
         self.reads.push(async move { finish(work(client).await) }.boxed_local());
     }
 
+    /// A read that nothing repeats. While it waits for the gateway, the listings go on and notice that.
+    pub fn fetch<T: 'static>(
+        &mut self,
+        work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
+        then: impl FnOnce(&mut App, T) + 'static,
+    ) {
+        let client = self.client.retrying_for(Duration::MAX);
+        let finish = |outcome: Result<T>| -> Update {
+            Box::new(move |app| match outcome {
+                Ok(value) => then(app, value),
+                Err(error) => app.link.notice = error.message,
+            })
+        };
+        self.calls.push(async move { finish(work(client).await) }.boxed_local());
+    }
+
     /// A refusal is shown, and `then` gets the outcome too.
     pub fn send<T: 'static>(
         &mut self,
@@ -108,7 +124,7 @@ impl Link {
                 app.refresh();
             })
         };
-        self.commands.push(async move { finish(work(client).await) }.boxed_local());
+        self.calls.push(async move { finish(work(client).await) }.boxed_local());
     }
 
     pub fn command(&mut self, request: impl runstead_client::Call) {
@@ -251,7 +267,7 @@ impl App {
                     }
                 }
                 Some(update) = self.link.reads.next() => update(self),
-                Some(update) = self.link.commands.next() => update(self),
+                Some(update) = self.link.calls.next() => update(self),
                 Some(response) = self.link.frames.try_next().map(Result::transpose) => {
                     if let Err(error) = response.and_then(|response| self.take(response)) {
                         self.link.notice = error.message;
@@ -265,17 +281,9 @@ impl App {
 
 /// Until the person leaves, or `stop` resolves.
 pub async fn run(client: Client, board: String, stop: impl Future<Output = ()>) -> io::Result<()> {
-    let (reads, commands, frames) = Default::default();
+    let (reads, calls, frames) = Default::default();
     let mut app = App {
-        link: Link {
-            client,
-            answering: None,
-            notice: String::new(),
-            is_away: false,
-            reads,
-            commands,
-            frames,
-        },
+        link: Link { client, answering: None, notice: String::new(), is_away: false, reads, calls, frames },
         inbox: InboxScreen::default(),
         chat: ChatScreen::default(),
         board: BoardScreen::new(board),

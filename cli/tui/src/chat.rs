@@ -193,10 +193,10 @@ impl ChatScreen {
         };
         let last_id = wanted.0;
         let fetch = async move |client: runstead_client::Client| {
-            let messages = client.retrying_for(std::time::Duration::MAX).list(request);
+            let messages = client.list(request);
             futures::StreamExt::take(messages, (last_id - after_message_id) as usize).try_collect().await
         };
-        link.read(fetch, move |app: &mut App, messages| {
+        link.fetch(fetch, move |app: &mut App, messages| {
             if let Some(open) =
                 app.chat.open.as_mut().filter(|open| open.id == id && open.asked_for == wanted)
             {

@@ -421,7 +421,7 @@ export interface WorkResponse { welcome?: Worker; assignment?: Assignment; revoc
 export interface Hello { worker_id: string; name: string; offer: Offer | null; slots: number; runs: HeldRun[]; }
 export interface Offer { profiles: string[]; kinds: TaskKind[]; programs: string[]; roots: string[]; boards: string[]; }
 export interface HeldRun { run_token: string; steering_seq: number; }
-export interface Assignment { run_token: string; board: string; task: Task | null; lease: Lease | null; prompt: string; attachments: Attachment[]; }
+export interface Assignment { run_token: string; board: string; task: Task | null; lease: Lease | null; prompt: string; attachments: Attachment[]; pulse?: number; }
 export interface Revocation { run_token: string; reason: string; }
 export interface Steering { run_token: string; seq: number; comment: Comment | null; }
 export interface Renewal { pulse: number; run_tokens: string[]; }

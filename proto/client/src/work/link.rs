@@ -31,8 +31,12 @@ struct Run {
 }
 
 impl Run {
-    fn next_pulse(&self) -> Instant {
-        Instant::now() + LONGEST_BETWEEN_PULSES.min(self.lease / PULSES_PER_LEASE)
+    fn between_pulses(&self) -> Duration {
+        LONGEST_BETWEEN_PULSES.min(self.lease / PULSES_PER_LEASE)
+    }
+
+    fn renew(&self, pulsed_at: Instant) {
+        drop(self.notices.send(Notice::LeasedUntil(pulsed_at + self.lease.mul_f64(WORKING_SHARE))));
     }
 }
 
@@ -133,13 +137,17 @@ impl Link {
     }
 
     fn pulse(&mut self) {
-        self.next_pulse = self.runs.values().map(|run| run.next_pulse()).min();
+        self.next_pulse = self.runs.values().map(|run| Instant::now() + run.between_pulses()).min();
         if self.next_pulse.is_some() {
             self.say(Said::Pulse(self.began.elapsed().as_micros() as u64));
         }
         for (token, _) in self.runs.iter().filter(|(_, run)| run.is_writing && run.piece.is_none()) {
             self.say(Said::Output(RunOutput { run_token: token.clone(), ..RunOutput::default() }));
         }
+    }
+
+    fn sent_at(&self, pulse: u64) -> Instant {
+        self.began + Duration::from_micros(pulse).min(self.began.elapsed())
     }
 
     fn grant(&mut self, ask: Ask) {
@@ -178,10 +186,8 @@ impl Link {
                 }
             }
             Told::Renewal(Renewal { pulse, run_tokens }) => {
-                let sent_at = self.began + Duration::from_micros(pulse).min(self.began.elapsed());
-                for run in run_tokens.iter().filter_map(|token| self.runs.get(token)) {
-                    drop(run.notices.send(Notice::LeasedUntil(sent_at + run.lease.mul_f64(WORKING_SHARE))));
-                }
+                let runs = run_tokens.iter().filter_map(|token| self.runs.get(token));
+                runs.for_each(|run| run.renew(self.sent_at(pulse)));
             }
             Told::OutputTaken(OutputTaken { run_token, number }) => {
                 let waiting = self
@@ -209,13 +215,17 @@ impl Link {
         let (steering_seq, lease) = (lease.steering_seq, Duration::from_millis(lease.lease_ms.into()));
         let (notices, receiver) = mpsc::unbounded_channel();
         let run = Run { lease, notices, steering_seq, is_writing: false, piece: None, verdict: None };
-        self.next_pulse = self.next_pulse.into_iter().chain([run.next_pulse()]).min();
+        let pulsed_at = assignment.pulse.map(|pulse| self.sent_at(pulse));
+        let lately = pulsed_at.filter(|time| time.elapsed() < run.between_pulses());
+        lately.into_iter().for_each(|time| run.renew(time));
+        let next_pulse = lately.unwrap_or_else(Instant::now) + run.between_pulses();
+        self.next_pulse = self.next_pulse.into_iter().chain([next_pulse]).min();
         self.runs.insert(assignment.run_token.clone(), run);
         let reporter =
             Reporter { run_token: assignment.run_token.clone(), piece_count: 0, asks: self.asks_in.clone() };
         drop(self.events.send(Ok(WorkEvent::Assigned(Job {
             assignment,
-            notices: Notices { receiver, unasked: Some(self.asks_in.clone()) },
+            notices: Notices { receiver, unasked: lately.is_none().then(|| self.asks_in.clone()) },
             reporter,
         }))));
     }

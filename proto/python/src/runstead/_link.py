@@ -46,6 +46,10 @@ class Run:
     verdict: v1.Verdict | None = None
     has_closed_output: bool = False
 
+    @property
+    def between_pulses_s(self) -> float:
+        return min(LONGEST_BETWEEN_PULSES_S, self.lease_s / PULSES_PER_LEASE)
+
     def stop(self) -> None:
         self.job.stopped.set()
         self.stopped.set()
@@ -59,7 +63,7 @@ class Link:
         self.runs: dict[str, Run] = {}
         self._hello, self._clients, self._begin = hello, clients, begin
         self._outbox: asyncio.Queue[v1.WorkRequest] = asyncio.Queue()
-        self._pulse_is_due = asyncio.Event()
+        self._pulse_is_due, self._pause_s = asyncio.Event(), LONGEST_BETWEEN_PULSES_S
 
     def take_no_more(self) -> None:
         self._hello.slots = 0
@@ -112,9 +116,10 @@ class Link:
                 # An empty piece keeps its session's turn open.
                 if run.piece_count and not (run.piece or run.has_closed_output):
                     self._outbox.put_nowait(v1.WorkRequest(output=v1.RunOutput(run_token=run.token)))
-            pauses_s = [run.lease_s / PULSES_PER_LEASE for run in self.runs.values()]
+            pauses_s = (run.between_pulses_s for run in self.runs.values())
+            self._pause_s = min(pauses_s, default=LONGEST_BETWEEN_PULSES_S)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min([LONGEST_BETWEEN_PULSES_S, *pauses_s])):
+                async with asyncio.timeout(self._pause_s):
                     await self._pulse_is_due.wait()
 
     def _send_next(self, run: Run) -> None:
@@ -173,7 +178,11 @@ class Link:
         job, lease = Job(assignment, *self._clients, lambda: self._send_next(run)), assignment.lease
         run = Run(job, assignment.run_token, lease.lease_ms / 1000, lease.steering_seq)
         self.runs[run.token] = run
-        self._pulse_is_due.set()
+        age_s = time.monotonic() - assignment.pulse / 1e6 if assignment.HasField("pulse") else math.inf
+        if max(age_s, self._pause_s) <= run.between_pulses_s:
+            self._renew(run, assignment.pulse / 1e6)
+        else:
+            self._pulse_is_due.set()
         self._begin(run)
 
     def _renew(self, run: Run, pulsed_at: float) -> None:

@@ -93,7 +93,7 @@ class Worker:
                 await _wind_down(link, talking)
 
     async def _attempt(self, run: Run) -> v1.Verdict:
-        # An assignment may have been long on its way, so the work waits for a renewal.
+        # An assignment may have been long on its way, and then the work waits for a renewal.
         await run.leased.wait()
         if run.stopped.is_set():
             return v1.Verdict(outcome=v1.RUN_OUTCOME_RELEASED)
