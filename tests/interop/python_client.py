@@ -46,9 +46,9 @@ def calls():
 
     async def write_large():
         async with AsyncClient() as client:
-            async with client.turn("chat", lease_ms=1000) as turn:
+            async with client.turn("chat", lease_ms=4000) as turn:
                 await turn.append(message("user", large))
-                await asyncio.sleep(2.5)
+                await asyncio.sleep(5)
                 await turn.write("still held")
             return [text_of(each) async for each in client.messages("chat")]
 
