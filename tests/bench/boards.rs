@@ -136,7 +136,7 @@ pub async fn beside_hermes(bench: &Bench) {
         0 => {
             crate::runstead::settled(
                 std::slice::from_ref(&gateway),
-                cycles(&client, &mut work, "default", bench.scaled(20_000)).await,
+                cycles(&client, &mut work, "default", bench.scaled(20_000)),
             )
             .await
         }

@@ -111,13 +111,13 @@ async fn idle_subscriptions(bench: &Bench, Store { gateway, ids, .. }: &Store, c
 }
 
 pub async fn run(bench: &Bench) {
-    let session_count = bench.scaled(bench.scaled(100_000));
+    let session_count = bench.scaled(100_000);
     let mut stores = [Store::filled(session_count, 10).await, Store::filled(session_count, 1).await];
     let disks = stores
         .each_ref()
         .map(|store| ["store", "search"].map(|name| disk_mb(&store.gateway.home.join(name)).round()));
     // By then each has let its actors go.
-    tokio::time::sleep(Duration::from_secs(bench.scaled(bench.scaled(65)) as u64)).await;
+    tokio::time::sleep(Duration::from_secs(bench.scaled(65) as u64)).await;
     let mut turns = (0..).map(|turn| turn / 2);
     let [large, small] =
         interleaved(bench.trials, async |side| stores[side].write(turns.next().unwrap(), 10).await).await;

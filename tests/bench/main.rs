@@ -20,7 +20,11 @@ mod steps;
 mod streams;
 mod workflows;
 
-use report::Report;
+use report::{Report, Sample};
+
+/// As in the gateway and the command line. Every side's load comes from this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// How much work to do, and where to tell of it.
 pub struct Bench {
@@ -30,9 +34,14 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// A quick run does a fifth of the work.
+    /// A quick run does a tenth of the work.
     pub fn scaled(&self, count: usize) -> usize {
-        if self.is_quick { count / 5 } else { count }
+        if self.is_quick { count / 10 } else { count }
+    }
+
+    /// A side that no target depends on. A quick run leaves it out.
+    pub async fn extra(&self, trial: impl Future<Output = Sample>) -> Sample {
+        if self.is_quick { Sample::default() } else { trial.await }
     }
 }
 

@@ -2,7 +2,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-/// One trial.
+/// One trial. The default is one that was left out.
+#[derive(Default)]
 pub struct Sample {
     pub count: usize,
     pub elapsed: Duration,
@@ -84,6 +85,9 @@ impl Report {
 
     /// The ratio is the median over pairs of trials that ran back to back.
     pub fn row(&self, name: &str, own: &[Sample], peer: &[Sample], target: Option<f64>) {
+        if own.iter().all(|sample| sample.count == 0) {
+            return;
+        }
         let ratios = sorted(own.iter().zip(peer).map(|(own, peer)| own.rate() / peer.rate()));
         let (ratio, own, peer) = (quantile(&ratios, 0.5).unwrap(), side(own), side(peer));
         let met = target.map(|target| ratio >= target);

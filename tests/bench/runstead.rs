@@ -124,8 +124,9 @@ pub async fn appends(gateways: &[Gateway], clients: usize, each: usize, calls: C
     .await
 }
 
-/// Passes a sample on once search has caught up, so that indexing slows no other side's trial.
-pub async fn settled(gateways: &[Gateway], sample: Sample) -> Sample {
+/// Runs a trial and lets search catch up, so that indexing slows no other side's trial.
+pub async fn settled(gateways: &[Gateway], trial: impl Future<Output = Sample>) -> Sample {
+    let sample = trial.await;
     join_all(gateways.iter().map(wait_for_search)).await;
     tokio::time::sleep(Duration::from_millis(200)).await;
     sample

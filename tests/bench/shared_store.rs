@@ -30,12 +30,12 @@ async fn nodes(url: &str, count: usize) -> Vec<Gateway> {
 }
 
 pub async fn beside_inserts(bench: &Bench) {
-    let (events, each) = (Events::start(), bench.scaled(1000));
+    let (events, each) = (Events::start(), bench.scaled(1500));
     let node = nodes(&events.server.url, 1).await;
     let [own, peer, unary] = interleaved(bench.trials, async |side| match side {
-        0 => settled(&node, appends(&node, CLIENTS, each, Calls::Streamed(1)).await).await,
+        0 => settled(&node, appends(&node, CLIENTS, each, Calls::Streamed(1))).await,
         1 => events.inserts(CLIENTS, each).await,
-        _ => settled(&node, appends(&node, CLIENTS, each / 2, Calls::Unary).await).await,
+        _ => bench.extra(settled(&node, appends(&node, CLIENTS, each / 2, Calls::Unary))).await,
     })
     .await;
     bench.report.heading(&events.version);
@@ -62,9 +62,8 @@ pub async fn with_more_gateways(bench: &Bench) {
                     written(),
                 ]
             };
-            let (before, sample) =
-                (used(), appends(&sides[side], clients, each, Calls::Streamed(in_flight)).await);
-            let sample = settled(&sides[side], sample).await;
+            let (before, trial) = (used(), appends(&sides[side], clients, each, Calls::Streamed(in_flight)));
+            let sample = settled(&sides[side], trial).await;
             for (cost, (after, before)) in costs[side].iter_mut().zip(used().into_iter().zip(before)) {
                 *cost += (after - before) / (bench.trials * sample.count) as f64;
             }

@@ -22,7 +22,7 @@ pub async fn pipelined(bench: &Bench) {
             let sample = appends(&gateway, 1, count, Calls::Streamed(IN_FLIGHT)).await;
             let elapsed = sample.elapsed + wait_for_search(&gateway[0]).await;
             searchable.push(Sample { count, elapsed, latencies: Vec::new() });
-            settled(&gateway, sample).await
+            settled(&gateway, async { sample }).await
         }
         1 => valkey.appends(1, count, IN_FLIGHT).await,
         _ => raw::appends(count, IN_FLIGHT),
@@ -39,9 +39,9 @@ pub async fn clients(bench: &Bench) {
         ([Gateway::started()], Valkey::start(), Events::start(), bench.scaled(1500));
     let [unary, from_valkey, own, from_postgresql, limit] =
         interleaved(bench.trials, async |side| match side {
-            0 => settled(&gateway, appends(&gateway, CLIENTS, each / 2, Calls::Unary).await).await,
+            0 => bench.extra(settled(&gateway, appends(&gateway, CLIENTS, each / 2, Calls::Unary))).await,
             1 => valkey.appends(CLIENTS, each, 1).await,
-            2 => settled(&gateway, appends(&gateway, CLIENTS, each, Calls::Streamed(1)).await).await,
+            2 => settled(&gateway, appends(&gateway, CLIENTS, each, Calls::Streamed(1))).await,
             3 => events.inserts(CLIENTS, each / 2).await,
             _ => raw::appends(CLIENTS * each, CLIENTS),
         })
@@ -56,9 +56,9 @@ pub async fn clients(bench: &Bench) {
 pub async fn one_client(bench: &Bench) {
     let (gateway, valkey, count) = ([Gateway::started()], Valkey::start(), bench.scaled(5000));
     let [unary, peer, own, limit] = interleaved(bench.trials, async |side| match side {
-        0 => settled(&gateway, appends(&gateway, 1, count, Calls::Unary).await).await,
+        0 => settled(&gateway, appends(&gateway, 1, count, Calls::Unary)).await,
         1 => valkey.appends(1, count, 1).await,
-        2 => settled(&gateway, appends(&gateway, 1, count, Calls::Streamed(1)).await).await,
+        2 => settled(&gateway, appends(&gateway, 1, count, Calls::Streamed(1))).await,
         _ => raw::appends(count, 1),
     })
     .await;
@@ -71,13 +71,12 @@ pub async fn one_client(bench: &Bench) {
 /// The latencies are the writer's.
 pub async fn fan_out(bench: &Bench) {
     let (gateway, valkey, count) = ([Gateway::started()], Valkey::start(), bench.scaled(30_000));
-    let ours = async |reading| {
-        settled(&gateway, runstead::fan_out(&gateway[0], SUBSCRIBERS, count, reading).await).await
-    };
+    let ours =
+        async |reading| settled(&gateway, runstead::fan_out(&gateway[0], SUBSCRIBERS, count, reading)).await;
     let [own, peer, whole] = interleaved(bench.trials, async |side| match side {
         0 => ours(Reading::Text).await,
         1 => valkey.fan_out(SUBSCRIBERS, count).await,
-        _ => ours(Reading::Whole).await,
+        _ => bench.extra(ours(Reading::Whole)).await,
     })
     .await;
     bench.report.heading(&valkey.version);
@@ -104,7 +103,7 @@ pub async fn replay(bench: &Bench) {
     let [own, peer, whole] = interleaved(3 * bench.trials, async |side| match side {
         0 => runstead::replay(&client, &ids[0], REPLAYED, Reading::Text).await,
         1 => events.replay(&ids[0], REPLAYED).await,
-        _ => runstead::replay(&client, &ids[0], REPLAYED, Reading::Whole).await,
+        _ => bench.extra(runstead::replay(&client, &ids[0], REPLAYED, Reading::Whole)).await,
     })
     .await;
     bench.report.heading(&events.version);
