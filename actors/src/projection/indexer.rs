@@ -41,6 +41,8 @@ const HANDOVER_BYTES: usize = 64 * KIB;
 const BYTES_PER_COMMIT: usize = 32 * MIB;
 const CHANGES_PER_COMMIT: usize = 32_768;
 const STREAMS_PER_READ: usize = 256;
+const SHORT_RECORD_BYTES: usize = 256;
+const SMALLEST_READ_BYTES: usize = 16 * KIB;
 /// With nothing to index, the checkpoint is still saved this often, to stay inside the journal.
 const UNSAVED_POSITIONS: u64 = 10_000;
 
@@ -238,15 +240,18 @@ impl<'a> Indexer<'a> {
     }
 
     fn add_records(&mut self, stream: &StreamName, seqs: RangeInclusive<u64>) -> Result<()> {
-        let mut seq = seqs.start() - 1;
+        let (mut seq, mut record_bytes) = (seqs.start() - 1, SHORT_RECORD_BYTES);
         while seq < *seqs.end() {
-            let name = stream.clone();
+            // A busy session has gone on since. What is read beyond `seqs` would be read again.
+            let wanted_bytes = ((seqs.end() - seq) as usize).saturating_mul(record_bytes);
+            let (name, limit_bytes) = (stream.clone(), wanted_bytes.clamp(SMALLEST_READ_BYTES, MIB));
             let records = self.wait(|runtime| async move {
-                runtime.log.read(name.as_str(), seq, MIB).await.map_err(stored)
+                runtime.log.read(name.as_str(), seq, limit_bytes).await.map_err(stored)
             })?;
             if records.is_empty() {
                 break;
             }
+            record_bytes = records.iter().map(|bytes| bytes.len()).sum::<usize>().div_ceil(records.len());
             for bytes in records.into_iter().take((seqs.end() - seq) as usize) {
                 seq += 1;
                 let record = Record::decode(bytes).map_err(|cause| corrupt_record(stream, seq, cause))?;
