@@ -30,8 +30,8 @@ use crate::{
 
 /// Timers and effects pause this long after a failure, so that a full disk does not spin them.
 const PAUSE_AFTER_FAILURE_MICROS: Micros = 1_000_000;
-/// Beyond this many, actors unload as soon as they have nothing to do.
-const LOADED_ACTORS: i64 = 50_000;
+/// Beyond this many, actors unload as soon as they have nothing to do. An idle session takes 7 KB.
+const LOADED_ACTORS: i64 = 10_000;
 
 pub enum Mail<K: Hosted> {
     Commands(Batch<K>),

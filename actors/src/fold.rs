@@ -1,5 +1,7 @@
 //! Rebuilding state from the log: the nearest snapshot, then the events after it.
 
+use std::ops::Bound;
+
 use bytes::Bytes;
 use prost::Message;
 use runstead_domain::{Changes, Kind, Stamp};
@@ -15,8 +17,10 @@ use crate::error::{corrupt_record, missing, stored};
 
 /// The host's keyed rows begin with `#`, which no kind's do.
 const SNAPSHOTS: &[u8] = b"#s";
-/// Folding this much takes about a millisecond, so a snapshot would save nothing.
+/// Folding this much takes about a millisecond, so an actor that stays loaded needs no more snapshots.
 pub const LEAST_BYTES_BETWEEN_SNAPSHOTS: usize = 256 * KIB;
+/// An actor that had to be loaded will be again, and each time it would fold all this anew.
+pub const LEAST_BYTES_AFTER_A_LOAD: usize = 8 * KIB;
 
 /// State at one `seq`.
 #[derive(Clone, Default)]
@@ -88,6 +92,16 @@ pub fn apply_checked<K: Kind>(
     let mut changes = Changes::default();
     state.apply(event, &Stamp { seq, time: micros(record.time), author }, &mut changes);
     Ok(changes)
+}
+
+/// The first snapshot after a `seq`, with its key.
+pub async fn snapshot_after(
+    log: &dyn Log,
+    stream: &StreamName,
+    seq: u64,
+) -> Result<Option<(Vec<u8>, Bytes)>> {
+    let next = Scan::prefix(SNAPSHOTS, 1).from(Bound::Excluded(snapshot_key(seq)));
+    Ok(log.scan(stream.as_str(), next).await.map_err(stored)?.pop())
 }
 
 pub fn snapshot_key(seq: u64) -> Vec<u8> {

@@ -21,7 +21,7 @@ use crate::{
     blobs,
     effects::with_kind,
     error::{missing, stored},
-    fold::{Fold, LEAST_BYTES_BETWEEN_SNAPSHOTS, snapshot_key},
+    fold::{Fold, snapshot_after, snapshot_key},
 };
 
 const STREAMS_PER_REPORT: usize = 64;
@@ -81,6 +81,7 @@ impl Check {
     async fn refold<K: Kind>(&mut self, stream: &StreamName, seq: &mut u64) -> Result<()> {
         let (log, mut fold, mut suspects) = (self.log.clone(), Fold::<K>::default(), Suspects::new());
         let head = log.head(stream.as_str()).await.map_err(stored)?;
+        let mut next_snapshot = snapshot_after(&*log, stream, 0).await?;
         while fold.seq < head {
             for bytes in read_after(&*log, stream, fold.seq, seq).await? {
                 *seq = fold.seq + 1;
@@ -100,16 +101,14 @@ impl Check {
                         blobs::get(&*log, &fold.state.blob_scope(), &blob.sha256).await?;
                     }
                 }
-                if fold.bytes_since_snapshot > LEAST_BYTES_BETWEEN_SNAPSHOTS
-                    && let Some(snapshot) =
-                        log.row(stream.as_str(), &snapshot_key(fold.seq)).await.map_err(stored)?
+                if let Some((_, snapshot)) = next_snapshot.take_if(|(key, _)| *key == snapshot_key(fold.seq))
                 {
-                    fold.bytes_since_snapshot = 0;
                     if Fold::<K>::decode_snapshot(snapshot)
                         .is_some_and(|snapshot| snapshot.state != fold.state)
                     {
                         return Err(differs("the snapshot is"));
                     }
+                    next_snapshot = snapshot_after(&*log, stream, fold.seq).await?;
                 }
             }
         }

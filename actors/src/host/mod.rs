@@ -31,7 +31,7 @@ use runstead_store::{BlobKey, Commit, Fence, Log, Position};
 
 use crate::{
     error::stored,
-    fold::{self, Fold, LEAST_BYTES_BETWEEN_SNAPSHOTS},
+    fold::{self, Fold, LEAST_BYTES_AFTER_A_LOAD, LEAST_BYTES_BETWEEN_SNAPSHOTS},
 };
 
 /// Present while an import of records is unfinished.
@@ -73,6 +73,8 @@ pub struct Host<K: Kind> {
     is_importing: bool,
     snapshot_bytes: usize,
     bytes_since_snapshot: usize,
+    /// Until the next snapshot.
+    was_slow_to_load: bool,
     stored_due: Option<Micros>,
     open: Commit,
     sealed_count: u64,
@@ -102,6 +104,7 @@ impl<K: Kind> Host<K> {
             is_importing,
             snapshot_bytes: fold.snapshot_bytes,
             bytes_since_snapshot: fold.bytes_since_snapshot,
+            was_slow_to_load: fold.bytes_since_snapshot > LEAST_BYTES_AFTER_A_LOAD,
             stored_due: None,
             open: Commit::default(),
             sealed_count: 0,
@@ -286,7 +289,9 @@ impl<K: Kind> Host<K> {
             return None;
         }
         // In the same commit as the records that it covers, it can never be ahead of the log.
-        if self.bytes_since_snapshot > LEAST_BYTES_BETWEEN_SNAPSHOTS.max(2 * self.snapshot_bytes) {
+        let is_wanted = self.was_slow_to_load || self.bytes_since_snapshot > LEAST_BYTES_BETWEEN_SNAPSHOTS;
+        if is_wanted && self.bytes_since_snapshot > 2 * self.snapshot_bytes {
+            self.was_slow_to_load = false;
             let snapshot = fold::encode_snapshot(&*self.state, self.seq);
             (self.snapshot_bytes, self.bytes_since_snapshot) = (snapshot.len(), 0);
             self.open.rows.push((fold::snapshot_key(self.seq), Some(snapshot)));

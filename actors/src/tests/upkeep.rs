@@ -1,7 +1,8 @@
 use runstead_domain::{EffectId, settings};
-use runstead_store::{Fault, StoreError};
+use runstead_store::{Commit, Fault, StoreError};
 
 use super::*;
+use crate::fold;
 
 fn ask(timeout_ms: u32) -> Command {
     Command::Ask(AskRequest {
@@ -133,4 +134,29 @@ async fn waiting_for_a_prompt_does_not_keep_loading_its_actor() {
         (claim_count().await, GetPromptRequest { session_id: "s".into(), prompt_id, wait: true });
     let prompt = rig.runtime.get_prompt(rig.caller.clone(), request).await.unwrap().prompt.unwrap();
     assert!(prompt.status() == PromptStatus::TimedOut && claim_count().await - before < 10);
+}
+
+#[tokio::test]
+async fn what_a_load_had_to_fold_is_spared_the_next_one_by_a_snapshot_that_verify_checks() {
+    let mut rig = Rig::new().await;
+    for _ in 0..12 {
+        rig.run(append(&"x".repeat(1000))).await.unwrap();
+    }
+    assert_eq!(fold::snapshot_after(&*rig.log, &rig.stream, 0).await.unwrap(), None);
+    rig.restart().await;
+    let seq = rig.run(append("after the load")).await.unwrap().seq;
+    let head = rig.run(append("and once more")).await.unwrap().seq;
+    let (key, _) = fold::snapshot_after(&*rig.log, &rig.stream, 0).await.unwrap().unwrap();
+    assert_eq!(key, fold::snapshot_key(seq));
+    assert_eq!(fold::snapshot_after(&*rig.log, &rig.stream, seq).await.unwrap(), None);
+    assert_eq!(rig.problems().await, []);
+
+    let rows = vec![(key, Some(fold::encode_snapshot(&*rig.state().await.state, seq)))];
+    rig.runtime.stop().await;
+    let fence = rig.log.claim(rig.stream.as_str()).await.unwrap().fence;
+    let wrong =
+        Commit { stream: (&rig.stream).into(), fence, first_seq: head + 1, rows, ..Commit::default() };
+    rig.log.commit(wrong).await.unwrap();
+    let problems = rig.problems().await;
+    assert!(matches!(&problems[..], [found] if found.seq == seq && found.message.contains("snapshot")));
 }

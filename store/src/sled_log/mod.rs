@@ -8,6 +8,7 @@ mod entries;
 mod folder;
 mod keys;
 mod layer;
+mod read_pool;
 mod reader;
 mod recent;
 mod removal;
@@ -30,6 +31,7 @@ use bytes::Bytes;
 use drain::Pen;
 use folder::Folder;
 use parking_lot::Mutex;
+use read_pool::ReadPool;
 use recent::Recent;
 use space::Space;
 use tokio::sync::{RwLock, mpsc, oneshot, watch};
@@ -58,6 +60,7 @@ pub struct SledLog {
     shared: Arc<Shared>,
     jobs: sync_mpsc::Sender<Job>,
     writer: Option<JoinHandle<()>>,
+    readers: ReadPool,
     /// A backup excludes purges and sweeps, which would remove blobs that it has yet to copy.
     backup_lock: RwLock<()>,
 }
@@ -115,9 +118,10 @@ impl SledLog {
         });
         let ((jobs, queue), writer) = (sync_mpsc::channel(), Writer::recover(shared.clone())?);
         shared.space.restore_ballast()?;
+        let readers = ReadPool::start()?;
         let writer =
             std::thread::Builder::new().name("log-writer".to_owned()).spawn(move || writer.run(&queue))?;
-        Ok(Self { shared, jobs, writer: Some(writer), backup_lock: RwLock::default() })
+        Ok(Self { shared, jobs, writer: Some(writer), readers, backup_lock: RwLock::default() })
     }
 
     /// Creates the store of `home` from a backup file. It leaves nothing behind if that fails.
@@ -160,7 +164,15 @@ impl SledLog {
         receiver.await.map_err(|_| StoreError::Closed)?
     }
 
-    /// For anything longer than a point read, which costs less than the hop to another thread.
+    /// For any read of sled but a point read, which costs less than the hop to another thread.
+    async fn reading<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.readers.run(&self.shared, read).await
+    }
+
+    /// For files, and for work that takes long.
     async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
@@ -218,7 +230,7 @@ impl Log for SledLog {
             return Ok(records);
         }
         let stream = stream.to_owned();
-        self.blocking(move |shared| shared.read(&stream, after_seq, limit_bytes)).await
+        self.reading(move |shared| shared.read(&stream, after_seq, limit_bytes)).await
     }
 
     async fn row(&self, stream: &str, key: &[u8]) -> Result<Option<Bytes>> {
@@ -228,7 +240,7 @@ impl Log for SledLog {
 
     async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
         let stream = stream.to_owned();
-        self.blocking(move |shared| shared.scan(&stream, &scan)).await
+        self.reading(move |shared| shared.scan(&stream, &scan)).await
     }
 
     async fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
@@ -237,11 +249,11 @@ impl Log for SledLog {
 
     async fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>> {
         let after = after.to_owned();
-        self.blocking(move |shared| shared.streams(&after, limit)).await
+        self.reading(move |shared| shared.streams(&after, limit)).await
     }
 
     async fn due(&self, after: Option<(i64, String)>, limit: usize) -> Result<Vec<(i64, String)>> {
-        self.blocking(move |shared| shared.due(after, limit)).await
+        self.reading(move |shared| shared.due(after, limit)).await
     }
 
     fn position(&self) -> watch::Receiver<Position> {
@@ -249,7 +261,7 @@ impl Log for SledLog {
     }
 
     async fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>> {
-        self.blocking(move |shared| shared.changes(after, limit)).await
+        self.reading(move |shared| shared.changes(after, limit)).await
     }
 
     async fn put_blob(&self, key: BlobKey, data: Bytes) -> Result<()> {
