@@ -33,6 +33,8 @@ use crate::{Options, Runtime};
 
 const START_MICROS: Micros = 1_790_000_000_000_000;
 const CRASHES: usize = 5;
+/// In real time. A loop that never waits stops the simulated clock, so no check inside would end it.
+const LONGEST_SEED: Duration = Duration::from_secs(300);
 const LONGEST_CALM: Duration = Duration::from_secs(3 * 3600);
 
 /// What outlasts a crash of the gateway.
@@ -167,9 +169,13 @@ impl Life {
 
 /// Gives the log, or panics with the seed.
 fn simulate(number: u64, crashes: usize) -> Arc<MemoryLog> {
+    let (sender, receiver) = std::sync::mpsc::channel();
     // Unoptimised, the futures here outgrow a test's stack.
-    let thread = std::thread::Builder::new().stack_size(64 << 20).spawn(move || run(number, crashes));
-    thread.unwrap().join().unwrap_or_else(|_| panic!("SIMULATION_SEEDS={number} reproduces this"))
+    let thread = std::thread::Builder::new().stack_size(64 << 20);
+    thread.spawn(move || drop(sender.send(run(number, crashes)))).unwrap();
+    receiver
+        .recv_timeout(LONGEST_SEED)
+        .unwrap_or_else(|cause| panic!("SIMULATION_SEEDS={number} reproduces this ({cause:?})"))
 }
 
 fn run(number: u64, crashes: usize) -> Arc<MemoryLog> {
