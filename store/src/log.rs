@@ -159,6 +159,7 @@ pub trait Log: Send + Sync + 'static {
 
     async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>>;
 
+    /// On a shared log, only the owner of the stream's shard is sure to find the latest.
     async fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>>;
 
     /// The streams that have records, by name.

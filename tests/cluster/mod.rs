@@ -4,17 +4,30 @@ mod chaos;
 mod migration;
 mod nodes;
 mod outages;
+mod receipts;
 mod relay;
 mod releases;
 mod starting;
 
 use runstead_client::{Client, Options, v1::*};
+use runstead_store::{Node, PostgresLog, PostgresOptions};
 
 use crate::{
     gateway::{Gateway, SHARED_TOKEN},
     helpers::until,
     postgres::Postgres,
 };
+
+/// The back end alone, in this process.
+async fn joined(server: &Postgres, started_micros: i64) -> PostgresLog {
+    let node = Node { address: "alone".into(), takes_shards: true, started_micros, ..Node::default() };
+    PostgresLog::join(
+        &server.url.parse().unwrap(),
+        PostgresOptions { node, vault_key: [0; 32], connections: 2 },
+    )
+    .await
+    .unwrap()
+}
 
 /// Starts them all at once, and waits until they have shared the shards out.
 async fn nodes<const N: usize>(server: &Postgres) -> [Gateway; N] {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use runstead_store::{Commit, Log, Node, PostgresLog, PostgresOptions, StoreError, conformance};
+use runstead_store::{Commit, Log, StoreError, conformance};
 
 use super::{
     relay::{Relay, UNANSWERED},
@@ -14,26 +14,23 @@ use super::{
 };
 use crate::{helpers::*, postgres::sql};
 
-async fn joined(server: &Postgres) -> PostgresLog {
-    let node = Node { address: "alone".into(), takes_shards: true, started_micros: 1, ..Node::default() };
-    PostgresLog::join(
-        &server.url.parse().unwrap(),
-        PostgresOptions { node, vault_key: [0; 32], connections: 2 },
-    )
-    .await
-    .unwrap()
-}
-
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn the_back_end_conforms_and_an_append_under_an_old_epoch_stores_nothing() {
     let server = Postgres::started();
-    let log = joined(&server).await;
+    let log = joined(&server, 1).await;
     conformance::check(&log).await.unwrap();
 
     let commit = Commit { records: vec!["late".into()], ..conformance::claimed(&log, "s/a").await.unwrap() };
-    // This blocks the only thread, so that the node has no chance to notice.
-    sql(&server.url, "UPDATE runstead.shards SET epoch = epoch + 1");
+    // It commits only once the append waits for it, so the node has no chance to notice.
+    let takeover = "DO $$ BEGIN UPDATE runstead.shards SET epoch = epoch + 1; \
+        WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$";
+    let url = server.url.clone();
+    std::thread::spawn(move || sql(&url, takeover));
+    until(async || {
+        !sql(&server.url, "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'").is_empty()
+    })
+    .await;
     assert_eq!(log.commit(commit).await, Err(StoreError::Away("another node has taken over".into())));
     assert_eq!(log.head("s/a").await, Ok(0));
     until(async || log.claim("s/a").await.is_ok()).await;

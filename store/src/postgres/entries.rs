@@ -160,7 +160,7 @@ pub const TABLES: [Table; 9] = [
         },
     },
     Table {
-        sql: "SELECT stream, day, key, value FROM runstead.receipts",
+        sql: "SELECT stream, day, key, value FROM runstead.all_receipts",
         entry: |stream, day, key, value| {
             Ok(Entry::Receipt {
                 day: day as u32,

@@ -5,18 +5,22 @@
 
 use std::{
     sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
 use tokio::{
+    runtime::Builder,
     sync::{mpsc, oneshot},
     time::{timeout, timeout_at},
 };
 use tokio_postgres::Row;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     Shared,
     database::Database,
+    loose::FILE_ALL,
     schema::{Header, fresh_incarnation},
     writer::Job,
 };
@@ -68,7 +72,17 @@ fn node(row: &Row) -> Result<Arc<Node>> {
 }
 
 impl Keeper {
-    pub async fn run(mut self, mut wishes: mpsc::UnboundedReceiver<Wish>) {
+    /// So that no work of the node's can make it miss a renewal. It runs for as long as the guard is kept.
+    pub fn run_on_own_thread(self, wishes: mpsc::UnboundedReceiver<Wish>) -> Result<DropGuard> {
+        // A connection is driven by the runtime that opened it.
+        self.database.forget_connections();
+        let (stop, runtime) = (CancellationToken::new(), Builder::new_current_thread().enable_all().build()?);
+        let work = stop.clone().run_until_cancelled_owned(self.run(wishes));
+        thread::Builder::new().name("keeper".to_owned()).spawn(move || runtime.block_on(work))?;
+        Ok(stop.drop_guard())
+    }
+
+    async fn run(mut self, mut wishes: mpsc::UnboundedReceiver<Wish>) {
         loop {
             let pause = if self.shared.problem.borrow().is_some() { RETRY_EVERY } else { RENEW_EVERY };
             let wish = tokio::select! {
@@ -140,12 +154,13 @@ impl Keeper {
             if own(&view).is_empty() {
                 self.database.query(END_WRITERS, &[&[writer_name(address)].as_slice()]).await?;
             }
-            begin_tenures(&mut view, &self.database.query(TAKE_ANEW, &[address, &lapsed]).await?)?;
+            self.begin_tenures(&mut view, &self.database.query(TAKE_ANEW, &[address, &lapsed]).await?)
+                .await?;
         }
         let (own, share) = (own(&view), self.share(&view));
         if own.len() < share && view.owners.contains(&Owner::Nobody) {
             let taken = self.database.query(TAKE, &[address, &((share - own.len()) as i64)]).await?;
-            begin_tenures(&mut view, &taken)?;
+            self.begin_tenures(&mut view, &taken).await?;
             if !taken.is_empty() {
                 self.tell_others().await?;
             }
@@ -156,6 +171,18 @@ impl Keeper {
             None | Some([]) => Ok(()),
             Some(surplus) => self.hand_over(surplus).await,
         }
+    }
+
+    /// The shards' earlier writers are fenced by now, so what they left loose is all there.
+    async fn begin_tenures(&self, view: &mut View, taken: &[Row]) -> Result<()> {
+        if !taken.is_empty() {
+            self.database.query(FILE_ALL, &[]).await?;
+        }
+        for row in taken {
+            view.owners[row.try_get::<_, i32>(0)? as usize] =
+                Owner::Here(Tenure { epoch: row.try_get(1)?, ..Tenure::default() });
+        }
+        Ok(())
     }
 
     /// A log that has gone back, as after a failover that lost commits, becomes another.
@@ -262,12 +289,4 @@ impl Keeper {
     async fn tell_others(&self) -> Result<()> {
         self.database.query(super::hints::SHARDS_MOVED, &[]).await.map(drop)
     }
-}
-
-fn begin_tenures(view: &mut View, taken: &[Row]) -> Result<()> {
-    for row in taken {
-        view.owners[row.try_get::<_, i32>(0)? as usize] =
-            Owner::Here(Tenure { epoch: row.try_get(1)?, ..Tenure::default() });
-    }
-    Ok(())
 }

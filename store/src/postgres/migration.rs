@@ -9,6 +9,7 @@ use super::{
     PostgresLog, PostgresUrl,
     database::Database,
     entries::{Batch, Fences, sealed, send_all},
+    loose::FILE_ALL,
     schema::{self, Header},
 };
 use crate::{Log, Result, SledLog, StoreError, entry::Entry, lists};
@@ -143,6 +144,7 @@ async fn copy(
             }
         }
         Batch::of(step).append(&transaction, 0, &Fences::none(), &[]).await?;
+        transaction.batch_execute(FILE_ALL).await?;
         transaction
             .execute(
                 "INSERT INTO runstead.journal SELECT unnest($1::bigint[]), 0, unnest($2::bytea[])",

@@ -4,6 +4,7 @@ mod database;
 mod entries;
 mod hints;
 mod keeper;
+mod loose;
 mod migration;
 mod reader;
 mod removal;
@@ -28,6 +29,7 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_postgres::IsolationLevel;
+use tokio_util::sync::DropGuard;
 pub use url::PostgresUrl;
 use writer::{Job, Writer};
 
@@ -46,7 +48,7 @@ pub struct PostgresOptions {
     pub node: Node,
     /// Only a check of it is stored, which every later node must pass.
     pub vault_key: [u8; 32],
-    /// For reading. A node has three more.
+    /// For reading, and for filing receipts. A node has three more.
     pub connections: usize,
 }
 
@@ -59,6 +61,7 @@ pub struct PostgresLog {
     jobs: mpsc::UnboundedSender<Job>,
     is_first_node: bool,
     _tasks: JoinSet<()>,
+    _keeping: Option<DropGuard>,
 }
 
 impl PostgresLog {
@@ -95,7 +98,8 @@ impl PostgresLog {
         let mut keeper =
             Keeper { shared: shared.clone(), database, node, jobs: jobs.clone(), has_joined: false };
         keeper.keep().await?;
-        tasks.spawn(keeper.run(wished));
+        let keeping = keeper.run_on_own_thread(wished)?;
+        tasks.spawn(loose::keep_filing(shared.clone()));
         tasks.spawn(hints::exchange(shared.clone(), url.clone()));
         Ok(Self {
             shared,
@@ -104,6 +108,7 @@ impl PostgresLog {
             jobs,
             is_first_node: !header.has_served,
             _tasks: tasks,
+            _keeping: Some(keeping),
         })
     }
 
@@ -122,6 +127,7 @@ impl PostgresLog {
             jobs,
             is_first_node: false,
             _tasks: JoinSet::new(),
+            _keeping: None,
         };
         log.latest_position().await.map(|_| log)
     }
@@ -290,6 +296,7 @@ impl Log for PostgresLog {
     async fn purge(&self, stream: &str) -> Result<Purged> {
         let record_count = self.head(stream).await.unwrap_or(0);
         self.on_writer(|answer| Job::Bury(stream.into(), answer)).await?;
+        self.shared.file_own_receipts().await?;
         Ok(Purged { record_count, blob_count: self.shared.clear_buried(stream).await? })
     }
 

@@ -1,6 +1,6 @@
 //! Clearing purged streams, and sweeping. Both remove a little at a time, beside the writer.
 
-use super::{Shared, database::Parameters, reader::clamped};
+use super::{Shared, database::Parameters, loose::FILE_ALL, reader::clamped};
 use crate::{Position, RECEIPT_LIFE_MICROS, Result, lists};
 
 const ROWS_PER_STEP: usize = 2048;
@@ -22,7 +22,7 @@ impl Shared {
     }
 
     /// Removes what a buried stream left, its name last: that marks the work as unfinished. Gives how
-    /// many blobs went with it.
+    /// many blobs went with it. Its receipts must have been filed.
     pub async fn clear_buried(&self, stream: &str) -> Result<u64> {
         let unlink = "WITH unlinked AS (DELETE FROM runstead.links WHERE stream = $1 RETURNING blob), gone AS (\
             DELETE FROM runstead.blobs WHERE key = ANY (ARRAY(SELECT blob FROM unlinked)) \
@@ -37,6 +37,12 @@ impl Shared {
     }
 
     pub async fn sweep(&self, now_micros: i64, trim_through: Position) -> Result<()> {
+        // In this order, no stream that is cleared below has a receipt left loose.
+        let buried = self
+            .database
+            .query("SELECT stream FROM runstead.tombstones JOIN runstead.streams USING (stream)", &[])
+            .await?;
+        self.database.query(FILE_ALL, &[]).await?;
         self.remove("receipts", "day < $1", &[&(i64::from(lists::day(now_micros)) - 1)]).await?;
         self.database
             .query(
@@ -45,11 +51,7 @@ impl Shared {
             )
             .await?;
         self.remove("journal", "position <= $1", &[&clamped(trim_through)]).await?;
-        for row in self
-            .database
-            .query("SELECT stream FROM runstead.tombstones JOIN runstead.streams USING (stream)", &[])
-            .await?
-        {
+        for row in buried {
             self.clear_buried(row.try_get(0)?).await?;
         }
         let abandoned =

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use tokio::sync::{Notify, watch};
 
-use super::{PostgresUrl, database::Database};
+use super::{PostgresUrl, database::Database, loose::Loose};
 use crate::{
     LogId, Owner, Position, Result, StoreError,
     shards::{SHARD_COUNT, View},
@@ -15,6 +15,7 @@ pub struct Shared {
     /// Marks this node's entries in the journal.
     pub started_micros: i64,
     pub database: Database,
+    pub loose: Loose,
     pub position: watch::Sender<Position>,
     pub view: watch::Sender<View>,
     pub problem: watch::Sender<Option<StoreError>>,
@@ -33,6 +34,7 @@ impl Shared {
             id,
             started_micros,
             database: Database::new(url, "runstead reader", connections.max(1), problem.subscribe())?,
+            loose: Loose::default(),
             position: watch::Sender::new(0),
             view: watch::Sender::new(view),
             problem,

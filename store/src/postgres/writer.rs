@@ -140,7 +140,11 @@ impl Writer {
     }
 
     async fn write(&mut self, (entries, changes): (Vec<Entry>, Bytes), fences: &Fences) -> Result<Position> {
-        let (batch, shared) = (Batch::of(entries), &self.shared);
+        let shared = &self.shared;
+        if shared.loose.is_full() {
+            shared.file_own_receipts().await?;
+        }
+        let (marks, batch) = (shared.loose.marks(&entries), Batch::of(entries));
         let append = async {
             Ok(batch
                 .append(&self.database.connection().await?, shared.started_micros, fences, &changes)
@@ -154,6 +158,7 @@ impl Writer {
         };
         let error = match self.database.unless_away(append).await {
             Ok(Ok(position)) => {
+                shared.loose.note(marks);
                 shared.advance(position);
                 if !changes.is_empty() {
                     shared.has_written.notify_one();

@@ -60,6 +60,24 @@ CREATE TABLE runstead.receipts (
     PRIMARY KEY (day, stream, key)
 ) WITH (toast_tuple_target = 8160, fillfactor = 80);
 
+-- The receipts of one group, until they are filed in the table above. A higher id has later values.
+CREATE TABLE runstead.loose_receipts (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    writer bigint NOT NULL,
+    days bigint[] NOT NULL,
+    streams text[] COLLATE "C" NOT NULL,
+    keys bytea[] NOT NULL,
+    contents bytea[] NOT NULL
+) WITH (toast_tuple_target = 8160);
+
+CREATE VIEW runstead.all_receipts AS
+    SELECT day, stream, key, coalesce(loose.value, filed.value) AS value
+    FROM runstead.receipts filed FULL JOIN (
+        SELECT DISTINCT ON (day, stream, key) receipt.*
+        FROM runstead.loose_receipts, unnest(days, streams, keys, contents) receipt (day, stream, key, value)
+        ORDER BY day, stream, key, id DESC
+    ) loose USING (day, stream, key);
+
 CREATE TABLE runstead.due (stream text COLLATE "C" PRIMARY KEY, time_micros bigint NOT NULL);
 CREATE INDEX ON runstead.due (time_micros, stream);
 
@@ -81,6 +99,8 @@ CREATE TABLE runstead.journal (
 ALTER TABLE runstead.runs ALTER value SET STORAGE EXTERNAL;
 ALTER TABLE runstead.keyed_rows ALTER value SET STORAGE EXTERNAL;
 ALTER TABLE runstead.receipts ALTER value SET STORAGE EXTERNAL;
+ALTER TABLE runstead.loose_receipts ALTER days SET STORAGE EXTERNAL, ALTER streams SET STORAGE EXTERNAL,
+    ALTER keys SET STORAGE EXTERNAL, ALTER contents SET STORAGE EXTERNAL;
 ALTER TABLE runstead.blobs ALTER value SET STORAGE EXTERNAL;
 ALTER TABLE runstead.journal ALTER value SET STORAGE EXTERNAL;
 
@@ -130,9 +150,7 @@ BEGIN
             ON CONFLICT (stream, key) DO UPDATE SET value = excluded.value;
     END IF;
     IF cardinality(days) > 0 THEN
-        INSERT INTO runstead.receipts
-            SELECT unnest(days), unnest(receipt_streams), unnest(receipt_keys), unnest(receipt_values)
-            ON CONFLICT (day, stream, key) DO UPDATE SET value = excluded.value;
+        INSERT INTO runstead.loose_receipts VALUES (DEFAULT, node, days, receipt_streams, receipt_keys, receipt_values);
     END IF;
     IF cardinality(due_streams) > 0 THEN
         DELETE FROM runstead.due WHERE stream = ANY (due_streams);
@@ -156,6 +174,27 @@ BEGIN
     PERFORM pg_advisory_xact_lock(1920298611, 1);
     INSERT INTO runstead.journal VALUES (runstead.journal_end() + 1, node, changes) RETURNING position INTO reached;
     RETURN reached;
+END $$;
+
+-- Files one node's loose receipts, or with null everyone's, and gives the last id among them. Starting
+-- after an id passes over the rows that are filed but not yet vacuumed.
+CREATE FUNCTION runstead.file_receipts(node bigint, after_id bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    last_id bigint;
+BEGIN
+    -- Of two filings at once, the one with the earlier values could commit last.
+    PERFORM pg_advisory_xact_lock(1920298611, 3);
+    WITH gone AS (
+        DELETE FROM runstead.loose_receipts WHERE id > after_id AND writer = coalesce(node, writer) RETURNING *
+    ), filed AS (
+        INSERT INTO runstead.receipts
+            SELECT DISTINCT ON (stream, key, day) receipt.*
+            FROM gone, unnest(days, streams, keys, contents) receipt (day, stream, key, value)
+            ORDER BY stream, key, day, id DESC
+            ON CONFLICT (day, stream, key) DO UPDATE SET value = excluded.value
+    )
+    SELECT max(id) INTO last_id FROM gone;
+    RETURN last_id;
 END $$;
 
 -- The runs with the records after a seq, until they pass a size. One that is null marks a purge.
