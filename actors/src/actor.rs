@@ -107,10 +107,19 @@ impl<K: Hosted> Handler<Settled> for StreamActor<K> {
         let Some(flight) = self.host.as_mut().and_then(|host| host.settle(&outcome)) else { return };
         let metrics = &self.runtime.metrics;
         match &outcome {
-            Ok(_) => {
+            Ok(position) => {
                 metrics.commit_seconds.observe(queued_at.elapsed().as_secs_f64());
                 metrics.records.inc_by(flight.records.len() as u64);
                 metrics.record_bytes.inc_by(flight.records.iter().map(|record| record.len() as u64).sum());
+                // sled serves its latest commits from memory by itself.
+                if self.stream.is_session() && self.runtime.log.shards().is_some() {
+                    self.runtime.index.fresh.offer(
+                        &self.stream,
+                        *position,
+                        flight.first_seq,
+                        &flight.records,
+                    );
+                }
                 self.runtime.hub.publish(&self.stream, flight.first_seq, flight.records);
             }
             Err(error) => {

@@ -20,7 +20,7 @@ use tantivy::{
     tokenizer::{Token, TokenStream, Tokenizer},
 };
 
-use super::{indexer, progress::Progress};
+use super::{fresh::Fresh, indexer, progress::Progress};
 use crate::{Runtime, error::stopping};
 
 pub const NAME: &str = "the search index";
@@ -61,6 +61,7 @@ pub fn failed(cause: impl std::fmt::Display) -> Error {
 
 #[derive(Default)]
 pub struct Index {
+    pub(crate) fresh: Fresh,
     pub(super) progress: Progress,
     pub(super) searcher: Mutex<Option<Searcher>>,
 }

@@ -137,6 +137,7 @@ impl<'a> Indexer<'a> {
             self.publish(position)?;
             if position >= goal {
                 goal = self.wait(|runtime| async move {
+                    runtime.index.fresh.forget_through(position);
                     Ok(runtime.index.progress.next_round(&*runtime.log, LAZINESS).await)
                 })?;
             }
@@ -241,18 +242,22 @@ impl<'a> Indexer<'a> {
 
     fn add_records(&mut self, stream: &StreamName, seqs: RangeInclusive<u64>) -> Result<()> {
         let (mut seq, mut record_bytes) = (seqs.start() - 1, SHORT_RECORD_BYTES);
-        while seq < *seqs.end() {
+        let last_seq = *seqs.end();
+        while seq < last_seq {
             // A busy session has gone on since. What is read beyond `seqs` would be read again.
-            let wanted_bytes = ((seqs.end() - seq) as usize).saturating_mul(record_bytes);
+            let wanted_bytes = ((last_seq - seq) as usize).saturating_mul(record_bytes);
             let (name, limit_bytes) = (stream.clone(), wanted_bytes.clamp(SMALLEST_READ_BYTES, MIB));
             let records = self.wait(|runtime| async move {
-                runtime.log.read(name.as_str(), seq, limit_bytes).await.map_err(stored)
+                match runtime.index.fresh.take(&name, seq, last_seq) {
+                    fresh if !fresh.is_empty() => Ok(fresh),
+                    _ => runtime.log.read(name.as_str(), seq, limit_bytes).await.map_err(stored),
+                }
             })?;
             if records.is_empty() {
                 break;
             }
             record_bytes = records.iter().map(|bytes| bytes.len()).sum::<usize>().div_ceil(records.len());
-            for bytes in records.into_iter().take((seqs.end() - seq) as usize) {
+            for bytes in records.into_iter().take((last_seq - seq) as usize) {
                 seq += 1;
                 let record = Record::decode(bytes).map_err(|cause| corrupt_record(stream, seq, cause))?;
                 self.add_record(stream, record)?;
