@@ -43,6 +43,7 @@ pub use boards::board_stream;
 pub use cluster::Peers;
 pub use effects::Hosted;
 pub use host::{Identity, Producer, Reply, Request};
+pub use machine::block_on_with_actors;
 use machine::now;
 pub use maintenance::backup;
 pub use registry::Pending;

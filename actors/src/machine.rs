@@ -1,6 +1,6 @@
 //! What the runtime takes from the machine: time, entropy and threads. A simulation stands in for all three.
 
-use std::thread;
+use std::{sync::Arc, thread};
 
 use actix::{Arbiter, ArbiterHandle, System};
 use runstead_proto::{
@@ -43,10 +43,20 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'st
     if is_simulated() { Ok(work()) } else { tokio::task::spawn_blocking(work).await.map_err(|_| stopping()) }
 }
 
-/// actix needs threads of its own: its actors cannot start on a plain tokio runtime.
+/// Runs `work` on this thread alone. A [`Runtime`](crate::Runtime) that it starts has its actors here too,
+/// so that a command never changes threads on its way to the log.
+pub fn block_on_with_actors<T>(tokio: &Arc<tokio::runtime::Runtime>, work: impl Future<Output = T>) -> T {
+    let runner = System::with_tokio_rt(|| tokio.clone());
+    let outcome = runner.block_on(work);
+    let _inside = tokio.enter();
+    drop(runner);
+    outcome
+}
+
+/// Actors cannot start on a plain tokio runtime, so unless this thread runs actix they get their own.
 pub async fn start_actix(tasks: &TaskTracker) -> Result<(System, Vec<ArbiterHandle>)> {
-    if is_simulated() {
-        return Ok((System::current(), vec![Arbiter::current()]));
+    if let Some(arbiter) = Arbiter::try_current() {
+        return Ok((System::current(), vec![arbiter]));
     }
     let thread_count = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     let ((sender, receiver), running) = (oneshot::channel(), tasks.token());

@@ -10,17 +10,16 @@ mod ids;
 mod input;
 mod output;
 mod store;
+mod threads;
 mod when;
 
 use std::{io::ErrorKind, process::ExitCode};
 
 use clap::Parser;
+use threads::Threads;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Unoptimised, connecting to a server outgrows the usual 2 MiB. Only what is used takes memory.
-const STACK_BYTES: usize = 8 << 20;
 
 const ENVIRONMENT: &str = "\
 Environment:
@@ -58,10 +57,10 @@ fn main() -> ExitCode {
         _ => {}
     }
     let outcome = if words == [helper::AGENT] {
-        run(commands::agent::run_one())
+        Threads::OnePerCore.run(commands::agent::run_one())
     } else {
         let Arguments { json, command } = Arguments::parse();
-        run(command.run(output::Output { json }))
+        command.threads().run(command.run(output::Output { json }))
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if let Some(output::Exit(code)) = error.downcast_ref() {
@@ -73,13 +72,4 @@ fn main() -> ExitCode {
     }
     output::complain("error", &format!("{error:#}"));
     ExitCode::FAILURE
-}
-
-fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
-    let outcome = runtime.block_on(command);
-    // A thread blocked on standard input must not keep the process alive.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
-    outcome
 }

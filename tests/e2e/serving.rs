@@ -137,3 +137,21 @@ async fn a_stop_ends_open_streams_and_does_not_wait_for_a_stalled_one() {
     assert!(error.is_transient() && error.message.contains("stopping"), "{error}");
     assert!(gateway.log().contains("outlasted the grace period"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_store_is_served_alike_by_one_thread_and_by_several() {
+    let mut gateway = Gateway::unstarted();
+    gateway.refuses(&["serve", "--threads", "0"], "not in 1..=1024");
+    for threads in ["1", "3"] {
+        gateway.flags = vec!["--threads", threads];
+        gateway.start();
+        let client = gateway.client().await;
+        if threads == "1" {
+            create(&client, "s").await;
+        }
+        client.call(append("s", "user", threads)).await.unwrap();
+        gateway.stop();
+    }
+    gateway.start();
+    assert_eq!(texts(&gateway.client().await, "s").await, ["1", "3"]);
+}

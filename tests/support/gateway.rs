@@ -28,6 +28,8 @@ pub struct Gateway {
     pub environment: Vec<(&'static str, OsString)>,
     /// For `serve` alone.
     pub store_url: Option<String>,
+    /// Also for `serve` alone.
+    pub flags: Vec<&'static str>,
     child: Option<Child>,
     behind: Option<(Box<Gateway>, Database)>,
     scratch: tempfile::TempDir,
@@ -66,6 +68,7 @@ impl Gateway {
             address: free_address(),
             environment: Vec::new(),
             store_url: None,
+            flags: Vec::new(),
             child: None,
             behind: None,
             scratch,
@@ -182,6 +185,7 @@ impl Gateway {
             .unwrap();
         let listen = self.address.rsplit('/').next().unwrap();
         let mut command = self.command(&["serve", "--json", "--listen", listen]);
+        command.args(&self.flags);
         if let Some(url) = &self.store_url {
             command.envs([
                 ("RUNSTEAD_STORE", &**url),

@@ -33,7 +33,10 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::output::{self, Output};
+use crate::{
+    output::{self, Output},
+    threads::Threads,
+};
 
 /// Commands that follow something wait for the gateway for as long as they run.
 const FOREVER: Duration = Duration::MAX;
@@ -126,6 +129,13 @@ pub enum Command {
 }
 
 impl Command {
+    pub fn threads(&self) -> Threads {
+        match self {
+            Self::Serve(command) => command.threads(),
+            _ => Threads::OnePerCore,
+        }
+    }
+
     pub async fn run(self, output: Output) -> Result<()> {
         match self {
             Self::Serve(command) => command.run(output).await,

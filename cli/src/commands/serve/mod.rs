@@ -17,6 +17,7 @@ use crate::{
     home::{Address, Home},
     output::{BOLD, Output, facts, styled},
     store::{self, Store},
+    threads::Threads,
 };
 
 #[derive(clap::Args)]
@@ -33,6 +34,9 @@ pub struct Serve {
     /// Allow listening beyond loopback without TLS
     #[arg(long)]
     insecure: bool,
+    /// Threads that serve calls. With 1, the actors share it [default: one a core, but 1 on PostgreSQL with two cores]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
     #[command(flatten)]
     store: Store,
     /// Where other nodes of that store reach this one [default: where it listens]
@@ -46,6 +50,12 @@ pub struct Serve {
 }
 
 impl Serve {
+    /// Settings that cannot be read are left for `run` to report.
+    pub fn threads(&self) -> Threads {
+        let database = Home::find().and_then(|home| self.store.url(&home.config()?));
+        Threads::of_gateway(self.threads, matches!(database, Ok(Some(_))))
+    }
+
     pub async fn run(self, output: Output) -> Result<()> {
         let home = Home::find()?;
         let database = self.store.url(&home.config()?)?;

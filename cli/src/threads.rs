@@ -1,0 +1,52 @@
+//! The threads that a command runs on.
+
+use std::{sync::Arc, thread, time::Duration};
+
+use anyhow::Result;
+use tokio::runtime::Builder;
+
+/// Unoptimised, connecting to a server outgrows the usual 2 MiB. Only what is used takes memory.
+const STACK_BYTES: usize = 8 << 20;
+/// A thread blocked on standard input must not keep the process alive.
+const LAST_WAIT: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy)]
+pub enum Threads {
+    OnePerCore,
+    Pool(u16),
+    /// For calls and actors alike.
+    One,
+}
+
+impl Threads {
+    /// On PostgreSQL a command would change threads four times. On two cores that costs more than a
+    /// second thread gains, since the indexer needs a core too.
+    pub fn of_gateway(asked: Option<u16>, is_on_postgresql: bool) -> Self {
+        let is_small = thread::available_parallelism().is_ok_and(|cores| cores.get() <= 2);
+        match asked {
+            Some(1) => Self::One,
+            Some(count) => Self::Pool(count),
+            None if is_on_postgresql && is_small => Self::One,
+            None => Self::OnePerCore,
+        }
+    }
+
+    pub fn run(self, command: impl Future<Output = Result<()>>) -> Result<()> {
+        let mut builder =
+            if let Self::One = self { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+        if let Self::Pool(count) = self {
+            builder.worker_threads(count.into());
+        }
+        let runtime = Arc::new(builder.enable_all().thread_stack_size(STACK_BYTES).build()?);
+        // Boxed, or each call that it passes through would keep a copy of it on the stack.
+        let command = Box::pin(command);
+        let outcome = match self {
+            Self::One => runstead_actors::block_on_with_actors(&runtime, command),
+            _ => runtime.block_on(command),
+        };
+        if let Some(runtime) = Arc::into_inner(runtime) {
+            runtime.shutdown_timeout(LAST_WAIT);
+        }
+        outcome
+    }
+}
