@@ -81,12 +81,11 @@ async fn while_the_database_is_silent_or_down_calls_fail_quickly_and_then_work_a
         );
         let ended = stream.try_collect::<Vec<_>>().await;
         assert_eq!([reason(written), reason(listed), reason(ended)], [Some(Reason::Unavailable); 3]);
+        // A read can find the database gone before the next renewal does.
+        until(async || node.http_get("/healthz", "").0 == 503).await;
         // So a token that is revoked meanwhile has no stream here either.
         assert!(since.elapsed() < Duration::from_secs(5));
-        assert_eq!(
-            (node.http_get("/healthz", "").0, node.column(&["status"], "status")),
-            (503, vec!["unavailable".into()])
-        );
+        assert_eq!(node.column(&["status"], "status"), ["unavailable"]);
         if is_down {
             server.start(&[])
         } else {
