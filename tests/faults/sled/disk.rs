@@ -1,6 +1,7 @@
 //! Full disks, on real file systems.
 
 use runstead_client::v1::*;
+use rustix::process::Signal;
 
 use super::Mount;
 use crate::{gateway::Gateway, helpers::*};
@@ -42,10 +43,17 @@ async fn a_full_disk_refuses_writes_and_keeps_every_acknowledged_one() {
     };
     assert!(error.reason() == Reason::DiskFull && acknowledged.len() > 50, "{error}");
 
-    // Another program takes the last byte, and then the gateway is killed.
+    // Another program takes the last byte, and then the gateway is killed. Paused meanwhile, it cannot
+    // give its ballast up to that program.
     let mut file = std::fs::File::options().append(true).open(&filler).unwrap();
+    gateway.signal(Signal::STOP);
     std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
-    assert_eq!(reason(client.call(append("s", "user", "refused")).await), Some(Reason::DiskFull));
+    gateway.signal(Signal::CONT);
+    match reason(client.call(append("s", "user", "last")).await) {
+        // Housekeeping has needed the ballast, which makes room again.
+        None if !gateway.home.join("store/reserve").exists() => acknowledged.push("last".to_owned()),
+        refusal => assert_eq!(refusal, Some(Reason::DiskFull)),
+    }
     gateway.kill();
     gateway.start();
     assert!(texts(&client, "s").await == acknowledged);
