@@ -1,7 +1,7 @@
 //! The catalog: a summary of every stream, and the inbox but for the boards' part. It lives
 //! in the log's own keyed rows, so it commits with its checkpoint and takes no memory.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::future::{join, join_all, try_join_all};
@@ -14,7 +14,10 @@ use runstead_proto::{
 };
 use runstead_store::{Commit, Log, Owner, Position, Scan, StoreError};
 
-use super::progress::Progress;
+use super::{
+    changed::{Changed, changed_streams},
+    progress::Progress,
+};
 use crate::{
     At, Runtime,
     cluster::Errand,
@@ -185,14 +188,8 @@ impl<'a> Keeper<'a> {
             if position >= goal {
                 goal = catalog.progress.next_round(log, LAZINESS).await;
             }
-            match log.changes(position, 16 * STREAMS_PER_COMMIT).await {
-                Ok(changes) => {
-                    let end = changes.last().map_or(goal, |change| change.position);
-                    // A purge is a stream's last change, and its actor may not have heard of it yet.
-                    let streams =
-                        changes.into_iter().map(|change| (change.stream.to_string(), change.seqs.is_none()));
-                    keeper.refresh(streams.collect(), Some(end)).await?;
-                }
+            match changed_streams(log, position, goal).await {
+                Ok((streams, end)) => keeper.refresh(streams, Some(end)).await?,
                 Err(StoreError::Trimmed(_)) => keeper.checkpoint.position = None,
                 Err(error) => return Err(stored(error)),
             }
@@ -205,14 +202,14 @@ impl<'a> Keeper<'a> {
             let streams = self.runtime.log.streams(&after, STREAMS_PER_COMMIT).await.map_err(stored)?;
             match streams.last() {
                 Some(last) => after.clone_from(last),
-                None => return self.refresh(BTreeMap::new(), Some(start)).await,
+                None => return self.refresh(Changed::new(), Some(start)).await,
             }
-            self.refresh(streams.into_iter().map(|name| (name, false)).collect(), None).await?;
+            self.refresh(streams.into_iter().map(|name| (name.into(), false)).collect(), None).await?;
         }
     }
 
     /// Brings the rows of these streams, purged or not, up to date, and then moves the checkpoint.
-    async fn refresh(&mut self, streams: BTreeMap<String, bool>, position: Option<Position>) -> Result<()> {
+    async fn refresh(&mut self, streams: Changed, position: Option<Position>) -> Result<()> {
         let parsed = streams
             .into_iter()
             .filter_map(|(name, is_purged)| Some((name.parse::<StreamName>().ok()?, is_purged)));

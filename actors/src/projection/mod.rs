@@ -2,6 +2,7 @@
 //! log's journal from a checkpoint, and can be rebuilt from the streams alone.
 
 mod catalog;
+mod changed;
 mod fresh;
 pub mod inbox;
 mod index;
