@@ -1,6 +1,7 @@
 //! Several gateways on a PostgreSQL that each test starts for itself.
 
 mod chaos;
+mod groups;
 mod migration;
 mod nodes;
 mod outages;

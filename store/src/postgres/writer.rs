@@ -1,4 +1,4 @@
-//! The one task of a node that writes. Whatever queued up during the last commit goes into the next.
+//! The one task of a node that writes. What queued up during the last commit goes into the next.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -20,6 +20,10 @@ use crate::{
 
 /// A group closes once it passes this, so that its first commit is not kept waiting.
 const GROUP_BYTES: usize = 4 << 20;
+/// So few are not worth a second sync.
+const UNDIVIDED_COMMITS: usize = 8;
+/// How often a short group lets the node's other tasks run first. It never waits for a timer.
+const GATHERING_TURNS: usize = 2;
 /// Two fit in a page.
 const RUN_BYTES: usize = 3900;
 /// With its stream's name. An index takes 2,704 bytes.
@@ -50,11 +54,17 @@ impl Writer {
     }
 
     pub async fn run(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
+        let mut last_count = 0;
         while let Some(job) = jobs.recv().await {
             self.take(job).await;
-            while let Some(job) = (self.size_bytes < GROUP_BYTES).then(|| jobs.try_recv().ok()).flatten() {
+            let most = even_share(&jobs, last_count).await;
+            while self.commits.len() < most
+                && self.size_bytes < GROUP_BYTES
+                && let Ok(job) = jobs.try_recv()
+            {
                 self.take(job).await;
             }
+            last_count = self.commits.len();
             self.commit_group().await;
         }
     }
@@ -175,6 +185,19 @@ impl Writer {
         shared.end_tenures();
         Err(error)
     }
+}
+
+/// How many commits the next group may have, of which one is taken already.
+///
+/// Clients that were answered together come back together. In one large group they would leave the node
+/// and the database idle by turns. In two even ones, each works on a group while the other has the second.
+async fn even_share(jobs: &mpsc::UnboundedReceiver<Job>, last_count: usize) -> usize {
+    for _ in 0..GATHERING_TURNS {
+        if 2 * (1 + jobs.len()) < last_count {
+            tokio::task::yield_now().await;
+        }
+    }
+    (last_count + 1 + jobs.len()).div_ceil(2).max(UNDIVIDED_COMMITS)
 }
 
 fn older_links(commit: &Commit) -> impl Iterator<Item = BlobKey> {
