@@ -1,8 +1,9 @@
 //! Recognising a command that comes again.
 //!
 //! A unary command has a receipt of its own. A producer's receipts share a page per 16 counters, so
-//! that pipelining costs one small write per batch and no read. An effect is recognised by a mark
-//! per source that never expires, since effects from one source arrive in order.
+//! that pipelining costs one small write per batch and no read. A page is emptied once the producer
+//! has all its replies. An effect is recognised by a mark per source that never expires, since effects
+//! from one source arrive in order.
 
 use bytes::Bytes;
 use prost::Message;
@@ -83,7 +84,7 @@ impl<K: Kind> Host<K> {
                 let stored = self.cold(answers, Lookup::Receipt(key.clone()))?;
                 Ok(stored.and_then(|page| receipts(&page).next()).map(|receipt| receipt.replay(*fingerprint)))
             }
-            (&Identity::Streamed { counter, fingerprint }, Some(producer)) => {
+            (&Identity::Streamed { counter, fingerprint, .. }, Some(producer)) => {
                 let latest = self.latest_page(producer, answers)?;
                 let page = match latest.last_counter {
                     last if counter > last => return Ok(None),
@@ -130,11 +131,14 @@ impl<K: Kind> Host<K> {
             (Identity::Effect { source, id }, _) if outcome.is_ok() => {
                 self.write_row(effect_key(&source), Some(effect_mark(id).into()));
             }
-            (Identity::Streamed { counter, fingerprint }, Some(producer)) => {
+            (Identity::Streamed { counter, fingerprint, answered_through }, Some(producer)) => {
                 let Some(latest) = self.producers.iter_mut().find(|page| page.key == producer.key) else {
                     return;
                 };
                 let previous = std::mem::replace(&mut latest.last_counter, counter);
+                if previous <= answered_through {
+                    latest.receipts.clear();
+                }
                 let is_new_page = counter / COUNTERS_PER_PAGE != previous / COUNTERS_PER_PAGE;
                 let finished = if is_new_page { std::mem::take(&mut latest.receipts) } else { Vec::new() };
                 latest.is_unsaved =

@@ -58,6 +58,8 @@ pub enum Identity {
     Streamed {
         counter: u64,
         fingerprint: u64,
+        /// The producer has the replies up to this counter.
+        answered_through: u64,
     },
     Effect {
         source: StreamName,
@@ -89,8 +91,8 @@ impl Identity {
         }
     }
 
-    pub fn streamed(counter: u64, request: &impl Name) -> Self {
-        Self::Streamed { counter, fingerprint: fingerprint(request) }
+    pub fn streamed(counter: u64, answered_through: u64, request: &impl Name) -> Self {
+        Self::Streamed { counter, fingerprint: fingerprint(request), answered_through }
     }
 }
 

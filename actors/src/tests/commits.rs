@@ -1,3 +1,5 @@
+use std::ops::RangeInclusive;
+
 use futures::FutureExt;
 use runstead_store::{Fault, StoreError};
 
@@ -5,12 +7,17 @@ use super::*;
 
 const DISK_FULL: Fault = Fault::Reject(StoreError::DiskFull { free_bytes: 0, needed_bytes: 1 });
 
-fn streamed(counters: std::ops::RangeInclusive<u64>) -> Vec<Request<SessionState>> {
+fn streamed(counters: RangeInclusive<u64>) -> Vec<Request<SessionState>> {
+    streamed_after(0, counters)
+}
+
+fn streamed_after(answered_through: u64, counters: RangeInclusive<u64>) -> Vec<Request<SessionState>> {
     let request = |counter: u64| {
         // Counter 3 is always refused.
         let request =
             if counter == 3 { AppendMessageRequest::default() } else { append_request(&counter.to_string()) };
-        Request::new(Command::AppendMessage(request.clone()), Identity::streamed(counter, &request), None)
+        let identity = Identity::streamed(counter, answered_through, &request);
+        Request::new(Command::AppendMessage(request), identity, None)
     };
     counters.map(request).collect()
 }
@@ -116,12 +123,27 @@ async fn resent_streamed_commands_get_their_first_replies_refusals_included() {
         );
     }
     assert!(again[2].is_err() && !again[150].as_ref().unwrap().repeat);
-    let changed = Request::new(append("other"), Identity::streamed(7, &append_request("other")), None);
+    let changed = Request::new(append("other"), Identity::streamed(7, 0, &append_request("other")), None);
     assert_eq!(
         reason(rig.submit(Some(&rig.producer()), vec![changed]).await.await.unwrap().remove(0)),
         Some(Reason::CommandIdReused)
     );
     assert_eq!(rig.texts().await.len(), 150);
+}
+
+#[tokio::test]
+async fn replies_that_a_producer_has_are_let_go_and_their_commands_still_never_run_twice() {
+    let mut rig = Rig::new().await;
+    for (answered_through, counters) in [(0, 4..=10), (10, 11..=20), (19, 21..=22)] {
+        rig.submit(Some(&rig.producer()), streamed_after(answered_through, counters)).await.await.unwrap();
+    }
+    rig.restart().await;
+    let again = rig.submit(Some(&rig.producer()), streamed(4..=22)).await.await.unwrap();
+    for (counter, outcome) in (4..).zip(again) {
+        let expected = if counter <= 10 { Err(Reason::CommandIdReused) } else { Ok((true, counter - 2)) };
+        assert_eq!(outcome.map(|reply| (reply.repeat, reply.seq)).map_err(|error| error.reason()), expected);
+    }
+    assert_eq!(rig.texts().await.len(), 19);
 }
 
 #[tokio::test]

@@ -42,12 +42,12 @@ pub fn run(
             };
             match step {
                 Step::Answered(response) => yield response?,
-                Step::Read(Ok(Some(PipelineRequest { producer_id, commands }))) => {
+                Step::Read(Ok(Some(PipelineRequest { producer_id, commands, answered_through }))) => {
                     let intake = match &mut intake {
                         Some(intake) => intake,
                         None => intake.insert(Intake::new(runtime.clone(), caller.clone(), &producer_id)?),
                     };
-                    in_flight.push_back(intake.submit(commands).await?);
+                    in_flight.push_back(intake.submit(commands, answered_through).await?);
                 }
                 Step::Read(Ok(None)) => is_open = false,
                 Step::Read(Err(status)) => Err(unreadable(&status))?,
@@ -85,8 +85,9 @@ impl Intake {
     async fn submit(
         &mut self,
         commands: Vec<PipelinedCommand>,
+        answered_through: u64,
     ) -> Result<impl Future<Output = Result<PipelineResponse>> + use<>> {
-        let (mut replies, lanes) = self.sort(commands)?;
+        let (mut replies, lanes) = self.sort(commands, answered_through)?;
         let (runtime, mut waiting) = (self.runtime.clone(), Vec::new());
         for (session_id, Lane { requests, places, size_bytes }) in lanes {
             match StreamName::session(&session_id) {
@@ -128,6 +129,7 @@ impl Intake {
     fn sort(
         &mut self,
         commands: Vec<PipelinedCommand>,
+        answered_through: u64,
     ) -> Result<(Vec<PipelinedReply>, HashMap<String, Lane>)> {
         if commands.len() > BATCH_ITEMS {
             return Err(Error::new(
@@ -150,7 +152,8 @@ impl Intake {
                                 Some(lane) => lane,
                                 None => lanes.entry(command.session_id.clone()).or_default(),
                             };
-                            lane.add(place, counter, command, Order::$variant);
+                            let identity = Identity::streamed(counter, answered_through, &command);
+                            lane.add(place, identity, command, Order::$variant);
                             None
                         })*
                         None => Some(refusal(Error::invalid("the command is empty, or newer than this gateway"))),
@@ -174,8 +177,8 @@ impl Intake {
 }
 
 impl Lane {
-    fn add<C: Pipelined>(&mut self, place: usize, counter: u64, command: C, order: fn(C) -> Order) {
-        let (identity, expected_seq) = (Identity::streamed(counter, &command), command.expected_seq());
+    fn add<C: Pipelined>(&mut self, place: usize, identity: Identity, command: C, order: fn(C) -> Order) {
+        let expected_seq = command.expected_seq();
         self.size_bytes += command.encoded_len();
         self.requests.push(Request::new(order(command), identity, expected_seq));
         self.places.push((place, |reply, receipt| reply.into_response::<C>(receipt).map(C::wrap_reply)));

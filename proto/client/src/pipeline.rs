@@ -34,6 +34,8 @@ struct EncodedRequest {
     producer_id: String,
     #[prost(bytes = "bytes", repeated, tag = "2")]
     commands: Vec<Bytes>,
+    #[prost(uint64, tag = "3")]
+    answered_through: u64,
 }
 
 struct Queued<C> {
@@ -154,14 +156,19 @@ impl Sender {
                 size_bytes += next.len();
                 commands.push(next);
             }
+            let (producer_id, answered_through) = (self.producer_id.clone(), self.answered_through());
             // If the call has ended, its responses say why.
-            drop(outbound.send(EncodedRequest { producer_id: self.producer_id.clone(), commands }));
+            drop(outbound.send(EncodedRequest { producer_id, commands, answered_through }));
         }
+    }
+
+    fn answered_through(&self) -> u64 {
+        self.last_counter - self.unanswered.len() as u64
     }
 
     fn answer(&mut self, response: PipelineResponse) -> Result<()> {
         for reply in response.replies {
-            let is_next = reply.counter + self.unanswered.len() as u64 == self.last_counter + 1;
+            let is_next = reply.counter == self.answered_through() + 1;
             match (self.unanswered.pop_front_if(|_| is_next), reply.reply) {
                 (Some(queued), reply) => drop(queued.reply.send(reply.ok_or_else(hung_up))),
                 (None, _) => {

@@ -337,7 +337,7 @@ export interface ForkSessionRequest { session_id: string; options: CommandOption
 export interface ForkSessionResponse { receipt: Receipt | null; session: Session | null; }
 export interface ImportSessionRequest { session: Session | null; options: CommandOptions | null; messages: Message[]; }
 export interface ImportSessionResponse { receipt: Receipt | null; created: boolean; added_count: number; hidden_count: number; }
-export interface PipelineRequest { producer_id: string; commands: PipelinedCommand[]; }
+export interface PipelineRequest { producer_id: string; commands: PipelinedCommand[]; answered_through: number; }
 export interface PipelinedCommand { counter: number; append_message?: AppendMessageRequest; append_reply?: AppendReplyRequest; finish_reply?: FinishReplyRequest; begin_turn?: BeginTurnRequest; renew_turn?: RenewTurnRequest; end_turn?: EndTurnRequest; take_input?: TakeInputRequest; set_todos?: SetTodosRequest; }
 export interface PipelineResponse { replies: PipelinedReply[]; }
 export interface PipelinedReply { counter: number; append_message?: AppendMessageResponse; append_reply?: AppendReplyResponse; finish_reply?: FinishReplyResponse; begin_turn?: BeginTurnResponse; renew_turn?: RenewTurnResponse; end_turn?: EndTurnResponse; take_input?: TakeInputResponse; set_todos?: SetTodosResponse; error?: Error; }
