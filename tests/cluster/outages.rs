@@ -36,6 +36,21 @@ async fn the_back_end_conforms_and_an_append_under_an_old_epoch_stores_nothing()
     until(async || log.claim("s/a").await.is_ok()).await;
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_node_keeps_its_lease_through_a_long_step_and_lets_it_go_when_it_hangs() {
+    let server = Postgres::started();
+    let log = joined(&server, 1).await;
+    // These block the one thread that the node serves on.
+    let has_lease_after = |seconds: u32| {
+        sql(&server.url, &format!("SELECT pg_sleep({seconds})"));
+        sql(&server.url, "SELECT lease_until > now() FROM runstead.nodes") == "t"
+    };
+    assert!(has_lease_after(9));
+    assert!((0..30).any(|_| !has_lease_after(2)));
+    until(async || log.claim("s/a").await.is_ok()).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn a_commit_whose_answer_is_lost_is_settled_by_its_command_id() {

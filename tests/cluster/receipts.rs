@@ -1,7 +1,7 @@
 //! Receipts are stored loose at first, and must count all the same.
 
 use bytes::Bytes;
-use runstead_store::{Commit, Log, conformance};
+use runstead_store::{Commit, Log, StoreError, conformance};
 
 use super::*;
 use crate::{helpers::*, postgres::sql};
@@ -50,6 +50,26 @@ async fn loose_receipts_do_not_pile_up_or_outlast_a_purge() {
     write(&log, "s/doomed", ["private".into()]).await;
     log.purge("s/doomed").await.unwrap();
     assert_eq!(sql(&server.url, "SELECT stream FROM runstead.all_receipts"), "s/busy");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_with_no_room_to_file_receipts_still_has_its_shards_taken_and_read() {
+    let server = Postgres::started();
+    let now = write(&joined(&server, 1).await, "s/a", ["inherited".into()]).await;
+    let fill = "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$; \
+        CREATE TRIGGER no_room BEFORE INSERT ON runstead.receipts FOR EACH ROW EXECUTE FUNCTION no_room()";
+    sql(&server.url, fill);
+
+    let log = joined(&server, 2).await;
+    let empty = conformance::claimed(&log, "s/a").await.unwrap();
+    let later = Commit { receipts: vec![(b"id".to_vec(), "later".into())], ..empty };
+    assert_eq!(log.receipt("s/a", b"id", now).await, Err(StoreError::DatabaseFull));
+    assert_eq!(log.commit(later).await, Err(StoreError::DatabaseFull));
+    assert_eq!((log.head("s/a").await, log.write_problem()), (Ok(0), None));
+
+    sql(&server.url, "DROP TRIGGER no_room ON runstead.receipts");
+    assert_eq!(log.receipt("s/a", b"id", now).await, Ok(Some("inherited".into())));
 }
 
 #[tokio::test(flavor = "multi_thread")]

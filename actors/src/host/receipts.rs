@@ -1,9 +1,9 @@
 //! Recognising a command that comes again.
 //!
 //! A unary command has a receipt of its own. A producer's receipts share a page per 16 counters, so
-//! that pipelining costs one small write per batch and no read. A page is emptied once the producer
-//! has all its replies. An effect is recognised by a mark per source that never expires, since effects
-//! from one source arrive in order.
+//! that pipelining costs one small write per batch and no read. The latest page is emptied when a
+//! command says that the producer has its replies. An effect is recognised by a mark per source that
+//! never expires, since effects from one source arrive in order.
 
 use bytes::Bytes;
 use prost::Message;

@@ -20,7 +20,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Shared,
     database::Database,
-    loose::FILE_ALL,
+    pulse::Pulse,
     schema::{Header, fresh_incarnation},
     writer::Job,
 };
@@ -72,17 +72,17 @@ fn node(row: &Row) -> Result<Arc<Node>> {
 }
 
 impl Keeper {
-    /// So that no work of the node's can make it miss a renewal. It runs for as long as the guard is kept.
+    /// So that a long step of the node's does not make it miss a renewal. It runs for as long as the guard is kept.
     pub fn run_on_own_thread(self, wishes: mpsc::UnboundedReceiver<Wish>) -> Result<DropGuard> {
         // A connection is driven by the runtime that opened it.
         self.database.forget_connections();
         let (stop, runtime) = (CancellationToken::new(), Builder::new_current_thread().enable_all().build()?);
-        let work = stop.clone().run_until_cancelled_owned(self.run(wishes));
+        let work = stop.clone().run_until_cancelled_owned(self.run(wishes, Pulse::of_this_runtime()));
         thread::Builder::new().name("keeper".to_owned()).spawn(move || runtime.block_on(work))?;
         Ok(stop.drop_guard())
     }
 
-    async fn run(mut self, mut wishes: mpsc::UnboundedReceiver<Wish>) {
+    async fn run(mut self, mut wishes: mpsc::UnboundedReceiver<Wish>, pulse: Pulse) {
         loop {
             let pause = if self.shared.problem.borrow().is_some() { RETRY_EVERY } else { RENEW_EVERY };
             let wish = tokio::select! {
@@ -98,7 +98,7 @@ impl Keeper {
                 }
                 None => None,
             };
-            match self.keep_in_time().await {
+            match self.keep_in_time(&pulse).await {
                 Ok(()) => {}
                 Err(error @ StoreError::Unfit(_)) => {
                     self.shared.go_away(StoreError::Away(error.to_string()));
@@ -110,7 +110,8 @@ impl Keeper {
         }
     }
 
-    async fn keep_in_time(&mut self) -> Result<()> {
+    async fn keep_in_time(&mut self, pulse: &Pulse) -> Result<()> {
+        pulse.require_beating()?;
         let is_away = self.shared.problem.borrow().is_some();
         let deadline =
             if is_away { Instant::now() } else { self.shared.view.borrow().renewed_at } + AWAY_AFTER;
@@ -154,13 +155,12 @@ impl Keeper {
             if own(&view).is_empty() {
                 self.database.query(END_WRITERS, &[&[writer_name(address)].as_slice()]).await?;
             }
-            self.begin_tenures(&mut view, &self.database.query(TAKE_ANEW, &[address, &lapsed]).await?)
-                .await?;
+            self.begin_tenures(&mut view, &self.database.query(TAKE_ANEW, &[address, &lapsed]).await?)?;
         }
         let (own, share) = (own(&view), self.share(&view));
         if own.len() < share && view.owners.contains(&Owner::Nobody) {
             let taken = self.database.query(TAKE, &[address, &((share - own.len()) as i64)]).await?;
-            self.begin_tenures(&mut view, &taken).await?;
+            self.begin_tenures(&mut view, &taken)?;
             if !taken.is_empty() {
                 self.tell_others().await?;
             }
@@ -174,9 +174,9 @@ impl Keeper {
     }
 
     /// The shards' earlier writers are fenced by now, so what they left loose is all there.
-    async fn begin_tenures(&self, view: &mut View, taken: &[Row]) -> Result<()> {
+    fn begin_tenures(&self, view: &mut View, taken: &[Row]) -> Result<()> {
         if !taken.is_empty() {
-            self.database.query(FILE_ALL, &[]).await?;
+            self.shared.loose.inherit();
         }
         for row in taken {
             view.owners[row.try_get::<_, i32>(0)? as usize] =

@@ -6,6 +6,7 @@ mod hints;
 mod keeper;
 mod loose;
 mod migration;
+mod pulse;
 mod reader;
 mod removal;
 mod schema;
@@ -296,7 +297,7 @@ impl Log for PostgresLog {
     async fn purge(&self, stream: &str) -> Result<Purged> {
         let record_count = self.head(stream).await.unwrap_or(0);
         self.on_writer(|answer| Job::Bury(stream.into(), answer)).await?;
-        self.shared.file_own_receipts().await?;
+        self.shared.file_receipts().await?;
         Ok(Purged { record_count, blob_count: self.shared.clear_buried(stream).await? })
     }
 

@@ -85,7 +85,7 @@ impl Shared {
 
     pub async fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
         if self.loose.may_hold(stream, key) {
-            self.file_own_receipts().await?;
+            self.file_receipts().await?;
         }
         // Tomorrow too, since the last owner's clock may be ahead of this one.
         let sql = "SELECT value FROM runstead.receipts WHERE day = ANY ($1) AND stream = $2 AND key = $3 ORDER BY day DESC LIMIT 1";

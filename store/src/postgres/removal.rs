@@ -42,7 +42,8 @@ impl Shared {
             .database
             .query("SELECT stream FROM runstead.tombstones JOIN runstead.streams USING (stream)", &[])
             .await?;
-        self.database.query(FILE_ALL, &[]).await?;
+        // Filing needs room, so its failure does not hold up what makes room.
+        let filed = self.database.query(FILE_ALL, &[]).await;
         self.remove("receipts", "day < $1", &[&(i64::from(lists::day(now_micros)) - 1)]).await?;
         self.database
             .query(
@@ -51,6 +52,7 @@ impl Shared {
             )
             .await?;
         self.remove("journal", "position <= $1", &[&clamped(trim_through)]).await?;
+        filed?;
         for row in buried {
             self.clear_buried(row.try_get(0)?).await?;
         }

@@ -151,10 +151,10 @@ impl Writer {
 
     async fn write(&mut self, (entries, changes): (Vec<Entry>, Bytes), fences: &Fences) -> Result<Position> {
         let shared = &self.shared;
-        if shared.loose.is_full() {
-            shared.file_own_receipts().await?;
-        }
         let (marks, batch) = (shared.loose.marks(&entries), Batch::of(entries));
+        if !marks.is_empty() && shared.loose.is_closed() {
+            shared.file_receipts().await?;
+        }
         let append = async {
             Ok(batch
                 .append(&self.database.connection().await?, shared.started_micros, fences, &changes)
