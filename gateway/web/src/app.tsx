@@ -90,7 +90,7 @@ function Shell() {
           </a>
         ))}
         <span class="tools">
-          <IconButton icon={SunMoon} label="Switch between light and dark" onClick={switchTheme} />
+          <IconButton icon={SunMoon} label="Switch between light and dark" repeats onClick={switchTheme} />
           <IconButton icon={LogOut} label="Sign out" onClick={() => token.set("")} />
         </span>
       </nav>

@@ -9,6 +9,7 @@ import { render } from "preact";
 import { asRefusal, post, signInProblem, token } from "./api/client";
 import { App } from "./app";
 import { href, replace } from "./route";
+import { guardButtons } from "./ui/gestures";
 
 /** A link's secret is in its fragment, which no server sees, and leaves the address at once. */
 async function signIn(): Promise<void> {
@@ -26,5 +27,6 @@ async function signIn(): Promise<void> {
   }
 }
 
+guardButtons();
 addEventListener("hashchange", () => void signIn());
 void signIn().then(() => render(<App />, document.body));

@@ -168,6 +168,7 @@ export function TaskDrawer({ board, id, version, isPast, onClose }: Props) {
             </small>
             <select
               aria-label="Move to"
+              data-sends
               value=""
               onChange={({ currentTarget: { value } }) => act(() => moveTask(board, id, value as v1.TaskStatus))}
             >

@@ -86,7 +86,12 @@ function Columns({
   };
   const onKeyDown = (event: KeyboardEvent, task: v1.Task) => {
     const { key } = event;
-    if (carried && (key === " " || key === "Enter")) {
+    const isPickOrDrop = key === " " || key === "Enter";
+    if (isPickOrDrop && event.repeat) {
+      // A held key would pick up again the card that it has just put down.
+      return event.preventDefault();
+    }
+    if (carried && isPickOrDrop) {
       movedId.current = carried.task.id;
       drop();
     } else if (carried && key in SIDEWAYS) {

@@ -12,7 +12,7 @@ export function GateForm({ runId, gate }: { runId: string; gate: v1.Gate }) {
       send("WorkflowService/ReleaseGate", { workflow_id: runId, node_id: gate.node_id, hold_id: gate.hold_id, answer }),
     );
   return (
-    <fieldset class="stack tight" disabled={isBusy}>
+    <fieldset key={gate.hold_id} class="stack tight" disabled={isBusy}>
       <p class="text">{gate.question || `May ${gate.node_id} pass?`}</p>
       {gate.context && <Markdown text={gate.context} />}
       {gate.error && <p class="note bad">{gate.error}</p>}
@@ -43,8 +43,9 @@ export function GateForm({ runId, gate }: { runId: string; gate: v1.Gate }) {
 export function HoldForm({ board, task }: { board: string; task: v1.Task }) {
   const [task_id, hold, review_id] = [task.id, task.hold, task.records?.run];
   const [act, isBusy] = useAction();
+  // The key gives the next hold or review new buttons, which a click that was meant for this one does not press.
   return (
-    <fieldset class="stack tight" disabled={isBusy}>
+    <fieldset key={hold ? `hold ${hold.id}` : `review ${review_id}`} class="stack tight" disabled={isBusy}>
       <p class="text">{hold ? sentence(hold.reason) : "It is ready for your review."}</p>
       {hold ? (
         <Form

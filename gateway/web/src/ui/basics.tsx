@@ -33,9 +33,24 @@ export function Icon({ of }: { of: IconNode }) {
   );
 }
 
-export function IconButton({ icon, label, onClick }: { icon: IconNode; label: string; onClick: () => void }) {
+interface IconButtonProps {
+  icon: IconNode;
+  label: string;
+  /** It sends nothing, and may be pressed in quick succession. */
+  repeats?: true;
+  onClick: () => void;
+}
+
+export function IconButton({ icon, label, repeats, onClick }: IconButtonProps) {
   return (
-    <button type="button" class="plain square" aria-label={label} title={label} onClick={onClick}>
+    <button
+      type="button"
+      class="plain square"
+      aria-label={label}
+      title={label}
+      data-repeats={repeats}
+      onClick={onClick}
+    >
       <Icon of={icon} />
     </button>
   );

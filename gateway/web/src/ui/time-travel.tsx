@@ -77,10 +77,15 @@ export function TimeTravel({ stream, head }: { stream: string; head: number }) {
     <footer class={`travel ${at ? "past" : ""}`}>
       {isOpen && <Panel stream={stream} seq={seq} head={head} />}
       <div class="row">
-        <button class="plain" aria-expanded={isOpen} onClick={() => replace(here({ history: isOpen ? undefined : 1 }))}>
+        <button
+          class="plain"
+          aria-expanded={isOpen}
+          data-repeats
+          onClick={() => replace(here({ history: isOpen ? undefined : 1 }))}
+        >
           <Icon of={isOpen ? ChevronDown : History} /> History
         </button>
-        <IconButton icon={ChevronLeft} label="Previous event" onClick={() => travel(seq - 1)} />
+        <IconButton icon={ChevronLeft} label="Previous event" repeats onClick={() => travel(seq - 1)} />
         <input
           type="range"
           min={1}
@@ -89,7 +94,7 @@ export function TimeTravel({ stream, head }: { stream: string; head: number }) {
           aria-label="Event"
           onInput={(input) => travel(input.currentTarget.valueAsNumber)}
         />
-        <IconButton icon={ChevronRight} label="Next event" onClick={() => travel(seq + 1)} />
+        <IconButton icon={ChevronRight} label="Next event" repeats onClick={() => travel(seq + 1)} />
         <span class="clip grow muted wide-only">
           {at ? `${seq} of ${head} · ${event?.summary ?? ""}` : counted(head, "event")}
         </span>

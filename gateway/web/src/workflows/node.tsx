@@ -70,9 +70,15 @@ function Items({ workflow, node, fanOut }: { workflow: v1.Workflow; node: v1.Nod
       <FanOutProgress of={fanOut} />
       {data?.items.map(entry) ?? <Pending error={error} />}
       <div class="row">
-        {tokens.length > 0 && <button onClick={() => setTokens(tokens.slice(0, -1))}>Earlier items</button>}
+        {tokens.length > 0 && (
+          <button data-repeats onClick={() => setTokens(tokens.slice(0, -1))}>
+            Earlier items
+          </button>
+        )}
         {data?.next_page_token && (
-          <button onClick={() => setTokens([...tokens, data.next_page_token])}>Later items</button>
+          <button data-repeats onClick={() => setTokens([...tokens, data.next_page_token])}>
+            Later items
+          </button>
         )}
       </div>
     </Section>
