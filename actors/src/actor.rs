@@ -20,7 +20,7 @@ use runstead_store::{Owner, Position, Shards, StoreError, Tenure};
 use tokio::sync::oneshot;
 
 use crate::{
-    At, Hosted, Request, Runtime, effects,
+    At, Hosted, Request, Runtime, clock, effects,
     error::stored,
     host::{Action, Answers, Handled, Host, Occasion, look_up},
     now,
@@ -67,6 +67,8 @@ pub struct StreamActor<K: Hosted> {
     received_count: u64,
     last_used: Micros,
     paused_until: Micros,
+    /// The clock's, when these times and those of the leases were worked out.
+    correction_count: u64,
     alarm: Option<(Micros, SpawnHandle)>,
 }
 
@@ -146,6 +148,7 @@ impl<K: Hosted> StreamActor<K> {
             received_count: 0,
             last_used: now(),
             paused_until: 0,
+            correction_count: clock::correction_count(),
             alarm: None,
         }
     }
@@ -340,8 +343,22 @@ impl<K: Hosted> StreamActor<K> {
         }
     }
 
+    /// A lease measures silence, so a correction of the clock must neither end it nor stretch it.
+    fn follow_clock(&mut self) {
+        let count = clock::correction_count();
+        if std::mem::replace(&mut self.correction_count, count) == count {
+            return;
+        }
+        self.last_used = now();
+        self.paused_until = 0;
+        if let Some(host) = &mut self.host {
+            host.renew_every_lease(now());
+        }
+    }
+
     /// They go first, so that no answer slips in after its deadline.
     fn queue_alarms(&mut self, now: Micros) {
+        self.follow_clock();
         let Some(host) = self.host.as_ref().filter(|_| !self.is_spoiled) else { return };
         let requests: Vec<_> = host.alarms(now).into_iter().map(Request::plain).collect();
         if !requests.is_empty() {
@@ -396,6 +413,7 @@ impl<K: Hosted> StreamActor<K> {
 
     fn wake(&mut self, context: &mut Context<Self>) {
         self.alarm = None;
+        self.follow_clock();
         if self.paused_until <= now() {
             self.queue_alarms(now());
         }

@@ -148,7 +148,8 @@ impl Hosted for SessionState {
             }
             Work::SaveGrant(update) => {
                 let identity = Identity::Effect { source: source.clone(), id: effect.id };
-                let request = Request::new(settings::Command::UpdateProfile(update.clone()), identity, None);
+                let request =
+                    Request::new(settings::Command::UpdateProfile((**update).clone()), identity, None);
                 let saved = settled(runtime.change_settings(Arc::new(Caller::system()), request).await)?;
                 let error = saved.err().map(|Error { message, .. }| message).unwrap_or_default();
                 Ok(session::Command::ConfirmGrant(GrantSaved { grant_seq: effect.id.seq, error }))

@@ -25,10 +25,9 @@ pub fn is_simulated() -> bool {
     simulated_time().is_some()
 }
 
-/// The wall clock. Only the edges read it; rules and the host are told the time.
+/// Only the edges read it; rules and the host are told the time.
 pub fn now() -> Micros {
-    let real = || std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64);
-    simulated_time().unwrap_or_else(real)
+    simulated_time().unwrap_or_else(crate::clock::now)
 }
 
 pub fn entropy() -> u64 {

@@ -1,9 +1,9 @@
 //! What the owner does to the store as a whole: purge, back up, and import records.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use bytes::Bytes;
-use futures::stream::BoxStream;
+use futures::{TryStreamExt, stream::BoxStream};
 use prost::Message as _;
 use runstead_domain::{Caller, session, session::SessionState, settings, workflow::WorkflowState};
 use runstead_proto::{
@@ -12,6 +12,7 @@ use runstead_proto::{
     time,
     v1::{session_event::Kind as Happened, *},
 };
+use runstead_store::Damage;
 use tokio::sync::mpsc;
 
 use crate::{
@@ -19,37 +20,61 @@ use crate::{
     error::stored, host::Action,
 };
 
-/// The bytes of a backup file. It needs no runtime, so it also works with no gateway.
-pub fn backup(log: Arc<dyn runstead_store::Log>) -> BoxStream<'static, Result<Bytes>> {
+/// The bytes of a backup file, and then what is wrong with it. It needs no runtime, so it also works with
+/// no gateway.
+///
+/// A store can lose records and still read without an error. So it is verified once it is copied.
+pub fn backup(log: Arc<dyn runstead_store::Log>) -> BoxStream<'static, Result<BackupResponse>> {
     let (sender, mut chunks) = mpsc::channel(4);
-    let backup = tokio::spawn(async move { log.backup(sender).await });
+    let source = log.clone();
+    let backup = tokio::spawn(async move { source.backup(sender).await });
     Box::pin(async_stream::try_stream! {
-        while let Some(chunk) = chunks.recv().await {
-            yield chunk;
+        while let Some(data) = chunks.recv().await {
+            yield BackupResponse { data, problems: Vec::new() };
         }
-        backup.await.map_err(|_| crate::error::stopping())?.map_err(stored)?;
+        let losses = backup.await.map_err(|_| crate::error::stopping())?.map_err(stored)?;
+        let mut named = HashSet::new();
+        let mut reports = crate::verify(log);
+        while let Some(VerifyResponse { problems, .. }) = reports.try_next().await? {
+            named.extend(problems.iter().map(|problem| problem.stream.clone()));
+            if !problems.is_empty() {
+                yield BackupResponse { data: Bytes::new(), problems };
+            }
+        }
+        for Damage { stream, message } in losses {
+            if named.insert(stream.clone()) {
+                yield BackupResponse { data: Bytes::new(), problems: vec![Problem { stream, seq: 0, message }] };
+            }
+        }
+        if !named.is_empty() {
+            Err(Error::new(Reason::Corrupt, "the store is damaged, so the backup has only what could be read"))?;
+        }
     })
+}
+
+pub fn can_be_purged(stream: &StreamName) -> bool {
+    let is_lasting_board =
+        stream.is_board() && (stream.id() == DEFAULT_BOARD || is_system_board(stream.id()));
+    !(is_lasting_board || stream.is_server() || *stream == StreamName::settings())
 }
 
 impl Runtime {
     /// On return the stream is gone from listings and search too.
     pub async fn purge(&self, name: &str) -> Result<PurgeResponse> {
         let stream: StreamName = name.parse()?;
-        let is_lasting_board =
-            stream.is_board() && (stream.id() == DEFAULT_BOARD || is_system_board(stream.id()));
         if stream.is_server() {
             return Err(Error::invalid(format!(
                 "{stream} cannot be purged; `runstead connect disconnect` forgets its setup and secrets"
             )));
         }
-        if is_lasting_board || stream == StreamName::settings() {
+        if !can_be_purged(&stream) {
             return Err(Error::invalid(format!("{stream} must always exist, so it cannot be purged"))
                 .with_value(stream));
         }
         if let Some(purged) = self.elsewhere(stream.as_str(), || Errand::Purge).await? {
             return self.index.catch_up(&*self.log, "").await.map(|()| purged);
         }
-        if self.log.head(stream.as_str()).await == Ok(0) {
+        if self.log.head(stream.as_str()).await == Ok(0) && !self.has_lost(&stream).await? {
             return Err(Error::not_found(stream.kind(), stream.id()));
         }
         self.require_at_rest(&stream).await?;
@@ -77,6 +102,11 @@ impl Runtime {
         Ok(PurgeResponse { record_count: purged.record_count, blob_count: purged.blob_count })
     }
 
+    /// Whether it had records, and damage has taken them all.
+    async fn has_lost(&self, stream: &StreamName) -> Result<bool> {
+        Ok(self.log.scrub().await.map_err(stored)?.iter().any(|damage| damage.stream == stream.as_str()))
+    }
+
     /// A run's tasks would go on without it.
     async fn require_at_rest(&self, stream: &StreamName) -> Result<()> {
         if stream.is_workflow()
@@ -88,7 +118,7 @@ impl Runtime {
         Ok(())
     }
 
-    pub fn backup(&self) -> BoxStream<'static, Result<Bytes>> {
+    pub fn backup(&self) -> BoxStream<'static, Result<BackupResponse>> {
         backup(self.log.clone())
     }
 

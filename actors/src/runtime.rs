@@ -15,7 +15,7 @@ use runstead_proto::{
     Command, Result, StreamName,
     limits::{KIB, MIB},
     time::Micros,
-    v1::{Error, Load, PreviewConfigRequest, PreviewConfigResponse, Reason, Receipt},
+    v1::{Confinement, Error, Load, PreviewConfigRequest, PreviewConfigResponse, Reason, Receipt},
 };
 use runstead_store::{Log, Tenure, Vault};
 use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, watch};
@@ -57,6 +57,10 @@ pub struct Options {
     pub callback_url: String,
     /// A command that runs the one after it, and ends that one's tree when its own input closes.
     pub launcher: Vec<OsString>,
+    /// What that command confines with.
+    pub confinement: Confinement,
+    /// The data folder and the secret files, for workers on this host to hide from their commands.
+    pub private_paths: Vec<String>,
     /// Needed if the log is shared.
     pub peers: Option<Arc<dyn Peers>>,
 }
@@ -77,6 +81,8 @@ pub struct Shared {
     pub(crate) server_actors: Registry<ServerState>,
     pub(crate) stations: Stations,
     pub(crate) vault: Vault,
+    pub(crate) private_paths: Vec<String>,
+    confinement: Confinement,
     pub(crate) roster: parking_lot::Mutex<Roster>,
     /// Set once every board has been shown to the roster.
     pub(crate) boards_observed: OnceCell<()>,
@@ -119,6 +125,8 @@ impl Runtime {
             server_actors: Registry::new(arbiters.clone()),
             stations: Stations::new(options.callback_url, options.launcher),
             vault: Vault::new(log.clone(), options.secret_key),
+            private_paths: options.private_paths,
+            confinement: options.confinement,
             settings_actors: Registry::new(arbiters),
             roster: parking_lot::Mutex::default(),
             boards_observed: OnceCell::new(),
@@ -153,6 +161,7 @@ impl Runtime {
         runtime.spawn(cluster::follow_others(runtime.clone(), position));
         runtime.spawn(Catalog::follow(runtime.clone()));
         runtime.spawn(scheduler::wake_due_actors(runtime.clone()));
+        runtime.spawn(scheduler::rescue_stranded_schedules(runtime.clone()));
         runtime.spawn(scheduler::sweep_periodically(runtime.clone()));
         Ok(runtime)
     }
@@ -320,6 +329,10 @@ impl Runtime {
                 }
             }
         }
+    }
+
+    pub fn confinement(&self) -> Confinement {
+        self.confinement.clone()
     }
 
     pub fn log_id(&self) -> String {

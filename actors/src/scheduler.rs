@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use runstead_proto::{Result, StreamName, time::Micros};
+use runstead_domain::{
+    Caller,
+    schedule::{self, ScheduleState},
+};
+use runstead_proto::{Result, StreamName, time::Micros, v1::ListSchedulesRequest};
 
 use crate::{
     Hosted, Runtime,
     actor::Mail,
+    clock,
     effects::with_kind,
     error::{report, stored},
     now,
@@ -18,6 +23,7 @@ const PAGE: usize = 512;
 const LONGEST_SLEEP_MICROS: Micros = 30_000_000;
 const PAUSE_AFTER_FAILURE_MICROS: Micros = 1_000_000;
 const SHORTEST_SLEEP: Duration = Duration::from_millis(50);
+const CLOCK_CHECK_EVERY: Duration = Duration::from_secs(30);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How far back a feed's cursor stays valid.
 const JOURNAL_COMMITS: u64 = 100_000;
@@ -56,6 +62,37 @@ async fn wake_those_due(runtime: &Runtime) -> Result<Option<Micros>> {
         if after.is_none() {
             return Ok(None);
         }
+    }
+}
+
+/// The due index would wake such a schedule only when its slot came, which may be a year off.
+pub async fn rescue_stranded_schedules(runtime: Runtime) {
+    let mut checked_at = None;
+    loop {
+        let correction_count = Some(clock::correction_count());
+        if checked_at != correction_count {
+            match wake_stranded(&runtime).await {
+                Ok(()) => checked_at = correction_count,
+                Err(error) => report("the schedules cannot be checked against the clock", &error),
+            }
+        }
+        tokio::time::sleep(CLOCK_CHECK_EVERY).await;
+    }
+}
+
+async fn wake_stranded(runtime: &Runtime) -> Result<()> {
+    let mut request = ListSchedulesRequest::default();
+    loop {
+        let page = runtime.list_schedules(&Caller::system(), request.clone()).await?;
+        for stranded in page.schedules.iter().filter(|own| schedule::is_stranded(own, now())) {
+            runtime
+                .order::<ScheduleState>(&StreamName::schedule(&stranded.id)?, schedule::Command::Wake)
+                .await?;
+        }
+        if page.next_page_token.is_empty() {
+            return Ok(());
+        }
+        request.page_token = page.next_page_token;
     }
 }
 

@@ -31,7 +31,7 @@ const LONGEST_SYNC: Duration = Duration::from_secs(2);
 /// each record, the keyed rows and the snapshots must be what the events give.
 pub fn verify(log: Arc<dyn Log>) -> BoxStream<'static, Result<VerifyResponse>> {
     Box::pin(async_stream::try_stream! {
-        let mut check = Check { log: log.clone(), totals: VerifyResponse::default(), blobs: HashSet::new() };
+        let mut check = Check { log: log.clone(), totals: VerifyResponse::default(), blobs: HashSet::new(), damaged: HashSet::new() };
         let mut after = String::new();
         loop {
             let names = log.streams(&after, STREAMS_PER_REPORT).await.map_err(stored)?;
@@ -42,7 +42,9 @@ pub fn verify(log: Arc<dyn Log>) -> BoxStream<'static, Result<VerifyResponse>> {
             }
             yield check.report();
         }
-        for damage in log.scrub().await.map_err(stored)?.chunks(STREAMS_PER_REPORT) {
+        let mut damage = log.scrub().await.map_err(stored)?;
+        damage.retain(|damage| check.damaged.insert(damage.stream.clone()));
+        for damage in damage.chunks(STREAMS_PER_REPORT) {
             let problems = damage.iter().map(|d| Problem { stream: d.stream.clone(), seq: 0, message: d.message.clone() });
             check.totals.problems.extend(problems);
             yield check.report();
@@ -55,6 +57,8 @@ struct Check {
     log: Arc<dyn Log>,
     totals: VerifyResponse,
     blobs: HashSet<BlobKey>,
+    /// The streams that have been reported.
+    damaged: HashSet<String>,
 }
 
 impl Check {
@@ -74,6 +78,7 @@ impl Check {
         let is_purged = matches!(self.log.head(&name).await, Err(runstead_store::StoreError::Purged(_)));
         if let Some(error) = outcome.err().filter(|_| !is_purged) {
             let message = error.message.trim_end_matches("; run `runstead verify`").to_owned();
+            self.damaged.insert(name.clone());
             self.totals.problems.push(Problem { stream: name, seq, message });
         }
     }

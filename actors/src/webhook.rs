@@ -226,7 +226,8 @@ impl Follower {
             record.event.as_ref().and_then(session::happened),
         ) {
             (Some(WorkflowEvent { kind: Some(workflow_event::Kind::Changed(workflow)), .. }), ..) => {
-                let has_ended = workflow.status().is_finished() && !workflow.superseded;
+                // A run changes after its end too, when it is dismissed or loses its lane.
+                let has_ended = workflow.status().is_finished() && workflow.finished_at == record.time;
                 return Ok(has_ended.then(|| ("workflow.finished", to_json(workflow, Defaults::Keep).into())));
             }
             (Some(WorkflowEvent { node: Some(Node { gate: Some(gate), .. }), .. }), ..)

@@ -119,6 +119,13 @@ impl Config {
         Ok(config)
     }
 
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        let mut files = Vec::from_iter(self.tls.as_ref().map(|tls| tls.key.clone()));
+        files.extend(self.webhook.as_ref().map(|webhook| webhook.secret_file.clone()));
+        files.extend(self.agent.as_ref().and_then(|agent| agent.key_file.clone()));
+        files
+    }
+
     /// Every name that this gives the gateway.
     pub fn own_names(&self) -> Vec<String> {
         let urls = self.public_url.iter().cloned().chain([format!("http://{}", self.listen)]);

@@ -42,6 +42,16 @@ impl Destination {
         Ok(Self::Draft(draft, target))
     }
 
+    /// Has it appear beside a file that it would have replaced, with this added to its name. Gives that.
+    pub fn spare_existing(&mut self, suffix: &str) -> Option<PathBuf> {
+        let Self::Draft(_, path) = self else { return None };
+        if !path.exists() {
+            return None;
+        }
+        path.as_mut_os_string().push(suffix);
+        Some(path.clone())
+    }
+
     /// Puts the file in place, durably.
     pub fn finish(self) -> Result<()> {
         let Self::Draft(draft, path) = self else { return Ok(()) };

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{config::Config, destination::write_private};
 
+/// Where the manual's systemd unit keeps its secrets.
+const SERVICE_ENVIRONMENT_FILE: &str = "/etc/runstead.env";
+
 pub struct Home(PathBuf);
 
 /// Where the folder's gateway listens. `serve` writes it, and removes it on a clean stop.
@@ -25,16 +28,46 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+fn usual_folder() -> Option<PathBuf> {
+    Some(directories::ProjectDirs::from("", "", "runstead")?.data_dir().to_owned())
+}
+
 impl Home {
     pub fn find() -> Result<Self> {
-        let platform = || Some(directories::ProjectDirs::from("", "", "runstead")?.data_dir().to_owned());
-        let path =
-            env::var_os("RUNSTEAD_HOME").filter(|path| !path.is_empty()).map(PathBuf::from).or_else(platform);
+        let path = env::var_os("RUNSTEAD_HOME")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+            .or_else(usual_folder);
         Ok(Self(std::path::absolute(path.context("this user has no home folder; set RUNSTEAD_HOME")?)?))
     }
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// What no sandbox shows: this folder, any other that this user has by default, and the secret files
+    /// that the configuration names.
+    pub fn private_paths(&self) -> Vec<PathBuf> {
+        let mut paths = vec![self.0.clone(), SERVICE_ENVIRONMENT_FILE.into()];
+        paths.extend(usual_folder());
+        // Each of these may be a link to somewhere else.
+        paths.extend(
+            ["store", "search", "owner.token", "secret.key", "config.toml"].map(|name| self.0.join(name)),
+        );
+        if let Ok(config) = self.config() {
+            paths.extend(config.secret_files());
+        }
+        paths
+    }
+
+    /// The tokens and passwords that this process could find, and a command must not.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut secrets = Vec::from_iter(self.token());
+        secrets.extend(self.owner_token());
+        secrets.extend(fs::read_to_string(self.0.join("secret.key")).map(|key| key.trim().to_owned()));
+        let store = self.config().ok().and_then(|config| url::Url::parse(&config.store?).ok());
+        secrets.extend(store.as_ref().and_then(url::Url::password).map(str::to_owned));
+        secrets
     }
 
     /// A new folder is its owner's alone, since it holds every conversation.

@@ -9,6 +9,7 @@ mod home;
 mod ids;
 mod input;
 mod output;
+mod sandbox;
 mod store;
 mod threads;
 mod when;
@@ -54,12 +55,14 @@ fn main() -> ExitCode {
             return runstead_worker::supervise(arguments).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
         }
         Some((first, command)) if first == helper::TETHER => return runstead_worker::tether(command).into(),
+        Some((first, [])) if first == helper::FIND_SANDBOX => return sandbox::report_mechanism(),
         _ => {}
     }
     let outcome = if words == [helper::AGENT] {
         Threads::OnePerCore.run(commands::agent::run_one())
     } else {
         let Arguments { json, command } = Arguments::parse();
+        store::keep_password_off_command_line(&words);
         command.threads().run(command.run(output::Output { json }))
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -1,7 +1,9 @@
 //! Which store a command means, and opening it.
 
 use std::{
+    ffi::OsString,
     net::{IpAddr, SocketAddr, UdpSocket},
+    os::unix::process::CommandExt,
     sync::Arc,
 };
 
@@ -33,6 +35,29 @@ impl Store {
             Some(url) => Arc::new(PostgresLog::inspect(&url).await.map_err(at(&url))?),
             None => Arc::new(open_existing(home)?),
         })
+    }
+}
+
+/// Any process can read another's command line. So if `--store` has a password, this program starts anew
+/// with the URL in its environment. It returns if there is no need, or that fails.
+pub fn keep_password_off_command_line(words: &[OsString]) {
+    let own_words = words.iter().take_while(|word| *word != "--").map(|word| word.to_string_lossy());
+    let Some((index, flag)) =
+        own_words.enumerate().find(|(_, word)| word.split('=').next() == Some("--store"))
+    else {
+        return;
+    };
+    let (url, word_count) = match flag.split_once('=') {
+        Some((_, url)) => (url.into(), 1),
+        None => (words.get(index + 1).cloned().unwrap_or_default(), 2),
+    };
+    let text = url.to_string_lossy();
+    let has_password = text.contains("password=")
+        || text.split_once('@').is_some_and(|(user, _)| user.matches(':').count() > 1);
+    if let (true, Ok(program)) = (has_password, std::env::current_exe()) {
+        let mut command = std::process::Command::new(program);
+        command.args(&words[..index]).args(&words[index + word_count..]).env("RUNSTEAD_STORE", &url);
+        let _failure = command.exec();
     }
 }
 

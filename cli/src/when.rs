@@ -1,7 +1,10 @@
 //! Times and durations, as people type and read them.
 
-use jiff::{SignedDuration, Span, SpanRelativeTo, civil::DateTime, tz::TimeZone};
-use runstead_proto::time::{self, Timestamp};
+use jiff::{SignedDuration, Span, SpanRelativeTo, tz::TimeZone};
+use runstead_proto::{
+    civil_time,
+    time::{self, Timestamp},
+};
 
 /// `90s`, `24h`, `7d`, `2w` and the like.
 fn duration(text: &str) -> Option<SignedDuration> {
@@ -28,11 +31,13 @@ pub fn parse_coming_time(text: &str) -> Result<Timestamp, String> {
 }
 
 fn time_or(text: &str, from_now: Option<SignedDuration>) -> Result<Timestamp, String> {
-    let local =
-        || Some(text.parse::<DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok()?.timestamp());
-    let instant =
-        text.parse().ok().or_else(local).or_else(|| jiff::Timestamp::now().checked_add(from_now?).ok());
-    instant
+    if let Some(instant) = civil_time::parse(text, &TimeZone::system()) {
+        return instant
+            .map(|instant| time::timestamp(instant.as_microsecond()))
+            .map_err(|why| format!("it {why}"));
+    }
+    from_now
+        .and_then(|from_now| jiff::Timestamp::now().checked_add(from_now).ok())
         .map(|instant| time::timestamp(instant.as_microsecond()))
         .ok_or_else(|| "write a time such as 2026-07-02, 2026-07-02T14:00 or 7d".to_owned())
 }

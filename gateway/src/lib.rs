@@ -3,6 +3,7 @@
 
 mod access;
 mod adapters;
+mod budget;
 mod callback;
 mod dashboard;
 mod http;

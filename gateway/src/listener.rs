@@ -1,20 +1,21 @@
 //! Accepting connections, and closing them on a stop.
 
 use std::{
+    convert::Infallible,
     pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use axum::{Router, http::Request};
-use hyper::{body::Incoming, service::Service};
+use futures::FutureExt;
+use hyper::body::Incoming;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
-    service::TowerToHyperService,
 };
 use runstead_proto::limits::HTTP2_FRAME_BYTES;
 use tokio::{
@@ -25,9 +26,15 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Options, Tls};
+use crate::{
+    Options, Tls,
+    budget::{Account, Budget},
+};
 
 const CONNECTIONS: usize = 16_384;
+/// Descriptors that no connection gets, for the store, the index and MCP servers. With a low limit, half.
+const RESERVED_DESCRIPTORS: usize = 1024;
+const WARN_EVERY: Duration = Duration::from_secs(60);
 const CALLS_PER_CONNECTION: u32 = 16_384;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that makes no call at all is closed, so that silent peers cannot fill every slot.
@@ -36,14 +43,32 @@ const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 
+fn connection_limit() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let descriptors = limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
+    CONNECTIONS.min(descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2))
+}
+
 pub async fn accept(listener: TcpListener, router: Router, options: Options, stopping: CancellationToken) {
     let mut connections = JoinSet::new();
+    let limit = connection_limit();
+    let budget = Budget::default();
+    let mut warned_at = None::<Instant>;
     loop {
         tokio::select! {
+            biased;
             () = stopping.cancelled() => break,
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < CONNECTIONS => match accepted {
-                Ok((socket, _)) => drop(connections.spawn(greet(socket, options.tls.clone(), router.clone(), stopping.clone()))),
+            accepted = listener.accept() => match accepted {
+                Ok((socket, _)) if connections.len() < limit => {
+                    connections.spawn(greet(socket, options.tls.clone(), router.clone(), budget.account(), stopping.clone()));
+                }
+                // Dropping the socket closes it, which a client takes as a reason to try again.
+                Ok(_) if warned_at.is_some_and(|time| time.elapsed() < WARN_EVERY) => {}
+                Ok(_) => {
+                    warned_at = Some(Instant::now());
+                    tracing::warn!(limit, "connections are being refused; a higher limit on open files allows more");
+                }
                 Err(cause) => {
                     tracing::warn!(%cause, "a connection could not be accepted");
                     tokio::time::sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
@@ -61,11 +86,17 @@ pub async fn accept(listener: TcpListener, router: Router, options: Options, sto
     connections.shutdown().await;
 }
 
-async fn greet(socket: TcpStream, tls: Option<Tls>, router: Router, stopping: CancellationToken) {
+async fn greet(
+    socket: TcpStream,
+    tls: Option<Tls>,
+    router: Router,
+    account: Account,
+    stopping: CancellationToken,
+) {
     drop(socket.set_nodelay(true));
-    let Some(Tls { acceptor, .. }) = tls else { return converse(socket, router, stopping).await };
+    let Some(Tls { acceptor, .. }) = tls else { return converse(socket, router, account, stopping).await };
     match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
-        Ok(Ok(secured)) => converse(secured, router, stopping).await,
+        Ok(Ok(secured)) => converse(secured, router, account, stopping).await,
         Ok(Err(cause)) => tracing::debug!(%cause, "a TLS handshake failed"),
         Err(_) => tracing::debug!("a TLS handshake timed out"),
     }
@@ -74,6 +105,7 @@ async fn greet(socket: TcpStream, tls: Option<Tls>, router: Router, stopping: Ca
 async fn converse(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
+    account: Account,
     stopping: CancellationToken,
 ) {
     let mut builder = Builder::new(TokioExecutor::new());
@@ -84,11 +116,12 @@ async fn converse(
         .max_frame_size(HTTP2_FRAME_BYTES)
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .max_pending_accept_reset_streams(CALLS_PER_CONNECTION as usize);
-    let (has_called, router) = (Arc::new(AtomicBool::new(false)), TowerToHyperService::new(router));
+    let has_called = Arc::new(AtomicBool::new(false));
+    let evicted = account.evicted.clone();
     let calls = has_called.clone();
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         calls.store(true, Ordering::Relaxed);
-        router.call(request)
+        account.clone().serve(router.clone(), request).map(Ok::<_, Infallible>)
     });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
     let silence = async {
@@ -100,6 +133,7 @@ async fn converse(
     let outcome = tokio::select! {
         outcome = connection.as_mut() => outcome,
         () = silence => Ok(()),
+        () = evicted.cancelled() => Ok(()),
         () = stopping.cancelled() => {
             connection.as_mut().graceful_shutdown();
             connection.await

@@ -69,7 +69,8 @@ pub fn requirement(path: &str) -> Option<Requirement> {
         | ("LibraryService", "ListGraphs" | "GetGraph")
         | ("ScheduleService", "GetSchedule" | "ListSchedules") => &[Read],
         ("WorkflowService", "RunWorkflow" | "SteerNode" | "AmendWorkflow" | "StopWorkflow")
-        | ("WorkflowService", "ResumeWorkflow" | "KillNode" | "RetryNode")
+        | ("WorkflowService", "ResumeWorkflow" | "DismissWorkflow" | "KillNode" | "RetryNode")
+        | ("ScheduleService", "ReleaseSlot")
         | ("ScheduleService", "CreateSchedule" | "UpdateSchedule" | "RunSchedule" | "RemoveSchedule") => {
             &[WriteWorkflows]
         }

@@ -1,12 +1,18 @@
 //! The `runstead.v1` contract as Rust types, with the few helpers that every side of it shares.
 
 pub mod blob;
+#[doc(hidden)]
+pub mod civil_time;
 mod command;
 mod connection;
 mod error;
 mod frames;
 pub mod json;
 pub mod limits;
+#[doc(hidden)]
+pub mod local_process;
+#[doc(hidden)]
+pub mod masks;
 mod message;
 mod replica;
 #[doc(hidden)]
@@ -23,7 +29,7 @@ mod workflow;
 pub use command::{Command, Pipelined};
 pub use connection::{CONNECTORS_SERVER, is_web_link};
 pub use frames::{Frames, MessageText};
-pub use message::prefix;
+pub use message::{prefix, suffix};
 pub use replica::Replica;
 pub use stream_name::StreamName;
 pub use task::{DEFAULT_BOARD, file_name, home_board, is_system_board, system_board};
@@ -41,3 +47,4 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The result of anything that can be refused.
 pub type Result<T, E = v1::Error> = std::result::Result<T, E>;
+pub use workflow::option_named;

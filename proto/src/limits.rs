@@ -34,3 +34,7 @@ pub const GRAPH_BYTES: usize = MIB;
 /// The usual 16 KiB would cost a full response a system call for each.
 #[doc(hidden)]
 pub const HTTP2_FRAME_BYTES: u32 = 512 * 1024;
+
+/// Between SIGTERM and SIGKILL for the processes of a worker that is dead or cut off, or a tenth of the
+/// lease if that is less. The gateway waits this out before it gives the task to another.
+pub const ORPHAN_GRACE: std::time::Duration = std::time::Duration::from_secs(2);

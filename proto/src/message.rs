@@ -56,3 +56,8 @@ impl Usage {
         }
     }
 }
+
+/// The end of the text, of at most this many bytes.
+pub fn suffix(text: &str, limit_bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(limit_bytes))..]
+}

@@ -55,6 +55,20 @@ impl Task {
         !self.owner.is_empty()
     }
 
+    /// For the person to whom its reviewer left the review.
+    pub fn reviewers_words(&self) -> Option<String> {
+        let review = self.review.as_ref().filter(|review| review.pending && review.needs_person)?;
+        Some(match review.remarks.trim() {
+            "" => "Its reviewer gave no verdict, and said nothing.".to_owned(),
+            words => format!("Its reviewer gave no verdict, and said:\n{words}"),
+        })
+    }
+
+    /// Its reviewer gave no verdict.
+    pub fn needs_persons_review(&self) -> bool {
+        self.review.as_ref().is_some_and(|review| review.pending && review.needs_person)
+    }
+
     /// Whether its next run, or the one under way, is a review.
     pub fn is_in_review(&self) -> bool {
         self.review.as_ref().is_some_and(|review| review.pending)

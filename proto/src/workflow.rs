@@ -31,9 +31,19 @@ impl Gate {
             self.options
                 .get(typed.trim().parse::<usize>().ok().filter(|_| self.takes_numbers())?.checked_sub(1)?)
         };
-        let alike = || self.options.iter().find(|option| option.eq_ignore_ascii_case(typed.trim()));
-        self.options.iter().find(|option| *option == typed).or_else(by_number).or_else(alike)
+        option_named(&self.options, typed).or_else(by_number)
     }
+}
+
+/// The option with this text. Letter case is forgiven, unless it is all that tells two options apart.
+pub fn option_named<'a>(options: &'a [String], typed: &str) -> Option<&'a String> {
+    if let Some(exact) = options.iter().find(|option| option.trim() == typed.trim()) {
+        return Some(exact);
+    }
+    let typed = typed.trim().to_lowercase();
+    let mut alike = options.iter().filter(|option| option.trim().to_lowercase() == typed);
+    let first = alike.next()?;
+    alike.next().is_none().then_some(first)
 }
 
 impl FanOut {

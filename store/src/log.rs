@@ -200,8 +200,9 @@ pub trait Log: Send + Sync + 'static {
     /// Checks the checksums of all that is not a record or a blob; reading those checks them.
     async fn scrub(&self) -> Result<Vec<Damage>>;
 
-    /// Sends a backup file of one instant, in chunks, while writes go on.
-    async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<()>;
+    /// Sends a backup file of one instant, in chunks, while writes go on. It goes round what cannot be
+    /// read, and gives that.
+    async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<Vec<Damage>>;
 
     /// Why an ordinary commit would be refused right now.
     fn write_problem(&self) -> Option<StoreError>;

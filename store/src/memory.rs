@@ -324,7 +324,7 @@ impl Log for MemoryLog {
         Ok(Vec::new())
     }
 
-    async fn backup(&self, _: mpsc::Sender<Bytes>) -> Result<()> {
+    async fn backup(&self, _: mpsc::Sender<Bytes>) -> Result<Vec<Damage>> {
         Err(StoreError::Io("a log in memory cannot be backed up".to_owned()))
     }
 

@@ -6,7 +6,6 @@ mod migration;
 mod nodes;
 mod outages;
 mod receipts;
-mod relay;
 mod releases;
 mod starting;
 

@@ -8,11 +8,31 @@ use std::{
 use futures::TryStreamExt;
 use runstead_store::{Commit, Log, StoreError, conformance};
 
-use super::{
+use super::*;
+use crate::{
+    helpers::*,
+    postgres::sql,
     relay::{Relay, UNANSWERED},
-    *,
 };
-use crate::{helpers::*, postgres::sql};
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_commit_waits_for_the_standbys_disks_whatever_the_database_is_set_to() {
+    let server = Postgres::started();
+    let cases = [("off", "on"), ("local", "on"), ("remote_write", "on"), ("remote_apply", "remote_apply")];
+    for ((setting, wanted), started_micros) in cases.into_iter().zip(1..) {
+        sql(&server.url, &format!("ALTER DATABASE postgres SET synchronous_commit = {setting}"));
+        let log = joined(&server, started_micros).await;
+        let check = format!(
+            "ALTER TABLE runstead.runs DROP CONSTRAINT IF EXISTS synced, \
+             ADD CONSTRAINT synced CHECK (current_setting('synchronous_commit') = '{wanted}') NOT VALID"
+        );
+        sql(&server.url, &check);
+        let claimed = conformance::claimed(&log, "s/a").await.unwrap();
+        log.commit(Commit { records: vec![setting.into()], ..claimed }).await.unwrap();
+        log.shards().unwrap().leave().await;
+    }
+}
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]

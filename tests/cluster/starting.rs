@@ -37,8 +37,8 @@ async fn a_node_that_does_not_fit_the_database_refuses_to_start() {
     twin.configure(&format!("advertise = {:?}", first.address));
     twin.start();
     assert!(!first.exit_status().success() && first.log().contains("another node has started as"));
-    sql(&server.url, "UPDATE runstead.log SET schema_version = 2");
-    refuses_to_join(&url, &KEYED, "schema version 2, newer than");
+    sql(&server.url, "UPDATE runstead.log SET schema_version = 3");
+    refuses_to_join(&url, &KEYED, "schema version 3, newer than");
     assert!(!twin.exit_status().success() && !twin.log().contains("hunter2"));
 }
 

@@ -73,13 +73,19 @@ pub fn bearing<T>(token: &str, message: T) -> tonic::Request<T> {
     request
 }
 
-pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    let waiting = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(120), waiting).await.expect("the condition came to hold");
+/// A failure names the line that waited.
+#[track_caller]
+pub fn until(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    let place = std::panic::Location::caller();
+    async move {
+        let waiting = async {
+            while !holds().await {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let outcome = tokio::time::timeout(Duration::from_secs(120), waiting).await;
+        assert!(outcome.is_ok(), "the condition at {place} never came to hold");
+    }
 }
 
 pub fn reason<T>(outcome: Result<T>) -> Option<Reason> {

@@ -31,16 +31,23 @@ mod postgres;
 mod probes;
 #[path = "../../gateway/src/adapters/raw.rs"]
 mod raw;
+#[path = "../support/relay.rs"]
+mod relay;
+mod restores;
 mod runs;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod schedules;
 mod search;
 mod serving;
 mod sessions;
+mod survivors;
 mod telling;
 mod terminal;
 mod tiers;
 mod trace;
 mod tui;
+mod verdicts;
 mod worker_protocol;
 mod workers;
 mod workflow_input;

@@ -163,14 +163,14 @@ pub fn workflow_probes(method: &str, [run, schedule]: &[String; 2], id: &str, pr
     let origins = [json!({ "profile": profile }), json!({ "board": "private" }), json!({ "session_id": id })];
     let streams = [format!("workflow/{run}"), format!("schedule/{schedule}")];
     match method {
-        "GetWorkflow" | "AwaitWorkflow" | "StopWorkflow" | "ResumeWorkflow" | "DiffWorkflow"
-        | "AmendWorkflow" | "GetGraph" => {
+        "GetWorkflow" | "AwaitWorkflow" | "StopWorkflow" | "ResumeWorkflow" | "DismissWorkflow"
+        | "DiffWorkflow" | "AmendWorkflow" | "GetGraph" => {
             vec![json!({ "workflow_id": run })]
         }
         "GetNodeOutput" | "ListItems" | "ReleaseGate" | "SteerNode" | "KillNode" | "RetryNode" => {
             vec![json!({ "workflow_id": run, "node_id": "g" })]
         }
-        "GetSchedule" | "UpdateSchedule" | "RunSchedule" | "RemoveSchedule" => {
+        "GetSchedule" | "UpdateSchedule" | "RunSchedule" | "ReleaseSlot" | "RemoveSchedule" => {
             vec![json!({ "schedule_id": schedule })]
         }
         "RunWorkflow" => origins.map(|origin| json!({ "spec": spec, "origin": origin })).into(),

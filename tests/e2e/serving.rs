@@ -23,10 +23,10 @@ fn a_second_serve_or_a_newer_sled_store_says_so_and_touches_nothing() {
     gateway.refuses(&["status"], "start one with `runstead serve`");
 
     let format = gateway.home.join("store/format");
-    std::fs::write(&format, std::fs::read_to_string(&format).unwrap().replace("store 1", "store 2")).unwrap();
+    std::fs::write(&format, std::fs::read_to_string(&format).unwrap().replace("store 2", "store 3")).unwrap();
     let before = files(&gateway.home);
     for command in [&["serve", "--listen", "127.0.0.1:0"][..], &["verify"]] {
-        gateway.refuses(command, "format version 2, newer than the 1");
+        gateway.refuses(command, "format version 3, newer than the 2");
     }
     assert!(files(&gateway.home) == before);
 }

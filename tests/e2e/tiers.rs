@@ -34,7 +34,7 @@ const DECLARED: [(&str, &str); 13] = [
         CreateTask UpdateTask UpdateTasks MoveTask DeleteTask SpecifyTask DecomposeTask LinkTask UnlinkTask CommentOnTask
         AttachFile DetachFile HeartbeatTask CompleteTask BlockTask UnblockTask RequestReview RequestChanges
         RunWorkflow SteerNode AmendWorkflow StopWorkflow ResumeWorkflow KillNode RetryNode CreateSchedule UpdateSchedule
-        RunSchedule RemoveSchedule OpenConnection CallTool InterruptConnection WakeConnection
+        DismissWorkflow ReleaseSlot RunSchedule RemoveSchedule OpenConnection CallTool InterruptConnection WakeConnection
         kanban_complete kanban_block kanban_request_review kanban_request_changes kanban_heartbeat kanban_comment kanban_create
         kanban_link kanban_attach kanban_attach_url clarify todo_list workflow.run workflow.steer workflow.amend workflow.stop
         workflow.resume workflow.kill workflow.retry manage_connections.install manage_connections.enable

@@ -104,8 +104,7 @@ async fn a_question_waits_in_the_inbox_and_a_review_goes_round() {
         *Metres*) runstead task request-review --summary first --reviewer critic;;
         *) echo kept > notes; runstead task block "Which unit?" --kind needs_input;;
     esac"#;
-    let critic =
-        r#"grep -q "with units" && echo fine || runstead task request-changes $RUNSTEAD_TASK "add units""#;
+    let critic = r#"grep -q "with units" && runstead task approve $RUNSTEAD_TASK --summary fine || runstead task request-changes $RUNSTEAD_TASK "add units""#;
     let _workers = (gateway.worker(&[], coder), gateway.worker(&["--profile", "critic"], critic));
     until(async || gateway.json(&["workers"]).len() == 2).await;
     let id = gateway.task("measure", &[]);
@@ -173,7 +172,7 @@ async fn attachments_go_in_and_declared_artifacts_come_out() {
         *copy) mkdir out; cp $RUNSTEAD_ATTACHMENTS/input.txt out/report.txt;;
         *early) echo run $RUNSTEAD_RUN > report.txt; runstead task complete;;
         *forgetful) runstead task complete;;
-        *reviewed) [ -n "$RUNSTEAD_REVIEW" ] || { echo once > report.txt; runstead task request-review --summary s; rm report.txt; };;
+        *reviewed) [ -n "$RUNSTEAD_REVIEW" ] && runstead task approve $RUNSTEAD_TASK || { echo once > report.txt; runstead task request-review --summary s; rm report.txt; };;
         *link) ln -s $OUT/input.txt report.txt;;
     esac"#;
     let copy = gateway.task("copy", &["--artifact", "out/report.txt"]);

@@ -175,7 +175,7 @@ async fn every_open_gate_is_in_the_inbox_and_a_held_run_is_read_without_loading_
     assert!(gateway.run(&["workflow", "graph", &id]).contains(":::held"));
     assert_eq!(gateway.metric("runstead_loaded_actors"), 0.0);
     gateway.run(&["answer", &each(&items, "id")[1], "2"]);
-    gateway.run(&["workflow", "release", &id[3..9], "one", "in", "my", "own", "words"]);
+    gateway.run(&["workflow", "release", &id[3..9], "one", "--other", "in", "my", "own", "words"]);
     gateway.settles(&id, "done");
     assert_eq!(
         ["one", "two"].map(|node| gateway.node_output(&id, node)["answer"].clone()),

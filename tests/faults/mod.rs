@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 pub mod board_kills;
 mod checkers;
+#[cfg(target_os = "linux")]
+mod clock;
 pub mod kills;
 pub mod load;
 #[cfg(target_os = "linux")]

@@ -1,21 +1,47 @@
 //! What becomes of a command's processes when its run, its worker or the gateway goes.
 
+use std::sync::atomic::Ordering;
+
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::{fleet::each, gateway::Gateway, helpers::until};
+use crate::{
+    fleet::{WorkerProcess, each},
+    gateway::Gateway,
+    helpers::until,
+    relay::Relay,
+    survivors::MARK,
+};
 
-/// A first run that leaves a child, and a daemon that ignores SIGTERM. Later runs end at once.
-const STUBBORN: &str = r#"[ $RUNSTEAD_RUN = 1 ] || exit 0
-    sleep 300 & child=$!
-    (setsid sh -c 'trap "" TERM; echo $$ > daemon; exec sleep 300' &)
-    until [ -s daemon ]; do sleep 0.01; done
-    echo $$ $child $(cat daemon) > $OUT/pids
-    [ -z "$RUNSTEAD_MODEL" ] || exit 0
-    wait"#;
+/// It leaves a child, and a daemon that ignores SIGTERM. Once the file `enough` exists a run ends at
+/// once, and fails if a process of an earlier one is left.
+///
+/// On a busy host a short lease can run out before the first run has begun. So every run is stubborn until
+/// the test has seen one begin, and none is known by its number.
+fn stubborn() -> String {
+    format!(
+        r#"[ ! -e $OUT/enough ] || exec flock --nonblock $OUT/alive true
+        {MARK}
+        rm -f daemon; sleep 300 &
+        (setsid sh -c 'trap "" TERM; echo > daemon; exec sleep 300' &)
+        until [ -s daemon ]; do sleep 0.01; done
+        echo > $OUT/began
+        [ -z "$RUNSTEAD_MODEL" ] || exit 0
+        wait"#
+    )
+}
 
-fn any_is_alive(pids: &str) -> bool {
-    pids.split(' ').any(|pid| std::path::Path::new("/proc").join(pid).exists())
+impl Gateway {
+    async fn has_stubborn_run(&self) {
+        self.written("began").await;
+        self.file("enough", "");
+    }
+
+    /// How the last two runs ended, once the task is done.
+    async fn last_outcomes(&self, id: &str) -> Vec<String> {
+        let mut outcomes = each(&self.reaches(id, "done").await["runs"], "outcome");
+        outcomes.split_off(outcomes.len().saturating_sub(2))
+    }
 }
 
 fn impatient_gateway(lease_ms: &str) -> Gateway {
@@ -29,11 +55,12 @@ fn impatient_gateway(lease_ms: &str) -> Gateway {
 async fn a_revoked_run_is_gone_whole_before_its_task_runs_again() {
     let gateway = impatient_gateway("60000");
     let id = gateway.task("stubborn", &[]);
-    let _worker = gateway.worker(&["--slots", "2"], &format!("[ $RUNSTEAD_RUN = 1 ] || for pid in $(cat $OUT/pids); do [ ! -e /proc/$pid ] || exit 9; done\n{STUBBORN}"));
-    gateway.written("pids").await;
+    let _worker = gateway.worker(&["--slots", "2"], &stubborn());
+    gateway.has_stubborn_run().await;
+    assert!(gateway.has_survivors());
     gateway.run(&["task", "block", &id, "stop"]);
     gateway.run(&["task", "unblock", &id]);
-    assert_eq!(each(&gateway.reaches(&id, "done").await["runs"], "outcome"), ["blocked", "completed"]);
+    assert_eq!(gateway.last_outcomes(&id).await, ["blocked", "completed"]);
 }
 
 #[tokio::test]
@@ -42,9 +69,11 @@ async fn a_timeout_or_an_exit_ends_the_whole_tree() {
         [(["--max-runtime", "3s"], &["timed_out", "completed"][..]), (["--model", "exit"], &["completed"])]
     {
         let gateway = impatient_gateway("60000");
-        let (id, _worker) = (gateway.task("stubborn", &flags), gateway.worker(&[], STUBBORN));
-        assert_eq!(each(&gateway.reaches(&id, "done").await["runs"], "outcome"), outcomes);
-        assert!(!any_is_alive(&gateway.written("pids").await));
+        let id = gateway.task("stubborn", &[&flags[..], &["--max-attempts", "20"]].concat());
+        let _worker = gateway.worker(&[], &stubborn());
+        gateway.has_stubborn_run().await;
+        assert_eq!(gateway.last_outcomes(&id).await, outcomes);
+        gateway.assert_no_survivors();
     }
 }
 
@@ -52,12 +81,12 @@ async fn a_timeout_or_an_exit_ends_the_whole_tree() {
 async fn a_worker_that_is_killed_frozen_or_stopped_leaves_no_process_and_another_takes_over() {
     let end = async |signal, lease_ms, outcome| {
         let gateway = impatient_gateway(lease_ms);
-        let (id, worker) = (gateway.task("stubborn", &[]), gateway.worker(&[], STUBBORN));
-        let pids = gateway.written("pids").await;
+        let id = gateway.task("stubborn", &["--max-attempts", "20"]);
+        let worker = gateway.worker(&[], &stubborn());
+        gateway.has_stubborn_run().await;
         worker.signal(signal);
-        let _other = gateway.worker(&[], STUBBORN);
-        assert_eq!(each(&gateway.reaches(&id, "done").await["runs"], "outcome"), [outcome, "completed"]);
-        until(async || !any_is_alive(&pids)).await;
+        let _other = gateway.worker(&[], &stubborn());
+        assert_eq!(gateway.last_outcomes(&id).await, [outcome, "completed"]);
     };
     tokio::join!(
         end(Signal::KILL, "600000", "crashed"),
@@ -69,12 +98,29 @@ async fn a_worker_that_is_killed_frozen_or_stopped_leaves_no_process_and_another
 #[tokio::test]
 async fn a_worker_that_is_cut_off_for_a_lease_stops_its_processes() {
     let gateway = impatient_gateway("3000");
-    let (id, _worker) = (gateway.task("stubborn", &[]), gateway.worker(&[], STUBBORN));
-    let pids = gateway.written("pids").await;
+    let id = gateway.task("stubborn", &["--max-attempts", "20"]);
+    let _worker = gateway.worker(&[], &stubborn());
+    gateway.has_stubborn_run().await;
     gateway.signal(Signal::STOP);
-    until(async || !any_is_alive(&pids)).await;
+    gateway.until_no_survivors().await;
     gateway.signal(Signal::CONT);
-    assert_eq!(gateway.reaches(&id, "done").await["run_count"], 2);
+    assert_eq!(gateway.last_outcomes(&id).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_worker_whose_link_is_cut_has_stopped_before_another_starts() {
+    let gateway = impatient_gateway("10000");
+    gateway.run(&["config", "set", "worker.grace_ms", "100"]);
+    let id = gateway.task("stubborn", &["--max-attempts", "20"]);
+    let (relay, address) = Relay::before(&gateway.address);
+    let mut command = gateway.command(&["worker", "--", "sh", "-c", &stubborn()]);
+    command.env("OUT", gateway.scratch()).env("RUNSTEAD_ADDR", address);
+    command.env("RUNSTEAD_TOKEN", gateway.owner_token()).stdout(std::process::Stdio::null());
+    let _cut_off = WorkerProcess(command.spawn().unwrap());
+    gateway.has_stubborn_run().await;
+    let _other = gateway.worker(&[], &stubborn());
+    relay.is_cut.store(true, Ordering::SeqCst);
+    assert_eq!(gateway.last_outcomes(&id).await, ["stale", "completed"]);
 }
 
 #[tokio::test]
@@ -117,28 +163,30 @@ async fn a_run_outlasts_its_lease_and_two_restarts_of_the_gateway() {
 async fn revoking_a_workers_token_ends_it_and_its_processes() {
     let gateway = impatient_gateway("600000");
     let token = gateway.run(&["token", "create", "fleet", "--holder", "worker"]);
-    let (id, mut worker) =
-        (gateway.task("stubborn", &[]), gateway.worker_with(&["--", "sh", "-c", STUBBORN], &token));
-    let pids = gateway.written("pids").await;
+    let id = gateway.task("stubborn", &[]);
+    let mut worker = gateway.worker_with(&["--", "sh", "-c", &stubborn()], &token);
+    gateway.has_stubborn_run().await;
     gateway.run(&["token", "revoke", "fleet"]);
-    assert!(!worker.succeeds().await && !any_is_alive(&pids));
+    assert!(!worker.succeeds().await);
+    gateway.assert_no_survivors();
     assert_eq!(each(&gateway.reaches(&id, "ready").await["runs"], "outcome"), ["crashed"]);
 }
 
+fn only_child(worker: &WorkerProcess) -> Pid {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", worker.0.id())).unwrap();
+    let children =
+        threads.flat_map(|thread| std::fs::read_to_string(thread.unwrap().path().join("children")));
+    Pid::from_raw(children.collect::<String>().trim().parse().unwrap()).unwrap()
+}
+
 #[tokio::test]
-async fn a_run_ends_when_its_supervisor_alone_is_signalled() {
+async fn a_run_ends_whole_when_its_supervisor_alone_is_signalled() {
     for (signal, outcome) in [(Signal::TERM, "released"), (Signal::KILL, "failed")] {
         let gateway = impatient_gateway("60000");
-        let script = format!("echo $PPID > $OUT/supervisor-$RUNSTEAD_RUN\n{STUBBORN}");
-        let (id, _worker) = (gateway.task("stubborn", &[]), gateway.worker(&[], &script));
-        let (pids, pid) =
-            (gateway.written("pids").await, |text: &str| Pid::from_raw(text.parse().unwrap()).unwrap());
-        kill_process(pid(&gateway.written("supervisor-1").await), signal).unwrap();
-        assert_eq!(each(&gateway.reaches(&id, "done").await["runs"], "outcome"), [outcome, "completed"]);
-        match signal {
-            // The daemon got away with its pipes, which must not keep the run from ending.
-            Signal::KILL => kill_process(pid(pids.rsplit(' ').next().unwrap()), Signal::KILL).unwrap(),
-            _ => assert!(!any_is_alive(&pids)),
-        }
+        let id = gateway.task("stubborn", &[]);
+        let worker = gateway.worker(&[], &stubborn());
+        gateway.has_stubborn_run().await;
+        kill_process(only_child(&worker), signal).unwrap();
+        assert_eq!(gateway.last_outcomes(&id).await, [outcome, "completed"]);
     }
 }

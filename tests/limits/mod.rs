@@ -6,6 +6,8 @@ mod boards;
 mod calls;
 mod connections;
 mod crowds;
+#[cfg(target_os = "linux")]
+mod pressure;
 mod sessions;
 mod workflows;
 

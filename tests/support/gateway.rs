@@ -22,6 +22,7 @@ pub const VAULT_KEY: &str = "00112233445566778899aabbccddeeff0011223344556677889
 pub const SHARED_TOKEN: &str = "rst_the-owner-of-every-gateway-of-a-test-on-postgresql";
 
 pub struct Gateway {
+    pub binary: PathBuf,
     pub home: PathBuf,
     /// After the first start, the URL that it listens on. A restart takes the same port.
     pub address: String,
@@ -61,9 +62,13 @@ pub fn memory_kib(process: &Child, name: &str) -> Option<u64> {
 
 impl Gateway {
     pub fn on_sled() -> Self {
-        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Self::on_sled_in(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    pub fn on_sled_in(scratch: tempfile::TempDir) -> Self {
         let home = scratch.path().join("home");
         Self {
+            binary: BINARY.into(),
             home,
             address: free_address(),
             environment: Vec::new(),
@@ -159,7 +164,7 @@ impl Gateway {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(&self.binary);
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("RUNSTEAD_"))
         {
@@ -249,10 +254,13 @@ impl Gateway {
         self.nodes().filter_map(value).reduce(|one, other| one + other).unwrap()
     }
 
+    pub fn process_id(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
     /// The processor time that its threads have used. Linux only.
-    #[allow(dead_code, reason = "only the benchmark reads it")]
     pub fn cpu_s(&self) -> f64 {
-        cpu_s(self.child.as_ref().unwrap().id())
+        cpu_s(self.process_id())
     }
 
     /// SIGKILL.

@@ -55,7 +55,6 @@ async fn read_all_again(runtime: &Runtime) -> Result<()> {
 async fn follow_shards(runtime: &Runtime, shards: &Shards) {
     loop {
         let moved = shards.moved();
-        runtime.roster.lock().shards_moved_at = Some(tokio::time::Instant::now());
         each_kind!(K => K::registry(runtime).wake_all());
         runtime.due_changed.notify_one();
         runtime.close_stations_of_others();

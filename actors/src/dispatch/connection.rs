@@ -21,7 +21,7 @@ use runstead_proto::{
 };
 use tokio::sync::mpsc;
 
-use super::roster::Order;
+use super::{process::WorkerProcess, roster::Order};
 use crate::{Request, Runtime, boards::Reader, now};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,6 +30,8 @@ const PAUSE_BEFORE_TURNING_AWAY: Duration = Duration::from_millis(250);
 const SLOTS: u32 = 4096;
 const WORKER_ID_BYTES: usize = 64;
 const NAME_BYTES: usize = 200;
+const SHORTFALLS: usize = 10;
+const SHORTFALL_BYTES: usize = 300;
 const MESSAGES_PER_READ: usize = 256;
 /// Beyond this many unanswered requests the gateway stops reading, and HTTP/2 holds the worker back.
 const IN_FLIGHT: usize = 1024;
@@ -56,7 +58,7 @@ impl Runtime {
                 _ => Err(Error::invalid("a worker's stream begins with a hello"))?,
             };
             let (sender, mut orders) = mpsc::unbounded_channel();
-            let (mut seat, worker) = Seat::take(runtime, caller, hello, sender).await?;
+            let (seat, worker) = Seat::take(runtime, caller, hello, sender).await?;
             yield WorkResponse { kind: Some(Told::Welcome(worker)) };
             let (mut requests, mut in_flight) = (requests.ready_chunks(MESSAGES_PER_READ), FuturesUnordered::<Answer>::new());
             let mut is_open = true;
@@ -79,7 +81,6 @@ impl Runtime {
                     Step::Ordered(None) => Err(Error::new(Reason::AlreadyExists, "a newer connection has this worker's id")),
                 };
                 if told.as_ref().is_err_and(Error::is_transient) {
-                    seat.is_turned_away = true;
                     tokio::time::sleep(PAUSE_BEFORE_TURNING_AWAY).await;
                 }
                 for kind in told? {
@@ -96,8 +97,6 @@ struct Seat {
     caller: Arc<Caller>,
     worker_id: Arc<str>,
     number: u64,
-    /// The gateway ended the stream, so that says nothing of the worker.
-    is_turned_away: bool,
     renewed: Arc<Mutex<BTreeMap<StreamName, Renewed>>>,
 }
 
@@ -114,6 +113,15 @@ fn checked_slots(slots: u32) -> Result<u32> {
     }
     Err(Error::new(Reason::TooLarge, format!("a worker has at most {SLOTS} slots, not {slots}"))
         .with_value(slots))
+}
+
+/// It is only shown to people, so what is too long is cut.
+fn bounded(mut confinement: Confinement) -> Confinement {
+    confinement.shortfalls.truncate(SHORTFALLS);
+    for shortfall in &mut confinement.shortfalls {
+        *shortfall = prefix(shortfall, SHORTFALL_BYTES).to_owned();
+    }
+    confinement
 }
 
 impl Seat {
@@ -135,6 +143,7 @@ impl Seat {
             slots: checked_slots(hello.slots)?,
             busy_slots: 0,
             connected_at: Some(timestamp(now())),
+            confinement: hello.confinement.map(bounded),
         };
         runtime.boards_observed.get_or_try_init(|| runtime.observe_every_board()).await?;
         // Another node may have assigned these runs a moment ago.
@@ -142,10 +151,11 @@ impl Seat {
         for board in runs.map(|run| run.task.board).collect::<std::collections::BTreeSet<_>>() {
             runtime.observe_board(&board).await?;
         }
-        let number = runtime.roster.lock().join(&runtime, worker.clone(), hello.runs, orders)?;
+        let process = hello.process.as_ref().and_then(WorkerProcess::find);
+        let number = runtime.roster.lock().join(&runtime, worker.clone(), hello.runs, process, orders)?;
         runtime.metrics.workers.inc();
         let (worker_id, renewed) = (worker.id.as_str().into(), Arc::default());
-        Ok((Self { runtime, caller, worker_id, number, is_turned_away: false, renewed }, worker))
+        Ok((Self { runtime, caller, worker_id, number, renewed }, worker))
     }
 
     async fn pass_on(&self, order: Order) -> Result<Vec<Told>> {
@@ -190,6 +200,7 @@ impl Seat {
                 };
                 let renewed = self.renewed.lock().get(&board.stream).copied();
                 let pulse = renewed.filter(|renewed| renewed.seq < lease.id).map(|renewed| renewed.pulse);
+                let grants = runtime.settings().grants(&task.assignee).cloned();
                 let (board, lease, prompt) =
                     (board.stream.id().to_owned(), Some(Lease::clone(&lease)), briefing.prompt());
                 Ok(vec![Told::Assignment(Assignment {
@@ -200,6 +211,8 @@ impl Seat {
                     prompt,
                     attachments: briefing.attachments,
                     pulse,
+                    grants,
+                    private_paths: runtime.private_paths.clone(),
                 })])
             }
         }
@@ -248,7 +261,6 @@ impl Seat {
             }
             .boxed()
         };
-        self.runtime.roster.lock().hear_pulse(&self.worker_id);
         let leased = self.runtime.roster.lock().leased(&self.worker_id);
         leased.into_iter().map(renew).collect()
     }
@@ -308,6 +320,6 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         self.runtime.metrics.workers.dec();
-        self.runtime.roster.lock().leave(&self.runtime, &self.worker_id, self.number, self.is_turned_away);
+        self.runtime.roster.lock().leave(&self.runtime, &self.worker_id, self.number);
     }
 }

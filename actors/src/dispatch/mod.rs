@@ -8,6 +8,7 @@
 
 mod connection;
 mod output;
+mod process;
 mod roster;
 
 use prost::Message as _;

@@ -6,17 +6,17 @@ use runstead_domain::{
     board::{self, BoardState, Command, Vacancy},
     settings::Setting,
 };
-use runstead_proto::{Result, StreamName, v1::*};
+use runstead_proto::{Result, StreamName, limits::ORPHAN_GRACE, v1::*};
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::{At, Request, Runtime, cluster::Errand, run_token};
+use super::process::WorkerProcess;
+use crate::{At, Request, Runtime, run_token};
 
 const WORKERS: usize = 10_000;
-/// A connection that closes after this much silence was closed by the gateway's keepalive. Its worker
-/// may be alive behind a partition, so its leases are left to expire.
-const SILENCE_OF_A_PARTITION: Duration = Duration::from_secs(20);
-/// Long enough for a worker to give up on a frozen node and reach the next.
-const SEARCH_FOR_A_NODE: Duration = Duration::from_secs(10);
+/// How often the process of a worker that has left is looked for.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// For a dead worker's supervisors to notice, and for what they kill to go.
+const STOPPING_MARGIN: Duration = Duration::from_secs(1);
 const LATELY: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -47,8 +47,8 @@ struct Member {
     /// Slots that a commit in flight may fill.
     reserved: usize,
     runs: BTreeMap<RunKey, Held>,
-    /// Its last pulse, or when it first had a reason to send one.
-    heard_at: Instant,
+    /// Its process, if that is on this host.
+    process: Option<WorkerProcess>,
 }
 
 struct Watched {
@@ -66,7 +66,6 @@ pub struct Roster {
     /// The latest state of each board that was shown, since a mirror and an actor can cross.
     shown_seqs: BTreeMap<StreamName, u64>,
     pub(super) seen_elsewhere: Option<(Vec<Worker>, Instant)>,
-    pub shards_moved_at: Option<Instant>,
     pub(super) is_in_use: bool,
     pub(super) is_stopping: bool,
 }
@@ -90,9 +89,6 @@ impl Member {
             .filter(|lease| board::is_open(lease))
             .and_then(|lease| Some((lease, at.state.task(&lease.task_id)?)));
         if let Some((lease, task)) = open {
-            if self.runs.is_empty() {
-                self.heard_at = Instant::now();
-            }
             let held = self.runs.entry(key).or_insert_with(|| {
                 let run_token = runtime.signer.sign(&run_token::scope(stream.id(), task, lease));
                 runtime.metrics.assignments.inc();
@@ -133,6 +129,35 @@ impl Member {
     fn vacancy(&self) -> Option<Vacancy> {
         let free_slots = self.slots.saturating_sub(self.runs.len() + self.reserved);
         (free_slots > 0 && self.orders.is_some()).then(|| Vacancy { worker: self.worker.clone(), free_slots })
+    }
+}
+
+/// Takes a worker that has left off the roster, and gives its tasks back early if it is dead.
+async fn see_off(runtime: Runtime, worker_id: String, seat: u64, process: Option<WorkerProcess>) {
+    let mut is_dead = false;
+    while let Some(process) = process
+        && !is_dead
+        && runtime.roster.lock().is_missed(&worker_id, seat)
+    {
+        tokio::time::sleep(LOOK_EVERY).await;
+        is_dead = process.has_ended();
+    }
+    if is_dead {
+        let grace = Duration::from_millis(runtime.settings().duration_ms(Setting::WORKER_GRACE).into());
+        tokio::time::sleep(grace.max(ORPHAN_GRACE + STOPPING_MARGIN)).await;
+    }
+    let mut roster = runtime.roster.lock();
+    if roster.is_stopping || roster.members.get(&worker_id).is_none_or(|member| member.seat != seat) {
+        return;
+    }
+    roster.members.remove(&worker_id);
+    if !is_dead {
+        return;
+    }
+    for (stream, _) in roster.leases_of(&worker_id) {
+        let abandon = Command::Abandon { worker_id: worker_id.clone() };
+        // If this fails, the leases expire in their own time.
+        drop(runtime.tell::<BoardState>(&stream, Request::plain(abandon)));
     }
 }
 
@@ -209,6 +234,7 @@ impl Roster {
         runtime: &Runtime,
         worker: Worker,
         held: Vec<HeldRun>,
+        process: Option<WorkerProcess>,
         orders: mpsc::UnboundedSender<Order>,
     ) -> Result<u64> {
         let reserved = self.members.remove(&worker.id).map_or(0, |earlier| earlier.reserved);
@@ -240,7 +266,7 @@ impl Roster {
             slots,
             reserved,
             runs,
-            heard_at: Instant::now(),
+            process,
         };
         for (stream, lease_ids) in self.leases_of(&member.worker.id) {
             keys.extend(
@@ -271,55 +297,27 @@ impl Roster {
         all.filter(|(_, ids): &(_, Vec<u64>)| !ids.is_empty()).collect()
     }
 
-    /// Unless the worker is back within the grace period, its runs are offered again.
-    pub(super) fn leave(&mut self, runtime: &Runtime, worker_id: &str, seat: u64, is_turned_away: bool) {
+    /// A closed connection does not show that a worker has stopped, and two runs of a task must never be
+    /// live at once. So its leases are left to expire, unless its process is seen to have ended.
+    pub(super) fn leave(&mut self, runtime: &Runtime, worker_id: &str, seat: u64) {
         let Some(member) = self.members.get_mut(worker_id).filter(|member| member.seat == seat) else {
             return;
         };
         member.orders = None;
-        let has_vanished = member.heard_at.elapsed() < SILENCE_OF_A_PARTITION && !is_turned_away;
-        let left_at = Instant::now();
-        let grace = Duration::from_millis(runtime.settings().duration_ms(Setting::WORKER_GRACE).into());
-        let (runtime, worker_id) = (runtime.clone(), worker_id.to_owned());
-        runtime.clone().spawn(async move {
-            tokio::time::sleep(grace).await;
-            // While nodes come and go, a worker can be between two of them for longer.
-            let is_unsettled = |since: Instant| {
-                runtime.require_store().is_err()
-                    || runtime.roster.lock().shards_moved_at.is_some_and(|time| time + grace >= since)
-            };
-            let mut since = left_at;
-            while has_vanished && is_unsettled(since) {
-                since = Instant::now();
-                tokio::time::sleep(grace.max(SEARCH_FOR_A_NODE)).await;
-            }
-            let may_have_it = |workers: &Result<Vec<Worker>>| {
-                workers.as_ref().map_or(true, |all| all.iter().any(|worker| worker.id == worker_id))
-            };
-            let has_vanished = has_vanished
-                && !runtime.everywhere_else(|| Errand::ListWorkers).await.iter().any(may_have_it);
-            let mut roster = runtime.roster.lock();
-            if roster.is_stopping || roster.members.get(&worker_id).is_none_or(|member| member.seat != seat) {
-                return;
-            }
-            roster.members.remove(&worker_id);
-            for (stream, _) in roster.leases_of(&worker_id).into_iter().filter(|_| has_vanished) {
-                // If this fails, the leases expire in their own time.
-                drop(runtime.tell::<BoardState>(
-                    &stream,
-                    Request::plain(Command::Abandon { worker_id: worker_id.clone() }),
-                ));
-            }
-        });
+        runtime.spawn(see_off(runtime.clone(), worker_id.to_owned(), seat, member.process));
+    }
+
+    /// Whether the worker has neither returned nor lost all its leases.
+    fn is_missed(&self, worker_id: &str, seat: u64) -> bool {
+        let Some(member) = self.members.get(worker_id).filter(|member| member.seat == seat) else {
+            return false;
+        };
+        member.reserved > 0 || !self.leases_of(worker_id).is_empty()
     }
 
     pub(super) fn resize(&mut self, runtime: &Runtime, worker_id: &str, slots: u32) {
         self.members.entry(worker_id.to_owned()).and_modify(|member| member.slots = slots as usize);
         self.fill_all(runtime);
-    }
-
-    pub(super) fn hear_pulse(&mut self, worker_id: &str) {
-        self.members.get_mut(worker_id).into_iter().for_each(|member| member.heard_at = Instant::now());
     }
 
     /// The worker's runs that still have their leases, by board, as lease ids and tokens.

@@ -115,7 +115,7 @@ impl<K: Kind> Host<K> {
             leases: Leases::default(),
             started_effects: HashMap::new(),
         };
-        host.renew(host.state.lease_ids(), now());
+        host.renew_every_lease(now());
         host.stored_due = host.due();
         Ok(host)
     }
@@ -187,7 +187,7 @@ impl<K: Kind> Host<K> {
         let body = match action {
             Action::Import(records, more) => {
                 self.import(records, more)?;
-                self.renew(self.state.lease_ids(), occasion.now);
+                self.renew_every_lease(occasion.now);
                 Bytes::new()
             }
             Action::Command(_) if self.is_importing => {

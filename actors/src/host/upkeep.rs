@@ -30,6 +30,10 @@ impl<K: Kind> Host<K> {
         }
     }
 
+    pub fn renew_every_lease(&mut self, now: Micros) {
+        self.renew(self.state.lease_ids(), now);
+    }
+
     /// The next deadline or lease expiry.
     pub fn next_alarm(&self) -> Option<Micros> {
         let timer = self.state.timer().map(|(time, _)| time);

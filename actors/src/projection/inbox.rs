@@ -1,4 +1,5 @@
-//! The inbox: prompts, gates and connection cards from the catalog, merged with the tasks that boards hold.
+//! The inbox: prompts, gates, ended runs, held slots and connection cards from the catalog,
+//! merged with the tasks that boards hold.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use runstead_domain::{Caller, board};
@@ -38,6 +39,9 @@ impl Runtime {
             let stream: StreamName = item.stream.parse()?;
             let is_wanted = if let Some(inbox_item::Kind::Connection(connection)) = &item.kind {
                 in_profile(&connection.profile, connection.task.as_ref())
+            } else if let Some(inbox_item::Kind::Schedule(schedule)) = &item.kind {
+                schedule.origin.as_ref().is_some_and(|origin| caller.sees_work_of(origin))
+                    && (request.profile.is_empty() || request.profile == item.profile)
             } else if stream.is_workflow() {
                 let origin =
                     self.catalog.run(stream.id()).await?.and_then(|summary| summary.workflow?.origin);
@@ -126,6 +130,26 @@ pub fn gate_item(stream: &StreamName, workflow: &Workflow, gate: &Gate) -> Inbox
         profile: workflow.origin.as_ref().map(|origin| origin.profile.clone()).unwrap_or_default(),
         title: workflow.name.clone(),
         kind: Some(inbox_item::Kind::Gate(gate.clone())),
+    }
+}
+
+pub fn run_item(stream: &StreamName, workflow: &Workflow) -> InboxItem {
+    InboxItem {
+        id: workflow.id.clone(),
+        stream: stream.to_string(),
+        profile: workflow.origin.as_ref().map(|origin| origin.profile.clone()).unwrap_or_default(),
+        title: workflow.name.clone(),
+        kind: Some(inbox_item::Kind::Workflow(workflow.clone())),
+    }
+}
+
+pub fn slot_item(stream: &StreamName, schedule: &Schedule) -> InboxItem {
+    InboxItem {
+        id: schedule.id.clone(),
+        stream: stream.to_string(),
+        profile: schedule.origin.as_ref().map(|origin| origin.profile.clone()).unwrap_or_default(),
+        title: schedule.name.clone(),
+        kind: Some(inbox_item::Kind::Schedule(schedule.clone())),
     }
 }
 

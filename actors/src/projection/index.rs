@@ -1,6 +1,6 @@
 //! The search index on tantivy: a document per message and per title, holding no text.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use runstead_domain::{
@@ -20,10 +20,12 @@ use tantivy::{
     tokenizer::{Token, TokenStream, Tokenizer},
 };
 
-use super::{fresh::Fresh, indexer, progress::Progress};
+use super::{fresh::Fresh, indexer, progress::Progress, soundness::Soundness};
 use crate::{Runtime, error::stopping};
 
 pub const NAME: &str = "the search index";
+/// For the indexer to finish its round, and begin to rebuild.
+const NOTICED_WITHIN: std::time::Duration = std::time::Duration::from_secs(10);
 pub const TOKENIZER: &str = "literal";
 /// The role of a title's document. No message's role is empty.
 pub const TITLE_ROLE: &str = "";
@@ -63,6 +65,7 @@ pub fn failed(cause: impl std::fmt::Display) -> Error {
 pub struct Index {
     pub(crate) fresh: Fresh,
     pub(super) progress: Progress,
+    pub(super) soundness: Arc<Soundness>,
     pub(super) searcher: Mutex<Option<Searcher>>,
 }
 
@@ -102,12 +105,31 @@ impl Index {
     }
 
     /// Every session that matches, best first.
-    pub async fn search(&self, search: Search) -> Result<Vec<Match>> {
+    pub async fn search(&self, log: &dyn Log, search: Search) -> Result<Vec<Match>> {
+        let search = Arc::new(search);
+        match self.search_if_sound(search.clone()).await {
+            Err(_) if self.soundness.is_damaged() => {}
+            outcome => return outcome,
+        }
+        tokio::time::timeout(NOTICED_WITHIN, self.soundness.until_reset()).await.ok();
+        self.catch_up(log, "").await?;
+        self.search_if_sound(search).await
+    }
+
+    async fn search_if_sound(&self, search: Arc<Search>) -> Result<Vec<Match>> {
         let searcher = self.searcher.lock().clone().ok_or_else(stopping)?;
-        let found = tokio::task::spawn_blocking(move || best_per_session(&searcher, &search))
-            .await
-            .map_err(failed)?;
-        let mut matches = found.map_err(|cause| failed(format_args!("{NAME} failed: {cause}")))?;
+        let soundness = self.soundness.clone();
+        let run = move || {
+            if !soundness.holds_for(searcher.index()) {
+                return Err(Error::new(
+                    Reason::Unavailable,
+                    format!("{NAME} is being rebuilt; try again shortly"),
+                ));
+            }
+            best_per_session(&searcher, &search)
+                .map_err(|cause| failed(format_args!("{NAME} failed: {cause}")))
+        };
+        let mut matches = tokio::task::spawn_blocking(run).await.map_err(failed)??;
         matches.sort_unstable_by(|a, b| b.rank.cmp(&a.rank).then_with(|| a.session_id.cmp(&b.session_id)));
         Ok(matches)
     }

@@ -1,12 +1,13 @@
-//! Keeping the search index up to date, on a thread that gives way to writers.
+//! Keeping the search index up to date, on a thread that gives way to writers until a search waits.
+//!
+//! It does that by pausing. A low priority could not be raised again, and would starve it on a busy host.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    convert::Infallible,
     fs,
     ops::RangeInclusive,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use prost::Message as _;
@@ -24,16 +25,23 @@ use runstead_proto::{
 use runstead_store::{Position, StoreError};
 use tantivy::{IndexReader, IndexWriter, ReloadPolicy, TantivyDocument, Term, indexer::UserOperation};
 
-use super::index::{Fields, Literal, NAME, TITLE_ROLE, TOKENIZER, failed, schema};
+use super::{
+    index::{Fields, Literal, NAME, TITLE_ROLE, TOKENIZER, failed, schema},
+    soundness,
+};
 use crate::{
     Runtime, blobs,
     error::{corrupt_record, stopping, stored},
 };
 
 /// Raise it when the schema or the tokens change. The index is then rebuilt.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Each commit syncs several files, so an index that nobody is asking takes its time.
 const LAZINESS: Duration = Duration::from_secs(2);
+/// After each handover while writers are busy. That leaves them about nine tenths of its core.
+const PAUSE_FOR_WRITERS: Duration = Duration::from_millis(50);
+/// After this long it catches up at full speed, so that a search never has much to wait for.
+const LONGEST_GIVING_WAY: Duration = Duration::from_secs(20);
 const WRITER_BYTES: usize = 32 * MIB;
 const DOCUMENT_OVERHEAD_BYTES: usize = 128;
 const HANDOVER_BYTES: usize = 64 * KIB;
@@ -49,11 +57,10 @@ const UNSAVED_POSITIONS: u64 = 10_000;
 pub fn start(runtime: Runtime, folder: Option<PathBuf>) -> Result<()> {
     let running = runtime.tasks.token();
     let run = move || {
-        // Linux keeps a priority per thread, and tantivy's threads inherit this one's.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(19);
         while !runtime.stopping.is_cancelled() {
-            let Err(error) = Indexer::open(&runtime, folder.as_deref()).and_then(Indexer::keep);
+            let Err(error) = Indexer::open(&runtime, folder.as_deref()).and_then(Indexer::keep) else {
+                continue;
+            };
             let report = runtime.clone();
             drop(wait(&runtime, async move {
                 report.index.progress.fail(NAME, error).await;
@@ -65,7 +72,7 @@ pub fn start(runtime: Runtime, folder: Option<PathBuf>) -> Result<()> {
     std::thread::Builder::new().name("indexer".to_owned()).spawn(run).map(drop).map_err(failed)
 }
 
-/// Reads run at normal priority: descheduled inside the store, this thread would hold up writers.
+/// Runs work that needs the async runtime.
 fn wait<T: Send + 'static>(
     runtime: &Runtime,
     work: impl Future<Output = Result<T>> + Send + 'static,
@@ -90,6 +97,9 @@ struct Indexer<'a> {
     operations: Vec<UserOperation>,
     waiting_bytes: usize,
     uncommitted_bytes: usize,
+    /// When the round began, and where the log was at the last handover.
+    round_began_at: Instant,
+    log_position: Position,
 }
 
 impl<'a> Indexer<'a> {
@@ -120,6 +130,8 @@ impl<'a> Indexer<'a> {
             operations: Vec::new(),
             waiting_bytes: 0,
             uncommitted_bytes: 0,
+            round_began_at: Instant::now(),
+            log_position: 0,
         })
     }
 
@@ -130,7 +142,8 @@ impl<'a> Indexer<'a> {
         wait(self.runtime, work(self.runtime.clone()))
     }
 
-    fn keep(mut self) -> Result<Infallible> {
+    /// Returns when the index is found damaged, for it to be opened anew.
+    fn keep(mut self) -> Result<()> {
         let mut position = self.saved.map_or_else(|| self.rebuild(), Ok)?;
         let mut goal = *self.runtime.log.position().borrow();
         loop {
@@ -138,8 +151,17 @@ impl<'a> Indexer<'a> {
             if position >= goal {
                 goal = self.wait(|runtime| async move {
                     runtime.index.fresh.forget_through(position);
-                    Ok(runtime.index.progress.next_round(&*runtime.log, LAZINESS).await)
+                    tokio::select! {
+                        goal = runtime.index.progress.next_round(&*runtime.log, LAZINESS) => Ok(goal),
+                        () = runtime.index.soundness.until_damaged() => Ok(position),
+                    }
                 })?;
+                self.round_began_at = Instant::now();
+            }
+            // A merge would give damaged data a good checksum.
+            if !self.runtime.index.soundness.holds_for(self.writer.index()) {
+                self.runtime.index.progress.restart();
+                return Ok(());
             }
             position = match self
                 .wait(|runtime| async move { Ok(runtime.log.changes(position, CHANGES_PER_COMMIT).await) })?
@@ -155,7 +177,6 @@ impl<'a> Indexer<'a> {
         self.reader.reload().map_err(failed)?;
         *self.runtime.index.searcher.lock() = Some(self.reader.searcher());
         self.runtime.index.progress.advance(position);
-
         Ok(())
     }
 
@@ -204,7 +225,7 @@ impl<'a> Indexer<'a> {
         self.hand_over()?;
         let mut commit = self.writer.prepare_commit().map_err(failed)?;
         if let Some(position) = position {
-            commit.set_payload(&format!("{}{position}", checkpoint_prefix(self.runtime)));
+            commit.set_payload(&checkpoint(self.runtime, position));
         }
         commit.commit().map_err(failed)?;
         (self.saved, self.uncommitted_bytes) = (position, 0);
@@ -320,9 +341,19 @@ impl<'a> Indexer<'a> {
         self.waiting_bytes += text.len() + DOCUMENT_OVERHEAD_BYTES;
         if self.waiting_bytes >= HANDOVER_BYTES {
             self.hand_over()?;
+            self.give_way();
         }
         // Records beyond the saved checkpoint are indexed twice after a crash, which is harmless.
         if self.uncommitted_bytes >= BYTES_PER_COMMIT { self.save(self.saved) } else { Ok(()) }
+    }
+
+    fn give_way(&mut self) {
+        let position = *self.runtime.log.position().borrow();
+        let are_writers_busy = std::mem::replace(&mut self.log_position, position) != position;
+        let is_awaited = self.runtime.index.progress.is_awaited();
+        if are_writers_busy && !is_awaited && self.round_began_at.elapsed() < LONGEST_GIVING_WAY {
+            std::thread::sleep(PAUSE_FOR_WRITERS);
+        }
     }
 
     fn hand_over(&mut self) -> Result<()> {
@@ -331,15 +362,17 @@ impl<'a> Indexer<'a> {
     }
 }
 
-fn checkpoint_prefix(runtime: &Runtime) -> String {
-    format!("{VERSION} {} ", runtime.log_id())
+/// The file that holds it has no checksum, so the position is given twice.
+fn checkpoint(runtime: &Runtime, position: Position) -> String {
+    format!("{VERSION} {} {position} {position}", runtime.log_id())
 }
 
 /// The index in `folder` with its checkpoint, if it is sound and belongs to this log.
 fn reopen(runtime: &Runtime, folder: &Path) -> Option<(tantivy::Index, Position)> {
+    let was_damaged = runtime.index.soundness.reset();
     let index = tantivy::Index::open_in_dir(folder).ok()?;
-    let position =
-        index.load_metas().ok()?.payload?.strip_prefix(&checkpoint_prefix(runtime))?.parse().ok()?;
-    let _: IndexReader = index.reader_builder().reload_policy(ReloadPolicy::Manual).try_into().ok()?;
-    (position <= *runtime.log.position().borrow()).then_some((index, position))
+    let payload = index.load_metas().ok()?.payload?;
+    let position = payload.rsplit(' ').next()?.parse().ok()?;
+    let is_own = payload == checkpoint(runtime, position) && position <= *runtime.log.position().borrow();
+    (is_own && !was_damaged && soundness::check(&index)).then_some((index, position))
 }

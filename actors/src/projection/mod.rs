@@ -10,6 +10,7 @@ mod indexer;
 mod lineage;
 mod listings;
 mod progress;
+mod soundness;
 mod work;
 
 pub use catalog::Catalog;

@@ -43,6 +43,15 @@ impl Progress {
         self.position.send_replace(Some(position));
     }
 
+    /// Readers wait until it has been rebuilt.
+    pub fn restart(&self) {
+        self.position.send_replace(None);
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.position.receiver_count() > 0
+    }
+
     /// Tells waiting readers, and pauses before the projection starts again.
     pub async fn fail(&self, what: &str, error: Error) {
         report(format_args!("{what} cannot be brought up to date"), &error);
@@ -57,7 +66,7 @@ impl Progress {
     pub async fn next_round(&self, log: &dyn Log, laziness: Duration) -> Position {
         let (mut journal, done) = (log.position(), self.position());
         drop(journal.wait_for(|end| *end > done).await);
-        let laziness = if self.position.receiver_count() > 0 { LAZINESS_IF_WATCHED } else { laziness };
+        let laziness = if self.is_awaited() { LAZINESS_IF_WATCHED } else { laziness };
         drop(tokio::time::timeout(laziness, self.demand.notified()).await);
         *journal.borrow()
     }

@@ -12,7 +12,7 @@ use runstead_proto::{Result, StreamName, time::micros, v1::*};
 use super::{
     Catalog, DEFAULT_PAGE, MOST_PAGE,
     catalog::{BOARDS, INBOX, decode, ordered},
-    inbox::{card_item, gate_item},
+    inbox::{card_item, gate_item, run_item, slot_item},
     page, page_size,
 };
 use crate::{At, Hosted, Runtime, cursor};
@@ -61,9 +61,7 @@ pub(super) async fn rows(runtime: &Runtime, stream: &StreamName, is_purged: bool
             let at = state::<BoardState>(runtime, stream, is_purged).await?;
             Ok(vec![(key(BOARDS, stream.id()), at.map(|at| encoded(&at.state.summary(stream, at.seq))))])
         } else if stream.is_schedule() {
-            let at = state::<ScheduleState>(runtime, stream, is_purged).await?;
-            let listed = at.filter(|at| at.state.schedule().status() != ScheduleStatus::Removed);
-            Ok(vec![(key(SCHEDULES, stream.id()), listed.map(|at| encoded(at.state.schedule())))])
+            schedule_rows(&runtime.catalog, stream, state(runtime, stream, is_purged).await?).await
         } else if stream.is_connection() {
             card_rows(&runtime.catalog, stream, state(runtime, stream, is_purged).await?).await
         } else if stream.is_workflow() {
@@ -76,6 +74,25 @@ pub(super) async fn rows(runtime: &Runtime, stream: &StreamName, is_purged: bool
     writes
         .await
         .or_else(|error| if error.reason() == Reason::Corrupt { Ok(Writes::new()) } else { Err(error) })
+}
+
+async fn schedule_rows(
+    catalog: &Catalog,
+    stream: &StreamName,
+    at: Option<At<ScheduleState>>,
+) -> Result<Writes> {
+    let place = |schedule: &Schedule| {
+        let since = ordered(micros(Some(schedule.held_slot?)));
+        Some([INBOX, &since.to_be_bytes(), schedule.id.as_bytes()].concat())
+    };
+    let old: Option<Schedule> = catalog.get(&key(SCHEDULES, stream.id())).await?;
+    let new = at.as_ref().map(|at| at.state.schedule()).filter(|own| own.status() != ScheduleStatus::Removed);
+    let mut writes = Writes::from_iter(old.as_ref().and_then(place).map(|place| (place, None)));
+    if let Some((place, schedule)) = new.and_then(place).zip(new) {
+        writes.push((place, Some(encoded(&slot_item(stream, schedule)))));
+    }
+    writes.push((key(SCHEDULES, stream.id()), new.map(encoded)));
+    Ok(writes)
 }
 
 async fn card_rows(
@@ -105,6 +122,13 @@ async fn run_rows(catalog: &Catalog, stream: &StreamName, at: Option<At<Workflow
     if let Some(At { state, .. }) = &at {
         let latest_first = !ordered(micros(state.workflow().created_at));
         rows.push(([RUNS_BY_AGE, &latest_first.to_be_bytes(), id].concat(), Bytes::copy_from_slice(id)));
+        if state.workflow().in_inbox {
+            let since = ordered(micros(state.workflow().finished_at));
+            rows.push((
+                [INBOX, &since.to_be_bytes(), id].concat(),
+                encoded(&run_item(stream, state.workflow())),
+            ));
+        }
         for gate in state.gates() {
             let item = gate_item(stream, state.workflow(), gate);
             rows.push((

@@ -114,8 +114,10 @@ impl Runtime {
             (false, roles) => roles.to_vec(),
         };
         let (mut ordinary, mut scheduled, mut lineages) = (Vec::new(), Vec::new(), HashSet::new());
-        for found in
-            self.index.search(Search { query: query.clone(), roles, sort: request.sort(), skipped }).await?
+        for found in self
+            .index
+            .search(&*self.log, Search { query: query.clone(), roles, sort: request.sort(), skipped })
+            .await?
         {
             let Some(session) = self.catalog.session(&found.session_id).await? else { continue };
             let lineage = match filter.own_past.contains(&session.id) {

@@ -74,6 +74,8 @@ impl World {
                 webhook: None,
                 callback_url: String::new(),
                 launcher: Vec::new(),
+                confinement: Default::default(),
+                private_paths: Vec::new(),
                 peers: None,
             };
             let runtime = Runtime::start(self.log.clone(), options).await.unwrap();

@@ -35,6 +35,8 @@ async fn start(log: &Arc<MemoryLog>, idle_after: Duration) -> Runtime {
             webhook: None,
             callback_url: String::new(),
             launcher: Vec::new(),
+            confinement: Default::default(),
+            private_paths: Vec::new(),
             peers: None,
         },
     )

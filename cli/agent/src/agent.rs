@@ -6,7 +6,8 @@ use runstead_client::v1::*;
 use tokio::sync::watch;
 
 use crate::{
-    calls,
+    answers::{Answers, Judgement},
+    calls::{self, StandIn},
     compaction::Context,
     conversation::{Conversation, Hold, held},
     host::Host,
@@ -21,10 +22,6 @@ use crate::{
 const DELTA_EVERY: Duration = Duration::from_millis(25);
 const OVERFLOWS: u32 = 4;
 const LAST_STEP: &str = "[Runstead] This is your last step. Give your answer now, or on a task its verdict.";
-const UNFIT_REPLY: &str =
-    "[Runstead] Your reply was empty or cut off. Go on with the work, or give your whole answer, briefly.";
-const NO_VERDICT: &str = "[Runstead] This task ends only with a verdict. Go on with the work, and end with kanban_complete, \
-    kanban_request_changes, kanban_request_review or kanban_block.";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -78,52 +75,55 @@ impl<'a> Agent<'a> {
 
     /// Gives each call that an earlier agent left open its result.
     pub async fn recover(&mut self) -> Result<(), Stop> {
-        for call in self.conversation.open_calls() {
+        let calls = self.conversation.open_calls();
+        if calls.is_empty() {
+            return Ok(());
+        }
+        let rewound = self.conversation.calls_with_past_results().await?;
+        // Calls run in order, so those after the one that an agent had reached never began.
+        let mut is_past_progress = false;
+        for call in calls {
             let progress = self.conversation.progress.take_if(|progress| progress.tool_call_id == call.id);
-            match self.conversation.took_over {
-                true => self.call(call, progress).await?,
-                false => self.abandon(call, progress).await?,
-            }
+            let has_begun = progress.as_ref().is_some_and(|progress| progress.running);
+            is_past_progress |= progress.is_some();
+            let stand_in = if rewound.contains(&call.id) {
+                StandIn::Rewound
+            } else if self.conversation.took_over {
+                self.call(call, progress).await?;
+                continue;
+            } else if has_begun {
+                StandIn::Interrupted
+            } else if is_past_progress {
+                StandIn::NotRun
+            } else {
+                StandIn::Unrecorded
+            };
+            self.abandon(call, progress, stand_in).await?;
         }
         Ok(())
     }
 
     /// Works until the model has answered.
     pub async fn work(&mut self) -> Result<String, Stop> {
-        let (mut turn_count, mut answer_count, mut has_been_unfit) = (0, 0, false);
+        let mut turn_count = 0;
+        let mut answers = Answers::default();
         loop {
             self.take_steering().await?;
             let is_at_cap = turn_count == self.brief.max_turns;
-            let answer = self
-                .conversation
-                .messages
-                .last()
-                .filter(|last| last.role == "assistant" && last.finish_reason != "interrupted");
             // What a card says when it is made to stop is no sign that it is done.
-            if let Some(answer) =
-                answer.filter(|_| !(is_at_cap && turn_count > 1 && self.brief.role == Role::Card))
+            let was_made_to_stop = is_at_cap && turn_count > 1 && self.brief.role == Role::Card;
+            if let Some(last) = self.conversation.messages.last()
+                && last.role == "assistant"
+                && last.finish_reason != "interrupted"
+                && !was_made_to_stop
             {
-                let is_cut = self.brief.role != Role::Chat
-                    && ["length", "content_filter"].contains(&answer.finish_reason.as_str());
-                answer_count += 1;
-                let reminder = match (is_cut || answer.text().trim().is_empty(), self.brief.verdict_turns) {
-                    (true, _) if std::mem::replace(&mut has_been_unfit, true) => {
-                        return Err(Stop::Failed(
-                            ErrorClass::MalformedTurn,
-                            "the model's answer was empty or cut off twice".to_owned(),
-                        ));
+                let is_review = self.brief.role == Role::Card && self.host.task.is_in_review();
+                match answers.judge(last, &self.brief, is_review)? {
+                    Judgement::Final => return Ok(last.text()),
+                    Judgement::Remind(reminder) => {
+                        self.conversation.append(Message::from_text("user", reminder)).await?;
                     }
-                    (true, _) => UNFIT_REPLY,
-                    (false, 0) => return Ok(answer.text()),
-                    (false, allowed) if answer_count < allowed => NO_VERDICT,
-                    (false, allowed) => {
-                        return Err(Stop::Failed(
-                            ErrorClass::IncompleteWork,
-                            format!("it answered {allowed} times, and gave no verdict"),
-                        ));
-                    }
-                };
-                self.conversation.append(Message::from_text("user", reminder)).await?;
+                }
             }
             if is_at_cap {
                 return Err(Stop::Failed(

@@ -7,7 +7,7 @@ use runstead_client::{Client, Replica, Result, v1::*};
 use runstead_proto::prefix;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::stop::Stop;
+use crate::{pairing, stop::Stop};
 
 /// The task's lease is what notices a dead agent. This one must outlast the wait for the next.
 const LEASE: Duration = Duration::from_secs(600);
@@ -141,12 +141,31 @@ impl Conversation {
         let Some(position) = self.messages.iter().rposition(|message| message.role == "assistant") else {
             return Vec::new();
         };
-        let is_open = |call: &&ToolCall| {
-            self.messages[position..]
-                .iter()
-                .all(|later| later.role != "tool" || later.tool_call_id != call.id)
+        let calls = &self.messages[position].tool_calls;
+        let results = pairing::results(calls, &self.messages[position + 1..]);
+        calls
+            .iter()
+            .zip(results)
+            .filter(|(_, result)| result.is_none())
+            .map(|(call, _)| call.clone())
+            .collect()
+    }
+
+    /// The ids of the latest reply's calls that have a result in the history, even if a rewind hides it.
+    pub async fn calls_with_past_results(&self) -> Result<Vec<String>> {
+        let Some(reply) = self.messages.iter().rfind(|message| message.role == "assistant") else {
+            return Ok(Vec::new());
         };
-        self.messages[position].tool_calls.iter().filter(is_open).cloned().collect()
+        let request = ListMessagesRequest {
+            session_id: self.hold.session_id.clone(),
+            all: true,
+            after_message_id: reply.id,
+            ..Default::default()
+        };
+        let later: Vec<_> = self.hold.client.messages(request).try_collect().await?;
+        let results = pairing::results(&reply.tool_calls, &later);
+        let answered = reply.tool_calls.iter().zip(results).filter(|(_, result)| result.is_some());
+        Ok(answered.map(|(call, _)| call.id.clone()).collect())
     }
 }
 

@@ -10,7 +10,11 @@ use std::{
 use ipnet::IpNet;
 use regex::Regex;
 use runstead_client::{Client, v1::*};
-use runstead_proto::secrets::{MASK, forms, mask_known, pattern, replace};
+use runstead_proto::{
+    masks::Masks,
+    secrets::{MASK, pattern, replace},
+};
+use runstead_sandbox::{Sandbox, Variables};
 use serde_json::Value;
 
 use crate::{
@@ -19,8 +23,6 @@ use crate::{
     tools::{Processes, Workspace},
 };
 
-/// A shorter value is more likely a word or a number than a secret.
-const LEAST_SECRET_BYTES: usize = 8;
 const NOTE_BYTES: usize = 1000;
 static RUNSTEAD_TOKENS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(?<v>rs[tr]_[\w-]{40,})"));
 
@@ -32,6 +34,8 @@ pub struct Host {
     pub board: String,
     pub task: Task,
     pub workspace: Workspace,
+    /// For its commands.
+    pub sandbox: Sandbox,
     pub secrets: Secrets,
     pub processes: Processes,
     /// The turns of its subagents, which end with its own.
@@ -53,6 +57,12 @@ impl Host {
                 .join("tenants")
                 .join(&runstead_proto::blob::sha256(tenant.as_bytes())[..16]),
         }
+    }
+
+    /// Nobody watches a card, and in a folder of its own a confined command can harm nothing else.
+    pub fn runs_commands_unasked(&self) -> bool {
+        let kind = self.task.setup.as_ref().map_or(WorkspaceKind::Scratch, TaskSetup::workspace);
+        self.task.kind() == TaskKind::Card && kind != WorkspaceKind::Dir && self.sandbox.shortfall().is_none()
     }
 
     pub fn allowed_ranges(&self) -> Vec<IpNet> {
@@ -92,20 +102,39 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>) -> tokio::process::Command 
     command
 }
 
-/// The values of the variables that are named as secrets are. Anything else that only looks like a
-/// secret stays, since it may be the very thing that the model is working on.
-pub struct Secrets(Vec<String>);
+/// The values of the variables that are passed to commands, or are named as secrets are. Anything else
+/// that only looks like a secret stays, since it may be the very thing that the model is working on.
+pub struct Secrets {
+    masks: RefCell<Masks>,
+    exempt: Vec<String>,
+}
 
 impl Secrets {
-    pub fn of_environment() -> Self {
+    pub fn new(sandbox: &Sandbox, exempt: Vec<String>) -> Self {
+        let secrets = Self { masks: RefCell::default(), exempt };
+        secrets.add(&sandbox.passed_variables(&[]));
         let label = pattern("(?i)(KEY|TOKEN|SECRET|PASSWORD|PASSWD)$");
-        let values = env::vars_os().filter(|(name, _)| label.is_match(&name.to_string_lossy()));
-        let all = values.flat_map(|(_, value)| forms(value.to_string_lossy().trim()));
-        Self(all.filter(|form| form.len() >= LEAST_SECRET_BYTES).collect())
+        for (name, value) in env::vars_os() {
+            let name = name.to_string_lossy().into_owned();
+            if label.is_match(&name) && !secrets.exempt.contains(&name) {
+                secrets.masks.borrow_mut().add(&value.to_string_lossy(), MASK);
+            }
+        }
+        secrets
+    }
+
+    pub fn add(&self, passed: &Variables) {
+        self.masks.borrow_mut().add_variables(passed, &self.exempt);
     }
 
     pub fn mask(&self, text: &str) -> String {
-        replace(&mask_known(text, self.0.iter()), &RUNSTEAD_TOKENS, &mut |_| Some(MASK.to_owned()))
+        replace(&self.masks.borrow().apply(text), &RUNSTEAD_TOKENS, &mut |_| Some(MASK.to_owned()))
+    }
+
+    /// Leaves an end that may be the start of a secret, unless it is the last of the text.
+    pub fn take_masked(&self, unread: &mut String, is_last: bool) -> String {
+        let masked = self.masks.borrow().take(unread, is_last);
+        self.mask(&masked)
     }
 
     pub fn mask_within(&self, value: &mut Value) {

@@ -1,6 +1,9 @@
 //! The system prompt. It is the same for a whole turn, so that the provider's cache holds.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use runstead_client::{Result, v1::*};
 use runstead_proto::{limits::KIB, prefix};
@@ -78,9 +81,13 @@ pub async fn write(
     context: &Context,
 ) -> Result<String> {
     let share_bytes = context.room_bytes() / 20;
-    let file = |path: &Path| {
-        Text::read(path).map(|text| clip(&text.content, FILE_BYTES.min(2 * share_bytes))).unwrap_or_default()
+    let file = |path: &Path| match Text::read(path) {
+        Ok(text) => clip(&text.content, FILE_BYTES.min(2 * share_bytes)),
+        Err(error) if error.reason() == Reason::NotFound => String::new(),
+        Err(error) => format!("[They cannot be read: {error}]"),
     };
+    // A file of the profile may be a link to where its user keeps it.
+    let linked_file = |path: PathBuf| file(&path.canonicalize().unwrap_or(path));
     let when = |name: &str, text: &dyn Fn() -> String| if offer.has(name) { text() } else { String::new() };
     let today = format!(
         "Today is {}. {}",
@@ -96,14 +103,14 @@ pub async fn write(
     let wanted =
         host.task.setup.iter().flat_map(|setup| &setup.skills).filter(|_| brief.role != Role::Subagent);
     let loaded = wanted.map(|name| match tools::skills::folder(host, name) {
-        Ok(folder) => format!("### {name}\n\n{}\n\n", file(&folder.join(tools::skills::MAIN_FILE))),
+        Ok(folder) => format!("### {name}\n\n{}\n\n", linked_file(folder.join(tools::skills::MAIN_FILE))),
         Err(_) => format!("### {name}\n\nThis host does not have it.\n\n"),
     });
     let deferred = if offer.has("tool_call") { offer.deferred().await? } else { Vec::new() };
     let sections = [
         ("", [FOR_ALL, part(brief.role, offer), &today].join("\n\n")),
         ("Who you are", offer.profile().map(|profile| profile.description.clone()).unwrap_or_default()),
-        ("Your standing instructions", file(&host.profile_folder().join("AGENTS.md"))),
+        ("Your standing instructions", linked_file(host.profile_folder().join("AGENTS.md"))),
         ("For this session", own_prompt(conversation).await?),
         (
             "The workspace's AGENTS.md",

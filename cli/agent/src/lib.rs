@@ -4,6 +4,7 @@
 //! `agent` alternates between the `model` and the `calls` that it asks for, of the tools on `offer`.
 
 mod agent;
+mod answers;
 mod calls;
 mod compaction;
 mod conversation;
@@ -11,6 +12,7 @@ mod host;
 mod instructions;
 mod model;
 mod offer;
+mod pairing;
 mod run;
 mod settings;
 mod stop;

@@ -4,6 +4,7 @@ use std::{env, io::Write, path::PathBuf, time::Duration};
 
 use runstead_client::{Client, v1::*};
 use runstead_proto::word;
+use runstead_sandbox::{SANDBOX_VARIABLE, Sandbox};
 use serde_json::{Value, json};
 
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
 /// The worker's status for "try again later".
 const TRY_LATER: u8 = 75;
 const TITLE_CHARS: usize = 100;
-/// A reviewer's remarks must not pass for approval.
+/// A reviewer is reminded once that its remarks are no verdict.
 const REVIEW_TURNS: u32 = 2;
 
 pub fn path_in(variable: &str) -> Option<PathBuf> {
@@ -62,11 +63,13 @@ async fn host(client: Client, setup: Setup) -> Result<Host, Stop> {
         .await?
         .task
         .unwrap_or_default();
-    Ok(Host {
+    let sandbox =
+        Sandbox::from_argument(&env::var_os(SANDBOX_VARIABLE).unwrap_or_default()).map_err(unusable)?;
+    let mut host = Host {
         model: Model::new(&setup.settings, &env::var(KEY_VARIABLE).unwrap_or_default()).map_err(unusable)?,
-        workspace: Workspace::of_run(&setup.data_folder, task.attachment_count > 0)
-            .map_err(|cause| unusable(format!("its workspace is gone: {cause}")))?,
-        secrets: Secrets::of_environment(),
+        workspace: Workspace::of_run(&sandbox, task.attachment_count > 0).map_err(unusable)?,
+        secrets: Secrets::new(&sandbox, setup.settings.unmask.clone()),
+        sandbox,
         processes: Default::default(),
         children: Default::default(),
         used_tokens: Default::default(),
@@ -74,7 +77,12 @@ async fn host(client: Client, setup: Setup) -> Result<Host, Stop> {
         client,
         board,
         task,
-    })
+    };
+    // A skill can bring scripts to run.
+    let skills =
+        [host.profile_folder(), host.own_folder()].map(|folder| folder.join("skills").canonicalize());
+    host.sandbox.own_readable.extend(skills.into_iter().flatten());
+    Ok(host)
 }
 
 fn brief(host: &Host, session: &Session) -> Brief {

@@ -27,6 +27,8 @@ pub struct Settings {
     /// The beginnings of commands that need no approval.
     pub allow: Vec<String>,
     pub allow_addresses: Vec<String>,
+    /// Variables whose values are not masked in what commands print.
+    pub unmask: Vec<String>,
     /// The models that a node's `tier` or `model` may name.
     pub tiers: BTreeMap<String, String>,
     /// Further keys for each request to the model, such as `temperature`.
@@ -56,9 +58,9 @@ pub enum Stage {
 #[derive(Deserialize, Serialize)]
 pub struct Setup {
     pub settings: Settings,
-    /// It has the owner's token, so no file tool reaches into it. Hooks run there.
+    /// It has the profiles' memory and skills, and hooks run there.
     pub data_folder: PathBuf,
-    /// The command line that runs a program so that its whole tree can be ended.
+    /// The command line that takes a sandbox and a program, and runs that so that its whole tree can be ended.
     pub tether: Vec<OsString>,
 }
 
@@ -77,6 +79,7 @@ impl Default for Settings {
             max_turns: 90,
             allow: Vec::new(),
             allow_addresses: Vec::new(),
+            unmask: Vec::new(),
             tiers: BTreeMap::new(),
             request: serde_json::Map::new(),
             hooks: Vec::new(),

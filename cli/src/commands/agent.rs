@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
 use runstead_agent::{KEY_VARIABLE, Model, SETUP_VARIABLE, Settings, Setup};
 use runstead_client::v1::*;
+use runstead_sandbox::Level;
 use serde_json::json;
 
 use super::{stop_signal, worker};
@@ -14,13 +15,15 @@ use crate::{
     home::{Home, connect},
     input,
     output::{Exit, Output, complain},
+    sandbox,
 };
 
 /// Most turns at any time only wait, for a model or a person.
 const TURN_SLOTS: u32 = 64;
 const NOTES: &str = "\
 The model's key, if it needs one, goes in RUNSTEAD_MODEL_KEY. The flags can also stand under [agent] in config.toml,
-and then `runstead serve` starts an agent by itself. Commands that it runs are not sandboxed.
+and then `runstead serve` starts an agent by itself. Its commands run in a sandbox with no network, which
+`runstead profile grant` can widen.
 
 Example: runstead agent --base-url http://localhost:11434/v1 --model qwen3 --workdir . --allow 'git status'";
 
@@ -63,6 +66,11 @@ pub struct Agent {
     /// The most model calls in a turn or a card's run [default: 90]
     #[arg(long, value_name = "N")]
     max_turns: Option<u32>,
+    /// Leave this variable's value unmasked in what commands print (repeatable)
+    #[arg(long, value_name = "VARIABLE")]
+    unmask: Vec<String>,
+    #[command(flatten)]
+    choice: sandbox::Choice,
 }
 
 fn tier(text: &str) -> Result<(String, String), &'static str> {
@@ -104,12 +112,14 @@ impl Agent {
         settings.max_turns = self.max_turns.unwrap_or(settings.max_turns);
         settings.allow.extend(self.allow);
         settings.allow_addresses.extend(self.allow_addresses);
+        settings.unmask.extend(self.unmask);
         settings.tiers.extend(self.tiers);
         settings
     }
 
     pub async fn run(self, output: Output) -> Result<()> {
         let (home, stop) = (Home::find()?, stop_signal()?.shared());
+        let sandbox = self.choice.sandbox(&home, Level::Strict).await?;
         let mut settings = self.over(home.config()?.agent.unwrap_or_default());
         let key = checked_key(&settings)?;
         let (model, client) =
@@ -125,7 +135,7 @@ impl Agent {
         );
         let offer =
             Offer { profiles: settings.profiles.clone(), kinds, roots: roots.clone(), ..Offer::default() };
-        let mut tasks = worker::config(&home, &client, offer, settings.slots).await?;
+        let mut tasks = worker::config(&home, &client, offer, settings.slots, sandbox).await?;
         tasks.hello.name = settings.name.clone().unwrap_or(tasks.hello.name);
         let own_profiles = match tasks.hello.offer.clone().unwrap_or_default().profiles {
             named if !named.is_empty() => named,
@@ -137,13 +147,12 @@ impl Agent {
         let model_name = settings.model.clone();
         let setup = Setup {
             settings,
-            data_folder: home.path().to_owned(),
+            data_folder: home.path().canonicalize()?,
             tether: helper::command_line(helper::TETHER)?,
         };
-        tasks.environment.extend([
-            (SETUP_VARIABLE, Some(serde_json::to_string(&setup)?.into())),
-            (KEY_VARIABLE, Some(key.into())),
-        ]);
+        tasks
+            .environment
+            .extend([(SETUP_VARIABLE, serde_json::to_string(&setup)?.into()), (KEY_VARIABLE, key.into())]);
         (tasks.command, tasks.is_built_in, tasks.turn_folder) =
             (helper::command_line(helper::AGENT)?, true, roots.last().map(PathBuf::from));
         // Turns have slots of their own, so that a person never waits behind a board.

@@ -8,7 +8,11 @@ use runstead_client::{
 };
 use serde_json::{Map, Value};
 
-use super::{connect::inbox as cards, task, workflow::gates};
+use super::{
+    connect::inbox as cards,
+    held_slot, task,
+    workflow::{gates, inbox as runs},
+};
 use crate::{
     home::connect,
     ids,
@@ -46,6 +50,8 @@ impl Inbox {
                     cards::describe(card),
                 ),
                 Waiting::Gate(gate) => (gates::json(gate), String::new(), gates::describe(gate)),
+                Waiting::Workflow(run) => (runs::json(run), String::new(), runs::describe(run)),
+                Waiting::Schedule(own) => (held_slot::json(own), String::new(), held_slot::describe(own)),
             };
             json.extend(object(item));
             output.show(json, || {
@@ -59,6 +65,13 @@ impl Inbox {
             "Answer with `runstead answer ID ANSWER`."
         })?)
     }
+}
+
+/// The keys that every item begins with, and then what waits. The item's own id takes the first place.
+pub fn open_item(kind: &str, key: &str, waiting: Map<String, Value>) -> Map<String, Value> {
+    let fields =
+        [("id", Value::Null), ("kind", kind.into()), ("status", "open".into()), (key, waiting.into())];
+    fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
 pub fn prompt_json(prompt: &Prompt) -> Map<String, Value> {
@@ -133,16 +146,16 @@ pub struct Answer {
     id: String,
     /// For an approval: once, session, always or deny. For a question: your words, or a choice or its
     /// number (several for a multi-select). For a batch: one answer per open question, in order.
-    /// For a gate: an option, its number or your words. For a blocked task: your words.
+    /// For a gate: an option or its number. For a blocked task: your words.
     /// For a review: approve, or changes and what they are. For a connection card: approve, skip,
-    /// continue or cancel
+    /// continue or cancel. For a run that has ended: resume or dismiss. For a held slot: run or skip
     #[arg(required_unless_present = "skip")]
     answer: Vec<String>,
     /// Answer only this question of a batch
     #[arg(long, value_name = "ID")]
     question: Option<String>,
-    /// Take the answer as written, even if it is a number
-    #[arg(long)]
+    /// Take the answer as written, though it is a number or none of a gate's options
+    #[arg(long, visible_alias = "other")]
     verbatim: bool,
     /// Leave the remaining questions blank, or release a blocked task with no answer
     #[arg(long)]
@@ -167,13 +180,15 @@ impl Answer {
                 bail!("--question and --comment go only with a session's prompt")
             }
             Waiting::Gate(gate) => {
-                let answer = if self.verbatim {
-                    self.answer.join(" ")
-                } else {
-                    gates::chosen(gate, self.answer.join(" "))?
-                };
-                return gates::release(&client, stream.id(), &gate.node_id, gate.hold_id, answer, output)
-                    .await;
+                let answer = self.answer.join(" ");
+                return gates::release(&client, stream.id(), gate, answer, self.verbatim, output).await;
+            }
+            Waiting::Workflow(run) => {
+                return runs::answer(&client, run, &self.answer.join(" "), output).await;
+            }
+            Waiting::Schedule(schedule) => {
+                let word = if self.skip { "skip".to_owned() } else { self.answer.join(" ") };
+                return held_slot::answer(&client, schedule, &word, output).await;
             }
             Waiting::Connection(card) => {
                 let word = if self.skip { "skip".to_owned() } else { self.answer.join(" ") };

@@ -1,4 +1,4 @@
-//! Verify, backup, restore and purge. With no gateway running, the first two open the store itself.
+//! Verify, backup and purge. With no gateway running, the first two open the store itself.
 
 use std::{
     io::{IsTerminal, Write},
@@ -6,13 +6,12 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use indicatif::HumanBytes;
 use runstead_client::{
     Client,
-    v1::{PurgeRequest, VerifyResponse},
+    v1::{Problem, PurgeRequest, Reason, VerifyResponse},
 };
-use runstead_store::{PostgresLog, SledLog};
 use serde_json::json;
 
 use crate::{
@@ -20,10 +19,10 @@ use crate::{
     home::{Home, connect},
     ids,
     output::{Output, complain, counted, harmless, object, spinner},
-    store::{self, Store},
+    store::Store,
 };
 
-const KEY_REMARK: &str = "The secrets in a backup open only with its gateway's key, which is not in it: secret.key in the data folder, or RUNSTEAD_VAULT_KEY.";
+pub const KEY_REMARK: &str = "The secrets in a backup open only with its gateway's key, which is not in it: secret.key in the data folder, or RUNSTEAD_VAULT_KEY.";
 
 /// The running gateway, unless a store is named.
 async fn gateway(home: &Home, store: &Store) -> Result<Option<Client>> {
@@ -50,12 +49,33 @@ pub async fn verify(store: Store, output: Output) -> Result<()> {
     let (mut json, problem_count) = (object(&total), total.problems.len() as u64);
     json.shift_insert(0, "status".to_owned(), if problem_count == 0 { "ok" } else { "damaged" }.into());
     output.show(json, || format!("Checked {}: {}.", checked(&total), counted(problem_count, "problem")))?;
-    for problem in &total.problems {
-        let record = if problem.seq == 0 { String::new() } else { format!(", record {}", problem.seq) };
-        complain("damaged", &format!("{}{record}: {}", problem.stream, problem.message));
+    require_sound(&total.problems, "the store is damaged")
+}
+
+pub fn name_problem(problem: &Problem) {
+    let place = match (problem.stream.as_str(), problem.seq) {
+        ("", _) => "the store".to_owned(),
+        (stream, 0) => stream.to_owned(),
+        (stream, seq) => format!("{stream}, record {seq}"),
+    };
+    complain("damaged", &format!("{place}: {}", problem.message));
+}
+
+/// Names each problem, and fails with advice that suits them all.
+fn require_sound(problems: &[Problem], trouble: &str) -> Result<()> {
+    if problems.is_empty() {
+        return Ok(());
     }
-    ensure!(problem_count == 0, "the store is damaged; restore a backup, or purge the streams named above");
-    Ok(())
+    problems.iter().for_each(name_problem);
+    let can_be_purged = |problem: &Problem| {
+        problem.stream.parse().is_ok_and(|stream| runstead_actors::can_be_purged(&stream))
+    };
+    if problems.iter().all(can_be_purged) {
+        bail!("{trouble}; restore an earlier backup, or purge the streams named above");
+    }
+    bail!(
+        "{trouble}; restore an earlier backup, or restore a new one into another folder to keep what is left"
+    )
 }
 
 #[derive(clap::Args)]
@@ -71,73 +91,39 @@ pub struct Backup {
 
 impl Backup {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (home, file) = (Home::find()?, self.file.display());
+        let home = Home::find()?;
         let mut draft = Destination::open(&self.file, self.force)?;
         let mut chunks = match gateway(&home, &self.store).await? {
-            Some(client) => client.backup().await?.map_ok(|response| response.data).boxed(),
+            Some(client) => client.backup().await?,
             None => runstead_actors::backup(self.store.open_offline(&home).await?),
         };
-        let (mut size_bytes, progress) = (0, spinner());
-        while let Some(chunk) = chunks.try_next().await? {
-            draft.write_all(&chunk)?;
-            size_bytes += chunk.len() as u64;
+        let progress = spinner();
+        let mut size_bytes = 0;
+        let mut problems = Vec::new();
+        loop {
+            let chunk = match chunks.try_next().await {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => break,
+                // The file is whole by the time that problems come.
+                Err(error) if error.reason() == Reason::Corrupt && !problems.is_empty() => break,
+                Err(error) => return Err(error.into()),
+            };
+            draft.write_all(&chunk.data)?;
+            size_bytes += chunk.data.len() as u64;
+            problems.extend(chunk.problems);
             progress.set_message(HumanBytes(size_bytes).to_string());
         }
+        // A damaged store must not take the place of the last good backup.
+        let beside = if problems.is_empty() { None } else { draft.spare_existing(".partial") };
+        let file = beside.unwrap_or(self.file);
         draft.finish()?;
         progress.finish_and_clear();
-        let json = json!({ "file": file.to_string(), "size_bytes": size_bytes });
-        output
-            .show(json, || format!("Wrote {} to {}.", HumanBytes(size_bytes), harmless(&file.to_string())))?;
-        Ok(output.remark(KEY_REMARK)?)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Restore {
-    /// A file that `runstead backup` wrote
-    #[arg(required_unless_present = "in_place")]
-    file: Option<PathBuf>,
-    /// Declare that PostgreSQL's own tools have restored the database, or that it has lost commits
-    #[arg(long, conflicts_with = "file")]
-    in_place: bool,
-    #[command(flatten)]
-    store: Store,
-}
-
-impl Restore {
-    pub async fn run(self, output: Output) -> Result<()> {
-        let (home, progress) = (Home::find()?, spinner().with_message("restoring"));
-        let url = match (self.file, self.store.url(&home.config()?)?) {
-            (None, None) => bail!("--in-place is for PostgreSQL; name the database with --store"),
-            (None, Some(url)) => {
-                PostgresLog::inspect(&url).await.map_err(store::at(&url))?.mark_restored().await?;
-                Some(url)
-            }
-            (Some(file), Some(url)) => {
-                let key = home.shared_secret_key()?;
-                home.create()?;
-                let folder = tempfile::tempdir_in(home.path())?;
-                SledLog::restore(folder.path(), &file)?;
-                let source = SledLog::open(folder.path(), home.config()?.store_options())?;
-                PostgresLog::migrate(&source, &url, &key, |_, _| {}).await.map_err(store::at(&url))?;
-                Some(url)
-            }
-            (Some(file), None) => {
-                home.create()?;
-                SledLog::restore(home.path(), &file).map(|()| None)?
-            }
-        };
-        progress.finish_and_clear();
-        if let Some(url) = url {
-            let json = json!({ "status": "restored", "store": url.to_string() });
-            return Ok(
-                output.show(json, || format!("{url} is ready. Start its gateways with `runstead serve`."))?
-            );
-        }
-        let folder = home.path().display().to_string();
-        let json = json!({ "status": "restored", "home": folder });
-        output
-            .show(json, || format!("Restored into {}. Start it with `runstead serve`.", harmless(&folder)))?;
+        let file = file.to_string_lossy();
+        let status = if problems.is_empty() { "ok" } else { "partial" };
+        let named: Vec<_> = problems.iter().map(object).collect();
+        let json = json!({ "status": status, "file": file, "size_bytes": size_bytes, "problems": named });
+        output.show(json, || format!("Wrote {} to {}.", HumanBytes(size_bytes), harmless(&file)))?;
+        require_sound(&problems, "the store is damaged, so this backup has only what could be read")?;
         Ok(output.remark(KEY_REMARK)?)
     }
 }

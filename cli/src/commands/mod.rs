@@ -6,6 +6,8 @@ mod connect;
 mod dashboard;
 mod demo;
 mod doctor;
+mod grants;
+mod held_slot;
 mod import;
 mod inbox;
 mod maintenance;
@@ -13,6 +15,7 @@ mod mcp;
 mod migrate;
 mod origin;
 mod own_agent;
+mod restore;
 mod schedule;
 mod serve;
 mod session;
@@ -119,7 +122,7 @@ pub enum Command {
     /// Write a backup file, with or without a gateway running
     Backup(maintenance::Backup),
     /// Fill an empty data folder, or an empty database, from a backup file
-    Restore(maintenance::Restore),
+    Restore(restore::Restore),
     /// Copy the data folder's store into an empty PostgreSQL database, with its gateway stopped
     Migrate(migrate::Migrate),
     /// Remove a stream for good

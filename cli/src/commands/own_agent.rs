@@ -4,21 +4,27 @@ use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use runstead_agent::Settings;
+use runstead_sandbox::Sandbox;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
 };
 
-use crate::helper;
+use crate::{helper, sandbox::Choice};
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
 
-fn start(settings: &Settings) -> Result<Child> {
-    let (tether, agent) = (helper::command_line(helper::TETHER)?, helper::command_line("agent")?);
+fn start(settings: &Settings, choice: Choice) -> Result<Child> {
+    // The agent is Runstead's own code, and confines the commands that it runs.
+    let tether = helper::tether(&Sandbox::default())?;
+    let agent = helper::command_line("agent")?;
     let mut command = Command::new(&tether[0]);
     command.args(&tether[1..]).args(agent).arg("--json");
     command.args([format!("--base-url={}", settings.base_url), format!("--model={}", settings.model)]);
+    if choice.no_sandbox {
+        command.arg("--no-sandbox");
+    }
     for name in ["RUNSTEAD_ADDR", "RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY", "RUNSTEAD_STORE", "PGPASSWORD"] {
         command.env_remove(name);
     }
@@ -47,11 +53,11 @@ async fn relay(child: &mut Child) {
 }
 
 /// Keeps one running until `stop`, and lets it give its runs back first.
-pub async fn keep(settings: Option<Settings>, stop: impl Future<Output = ()>) {
+pub async fn keep(settings: Option<Settings>, choice: Choice, stop: impl Future<Output = ()>) {
     let mut stop = std::pin::pin!(stop);
     let Some(settings) = settings else { return stop.await };
     loop {
-        match start(&settings) {
+        match start(&settings, choice) {
             Ok(mut child) => {
                 let _tether = child.stdin.take();
                 let is_stopping = tokio::select! {

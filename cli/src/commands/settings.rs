@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 use runstead_client::v1::*;
 use serde_json::{Map, Value, json};
 
+use super::grants;
 use crate::{
     home::{Home, connect},
     output::{DIM, Output, brief, facts, harmless, object, styled, word},
@@ -37,6 +38,18 @@ pub enum ProfileCommand {
     Allow { name: String, pattern: String },
     /// Take a pattern off a profile's allowlist
     Disallow { name: String, pattern: String },
+    /// Let a profile's commands reach folders, variables or the network beyond their sandbox
+    Grant {
+        name: String,
+        #[command(flatten)]
+        flags: grants::Flags,
+    },
+    /// Take such grants back
+    Revoke {
+        name: String,
+        #[command(flatten)]
+        flags: grants::Flags,
+    },
     /// Have the profile's built-in agent specify or decompose the ideas in triage
     Triage {
         name: String,
@@ -64,6 +77,14 @@ impl ProfileCommand {
             }
             Self::Triage { name, state } => {
                 update(UpdateProfileRequest { name, triages: Some(state == "on"), ..Default::default() })
+                    .await?
+            }
+            Self::Grant { name, flags } => {
+                update(UpdateProfileRequest { name, grant: Some(flags.grants()?), ..Default::default() })
+                    .await?
+            }
+            Self::Revoke { name, flags } => {
+                update(UpdateProfileRequest { name, revoke: Some(flags.grants()?), ..Default::default() })
                     .await?
             }
             Self::Allow { name, pattern } => {
@@ -103,6 +124,7 @@ impl ProfileCommand {
             ("disabled", profile.disabled_toolsets.join(", ")),
         ]);
         lines.extend(profile.triages.then(|| ("triage", "on".to_owned())));
+        lines.extend(profile.grants.iter().flat_map(grants::describe).map(|line| ("granted", line)));
         lines.extend(profile.allowed_patterns.iter().map(|pattern| ("allowed", pattern.clone())));
         Ok(output.show(json(profile), || facts(&lines))?)
     }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use runstead_client::{Client, v1::*};
 use runstead_proto::time::timestamp;
+use runstead_sandbox::{Level, Sandbox};
 use runstead_worker::{Config, Report};
 use serde_json::json;
 
@@ -19,13 +20,14 @@ use crate::{
     helper,
     home::{Home, connect},
     output::{DIM, Output, brief, complain, counted, object, styled, word},
-    when,
+    sandbox, when,
 };
 
 const CONTRACT: &str = "\
 The command runs in the task's workspace, with no shell. Its prompt comes on standard input, or where an
 argument is exactly {prompt} or {prompt_file}. Exit 0 completes the task with its standard output, 75 tries
-it again after a pause, and anything else is a failed attempt. It also runs the nodes of workflows.
+it again after a pause, and anything else is a failed attempt. It also runs the nodes of workflows. A sandbox
+keeps it from Runstead's data, secrets and processes.
 
 Example: runstead worker --profile coder --slots 2 -- claude -p";
 
@@ -56,6 +58,15 @@ pub struct Work {
     /// What to call this worker [default: the host's name and the process id]
     #[arg(long)]
     name: Option<String>,
+    /// strict: the command writes only its workspace, and has no network, no credentials and few variables
+    #[arg(long, value_name = "LEVEL", default_value = "standard", value_parser = ["standard", "strict"])]
+    #[arg(conflicts_with = "no_sandbox")]
+    sandbox: String,
+    #[command(flatten)]
+    choice: sandbox::Choice,
+    /// Leave this variable's value unmasked in the command's output (repeatable)
+    #[arg(long, value_name = "VARIABLE")]
+    unmask: Vec<String>,
     /// The agent's command line
     #[arg(last = true, value_name = "COMMAND", required_unless_present = "programs")]
     command: Vec<OsString>,
@@ -74,11 +85,14 @@ impl Work {
             kinds.into_iter().filter(|(_, is_lacking)| !is_lacking).map(|(kind, _)| kind.into()).collect();
         let offer =
             Offer { profiles: self.profiles, kinds, programs: self.programs, roots, boards: self.boards };
+        let level = if self.sandbox == "strict" { Level::Strict } else { Level::Standard };
+        let sandbox = self.choice.sandbox(&home, level).await?;
         let client = connect().await?;
         let mut config = Config {
             command,
+            unmasked: self.unmask,
             requires_verdict: self.require_verdict,
-            ..config(&home, &client, offer, self.slots).await?
+            ..config(&home, &client, offer, self.slots, sandbox).await?
         };
         config.hello.name = self.name.unwrap_or(config.hello.name);
         config.workspaces = std::path::absolute(self.workspaces.unwrap_or(config.workspaces))?;
@@ -87,7 +101,13 @@ impl Work {
 }
 
 /// What every worker has in common, with no command yet. The offer's profiles are created if need be.
-pub async fn config(home: &Home, client: &Client, mut offer: Offer, slots: u32) -> Result<Config> {
+pub async fn config(
+    home: &Home,
+    client: &Client,
+    mut offer: Offer,
+    slots: u32,
+    mut sandbox: Sandbox,
+) -> Result<Config> {
     offer.profiles.iter_mut().for_each(|name| *name = name.to_lowercase());
     create_profiles(client, &offer.profiles).await?;
     for board in &offer.boards {
@@ -98,6 +118,17 @@ pub async fn config(home: &Home, client: &Client, mut offer: Offer, slots: u32) 
     }
     let name = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
     let own_path = env::current_exe().context("the path of this program is not known")?;
+    let address = home.address().context("the gateway has stopped")?;
+    let certificate = address.certificate.map(|file| file.canonicalize()).transpose()?;
+    sandbox.own_readable.extend(certificate.clone());
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths(env::split_paths(&path).chain(own_path.parent().map(Path::to_owned)))?;
+    // These let a command reach the gateway with `runstead`.
+    let environment = vec![
+        ("RUNSTEAD_ADDR", address.url.into()),
+        ("RUNSTEAD_CA_FILE", certificate.unwrap_or_default().into()),
+        ("PATH", path),
+    ];
     Ok(Config {
         hello: Hello { name, offer: Some(offer), slots, ..Hello::default() },
         command: Vec::new(),
@@ -106,8 +137,11 @@ pub async fn config(home: &Home, client: &Client, mut offer: Offer, slots: u32) 
         turn_folder: None,
         workspaces: home.path().join("workspaces"),
         supervisor: helper::command_line(helper::SUPERVISE)?,
-        environment: environment(home, &own_path)?,
-        token: home.token()?,
+        tether: helper::command_line(helper::TETHER)?,
+        sandbox,
+        environment,
+        secrets: home.secrets(),
+        unmasked: Vec::new(),
     })
 }
 
@@ -188,22 +222,6 @@ async fn create_profiles(client: &Client, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Lets a command reach the gateway with `runstead`, and keeps it from finding the owner's token by default.
-fn environment(home: &Home, own_path: &Path) -> Result<Vec<(&'static str, Option<OsString>)>> {
-    let address = home.address().context("the gateway has stopped")?;
-    let certificate = address.certificate.map(std::path::absolute).transpose()?;
-    let path = env::var_os("PATH").unwrap_or_default();
-    let path = env::join_paths(env::split_paths(&path).chain(own_path.parent().map(Path::to_owned)))?;
-    Ok(vec![
-        ("RUNSTEAD_ADDR", Some(address.url.into())),
-        ("RUNSTEAD_CA_FILE", certificate.map(OsString::from)),
-        ("RUNSTEAD_HOME", None),
-        ("RUNSTEAD_STORE", None),
-        ("RUNSTEAD_VAULT_KEY", None),
-        ("PATH", Some(path)),
-    ])
-}
-
 fn tell(report: Report, output: Output) -> std::io::Result<()> {
     let about = |assignment: &Assignment| {
         let number =
@@ -216,9 +234,10 @@ fn tell(report: Report, output: Output) -> std::io::Result<()> {
             let takes_turns = worker.offer.iter().flat_map(Offer::kinds).any(|kind| kind == TaskKind::Turn);
             let what = if takes_turns { "turns" } else { "tasks" };
             let line = format!(
-                "{} takes {what} for {profiles}, with {}",
+                "{} takes {what} for {profiles}, with {} (sandbox: {})",
                 worker.name,
-                counted(worker.slots.into(), "slot")
+                counted(worker.slots.into(), "slot"),
+                sandbox::name(worker.confinement.as_ref())
             );
             (json!({ "id": worker.id, "status": "connected", "name": worker.name }), line)
         }
@@ -264,6 +283,7 @@ pub async fn list(output: Output) -> Result<()> {
             offer.profiles.join(", "),
             busy,
             boards,
+            sandbox::name(worker.confinement.as_ref()),
             when::show(worker.connected_at),
             [offer.roots, offer.programs].concat().join(", "),
         ]
@@ -272,7 +292,7 @@ pub async fn list(output: Output) -> Result<()> {
     Ok(output.list(
         &workers,
         object,
-        ["NAME", "PROFILES", "BUSY", "BOARDS", "CONNECTED", "ALLOWS"],
+        ["NAME", "PROFILES", "BUSY", "BOARDS", "SANDBOX", "CONNECTED", "ALLOWS"],
         cells,
         if_empty,
     )?)

@@ -1,5 +1,7 @@
 //! Answering an item of the inbox, over whichever screen it was opened from.
 
+use std::time::Instant;
+
 use crossterm::event::{Event, KeyCode, KeyModifiers};
 use ratatui::prelude::*;
 use runstead_client::{
@@ -40,6 +42,15 @@ fn open_question(clarify: &Clarify) -> Option<&Question> {
     clarify.questions.iter().find(|question| question.answer.is_empty())
 }
 
+/// After the options comes a choice that marks typed words as other text.
+fn gate_choices(gate: &Gate) -> Vec<String> {
+    let mut choices = gate.options.clone();
+    if !choices.is_empty() {
+        choices.push("other: the words below".to_owned());
+    }
+    choices
+}
+
 pub fn asked(item: &InboxItem) -> Asked {
     let plain = |kind, text, choices, words| Asked { kind, text, choices, takes_several: false, words };
     match &item.kind {
@@ -64,15 +75,27 @@ pub fn asked(item: &InboxItem) -> Asked {
         Some(Kind::Gate(gate)) => plain(
             "gate",
             [&*gate.question, &gate.context, &gate.error].join("\n\n"),
-            gate.options.clone(),
-            "Your own words",
+            gate_choices(gate),
+            if gate.options.is_empty() { "Your own words" } else { "Or choose other, and write here" },
         ),
         Some(Kind::Task(Task { hold: Some(hold), .. })) => {
             plain("blocked", hold.reason.clone(), vec!["unblock".to_owned()], "Your answer")
         }
-        Some(Kind::Task(_)) => plain(
+        Some(Kind::Workflow(run)) => plain(
+            "workflow",
+            format!("It ended as {}: {}", word(run.status()), run.error),
+            vec!["resume".to_owned(), "dismiss".to_owned()],
+            "",
+        ),
+        Some(Kind::Schedule(schedule)) => plain(
+            "schedule",
+            format!("A slot may have fired since the backup ({})", schedule.summary),
+            vec!["run".to_owned(), "skip".to_owned()],
+            "",
+        ),
+        Some(Kind::Task(task)) => plain(
             "review",
-            "It is ready for your review.".to_owned(),
+            task.reviewers_words().unwrap_or_else(|| "It is ready for your review.".to_owned()),
             vec!["approve".to_owned()],
             "What must change",
         ),
@@ -118,17 +141,25 @@ async fn send(
                 client.call(request).await?.prompt.filter(|prompt| prompt.status() == PromptStatus::Open);
             return Ok(open.map(|prompt| InboxItem { kind: Some(Kind::Prompt(prompt)), ..item }));
         }
-        Some(Kind::Gate(Gate { node_id, hold_id, .. })) => drop(
+        Some(Kind::Gate(Gate { node_id, hold_id, options, .. })) => {
+            let other = chosen.contains(&options.len());
+            let answer = if other || !words.is_empty() { words } else { values.concat() };
             client
-                .call(ReleaseGateRequest {
-                    workflow_id: id,
-                    options: None,
-                    node_id,
-                    answer: values.concat(),
-                    hold_id,
-                })
-                .await?,
-        ),
+                .call(ReleaseGateRequest { workflow_id: id, options: None, node_id, answer, hold_id, other })
+                .await?;
+        }
+        Some(Kind::Workflow(_)) if values == ["resume"] => {
+            client.call(ResumeWorkflowRequest { workflow_id: id, options: None }).await?;
+        }
+        Some(Kind::Workflow(_)) if values == ["dismiss"] => {
+            client.call(DismissWorkflowRequest { workflow_id: id, options: None }).await?;
+        }
+        Some(Kind::Schedule(_)) if values == ["run"] || values == ["skip"] => {
+            client
+                .call(ReleaseSlotRequest { schedule_id: id, options: None, skip: values == ["skip"] })
+                .await?;
+        }
+        Some(Kind::Workflow(_) | Kind::Schedule(_)) => return Err(Error::invalid("choose with the arrows")),
         Some(Kind::Task(Task { id: task_id, hold: Some(hold), .. })) => drop(
             client
                 .call(UnblockTaskRequest {
@@ -186,7 +217,7 @@ impl Answering {
     pub fn open(item: InboxItem, link: &mut Link) {
         let form = match &item.kind {
             Some(Kind::Connection(copy)) => Form::Card(
-                Box::new(Card::new(copy.clone(), &Default::default())),
+                Box::new(Card::new(copy.clone(), &Default::default()).opened_by_key()),
                 link.follow(format!("connection/{}", copy.id)),
             ),
             // With nothing chosen, a second Enter answers nothing.
@@ -242,7 +273,7 @@ impl Answering {
                     _ => key_of(event.clone()),
                 };
                 if let Some(doing) = key
-                    .and_then(|key| card.press(key))
+                    .and_then(|key| card.press_at(key, Instant::now()))
                     .map(|deed| deed.carry_out(&link.client, &card.connection))
                 {
                     link.send(async |_| doing.await.map(|()| None), then);
@@ -267,7 +298,8 @@ impl Answering {
             (Form::Choice { position, marked, field, is_sent }, KeyCode::Enter) => {
                 let (words, is_approval) = (field.text().trim().to_owned(), asked.kind == "approval");
                 let chosen = if marked.is_empty() {
-                    Vec::from_iter(position.filter(|_| words.is_empty() || is_approval))
+                    let takes_both = is_approval || asked.kind == "gate";
+                    if words.is_empty() || takes_both { Vec::from_iter(*position) } else { Vec::new() }
                 } else {
                     marked.clone()
                 };

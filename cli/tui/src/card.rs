@@ -1,11 +1,17 @@
 //! What a person has typed into a card, and what their keys mean.
 
-use std::{collections::BTreeMap, process::Stdio};
+use std::{
+    collections::BTreeMap,
+    process::Stdio,
+    time::{Duration, Instant},
+};
 
 use runstead_client::{Client, Result, v1::*};
 
 use crate::card_view as view;
 
+/// Longer than a keyboard waits before it repeats a held key.
+const REPEAT_WITHIN: Duration = Duration::from_millis(700);
 const DRAFT_BYTES: usize = 16 * 1024;
 
 pub enum Key {
@@ -80,6 +86,8 @@ pub struct Card {
     drafts: BTreeMap<Spot, String>,
     /// An answer has been sent, and no frame has followed it.
     is_locked: bool,
+    /// When the last key was one that answers, and on which row. That is `None` if it opened the card.
+    last_answer: Option<(Instant, Option<usize>)>,
     pub notice: String,
 }
 
@@ -93,7 +101,14 @@ impl Card {
                 }),
             );
         }
-        let mut card = Self { connection, focus: (0, None), drafts, is_locked: false, notice: String::new() };
+        let mut card = Self {
+            connection,
+            focus: (0, None),
+            drafts,
+            is_locked: false,
+            last_answer: None,
+            notice: String::new(),
+        };
         card.settle_focus();
         card
     }
@@ -154,7 +169,29 @@ impl Card {
         (!std::mem::replace(&mut self.is_locked, true)).then_some(Deed::Answer(request))
     }
 
-    pub fn press(&mut self, key: Key) -> Option<Deed> {
+    pub fn opened_by_key(self) -> Self {
+        Self { last_answer: Some((Instant::now(), None)), ..self }
+    }
+
+    /// One gesture answers one thing. So a key that is held, or pressed twice, does nothing to a row that
+    /// has only just come under the focus.
+    pub fn press_at(&mut self, key: Key, now: Instant) -> Option<Deed> {
+        let earlier = self.last_answer.take();
+        if !matches!(key, Key::Enter | Key::Skip) {
+            return self.press(key);
+        }
+        if let Some((time, row)) = earlier
+            && row != Some(self.focus.0)
+            && now - time < REPEAT_WITHIN
+        {
+            self.last_answer = Some((now, row));
+            return None;
+        }
+        self.last_answer = Some((now, Some(self.focus.0)));
+        self.press(key)
+    }
+
+    fn press(&mut self, key: Key) -> Option<Deed> {
         let target =
             self.connection.targets.get(self.focus.0).filter(|_| !self.connection.is_settled())?.clone();
         let takes_text =
@@ -233,6 +270,16 @@ mod tests {
 
     fn pending() -> Card {
         Card::new(frame(1, TargetState::Pending, ""), &BTreeMap::new())
+    }
+
+    #[test]
+    fn an_enter_that_is_repeated_does_not_approve_the_card_that_it_opened() {
+        let mut connection = frame(1, TargetState::Pending, "");
+        connection.targets[0].fields.clear();
+        let mut card = Card::new(connection, &BTreeMap::new()).opened_by_key();
+        let opened_at = Instant::now();
+        let mut press_after = |ms| card.press_at(Key::Enter, opened_at + Duration::from_millis(ms)).is_some();
+        assert_eq!([0, 500, 1000, 2000].map(&mut press_after), [false, false, false, true]);
     }
 
     #[test]

@@ -27,10 +27,25 @@ impl RunFolder {
                 .and_then(|()| TempDir::with_prefix_in("run-", &runs))
                 .map_err(unwritable(&runs))?,
         );
-        fs::create_dir(folder.attachments())
-            .and_then(|()| fs::write(folder.steering(), ""))
-            .map_err(unwritable(&runs))?;
+        for inner in [folder.attachments(), folder.temporary(), folder.outbox()] {
+            fs::create_dir(inner).map_err(unwritable(&runs))?;
+        }
+        fs::write(folder.steering(), "").map_err(unwritable(&runs))?;
         Ok(folder)
+    }
+
+    /// The command only reads it, so that it cannot put a link where the worker will write.
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn temporary(&self) -> PathBuf {
+        self.0.path().join("tmp")
+    }
+
+    /// Where the command writes for the worker to read.
+    pub fn outbox(&self) -> PathBuf {
+        self.0.path().join("out")
     }
 
     pub fn prompt(&self) -> PathBuf {
@@ -42,7 +57,7 @@ impl RunFolder {
     }
 
     pub fn report(&self) -> PathBuf {
-        self.0.path().join("report.json")
+        self.outbox().join("report.json")
     }
 
     pub fn attachments(&self) -> PathBuf {

@@ -1,15 +1,22 @@
 //! One run, from its assignment to its verdict.
 
-use std::{ffi::OsString, path::Path, sync::Arc, time::Duration};
+use std::{
+    ffi::{OsStr, OsString},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use runstead_client::{Client, Job, Reporter, v1::*};
 use runstead_proto::home_board;
+use runstead_sandbox::{Level, SANDBOX_VARIABLE, Sandbox};
 use tokio::sync::watch;
 
 use crate::{
     Config,
+    confinement::Confinement,
     files::RunFolder,
-    node,
+    instructions, leftovers, node,
     output::{self, Tails},
     process::{self, Exit, Launch, Process},
     tenure::Tenure,
@@ -41,22 +48,28 @@ pub async fn run(client: Client, config: Arc<Config>, job: Job, is_stopping: wat
         assignment.task.clone().unwrap_or_default(),
         assignment.task.as_ref().and_then(|task| task.setup.clone()).unwrap_or_default(),
     );
-    let run = Run { client: &client, config: &config, assignment: &assignment, task: &task, setup: &setup };
+    let confinement = Confinement::new(&config, &assignment);
+    let run = Run {
+        client: &client,
+        config: &config,
+        confinement: &confinement,
+        assignment: &assignment,
+        task: &task,
+        setup: &setup,
+    };
     let verdict = run
         .attempt(&mut tenure, &mut reporter)
         .await
         .unwrap_or_else(|error| verdict(RunOutcome::SpawnFailed, error));
     let (outcome, error, status) =
         (verdict.outcome(), verdict.error.clone(), reporter.finish(verdict).await.ok());
-    if status.is_some_and(TaskStatus::is_finished) && !task.is_owned() {
-        Workspace::remove_scratch(&config, &assignment.board, &task.id).await;
-    }
     Ended { assignment, outcome, error, status }
 }
 
 struct Run<'a> {
     client: &'a Client,
     config: &'a Config,
+    confinement: &'a Confinement,
     assignment: &'a Assignment,
     task: &'a Task,
     setup: &'a TaskSetup,
@@ -70,12 +83,18 @@ impl Run<'_> {
         let instructions = if self.task.is_owned() || self.config.is_built_in {
             String::new()
         } else {
-            self.instructions(&folder)
+            instructions::write(
+                self.config,
+                self.assignment,
+                self.task,
+                &folder,
+                self.confinement.has_network(),
+            )
         };
         let prompt = format!("{}{instructions}", self.assignment.prompt);
         let prepared = async {
             folder.fill(self.client, self.assignment, &prompt).await?;
-            Workspace::prepare(self.config, &self.assignment.board, self.task).await
+            Workspace::prepare(self.config, self.confinement, &self.assignment.board, self.task).await
         };
         if let Err(reason) = tenure.confirmed(&folder).await {
             return Ok(released(reason));
@@ -91,7 +110,7 @@ impl Run<'_> {
             Err(reason) => return Ok(released(reason)),
         };
         let opening = if self.task.kind() == TaskKind::Probe { self.setup.command.join(" ") } else { prompt };
-        let secrets = [self.assignment.run_token.as_str(), &self.config.token];
+        let masks = &self.confinement.masks;
         let (printing, printed_at) = watch::channel(None);
         let supervised = async {
             let mut exit = std::pin::pin!(exit);
@@ -107,7 +126,7 @@ impl Run<'_> {
         // A turn has a session already.
         let reporter = Some(reporter).filter(|_| self.task.kind() != TaskKind::Turn);
         let mut relayed =
-            std::pin::pin!(output::relay(stdout, stderr, is_closing, secrets, opening, reporter, printing));
+            std::pin::pin!(output::relay(stdout, stderr, is_closing, masks, opening, reporter, printing));
         let mut supervised = std::pin::pin!(supervised);
         let ((exit, stopped), tails) = tokio::select! {
             tails = &mut relayed => (supervised.await, tails),
@@ -119,7 +138,7 @@ impl Run<'_> {
                 }
             },
         };
-        let judged = match (exit, stopped) {
+        let mut judged = match (exit, stopped) {
             (Exit::Unstartable(error), _) => return Err(error),
             (_, Some(stopped)) => stopped,
             (Exit::Stopped(reason), None) => released(reason),
@@ -129,13 +148,42 @@ impl Run<'_> {
                 ..self.with_artifacts(self.judge(code, &tails), &workspace.path).await
             },
         };
+        if workspace.is_scratch {
+            self.add_leftovers(&mut judged, &workspace.path).await;
+        }
         workspace.leave();
-        Ok(node::with_report(judged, self.task, &tails, &folder, secrets))
+        Ok(node::with_report(judged, self.task, &tails, &folder, masks))
+    }
+
+    async fn add_leftovers(&self, judged: &mut Verdict, workspace: &Path) {
+        judged.kept_folder = leftovers::keep(workspace);
+        if judged.kept_folder.is_some() && self.has_delivered(judged).await {
+            let task = TaskRef {
+                board: self.assignment.board.clone(),
+                id: self.task.id.clone(),
+                tenant: String::new(),
+            };
+            judged.left_files =
+                leftovers::upload(self.client, &task, workspace, &self.confinement.masks).await;
+        }
+    }
+
+    /// A command that gave its own verdict may have ended in any way after that, and its token is spent.
+    async fn has_delivered(&self, judged: &Verdict) -> bool {
+        if judged.outcome() == RunOutcome::Completed {
+            return true;
+        }
+        let Ok(run_client) = self.client.with_token(&self.assignment.run_token) else { return false };
+        let status = run_client.retrying_for(Duration::ZERO).call(GetStatusRequest {}).await;
+        status.is_err_and(|error| error.reason() == Reason::RunOver)
     }
 
     fn judge(&self, code: i32, tails: &Tails) -> Verdict {
+        // The board leaves a review that ends with no verdict to a person.
+        let needs_verdict =
+            self.config.requires_verdict && self.task.kind() == TaskKind::Card && !self.task.is_in_review();
         match code {
-            0 if self.config.requires_verdict && self.task.kind() == TaskKind::Card => verdict(
+            0 if needs_verdict => verdict(
                 RunOutcome::ProtocolViolation,
                 "it exited with 0 and gave no verdict, which this worker requires",
             ),
@@ -191,7 +239,7 @@ impl Run<'_> {
         let lease = self.assignment.lease.clone().unwrap_or_default();
         let (run, setup) = (lease.run.unwrap_or_default(), self.setup);
         let goal_turns = if setup.goal_turns > 0 { setup.goal_turns.to_string() } else { String::new() };
-        let mut environment = vec![
+        let mut own: Vec<(_, OsString)> = vec![
             ("RUNSTEAD_TOKEN", self.assignment.run_token.clone().into()),
             ("RUNSTEAD_TASK", self.task.id.clone().into()),
             ("RUNSTEAD_BOARD", home_board(&self.assignment.board).into()),
@@ -201,7 +249,7 @@ impl Run<'_> {
             ("RUNSTEAD_TENANT", self.task.tenant.clone().into()),
             ("RUNSTEAD_SESSION", run.session_id.into()),
             ("RUNSTEAD_WORKSPACE", workspace.path.clone().into()),
-            ("RUNSTEAD_BRANCH", workspace.branch.clone().into()),
+            ("RUNSTEAD_BRANCH", workspace.branch.clone().unwrap_or_default().into()),
             ("RUNSTEAD_ATTACHMENTS", folder.attachments().into()),
             ("RUNSTEAD_STEERING_FILE", folder.steering().into()),
             ("RUNSTEAD_MODEL", setup.model.clone().into()),
@@ -209,45 +257,32 @@ impl Run<'_> {
             ("RUNSTEAD_GOAL_TURNS", goal_turns.into()),
             ("PWD", workspace.path.clone().into()),
         ];
-        environment.extend(node::environment(self.task, &workspace.run_folder, folder));
+        own.extend(node::environment(self.task, &workspace.run_folder.clone().unwrap_or_default(), folder));
+        let mut sandbox = self.confinement.for_run(self.config, folder, workspace);
+        if sandbox.level == Level::Strict {
+            own.push(("TMPDIR", folder.temporary().into()));
+        }
+        if self.config.is_built_in {
+            // The agent is Runstead's own code, and confines each command that it runs.
+            own.push((SANDBOX_VARIABLE, sandbox.to_argument()?));
+            sandbox = Sandbox::default();
+        }
+        let mut environment = self.confinement.variables.clone();
+        for (name, value) in self.config.environment.iter().cloned().chain(own) {
+            if value.is_empty() {
+                environment.remove(OsStr::new(name));
+            } else {
+                environment.insert(name.into(), value);
+            }
+        }
         let input = takes_input.then(|| folder.prompt());
         Ok(Launch {
             command,
             folder: workspace.path.clone(),
             input,
+            sandbox,
             environment,
             lease: Duration::from_millis(lease.lease_ms.into()),
         })
-    }
-
-    /// What only this kind of worker can tell the agent.
-    fn instructions(&self, folder: &RunFolder) -> String {
-        let id = &self.task.id;
-        let is_review = self.task.is_in_review();
-        let mut lines = vec![match (self.config.requires_verdict, is_review) {
-            (true, false) => {
-                format!("When you are done, you must run `runstead task complete {id} --summary TEXT`.")
-            }
-            (true, true) => {
-                format!("To approve the work, you must run `runstead task approve {id} --summary TEXT`.")
-            }
-            (false, false) => "When you are done, print your result and exit.".to_owned(),
-            (false, true) => "To approve the work, print your remarks and exit.".to_owned(),
-        }];
-        lines.push(match is_review {
-            true => format!("To send it back, run `runstead task request-changes {id} REASON`."),
-            false => {
-                format!("To have it reviewed first, run `runstead task request-review {id} --summary TEXT`.")
-            }
-        });
-        lines.push(format!("If you need an answer to go on, run `runstead task block {id} QUESTION --kind needs_input` and exit."));
-        lines.push(format!(
-            "Messages sent to you while you work are added to {}",
-            folder.steering().display()
-        ));
-        if !self.assignment.attachments.is_empty() {
-            lines.push(format!("The attachments are in {}", folder.attachments().display()));
-        }
-        lines.iter().fold("\n## How to finish\n\n".to_owned(), |text, line| text + "- " + line + "\n")
     }
 }

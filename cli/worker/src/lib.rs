@@ -1,11 +1,15 @@
 //! Turns any command into a worker, as a plain gRPC client.
 //!
 //! Each `job` gets a `workspace` and a `process`, which runs under a `supervisor` of its own so that
-//! its whole tree ends even if the worker is killed. Its `output` goes to the run's session.
+//! its whole tree ends even if the worker is killed, and within its `confinement`. Its `output` goes
+//! to the run's session.
 //! The `tether` does as much for the gateway's MCP servers.
 
+mod confinement;
 mod files;
+mod instructions;
 mod job;
+mod leftovers;
 mod node;
 mod output;
 mod process;
@@ -14,16 +18,19 @@ mod tenure;
 mod tether;
 mod tree;
 mod workspace;
+mod worktree;
 
 use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
 
 use runstead_client::{Client, Result, WorkEvent, v1::*};
+use runstead_sandbox::Sandbox;
 pub use supervisor::supervise;
 pub use tether::tether;
 use tokio::{sync::watch, task::JoinSet};
 
 /// For runs to stop and their verdicts to be taken, once the worker is asked to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+const SWEEP_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone)]
 pub struct Config {
@@ -40,10 +47,16 @@ pub struct Config {
     pub workspaces: PathBuf,
     /// The command line that calls [`supervise`] with the arguments that follow.
     pub supervisor: Vec<OsString>,
-    /// Variables to set for every command, or with `None` to take away.
-    pub environment: Vec<(&'static str, Option<OsString>)>,
-    /// The worker's own token, to be masked should a command print it.
-    pub token: String,
+    /// The same for [`tether`].
+    pub tether: Vec<OsString>,
+    /// For the built-in agent, this is what its commands get. Each run adds its own folders and grants.
+    pub sandbox: Sandbox,
+    /// Variables to set for every command.
+    pub environment: Vec<(&'static str, OsString)>,
+    /// Runstead's tokens and passwords. No variable that holds one is passed on.
+    pub secrets: Vec<String>,
+    /// The variables whose values are not masked in output.
+    pub unmasked: Vec<String>,
 }
 
 /// Something that whoever runs the worker would like to know.
@@ -63,11 +76,18 @@ pub enum Report<'a> {
 /// Works until `stop` resolves or the gateway refuses the worker. Runs are then stopped and given back.
 pub async fn work(
     client: &Client,
-    config: Config,
+    mut config: Config,
     stop: impl Future<Output = ()>,
     report: impl Fn(Report),
 ) -> Result<()> {
-    workspace::sweep(&config.workspaces).await;
+    config.workspaces = workspace::create_private(&config.workspaces)
+        .and_then(|()| config.workspaces.canonicalize())
+        .map_err(|cause| {
+            Error::invalid(format!("{} cannot be used: {cause}", config.workspaces.display()))
+        })?;
+    config.hello.confinement = Some(config.sandbox.mechanism.describe(config.sandbox.level));
+    config.hello.process = runstead_proto::local_process::own();
+    let mut sweeps = tokio::time::interval(SWEEP_EVERY);
     let (mut work, config) = (client.work(config.hello.clone()), Arc::new(config));
     let (mut jobs, (stopping, is_stopping), mut stop) =
         (JoinSet::new(), watch::channel(false), std::pin::pin!(stop));
@@ -80,6 +100,7 @@ pub async fn work(
     let outcome = loop {
         tokio::select! {
             () = &mut stop => break Ok(()),
+            _ = sweeps.tick() => workspace::sweep(&config.workspaces).await,
             Some(ended) = jobs.join_next() => report_end(ended),
             event = work.next() => match event {
                 Ok(WorkEvent::Connected(worker)) => report(Report::Connected(&worker)),

@@ -1,14 +1,12 @@
 //! What is special about a task of a workflow run: its variables, its timeout and its report.
 
-use std::{ffi::OsString, fs, io::Read, path::Path, time::Duration};
+use std::{ffi::OsString, io::Read, path::Path, time::Duration};
 
-use runstead_client::v1::*;
+use runstead_client::{files::open_file, v1::*};
+use runstead_proto::masks::Masks;
 use tokio::{sync::watch, time::Instant};
 
-use crate::{
-    files::RunFolder,
-    output::{Tails, take_masked},
-};
+use crate::{files::RunFolder, output::Tails};
 
 /// An agent that printed something this recently gets half as long again.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(120);
@@ -46,7 +44,7 @@ pub async fn timeout(task: &Task, printed_at: watch::Receiver<Option<Instant>>) 
 
 /// What the command wrote to its report file. Whatever cannot be read there counts as not said.
 fn own_report(file: &Path) -> Option<serde_json::Value> {
-    serde_json::from_reader(file.is_file().then(|| fs::File::open(file).ok())??.take(REPORT_BYTES)).ok()
+    serde_json::from_reader(open_file(file).ok()?.take(REPORT_BYTES)).ok()
 }
 
 /// An owner judges the answer, so it gets what was printed however the command ended.
@@ -55,11 +53,11 @@ pub fn with_report(
     task: &Task,
     tails: &Tails,
     folder: &RunFolder,
-    secrets: [&str; 2],
+    masks: &Masks,
 ) -> Verdict {
     let json = own_report(&folder.report()).unwrap_or_default();
     if let Some(error) = json["error"].as_str().filter(|_| verdict.exit_code.is_some_and(|code| code != 0)) {
-        verdict.error = take_masked(&mut error.to_owned(), secrets, true);
+        verdict.error = masks.apply(error);
     }
     if !task.is_owned() {
         return verdict;

@@ -1,7 +1,10 @@
 //! A command's output, on its way to the run's session.
 
 use runstead_client::{Reporter, v1::RunOutput};
-use runstead_proto::limits::{KIB, MIB, TASK_TEXT_BYTES};
+use runstead_proto::{
+    limits::{KIB, MIB, TASK_TEXT_BYTES},
+    masks::Masks,
+};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     sync::{mpsc, watch},
@@ -16,7 +19,6 @@ const KEPT_BYTES: usize = 64 * MIB;
 const RESULT_BYTES: usize = TASK_TEXT_BYTES - KIB;
 const ERROR_BYTES: usize = 400;
 const STDERR_BYTES: usize = 2 * KIB;
-const MASK: &str = "[token]";
 
 /// The end of what came through one pipe.
 #[derive(Default)]
@@ -74,15 +76,15 @@ pub async fn relay(
     stdout: impl AsyncRead + Unpin,
     stderr: impl AsyncRead + Unpin,
     is_closing: watch::Receiver<bool>,
-    secrets: [&str; 2],
+    masks: &Masks,
     prompt: String,
     reporter: Option<&mut Reporter>,
     printed_at: watch::Sender<Option<Instant>>,
 ) -> Tails {
     let (sender, texts) = mpsc::channel(WAITING_READS);
     let (stdout, stderr, ()) = tokio::join!(
-        read(stdout, is_closing.clone(), secrets, sender.clone(), &printed_at),
-        read(stderr, is_closing, secrets, sender, &printed_at),
+        read(stdout, is_closing.clone(), masks, sender.clone(), &printed_at),
+        read(stderr, is_closing, masks, sender, &printed_at),
         forward(texts, prompt, reporter)
     );
     Tails { stdout, stderr }
@@ -91,7 +93,7 @@ pub async fn relay(
 async fn read(
     mut pipe: impl AsyncRead + Unpin,
     mut is_closing: watch::Receiver<bool>,
-    secrets: [&str; 2],
+    masks: &Masks,
     texts: mpsc::Sender<String>,
     printed_at: &watch::Sender<Option<Instant>>,
 ) -> Tail {
@@ -106,7 +108,7 @@ async fn read(
         };
         unsent.reserve(decoder.max_utf8_buffer_length(count).unwrap_or(0));
         let _ = decoder.decode_to_string(&buffer[..count], &mut unsent, count == 0);
-        let text = take_masked(&mut unsent, secrets, count == 0);
+        let text = masks.take(&mut unsent, count == 0);
         tail.text.push_str(&text);
         if count == 0 || tail.text.len() > 2 * RESULT_BYTES {
             tail.trim_to(RESULT_BYTES);
@@ -119,17 +121,6 @@ async fn read(
             return tail;
         }
     }
-}
-
-/// Takes the text with its secrets masked, leaving an end that may be the start of one.
-pub fn take_masked(unsent: &mut String, secrets: [&str; 2], is_last: bool) -> String {
-    let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
-    let mut text = secrets.clone().fold(std::mem::take(unsent), |text, secret| text.replace(secret, MASK));
-    let starts = secrets.flat_map(|secret| secret.char_indices().map(|(length, _)| &secret[..length]));
-    let held_bytes =
-        starts.filter(|start| !is_last && text.ends_with(start)).map(str::len).max().unwrap_or(0);
-    *unsent = text.split_off(text.len() - held_bytes);
-    text
 }
 
 /// One piece is in flight at a time, and the next is whatever has come meanwhile.
@@ -156,22 +147,6 @@ async fn forward(mut texts: mpsc::Receiver<String>, prompt: String, reporter: Op
             } else if before <= KEPT_BYTES {
                 piece.text += "\n[The rest is left out: a run's session keeps 64 MiB.]\n";
             }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::take_masked;
-
-    #[test]
-    fn a_secret_is_masked_wherever_the_reads_split_it() {
-        let whole = "é rs rsr_secret rsr_sec";
-        for (split, _) in whole.char_indices() {
-            let mut unsent = whole[..split].to_owned();
-            let first = take_masked(&mut unsent, ["rsr_secret", ""], false);
-            unsent += &whole[split..];
-            assert_eq!(first + &take_masked(&mut unsent, ["rsr_secret", ""], true), "é rs [token] rsr_sec");
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{ffi::OsString, io, os::fd::OwnedFd, path::PathBuf, pin::Pin, process::Stdio, time::Duration};
 
+use runstead_proto::limits::ORPHAN_GRACE;
+use runstead_sandbox::{Sandbox, Variables};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -14,16 +16,15 @@ use crate::Config;
 
 /// Between SIGTERM and SIGKILL, when the run is revoked.
 const STOP_GRACE: Duration = Duration::from_secs(5);
-/// The same when the worker is dead or cut off. Then the task is soon someone else's.
-const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Launch {
     pub command: Vec<OsString>,
     pub folder: PathBuf,
     /// The file for its standard input.
     pub input: Option<PathBuf>,
-    /// An empty value takes the variable away.
-    pub environment: Vec<(&'static str, OsString)>,
+    pub sandbox: Sandbox,
+    /// All that it gets.
+    pub environment: Variables,
     pub lease: Duration,
 }
 
@@ -62,6 +63,7 @@ impl Control {
 }
 
 pub async fn start(config: &Config, launch: Launch, leased_until: Instant) -> Result<Process, String> {
+    let sandbox = launch.sandbox.to_argument()?;
     let spawn = || {
         let (own_end, its_end) = UnixStream::pair()?;
         let its_end = its_end.into_std()?;
@@ -69,17 +71,8 @@ pub async fn start(config: &Config, launch: Launch, leased_until: Instant) -> Re
         let (program, arguments) = config.supervisor.split_first().ok_or(io::ErrorKind::NotFound)?;
         let mut command = Command::new(program);
         command.args(arguments).arg(ORPHAN_GRACE.min(launch.lease / 10).as_millis().to_string());
-        command.arg(launch.input.unwrap_or_default()).args(launch.command).current_dir(launch.folder);
-        let own = launch
-            .environment
-            .into_iter()
-            .map(|(name, value)| (name, Some(value).filter(|value| !value.is_empty())));
-        for (name, value) in config.environment.iter().cloned().chain(own) {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        command.arg(launch.input.unwrap_or_default()).arg(sandbox).args(launch.command);
+        command.current_dir(launch.folder).env_clear().envs(launch.environment);
         // In a group of its own, it outlives a signal to the worker's, and cleans up after it.
         command.process_group(0).stdin(OwnedFd::from(its_end)).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn()?;

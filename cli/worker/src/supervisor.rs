@@ -17,29 +17,35 @@ use std::{
     time::Duration,
 };
 
+use runstead_sandbox::Sandbox;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::tree::{self, Event};
 
 const CLOCK_CHECK_EVERY: Duration = Duration::from_secs(1);
 
-/// Takes the grace in milliseconds, the file for standard input or an empty word, and the command.
+/// Takes the grace in milliseconds, the file for standard input or an empty word, the sandbox, and the
+/// command.
 pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
-    let [grace_ms, input, program, arguments @ ..] = arguments else {
+    let [grace_ms, input, sandbox, program, arguments @ ..] = arguments else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
     let grace = milliseconds(&grace_ms.to_string_lossy()).ok_or(io::ErrorKind::InvalidInput)?;
+    let sandbox = Sandbox::from_argument(sandbox).map_err(io::Error::other)?;
     let mut worker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (sender, events) = mpsc::channel();
-    listen(worker.try_clone()?, grace, sender.clone());
-    let Ok(Event::Allowed(allowed)) = events.recv() else { return Ok(()) };
+    let mut orders = BufReader::new(worker.try_clone()?).lines().map_while(Result::ok).filter_map(order);
+    let Some(Event::Allowed(allowed)) = orders.next() else { return Ok(()) };
+    let mut deadline = uptime() + allowed;
     let input = if input.is_empty() { Stdio::null() } else { File::open(input)?.into() };
-    let command = match tree::start(Command::new(program).args(arguments).stdin(input), grace, sender) {
-        Ok(command) => command,
+    let (sender, events) = mpsc::channel();
+    let mut command = Command::new(program);
+    command.args(arguments).stdin(input);
+    let child = match tree::start(&sandbox, &mut command, grace, sender.clone()) {
+        Ok(child) => child,
         Err(why) => return writeln!(worker, "unstartable {why}"),
     };
-    drop(writeln!(worker, "started {}", command.as_raw_nonzero()));
-    let mut deadline = uptime() + allowed;
+    thread::spawn(move || orders.chain([Event::Stop(grace)]).try_for_each(|event| sender.send(event)));
+    drop(writeln!(worker, "started {}", child.pid.as_raw_nonzero()));
     let (report, grace) = loop {
         match events.recv_timeout(deadline.saturating_sub(uptime()).min(CLOCK_CHECK_EVERY)) {
             Ok(Event::Allowed(allowed)) => deadline = uptime() + allowed,
@@ -54,7 +60,8 @@ pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
             }
         }
     };
-    tree::end(command, grace, &events);
+    tree::end(child.pid, grace, &events);
+    drop(child);
     writeln!(worker, "{report}")
 }
 
@@ -71,11 +78,9 @@ fn milliseconds(text: &str) -> Option<Duration> {
     text.parse::<u32>().ok().map(|count| Duration::from_millis(count.into()))
 }
 
-fn listen(worker: UnixStream, grace: Duration, events: mpsc::Sender<Event>) {
-    let parse = |line: String| match line.split_once(' ')? {
+fn order(line: String) -> Option<Event> {
+    match line.split_once(' ')? {
         ("allow", time) => milliseconds(time).map(Event::Allowed),
         (_, time) => milliseconds(time).map(Event::Stop),
-    };
-    let orders = BufReader::new(worker).lines().map_while(Result::ok).filter_map(parse);
-    thread::spawn(move || orders.chain([Event::Stop(grace)]).try_for_each(|event| events.send(event)));
+    }
 }

@@ -3,6 +3,7 @@
 
 use std::{ffi::OsString, io, process::Command, sync::mpsc, thread, time::Duration};
 
+use runstead_sandbox::Sandbox;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::tree::{self, Event};
@@ -13,11 +14,14 @@ const GRACE: Duration = Duration::from_secs(1);
 const UNSTARTABLE: u8 = 127;
 const KILLED: i32 = 128;
 
-/// Runs a command, and gives the status to exit with.
-pub fn tether(command: &[OsString]) -> u8 {
-    let Some((program, arguments)) = command.split_first() else { return UNSTARTABLE };
+/// Takes a sandbox and a command, and gives the status to exit with.
+pub fn tether(arguments: &[OsString]) -> u8 {
+    let [sandbox, program, arguments @ ..] = arguments else { return UNSTARTABLE };
     let (sender, events) = mpsc::channel();
-    let server = match tree::start(Command::new(program).args(arguments), GRACE, sender.clone()) {
+    let started = Sandbox::from_argument(sandbox).and_then(|sandbox| {
+        tree::start(&sandbox, Command::new(program).args(arguments), GRACE, sender.clone())
+    });
+    let server = match started {
         Ok(server) => server,
         Err(why) => {
             eprintln!("{why}");
@@ -38,6 +42,6 @@ pub fn tether(command: &[OsString]) -> u8 {
         }
         _ => None,
     };
-    tree::end(server, GRACE, &events);
+    tree::end(server.pid, GRACE, &events);
     code.unwrap_or(KILLED) as u8
 }

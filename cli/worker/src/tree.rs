@@ -2,16 +2,16 @@
 
 use std::{
     collections::HashMap,
-    fs, io,
-    os::unix::process::CommandExt,
+    fs,
     process::Command,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
 
+use nix::sys::signal::{self, SigSet};
+use runstead_sandbox::{Child, Sandbox};
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
-use tokio::signal::unix::{SignalKind, signal};
 
 /// How often the tree is searched again while it is being ended.
 const SEARCH_EVERY: Duration = Duration::from_millis(20);
@@ -23,35 +23,27 @@ pub enum Event {
     NoneLeft,
 }
 
-/// `Err` says why it cannot be run. A signal to this process comes as a stop with this grace.
-pub fn start(command: &mut Command, grace: Duration, events: mpsc::Sender<Event>) -> Result<Pid, String> {
-    let program = command.get_program().to_owned();
-    let mut spawn = || {
-        // Orphans are then handed to this process, so that a daemon cannot leave the tree.
-        #[cfg(target_os = "linux")]
-        process::set_child_subreaper(Some(process::getpid()))?;
-        catch_signals(grace, events.clone())?;
-        command.process_group(0).spawn()
-    };
-    let child = spawn().map(|child| Pid::from_child(&child)).map_err(|cause| match cause.kind() {
-        io::ErrorKind::NotFound if fs::metadata(&program).is_ok() => {
-            format!("the first line of {program:?} names no program; does it end in CRLF?")
-        }
-        _ => format!("{program:?} cannot be run: {cause}"),
-    })?;
-    thread::spawn(move || reap(child, &events));
+/// `Err` says why it cannot be run. A signal to this process comes as a stop with this grace. No other
+/// thread may have been started yet.
+pub fn start(
+    sandbox: &Sandbox,
+    command: &mut Command,
+    grace: Duration,
+    events: mpsc::Sender<Event>,
+) -> Result<Child, String> {
+    // Orphans are then handed to this process, so that a daemon cannot leave the tree.
+    #[cfg(target_os = "linux")]
+    process::set_child_subreaper(Some(process::getpid()))
+        .map_err(|cause| format!("its processes cannot be followed: {cause}"))?;
+    // Dying of a signal would leave the tree behind.
+    let signals = SigSet::from_iter([signal::SIGTERM, signal::SIGINT, signal::SIGHUP]);
+    signals.thread_block().map_err(|cause| format!("signals cannot be caught: {cause}"))?;
+    let child = sandbox.spawn(command)?;
+    let stops = events.clone();
+    thread::spawn(move || while signals.wait().is_ok() && stops.send(Event::Stop(grace)).is_ok() {});
+    let pid = child.pid;
+    thread::spawn(move || reap(pid, &events));
     Ok(child)
-}
-
-/// Dying of a signal would leave the tree behind.
-fn catch_signals(grace: Duration, events: mpsc::Sender<Event>) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-        let (mut caught, events) = (runtime.block_on(async { signal(kind) })?, events.clone());
-        runtime.spawn(async move { caught.recv().await.map(|()| events.send(Event::Stop(grace)).is_ok()) });
-    }
-    thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
-    Ok(())
 }
 
 fn reap(command: Pid, events: &mpsc::Sender<Event>) {

@@ -1,36 +1,47 @@
 //! Where a run works.
 
 use std::{
-    ffi::OsStr,
     fs, io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    process::Stdio,
     time::{Duration, SystemTime},
 };
 
-use runstead_client::v1::{NodeWork, Task, TaskKind, WorkspaceKind};
+use runstead_client::{
+    files::open_folder,
+    v1::{NodeWork, Task, TaskKind, WorkspaceKind},
+};
 use runstead_proto::{blob::sha256, file_name};
+use rustix::fs::Mode;
 
-use crate::Config;
+use crate::{
+    Config,
+    confinement::Confinement,
+    worktree::{self, Repository},
+};
 
 pub const RUNS: &str = "runs";
 const CHAT: &str = "chat";
 const SCRATCH: &str = "scratch";
 const WORKFLOWS: &str = "workflows";
-const WORKTREES: &str = "worktrees";
-/// A task can finish on another host, and then nobody tells this one to remove its folder.
-const ABANDONED_AFTER: Duration = Duration::from_secs(31 * 24 * 60 * 60);
+pub const WORKTREES: &str = "worktrees";
+/// The folders that a worker makes among its workspaces. A command sees only its own part of them.
+pub const KINDS: [&str; 5] = [RUNS, CHAT, SCRATCH, WORKFLOWS, WORKTREES];
+/// How long a folder stays after its last run. That is longer than any run lasts.
+pub const KEPT_FOR: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 const TURN_CHECK_EVERY: Duration = Duration::from_millis(100);
 
+#[derive(Default)]
 pub struct Workspace {
     /// With no links in it.
     pub path: PathBuf,
-    /// Empty but for a worktree.
-    pub branch: String,
-    /// What the nodes of a workflow run share. Empty for other tasks.
-    pub run_folder: PathBuf,
+    /// For a worktree.
+    pub branch: Option<String>,
+    /// What the nodes of a workflow run share.
+    pub run_folder: Option<PathBuf>,
+    /// It is a card's own folder among the workspaces.
+    pub is_scratch: bool,
     /// Tasks that name one branch share its worktree, as attempts at one node do their folder.
     turn: Option<fs::File>,
 }
@@ -40,7 +51,7 @@ pub fn create_private(path: &Path) -> io::Result<()> {
 }
 
 /// Creates the folder if need be, and keeps the sweep from it.
-fn touch(path: &Path) -> io::Result<()> {
+pub fn touch(path: &Path) -> io::Result<()> {
     create_private(path).and_then(|()| fs::File::open(path)?.set_modified(SystemTime::now()))
 }
 
@@ -69,142 +80,98 @@ fn turn_folder(config: &Config, task: &Task) -> Result<PathBuf, String> {
 }
 
 impl Workspace {
-    pub async fn prepare(config: &Config, board: &str, task: &Task) -> Result<Self, String> {
+    pub async fn prepare(
+        config: &Config,
+        confinement: &Confinement,
+        board: &str,
+        task: &Task,
+    ) -> Result<Self, String> {
         if let Some(node) = &task.node {
             return Self::of_node(config, node).await;
         }
         let setup = task.setup.clone().unwrap_or_default();
-        let mut turn = None;
-        let (path, branch) = match setup.workspace() {
-            _ if task.kind() == TaskKind::Turn => (turn_folder(config, task)?, String::new()),
-            WorkspaceKind::Dir => (allowed(config, Path::new(&setup.workspace_path), true)?, String::new()),
+        let named = Path::new(&setup.workspace_path);
+        let mut workspace = Self::default();
+        let path = match setup.workspace() {
+            _ if task.kind() == TaskKind::Turn => turn_folder(config, task)?,
+            WorkspaceKind::Dir => {
+                let path = allowed(config, confinement, named)?;
+                fs::create_dir_all(&path).map_err(unusable(named))?;
+                allowed(config, confinement, named)?
+            }
             WorkspaceKind::Worktree => {
                 let branch = if setup.branch.is_empty() { format!("wt/{}", task.id) } else { setup.branch };
-                let repository = allowed(config, Path::new(&setup.workspace_path), false)?;
-                let path = match own_worktree_of(config, &repository, &branch).await {
-                    Some(path) => path,
-                    None => {
-                        worktree(&repository, own_folder(config, WORKTREES, board, &task.id)?, &branch)
-                            .await?
-                    }
-                };
-                turn = Some(take_turn(&marker(&path)).await.map_err(unusable(&path))?);
-                (path, branch)
+                let path = allowed(config, confinement, named)?.canonicalize().map_err(unusable(named))?;
+                let repository = Repository { path, config, confinement };
+                let path =
+                    repository.worktree(&branch, own_folder(config, WORKTREES, board, &task.id)?).await?;
+                workspace.turn = Some(take_turn(&worktree::marker(&path)).await.map_err(unusable(&path))?);
+                workspace.branch = Some(branch);
+                path
             }
             WorkspaceKind::Scratch | WorkspaceKind::Unspecified => {
                 let path = own_folder(config, SCRATCH, board, &task.id)?;
                 touch(&path).map_err(unusable(&path))?;
-                (path, String::new())
+                workspace.is_scratch = true;
+                path
             }
         };
-        Ok(Self {
-            path: path.canonicalize().map_err(unusable(&path))?,
-            branch,
-            run_folder: PathBuf::new(),
-            turn,
-        })
+        workspace.path = path.components().collect();
+        // An earlier command may have left a link to a folder that this one must not have.
+        open_folder(&workspace.path, None).map_err(unusable(&path))?;
+        Ok(workspace)
     }
 
     /// A gate's probe, which has no turns, runs in the run's own folder.
     async fn of_node(config: &Config, node: &NodeWork) -> Result<Self, String> {
         let run_folder = config.workspaces.join(WORKFLOWS).join(plain(&node.workflow_id)?);
         touch(&run_folder).map_err(unusable(&run_folder))?;
-        let run_folder = run_folder.canonicalize().map_err(unusable(&run_folder))?;
         if node.max_turns == 0 {
-            return Ok(Self { path: run_folder.clone(), branch: String::new(), run_folder, turn: None });
+            return Ok(Self { path: run_folder.clone(), run_folder: Some(run_folder), ..Self::default() });
         }
         let mut path = run_folder.join("work").join(plain(&node.node_id)?);
         path.extend(node.item_index.map(|index| index.to_string()));
-        // The attempt that had the turn may have removed the folder as it left.
+        // Other nodes can write here, and the attempt that had the turn may have removed the folder.
         let entered = async {
-            create_private(&path)?;
+            open_folder(&path, Some(Mode::RWXU))?;
             let turn = take_turn(&path).await?;
-            create_private(&path).map(|()| turn)
+            open_folder(&path, Some(Mode::RWXU))?;
+            Ok(turn)
         };
         let turn = entered.await.map_err(unusable(&path))?;
-        Ok(Self { path, branch: String::new(), run_folder, turn: Some(turn) })
+        Ok(Self { path, run_folder: Some(run_folder), turn: Some(turn), ..Self::default() })
     }
 
-    /// A wide fan-out would otherwise leave an empty folder for each item.
+    /// Removes its folder if that is empty. A wide fan-out would otherwise leave one for each item.
     pub fn leave(self) {
-        if self.turn.is_some() && self.branch.is_empty() {
-            drop(fs::remove_dir(&self.path));
-        }
-    }
-
-    pub async fn remove_scratch(config: &Config, board: &str, task_id: &str) {
-        if let Ok(path) = own_folder(config, SCRATCH, board, task_id) {
-            drop(tokio::fs::remove_dir_all(path).await);
+        if self.is_scratch || (self.turn.is_some() && self.branch.is_none()) {
+            fs::remove_dir(&self.path).ok();
         }
     }
 }
 
-fn unusable(path: &Path) -> impl Fn(io::Error) -> String {
+pub fn unusable(path: &Path) -> impl Fn(io::Error) -> String {
     move |cause| format!("the workspace {} cannot be used: {cause}", path.display())
 }
 
-/// The folder itself, if it lies under a root even with its links followed.
-fn allowed(config: &Config, path: &Path, may_create: bool) -> Result<PathBuf, String> {
-    let roots = config
-        .hello
-        .offer
-        .iter()
-        .flat_map(|offer| &offer.roots)
-        .filter_map(|root| Path::new(root).canonicalize().ok());
-    let existing =
-        path.ancestors().find_map(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)));
-    let real = existing
-        .map(|(start, rest)| start.join(rest))
-        .filter(|real| roots.into_iter().any(|root| real.starts_with(root)));
-    let real = real.ok_or_else(|| {
-        format!("the workspace {} leads out of the roots that this worker allows", path.display())
-    })?;
-    if may_create {
-        fs::create_dir_all(&real).map_err(unusable(path))?;
+/// The folder itself, if it lies under a root even with its links followed. A root that has Runstead's
+/// data folder in it does not open that.
+fn allowed(config: &Config, confinement: &Confinement, path: &Path) -> Result<PathBuf, String> {
+    let refusal = |why: &str| format!("the workspace {} {why}", path.display());
+    let leads_out = || refusal("leads out of the roots that this worker allows");
+    let (start, rest) = path
+        .ancestors()
+        .find_map(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)))
+        .ok_or_else(leads_out)?;
+    let real = start.join(rest);
+    let roots = config.hello.offer.iter().flat_map(|offer| &offer.roots);
+    let roots = roots.filter_map(|root| Path::new(root).canonicalize().ok());
+    let root = roots.filter(|root| real.starts_with(root)).max().ok_or_else(leads_out)?;
+    let mut private_paths = confinement.private_paths().iter().filter_map(|path| path.canonicalize().ok());
+    if private_paths.any(|private| real.starts_with(&private) && private.starts_with(&root)) {
+        return Err(refusal("is in a folder of Runstead's own"));
     }
-    real.canonicalize().map_err(unusable(path))
-}
-
-async fn git(folder: &Path, arguments: &[&(dyn AsRef<OsStr> + Sync)]) -> Result<String, String> {
-    let mut command = tokio::process::Command::new("git");
-    // Hooks run as part of it, and a task's author may have written them.
-    command
-        .arg("-C")
-        .arg(folder)
-        .args(arguments)
-        .env_remove("RUNSTEAD_TOKEN")
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
-    let output = command.output().await.map_err(|cause| format!("git cannot be run: {cause}"))?;
-    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    if output.status.success() {
-        Ok(text(&output.stdout))
-    } else {
-        Err(format!("git failed in {}: {}", folder.display(), text(&output.stderr)))
-    }
-}
-
-/// A whole worktree that a worker made for this branch. git allows a branch only one.
-async fn own_worktree_of(config: &Config, repository: &Path, branch: &str) -> Option<PathBuf> {
-    let (listing, own) = (
-        git(repository, &[&"worktree", &"list", &"--porcelain"]).await.ok()?,
-        config.workspaces.canonicalize().ok()?,
-    );
-    let entry = listing
-        .split("\n\n")
-        .find(|entry| entry.lines().any(|line| line.strip_prefix("branch refs/heads/") == Some(branch)))?;
-    let path = PathBuf::from(entry.lines().next()?.strip_prefix("worktree ")?);
-    let is_whole = fs::read_to_string(marker(&path)).is_ok_and(|found| found == describe(repository, branch));
-    (path.starts_with(own) && path.exists() && is_whole).then_some(path)
-}
-
-/// Written last, so that a checkout which was cut short is not taken for a whole one.
-fn marker(worktree: &Path) -> PathBuf {
-    worktree.with_extension("ready")
-}
-
-fn describe(repository: &Path, branch: &str) -> String {
-    format!("{branch} of {}", repository.display())
+    Ok(real)
 }
 
 async fn take_turn(lock: &Path) -> io::Result<fs::File> {
@@ -219,31 +186,7 @@ async fn take_turn(lock: &Path) -> io::Result<fs::File> {
     Ok(file)
 }
 
-async fn worktree(repository: &Path, path: PathBuf, branch: &str) -> Result<PathBuf, String> {
-    let reference = format!("refs/heads/{branch}");
-    git(repository, &[&"check-ref-format", &reference])
-        .await
-        .map_err(|_| format!("git does not take {branch:?} for a branch"))?;
-    // Otherwise git would look for a repository in the folders above, which may be beyond the roots.
-    if !repository.join(".git").exists() && !repository.join("HEAD").is_file() {
-        return Err(format!("{} is not the top folder of a git repository", repository.display()));
-    }
-    let (marker, wanted) = (marker(&path), describe(repository, branch));
-    match fs::read_to_string(&marker).ok().filter(|_| path.exists()) {
-        Some(found) if found == wanted => return Ok(path),
-        Some(found) => return Err(format!("{} is a worktree for {found}; remove it first", path.display())),
-        None => drop(git(repository, &[&"worktree", &"remove", &"--force", &"--force", &"--", &path]).await),
-    }
-    path.parent().map_or(Ok(()), create_private).map_err(unusable(&path))?;
-    match git(repository, &[&"rev-parse", &"--verify", &"--quiet", &reference]).await {
-        Ok(_) => git(repository, &[&"worktree", &"add", &"--", &path, &branch]).await?,
-        Err(_) => git(repository, &[&"worktree", &"add", &"-b", &branch, &"--", &path]).await?,
-    };
-    fs::write(&marker, wanted).map_err(unusable(&path))?;
-    Ok(path)
-}
-
-/// Removes the scratch, run and workflow folders that no run has used for a month, which is longer than any lasts.
+/// Removes the scratch, run and workflow folders that no run has used for a month.
 pub async fn sweep(workspaces: &Path) {
     let [scratch, runs, workflows] = [SCRATCH, RUNS, WORKFLOWS].map(|name| workspaces.join(name));
     let sweep = move || {
@@ -252,7 +195,7 @@ pub async fn sweep(workspaces: &Path) {
             entry
                 .metadata()
                 .and_then(|found| found.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR))
         };
         let all = entries(scratch)
             .flat_map(|board| entries(board.path()))

@@ -30,10 +30,10 @@ use tokio_util::{
 };
 use tonic::{client::Grpc, metadata::MetadataMap, service::Routes};
 
-use super::{error_json, raw::Raw, refuse, reply, resume::Cursors};
+use super::{error_event, raw::Raw, refuse, reply, resume::Cursors};
 
 /// Base64 makes the largest request a third larger.
-const BODY_BYTES: usize = REQUEST_BYTES * 3 / 2;
+pub const BODY_BYTES: usize = REQUEST_BYTES * 3 / 2;
 /// A parsed value takes far more memory than its text.
 const VALUES: usize = MIB;
 const BODY_WITHIN: Duration = Duration::from_secs(300);
@@ -164,16 +164,23 @@ async fn responses(
         .parse()
         .map_err(|_| Error::invalid("no such method"))?;
     let (mut grpc, output) = (Grpc::new(routes), method.output());
-    let mut responses = tokio::select! {
+    let responses = tokio::select! {
         opened = grpc.streaming(tonic::Request::from_parts(metadata, Default::default(), requests.boxed()), path, Raw) => opened.map_err(error_of)?.into_inner(),
         error = &mut failed => return Err(error),
     };
-    Ok(Box::pin(async_stream::try_stream! {
-        while let Some(bytes) = tokio::select! { next = responses.message() => next.map_err(error_of), error = &mut failed => Err(error) }? {
-            let message = DynamicMessage::decode(output.clone(), bytes).map_err(|cause| Error::new(Reason::Corrupt, cause.to_string()))?;
-            yield object(&message, Defaults::Keep).into();
-        }
-    }))
+    // No step keeps a message once it has passed it on, since a reader may stall for a long time.
+    let encoded = stream::try_unfold((responses, failed), async |(mut responses, mut failed)| {
+        let next = tokio::select! {
+            next = responses.message() => next.map_err(error_of)?,
+            error = &mut failed => return Err(error),
+        };
+        Ok(next.map(|bytes| (bytes, (responses, failed))))
+    });
+    let decode = move |bytes: Result<Bytes>| match DynamicMessage::decode(output.clone(), bytes?) {
+        Ok(message) => Ok(object(&message, Defaults::Keep).into()),
+        Err(cause) => Err(Error::new(Reason::Corrupt, cause.to_string())),
+    };
+    Ok(encoded.map(decode).boxed())
 }
 
 async fn answer(routes: Routes, request: Request) -> Result<Response> {
@@ -208,16 +215,17 @@ async fn answer(routes: Routes, request: Request) -> Result<Response> {
 }
 
 /// A stream that ends with neither `end` nor `error` was cut off.
-fn events(mut responses: Messages<Value>, mut cursors: Cursors) -> BoxStream<'static, String> {
+fn events(responses: Messages<Value>, mut cursors: Cursors) -> BoxStream<'static, String> {
+    let mut texts = responses.map_ok(move |response| {
+        let id = cursors.advance(&response).map(|id| format!("id: {id}\n")).unwrap_or_default();
+        format!("{id}data: {response}\n\n")
+    });
     Box::pin(async_stream::stream! {
         let last = loop {
-            match tokio::time::timeout(KEEPALIVE, responses.next()).await {
+            match tokio::time::timeout(KEEPALIVE, texts.next()).await {
                 Err(_) => yield ":\n\n".to_owned(),
-                Ok(Some(Ok(response))) => {
-                    let id = cursors.advance(&response).map(|id| format!("id: {id}\n")).unwrap_or_default();
-                    yield format!("{id}data: {response}\n\n");
-                }
-                Ok(Some(Err(error))) => break format!("event: error\ndata: {}\n\n", error_json(&error)),
+                Ok(Some(Ok(text))) => yield text,
+                Ok(Some(Err(error))) => break error_event(&error),
                 Ok(None) => break "event: end\ndata: {}\n\n".to_owned(),
             }
         };

@@ -18,6 +18,7 @@ use axum::{
     routing::any,
 };
 pub use hosts::Hosts;
+pub use json::BODY_BYTES;
 use runstead_proto::{
     json::{Defaults, to_json},
     v1::Error,
@@ -55,6 +56,11 @@ async fn require_token(State(doorkeeper): State<Arc<Doorkeeper>>, request: Reque
 
 fn error_json(error: &Error) -> Value {
     json!({ "error": to_json(error, Defaults::Keep) })
+}
+
+/// The last of a stream of server-sent events that has failed.
+pub fn error_event(error: &Error) -> String {
+    format!("event: error\ndata: {}\n\n", error_json(error))
 }
 
 pub fn reply(status: StatusCode, body: &Value) -> Response {

@@ -1,4 +1,3 @@
-use futures::TryStreamExt;
 use runstead_client::stubs::admin_service_server::AdminService;
 use runstead_proto::v1::*;
 use tonic::{Request, Response, async_trait};
@@ -34,6 +33,7 @@ impl AdminService for Services {
             } else {
                 Some(self.runtime.load().await.map_err(status)?)
             },
+            confinement: Some(self.runtime.confinement()),
             cluster: self.runtime.cluster().filter(|_| !caller.is_limited()),
         }))
     }
@@ -48,9 +48,7 @@ impl AdminService for Services {
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Answer<Self::BackupStream> {
-        Ok(Response::new(
-            open(request)?.0.guard(self.runtime.backup().map_ok(|data| BackupResponse { data })),
-        ))
+        Ok(Response::new(open(request)?.0.guard(self.runtime.backup())))
     }
 
     async fn purge(&self, request: Request<PurgeRequest>) -> Answer<PurgeResponse> {

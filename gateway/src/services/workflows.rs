@@ -44,6 +44,7 @@ service! {
         steer_node: SteerNodeRequest as workflow::Command::Steer,
         stop_workflow: StopWorkflowRequest as workflow::Command::Stop,
         resume_workflow: ResumeWorkflowRequest as workflow::Command::Resume,
+        dismiss_workflow: DismissWorkflowRequest as workflow::Command::Dismiss,
         kill_node: KillNodeRequest as workflow::Command::Kill,
         retry_node: RetryNodeRequest as workflow::Command::Retry,
     }
@@ -81,6 +82,7 @@ service! {
     ScheduleService
     commands by tell_schedule(schedule_id) {
         run_schedule: RunScheduleRequest as schedule::Command::Run,
+        release_slot: ReleaseSlotRequest as schedule::Command::Release,
         remove_schedule: RemoveScheduleRequest as schedule::Command::Remove,
     }
     operations {

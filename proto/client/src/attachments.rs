@@ -28,17 +28,24 @@ impl Client {
     }
 
     pub async fn upload_file(&self, task: &TaskRef, path: &Path, name: &str) -> Result<Attachment> {
-        let (source, mut data) = (path.to_owned(), Vec::new());
+        let path = path.to_owned();
+        self.upload_opened(task, name, move || File::open(path)).await
+    }
+
+    async fn upload_opened(
+        &self,
+        task: &TaskRef,
+        name: &str,
+        open: impl FnOnce() -> io::Result<File> + Send + 'static,
+    ) -> Result<Attachment> {
         let read = move || {
-            File::open(source)?.take(ATTACHMENT_BYTES as u64 + 1).read_to_end(&mut data).map(|_| data)
+            let mut data = Vec::new();
+            open()?.take(ATTACHMENT_BYTES as u64 + 1).read_to_end(&mut data)?;
+            Ok(data)
         };
         let data = tokio::task::spawn_blocking(read).await.map_err(io::Error::other).flatten();
-        self.upload(
-            task,
-            name,
-            data.map_err(|cause| Error::invalid(format!("{name:?} cannot be read: {cause}")))?.into(),
-        )
-        .await
+        let data = data.map_err(|cause| Error::invalid(format!("{name:?} cannot be read: {cause}")))?;
+        self.upload(task, name, data.into()).await
     }
 
     /// The files that the task's setup names as artifacts, unless it is in review. No link may lead
@@ -71,11 +78,7 @@ impl Client {
         if !(path.starts_with(real(workspace)?) && path.is_file()) {
             return Err(Error::invalid(format!("the artifact {name:?} is not a file within the workspace")));
         }
-        self.upload_file(
-            &TaskRef { board: board.to_owned(), id: task_id.to_owned(), tenant: String::new() },
-            &path,
-            name,
-        )
-        .await
+        let task = TaskRef { board: board.to_owned(), id: task_id.to_owned(), tenant: String::new() };
+        self.upload_opened(&task, name, move || crate::files::open_file(&path)).await
     }
 }

@@ -16,6 +16,8 @@ mod attachments;
 mod blobs;
 mod calls;
 mod client;
+#[doc(hidden)]
+pub mod files;
 mod gateways;
 mod pages;
 mod pipeline;

@@ -40,7 +40,8 @@ struct Doctor<'a> {
 /// The worst come first. It sees what the client's token sees.
 pub async fn diagnose(client: &Client) -> Result<Vec<Diagnosis>> {
     let mut doctor = Doctor { client, found: Vec::new() };
-    let problem = client.call(GetStatusRequest {}).await?.write_problem;
+    let GetStatusResponse { write_problem: problem, confinement, .. } =
+        client.call(GetStatusRequest {}).await?;
     if !problem.is_empty() {
         doctor.note(
             Severity::Stuck,
@@ -57,6 +58,10 @@ pub async fn diagnose(client: &Client) -> Result<Vec<Diagnosis>> {
         .filter_map(|summary| summary.board)
     {
         doctor.queue(&board.id).await?;
+    }
+    doctor.sandbox("gateway", confinement);
+    for worker in doctor.all("workers", ListWorkersRequest::default()).await? {
+        doctor.sandbox(&worker.name, worker.confinement);
     }
     doctor.workflows().await?;
     doctor.inbox().await?;
@@ -101,6 +106,16 @@ impl Doctor<'_> {
     async fn all<P: Paged>(&mut self, what: &str, request: P) -> Result<Vec<P::Item>> {
         let all = self.client.list(request).take(LOOKED_AT + 1).try_collect().await?;
         Ok(self.first(what, all, LOOKED_AT))
+    }
+
+    fn sandbox(&mut self, holder: &str, confinement: Option<Confinement>) {
+        let Some(confinement) = confinement.filter(|own| !own.shortfalls.is_empty()) else { return };
+        let remedy = match confinement.mechanism() {
+            SandboxMechanism::None => "start it without --no-sandbox",
+            _ => "allow user namespaces on that host; see docs/sandbox.md",
+        };
+        let cause = format!("{}: {}", word(confinement.mechanism()), confinement.shortfalls.join("; "));
+        self.note(Severity::Warning, "sandbox", holder, cause, remedy.to_owned());
     }
 
     /// Tasks that ask the same of a worker have the same obstacles, so one speaks for all.
@@ -191,6 +206,16 @@ impl Doctor<'_> {
                     );
                     continue;
                 }
+                Some(inbox_item::Kind::Workflow(run)) => {
+                    let is_failed = run.status() == WorkflowStatus::Failed;
+                    let severity = if is_failed { Severity::Stuck } else { Severity::Warning };
+                    let cause = format!("{title:?} ended as {}: {}", word(run.status()), run.error);
+                    let remedy =
+                        format!("`runstead workflow resume {id}`, or `runstead workflow dismiss {id}`");
+                    self.note(severity, "workflow", &id, cause, remedy);
+                    continue;
+                }
+                Some(inbox_item::Kind::Schedule(schedule)) => schedule.held_slot,
                 Some(inbox_item::Kind::Task(task)) => task
                     .hold
                     .and_then(|hold| hold.since)

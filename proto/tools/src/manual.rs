@@ -12,7 +12,7 @@ macro_rules! pages {
 
 const PAGES: &[(&str, &str)] = pages! {
     "agent" "api" "architecture" "boards" "compatibility" "connections" "graphs" "http" "import-export" "limits" "mcp"
-    "operations" "performance" "protocol" "python" "schedules" "search" "sessions" "surfaces" "tools" "workers"
+    "operations" "performance" "protocol" "python" "sandbox" "schedules" "search" "sessions" "surfaces" "tools" "workers"
     "workflows"
 };
 

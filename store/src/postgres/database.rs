@@ -10,10 +10,11 @@ use super::PostgresUrl;
 use crate::{Result, StoreError};
 
 /// A plan that was made while a table was small would otherwise scan it for as long as the
-/// connection lasts. Whatever the server's defaults, a commit is synced and a statement sees all before it.
+/// connection lasts. Whatever the server's defaults, a commit is synced on every synchronous standby, and a
+/// statement sees all before it.
 const SESSION: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; \
     SET plan_cache_mode = force_generic_plan; SET default_transaction_isolation = 'read committed'; \
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
 
 pub type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 

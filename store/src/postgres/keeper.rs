@@ -32,6 +32,8 @@ use crate::{
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const RETRY_EVERY: Duration = Duration::from_millis(200);
 
+/// A lease that lies far ahead was written before the database's clock went back, and never since.
+const HAS_LAPSED: &str = "lease_until NOT BETWEEN now() AND now() + interval '1 minute'";
 const RENEW: &str = "INSERT INTO runstead.nodes AS own VALUES ($1, $2, $3, $4, $5, now() + make_interval(secs => $6)) \
     ON CONFLICT (address) DO UPDATE SET (certificate, version, started_micros, takes_shards, lease_until) = \
         ($2, $3, $4, $5, excluded.lease_until) WHERE own.started_micros = $4 OR $7 RETURNING 1";
@@ -222,7 +224,7 @@ impl Keeper {
         }
         let rows = self
             .database
-            .query("SELECT *, lease_until < now() AS has_lapsed FROM runstead.nodes ORDER BY address", &[])
+            .query(&format!("SELECT *, {HAS_LAPSED} AS has_lapsed FROM runstead.nodes ORDER BY address"), &[])
             .await?;
         let (lapsed, live): (Vec<_>, Vec<_>) =
             rows.iter().partition(|row| row.try_get("has_lapsed").unwrap_or(false));
@@ -230,7 +232,7 @@ impl Keeper {
             let address = &node?.address;
             self.database.query(END_WRITERS, &[&[writer_name(address)].as_slice()]).await?;
             self.database
-                .query("DELETE FROM runstead.nodes WHERE address = $1 AND lease_until < now()", &[address])
+                .query(&format!("DELETE FROM runstead.nodes WHERE address = $1 AND {HAS_LAPSED}"), &[address])
                 .await?;
             tracing::warn!(address, "a node's lease has run out, and its shards are free");
             self.tell_others().await?;

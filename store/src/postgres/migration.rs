@@ -100,7 +100,7 @@ async fn begin(connection: &mut Object, source: &SledLog, vault_key: &[u8; 32]) 
     if found.as_ref().is_some_and(|header| header.id != source.id()) {
         return Err(occupied());
     }
-    schema::prepare(&transaction, source.id(), vault_key).await?;
+    schema::prepare(&transaction, source.id(), Some(vault_key)).await?;
     let after = match found.map(|header| header.copying) {
         Some(None) => None,
         Some(Some((copying_position, after))) if copying_position == position => Some(after),

@@ -65,17 +65,51 @@ pub struct PostgresLog {
     _keeping: Option<DropGuard>,
 }
 
+/// Several times a lease, for the nodes that a restored database still lists to lapse.
+const ALONE_WITHIN: std::time::Duration = std::time::Duration::from_secs(30);
+
 impl PostgresLog {
     /// Creates or upgrades the tables, and joins the nodes that use them.
-    pub async fn join(
+    pub async fn join(url: &PostgresUrl, options: PostgresOptions) -> Result<Self> {
+        Self::join_as(url, options.node, Some(&options.vault_key), options.connections).await
+    }
+
+    /// Joins a log that exists, as a node that serves nobody and opens no secret, and waits for all its
+    /// shards. No other node may be running.
+    pub async fn join_alone(url: &PostgresUrl, node: Node) -> Result<Self> {
+        let log = Self::join_as(url, node, None, 1).await?;
+        let owns_all = async {
+            let Some(shards) = &log.shards else { return };
+            loop {
+                let moved = shards.moved();
+                let is_all = |(node, owned): &(Arc<Node>, Vec<u32>)| {
+                    node.address == shards.address() && owned.len() == shards.count()
+                };
+                if shards.nodes().iter().any(is_all) {
+                    return;
+                }
+                moved.await;
+            }
+        };
+        if tokio::time::timeout(ALONE_WITHIN, owns_all).await.is_err() {
+            return Err(StoreError::Unfit(
+                "other gateways are using the database; stop them first".to_owned(),
+            ));
+        }
+        Ok(log)
+    }
+
+    async fn join_as(
         url: &PostgresUrl,
-        PostgresOptions { node, vault_key, connections }: PostgresOptions,
+        node: Node,
+        vault_key: Option<&[u8; 32]>,
+        connections: usize,
     ) -> Result<Self> {
         let database = Database::alone(url, "runstead keeper", 1)?;
         let mut connection = database.connection().await?;
         let transaction = connection.transaction().await?;
         let header =
-            schema::prepare(&transaction, LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 }, &vault_key)
+            schema::prepare(&transaction, LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 }, vault_key)
                 .await?;
         header.require_whole()?;
         transaction.batch_execute("UPDATE runstead.log SET has_served = true WHERE NOT has_served").await?;
@@ -310,7 +344,7 @@ impl Log for PostgresLog {
     }
 
     /// The file is that of a sled store.
-    async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<()> {
+    async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<Vec<Damage>> {
         let (origin, (sender, entries)) = (self.shared.id.origin, mpsc::channel(16));
         let file =
             tokio::task::spawn_blocking(move || BackupWriter::new(chunks).copy_entries(origin, entries));
@@ -325,7 +359,8 @@ impl Log for PostgresLog {
             entries::send_all(&snapshot, sender).await
         };
         self.shared.database.unless_away(read).await?;
-        file.await.map_err(|_| StoreError::Closed)?
+        file.await.map_err(|_| StoreError::Closed)??;
+        Ok(Vec::new())
     }
 
     fn write_problem(&self) -> Option<StoreError> {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use crate::{LogId, Result, StoreError};
 
 /// Version N is the first N of these. One that has been released never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("schema/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema/1.sql"), include_str!("schema/2.sql")];
 /// Makes nodes that start together take turns.
 pub const LOCK: &str = "SELECT pg_advisory_xact_lock(1920298611, 0)";
 
@@ -72,10 +72,14 @@ impl Header {
 }
 
 /// Brings the tables to this version under the lock. `id` is for a log that has to be created.
-pub async fn prepare(transaction: &Transaction<'_>, id: LogId, key: &[u8; 32]) -> Result<Header> {
+pub async fn prepare(transaction: &Transaction<'_>, id: LogId, key: Option<&[u8; 32]>) -> Result<Header> {
     transaction.batch_execute(LOCK).await?;
     let found = Header::find(transaction).await?;
-    found.as_ref().map(|header| header.require_key(key)).transpose()?;
+    match (&found, key) {
+        (Some(header), Some(key)) => header.require_key(key)?,
+        (None, None) => return Err(StoreError::Unfit("the database has no log".to_owned())),
+        _ => {}
+    }
     let encoding: String = transaction.query_one("SHOW server_encoding", &[]).await?.try_get(0)?;
     if !["UTF8", "SQL_ASCII"].contains(&&*encoding) {
         return Err(StoreError::Unfit(format!(
@@ -90,7 +94,15 @@ pub async fn prepare(transaction: &Transaction<'_>, id: LogId, key: &[u8; 32]) -
         let sql = "INSERT INTO runstead.log (schema_version, origin, incarnation, key_check) VALUES ($1, $2, $3, $4) \
                    ON CONFLICT (is_only) DO UPDATE SET schema_version = $1";
         transaction
-            .execute(sql, &[&latest, &&id.origin.as_bytes()[..], &i64::from(id.incarnation), &key_check(key)])
+            .execute(
+                sql,
+                &[
+                    &latest,
+                    &&id.origin.as_bytes()[..],
+                    &i64::from(id.incarnation),
+                    &key.map(key_check).unwrap_or_default(),
+                ],
+            )
             .await?;
     }
     Header::read(transaction).await

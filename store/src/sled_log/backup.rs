@@ -8,7 +8,6 @@
 
 use std::{
     io::{self, BufRead, Read},
-    ops::Bound,
     path::Path,
 };
 
@@ -20,11 +19,12 @@ use uuid::Uuid;
 use super::{
     Shared,
     blob_files::BlobFiles,
+    damage::Walk,
     drain::batch,
     folder::{FORMAT_VERSION, Folder},
     value::Writes,
 };
-use crate::{BlobKey, LogId, Result, StoreError, entry::Entry};
+use crate::{BlobKey, Damage, LogId, Result, StoreError, entry::Entry};
 
 const MAGIC: &str = "runstead-backup ";
 const CHUNK_BYTES: usize = 1 << 20;
@@ -65,11 +65,12 @@ impl Tap {
 pub struct BackupWriter {
     chunks: mpsc::Sender<Bytes>,
     buffer: Vec<u8>,
+    losses: Vec<Damage>,
 }
 
 impl BackupWriter {
     pub fn new(chunks: mpsc::Sender<Bytes>) -> Self {
-        Self { chunks, buffer: format!("{MAGIC}{FORMAT_VERSION}\n").into_bytes() }
+        Self { chunks, buffer: format!("{MAGIC}{FORMAT_VERSION}\n").into_bytes(), losses: Vec::new() }
     }
 
     /// Writes a whole file from another back end's entries, which end with `None`.
@@ -89,26 +90,31 @@ impl BackupWriter {
 
     pub(super) fn copy_keys(&mut self, shared: &Shared, tap: &Tap) -> Result<()> {
         self.entry(ORIGIN, shared.id.origin.as_bytes(), &[])?;
-        let mut from = Bound::Unbounded;
-        loop {
-            // A fresh iterator each step: an old one could give values older than writes already sent.
-            let step = shared.db.range::<sled::IVec, _>((from, Bound::Unbounded)).take(KEYS_PER_STEP);
-            let step = step.collect::<Result<Vec<_>, _>>()?;
-            let Some((last, _)) = step.last() else { return Ok(()) };
-            from = Bound::Excluded(last.clone());
+        let mut walk = Walk::whole();
+        while let Some(step) = walk.next_step(shared)? {
             step.iter().try_for_each(|(key, value)| self.entry(PUT, key, value))?;
             self.copy_writes(&tap.take()?)?;
         }
+        for gap in &walk.gaps {
+            self.losses.extend(shared.losses_in(gap)?);
+        }
+        Ok(())
     }
 
-    /// To be called once the tap is taken off.
-    pub(super) fn finish(mut self, shared: &Shared, tap: &Tap) -> Result<()> {
+    /// To be called once the tap is taken off. It gives what could not be read.
+    pub(super) fn finish(mut self, shared: &Shared, tap: &Tap) -> Result<Vec<Damage>> {
         self.copy_writes(&tap.take()?)?;
         for key in shared.blobs.keys()? {
-            self.entry(BLOB, &key.0, &shared.blobs.get(key)?)?;
+            match shared.blobs.get(key) {
+                Ok(data) => self.entry(BLOB, &key.0, &data)?,
+                // A check of the streams names those that need it.
+                Err(StoreError::Corrupt(_)) => {}
+                Err(error) => return Err(error),
+            }
         }
         self.entry(END, &[], &[])?;
-        self.send()
+        self.send()?;
+        Ok(self.losses)
     }
 
     fn copy_writes(&mut self, writes: &Writes) -> Result<()> {

@@ -10,6 +10,7 @@ const BYTES_PER_SYNC: usize = 512 << 10;
 
 /// The right to write to sled.
 pub struct Pen {
+    database: sled::Db,
     database_file: File,
     /// Set while a backup runs.
     pub tap: Option<Arc<Tap>>,
@@ -18,8 +19,9 @@ pub struct Pen {
 }
 
 impl Pen {
-    pub fn new(store: &std::path::Path) -> Result<Self> {
+    pub fn new(database: sled::Db, store: &std::path::Path) -> Result<Self> {
         Ok(Self {
+            database,
             database_file: File::options().write(true).open(store.join("log/db"))?,
             tap: None,
             interruption: None,
@@ -69,7 +71,8 @@ impl Shared {
             self.space.check_using_reserve(size_bytes)?;
             // An entry at a time, since a batch locks every reader out.
             self.or_stop(|| {
-                step.chunks(1).try_for_each(|entry| self.apply(pen, entries::writes(&self.db, entry)?))?;
+                step.chunks(1)
+                    .try_for_each(|entry| self.apply(pen, entries::writes(&pen.database, entry)?))?;
                 self.sync(pen)
             })?;
         }
@@ -87,9 +90,9 @@ impl Shared {
     fn apply(&self, pen: &Pen, writes: Writes) -> Result<()> {
         match &writes[..] {
             [] => {}
-            [(key, Some(value))] => drop(self.db.insert(key, value)?),
-            [(key, None)] => drop(self.db.remove(key)?),
-            _ => self.db.apply_batch(batch(writes.clone()))?,
+            [(key, Some(value))] => drop(pen.database.insert(key, value)?),
+            [(key, None)] => drop(pen.database.remove(key)?),
+            _ => pen.database.apply_batch(batch(writes.clone()))?,
         }
         // Only now: a backup that sent these on early could follow them with the older values.
         pen.tap.iter().for_each(|tap| tap.push(&writes));
@@ -97,7 +100,7 @@ impl Shared {
     }
 
     fn sync(&self, pen: &Pen) -> Result<()> {
-        self.db.flush()?;
+        pen.database.flush()?;
         // On Linux, sled's flush is only `sync_file_range`, which never reaches the device.
         Ok(pen.database_file.sync_data()?)
     }

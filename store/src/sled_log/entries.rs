@@ -5,7 +5,7 @@ use std::{ops::Bound, sync::Arc};
 use sled::{IVec, Tree};
 
 use super::{
-    Shared, keys,
+    Shared, keys, long_keys,
     value::{self, Writes},
 };
 use crate::{BlobKey, Result, entry::Entry};
@@ -30,9 +30,11 @@ pub fn put(writes: &mut Writes, entry: &Entry) {
         Entry::Run { stream, first_seq, records } => {
             value::put(writes, &keys::run(stream, *first_seq), records)
         }
-        Entry::Row { stream, key, value: Some(row) } => value::put(writes, &keys::row(stream, key), row),
+        Entry::Row { stream, key, value: Some(row) } => {
+            value::put(writes, &keys::row(stream, key), &long_keys::wrapped(key, row))
+        }
         Entry::Receipt { day, stream, key, value } => {
-            value::put(writes, &keys::receipt(*day, stream, key), value)
+            value::put(writes, &keys::receipt(*day, stream, key), &long_keys::wrapped(key, value))
         }
         Entry::Journal { position, changes } => value::put(writes, &keys::journal(*position), changes),
         Entry::Blob { .. } | Entry::Row { value: None, .. } | Entry::Due { time_micros: None, .. } => {}
@@ -67,7 +69,7 @@ impl Shared {
             self.blobs.keys()?.map(|key| ([&[BLOB_PLACES], &key.0[..]].concat(), key)).collect();
         blobs.retain(|(place, _)| *place > after);
         blobs.sort();
-        let stored = self.db.range((Bound::Excluded(after), Bound::Unbounded)).filter_map(|found| {
+        let stored = self.db().range((Bound::Excluded(after), Bound::Unbounded)).filter_map(|found| {
             let read = || {
                 let (key, part) = found?;
                 Ok(self.entry(&key, part)?.map(|entry| (key.to_vec(), entry)))
@@ -86,7 +88,7 @@ impl Shared {
             let stream = Arc::<str>::from(keys::stream(key, offset));
             (key.get(offset + stream.len() + 1..).unwrap_or_default(), stream)
         };
-        let whole = || value::found(&self.db, key, part.clone()).map(|found| found.map(|(_, value)| value));
+        let whole = || value::found(&self.db(), key, part.clone()).map(|found| found.map(|(_, value)| value));
         Ok(match key[0] {
             keys::RECORDS => {
                 let (rest, stream) = named(1);
@@ -94,11 +96,13 @@ impl Shared {
             }
             keys::ROWS => {
                 let (rest, stream) = named(1);
-                whole()?.map(|value| Entry::Row { stream, key: keys::unescaped(rest), value: Some(value) })
+                let row = whole()?.map(|stored| long_keys::found(rest, stored)).transpose()?;
+                row.map(|(key, value)| Entry::Row { stream, key, value: Some(value) })
             }
             keys::RECEIPTS => {
                 let ((rest, stream), day) = (named(5), (keys::number(key, 1) >> 32) as u32);
-                whole()?.map(|value| Entry::Receipt { day, stream, key: keys::unescaped(rest), value })
+                let receipt = whole()?.map(|stored| long_keys::found(rest, stored)).transpose()?;
+                receipt.map(|(key, value)| Entry::Receipt { day, stream, key, value })
             }
             keys::JOURNAL => {
                 whole()?.map(|changes| Entry::Journal { position: keys::number(key, 1), changes })

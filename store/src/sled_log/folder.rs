@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::{LogId, Result, StoreError};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The folder `store` inside a data folder, locked against other processes.
 pub struct Folder {
@@ -55,14 +55,35 @@ impl Folder {
 fn build(draft: &Path, fill: impl FnOnce(&Path, &sled::Db) -> Result<LogId>) -> Result<()> {
     const CACHE_BYTES: u64 = 64 << 20;
     fs::create_dir_all(draft.join("blobs")).map_err(at(draft))?;
-    let db = open_sled(draft, CACHE_BYTES)?;
+    let db = open_sled(&draft.join("log"), CACHE_BYTES)?;
     let id = fill(draft, &db)?;
     db.flush()?;
     drop(db);
-    let mut format = File::create(draft.join("format")).map_err(at(draft))?;
-    writeln!(format, "runstead-store {FORMAT_VERSION}\n{} {}", id.origin, id.incarnation)?;
-    format.sync_all()?;
-    sync_sled(draft)
+    write_format(draft, id)?;
+    sync_sled(&draft.join("log"))?;
+    draft.parent().map_or(Ok(()), sync)
+}
+
+fn format_text(id: LogId) -> String {
+    format!("runstead-store {FORMAT_VERSION}\n{} {}\n", id.origin, id.incarnation)
+}
+
+/// From then on, an older release refuses the store.
+pub fn write_format(store: &Path, id: LogId) -> Result<()> {
+    let path = store.join("format");
+    if fs::read_to_string(&path).is_ok_and(|text| text == format_text(id)) {
+        return Ok(());
+    }
+    replace_file(&path, format_text(id).as_bytes())
+}
+
+/// Whole or not at all, and durable on return.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = File::create(&draft).map_err(at(&draft))?;
+    file.write_all(content).and_then(|()| file.sync_all()).map_err(at(&draft))?;
+    fs::rename(&draft, path).map_err(at(path))?;
+    path.parent().map_or(Ok(()), sync)
 }
 
 pub fn read_id(store: &Path) -> Result<LogId> {
@@ -79,19 +100,18 @@ pub fn read_id(store: &Path) -> Result<LogId> {
     Ok(LogId { origin, incarnation })
 }
 
-pub fn open_sled(store: &Path, cache_bytes: u64) -> Result<sled::Db> {
-    let path = store.join("log");
+pub fn open_sled(path: &Path, cache_bytes: u64) -> Result<sled::Db> {
     // A kill during an earlier open leaves these half written, and sled then reports corruption.
-    for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
+    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
         if entry.path().extension().is_some_and(|extension| extension == "generating") {
             fs::remove_file(entry.path()).map_err(at(&entry.path()))?;
         }
     }
-    let config = sled::Config::new().path(&path).cache_capacity(cache_bytes).flush_every_ms(None);
+    let config = sled::Config::new().path(path).cache_capacity(cache_bytes).flush_every_ms(None);
     let db = unpanicking(|| open_once_unlocked(&config))?;
     // What a killed process wrote but never synced is visible from now on, so it must be durable.
     db.flush()?;
-    sync_sled(store)?;
+    sync_sled(path)?;
     Ok(db)
 }
 
@@ -114,14 +134,15 @@ fn open_once_unlocked(config: &sled::Config) -> Result<sled::Db> {
     Ok(config.open()?)
 }
 
-fn sync_sled(store: &Path) -> Result<()> {
-    let path = store.join("log");
-    for entry in fs::read_dir(&path).map_err(at(&path))? {
-        sync(&entry?.path())?;
+/// Version 1 could leave pages in files of their own, which sled never syncs.
+pub fn sync_sled(path: &Path) -> Result<()> {
+    for folder in [&path.join("blobs"), path] {
+        for entry in fs::read_dir(folder).map_err(at(folder))? {
+            sync(&entry?.path())?;
+        }
     }
-    sync(&path)?;
-    sync(store)?;
-    store.parent().map_or(Ok(()), sync)
+    sync(path)?;
+    path.parent().map_or(Ok(()), sync)
 }
 
 pub fn sync(path: &Path) -> Result<()> {

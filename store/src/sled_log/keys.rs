@@ -9,10 +9,12 @@
 //! | `d` time, stream and `D` stream | the due index, and each stream's entry in it |
 //! | `b` blob, stream and `B` stream, blob | blob links, both ways |
 //! | `t` stream | a tombstone |
-//! | `m` name | the journal's trim point, and the last write-ahead frame that sled has |
+//! | `m` name | the journal's trim point, the last write-ahead frame that sled has, and what is migrated |
 //!
-//! "Part" is the suffix that `value` adds to split a large value.
+//! "Part" is the suffix that `value` adds to split a large value. A row's or receipt's key of over 128
+//! bytes is shortened, as `long_keys` describes.
 
+use super::long_keys;
 use crate::{BlobKey, Position};
 
 pub const RECORDS: u8 = b'e';
@@ -22,8 +24,11 @@ pub const JOURNAL: u8 = b'j';
 pub const DUE: u8 = b'd';
 pub const LINKS: u8 = b'B';
 pub const TOMBSTONES: u8 = b't';
+/// The first byte of every key.
+pub const SPACES: [u8; 10] = *b"BDbdejkmtx";
 pub const TRIMMED_THROUGH: &[u8] = b"mtrimmed";
 pub const DRAINED_THROUGH: &[u8] = b"mdrained";
+pub const KEYS_SHORTENED: &[u8] = b"mshortened";
 
 const ESCAPE: u8 = 0xFF;
 
@@ -51,7 +56,7 @@ pub fn rows(stream: &str) -> Vec<u8> {
 }
 
 pub fn row(stream: &str, key: &[u8]) -> Vec<u8> {
-    terminated(escaped(rows(stream), key))
+    with_own_key(rows(stream), key)
 }
 
 pub fn receipts_of_day(day: u32) -> Vec<u8> {
@@ -63,7 +68,7 @@ pub fn receipts(day: u32, stream: &str) -> Vec<u8> {
 }
 
 pub fn receipt(day: u32, stream: &str, key: &[u8]) -> Vec<u8> {
-    terminated(escaped(receipts(day, stream), key))
+    with_own_key(receipts(day, stream), key)
 }
 
 pub fn journal(position: Position) -> Vec<u8> {
@@ -109,9 +114,37 @@ pub fn escaped(mut prefix: Vec<u8>, key: &[u8]) -> Vec<u8> {
     prefix
 }
 
-fn terminated(mut key: Vec<u8>) -> Vec<u8> {
-    key.extend([0, 0]);
-    key
+pub fn with_own_key(prefix: Vec<u8>, key: &[u8]) -> Vec<u8> {
+    let mut stored = escaped(prefix, long_keys::start(key));
+    if long_keys::is_long(key) {
+        stored.extend([0, 1]);
+        stored.extend(long_keys::digest(key));
+    } else {
+        stored.extend([0, 0]);
+    }
+    stored
+}
+
+/// Whether this escaped key ends with a digest.
+pub fn is_shortened(escaped: &[u8]) -> bool {
+    let mut bytes = escaped.iter().copied();
+    while let Some(byte) = bytes.next() {
+        if byte == 0
+            && let Some(mark @ (0 | 1)) = bytes.next()
+        {
+            return mark == 1;
+        }
+    }
+    false
+}
+
+/// Where the stream's name starts in a key of this space, if it has one there.
+pub fn name_offset(space: u8) -> Option<usize> {
+    match space {
+        RECORDS | ROWS | LINKS | TOMBSTONES | b'D' => Some(1),
+        RECEIPTS => Some(5),
+        _ => None,
+    }
 }
 
 /// The caller's key, from its escaped and terminated form.

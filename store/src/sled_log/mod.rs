@@ -3,13 +3,16 @@
 mod ahead;
 mod backup;
 mod blob_files;
+mod damage;
 mod drain;
 mod entries;
 mod folder;
 mod keys;
 mod layer;
+mod long_keys;
 mod read_pool;
 mod reader;
+mod rebuild;
 mod recent;
 mod removal;
 mod space;
@@ -68,7 +71,9 @@ pub struct SledLog {
 /// What the writer and the readers share.
 struct Shared {
     id: LogId,
-    db: sled::Db,
+    /// It is replaced when sled is rebuilt. The pen keeps the database open.
+    tree: parking_lot::RwLock<sled::Tree>,
+    cache_bytes: u64,
     blobs: BlobFiles,
     space: Space,
     position: watch::Sender<Position>,
@@ -80,6 +85,10 @@ struct Shared {
 }
 
 impl Shared {
+    fn db(&self) -> sled::Tree {
+        self.tree.read().clone()
+    }
+
     fn check_running(&self) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
@@ -97,6 +106,7 @@ impl SledLog {
             folder.create(|_, _| Ok(LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 }))?;
         }
         let id = folder::read_id(&folder.path)?;
+        rebuild::finish_or_forget(&folder.path)?;
         if !folder.path.join("log/db").exists() {
             // sled would quietly start an empty database.
             return Err(StoreError::Corrupt(format!(
@@ -105,18 +115,21 @@ impl SledLog {
             )));
         }
         let space = Space::new(&folder.path, options.reserve_bytes)?;
+        let db = folder::open_sled(&folder.path.join("log"), options.cache_bytes)?;
         let shared = Arc::new(Shared {
             id,
-            db: folder::open_sled(&folder.path, options.cache_bytes)?,
+            tree: sled::Tree::clone(&db).into(),
+            cache_bytes: options.cache_bytes,
             blobs: BlobFiles::open(&folder.path)?,
             space,
             position: watch::Sender::new(0),
             recent: Default::default(),
-            pen: Pen::new(&folder.path)?.into(),
+            pen: Pen::new(db, &folder.path)?.into(),
             failure: OnceLock::new(),
             folder,
         });
-        let ((jobs, queue), writer) = (sync_mpsc::channel(), Writer::recover(shared.clone())?);
+        let writer = folder::unpanicking(|| Writer::recover(shared.clone()))?;
+        let (jobs, queue) = sync_mpsc::channel();
         shared.space.restore_ballast()?;
         let readers = ReadPool::start()?;
         let writer =
@@ -159,7 +172,8 @@ impl SledLog {
         work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
-        let job = Job::Run(stream, Box::new(|writer| drop(sender.send(work(writer)))));
+        let job =
+            Job::Run(stream, Box::new(|writer| drop(sender.send(folder::unpanicking(|| work(writer))))));
         self.jobs.send(job).map_err(|_| StoreError::Closed)?;
         receiver.await.map_err(|_| StoreError::Closed)?
     }
@@ -178,7 +192,9 @@ impl SledLog {
         work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let shared = self.shared.clone();
-        tokio::task::spawn_blocking(move || work(&shared)).await.map_err(|_| StoreError::Closed)?
+        tokio::task::spawn_blocking(move || folder::unpanicking(|| work(&shared)))
+            .await
+            .map_err(|_| StoreError::Closed)?
     }
 }
 
@@ -222,7 +238,7 @@ impl Log for SledLog {
     }
 
     async fn head(&self, stream: &str) -> Result<u64> {
-        self.shared.head(stream)
+        folder::unpanicking(|| self.shared.head(stream))
     }
 
     async fn read(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
@@ -235,7 +251,7 @@ impl Log for SledLog {
 
     async fn row(&self, stream: &str, key: &[u8]) -> Result<Option<Bytes>> {
         let recent = self.shared.recent.read().row(stream, key);
-        recent.map_or_else(|| value::get(&self.shared.db, &keys::row(stream, key)), Ok)
+        recent.map_or_else(|| folder::unpanicking(|| self.shared.row(stream, key)), Ok)
     }
 
     async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
@@ -244,7 +260,7 @@ impl Log for SledLog {
     }
 
     async fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
-        self.shared.receipt(stream, key, now_micros)
+        folder::unpanicking(|| self.shared.receipt(stream, key, now_micros))
     }
 
     async fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>> {
@@ -295,7 +311,7 @@ impl Log for SledLog {
         self.blocking(Shared::scrub).await
     }
 
-    async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<()> {
+    async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<Vec<Damage>> {
         let _exclusive = self.backup_lock.write().await;
         self.shared.check_running().and(self.settle().await)?;
         let tap = Arc::new(Tap::default());

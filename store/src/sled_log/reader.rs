@@ -4,13 +4,13 @@ use std::{collections::BTreeSet, ops::Bound};
 
 use bytes::Bytes;
 
-use super::{Shared, keys, value};
-use crate::{Change, Damage, Position, Result, Scan, StoreError, lists};
+use super::{Shared, damage::Walk, keys, long_keys, value};
+use crate::{Change, Position, Result, Scan, StoreError, lists};
 
 impl Shared {
     /// Ask after reading, since a purge removes data only once it has left its tombstone.
-    fn require_unpurged(&self, stream: &str) -> Result<()> {
-        if self.db.contains_key(keys::tombstone(stream))? {
+    pub fn require_unpurged(&self, stream: &str) -> Result<()> {
+        if self.db().contains_key(keys::tombstone(stream))? {
             Err(StoreError::Purged(stream.to_owned()))
         } else {
             Ok(())
@@ -20,7 +20,7 @@ impl Shared {
     /// The first `seq` of the run that holds `seq`, or of the last run.
     fn run_start(&self, stream: &str, seq: u64) -> Result<Option<u64>> {
         let prefix = keys::records(stream);
-        let found = self.db.get_lt(value::part_key(&keys::run(stream, seq), 1))?;
+        let found = self.db().get_lt(value::part_key(&keys::run(stream, seq), 1))?;
         Ok(found.filter(|(key, _)| key.starts_with(&prefix)).map(|(key, _)| keys::number(&key, prefix.len())))
     }
 
@@ -28,7 +28,7 @@ impl Shared {
     pub fn stored_head(&self, stream: &str) -> Result<u64> {
         let Some(first_seq) = self.run_start(stream, u64::MAX)? else { return Ok(0) };
         let run =
-            value::get(&self.db, &keys::run(stream, first_seq)).map_err(damaged_run(stream, first_seq))?;
+            value::get(&self.db(), &keys::run(stream, first_seq)).map_err(damaged_run(stream, first_seq))?;
         Ok((first_seq + run.map_or(0, |run| lists::items(run).count() as u64)).saturating_sub(1))
     }
 
@@ -52,9 +52,10 @@ impl Shared {
         let prefix = keys::records(stream);
         let mut next_seq = self.run_start(stream, after_seq.saturating_add(1))?.unwrap_or(1);
         let (mut records, mut size_bytes) = (Vec::new(), 0);
-        for entry in self.db.range(keys::run(stream, next_seq)..keys::after(&prefix)) {
+        let tree = self.db();
+        for entry in tree.range(keys::run(stream, next_seq)..keys::after(&prefix)) {
             let (stored_key, part) = entry?;
-            let (key, run) = match value::found(&self.db, &stored_key, part) {
+            let (key, run) = match value::found(&tree, &stored_key, part) {
                 Ok(Some(found)) => found,
                 Ok(None) => continue,
                 // The sound records go first; the next read then starts at the damage.
@@ -96,10 +97,10 @@ impl Shared {
         is_current: impl Fn(&[u8]) -> bool,
     ) -> Result<Vec<(Vec<u8>, Bytes)>> {
         let base = keys::rows(stream);
-        let prefix = keys::escaped(base.clone(), &scan.prefix);
+        let prefix = keys::escaped(base.clone(), long_keys::start(&scan.prefix));
         let mut range = prefix.clone()..keys::after(&prefix);
         if let Bound::Included(from) | Bound::Excluded(from) = &scan.from {
-            let from = keys::row(stream, from);
+            let from = keys::escaped(base.clone(), long_keys::start(from));
             match scan.reverse {
                 false => range.start = range.start.max(from),
                 true => range.end = range.end.min(keys::after(&from)),
@@ -109,20 +110,31 @@ impl Shared {
         if range.is_empty() {
             return Ok(rows);
         }
-        let mut entries = self.db.range(range);
-        while rows.len() < scan.limit {
-            let Some(entry) = (if scan.reverse { entries.next_back() } else { entries.next() }) else {
-                break;
-            };
+        let tree = self.db();
+        let mut entries = tree.range(range);
+        while let Some(entry) = if scan.reverse { entries.next_back() } else { entries.next() } {
             let (stored_key, part) = entry?;
-            if let Some((key, row)) = value::found(&self.db, &stored_key, part)? {
-                let key = keys::unescaped(&key[base.len()..]);
-                if scan.admits(&key) && is_current(&key) {
-                    rows.push((key, row));
+            let Some((key, stored)) = value::found(&tree, &stored_key, part)? else { continue };
+            let (key, row) = long_keys::found(&key[base.len()..], stored)?;
+            // Long keys with one start lie in no order, so the scan goes on to the last of them.
+            let is_past_limit = |(last, _): &(Vec<u8>, _)| long_keys::start(last) != long_keys::start(&key);
+            if rows.len() >= scan.limit && rows.last().is_none_or(is_past_limit) {
+                break;
+            }
+            if key.starts_with(&scan.prefix) && scan.admits(&key) && is_current(&key) {
+                let is_enough = rows.len() + 1 >= scan.limit && !long_keys::is_long(&key);
+                rows.push((key, row));
+                if is_enough {
+                    break;
                 }
             }
         }
         Ok(rows)
+    }
+
+    pub fn row(&self, stream: &str, key: &[u8]) -> Result<Option<Bytes>> {
+        let stored = value::get(&self.db(), &keys::row(stream, key))?;
+        stored.map(|stored| long_keys::unwrapped(key, stored)).transpose()
     }
 
     pub fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
@@ -130,19 +142,21 @@ impl Shared {
         if let Some(receipt) = self.recent.read().receipt(stream, key, today) {
             return Ok(Some(receipt));
         }
-        match value::get(&self.db, &keys::receipt(today, stream, key))? {
-            None => value::get(&self.db, &keys::receipt(today.saturating_sub(1), stream, key)),
-            found => Ok(found),
+        for day in [today, today.saturating_sub(1)] {
+            if let Some(stored) = value::get(&self.db(), &keys::receipt(day, stream, key))? {
+                return long_keys::unwrapped(key, stored).map(Some);
+            }
         }
+        Ok(None)
     }
 
     pub fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>> {
         let recent = self.recent.read().streams(after, limit);
         let (mut streams, mut from) = (Vec::new(), keys::after(&keys::records(after)));
         while streams.len() < limit {
-            let Some((key, _)) = self.db.get_gt(&from)?.filter(|(key, _)| key[0] == keys::RECORDS) else {
-                break;
-            };
+            // A damaged page must not hide the streams beyond it.
+            let mut walk = Walk::new(Bound::Excluded(from), Bound::Excluded(vec![keys::RECORDS + 1]));
+            let Some(key) = walk.next_key(self)? else { break };
             let stream = keys::stream(&key, 1);
             from = keys::after(&keys::records(&stream));
             if self.require_unpurged(&stream).is_ok() {
@@ -156,7 +170,8 @@ impl Shared {
         let (recent, mut due) = (self.recent.read().due(), Vec::new());
         let from =
             after.as_ref().map_or(vec![keys::DUE], |(time_micros, stream)| keys::due(*time_micros, stream));
-        let mut stored = self.db.range((Bound::Excluded(from), Bound::Excluded(vec![keys::DUE + 1]))).keys();
+        let mut stored =
+            self.db().range((Bound::Excluded(from), Bound::Excluded(vec![keys::DUE + 1]))).keys();
         while let Some(key) = (due.len() < limit).then(|| stored.next()).flatten().transpose()? {
             let stream = keys::stream(&key, 9);
             if !recent.contains_key(&*stream) {
@@ -179,11 +194,11 @@ impl Shared {
     }
 
     fn mark(&self, key: &[u8]) -> Result<u64> {
-        Ok(self.db.get(key)?.map_or(0, |number| keys::number(&number, 0)))
+        Ok(self.db().get(key)?.map_or(0, |number| keys::number(&number, 0)))
     }
 
     pub fn stored_position(&self) -> Result<Position> {
-        let last = self.db.scan_prefix([keys::JOURNAL]).keys().next_back().transpose()?;
+        let last = self.db().scan_prefix([keys::JOURNAL]).keys().next_back().transpose()?;
         Ok(last.map_or(0, |key| keys::number(&key, 1)).max(self.trimmed_through()?))
     }
 
@@ -197,30 +212,15 @@ impl Shared {
 
     fn stored_changes(&self, after: Position, end: Position, limit: usize) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
-        for entry in self.db.range(keys::journal(after.min(end) + 1)..keys::journal(end + 1)) {
+        for entry in self.db().range(keys::journal(after.min(end) + 1)..keys::journal(end + 1)) {
             let (stored_key, part) = entry?;
-            let Some((key, list)) = value::found(&self.db, &stored_key, part)? else { continue };
+            let Some((key, list)) = value::found(&self.db(), &stored_key, part)? else { continue };
             changes.extend(lists::changes(keys::number(key, 1), list));
             if changes.len() >= limit {
                 break;
             }
         }
         Ok(changes)
-    }
-
-    pub fn scrub(&self) -> Result<Vec<Damage>> {
-        let mut damage = Vec::new();
-        for (space, name_offset) in [(keys::ROWS, Some(1)), (keys::RECEIPTS, Some(5)), (keys::JOURNAL, None)]
-        {
-            for entry in self.db.scan_prefix([space]) {
-                let (key, part) = entry?;
-                if let Err(error) = value::found(&self.db, &key, part) {
-                    let stream = name_offset.map(|offset| keys::stream(&key, offset)).unwrap_or_default();
-                    damage.push(Damage { stream, message: error.to_string() });
-                }
-            }
-        }
-        Ok(damage)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::UNIX_EPOCH};
 
-use super::{Shared, SledLog, keys, value::Writes, writer::Writer};
+use super::{Shared, SledLog, folder::unpanicking, keys, value::Writes, writer::Writer};
 use crate::{BlobKey, Position, Purged, RECEIPT_LIFE_MICROS, Result, StoreError, lists};
 
 const KEYS_PER_STEP: usize = 512;
@@ -21,32 +21,49 @@ impl SledLog {
         let record_count = self
             .on_writer(move |writer| {
                 // A damaged stream must be purgeable too.
-                let head = writer.shared.head(&name).unwrap_or(0);
+                let head = unpanicking(|| writer.shared.head(&name)).unwrap_or(0);
                 writer.bury(&name).map(|()| head)
             })
             .await?;
         Ok(Purged { record_count, blob_count: self.clear_buried(stream).await? })
     }
 
-    /// Removes what a buried stream left, its records last: they mark the work as unfinished.
+    /// What lies on a damaged page stays for as long as that page may hold some other stream too.
     async fn clear_buried(&self, stream: &str) -> Result<u64> {
+        let blob_count = self.unlink_blobs(stream).await?;
+        match self.remove_keys(stream).await {
+            Err(StoreError::Corrupt(_)) => {
+                if self.on_writer(Writer::rebuild).await? {
+                    self.remove_keys(stream).await?;
+                }
+            }
+            outcome => outcome?,
+        }
+        Ok(blob_count)
+    }
+
+    async fn unlink_blobs(&self, stream: &str) -> Result<u64> {
         let mut blob_count = 0;
         loop {
             let name = stream.to_owned();
             match self.on_writer(move |writer| unlink_some(writer, &name)).await? {
                 Some(removed_count) => blob_count += removed_count,
-                None => break,
+                None => return Ok(blob_count),
             }
         }
+    }
+
+    /// The records go last, since they mark the work as unfinished.
+    async fn remove_keys(&self, stream: &str) -> Result<()> {
         let mut from = vec![keys::RECEIPTS];
-        while let Some((key, _)) = self.shared.db.get_gt(&from)?.filter(|(key, _)| key[0] == keys::RECEIPTS) {
+        let next_key = |from: &[u8]| unpanicking(|| Ok(self.shared.db().get_gt(from)?));
+        while let Some((key, _)) = next_key(&from)?.filter(|(key, _)| key[0] == keys::RECEIPTS) {
             let day = (keys::number(&key, 1) >> 32) as u32;
             self.remove_range(under(keys::receipts(day, stream))).await?;
             from = keys::after(&keys::receipts_of_day(day));
         }
         self.remove_range(under(keys::rows(stream))).await?;
-        self.remove_range(under(keys::records(stream))).await?;
-        Ok(blob_count)
+        self.remove_range(under(keys::records(stream))).await
     }
 
     pub(super) async fn sweep_all(&self, now_micros: i64, trim_through: Position) -> Result<()> {
@@ -76,7 +93,7 @@ impl SledLog {
         loop {
             let rest = range.clone();
             let step = move |shared: &Shared| {
-                let found = shared.db.range(rest).keys().take(KEYS_PER_STEP);
+                let found = shared.db().range(rest).keys().take(KEYS_PER_STEP);
                 let writes = found.map(|key| Ok((key?, None))).collect::<Result<Writes>>()?;
                 let last = writes.last().map(|(key, _)| key.to_vec());
                 if last.is_some() {
@@ -96,16 +113,18 @@ impl Shared {
     /// By more streams than the `known_count` that sled is known to list.
     fn is_linked(&self, blob: BlobKey, known_count: usize) -> bool {
         let is_recent = self.recent.read().links(blob);
-        is_recent || self.db.scan_prefix(keys::linkers(blob)).nth(known_count).is_some()
+        is_recent || self.db().scan_prefix(keys::linkers(blob)).nth(known_count).is_some()
     }
 }
 
 /// The streams whose purge a crash cut short.
 fn half_purged(shared: &Shared) -> Result<Vec<String>> {
     let mut streams = Vec::new();
-    for key in shared.db.scan_prefix([keys::TOMBSTONES]).keys() {
+    for key in shared.db().scan_prefix([keys::TOMBSTONES]).keys() {
         let stream = keys::stream(&key?, 1);
-        if shared.db.scan_prefix(keys::records(&stream)).next().is_some() {
+        let has_records =
+            unpanicking(|| Ok(shared.db().scan_prefix(keys::records(&stream)).next().is_some()));
+        if has_records != Ok(false) {
             streams.push(stream);
         }
     }
@@ -117,7 +136,7 @@ fn unlink_some(writer: &mut Writer, stream: &str) -> Result<Option<u64>> {
     let shared = writer.shared.clone();
     let prefix = keys::links(stream);
     let (mut writes, mut removed_count) = (Writes::new(), 0);
-    for link in shared.db.scan_prefix(&prefix).keys().take(KEYS_PER_STEP) {
+    for link in shared.db().scan_prefix(&prefix).keys().take(KEYS_PER_STEP) {
         let link = link?;
         if let Some(blob) = BlobKey::from_bytes(&link[prefix.len()..]) {
             if !shared.is_linked(blob, 1) {

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Shared,
     ahead::{Addition, Ahead, TURN_BYTES},
-    entries,
+    entries, folder,
     layer::Layer,
     witness::Witness,
 };
@@ -51,10 +51,13 @@ impl Writer {
         let position = shared.stored_position()?.max(shared.recent.read().position());
         shared.position.send_replace(position);
         let witness = Witness::open(&shared.folder.path, position)?;
-        // Frames that lie beyond damage must not be taken up later, when their numbers come round.
+        witness.record(position);
+        folder::write_format(&shared.folder.path, shared.id)?;
+        shared.shorten_old_keys()?;
         ahead.clear(kept_count)?;
         match shared.drain(0) {
-            Ok(()) | Err(StoreError::DiskFull { .. }) => {}
+            Ok(()) => ahead.start_afresh(&shared.folder.path)?,
+            Err(StoreError::DiskFull { .. }) => {}
             Err(error) => return Err(error),
         }
         Ok(Self { shared, ahead, drainer: None, witness, claims: Claims::new() })
@@ -183,6 +186,11 @@ impl Writer {
         self.shared.or_stop(|| Ok(self.ahead.clear(0)?))
     }
 
+    pub fn rebuild(&mut self) -> Result<bool> {
+        self.empty_into_sled()?;
+        self.shared.rebuild_without_purged_pages()
+    }
+
     fn advance(&self, position: Position) {
         if self.shared.position.send_if_modified(|current| std::mem::replace(current, position) != position) {
             self.witness.record(position);
@@ -194,7 +202,7 @@ impl Writer {
         self.empty_into_sled()?;
         let ((mut entries, changes), position) = (burial(stream), *self.shared.position.borrow() + 1);
         entries.push(Entry::Journal { position, changes });
-        self.shared.write_housekeeping(entries::writes(&self.shared.db, &entries)?)?;
+        self.shared.write_housekeeping(entries::writes(&self.shared.db(), &entries)?)?;
         self.claims.bury(stream);
         self.advance(position);
         Ok(())

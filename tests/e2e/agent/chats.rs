@@ -85,7 +85,7 @@ async fn a_server_is_connected_and_called_in_one_turn_with_the_same_tool_array()
 
 #[tokio::test]
 async fn input_steers_between_steps_and_an_interrupt_stops_a_stream_or_a_command() {
-    let (gateway, model, _agent) = with_agent(ALLOW_ALL);
+    let (gateway, model, _agent) = with_reporting_agent(ALLOW_ALL);
     model.will([
         terminal("echo > $OUT/started; until [ -e $OUT/go ]; do sleep 0.02; done"),
         Step::Stall("Half a "),
@@ -99,12 +99,13 @@ async fn input_steers_between_steps_and_an_interrupt_stops_a_stream_or_a_command
     gateway.run(&["session", "interrupt", "s"]);
     asking.fails("interrupted by owner");
 
-    let slow = json!({"command": "echo $$ > $OUT/pid; sleep 300"});
+    let slow = json!({"command": format!("{MARK}; echo > $OUT/slow; sleep 300")});
     model.will([calls(&[("terminal", slow), ("write_file", json!({"path": "never", "content": ""}))])]);
-    let (asking, pid) = (gateway.ask("Again"), gateway.written("pid").await);
+    let asking = gateway.ask("Again");
+    gateway.written("slow").await;
     gateway.run(&["session", "interrupt", "s"]);
     asking.fails("interrupted");
-    until(async || !std::path::Path::new("/proc").join(&pid).exists()).await;
+    gateway.until_no_survivors().await;
     gateway.try_calls(&model, []);
     assert_eq!(model.outcomes(), ["ok", "outcome_unknown", "not_run"]);
     assert!(model.heard("assistant").contains(&"Half a ".to_owned()) && !gateway.work_file("never").exists());

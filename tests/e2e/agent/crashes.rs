@@ -6,7 +6,7 @@ const STUCK: &str = "echo second >> $OUT/ran; echo > $OUT/stuck; sleep 300";
 
 #[tokio::test]
 async fn a_finished_call_is_not_repeated_a_running_one_is_unknown_and_the_rest_are_made() {
-    let (gateway, model, agent) = with_agent(ALLOW_ALL);
+    let (gateway, model, agent) = with_reporting_agent(ALLOW_ALL);
     let command = |text: &str| ("terminal", json!({"command": text}));
     model.will([
         calls(&[command("echo first >> $OUT/ran"), command(STUCK), command("echo third >> $OUT/ran")]),
@@ -54,7 +54,7 @@ async fn a_read_is_made_again_and_a_cut_reply_is_asked_for_again() {
 
 #[tokio::test]
 async fn a_person_is_asked_once_even_if_they_answer_while_no_agent_lives() {
-    let (mut gateway, model, agent) = with_agent(&[]);
+    let (mut gateway, model, agent) = with_reporting_agent(&[]);
     model.will([
         terminal("echo once >> $OUT/ran"),
         call("clarify", json!({"question": "More?"})),
@@ -87,7 +87,7 @@ async fn a_person_is_asked_once_even_if_they_answer_while_no_agent_lives() {
 
 #[tokio::test]
 async fn a_card_and_its_subagents_go_on_where_they_were() {
-    let (gateway, model, agent) = with_agent(ALLOW_ALL);
+    let (gateway, model, agent) = with_reporting_agent(ALLOW_ALL);
     let pieces = json!({"tasks": [{"goal": "Quick piece"}, {"goal": "Slow piece", "toolsets": ["terminal", "memory"]}]});
     model.on("Quick piece", [say("quick is done")]);
     model.on("Slow piece", [terminal(STUCK), say("slow is done")]);
@@ -106,7 +106,7 @@ async fn a_card_and_its_subagents_go_on_where_they_were() {
 
 #[tokio::test]
 async fn an_agent_that_is_stopped_leaves_its_turn_to_the_next() {
-    let (gateway, model, mut agent) = with_agent(ALLOW_ALL);
+    let (gateway, model, mut agent) = with_reporting_agent(ALLOW_ALL);
     model.will([terminal(STUCK), say("Checked.")]);
     let asking = gateway.ask("Go");
     gateway.written("stuck").await;

@@ -90,14 +90,13 @@ async fn a_call_goes_through_coercion_middleware_approval_execution_and_hooks_in
 async fn known_secrets_reach_neither_the_log_nor_the_model_and_are_not_lost_from_files() {
     let (mut gateway, model) = set_up();
     gateway.environment.push(("DEPLOY_TOKEN", "deploy-value-0815".into()));
+    gateway.run(&["profile", "grant", "default", "--env", "DEPLOY_TOKEN", "--network"]);
     let _agent = gateway.built_in(&model.url, ALLOW_ALL);
     gateway.file("work/.env", format!("A={KEY}\nB=1\n"));
     let results = gateway.try_calls(
         &model,
         [
-            terminal(
-                "echo ${RUNSTEAD_MODEL_KEY:-none} $DEPLOY_TOKEN $RUNSTEAD_TOKEN; cat $OUT/home/owner.token",
-            ),
+            terminal("echo ${RUNSTEAD_MODEL_KEY:-none} $DEPLOY_TOKEN $RUNSTEAD_TOKEN"),
             call("read_file", json!({"path": ".env"})),
             call("write_file", json!({"path": ".env", "content": "A=[secret]\nB=2\n"})),
             call("search_files", json!({"pattern": "A="})),
@@ -105,7 +104,7 @@ async fn known_secrets_reach_neither_the_log_nor_the_model_and_are_not_lost_from
     );
     assert_eq!(
         [&results[0]["output"], &results[1]["content"], &results[3]["matches"][0]],
-        ["none [secret] [secret]\n[secret]\n", "1|A=[secret]\n2|B=1", ".env:1:A=[secret]"]
+        ["none [secret:DEPLOY_TOKEN] [secret]\n", "1|A=[secret]\n2|B=1", ".env:1:A=[secret]"]
     );
     has(&results[2], "would lose it");
     let stored = crate::helpers::files(gateway.dumped_home());

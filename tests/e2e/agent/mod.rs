@@ -1,12 +1,14 @@
 //! The built-in agent, against a scripted model.
 
 mod chats;
+mod confinement;
 mod crashes;
 mod flow;
 mod limits;
-mod model;
+pub mod model;
 mod tools;
 mod troubles;
+mod truth;
 mod work;
 
 use std::{
@@ -21,6 +23,7 @@ use crate::{
     fleet::{WorkerProcess, each},
     gateway::Gateway,
     helpers::until,
+    survivors::MARK,
 };
 
 const ALLOW_ALL: &[&str] = &["--allow", "*"];
@@ -38,6 +41,13 @@ fn set_up() -> (Gateway, Model) {
 fn with_agent(flags: &[&str]) -> (Gateway, Model, WorkerProcess) {
     let (gateway, model) = set_up();
     let agent = gateway.built_in(&model.url, flags);
+    (gateway, model, agent)
+}
+
+/// Its commands can write to `$OUT`, the scratch folder, for the test to see how far they are.
+fn with_reporting_agent(flags: &[&str]) -> (Gateway, Model, WorkerProcess) {
+    let (gateway, model, agent) = with_agent(flags);
+    gateway.run(&["profile", "grant", "default", "--env", "OUT", "--write", "."]);
     (gateway, model, agent)
 }
 

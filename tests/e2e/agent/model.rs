@@ -21,6 +21,8 @@ pub const KEY: &str = "the-model-key-4711";
 #[derive(Clone)]
 pub enum Step {
     Say(String),
+    /// This text, with this finish reason.
+    End(&'static str, &'static str),
     /// Names, and arguments as text. Every reply reuses the same ids, as some servers do.
     Calls(Vec<(String, String)>),
     Refuse(u16, &'static str),
@@ -100,6 +102,7 @@ fn respond(step: Step, prompt_tokens: usize) -> Response {
             return (StatusCode::from_u16(*status).unwrap(), [("retry-after", "0")], body).into_response();
         }
         Step::Say(text) => words(text).into_iter().chain(end("stop")).collect(),
+        Step::End(text, reason) => words(text).into_iter().chain(end(reason)).collect(),
         Step::Cut(text) | Step::Stall(text) => words(text),
         Step::Calls(all) => {
             let pieces = all.iter().enumerate().flat_map(|(index, (name, arguments))| {

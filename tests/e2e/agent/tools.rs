@@ -90,11 +90,10 @@ async fn only_what_was_read_whole_and_is_unchanged_can_be_overwritten() {
 async fn files_read_alike_however_they_were_saved_and_an_edit_keeps_their_form() {
     let (gateway, model, _agent) = with_agent(&[]);
     type Saving = fn(&str) -> Vec<u8>;
-    let forms: [Saving; 5] = [
+    let forms: [Saving; 4] = [
         |text| text.into(),
         |text| format!("\u{FEFF}{}", text.replace('\n', "\r\n")).into(),
         |text| format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        |text| text.chars().map(|c| c as u8).collect(),
         |text| text.replacen('\n', "\r\n", 1).into(),
     ];
     for (number, save) in forms.iter().enumerate() {
@@ -122,15 +121,28 @@ async fn files_read_alike_however_they_were_saved_and_an_edit_keeps_their_form()
                 call("search_files", json!({"pattern": "line", "offset": 5})),
             ],
         )
-        .split_off(15);
+        .split_off(12);
     has(&results[0], "is not text");
     has(&results[1], "is not a file");
     assert_eq!([&results[2]["next_offset"], &results[3]["next_offset"]], [2001, 55]);
 }
 
 #[tokio::test]
+async fn a_file_in_an_encoding_that_would_have_to_be_guessed_is_named_and_never_rewritten() {
+    let (gateway, model, _agent) = with_agent(&[]);
+    // This is "你好 world" in GBK.
+    let saved = b"\xc4\xe3\xba\xc3 world\n";
+    gateway.file("work/notes", saved);
+    for result in gateway.try_calls(&model, [read("notes"), patch("notes", "world", "wörld"), write("notes")])
+    {
+        has(result, "notes is not text in UTF-8");
+    }
+    assert_eq!(fs::read(gateway.work_file("notes")).unwrap(), saved);
+}
+
+#[tokio::test]
 async fn a_background_command_takes_approved_input_and_ends_with_its_turn() {
-    let (gateway, model, _agent) = with_agent(&["--allow", "sh"]);
+    let (gateway, model, _agent) = with_reporting_agent(&["--allow", "sh"]);
     model.will([
         call("terminal", json!({"command": "sh", "background": true})),
         call("clarify", json!({"question": "Ready?"})),
@@ -141,7 +153,7 @@ async fn a_background_command_takes_approved_input_and_ends_with_its_turn() {
     let manage = |action: &str| call("process_manage", json!({"action": action, "session_id": id}));
     let submit = call(
         "process_manage",
-        json!({"action": "submit", "session_id": id, "data": "sleep 300 & echo $! > $OUT/pid; exit 4"}),
+        json!({"action": "submit", "session_id": id, "data": format!("{MARK}; sleep 300 & exit 4")}),
     );
     model.will([
         submit,
@@ -156,7 +168,7 @@ async fn a_background_command_takes_approved_input_and_ends_with_its_turn() {
     asking.reply();
     let results = model.results();
     assert!(results[3]["exit_code"] == 4 && results[6]["processes"][1]["exit_code"].is_null(), "{results:?}");
-    assert!(!std::path::Path::new("/proc").join(gateway.written("pid").await).exists());
+    gateway.assert_no_survivors();
     has(&gateway.try_calls(&model, [manage("poll")])[7], "ends with the turn");
 }
 

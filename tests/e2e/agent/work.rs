@@ -5,19 +5,23 @@ use crate::runs::nodes;
 
 #[tokio::test]
 async fn a_card_is_worked_steered_reviewed_and_completed() {
-    let (gateway, model, _agent) = with_agent(ALLOW_ALL);
+    let (gateway, model, _agent) = with_reporting_agent(ALLOW_ALL);
     model.on(
         "review the work",
         [say("Looks odd."), call("kanban_complete", json!({"summary": "Fine after all"}))],
     );
     model.will([
         call("write_file", json!({"path": "report.md", "content": "findings"})),
-        terminal("echo > $OUT/started; until [ -s $RUNSTEAD_STEERING_FILE ]; do sleep 0.02; done"),
+        terminal("echo > $OUT/started; until grep -qs . $OUT/steered; do sleep 0.02; done"),
         call("kanban_request_review", json!({"summary": "Written"})),
     ]);
     let id = gateway.task("Write a report", &["--artifact", "report.md", "--model", "large"]);
     gateway.written("started").await;
     gateway.run(&["task", "steer", &id, "Keep it short"]);
+    let is_passed_on = |text: &Vec<u8>| crate::helpers::holds(text, "Keep it short");
+    until(async || crate::helpers::files(&gateway.home.join("workspaces/runs")).values().any(is_passed_on))
+        .await;
+    gateway.file("steered", "yes");
     let task = gateway.reaches(&id, "done").await;
     assert_eq!(
         (each(&task["runs"], "summary"), each(&task["attachments"], "name")),
@@ -153,7 +157,7 @@ async fn a_card_at_its_cap_is_not_done_and_a_revoked_one_leaves_no_approval_open
         &gateway.reaches(&gateway.task("Long", &["--max-attempts", "1"]), "blocked").await["last_error"],
         "cap of 2",
     );
-    let id = gateway.task("Asks", &[]);
+    let id = gateway.task("Asks", &["--dir", gateway.work_file("").to_str().unwrap()]);
     until(async || gateway.column(&["inbox"], "kind") == ["block", "approval"]).await;
     gateway.run(&["task", "archive", &id]);
     until(async || gateway.column(&["inbox"], "kind") == ["block"]).await;

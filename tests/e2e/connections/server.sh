@@ -1,5 +1,6 @@
 # An MCP server over stdio. Its first argument says how it misbehaves.
-echo $$ >> "$OUT/pids"
+exec 9>>"$OUT/alive"; flock --shared 9
+echo server >> "$OUT/starts"
 case $1 in
   hang) echo "waiting with $KEY" >&2; exec sleep 300 ;;
   exit) echo "$KEY is not a key" >&2; exit 3 ;;
@@ -7,7 +8,7 @@ case $1 in
   line) exec tr '\0' x < /dev/zero ;;
   noise) echo "Starting with $KEY"; printf '{"level": "info"}\n\377\376\n' ;;
   picky) case $KEY in *right) ;; *) echo "wrong key $KEY" >&2; exit 1 ;; esac ;;
-  daemon) setsid sh -c 'trap "" TERM; echo $$ >> "$OUT/pids"; exec sleep 300' & ;;
+  daemon) setsid sh -c 'trap "" TERM; echo daemon >> "$OUT/starts"; exec sleep 300' & ;;
 esac
 tool() { printf '{"name":"%s","inputSchema":{"type":"object"}}' "$1"; }
 say() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$1"; }

@@ -2,19 +2,6 @@ use TargetState::{Connected, Failed};
 
 use super::*;
 
-fn pids(gateway: &Gateway) -> Vec<String> {
-    std::fs::read_to_string(gateway.scratch().join("pids"))
-        .unwrap_or_default()
-        .lines()
-        .map(str::to_owned)
-        .collect()
-}
-
-async fn no_process_is_left(gateway: &Gateway) {
-    assert!(!pids(gateway).is_empty());
-    until(async || pids(gateway).iter().all(|pid| !std::path::Path::new("/proc").join(pid).exists())).await;
-}
-
 fn installed(mode: &str, keys: Value) -> Gateway {
     let mut gateway = Gateway::unstarted();
     gateway.environment.push(("PRIVATE", "the gateway's own".into()));
@@ -67,7 +54,7 @@ async fn invariant_21_a_bad_server_fails_only_its_own_target_and_no_secret_shows
     let export = gateway.run(&["session", "export", "chat"]);
     assert!(export.contains("is not a key") && !export.contains(MARKER), "{export}");
     gateway.shows_no_secret(&[&card]).await;
-    no_process_is_left(&gateway).await;
+    gateway.until_no_survivors().await;
 }
 
 #[tokio::test]
@@ -117,7 +104,7 @@ async fn invariant_33_new_tools_can_be_called_at_once_filtered_and_with_a_clean_
     gateway.refuses(&["tool", "call", "mcp__app__env", "[]"], "not a JSON object");
     gateway
         .refuses(&["tool", "call", "mcp__app__stall", "--timeout", "200ms"], "did not answer within 0.2 s");
-    assert_eq!(pids(&gateway).len(), 1);
+    assert_eq!(gateway.read("starts").lines().count(), 1);
 }
 
 #[tokio::test]
@@ -135,20 +122,20 @@ async fn a_server_starts_again_after_a_crash_and_rests_after_three_until_it_is_e
 async fn no_process_outlasts_a_disable_a_killed_gateway_a_disconnect_or_idleness() {
     let mut gateway = installed("daemon", json!({}));
     gateway.run(&["connect", "disable", "app"]);
-    no_process_is_left(&gateway).await;
+    gateway.until_no_survivors().await;
     gateway.refuses(&["tool", "call", "mcp__app__env"], "runstead connect enable app");
     gateway.run(&["connect", "enable", "app", "--yes"]);
     gateway.kill();
-    no_process_is_left(&gateway).await;
+    gateway.until_no_survivors().await;
     gateway.start();
     gateway.run(&["tool", "call", "mcp__app__env"]);
     gateway.run(&["connect", "disconnect", "app"]);
-    no_process_is_left(&gateway).await;
-    assert_eq!((pids(&gateway).len(), gateway.json(&["tool", "list"])), (6, Vec::new()));
+    gateway.until_no_survivors().await;
+    assert_eq!((gateway.read("starts").lines().count(), gateway.json(&["tool", "list"])), (6, Vec::new()));
     gateway.refuses(&["connect", "install", "app", "--yes"], "it needs KEY");
 
     let gateway = installed("plain", json!({"idle_timeout_seconds": 0.2}));
-    no_process_is_left(&gateway).await;
+    gateway.until_no_survivors().await;
     gateway.run(&["tool", "call", "mcp__app__env"]);
 }
 

@@ -141,7 +141,7 @@ async fn a_power_cut_does_lose_records_when_the_sync_is_removed() {
     let mut machine = Machine::new();
     // Syncs of the search index would take the log's writes along by chance.
     let index = Mount::new(&["-t", "tmpfs", "tmpfs"], &machine.gateway.home.join("search"));
-    machine.gateway.preload_shim();
+    machine.gateway.preload("sync_shim.rs");
     machine.gateway.environment.push(("SHIM_DROP", "1".into()));
     machine.gateway.start();
     let client = machine.gateway.client().await;

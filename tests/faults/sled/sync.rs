@@ -10,9 +10,10 @@ use crate::{gateway::Gateway, helpers::*};
 const MESSAGES: usize = 30;
 
 impl Gateway {
-    pub fn preload_shim(&mut self) {
+    /// Builds a file of `tests/faults` as a library, and has every command load it.
+    pub fn preload(&mut self, name: &str) {
         let shim = self.scratch().join("shim.so");
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/faults/sync_shim.rs");
+        let source = &format!("{}/../tests/faults/{name}", env!("CARGO_MANIFEST_DIR"));
         assert!(
             Command::new("rustc")
                 .args(["--edition=2024", "--crate-type=cdylib", source, "-o"])
@@ -30,7 +31,7 @@ async fn shown_too_early(drops_the_sync: bool) -> (Gateway, usize) {
     let mut gateway = Gateway::unstarted();
     let device = gateway.scratch().join("device");
     std::fs::create_dir(&device).unwrap();
-    gateway.preload_shim();
+    gateway.preload("sync_shim.rs");
     gateway.environment.push(("SHIM_DEVICE", device.clone().into()));
     gateway.environment.extend(drops_the_sync.then(|| ("SHIM_DROP", "1".into())));
     gateway.start();
@@ -97,7 +98,7 @@ async fn that_check_fails_when_the_sync_is_removed() {
 #[tokio::test]
 async fn a_write_whose_sync_failed_is_never_acknowledged_even_on_a_retry() {
     let mut gateway = Gateway::unstarted();
-    gateway.preload_shim();
+    gateway.preload("sync_shim.rs");
     gateway.environment.push(("SHIM_FAIL", gateway.scratch().join("fail").into()));
     gateway.start();
     let client = gateway.client().await;

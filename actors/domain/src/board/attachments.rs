@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use prost::Message as _;
 use runstead_proto::{
     Result, file_name,
     limits::ATTACHMENT_BYTES,
@@ -68,6 +69,36 @@ impl Draft<'_> {
         let files = checked.into_iter().map(|file| file.map(stamped)).collect::<Result<Vec<_>>>()?;
         replaced.into_iter().for_each(|name| self.detach(task, name.clone()));
         Ok(files.into_iter().map(|file| self.record_attachment(task, file)).collect())
+    }
+
+    /// It follows a verdict, which is never refused, so what does not fit is left in the folder.
+    pub fn keep_leftovers(&mut self, task: &mut Task, folder: KeptFolder, mut files: Vec<Attachment>) {
+        let is_valid = validate::labels([("the host", &folder.host), ("the path", &folder.path)]).is_ok()
+            && validate::time("until", folder.until).is_ok();
+        if !is_valid || task.is_owned() {
+            return;
+        }
+        task.kept_folder = Some(folder.clone());
+        self.record(task, Happened::FolderKept(folder));
+        if !matches!(task.status(), TaskStatus::Done | TaskStatus::Review) {
+            return;
+        }
+        files.truncate(ATTACHMENTS);
+        for file in files {
+            if !self.has_attachment(task, &file) {
+                self.attach_all(task, vec![file], &[]).ok();
+            }
+        }
+    }
+
+    /// Whether this content is attached under this name, as an artifact or by an earlier run.
+    fn has_attachment(&self, task: &Task, file: &Attachment) -> bool {
+        let Some(name) = file_name(&file.name) else { return false };
+        let key = keys::attachment(&task.id, &name);
+        let stored = self.cold(key.clone()).and_then(|row| Attachment::decode(row.clone()).ok());
+        let is_same = |own: &Attachment| own.name == name && own.content() == file.content();
+        let is_stored = stored.is_some_and(|own| is_same(&own)) && !self.is_attached.contains_key(&key);
+        is_stored || self.newly_attached().any(is_same)
     }
 
     pub fn checked(&self, file: Attachment, may_be_missing: bool) -> Result<Attachment> {

@@ -12,20 +12,22 @@ const LONGEST_BACKOFF_MS: u64 = 15 * 60 * 1000;
 const LAST_ERROR_BYTES: usize = 500;
 
 impl Draft<'_> {
-    /// The one gating rule: a parent is satisfied once it is done or archived.
+    /// The parents that are still to be done.
     pub fn open_parents<'t>(&self, task: &'t Task) -> impl Iterator<Item = &'t str> {
         task.parent_ids.iter().map(String::as_str).filter(|id| self.unfinished(id).is_some())
     }
 
     pub fn waits_for_parents(&self, task: &Task) -> bool {
-        !task.ignores_parents && self.open_parents(task).next().is_some()
+        let has_open_parent = !task.ignores_parents && self.open_parents(task).next().is_some();
+        has_open_parent || !task.abandoned_parent_ids.is_empty()
     }
 
     pub fn require_parents_finished(&self, task: &Task, way_forward: &str) -> Result<()> {
         if !self.waits_for_parents(task) {
             return Ok(());
         }
-        let parents = self.open_parents(task).collect::<Vec<_>>().join(", ");
+        let abandoned = task.abandoned_parent_ids.iter().map(String::as_str);
+        let parents = self.open_parents(task).chain(abandoned).collect::<Vec<_>>().join(", ");
         Err(Error::new(Reason::ParentsOpen, format!("{} still waits for {parents}; {way_forward}", task.id))
             .with_value(parents))
     }
@@ -33,6 +35,9 @@ impl Draft<'_> {
     /// Lifts any hold, and puts the task where its start time and parents allow.
     pub fn gate(&self, task: &mut Task) {
         task.hold = None;
+        if !task.abandoned_parent_ids.is_empty() {
+            return self.hold_for_abandoned_parents(task);
+        }
         task.start_at.take_if(|start| micros(Some(*start)) <= self.context.now);
         task.set_status(if task.start_at.is_some() {
             TaskStatus::Scheduled
@@ -75,7 +80,12 @@ impl Draft<'_> {
     }
 
     fn give_up(&self, task: &mut Task, reason: String) {
-        self.put_on_hold(task, TaskStatus::Blocked, BlockKind::GaveUp, reason);
+        self.put_on_persons_hold(task, BlockKind::GaveUp, reason);
+    }
+
+    /// Blocks the task so that no agent can release it.
+    pub fn put_on_persons_hold(&self, task: &mut Task, kind: BlockKind, reason: String) {
+        self.put_on_hold(task, TaskStatus::Blocked, kind, reason);
         task.hold.get_or_insert_default().person_only = true;
     }
 

@@ -186,6 +186,7 @@ impl Draft<'_> {
         }
         task.id = self.new_ids(1).concat();
         task.tells_session = !task.session_id.is_empty() && !self.context.caller.prints_to(&task.session_id);
+        task.abandoned_parent_ids = self.abandoned_among(&task.parent_ids);
         self.gate(&mut task);
         if spec.blocked {
             self.put_on_hold(
@@ -196,6 +197,7 @@ impl Draft<'_> {
             );
             task.hold.get_or_insert_default().person_only = true;
         } else if spec.triage {
+            task.hold = None;
             task.set_status(TaskStatus::Triage);
         }
         self.record(&mut task, Happened::Created(TaskCreated { body: spec.body, result: String::new() }));

@@ -97,6 +97,7 @@ impl<'a> Draft<'a> {
             Command::Abandon { worker_id } => self.abandon(&worker_id).map(nothing)?,
             Command::Expire { lease_id } => self.expire(lease_id).map(nothing)?,
             Command::Wake => self.wake().map(nothing)?,
+            Command::HoldAfterRestore => self.hold_after_restore()?.encode_to_vec(),
             Command::Commission { task, body } => {
                 self.commission(task, body);
                 Vec::new()
@@ -145,6 +146,13 @@ impl<'a> Draft<'a> {
         let scope = super::blob_scope(&self.board.id);
         self.needs.borrow_mut().push(Need::Blob { scope, sha256: sha256.to_owned() });
         self.context.found.blob_sizes.get(sha256).copied()
+    }
+
+    pub fn newly_attached(&self) -> impl Iterator<Item = &Attachment> {
+        self.events.iter().filter_map(|event| match &event.kind {
+            Some(Happened::Attached(attachment)) => Some(attachment),
+            _ => None,
+        })
     }
 
     /// A task that this command has changed, or an unfinished one.

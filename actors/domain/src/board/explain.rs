@@ -105,7 +105,7 @@ impl BoardState {
             None => {}
         }
         obstacles.extend(self.open_parents(task, caller).map(|parents| {
-            let remedy = format!("finish or archive them, or {}", run("promote", " --force"));
+            let remedy = format!("finish them, or {}", run("promote", " --force"));
             obstacle(ObstacleKind::Parents, format!("it waits for {parents}"), remedy)
         }));
         if task.start_at.is_some() {
@@ -152,13 +152,15 @@ impl BoardState {
             let remedy = format!("`runstead board archive {id} --undo`");
             return Some(obstacle(ObstacleKind::BoardArchived, "its board is archived", remedy));
         }
-        if lane.is_review && board.manual_review {
+        if task.needs_persons_review() || (lane.is_review && board.manual_review) {
             let remedy = format!(
                 "{} or {}",
                 command(id, "approve", task, ""),
                 command(id, "request-changes", task, " REASON")
             );
-            return Some(obstacle(ObstacleKind::ManualReview, "this board leaves reviews to people", remedy));
+            let cause =
+                task.reviewers_words().unwrap_or_else(|| "this board leaves reviews to people".to_owned());
+            return Some(obstacle(ObstacleKind::ManualReview, cause, remedy));
         }
         let profile = self.profile_for(&lane).unwrap_or_default();
         let missing = no_worker(id, &Task { assignee: profile.to_owned(), ..task.clone() }, workers);
@@ -203,6 +205,8 @@ fn held(task: &Task, hold: &Hold, run: impl Fn(&str, &str) -> String) -> Obstacl
         (_, BlockKind::Capability) => "it lacks something that it needs",
         (_, BlockKind::Transient) => "it met a passing problem",
         (_, BlockKind::GaveUp) => "it was given up",
+        (_, BlockKind::AbandonedParent) => "it lacks a parent",
+        (_, BlockKind::Restored) => "it comes from a backup",
         _ => "it is blocked",
     };
     let cause = if hold.reason.is_empty() { what.to_owned() } else { format!("{what}: {}", hold.reason) };

@@ -7,7 +7,7 @@ use runstead_proto::{
     v1::{board_event::Kind as Happened, *},
 };
 
-use super::{Draft, table::illegal};
+use super::{Draft, abandoned::is_held_for_parents, table::illegal};
 use crate::validate;
 
 pub(super) const PARENTS: usize = 1000;
@@ -108,6 +108,7 @@ impl Draft<'_> {
     pub fn add_link(&mut self, task: &mut Task, parent_id: String) -> Result<()> {
         validate::room("parents of this task", task.parent_ids.len(), PARENTS, "unlink one")?;
         task.ignores_parents &= self.unfinished(&parent_id).is_none();
+        task.abandoned_parent_ids.extend(self.abandoned_among(std::slice::from_ref(&parent_id)));
         task.parent_ids.push(parent_id.clone());
         self.regate(task);
         self.record(task, Happened::Linked(parent_id));
@@ -115,8 +116,16 @@ impl Draft<'_> {
     }
 
     pub fn unlink(&mut self, request: &UnlinkTaskRequest) -> Result<Task> {
-        let (task, parent_id) = (self.task(&request.task_id)?, &request.parent_id);
+        let (mut task, parent_id) = (self.task(&request.task_id)?, &request.parent_id);
         self.require_operator("unlink tasks")?;
+        if task.abandoned_parent_ids.contains(parent_id) {
+            self.context.caller.require_person(&format!("let {} go on without {parent_id}", task.id))?;
+            task.abandoned_parent_ids.retain(|id| id != parent_id);
+            task.parent_ids.retain(|id| id != parent_id);
+            self.regate(&mut task);
+            self.record(&mut task, Happened::Unlinked(parent_id.clone()));
+            return Ok(task);
+        }
         if !task.parent_ids.contains(parent_id) {
             let message = format!("{parent_id:?} is not a parent of {}", task.id);
             return Err(Error::new(Reason::UnknownParent, message).with_value(parent_id));
@@ -130,7 +139,9 @@ impl Draft<'_> {
     pub fn cut_link(&mut self, parent_id: &str, child_id: &str) {
         let Some(mut child) = self.find(child_id).map(|child| child.into_owned()) else { return };
         child.parent_ids.retain(|id| id != parent_id);
-        self.regate(&mut child);
+        if !is_held_for_parents(&child) {
+            self.regate(&mut child);
+        }
         self.record(&mut child, Happened::Unlinked(parent_id.to_owned()));
     }
 
@@ -140,10 +151,9 @@ impl Draft<'_> {
     }
 
     /// Moves a task that waits for nothing but its parents or a worker.
-    fn regate(&self, task: &mut Task) {
-        if task.hold.is_none()
-            && matches!(task.status(), TaskStatus::Todo | TaskStatus::Ready | TaskStatus::Review)
-        {
+    pub fn regate(&self, task: &mut Task) {
+        let is_queued = matches!(task.status(), TaskStatus::Todo | TaskStatus::Ready | TaskStatus::Review);
+        if (is_queued && task.hold.is_none()) || is_held_for_parents(task) {
             self.gate(task);
         }
     }

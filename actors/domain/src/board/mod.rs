@@ -1,6 +1,7 @@
 //! Boards. The state holds the unfinished tasks; finished ones are cold rows, and text stays in
 //! the records. Every index is a persistent map, so a reader's copy of a large board costs nothing.
 
+mod abandoned;
 mod apply;
 mod attachments;
 mod budget;
@@ -17,6 +18,7 @@ mod moves;
 mod owned;
 mod prompt;
 mod queue;
+mod restored;
 mod runs;
 mod table;
 mod verdicts;
@@ -91,6 +93,8 @@ pub enum Command {
     },
     /// A start time, a back-off or a runtime cap has passed.
     Wake,
+    /// The store has just been restored. The reply is a `ListTasksResponse`.
+    HoldAfterRestore,
     /// From the task's owner, like the next two.
     Commission {
         task: Task,
@@ -240,6 +244,7 @@ impl Kind for BoardState {
         | Command::Abandon { .. }
         | Command::Expire { .. }
         | Command::Wake
+        | Command::HoldAfterRestore
         | Command::Commission { .. }
         | Command::Delivered(_) = command
         {

@@ -6,7 +6,7 @@ use runstead_proto::{
     v1::{board_event::Kind as Happened, *},
 };
 
-use super::{Draft, records, table::Move};
+use super::{Draft, abandoned, records, table::Move};
 use crate::{validate, wrong_state};
 
 /// A hold's reason is in the task's row, which should stay small.
@@ -62,8 +62,10 @@ impl Draft<'_> {
         if is_finished {
             (task.hold, task.start_at, task.retry_at) = (None, None, None);
             task.finished_at = task.finished_at.or(self.now());
+            task.abandoned = task.status() == TaskStatus::Archived && !from.is_finished() && !task.is_owned();
         } else if from.is_finished() {
             task.finished_at = None;
+            task.abandoned = false;
             self.require_no_cycle_through(&task)?;
         }
         let happened = match self.state.lease_of(&task).filter(|_| from == TaskStatus::Running) {
@@ -86,6 +88,12 @@ impl Draft<'_> {
             None => Happened::Moved(TaskMoved { reason: ending.reason }),
         };
         self.record(&mut task, happened);
+        if task.abandoned {
+            self.tell_children_of_abandonment(&task.id);
+        }
+        if from.is_finished() && !is_finished {
+            self.tell_children_of_return(&task.id);
+        }
         if is_finished != from.is_finished() {
             self.regate_children(&task.id);
         }
@@ -142,8 +150,16 @@ impl Draft<'_> {
         if wanted == Move::Reopen || task.status().is_finished() && wanted != Move::Archive {
             end_review(&mut task);
         }
+        if task.status().is_finished() && wanted != Move::Archive {
+            // Nobody told it of its parents while it was finished.
+            task.abandoned_parent_ids = self.abandoned_among(&task.parent_ids);
+        }
         match wanted {
             Move::Promote => {
+                abandoned::do_without_parents(&mut task);
+                if *force {
+                    task.abandoned_parent_ids.clear();
+                }
                 task.ignores_parents |= *force && self.waits_for_parents(&task);
                 self.require_parents_finished(&task, "finish them first, or force the move")?;
                 task.start_at = None;
@@ -186,6 +202,7 @@ impl Draft<'_> {
         if task.status() == TaskStatus::Scheduled {
             task.start_at = None;
         }
+        abandoned::do_without_parents(&mut task);
         self.requeue(&mut task, 0);
         self.shift_by(task, Move::Unblock, "")
     }
@@ -247,6 +264,9 @@ impl Draft<'_> {
         if task.status() == TaskStatus::Running {
             return Err(wrong_state(format!("{id} is running; reclaim or archive it first")));
         }
+        if !task.status().is_finished() {
+            self.tell_children_of_abandonment(id);
+        }
         for child_id in self.children(id) {
             self.cut_link(id, &child_id);
         }
@@ -259,6 +279,8 @@ impl Draft<'_> {
 pub(super) fn end_review(task: &mut Task) {
     if let Some(review) = &mut task.review {
         review.pending = false;
+        review.needs_person = false;
+        review.remarks.clear();
         if !review.implementer.is_empty() {
             task.assignee = std::mem::take(&mut review.implementer);
         }

@@ -24,6 +24,7 @@ const OFFER_ENTRIES: usize = 256;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub(super) struct Lane {
     pub is_review: bool,
+    needs_person: bool,
     pub assignee: String,
     kind: TaskKind,
     /// A probe's program.
@@ -50,6 +51,7 @@ impl Lane {
     pub fn of(task: &Task) -> Self {
         Self {
             is_review: task.is_in_review(),
+            needs_person: task.needs_persons_review(),
             assignee: task.assignee.clone(),
             kind: task.kind(),
             program: task.setup.as_ref().and_then(|setup| setup.command.first().cloned()),
@@ -151,10 +153,10 @@ impl Room {
 impl BoardState {
     /// The profile that would run these tasks. `None` if no worker is to have them.
     pub(super) fn profile_for<'a>(&'a self, lane: &'a Lane) -> Option<&'a str> {
-        let board = self
-            .board
-            .as_ref()
-            .filter(|board| !(board.archived || (lane.is_review && board.manual_review)))?;
+        let board = self.board.as_ref()?;
+        if board.archived || lane.needs_person || (lane.is_review && board.manual_review) {
+            return None;
+        }
         [&lane.assignee, &board.default_assignee]
             .into_iter()
             .map(String::as_str)

@@ -4,7 +4,7 @@ use runstead_proto::{
     Result,
     blob::sha256,
     limits::{KIB, REMARK_BYTES, TASK_TEXT_BYTES},
-    prefix,
+    prefix, suffix,
     time::{Micros, Timestamp, micros, timestamp},
     v1::{board_event::Kind as Happened, *},
 };
@@ -37,13 +37,12 @@ pub fn session_id(board_id: &str, task_id: &str, lease_id: u64) -> String {
 /// that is too long loses its start.
 fn owned_ending(verdict: Verdict, error: String) -> Ending {
     let (outcome, Verdict { handoff, exit_code, mut report, .. }) = (verdict.outcome(), verdict);
-    let tail = |text: &str, limit_bytes| {
-        text[text.ceil_char_boundary(text.len().saturating_sub(limit_bytes))..].to_owned()
-    };
-    report.iter_mut().for_each(|report| report.stderr_tail = tail(&report.stderr_tail, STDERR_BYTES));
+    report
+        .iter_mut()
+        .for_each(|report| report.stderr_tail = suffix(&report.stderr_tail, STDERR_BYTES).to_owned());
     let outcome = if outcome == RunOutcome::Unspecified { RunOutcome::Failed } else { outcome };
     let ending = Ending::because(outcome, error);
-    let result = tail(&handoff.unwrap_or_default().result, TASK_TEXT_BYTES);
+    let result = suffix(&handoff.unwrap_or_default().result, TASK_TEXT_BYTES).to_owned();
     Ending { run: Run { exit_code, report, ..ending.run }, result, ..ending }
 }
 
@@ -134,7 +133,9 @@ impl Draft<'_> {
     }
 
     /// Nothing that a worker says is refused, since it has no second verdict to offer.
-    pub fn finish(&mut self, run: &RunScope, verdict: Verdict) -> Result<VerdictTaken> {
+    pub fn finish(&mut self, run: &RunScope, mut verdict: Verdict) -> Result<VerdictTaken> {
+        let kept_folder = verdict.kept_folder.take();
+        let left_files = std::mem::take(&mut verdict.left_files);
         let lease = self.state.lease_by_id(run.lease_id).filter(|lease| lease.task_id == run.task.id);
         let mut task = self.find(&run.task.id).map(|task| task.into_owned());
         self.frees_lease = true;
@@ -145,6 +146,9 @@ impl Draft<'_> {
             (Some(lease), _) => self.announce(Happened::LeaseReleased(lease.id)),
             (None, _) => {}
         }
+        if let (Some(_), Some(task), Some(folder)) = (lease, &mut task, kept_folder) {
+            self.keep_leftovers(task, folder, left_files);
+        }
         Ok(VerdictTaken { run_token: String::new(), status: task.map_or(0, |task| task.status) })
     }
 
@@ -154,12 +158,10 @@ impl Draft<'_> {
             return self.shift(task, owned_ending(verdict, error));
         } else if outcome == RunOutcome::Completed && self.waits_for_parents(&task) {
             (outcome, error) = (RunOutcome::Blocked, "it gained a parent that is not finished".to_owned());
+        } else if outcome == RunOutcome::Completed && task.is_in_review() {
+            return self.leave_review_to_person(task, verdict);
         } else if outcome == RunOutcome::Completed {
-            let mut handoff = verdict.handoff.unwrap_or_default();
-            // What a reviewer has to say must not replace the work that it approves.
-            if handoff.summary.is_empty() && task.is_in_review() {
-                prefix(&std::mem::take(&mut handoff.result), REMARK_BYTES).clone_into(&mut handoff.summary);
-            }
+            let handoff = verdict.handoff.unwrap_or_default();
             match self.take_handoff(&mut task, Move::Complete, handoff) {
                 Ok(ending) => {
                     return self.mark_done(

@@ -116,7 +116,9 @@ impl Draft<'_> {
 
     /// Only a person gets a task past a person's hold, or a review that is left to people.
     pub fn require_leave(&self, task: &Task) -> Result<()> {
-        let awaits_person = self.board.manual_review && task.is_in_review() && task.status() != Running;
+        let is_left_to_people =
+            task.needs_persons_review() || (self.board.manual_review && task.is_in_review());
+        let awaits_person = is_left_to_people && task.status() != Running;
         if awaits_person || task.hold.as_ref().is_some_and(|hold| hold.person_only) {
             return self.context.caller.require_person(&format!("release {}", task.id));
         }

@@ -3,7 +3,9 @@
 use runstead_proto::{
     Result, file_name,
     limits::{REMARK_BYTES, TASK_TEXT_BYTES},
+    suffix,
     v1::*,
+    word,
 };
 
 use super::{
@@ -117,7 +119,9 @@ impl Draft<'_> {
         let mut task = self.task_for(&request.task_id, Move::Block, false)?;
         validate::filled("the reason", &request.reason, REASON_BYTES)?;
         let kind = match validate::known("kind of block", request.kind)? {
-            BlockKind::GaveUp => return Err(Error::invalid("only Runstead blocks a task as gave_up")),
+            kind @ (BlockKind::GaveUp | BlockKind::AbandonedParent | BlockKind::Restored) => {
+                return Err(Error::invalid(format!("only Runstead blocks a task as {}", word(kind))));
+            }
             // A wait must name something unmet, or the task would start again at once.
             BlockKind::Dependency if self.open_parents(&task).next().is_none() => BlockKind::NeedsInput,
             kind => kind,
@@ -155,6 +159,7 @@ impl Draft<'_> {
             implementer: if earlier.pending { earlier.implementer } else { implementer },
             reviewer: task.assignee.clone(),
             requested_at: self.now(),
+            ..Review::default()
         });
         (task.failure_count, task.retry_at) = (0, None);
         // A reviewer who passes it on could do so for ever.
@@ -164,6 +169,25 @@ impl Draft<'_> {
             self.gate(&mut task)
         }
         self.shift(task, ending)
+    }
+
+    /// For a reviewer's run that ended well and gave no verdict. Its words may as well be a rejection.
+    pub fn leave_review_to_person(&mut self, mut task: Task, verdict: Verdict) -> Result<Task> {
+        let Handoff { summary, result, .. } = verdict.handoff.unwrap_or_default();
+        let words = if summary.is_empty() { result } else { summary };
+        let review = task.review.get_or_insert_default();
+        review.needs_person = true;
+        review.remarks = suffix(&words, REASON_BYTES).to_owned();
+        review.requested_at = self.now();
+        self.gate(&mut task);
+        let run = Run {
+            outcome: RunOutcome::ReviewRequested.into(),
+            summary: suffix(&words, REMARK_BYTES).to_owned(),
+            exit_code: verdict.exit_code,
+            ..Run::default()
+        };
+        let reason = "its reviewer gave no verdict, so it waits for a person".to_owned();
+        self.shift(task, Ending { run, reason, ..Ending::default() })
     }
 
     pub fn request_changes(&mut self, request: RequestChangesRequest) -> Result<Task> {

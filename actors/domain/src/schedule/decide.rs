@@ -1,6 +1,6 @@
 use runstead_proto::{
     Result,
-    time::{Micros, timestamp},
+    time::{Micros, micros, timestamp},
     v1::{schedule::Timing, schedule_event::Kind as Happened, *},
 };
 
@@ -62,7 +62,7 @@ fn changed(mut schedule: Schedule, changes: ScheduleChanges, now: Micros) -> Res
     schedule.skip_overlap = changes.skip_overlap.unwrap_or(schedule.skip_overlap);
     let is_retimed =
         before.0 != schedule.timing || (is_rezoned && matches!(schedule.timing, Some(Timing::Cron(_))));
-    let kept = schedule.next_at.filter(|_| !is_retimed).map(|time| runstead_proto::time::micros(Some(time)));
+    let kept = schedule.next_at.filter(|_| !is_retimed).map(|time| micros(Some(time)));
     let (is_paused, slot) = (
         changes.paused.unwrap_or(schedule.status() == ScheduleStatus::Paused),
         kept.or_else(|| timing::next_slot(&schedule, now)),
@@ -78,10 +78,14 @@ impl ScheduleState {
     pub(super) fn decision_for(&self, command: Command, context: &Context) -> Result<Decision> {
         let (mut decision, id) = (Decision::default(), context.stream.id());
         match &command {
-            Command::Update(..) | Command::Run(_) if self.schedule.status() == ScheduleStatus::Removed => {
+            Command::Update(..) | Command::Run(_) | Command::Release(_)
+                if self.schedule.status() == ScheduleStatus::Removed =>
+            {
                 return Err(wrong_state(format!("{id} has been removed")));
             }
-            Command::Update(_, None) | Command::Run(_) => self.require_say(context.caller, true)?,
+            Command::Update(_, None) | Command::Run(_) | Command::Release(_) => {
+                self.require_say(context.caller, true)?
+            }
             Command::Update(..) | Command::Remove(_) => self.require_say(context.caller, false)?,
             _ => {}
         }
@@ -147,6 +151,8 @@ impl ScheduleState {
                 record(&mut decision, Happened::Fired(firing.clone()), None);
                 return decision.replying(&RunScheduleResponse { receipt: None, firing: Some(firing) });
             }
+            Command::Release(request) => return self.release_slot(request.skip, context),
+            Command::HoldAfterRestore => return self.hold_after_restore(context),
             Command::Wake => self.wake(&mut decision, context),
             Command::CarriedOut(firing) => self.take_outcome(&mut decision, firing),
             Command::Delivered(delivery) => record(&mut decision, Happened::Delivered(delivery), None),
@@ -179,6 +185,12 @@ impl ScheduleState {
     }
 
     fn wake(&self, decision: &mut Decision, context: &Context) {
+        if timing::is_stranded(&self.schedule, context.now) {
+            let mut schedule = Schedule { last_slot: None, ..self.schedule.clone() };
+            let slot = timing::next_slot(&schedule, context.now);
+            await_slot(&mut schedule, slot);
+            return self.save(decision, &schedule);
+        }
         if crate::Kind::timer(self).is_none_or(|(time, _)| time > context.now) {
             return;
         }
@@ -206,6 +218,47 @@ impl ScheduleState {
             let last = if fires { "has fired for the last time" } else { "has missed its last slot" };
             notify(decision, &schedule, &format!("{last}, and is completed."));
         }
+    }
+
+    /// What was due or being started at the backup may have run since. Gives the schedule if there is any.
+    fn hold_after_restore(&self, context: &Context) -> Result<Decision> {
+        let mut decision = Decision::default();
+        let mut schedule = self.schedule.clone();
+        for firing in self.firings.values() {
+            schedule.held_slot = firing.slot.or(firing.fired_at);
+            record(&mut decision, Happened::CarriedOut(firing.clone()), None);
+        }
+        if schedule.next_at.is_some() && micros(schedule.next_at) <= context.now {
+            let (slot, next) = timing::due_slot(&schedule, context.now);
+            schedule.last_slot = Some(timestamp(slot));
+            schedule.held_slot = schedule.last_slot;
+            schedule.fired_count = schedule.fired_count.saturating_add(1);
+            await_slot(&mut schedule, next);
+        }
+        self.save(&mut decision, &schedule);
+        let is_held = schedule.held_slot.is_some() && schedule.status() != ScheduleStatus::Removed;
+        decision.replying(&UpdateScheduleResponse { receipt: None, schedule: is_held.then_some(schedule) })
+    }
+
+    fn release_slot(&self, skip: bool, context: &Context) -> Result<Decision> {
+        context.caller.require_person("release a slot that a restore has held")?;
+        let mut schedule = self.schedule.clone();
+        let Some(slot) = schedule.held_slot.take() else {
+            return Err(Error::new(
+                Reason::AlreadyAnswered,
+                format!("{} has no slot that is held", schedule.id),
+            ));
+        };
+        let firing = Firing {
+            id: context.seq + 1,
+            slot: Some(slot),
+            fired_at: Some(timestamp(context.now)),
+            ..Firing::default()
+        };
+        let mut decision = Decision::default();
+        let happened = if skip { Happened::Missed(slot) } else { Happened::Fired(firing) };
+        record(&mut decision, happened, Some(schedule.clone()));
+        decision.replying(&ReleaseSlotResponse { receipt: None, schedule: Some(schedule) })
     }
 
     fn take_outcome(&self, decision: &mut Decision, firing: Firing) {

@@ -15,6 +15,8 @@ use runstead_proto::{
     v1::{row::Value, schedule_event::Kind as Happened, *},
 };
 
+pub use timing::is_stranded;
+
 use crate::{
     Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, Untold, outbox::Outbox, row, settings,
 };
@@ -53,8 +55,12 @@ pub enum Command {
     Create(ScheduleChanges, Action, Origin),
     Update(ScheduleChanges, Option<Action>),
     Run(RunScheduleRequest),
+    Release(ReleaseSlotRequest),
     Remove(RemoveScheduleRequest),
+    /// Its next slot has come, or it may be stranded.
     Wake,
+    /// The store has just been restored. The reply is an `UpdateScheduleResponse`.
+    HoldAfterRestore,
     CarriedOut(Firing),
     Delivered(Delivery),
 }

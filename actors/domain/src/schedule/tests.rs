@@ -158,6 +158,24 @@ fn a_time_of_day_fires_once_on_the_days_that_the_clocks_change() {
 }
 
 #[test]
+fn a_single_time_follows_the_same_rule_and_the_zone_in_its_brackets() {
+    let cases = [
+        ("2027-03-14T02:30", "03-14 07:00"),
+        ("tomorrow at 2:30am", "03-14 07:00"),
+        ("2027-11-07T01:30", "11-07 05:30"),
+        ("2027-06-01T09:00[Asia/Tokyo]", "06-01 00:00"),
+        ("2027-06-01T09:00+09:00[Asia/Tokyo]", "06-01 00:00"),
+    ];
+    let now = "2027-03-13T12:00:00Z";
+    for (when, next) in cases {
+        assert_eq!(clock(now, when, "America/New_York").next(), next, "{when}");
+    }
+    for when in ["2027-06-01T09:00[Mars/Olympus]", "2027-06-01T09:00+02:00[Asia/Tokyo]"] {
+        assert!(Clock::new(now, when, "UTC", ScheduleChanges::default()).is_err(), "{when}");
+    }
+}
+
+#[test]
 fn a_clock_that_is_set_back_does_not_bring_a_slot_again() {
     let mut clock = clock("2027-01-01T08:50:00Z", "0 9 * * *", "UTC");
     clock.tick_until("2027-01-01T09:10:00Z", None);

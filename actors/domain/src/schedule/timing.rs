@@ -6,11 +6,11 @@ use croner::{
 };
 use jiff::{
     Span, SpanRelativeTo, ZonedDateTime,
-    civil::{DateTime, Time},
+    civil::Time,
     tz::{TimeZone, TimeZoneDatabase},
 };
 use runstead_proto::{
-    Result,
+    Result, civil_time,
     time::{Micros, micros, timestamp},
     v1::{Error, Schedule, schedule::Timing},
 };
@@ -18,6 +18,8 @@ use runstead_proto::{
 pub(super) const SECOND: Micros = 1_000_000;
 /// A time that has only just passed still counts.
 pub(super) const GRACE: Micros = 120 * SECOND;
+/// A clock that goes back by less is taken to repeat itself, and by more to have been wrong, as cron has it.
+const LONGEST_SETBACK: Micros = 3 * 3600 * SECOND;
 const LONGEST_PERIOD: Micros = 100 * 366 * 24 * 3600 * SECOND;
 const DAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
 
@@ -84,7 +86,7 @@ fn days_of_week(text: &str) -> Option<String> {
 }
 
 fn phrase(text: &str, zone: &TimeZone, now: Micros) -> Option<Timing> {
-    let once = |time: ZonedDateTime| Timing::OnceAt(timestamp(time.timestamp().as_microsecond()));
+    let once = |time: jiff::Timestamp| Timing::OnceAt(timestamp(time.as_microsecond()));
     if let Some(delay) =
         text.strip_prefix("in ").and_then(duration).filter(|delay| (0..LONGEST_PERIOD).contains(delay))
     {
@@ -104,12 +106,12 @@ fn phrase(text: &str, zone: &TimeZone, now: Micros) -> Option<Timing> {
         .or_else(|| text.rsplit_once(" at "))
         .or_else(|| text.rsplit_once(' '))?;
     let (time, today) = (time_of_day(time)?, zoned(now, zone)?.date());
-    let on = |date: jiff::civil::Date| date.to_datetime(time).to_zoned_datetime(zone.clone()).ok();
+    let on = |date: jiff::civil::Date| civil_time::instant_in(zone, date.to_datetime(time));
     match days.trim() {
         "today" => on(today).map(once),
         "tomorrow" => on(today.tomorrow().ok()?).map(once),
         "" => on(today)
-            .filter(|time| time.timestamp().as_microsecond() > now)
+            .filter(|time| time.as_microsecond() > now)
             .or_else(|| on(today.tomorrow().ok()?))
             .map(once),
         days => Some(Timing::Cron(format!("{} {} * * {}", time.minute(), time.hour(), days_of_week(days)?))),
@@ -118,8 +120,10 @@ fn phrase(text: &str, zone: &TimeZone, now: Micros) -> Option<Timing> {
 
 pub(super) fn parse(when: &str, zone: &TimeZone, now: Micros) -> Result<Timing> {
     let refuse = |why: String| Err(Error::invalid(format!("{when:?} {why}")).with_value(when));
-    let local = || Some(when.parse::<DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp());
-    let instant = when.parse::<jiff::Timestamp>().ok().or_else(local);
+    let instant = match civil_time::parse(when, zone).transpose() {
+        Ok(instant) => instant,
+        Err(why) => return refuse(why),
+    };
     let once = instant.map(|instant| Timing::OnceAt(timestamp(instant.as_microsecond())));
     let looks_like_cron = when.starts_with(['@', '*'])
         || (when.starts_with(|c: char| c.is_ascii_digit()) && when.split(' ').count() > 3);
@@ -154,7 +158,8 @@ fn occurrence(expression: &str, zone: &TimeZone, time: Micros, is_after: bool) -
 
 /// The first slot from `now` on that is later than the last.
 pub(super) fn next_slot(schedule: &Schedule, now: Micros) -> Option<Micros> {
-    let last = schedule.last_slot.map_or(Micros::MIN, |slot| micros(Some(slot)));
+    let last = schedule.last_slot.map(|slot| micros(Some(slot)));
+    let last = last.filter(|last| *last <= now + LONGEST_SETBACK).unwrap_or(Micros::MIN);
     match schedule.timing.as_ref()? {
         Timing::OnceAt(time) => Some(micros(Some(*time))).filter(|time| *time > last && *time >= now - GRACE),
         Timing::EveryMs(period_ms) => Some(now.max(last) + *period_ms as Micros * 1000),
@@ -162,6 +167,16 @@ pub(super) fn next_slot(schedule: &Schedule, now: Micros) -> Option<Micros> {
             occurrence(expression, &zone(&schedule.time_zone).ok()?, now.max(last), true)
         }
     }
+}
+
+/// Whether its next slot was worked out by a clock that was far ahead, so that it would stall until then.
+pub fn is_stranded(schedule: &Schedule, now: Micros) -> bool {
+    let (Some(next_at), Some(Timing::EveryMs(_) | Timing::Cron(_))) = (schedule.next_at, &schedule.timing)
+    else {
+        return false;
+    };
+    next_slot(schedule, now + LONGEST_SETBACK).is_some_and(|latest| micros(Some(next_at)) > latest)
+        || micros(schedule.last_slot) > now + LONGEST_SETBACK
 }
 
 /// The latest of the slots that are due, and the one after it. An interval keeps its beat.

@@ -108,7 +108,7 @@ pub enum Work {
     /// Read some of these messages, from the first on, out of the target session.
     CopyMessages(Span),
     /// Send this to the settings.
-    SaveGrant(UpdateProfileRequest),
+    SaveGrant(Box<UpdateProfileRequest>),
     /// Open or interrupt this operation if its copy says so, and wait until it has moved past that.
     Follow(Box<Connection>),
     /// Give the board this order about the call's task, and then the session that.
@@ -344,11 +344,11 @@ impl Kind for SessionState {
         let saves = self.grants.values().filter(|grant| grant.saving).map(|grant| Effect {
             id: EffectId { seq: grant.seq, index: 0 },
             target: StreamName::settings(),
-            work: Work::SaveGrant(UpdateProfileRequest {
+            work: Work::SaveGrant(Box::new(UpdateProfileRequest {
                 name: self.session.profile.clone(),
                 allow_patterns: vec![grant.pattern.clone()],
                 ..UpdateProfileRequest::default()
-            }),
+            })),
         });
         copy.into_iter().chain(saves).chain(self.following()).chain(self.ordering()).collect()
     }

@@ -41,7 +41,7 @@ impl Setting {
     pub const WORKER_GRACE: Self = Self {
         key: "worker.grace_ms",
         default_ms: 5000,
-        description: "How long a worker whose connection closed has to return before it loses its runs",
+        description: "How long after a worker on the gateway's host has died its tasks are offered again",
     };
     pub const WORKER_LEASE: Self = Self {
         key: "worker.lease_ms",

@@ -84,6 +84,7 @@ impl Settings {
     fn update_profile(&self, request: UpdateProfileRequest, caller: &Caller) -> Result<Happened> {
         let mut profile = self.profile(caller, &request.name)?.clone();
         toolsets::update(&mut profile, &request)?;
+        super::grants::update(&mut profile, &request)?;
         profile.triages = request.triages.unwrap_or(profile.triages);
         profile.description = request.description.unwrap_or(profile.description);
         validate::labels([("the description", &profile.description)])?;

@@ -3,6 +3,7 @@
 
 mod config;
 mod decide;
+mod grants;
 mod toolsets;
 
 use std::{collections::BTreeMap, convert::Infallible};

@@ -171,10 +171,18 @@ impl Draft<'_> {
             )));
         }
         require_profiles(&plan, self.context.caller)?;
+        self.require_person_if_restored()?;
         self.totals.retry_count = 0;
         let (status, verdict) = (WorkflowStatus::Running.into(), WorkflowStatus::Unspecified.into());
         let has_ended = workflow.verdict != verdict;
-        self.save(Workflow { status, verdict, error: String::new(), finished_at: None, ..workflow });
+        self.save(Workflow {
+            status,
+            verdict,
+            error: String::new(),
+            finished_at: None,
+            in_inbox: false,
+            ..workflow
+        });
         if let Some(def) = plan.on_exit.as_deref().and_then(|id| plan.node(id)).filter(|_| has_ended) {
             self.reset(
                 def,
@@ -202,10 +210,10 @@ impl Draft<'_> {
         let is_news = |(def, fate): (&NodeDef, &Fate)| *fate != Fate::Kept && !graph.plan.is_exit(def);
         let goes_on = match workflow.verdict() {
             WorkflowStatus::Unspecified | WorkflowStatus::Stopped => false,
-            WorkflowStatus::Partial => true,
+            WorkflowStatus::Partial if !self.state.went_to_its_end() => true,
             verdict => {
                 graph.plan.nodes.iter().zip(&fates).any(is_news)
-                    || (verdict == WorkflowStatus::Failed && !diff.removed.is_empty())
+                    || (verdict != WorkflowStatus::Done && !diff.removed.is_empty())
             }
         };
         self.install(graph, workflow, Happened::Amended);
@@ -241,6 +249,9 @@ impl Draft<'_> {
                 return Err(wrong_state(format!(
                     r#"{id} has no budget left; raise it with `runstead workflow amend {id} --patch '{{"budget": {{"tokens": N}}}}'`"#
                 )));
+            }
+            WorkflowStatus::Partial if self.state.went_to_its_end() => {
+                self.redo(|state, def| if state.falls_short(def) { Fate::Continued } else { Fate::Kept });
             }
             WorkflowStatus::Failed => {
                 let plan = &self.state.plan;

@@ -16,7 +16,7 @@ use super::{
     limits::{LANE_KEY_CHARS, STEERING_BYTES, STEERING_LINES},
 };
 use crate::{
-    Caller,
+    Caller, Kind as _,
     graph::{Compiled, NodeDef, Plan},
     validate, wrong_state,
 };
@@ -150,6 +150,47 @@ impl Draft<'_> {
             _ => return Err(self.has_ended()),
         }
         Ok(())
+    }
+
+    pub fn dismiss(&mut self) -> Result<()> {
+        let workflow = self.workflow();
+        if !workflow.status().is_finished() {
+            let id = &workflow.id;
+            return Err(wrong_state(format!("{id} has not ended; `runstead workflow stop {id}` ends it")));
+        }
+        self.require_person_if_restored()?;
+        self.save(Workflow { in_inbox: false, ..workflow });
+        Ok(())
+    }
+
+    pub fn require_person_if_restored(&self) -> Result<()> {
+        let workflow = self.state.workflow();
+        if workflow.in_inbox && workflow.verdict() == WorkflowStatus::Stopped {
+            return self.context.caller.require_person("release a run that a restore has stopped");
+        }
+        Ok(())
+    }
+
+    /// Stops a run that would go on by itself, since it may have done so after the backup. Gives it if so.
+    pub fn hold_after_restore(&mut self) -> Result<StopWorkflowResponse> {
+        let is_due = self.state.timer().is_some_and(|(time, _)| time <= self.context.now);
+        let goes_on = match self.state.workflow.status() {
+            WorkflowStatus::Running => true,
+            WorkflowStatus::Held => is_due,
+            _ => false,
+        };
+        if !goes_on {
+            return Ok(StopWorkflowResponse::default());
+        }
+        if self.state.workflow.verdict() == WorkflowStatus::Unspecified {
+            let error = "it was under way when the backup was taken, and may have gone on since".to_owned();
+            self.end(WorkflowStatus::Stopped, error);
+            self.save(Workflow { in_inbox: true, ..self.workflow() });
+        } else {
+            self.stop()?;
+        }
+        self.advance();
+        Ok(StopWorkflowResponse { receipt: None, workflow: Some(self.workflow()) })
     }
 
     pub fn kill(&mut self, node_id: &str) -> Result<()> {

@@ -60,6 +60,8 @@ impl<'a> Draft<'a> {
             Command::Steer(request) => with_workflow!(SteerNodeResponse, self.steer(request)),
             Command::Stop(_) => with_workflow!(StopWorkflowResponse, self.stop()),
             Command::Resume(_) => with_workflow!(ResumeWorkflowResponse, self.resume()),
+            Command::Dismiss(_) => with_workflow!(DismissWorkflowResponse, self.dismiss()),
+            Command::HoldAfterRestore => return Ok(self.hold_after_restore()?.encode_to_vec()),
             Command::Kill(request) => with_workflow!(KillNodeResponse, self.kill(&request.node_id)),
             Command::Retry(request) => with_workflow!(RetryNodeResponse, self.retry(&request.node_id)),
             Command::Started { number, run } => self.take_start(*number, run),

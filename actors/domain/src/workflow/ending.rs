@@ -51,7 +51,10 @@ impl Draft<'_> {
             () if has(NodeStatus::Running) => WorkflowStatus::Running,
             () if has(NodeStatus::Held) => WorkflowStatus::Held,
             () if has(NodeStatus::Failed) => return self.end(WorkflowStatus::Failed, self.failures()),
-            () => return self.end(WorkflowStatus::Done, String::new()),
+            () => match self.state.shortfalls() {
+                Some(error) => return self.end(WorkflowStatus::Partial, error),
+                None => return self.end(WorkflowStatus::Done, String::new()),
+            },
         };
         self.save(Workflow { status: status.into(), ..self.workflow() });
     }
@@ -99,8 +102,11 @@ impl Draft<'_> {
     /// Runs the `on_exit` node, and then lets the verdict stand. A stop does not wait for that node.
     fn finish(&mut self) {
         let (plan, workflow) = (self.state.plan.clone(), self.workflow());
-        let exit = plan.on_exit.as_deref().and_then(|id| plan.node(id));
-        let exit = exit.filter(|_| workflow.verdict() != WorkflowStatus::Partial);
+        let is_out_of_budget = workflow.verdict() == WorkflowStatus::Partial && !self.state.went_to_its_end();
+        // A run that a restore has stopped starts nothing until a person says so.
+        let is_restored = workflow.verdict() == WorkflowStatus::Stopped && workflow.in_inbox;
+        let exit_id = if is_out_of_budget || is_restored { None } else { plan.on_exit.as_deref() };
+        let exit = exit_id.and_then(|id| plan.node(id));
         if let Some(def) = exit.filter(|def| self.state.status_of(&def.id) == NodeStatus::Pending) {
             let facts = json!({
                 "run_status": word(workflow.verdict()),
@@ -118,7 +124,9 @@ impl Draft<'_> {
         if is_exiting && workflow.verdict() != WorkflowStatus::Stopped {
             return self.save(Workflow { status: WorkflowStatus::Running.into(), ..workflow });
         }
-        self.save(Workflow { status: workflow.verdict, finished_at: self.now(), ..workflow });
+        let in_inbox =
+            is_restored || matches!(workflow.verdict(), WorkflowStatus::Failed | WorkflowStatus::Partial);
+        self.save(Workflow { status: workflow.verdict, finished_at: self.now(), in_inbox, ..workflow });
         self.notify(Self::obituary);
     }
 

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 
 use prost::Message as _;
-use runstead_proto::v1::{workflow_event::Kind as Happened, *};
+use runstead_proto::{
+    prefix,
+    v1::{workflow_event::Kind as Happened, *},
+};
 use serde_json::Value;
 
 use super::{
@@ -13,6 +16,9 @@ use super::{
     limits::{ATTEMPTS, FAN_OUT_BYTES, ITEM_BYTES, ITEMS, PIECE_BYTES},
 };
 use crate::graph::{FanOutDef, NodeDef, plural};
+
+const NAMED_ITEMS: usize = 10;
+const ITEM_NAME_BYTES: usize = 60;
 
 fn too_large(what: String) -> Failure {
     Failure::new(ErrorClass::ItemRecord, what)
@@ -208,6 +214,10 @@ impl Draft<'_> {
     pub fn settle_item(&mut self, def: &NodeDef, attempt: &Attempt, outcome: Item) {
         let (mut node, tries) = (self.node(def), attempt.tries.clone().unwrap_or_default());
         let Item { index, position, item_json, .. } = self.item(&def.id, attempt.item_position());
+        let falls_short = matches!(outcome.status(), NodeStatus::Failed | NodeStatus::Partial);
+        if falls_short && node.failed_items.len() < NAMED_ITEMS {
+            node.failed_items.push(format!("{index} ({})", prefix(&item_json, ITEM_NAME_BYTES)));
+        }
         let fan_out = node.fan_out.get_or_insert_default();
         fan_out.output_bytes += (outcome.output_json.len() + outcome.error.len()) as u64;
         *match outcome.status() {

@@ -1,6 +1,6 @@
 //! Gates: those that wait for a person, for a time, and for a command to succeed.
 
-use runstead_proto::{Result, prefix, v1::*, word};
+use runstead_proto::{Result, option_named, prefix, v1::*, word};
 use serde_json::{Value, json};
 
 use super::{
@@ -20,6 +20,27 @@ const LEAST_PAUSE_S: f64 = 0.1;
 
 fn tail(text: &str) -> &str {
     text.char_indices().nth_back(TAIL_CHARS - 1).map_or(text, |(start, _)| &text[start..])
+}
+
+/// A slip of the finger would otherwise match no branch, and pass for a decision.
+fn checked_answer<'a>(def: &'a NodeDef, request: &'a ReleaseGateRequest) -> Result<&'a str> {
+    if def.options.is_empty() {
+        return Ok(&request.answer);
+    }
+    match option_named(&def.options, &request.answer) {
+        Some(option) => Ok(option),
+        None if request.other => Ok(&request.answer),
+        None => {
+            let typed = prefix(&request.answer, validate::LABEL_BYTES);
+            let options = def.options.join(", ");
+            let message = format!(
+                "{typed:?} is not an option of the gate {}; answer with one of: {options}. To pass on other \
+                 text, mark it as other (--other)",
+                def.id
+            );
+            Err(Error::invalid(message).with_value(typed))
+        }
+    }
 }
 
 impl Draft<'_> {
@@ -164,7 +185,8 @@ impl Draft<'_> {
                 workflow.id
             ))),
             _ => {
-                self.complete(def, &json!({"answer": request.answer}));
+                let answer = checked_answer(def, request)?;
+                self.complete(def, &json!({"answer": answer}));
                 Ok(())
             }
         }

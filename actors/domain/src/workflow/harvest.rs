@@ -3,15 +3,17 @@
 use runstead_proto::v1::{ErrorClass, Run, RunOutcome};
 use serde_json::{Value, json};
 
-use super::{advance::Failure, limits::OUTPUT_BYTES};
+use super::{
+    advance::Failure,
+    limits::OUTPUT_BYTES,
+    reply::{last_fenced, leading_value, without_thinking},
+};
 use crate::graph::{schema, when::is_truthy};
 
 const LEFTOVER_KEYS: [&str; 3] = ["remaining", "remaining_work", "leftover"];
 const TOOL_MARKUP: [&str; 4] = ["<tool_call>", "<function_call", "<function=", "<invoke name="];
 const PROVIDER_ERRORS: [&str; 3] = ["error", "api call failed", "api error"];
 const PROVIDER_CODES: [&str; 4] = ["429", "502", "503", "504"];
-/// Bounds the search in text that is full of fences.
-const CANDIDATES: usize = 256;
 const NAMED_VIOLATIONS: usize = 20;
 
 #[derive(PartialEq, Debug)]
@@ -20,21 +22,6 @@ pub(super) enum Harvest {
     /// It gave a valid answer, and then failed.
     Partial(Value, Failure),
     Failed(Failure),
-}
-
-/// A value at the start of the text, and what follows it.
-fn leading_value(text: &str) -> Option<(Value, &str)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    Some((values.next()?.ok()?, &text[values.byte_offset()..]))
-}
-
-/// The JSON is read to its own end, since a string in it may hold a fence.
-fn last_fenced(text: &str) -> Option<(Value, &str)> {
-    let lower = text.to_ascii_lowercase();
-    lower.rmatch_indices("```json").take(CANDIDATES).find_map(|(start, fence)| {
-        let (value, rest) = leading_value(&text[start + fence.len()..])?;
-        Some((value, rest.trim_start().strip_prefix("```")?))
-    })
 }
 
 /// What follows the brace that closes the one at the start. Nothing, if none does.
@@ -130,7 +117,9 @@ fn misfit(answer: &Value, schema: &Value) -> Option<Failure> {
 }
 
 pub(super) fn harvest(run: &Run, output: &str, schema: &Value) -> Harvest {
-    let (output, fenced) = (output.trim_start_matches('\u{FEFF}'), last_fenced(output));
+    let reply = without_thinking(output.trim_start_matches('\u{FEFF}'));
+    let output = reply.as_str();
+    let fenced = last_fenced(output);
     if let Some(failure) = mishap(run, output) {
         let answer = fenced
             .map(|(answer, _)| answer)

@@ -19,9 +19,11 @@ pub mod keys;
 pub(crate) mod limits;
 mod outputs;
 mod prompt;
+mod reply;
 mod retries;
 mod samples;
 mod sandbox;
+mod shortfalls;
 mod simulate;
 
 use std::sync::Arc;
@@ -71,6 +73,7 @@ pub enum Command {
     },
     Stop(StopWorkflowRequest),
     Resume(ResumeWorkflowRequest),
+    Dismiss(DismissWorkflowRequest),
     Kill(KillNodeRequest),
     Retry(RetryNodeRequest),
     /// From the board: a worker has the task of the attempt with this number.
@@ -84,6 +87,8 @@ pub enum Command {
         output: String,
     },
     Wake,
+    /// The store has just been restored. The reply is a `StopWorkflowResponse`.
+    HoldAfterRestore,
     Delivered(Delivery),
 }
 

@@ -70,7 +70,9 @@ impl Script {
             .or(gate.options.first())
             .map_or("yes", String::as_str)
             .to_owned();
-        Command::Release(ReleaseGateRequest { node_id: gate.node_id.clone(), answer, ..Default::default() })
+        // A simulation costs nothing, and shows where an answer outside the options would lead.
+        let node_id = gate.node_id.clone();
+        Command::Release(ReleaseGateRequest { node_id, answer, other: true, ..Default::default() })
     }
 }
 

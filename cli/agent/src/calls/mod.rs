@@ -28,6 +28,16 @@ const NOTED_BYTES: usize = 16 * KIB;
 const TOLD_BYTES: usize = 160;
 /// Some providers take no longer id, and one takes only this length.
 const ID_CHARS: usize = 9;
+const CHECK_FIRST: &str = "Find out whether it took effect before you call it again.";
+
+/// What is known of a call that has no result, and will not be made.
+pub enum StandIn {
+    Interrupted,
+    NotRun,
+    Rewound,
+    /// As in a fork or an import that ends with the call.
+    Unrecorded,
+}
 
 /// A call under way.
 pub struct Call {
@@ -59,8 +69,7 @@ pub fn failure(code: &str, error: impl Into<String>, next_action: &str) -> Value
 }
 
 fn outcome_unknown(why: &str) -> Value {
-    let next_action = "Find out whether it took effect before you call it again.";
-    failure("outcome_unknown", format!("{why} while this call ran, so its outcome is unknown"), next_action)
+    failure("outcome_unknown", format!("{why} while this call ran, so its outcome is unknown"), CHECK_FIRST)
 }
 
 /// One call for each in a batch, so that each is logged by itself, and each with an id of its own.
@@ -131,14 +140,29 @@ impl Agent<'_> {
     }
 
     /// For a call of a turn that was closed. Whoever closed it did not want it to run.
-    pub async fn abandon(&mut self, asked: ToolCall, progress: Option<ToolProgress>) -> Result<(), Error> {
+    pub async fn abandon(
+        &mut self,
+        asked: ToolCall,
+        progress: Option<ToolProgress>,
+        stand_in: StandIn,
+    ) -> Result<(), Error> {
         let call = Call::new(&asked, progress);
-        let result = match call.progress.running {
-            true => outcome_unknown("the turn was interrupted"),
-            false => failure(
+        let result = match stand_in {
+            StandIn::Interrupted => outcome_unknown("the turn was interrupted"),
+            StandIn::NotRun => failure(
                 "not_run",
                 "the turn was interrupted before this call ran",
                 "Call it again only if it is still wanted.",
+            ),
+            StandIn::Rewound => failure(
+                "outcome_unknown",
+                "this call was made, and a rewind then took its result away; what it did was not undone",
+                CHECK_FIRST,
+            ),
+            StandIn::Unrecorded => failure(
+                "outcome_unknown",
+                "this conversation has no result for this call, so it may or may not have run",
+                CHECK_FIRST,
             ),
         };
         self.record(call, &result).await

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 pub use failure::{Failure, Patience, Trouble};
 use futures::{StreamExt, TryStreamExt};
-pub use reply::Delta;
-use reply::Reply;
+pub use reply::{CUT_AT_LIMIT, Delta};
+use reply::{Ending, Reply};
 use reqwest::{RequestBuilder, Response, header::HeaderValue};
 use runstead_client::v1::Message;
 use runstead_proto::limits::MIB;
@@ -157,11 +157,19 @@ impl Model {
             }
             _ => self.read_events(response, take).await?,
         };
-        match (reply.has_choices(), has_ended || reply.is_finished()) {
-            _ if reply.has_failed() => Err(self.cut("the server ended it with an error")),
-            (true, true) => Ok(reply.into_message(model)),
-            (false, true) => Err(self.not_a_model("its answer has no `choices`")),
-            (_, false) => Err(self.cut("it ended before the model had finished")),
+        if has_ended && !reply.has_choices() {
+            return Err(self.not_a_model("its answer has no `choices`"));
+        }
+        match (reply.ending(), reply.finish_reason()) {
+            (Ending::Whole | Ending::AtLimit, _) => Ok(reply.into_message(model)),
+            (Ending::Filtered, reason) => Err(Failure::new(
+                Trouble::Refused,
+                format!("the reply of {model} was stopped by a filter ({reason})"),
+            )),
+            (Ending::BrokenOff, "") => Err(self.cut("it ended before the model had finished")),
+            (Ending::BrokenOff, reason) => {
+                Err(self.cut(&format!("the server ended it with the reason {reason:?}")))
+            }
         }
     }
 

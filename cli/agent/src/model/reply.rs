@@ -10,6 +10,17 @@ const REPLY_BYTES: usize = 4 * MIB;
 const CALLS: usize = 50;
 const LABEL_BYTES: usize = 200;
 
+/// The finish reason of a message that was cut at the limit of its length.
+pub const CUT_AT_LIMIT: &str = "length";
+
+#[derive(PartialEq)]
+pub enum Ending {
+    Whole,
+    AtLimit,
+    Filtered,
+    BrokenOff,
+}
+
 #[derive(Default)]
 pub struct Delta {
     pub text: String,
@@ -60,12 +71,19 @@ impl Reply {
         self.has_choices
     }
 
-    pub fn is_finished(&self) -> bool {
-        !self.finish_reason.is_empty()
+    pub fn finish_reason(&self) -> &str {
+        &self.finish_reason
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.finish_reason == "error"
+    /// Servers invent reasons, such as `aborted`, so only those that are known to be good count as whole.
+    pub fn ending(&self) -> Ending {
+        match self.finish_reason.to_lowercase().as_str() {
+            "stop" | "tool_calls" | "function_call" | "end_turn" | "stop_sequence" | "tool_use" | "eos"
+            | "eos_token" => Ending::Whole,
+            "length" | "max_tokens" | "model_length" => Ending::AtLimit,
+            "content_filter" | "refusal" | "safety" => Ending::Filtered,
+            _ => Ending::BrokenOff,
+        }
     }
 
     /// Takes a chunk, or the whole answer of a server that does not stream.
@@ -75,7 +93,7 @@ impl Reply {
         self.usage = usage(&chunk["usage"]).or(self.usage);
         self.has_choices |= choice.is_object();
         self.has_reasoning_content |= given["reasoning_content"].is_string();
-        if let Some(reason) = choice["finish_reason"].as_str() {
+        if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
             prefix(reason, LABEL_BYTES).clone_into(&mut self.finish_reason);
         }
         let reasoning = given["reasoning_content"].as_str().or(given["reasoning"].as_str());
@@ -135,7 +153,12 @@ impl Reply {
         }
     }
 
-    pub fn into_message(self, model: &str) -> Message {
+    pub fn into_message(mut self, model: &str) -> Message {
+        if self.ending() == Ending::AtLimit {
+            CUT_AT_LIMIT.clone_into(&mut self.finish_reason);
+            // What is left of a call that was cut could mean something else than the whole.
+            self.calls.pop_if(|last| serde_json::from_str::<Value>(&last.call.arguments).is_err());
+        }
         let texts = [(PartKind::Reasoning, self.whole.reasoning), (PartKind::Text, self.whole.text)];
         let mut parts: Vec<_> = texts
             .into_iter()

@@ -5,12 +5,14 @@ use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use runstead_client::v1::{Message, Part, PartKind};
 use serde_json::{Value, json};
 
+use crate::pairing;
+
 /// The name of the part that says what the provider wants back with a reply that has tool calls.
 pub const ECHO: &str = "chat_completions";
 pub const BYTES_PER_TOKEN: usize = 4;
 const IMAGE_BYTES: usize = 1000 * BYTES_PER_TOKEN;
 const FRAMING_BYTES: usize = 32;
-const NO_RESULT: &str = r#"{"ok":false,"error":"no result was recorded"}"#;
+const NO_RESULT: &str = r#"{"ok":false,"error":"no result was recorded, so it may or may not have run"}"#;
 
 /// About how much of the context it takes.
 pub fn size_bytes(message: &Message) -> usize {
@@ -50,16 +52,26 @@ fn user(parts: Vec<Value>) -> Value {
     json!({"role": "user", "content": texts.map_or_else(|| Value::from(parts.clone()), |texts| texts.join("\n\n").into())})
 }
 
-fn assistant(message: &Message) -> Value {
+/// Servers want each call to have an id of its own. One provider takes only nine letters or digits.
+fn call_ids(message: &Message, position: usize) -> Vec<String> {
+    let mut ids: Vec<String> = Vec::new();
+    for (index, call) in message.tool_calls.iter().enumerate() {
+        let is_usable = !call.id.is_empty() && !ids.contains(&call.id);
+        ids.push(if is_usable { call.id.clone() } else { format!("c{position:05x}{index:03x}") });
+    }
+    ids
+}
+
+fn assistant(message: &Message, ids: &[String]) -> Value {
     let mut said = json!({"role": "assistant", "content": message.text()});
     if message.tool_calls.is_empty() {
         return said;
     }
-    let calls = message.tool_calls.iter().map(|call| {
+    let calls = message.tool_calls.iter().zip(ids).map(|(call, id)| {
         // Servers parse earlier arguments, and fail on those that a model got wrong.
         let is_object = serde_json::from_str::<Value>(&call.arguments).is_ok_and(|arguments| arguments.is_object());
         let name = if call.name.is_empty() { "unnamed" } else { &call.name };
-        json!({"id": call.id, "type": "function", "function": {"name": name, "arguments": if is_object { &call.arguments } else { "{}" }}})
+        json!({"id": id, "type": "function", "function": {"name": name, "arguments": if is_object { &call.arguments } else { "{}" }}})
     });
     said["tool_calls"] = calls.collect();
     let text = |is_meant: fn(&Part) -> bool| {
@@ -80,17 +92,16 @@ pub fn messages(instructions: &str, transcript: &[Message]) -> Vec<Value> {
     let (mut all, mut heard) = (vec![json!({"role": "system", "content": instructions})], Vec::new());
     for (position, message) in transcript.iter().enumerate() {
         match message.role.as_str() {
-            "tool" => {}
+            _ if pairing::is_result(message) => {}
             "assistant" if message.tool_calls.is_empty() && message.text().trim().is_empty() => {}
             "assistant" => {
                 all.extend((!heard.is_empty()).then(|| user(std::mem::take(&mut heard))));
-                all.push(assistant(message));
-                for call in &message.tool_calls {
-                    let result = transcript[position..]
-                        .iter()
-                        .find(|later| later.role == "tool" && later.tool_call_id == call.id);
+                let ids = call_ids(message, position);
+                all.push(assistant(message, &ids));
+                let results = pairing::results(&message.tool_calls, &transcript[position + 1..]);
+                for (id, result) in ids.iter().zip(results) {
                     let content = result.map_or_else(|| NO_RESULT.to_owned(), Message::text);
-                    all.push(json!({"role": "tool", "tool_call_id": call.id, "content": content}));
+                    all.push(json!({"role": "tool", "tool_call_id": id, "content": content}));
                 }
             }
             _ => heard.extend(message.parts.iter().filter_map(user_part)),

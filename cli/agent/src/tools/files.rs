@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use runstead_client::{Result, v1::Error};
-use runstead_proto::{prefix, secrets::MASK};
+use runstead_proto::{masks::MARKER_START, prefix, secrets::MASK};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -126,7 +126,9 @@ impl Tool for Write {
         };
         if let Some(problem) = problem {
             return Err(wrong_state(format!("{name} {problem}; read it with read_file first, or use patch")));
-        } else if self.content.contains(MASK) && agent.host.secrets.mask(&text.content) != text.content {
+        } else if self.content.contains(MARKER_START)
+            && agent.host.secrets.mask(&text.content) != text.content
+        {
             return Err(wrong_state(format!(
                 "{name} has a secret that you saw only as {MASK}, and this would lose it; use patch"
             )));

@@ -43,7 +43,7 @@ fn entries(content: &str) -> Vec<String> {
 
 pub fn recall(host: &Host) -> String {
     let listed = |(store, title): (Store, &str)| {
-        let lines: String = entries(&Text::read(&store.path(host)).ok()?.content)
+        let lines: String = entries(&Text::read_linked(&store.path(host)).ok()?.content)
             .iter()
             .map(|entry| format!("- {entry}\n"))
             .collect();
@@ -79,7 +79,7 @@ impl Tool for Action {
                 "`content` and `old_text` cannot be blank, or have a line that is only §",
             ));
         }
-        let path = target.unwrap_or_default().path(agent.host);
+        let path = super::workspace::real(&target.unwrap_or_default().path(agent.host))?;
         let folder = path.parent().unwrap_or(&path);
         // Other runs of the profile change it too.
         let lock =

@@ -4,6 +4,7 @@ pub mod bridge;
 mod delegate;
 mod files;
 pub mod memory;
+mod needs;
 mod processes;
 mod rules;
 mod search;

@@ -164,8 +164,8 @@ impl Search {
             let name = workspace.relative(path).to_string_lossy();
             let mut lines =
                 Lines { page: (mode == Mode::Content).then_some(&mut *page), name: &name, match_count: 0 };
-            if !by_name {
-                drop(searcher.search_path(&matcher, path, &mut lines));
+            if !by_name && let Ok(file) = runstead_client::files::open_file(path) {
+                drop(searcher.search_file(&matcher, &file, &mut lines));
             }
             match (lines.match_count, &mode) {
                 _ if by_name => drop(page.push(|| name.to_string())),

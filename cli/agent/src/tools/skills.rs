@@ -66,7 +66,7 @@ pub fn index(host: &Host) -> Vec<Skill> {
         let folder = main.parent().unwrap_or(&main).to_owned();
         let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         if let Some(text) =
-            all.iter().all(|other| other.name != name).then(|| Text::read(&main).ok()).flatten()
+            all.iter().all(|other| other.name != name).then(|| Text::read_linked(&main).ok()).flatten()
         {
             all.push(Skill { name, description: description(&text.content), folder });
         }
@@ -191,7 +191,7 @@ impl Tool for Manage {
                         "the name {name} is taken, or there are {SKILLS} skills; use edit or patch"
                     )));
                 }
-                write(&own_skills.join(name).join(MAIN_FILE), &content)?;
+                write(&real(&own_skills.join(name).join(MAIN_FILE))?, &content)?;
             }
             Self::Edit { name, content } => write(&file(&own(&name)?, None)?, &content)?,
             Self::WriteFile { name, file_path, file_content } => {

@@ -1,17 +1,20 @@
-use std::{path::PathBuf, sync::LazyLock, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use regex::Regex;
 use runstead_client::{
     Result,
-    v1::{Approval, Error},
+    v1::{Approval, ApprovalChoice, Error},
 };
-use runstead_proto::secrets::pattern;
 use runstead_tools::kit::merged;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Tool, processes::Process, rules};
+use super::{
+    Tool,
+    needs::Needs,
+    processes::{Order, Process},
+    rules,
+};
 use crate::{
     agent::Agent,
     calls::{Call, failure},
@@ -22,16 +25,16 @@ const SIGNALLED: i32 = 128;
 const OWN_SIGNAL_WITHIN: Duration = Duration::from_secs(1);
 const USUAL_TIMEOUT_S: u32 = 180;
 const LONGEST_TIMEOUT_S: u32 = 3600;
-static COLOURS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
 
 fn limit(seconds: Option<u32>) -> Duration {
     Duration::from_secs(seconds.unwrap_or(USUAL_TIMEOUT_S).clamp(1, LONGEST_TIMEOUT_S).into())
 }
 
 fn state(agent: &Agent, process: &Process) -> Value {
-    let (exit_code, (output, dropped_bytes)) = (process.exit_code(), process.take_output());
-    let (size_bytes, limit_bytes) = (output.len() + dropped_bytes, agent.context.result_bytes() * 2 / 3);
-    let output = agent.host.secrets.mask(&COLOURS.replace_all(&output, ""));
+    let exit_code = process.exit_code();
+    let (output, dropped_bytes) = process.take_output(&agent.host.secrets);
+    let size_bytes = output.len() + dropped_bytes;
+    let limit_bytes = agent.context.result_bytes() * 2 / 3;
     let mut state = json!({"exit_code": exit_code, "output": clip(&output, limit_bytes)});
     if output.len() > limit_bytes {
         state["truncated"] =
@@ -41,7 +44,8 @@ fn state(agent: &Agent, process: &Process) -> Value {
     state
 }
 
-/// Runs a shell command. A person may have to approve it. For files, use the file tools.
+/// Runs a shell command in a sandbox: it writes only the workspace and $TMPDIR, and has no network. A person
+/// may have to approve it. For files, use the file tools.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Terminal {
@@ -53,6 +57,9 @@ pub struct Terminal {
     /// Return at once, with a `session_id` for process_manage. It is ended when you give your answer.
     #[serde(default)]
     background: bool,
+    /// What this one command needs beyond the sandbox. A person must approve that.
+    #[serde(default)]
+    needs: Needs,
 }
 
 impl Terminal {
@@ -82,19 +89,35 @@ impl Tool for Terminal {
             format!("for up to {} s", limit(self.timeout).as_secs())
         };
         let description = format!("A command in {}, {how}.", workspace.root().display());
-        let is_allowed = rules::allow(&agent.host.setup.settings.allow, &self.command);
-        Ok((!is_allowed).then(|| Approval { action, description, ..Approval::default() }))
+        if let Some(needs) = self.needs.describe(agent.host)? {
+            // No rule and no standing grant covers this.
+            return Ok(Some(Approval {
+                action: format!("# Beyond the sandbox: {needs}\n{action}"),
+                description: format!("{description} It asks for more than the sandbox allows: {needs}."),
+                choices: vec![ApprovalChoice::Once.into()],
+                ..Approval::default()
+            }));
+        }
+        if rules::allow(&agent.host.setup.settings.allow, &self.command) || agent.host.runs_commands_unasked()
+        {
+            return Ok(None);
+        }
+        let description = match agent.host.sandbox.shortfall() {
+            Some(shortfall) => format!("{description} {shortfall}"),
+            None => description,
+        };
+        Ok(Some(Approval { action, description, ..Approval::default() }))
     }
 
     async fn run(self, agent: &Agent<'_>, _: &mut Call) -> Result<Value> {
         let (host, limit) = (agent.host, limit(self.timeout));
-        let process = host.processes.start(
-            host,
-            &agent.conversation.hold.session_id,
-            &self.command,
-            &self.folder(agent)?,
-            self.background,
-        )?;
+        let order = Order {
+            command: &self.command,
+            folder: &self.folder(agent)?,
+            takes_input: self.background,
+            grants: self.needs.grants(host)?,
+        };
+        let process = host.processes.start(host, &agent.conversation.hold.session_id, order)?;
         if self.background {
             return Ok(json!({"session_id": process.id}));
         }
@@ -111,7 +134,11 @@ impl Tool for Terminal {
             if code >= SIGNALLED {
                 tokio::time::sleep(OWN_SIGNAL_WITHIN).await;
             }
-            failure("command_failed", format!("it exited with {code}"), "Read its output.")
+            failure(
+                "command_failed",
+                format!("it exited with {code}"),
+                "Read its output. If the sandbox refused something that it must have, call again with `needs`.",
+            )
         } else {
             json!({})
         };
@@ -145,10 +172,18 @@ impl Tool for Manage {
     /// Input to a shell or an interpreter is as good as a command.
     fn approval(&self, agent: &Agent) -> Result<Option<Approval>> {
         let Self::Submit { session_id, data } = self else { return Ok(None) };
-        let action = format!("{} <<INPUT\n{data}\nINPUT", agent.host.processes.get(session_id)?.command);
+        let process = agent.host.processes.get(session_id)?;
+        let action = format!("{} <<INPUT\n{data}\nINPUT", process.command);
+        if process.is_beyond_sandbox {
+            let description = "Input for a running command that has more than the sandbox allows.".to_owned();
+            let choices = vec![ApprovalChoice::Once.into()];
+            return Ok(Some(Approval { action, description, choices, ..Approval::default() }));
+        }
+        if rules::allow_everything(&agent.host.setup.settings.allow) || agent.host.runs_commands_unasked() {
+            return Ok(None);
+        }
         let description = "Input for a command that is running.".to_owned();
-        let is_allowed = rules::allow_everything(&agent.host.setup.settings.allow);
-        Ok((!is_allowed).then(|| Approval { action, description, ..Approval::default() }))
+        Ok(Some(Approval { action, description, ..Approval::default() }))
     }
 
     async fn run(self, agent: &Agent<'_>, _: &mut Call) -> Result<Value> {

@@ -1,13 +1,20 @@
-//! A text file however it was saved. The model sees plain text, and an edit keeps the file's form.
+//! A text file in UTF-8, or in what its byte-order mark says. The model sees plain text, and an edit
+//! keeps the file's form.
 
-use std::{fs, io::Write, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::Path,
+};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use runstead_client::{
     Result,
+    files::{open_file, open_folder},
     v1::{Error, Reason},
 };
 use runstead_proto::{blob::sha256, limits::MIB};
+use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::{file_error, wrong_state};
 
@@ -36,6 +43,12 @@ impl Default for Text {
 }
 
 impl Text {
+    /// For a file of Runstead's own, which may be a link to where its user keeps it.
+    pub fn read_linked(path: &Path) -> Result<Self> {
+        Self::read(&path.canonicalize().map_err(file_error(path))?)
+    }
+
+    /// The path must have no link in it, so that a command cannot swap one in after it was judged.
     pub fn read(path: &Path) -> Result<Self> {
         let (found, name) = (path.metadata().map_err(file_error(path))?, path.display());
         if !found.is_file() {
@@ -48,13 +61,18 @@ impl Text {
                 format!("{name} is over the limit of 16 MiB; search_files can search it"),
             ));
         }
-        let bytes = fs::read(path).map_err(file_error(path))?;
-        let unmarked = || (if std::str::from_utf8(&bytes).is_ok() { UTF_8 } else { WINDOWS_1252 }, 0);
-        let (encoding, mark_bytes) = Encoding::for_bom(&bytes).unwrap_or_else(unmarked);
+        let mut bytes = Vec::new();
+        let file = open_file(path).map_err(file_error(path))?;
+        file.take(2 * FILE_BYTES as u64).read_to_end(&mut bytes).map_err(file_error(path))?;
+        let (encoding, mark_bytes) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
         let decoded = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_bytes..]);
-        let content = decoded
-            .filter(|text| !text.contains('\0'))
-            .ok_or_else(|| Error::invalid(format!("{name} is not text")))?;
+        let Some(content) = decoded.filter(|text| !text.contains('\0')) else {
+            return Err(Error::invalid(format!(
+                "{name} is not text in {}, so it is neither read nor changed; if it is text in another \
+                 encoding, convert it with iconv",
+                encoding.name()
+            )));
+        };
         let has_crlf =
             content.contains("\r\n") && content.matches("\r\n").count() == content.matches('\n').count();
         let content = if has_crlf { content.replace("\r\n", "\n") } else { content.into_owned() };
@@ -106,22 +124,22 @@ impl Text {
         }
     }
 
-    fn encoded(&self) -> Result<Vec<u8>> {
+    fn encoded(&self) -> Vec<u8> {
         let content = if self.has_crlf { self.content.replace('\n', "\r\n") } else { self.content.clone() };
         let content = if self.has_mark { format!("\u{FEFF}{content}") } else { content };
-        if self.encoding == UTF_16LE || self.encoding == UTF_16BE {
-            let order = if self.encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
-            return Ok(content.encode_utf16().flat_map(order).collect());
-        }
-        match self.encoding.encode(&content) {
-            (bytes, _, false) => Ok(bytes.into_owned()),
-            _ => Err(wrong_state("the file is not UTF-8, and its encoding lacks some of the new characters")),
+        if self.encoding == UTF_16LE {
+            content.encode_utf16().flat_map(u16::to_le_bytes).collect()
+        } else if self.encoding == UTF_16BE {
+            content.encode_utf16().flat_map(u16::to_be_bytes).collect()
+        } else {
+            content.into_bytes()
         }
     }
 
-    /// The file is replaced whole or not at all, and keeps its permissions.
+    /// The file is replaced whole or not at all, and keeps its permissions. As for a read, the path must
+    /// have no link in it.
     pub fn write(&mut self, path: &Path) -> Result<()> {
-        let (bytes, folder) = (self.encoded()?, path.parent().unwrap_or(path));
+        let bytes = self.encoded();
         if bytes.len() > FILE_BYTES {
             return Err(Error::too_large("the file", bytes.len(), FILE_BYTES));
         }
@@ -129,20 +147,31 @@ impl Text {
         if kept.as_ref().is_some_and(fs::Permissions::readonly) {
             return Err(wrong_state(format!("{} is read-only", path.display())));
         }
-        let write = || {
-            fs::create_dir_all(folder)?;
-            let mut file = tempfile::Builder::new()
-                .permissions(fs::Permissions::from_mode(0o666))
-                .tempfile_in(folder)?;
-            kept.map_or(Ok(()), |permissions| file.as_file().set_permissions(permissions))?;
-            file.write_all(&bytes).and_then(|()| file.as_file().sync_all())?;
-            // The log is about to say that it is written.
-            file.persist(path)
-                .map_err(|refusal| refusal.error)
-                .and_then(|_| fs::File::open(folder)?.sync_all())
-        };
-        write().map_err(file_error(path))?;
+        replace_file(path, &bytes, kept).map_err(file_error(path))?;
         self.sha256 = sha256(&bytes);
         Ok(())
     }
+}
+
+fn replace_file(path: &Path, bytes: &[u8], permissions: Option<fs::Permissions>) -> io::Result<()> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    let folder = open_folder(folder, Some(Mode::from(0o777)))?;
+    let draft = format!(".tmp-{}", uuid::Uuid::now_v7().simple());
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::from(0o666))?);
+    let write = || {
+        if let Some(permissions) = permissions {
+            file.set_permissions(permissions)?;
+        }
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        io::Result::Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?)
+    };
+    if let Err(cause) = write() {
+        rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()).ok();
+        return Err(cause);
+    }
+    // The log is about to say that it is written.
+    let listing = rustix::fs::openat(&folder, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    File::from(listing).sync_all()
 }

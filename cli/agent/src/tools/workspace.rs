@@ -1,11 +1,9 @@
 //! Which files the file tools may touch. Every path is judged with its links followed.
 
-use std::{
-    io,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
 
 use runstead_client::{Result, v1::Error};
+use runstead_sandbox::{Access, Rules, Sandbox};
 
 use crate::run::path_in;
 
@@ -19,8 +17,10 @@ pub struct Workspace {
     shared: Option<PathBuf>,
     /// Read only.
     attachments: Option<PathBuf>,
-    /// The data folder, when it lies in the workspace.
-    hidden: Option<PathBuf>,
+    /// What the profile grants, and the temporary folder.
+    further: Vec<PathBuf>,
+    /// The file tools reach nothing that a command could not.
+    rules: Rules,
 }
 
 /// With no link in it, whether or not its end exists.
@@ -37,14 +37,16 @@ pub fn real(path: &Path) -> Result<PathBuf> {
 }
 
 impl Workspace {
-    pub fn of_run(data_folder: &Path, has_attachments: bool) -> io::Result<Self> {
-        let (root, folder) =
-            (std::env::current_dir()?.canonicalize()?, |variable| path_in(variable)?.canonicalize().ok());
+    pub fn of_run(sandbox: &Sandbox, has_attachments: bool) -> Result<Self, String> {
+        let root = sandbox.workspace.clone().ok_or("it was given no workspace")?;
+        let mut further = [&sandbox.grants.readable[..], &sandbox.grants.writable].concat();
+        further.extend(path_in("TMPDIR"));
         Ok(Self {
-            hidden: data_folder.canonicalize().ok().filter(|folder| folder.starts_with(&root)),
-            shared: folder("RUNSTEAD_WORKFLOW_DIR"),
-            attachments: folder("RUNSTEAD_ATTACHMENTS").filter(|_| has_attachments),
             root,
+            shared: path_in("RUNSTEAD_WORKFLOW_DIR"),
+            attachments: if has_attachments { path_in("RUNSTEAD_ATTACHMENTS") } else { None },
+            further,
+            rules: sandbox.rules(),
         })
     }
 
@@ -65,7 +67,7 @@ impl Workspace {
     }
 
     pub fn is_hidden(&self, path: &Path) -> bool {
-        self.hidden.as_ref().is_some_and(|folder| path.starts_with(folder))
+        self.rules.at(path) == Access::Hidden
     }
 
     fn within<'a>(&'a self, given: &str, folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<PathBuf> {
@@ -75,12 +77,16 @@ impl Workspace {
         };
         let path = real(&path)?;
         if given.starts_with("~/")
-            || !folders.into_iter().chain([&self.root]).any(|folder| path.starts_with(folder))
+            || !folders
+                .into_iter()
+                .chain([&self.root])
+                .chain(&self.further)
+                .any(|folder| path.starts_with(folder))
         {
             return Err(Error::denied(format!("{given} is outside the workspace {}", self.root.display())));
         }
         if self.is_hidden(&path) {
-            Err(Error::denied(format!("{given} is in Runstead's own data folder")))
+            Err(Error::denied(format!("{given} is in Runstead's own data folder, or holds credentials")))
         } else {
             Ok(path)
         }
@@ -107,6 +113,9 @@ impl Workspace {
             || path.ancestors().any(would_be_gits)
         {
             return Err(Error::denied(format!("{given} would be in a folder of git's own; use git for it")));
+        }
+        if self.rules.at(&path) != Access::Write {
+            return Err(Error::denied(format!("{given} is read-only in the sandbox")));
         }
         Ok(path)
     }

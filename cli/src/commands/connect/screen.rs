@@ -108,7 +108,7 @@ pub async fn show(
         screen.draw(&card)?;
         let deed = tokio::select! {
             copy = copies.try_next() => copy?.and_then(|copy| { card.take_frame(copy); None }),
-            event = keys.next() => key_of(event.context("the terminal has closed")??).and_then(|key| card.press(key)),
+            event = keys.next() => key_of(event.context("the terminal has closed")??).and_then(|key| card.press_at(key, std::time::Instant::now())),
             Some(outcome) = doing.next() => outcome.err().and_then(|refusal| { card.take_refusal(refusal.to_string()); None }),
             () = &mut stop => Some(Deed::Interrupt),
         };

@@ -20,6 +20,7 @@ use super::stop_signal;
 use crate::{
     helper,
     output::{BOLD, Output, facts, styled},
+    sandbox::Choice,
 };
 
 const GRAPH: &str = include_str!("graph.json");
@@ -57,17 +58,28 @@ pub struct Demo {
     /// Watch it in the terminal UI
     #[arg(long)]
     tui: bool,
+    #[command(flatten)]
+    choice: Choice,
 }
 
 /// The gateway's process, and what it announced. It ends when its standard input closes.
-async fn start_gateway(home: &Path, listen: &str, outside_url: &str) -> Result<(Child, Value)> {
+async fn start_gateway(
+    home: &Path,
+    listen: &str,
+    outside_url: &str,
+    choice: Choice,
+) -> Result<(Child, Value)> {
     let config = format!(
         "log = \"error\"\n[agent]\nbase_url = \"{outside_url}/v1\"\nmodel = \"scripted\"\nname = \"scripted agent\"\n"
     );
     std::fs::write(home.join("config.toml"), config)?;
-    let (tether, serve) = (helper::command_line(helper::TETHER)?, helper::command_line("serve")?);
+    let tether = helper::tether(&runstead_sandbox::Sandbox::default())?;
+    let serve = helper::command_line("serve")?;
     let mut command = Command::new(&tether[0]);
     command.args(&tether[1..]).args(serve).args(["--json", "--listen", listen]).process_group(0);
+    if choice.no_sandbox {
+        command.arg("--no-sandbox");
+    }
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("RUNSTEAD_")) {
         command.env_remove(name);
     }
@@ -151,7 +163,8 @@ impl Demo {
         let outside = TcpListener::bind("127.0.0.1:0").await?;
         let outside_url = format!("http://{}", outside.local_addr()?);
         tokio::spawn(axum::serve(outside, app::router(&outside_url).merge(model::router())).into_future());
-        let (mut gateway, announced) = start_gateway(home.path(), &self.listen, &outside_url).await?;
+        let (mut gateway, announced) =
+            start_gateway(home.path(), &self.listen, &outside_url, self.choice).await?;
         let (text, folder) =
             (|key: &str| announced[key].as_str().unwrap_or_default().to_owned(), home.path().display());
         let shown = async {

@@ -53,9 +53,10 @@ async fn complete(body: String) -> impl IntoResponse {
         .split_inclusive(' ')
         .map(|word| json!({"content": word}))
         .chain(calls.into_iter().enumerate().map(call));
+    let end = json!({"choices": [{"delta": {}, "finish_reason": "stop"}]});
     let events = deltas
         .map(|delta| format!("data: {}\n\n", json!({"choices": [{"delta": delta}]})))
-        .chain(["data: [DONE]\n\n".to_owned()]);
+        .chain([format!("data: {end}\n\n"), "data: [DONE]\n\n".to_owned()]);
     let paced = stream::iter(events).then(async |event| {
         tokio::time::sleep(WORD_EVERY).await;
         Ok::<_, Infallible>(event)

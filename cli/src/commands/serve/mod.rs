@@ -5,6 +5,7 @@ use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Durat
 use anyhow::{Context, Result, bail};
 use runstead_actors::Runtime;
 use runstead_gateway::{LogTail, Peers};
+use runstead_sandbox::Level;
 use runstead_store::{Log, SledLog};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -16,6 +17,7 @@ use crate::{
     helper,
     home::{Address, Home},
     output::{BOLD, Output, facts, styled},
+    sandbox,
     store::{self, Store},
     threads::Threads,
 };
@@ -47,6 +49,8 @@ pub struct Serve {
     no_shards: bool,
     #[command(flatten)]
     endpoint: agent::Endpoint,
+    #[command(flatten)]
+    choice: sandbox::Choice,
 }
 
 impl Serve {
@@ -59,7 +63,10 @@ impl Serve {
     pub async fn run(self, output: Output) -> Result<()> {
         let home = Home::find()?;
         let database = self.store.url(&home.config()?)?;
+        let choice = self.choice;
         let config = self.over(home.config()?)?;
+        let mut sandbox = choice.sandbox(&home, Level::Standard).await?;
+        sandbox.private_paths.extend(config.secret_files());
         let socket = checked_socket(&config).await?;
         config.agent.as_ref().map(agent::checked_key).transpose()?;
         let tls = config
@@ -95,7 +102,13 @@ impl Serve {
         let public_url = config.public_url.as_ref().unwrap_or(&address.url).trim_end_matches('/');
         let options = runstead_actors::Options {
             callback_url: format!("{public_url}{}", runstead_gateway::CALLBACK_PATH),
-            launcher: helper::command_line(helper::TETHER)?,
+            launcher: helper::tether(&sandbox)?,
+            confinement: sandbox.mechanism.describe(sandbox.level),
+            private_paths: sandbox
+                .private_paths
+                .iter()
+                .map(|path| path.to_string_lossy().into_owned())
+                .collect(),
             index_folder: Some(home.path().join("search")),
             idle_after: millis(config.unload_after_ms),
             secret_key,
@@ -111,7 +124,7 @@ impl Serve {
             let (signal, mut dismissal) = (stop_signal()?, None);
             let stop = async {
                 let Some(shards) = log.shards() else {
-                    return own_agent::keep(config.agent.clone(), signal).await;
+                    return own_agent::keep(config.agent.clone(), choice, signal).await;
                 };
                 let stop = async {
                     tokio::select! {
@@ -119,7 +132,7 @@ impl Serve {
                         why = shards.dismissed() => dismissal = Some(why),
                     }
                 };
-                own_agent::keep(config.agent.clone(), stop).await;
+                own_agent::keep(config.agent.clone(), choice, stop).await;
                 // While this node still listens, so that no call falls in between.
                 shards.give_up_shards().await;
             };
@@ -169,7 +182,7 @@ impl Serve {
         if let Some((certificate, key)) = self.tls_cert.zip(self.tls_key) {
             config.tls = Some(Tls {
                 certificate: std::path::absolute(certificate)?,
-                key,
+                key: std::path::absolute(key)?,
                 name: config.tls.and_then(|tls| tls.name),
             });
         }

@@ -5,23 +5,21 @@ use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value};
 
 use super::show_changed;
-use crate::output::{Output, indented, object, word};
+use crate::{
+    commands::inbox::open_item,
+    output::{Output, indented, object, word},
+};
 
 pub fn json(task: &Task) -> Map<String, Value> {
     let kind = if task.hold.is_some() { "block" } else { "review" };
-    let fields = [
-        ("id", Value::Null),
-        ("kind", kind.into()),
-        ("status", "open".into()),
-        ("task", object(task).into()),
-    ];
-    fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    open_item(kind, "task", object(task))
 }
 
 pub fn describe(task: &Task) -> String {
     let text = match &task.hold {
         None => format!(
-            "Review it with `runstead task show {}`, then answer `approve`, or `changes` and what they are",
+            "{}Review it with `runstead task show {}`, then answer `approve`, or `changes` and what they are",
+            task.reviewers_words().map(|words| format!("{words}\n")).unwrap_or_default(),
             task.id
         ),
         Some(hold) if hold.kind() == BlockKind::NeedsInput => hold.reason.clone(),

@@ -99,6 +99,7 @@ fn summary(task: &Task, details: &GetTaskResponse) -> String {
         ("children", details.child_ids.join(", ")),
         ("command", setup.command.join(" ")),
         ("workspace", format!("{} {} {}", word(setup.workspace()), setup.workspace_path, setup.branch)),
+        ("files left in", task.kept_folder.as_ref().map(kept_folder).unwrap_or_default()),
         ("artifacts", setup.artifacts.join(", ")),
         ("skills", setup.skills.join(", ")),
         ("model", setup.model.clone()),
@@ -221,6 +222,7 @@ fn gist(happened: Happened) -> String {
         Happened::Commented(commented) => format!("comment: {}", commented.comment.unwrap_or_default().text),
         Happened::Attached(attachment) => format!("attached {}", attachment.name),
         Happened::Detached(name) => format!("detached {name}"),
+        Happened::FolderKept(folder) => format!("left files in {}", kept_folder(&folder)),
         Happened::Claimed(lease) => {
             lease.run.map(|run| format!("run {} began on {}", run.number, run.worker)).unwrap_or_default()
         }
@@ -231,4 +233,8 @@ fn gist(happened: Happened) -> String {
             .unwrap_or_default(),
         _ => "edited".to_owned(),
     }
+}
+
+fn kept_folder(folder: &KeptFolder) -> String {
+    format!("{} on {}, until {}", folder.path, folder.host, when::show(folder.until))
 }

@@ -1,24 +1,19 @@
 //! Gates that wait for a person: showing them, and answering them.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value};
 
 use super::{NamedNode, show_changed};
 use crate::{
+    commands::inbox::open_item,
     input::text_or_stdin,
-    output::{Output, complain, indented, object},
+    output::{Output, indented, object},
     when,
 };
 
 pub fn json(gate: &Gate) -> Map<String, Value> {
-    let fields = [
-        ("id", Value::Null),
-        ("kind", "gate".into()),
-        ("status", "open".into()),
-        ("gate", object(gate).into()),
-    ];
-    fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    open_item("gate", "gate", object(gate))
 }
 
 pub fn describe(gate: &Gate) -> String {
@@ -35,36 +30,29 @@ pub fn describe(gate: &Gate) -> String {
     indented(&lines.join("\n"), 2)
 }
 
-/// An answer locks, so a slip of a number must not pass for free text.
-pub fn chosen(gate: &Gate, answer: String) -> Result<String> {
-    if let Some(option) = gate.option_meant(&answer) {
-        return Ok(option.clone());
+/// A number stands for that option, unless the answer is meant as other text.
+fn chosen(gate: &Gate, answer: String, is_other: bool) -> String {
+    match gate.option_meant(&answer) {
+        Some(option) if !is_other => option.clone(),
+        _ => answer,
     }
-    let is_number = gate.takes_numbers() && answer.trim().parse::<usize>().is_ok();
-    ensure!(!is_number, "there is no option {answer}; to answer with that number, give --verbatim");
-    if !gate.options.is_empty() && !answer.trim().is_empty() {
-        complain(
-            "warning",
-            "that is none of the options, and is passed on as it is; `runstead workflow retry` asks a gate again",
-        );
-    }
-    Ok(answer)
 }
 
 pub async fn release(
     client: &Client,
     run: &str,
-    node: &str,
-    hold_id: u64,
+    gate: &Gate,
     answer: String,
+    other: bool,
     output: Output,
 ) -> Result<()> {
     let request = ReleaseGateRequest {
         workflow_id: run.to_owned(),
         options: None,
-        node_id: node.to_owned(),
-        answer,
-        hold_id,
+        node_id: gate.node_id.clone(),
+        answer: chosen(gate, answer, other),
+        hold_id: gate.hold_id,
+        other,
     };
     show_changed(client.call(request).await?.workflow, output)
 }
@@ -73,17 +61,17 @@ pub async fn release(
 pub struct Release {
     #[command(flatten)]
     gate: NamedNode,
-    /// An option, its number, your own words, or - for standard input
+    /// An option or its number, your own words if it has no options, or - for standard input
     #[arg(required = true)]
     answer: Vec<String>,
-    /// Take the answer as written, even if it is a number
-    #[arg(long)]
-    verbatim: bool,
+    /// Pass the answer on as written, though it is none of the options
+    #[arg(long, visible_alias = "verbatim")]
+    other: bool,
 }
 
 impl Release {
     pub async fn run(self, output: Output) -> Result<()> {
-        let ((client, id), mut answer) = (self.gate.run.open().await?, text_or_stdin(self.answer.join(" "))?);
+        let ((client, id), answer) = (self.gate.run.open().await?, text_or_stdin(self.answer.join(" "))?);
         let nodes = client
             .call(GetWorkflowRequest { workflow_id: id.clone() })
             .await
@@ -93,10 +81,7 @@ impl Release {
             .into_iter()
             .find(|node| node.id == self.gate.node)
             .and_then(|node| node.gate)
-            .unwrap_or_default();
-        if !self.verbatim {
-            answer = chosen(&gate, answer.trim_end().to_owned())?;
-        }
-        release(&client, &id, &self.gate.node, gate.hold_id, answer, output).await
+            .unwrap_or_else(|| Gate { node_id: self.gate.node, ..Gate::default() });
+        release(&client, &id, &gate, answer.trim_end().to_owned(), self.other, output).await
     }
 }

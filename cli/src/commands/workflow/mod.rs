@@ -4,6 +4,7 @@ mod amend;
 mod follow;
 pub mod gates;
 pub mod graphs;
+pub mod inbox;
 mod library;
 mod reads;
 mod simulate;
@@ -68,6 +69,8 @@ pub enum Command {
     Stop(Named),
     /// Take up a stopped run, or try a failed run's failures again
     Resume(Named),
+    /// Take a failed or partial run out of the inbox
+    Dismiss(Named),
     /// Fail one node. The others go on
     Kill(NamedNode),
     /// Run one node again, and then what used its output. A run that has ended or was stopped goes on
@@ -176,6 +179,7 @@ impl Command {
             Self::Amend(command) => command.run(true, output).await,
             Self::Stop(run) => tell!(run, StopWorkflowRequest {}),
             Self::Resume(run) => tell!(run, ResumeWorkflowRequest {}),
+            Self::Dismiss(run) => tell!(run, DismissWorkflowRequest {}),
             Self::Kill(NamedNode { run, node }) => tell!(run, KillNodeRequest { node_id: node }),
             Self::Retry(NamedNode { run, node }) => tell!(run, RetryNodeRequest { node_id: node }),
             Self::Library(command) => command.run(output).await,

@@ -14,12 +14,13 @@ export interface Board { id: string; description: string; archived: boolean; cre
 export interface BoardChanges { description?: string; archived?: boolean; default_assignee?: string; max_running?: number; max_running_per_profile?: number; manual_review?: boolean; max_attempts?: number; max_returns?: number; backoff_ms?: number; rate_limit_pause_ms?: number; max_runtime_ms?: number; }
 export interface BoardTotals { created_count: number; done_count: number; archived_count: number; }
 export interface BoardSummary { board: Board | null; counts: { [key: string]: number }; seq: number; }
-export interface Task { id: string; title: string; status: TaskStatus; assignee: string; priority: number; tenant: string; parent_ids: string[]; kind: TaskKind; setup: TaskSetup | null; key: string; created_by: string; created_by_task_id: string; session_id: string; created_at: string | null; started_at: string | null; finished_at: string | null; start_at: string | null; retry_at: string | null; deadline: string | null; hold: Hold | null; review: Review | null; ignores_parents: boolean; failure_count: number; return_count: number; block_count: number; last_error: string; run_count: number; comment_count: number; attachment_count: number; records: TaskRecords | null; owner: string; node: NodeWork | null; tells_session: boolean; }
+export interface Task { id: string; title: string; status: TaskStatus; assignee: string; priority: number; tenant: string; parent_ids: string[]; kind: TaskKind; setup: TaskSetup | null; key: string; created_by: string; created_by_task_id: string; session_id: string; created_at: string | null; started_at: string | null; finished_at: string | null; start_at: string | null; retry_at: string | null; deadline: string | null; hold: Hold | null; review: Review | null; ignores_parents: boolean; failure_count: number; return_count: number; block_count: number; last_error: string; run_count: number; comment_count: number; attachment_count: number; records: TaskRecords | null; owner: string; node: NodeWork | null; tells_session: boolean; abandoned: boolean; abandoned_parent_ids: string[]; kept_folder: KeptFolder | null; }
+export interface KeptFolder { host: string; path: string; until: string | null; }
 export interface NodeWork { workflow_id: string; node_id: string; item_index?: number; attempt_number: number; try_number: number; timeout_ms: number; max_turns: number; options_json: string; }
 export interface RunReport { error_class: ErrorClass; tokens?: number; stderr_tail: string; }
 export interface TaskSetup { workspace: WorkspaceKind; workspace_path: string; branch: string; artifacts: string[]; max_runtime_ms: number; max_attempts: number; command: string[]; skills: string[]; model: string; goal_turns: number; attributes: { [key: string]: string }; }
 export interface Hold { id: number; kind: BlockKind; reason: string; set_by: Author | null; since: string | null; person_only: boolean; }
-export interface Review { pending: boolean; implementer: string; reviewer: string; requested_at: string | null; }
+export interface Review { pending: boolean; implementer: string; reviewer: string; requested_at: string | null; needs_person: boolean; remarks: string; }
 export interface TaskRecords { created: number; last: number; body: number; result: number; claim: number; run: number; comment: number; finished: number; }
 export interface Run { number: number; profile: string; worker: string; is_review: boolean; started_at: string | null; ended_at: string | null; outcome: RunOutcome; summary: string; metadata_json: string; created_task_ids: string[]; error: string; session_id: string; exit_code?: number; report: RunReport | null; }
 export interface Lease { id: number; task_id: string; run: Run | null; worker_id: string; lease_ms: number; note: string; steering_seq: number; revocation: string; }
@@ -31,10 +32,10 @@ export type TaskStatus = "unspecified" | "triage" | "todo" | "scheduled" | "read
 export type TaskKind = "unspecified" | "card" | "probe" | "node" | "turn";
 export type ErrorClass = "unspecified" | "transport" | "unknown" | "transport_exhausted" | "early_death" | "cap_exhausted" | "timeout" | "malformed_turn" | "lease_busy" | "ratelimit" | "cancelled" | "stale_graph" | "schema" | "declared_failure" | "inputs" | "precondition" | "fanout_empty" | "quorum" | "item_record" | "killed" | "crashed" | "spawn" | "budget_exhausted" | "precheck_skipped" | "answer_schema_invalid" | "ceiling_exceeded" | "left_live_descendants" | "provider_400" | "config_input" | "unresolved_model" | "fatal_quota" | "quota_exhausted" | "bead_close" | "effect_receipt" | "incomplete_work" | "lane_wreckage" | "forbidden_model" | "resume_policy" | "route_unavailable" | "route_inexpressible" | "route_substitution_denied" | "seat_cap" | "seat_unsupported" | "seat_wait";
 export type WorkspaceKind = "unspecified" | "scratch" | "dir" | "worktree";
-export type BlockKind = "unspecified" | "dependency" | "needs_input" | "capability" | "transient" | "gave_up";
+export type BlockKind = "unspecified" | "dependency" | "needs_input" | "capability" | "transient" | "gave_up" | "abandoned_parent" | "restored";
 export type RunOutcome = "unspecified" | "completed" | "blocked" | "review_requested" | "changes_requested" | "failed" | "spawn_failed" | "timed_out" | "protocol_violation" | "rate_limited" | "crashed" | "stale" | "released" | "reclaimed" | "scheduled" | "gave_up" | "interrupted";
 export type ObstacleKind = "unspecified" | "finished" | "running" | "triage" | "hold" | "parents" | "start_time" | "backoff" | "lease" | "manual_review" | "board_archived" | "cap" | "unassigned" | "no_worker" | "workers_busy";
-export interface BoardEvent { board_saved?: Board; created?: TaskCreated; edited?: TaskEdited; moved?: TaskMoved; linked?: string; unlinked?: string; commented?: TaskCommented; attached?: Attachment; detached?: string; claimed?: Lease; heartbeat?: string; run_ended?: RunEnded; lease_released?: number; deleted?: TaskDeleted; imported_event?: ImportedEvent; delivered?: Delivery; task: Task | null; from: TaskStatus; previous_seq: number; tell: string; }
+export interface BoardEvent { board_saved?: Board; created?: TaskCreated; edited?: TaskEdited; moved?: TaskMoved; linked?: string; unlinked?: string; commented?: TaskCommented; attached?: Attachment; detached?: string; claimed?: Lease; heartbeat?: string; run_ended?: RunEnded; lease_released?: number; deleted?: TaskDeleted; imported_event?: ImportedEvent; delivered?: Delivery; folder_kept?: KeptFolder; task: Task | null; from: TaskStatus; previous_seq: number; tell: string; }
 export interface TaskCreated { body: string; result: string; }
 export interface TaskEdited { body?: string; result?: string; }
 export interface TaskMoved { reason: string; }
@@ -120,9 +121,9 @@ export interface RequestChangesResponse { receipt: Receipt | null; task: Task | 
 export interface ImportTaskRequest { board: string; options: CommandOptions | null; task: Task | null; body: string; result: string; runs: Run[]; comments: Comment[]; attachments: Attachment[]; events: ImportedEvent[]; }
 export interface ImportTaskResponse { receipt: Receipt | null; task: Task | null; existing: boolean; }
 export type TaskMove = "unspecified" | "promote" | "schedule" | "hold" | "triage" | "reclaim" | "reopen" | "archive";
-export interface Workflow { id: string; name: string; status: WorkflowStatus; origin: Origin | null; lane_key: string; superseded: boolean; revision: number; verdict: WorkflowStatus; error: string; created_at: string | null; finished_at: string | null; source: BlobRef | null; }
+export interface Workflow { id: string; name: string; status: WorkflowStatus; origin: Origin | null; lane_key: string; superseded: boolean; revision: number; verdict: WorkflowStatus; error: string; created_at: string | null; finished_at: string | null; source: BlobRef | null; in_inbox: boolean; }
 export interface WorkflowTotals { attempt_count: number; tokens: number; paid_count: number; retry_count: number; }
-export interface Node { id: string; type: NodeType; status: NodeStatus; position: number; parent_ids: string[]; fingerprint: string; started_at: string | null; finished_at: string | null; error_class: ErrorClass; error: string; attempt_count: number; tokens: number; paid_count: number; gate: Gate | null; wake_at: string | null; deadline: string | null; fan_out: FanOut | null; earlier_item_count: number; suspended: boolean; has_leftovers: boolean; task_id: string; }
+export interface Node { id: string; type: NodeType; status: NodeStatus; position: number; parent_ids: string[]; fingerprint: string; started_at: string | null; finished_at: string | null; error_class: ErrorClass; error: string; attempt_count: number; tokens: number; paid_count: number; gate: Gate | null; wake_at: string | null; deadline: string | null; fan_out: FanOut | null; earlier_item_count: number; suspended: boolean; has_leftovers: boolean; task_id: string; failed_items: string[]; }
 export interface Gate { node_id: string; hold_id: number; question: string; context: string; options: string[]; default_option: string; since: string | null; expires_at: string | null; error: string; }
 export interface FanOut { item_count: number; started_count: number; done_count: number; partial_count: number; failed_count: number; skipped_count: number; cancelled_count: number; output_bytes: number; consumed_count: number; source_count: number; }
 export interface Item { index: number; position: number; item_json: string; status: NodeStatus; output_json: string; error_class: ErrorClass; error: string; attempt_count: number; duration_ms: number; arrival: number; task_id: string; }
@@ -139,7 +140,7 @@ export type NodeType = "unspecified" | "agent" | "gate" | "echo" | "join";
 export type NodeStatus = "unspecified" | "pending" | "running" | "held" | "done" | "partial" | "failed" | "skipped" | "cancelled";
 export type AttemptKind = "unspecified" | "agent" | "precheck" | "probe";
 export type AttemptStatus = "unspecified" | "waiting" | "queued" | "running";
-export interface Schedule { id: string; name: string; status: ScheduleStatus; when: string; once_at?: string; every_ms?: number; cron?: string; time_zone: string; repeat: number; skip_missed: boolean; skip_overlap: boolean; origin: Origin | null; summary: string; action: BlobRef | null; created_at: string | null; next_at: string | null; last_slot: string | null; fired_count: number; last_firing: Firing | null; last_started_id: string; action_set_at: string | null; }
+export interface Schedule { id: string; name: string; status: ScheduleStatus; when: string; once_at?: string; every_ms?: number; cron?: string; time_zone: string; repeat: number; skip_missed: boolean; skip_overlap: boolean; origin: Origin | null; summary: string; action: BlobRef | null; created_at: string | null; next_at: string | null; last_slot: string | null; fired_count: number; last_firing: Firing | null; last_started_id: string; action_set_at: string | null; held_slot: string | null; }
 export interface ScheduleAction { task?: TaskSpec; workflow?: WorkflowSpec; }
 export interface Firing { id: number; slot: string | null; fired_at: string | null; started_id: string; error: string; overlapped: boolean; }
 export interface ScheduleEvent { created?: ScheduleSaved; changed?: ScheduleSaved; fired?: Firing; missed?: string; carried_out?: Firing; noticed?: string; delivered?: Delivery; schedule: Schedule | null; tell: string; }
@@ -191,7 +192,10 @@ export interface SessionCompacted { first_message_id: number; last_message_id: n
 export interface MessagesHidden { spans: Span[]; status: MessageStatus; }
 export interface UsageImported { usage: Usage | null; }
 export interface ForkCopied { error: string; }
-export interface Profile { name: string; description: string; allowed_patterns: string[]; enabled_toolsets: string[]; disabled_toolsets: string[]; toolsets: Toolset[]; triages: boolean; }
+export interface SandboxGrants { readable_paths: string[]; writable_paths: string[]; variables: string[]; network: boolean; }
+export interface Confinement { mechanism: SandboxMechanism; strict: boolean; shortfalls: string[]; }
+export type SandboxMechanism = "unspecified" | "none" | "namespaces" | "landlock";
+export interface Profile { name: string; description: string; allowed_patterns: string[]; enabled_toolsets: string[]; disabled_toolsets: string[]; toolsets: Toolset[]; triages: boolean; grants: SandboxGrants | null; }
 export interface Toolset { name: string; description: string; members: string[]; }
 export interface Token { name: string; holder: Holder; tier: Tier; permissions: Permission[]; profiles: string[]; secret_sha256: string; created_at: string | null; boards: string[]; }
 export interface ConfigEntry { key: string; value: string; default_value: string; description: string; }
@@ -214,7 +218,7 @@ export interface RowChange { upsert?: Row; remove?: string; append?: TextAppend;
 export interface TextAppend { key: string; offset: number; }
 export interface Row { key: string; text: string; totals?: Totals; session?: Session; view?: View; turn?: Turn; reply?: ReplyDraft; input?: QueuedInput; prompt?: Prompt; todos?: TodoOrder; todo?: Todo; grant?: Grant; task?: Task; lease?: Lease; board_totals?: BoardTotals; agent_call?: AgentCall; tool_progress?: ToolProgress; profile?: Profile; token?: Token; config?: ConfigEntry; library_graph?: LibraryGraph; catalog_entry?: CatalogEntry; board?: Board; delivery?: Delivery; workflow?: Workflow; workflow_totals?: WorkflowTotals; node?: Node; attempt?: Attempt; steering?: NodeSteering; schedule?: Schedule; firing?: Firing; connection?: Connection; server?: Server; }
 export interface GetStatusRequest { }
-export interface GetStatusResponse { version: string; log_id: string; started_at: string | null; token: Token | null; write_problem: string; load: Load | null; task: TaskRef | null; cluster: Cluster | null; }
+export interface GetStatusResponse { version: string; log_id: string; started_at: string | null; token: Token | null; write_problem: string; load: Load | null; task: TaskRef | null; cluster: Cluster | null; confinement: Confinement | null; }
 export interface Cluster { nodes: ClusterNode[]; shard_count: number; }
 export interface ClusterNode { address: string; version: string; started_at: string | null; shards: number[]; takes_shards: boolean; answered: boolean; }
 export interface Load { session_count: number; loaded_actor_count: number; subscription_count: number; worker_count: number; }
@@ -224,7 +228,7 @@ export interface VerifyRequest { }
 export interface VerifyResponse { stream_count: number; record_count: number; blob_count: number; problems: Problem[]; }
 export interface Problem { stream: string; seq: number; message: string; }
 export interface BackupRequest { }
-export interface BackupResponse { data: string; }
+export interface BackupResponse { data: string; problems: Problem[]; }
 export interface PurgeRequest { stream: string; }
 export interface PurgeResponse { record_count: number; blob_count: number; }
 export interface ImportRecordsRequest { stream: string; records: Record[]; more: boolean; }
@@ -260,7 +264,7 @@ export interface CompleteLoginRequest { redirect_url: string; }
 export interface CompleteLoginResponse { server: Server | null; }
 export interface ListInboxRequest { profile: string; page_size: number; page_token: string; min_position: string; }
 export interface ListInboxResponse { items: InboxItem[]; next_page_token: string; }
-export interface InboxItem { id: string; stream: string; profile: string; title: string; prompt?: Prompt; task?: Task; gate?: Gate; connection?: Connection; }
+export interface InboxItem { id: string; stream: string; profile: string; title: string; prompt?: Prompt; task?: Task; gate?: Gate; connection?: Connection; workflow?: Workflow; schedule?: Schedule; }
 export interface SaveGraphRequest { options: CommandOptions | null; name: string; graph_json: string; tags: string[]; }
 export interface SaveGraphResponse { receipt: Receipt | null; graph: LibraryGraph | null; }
 export interface RemoveGraphRequest { options: CommandOptions | null; name: string; }
@@ -276,6 +280,8 @@ export interface UpdateScheduleRequest { schedule_id: string; options: CommandOp
 export interface UpdateScheduleResponse { receipt: Receipt | null; schedule: Schedule | null; }
 export interface RunScheduleRequest { schedule_id: string; options: CommandOptions | null; }
 export interface RunScheduleResponse { receipt: Receipt | null; firing: Firing | null; }
+export interface ReleaseSlotRequest { schedule_id: string; options: CommandOptions | null; skip: boolean; }
+export interface ReleaseSlotResponse { receipt: Receipt | null; schedule: Schedule | null; }
 export interface RemoveScheduleRequest { schedule_id: string; options: CommandOptions | null; }
 export interface RemoveScheduleResponse { receipt: Receipt | null; schedule: Schedule | null; }
 export interface GetScheduleRequest { schedule_id: string; }
@@ -353,7 +359,7 @@ export interface WatchSessionsRequest { profile: string; cursor: string; }
 export interface WatchSessionsResponse { sessions: SessionSummary[]; purged_ids: string[]; cursor: string; }
 export interface CreateProfileRequest { name: string; options: CommandOptions | null; description: string; }
 export interface CreateProfileResponse { receipt: Receipt | null; }
-export interface UpdateProfileRequest { name: string; options: CommandOptions | null; description?: string; allow_patterns: string[]; disallow_patterns: string[]; define_toolsets: Toolset[]; enable_toolsets: string[]; disable_toolsets: string[]; reset_toolsets: string[]; triages?: boolean; }
+export interface UpdateProfileRequest { name: string; options: CommandOptions | null; description?: string; allow_patterns: string[]; disallow_patterns: string[]; define_toolsets: Toolset[]; enable_toolsets: string[]; disable_toolsets: string[]; reset_toolsets: string[]; triages?: boolean; grant: SandboxGrants | null; revoke: SandboxGrants | null; }
 export interface UpdateProfileResponse { receipt: Receipt | null; }
 export interface ListProfilesRequest { page_token: string; }
 export interface ListProfilesResponse { profiles: Profile[]; next_page_token: string; }
@@ -418,18 +424,19 @@ export interface CallToolRequest { profile: string; name: string; arguments_json
 export interface CallToolResponse { is_error: boolean; text: string; result_json: string; }
 export interface WorkRequest { hello?: Hello; slots?: number; pulse?: number; output?: RunOutput; verdict?: Verdict; }
 export interface WorkResponse { welcome?: Worker; assignment?: Assignment; revocation?: Revocation; steering?: Steering; renewal?: Renewal; output_taken?: OutputTaken; verdict_taken?: VerdictTaken; }
-export interface Hello { worker_id: string; name: string; offer: Offer | null; slots: number; runs: HeldRun[]; }
+export interface Hello { worker_id: string; name: string; offer: Offer | null; slots: number; runs: HeldRun[]; confinement: Confinement | null; process: LocalProcess | null; }
+export interface LocalProcess { host: string; id: number; }
 export interface Offer { profiles: string[]; kinds: TaskKind[]; programs: string[]; roots: string[]; boards: string[]; }
 export interface HeldRun { run_token: string; steering_seq: number; }
-export interface Assignment { run_token: string; board: string; task: Task | null; lease: Lease | null; prompt: string; attachments: Attachment[]; pulse?: number; }
+export interface Assignment { run_token: string; board: string; task: Task | null; lease: Lease | null; prompt: string; attachments: Attachment[]; pulse?: number; grants: SandboxGrants | null; private_paths: string[]; }
 export interface Revocation { run_token: string; reason: string; }
 export interface Steering { run_token: string; seq: number; comment: Comment | null; }
 export interface Renewal { pulse: number; run_tokens: string[]; }
 export interface RunOutput { run_token: string; number: number; text: string; prompt: string; last: boolean; }
 export interface OutputTaken { run_token: string; number: number; }
-export interface Verdict { run_token: string; outcome: RunOutcome; handoff: Handoff | null; error: string; exit_code?: number; report: RunReport | null; }
+export interface Verdict { run_token: string; outcome: RunOutcome; handoff: Handoff | null; error: string; exit_code?: number; report: RunReport | null; kept_folder: KeptFolder | null; left_files: Attachment[]; }
 export interface VerdictTaken { run_token: string; status: TaskStatus; }
-export interface Worker { id: string; name: string; offer: Offer | null; slots: number; busy_slots: number; connected_at: string | null; }
+export interface Worker { id: string; name: string; offer: Offer | null; slots: number; busy_slots: number; connected_at: string | null; confinement: Confinement | null; }
 export interface ListWorkersRequest { page_token: string; }
 export interface ListWorkersResponse { workers: Worker[]; next_page_token: string; }
 export interface ValidateWorkflowRequest { spec: WorkflowSpec | null; for_launch: boolean; }
@@ -447,7 +454,7 @@ export interface GetNodeOutputRequest { workflow_id: string; node_id: string; }
 export interface GetNodeOutputResponse { node: Node | null; output_json: string; }
 export interface ListItemsRequest { workflow_id: string; node_id: string; page_size: number; page_token: string; }
 export interface ListItemsResponse { items: Item[]; next_page_token: string; }
-export interface ReleaseGateRequest { workflow_id: string; options: CommandOptions | null; node_id: string; answer: string; hold_id: number; }
+export interface ReleaseGateRequest { workflow_id: string; options: CommandOptions | null; node_id: string; answer: string; hold_id: number; other: boolean; }
 export interface ReleaseGateResponse { receipt: Receipt | null; workflow: Workflow | null; }
 export interface SteerNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; text: string; }
 export interface SteerNodeResponse { receipt: Receipt | null; workflow: Workflow | null; }
@@ -461,6 +468,8 @@ export interface StopWorkflowRequest { workflow_id: string; options: CommandOpti
 export interface StopWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
 export interface ResumeWorkflowRequest { workflow_id: string; options: CommandOptions | null; }
 export interface ResumeWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
+export interface DismissWorkflowRequest { workflow_id: string; options: CommandOptions | null; }
+export interface DismissWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
 export interface KillNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; }
 export interface KillNodeResponse { receipt: Receipt | null; workflow: Workflow | null; }
 export interface RetryNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; }
@@ -493,6 +502,7 @@ export interface Methods {
   "ScheduleService/CreateSchedule": [CreateScheduleRequest, CreateScheduleResponse];
   "ScheduleService/UpdateSchedule": [UpdateScheduleRequest, UpdateScheduleResponse];
   "ScheduleService/RunSchedule": [RunScheduleRequest, RunScheduleResponse];
+  "ScheduleService/ReleaseSlot": [ReleaseSlotRequest, ReleaseSlotResponse];
   "ScheduleService/RemoveSchedule": [RemoveScheduleRequest, RemoveScheduleResponse];
   "ScheduleService/GetSchedule": [GetScheduleRequest, GetScheduleResponse];
   "ScheduleService/ListSchedules": [ListSchedulesRequest, ListSchedulesResponse];
@@ -591,6 +601,7 @@ export interface Methods {
   "WorkflowService/AmendWorkflow": [AmendWorkflowRequest, AmendWorkflowResponse];
   "WorkflowService/StopWorkflow": [StopWorkflowRequest, StopWorkflowResponse];
   "WorkflowService/ResumeWorkflow": [ResumeWorkflowRequest, ResumeWorkflowResponse];
+  "WorkflowService/DismissWorkflow": [DismissWorkflowRequest, DismissWorkflowResponse];
   "WorkflowService/KillNode": [KillNodeRequest, KillNodeResponse];
   "WorkflowService/RetryNode": [RetryNodeRequest, RetryNodeResponse];
 }

@@ -13,6 +13,7 @@ use tokio::{
 use crate::{Client, client::hung_up};
 
 /// What a job asks of its link.
+#[allow(clippy::large_enum_variant)]
 enum Ask {
     Pulse,
     Slots(u32),

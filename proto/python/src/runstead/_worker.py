@@ -27,6 +27,16 @@ LATE_VERDICT_S = 1
 ERROR_CHARACTERS = 4000
 
 
+def _own_process() -> v1.LocalProcess | None:
+    """Lets a gateway on this host see that the worker has died, and not wait for its leases."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as boot_id:
+            host = f"{boot_id.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return None
+    return v1.LocalProcess(host=host, id=os.getpid())
+
+
 class Worker:
     """What `worker` makes of a function. Calling it still calls the function."""
 
@@ -80,7 +90,7 @@ class Worker:
             working.add(task := asyncio.create_task(work_on(run)))
             task.add_done_callback(working.discard)
 
-        hello = v1.Hello(worker_id=uuid.uuid4().hex)
+        hello = v1.Hello(worker_id=uuid.uuid4().hex, process=_own_process())
         hello.MergeFrom(self._hello)
         async with AsyncClient(address, token, ca_file=ca_file) as async_client:
             await async_client.get_status()

@@ -21,7 +21,9 @@ impl Dice {
     }
 
     fn key(&mut self) -> Vec<u8> {
-        KEYS[self.below(KEYS.len())].to_vec()
+        // Keys that are long and begin alike are stored in no order.
+        let start: &[u8] = if self.below(2) == 0 { &[b'p'; 128] } else { &[] };
+        [start, KEYS[self.below(KEYS.len())]].concat()
     }
 
     fn commit(&mut self) -> Commit {
@@ -130,7 +132,7 @@ async fn a_torn_last_frame_is_dropped_and_a_damaged_earlier_one_is_refused() {
     };
     let copy = damaged("second");
     let refusal = SledLog::open(copy.path(), SledOptions::default()).err().unwrap().to_string();
-    assert!(refusal.contains("it had 3 commits, and only 1 can be read"), "{refusal}");
+    assert!(refusal.contains("2 groups of acknowledged writes"), "{refusal}");
 
     // A frame that was cut short was never noted as acknowledged.
     let copy = damaged("third");

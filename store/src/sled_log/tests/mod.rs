@@ -33,6 +33,35 @@ async fn large_values_never_reach_the_files_that_sled_does_not_sync() {
 }
 
 #[tokio::test]
+async fn long_keys_never_reach_them_either() {
+    let home = tempfile::tempdir().unwrap();
+    let log = open(home.path());
+    let key = |number: u16| [&[b'k'; 20_000][..], &number.to_be_bytes()].concat();
+    let rows = (0..300).map(|number| (key(number), Some("value".into()))).collect();
+    let receipts = (0..300).map(|number| (key(number), "value".into())).collect();
+    log.commit(Commit { rows, receipts, ..claimed(&log, "s/a").await.unwrap() }).await.unwrap();
+    log.settle().await.unwrap();
+    assert_eq!(fs::read_dir(home.path().join("store/log/blobs")).unwrap().count(), 0);
+    assert_eq!(log.row("s/a", &key(7)).await.unwrap().unwrap(), "value");
+}
+
+#[tokio::test]
+async fn a_long_key_of_version_1_is_found_after_the_migration() {
+    let home = tempfile::tempdir().unwrap();
+    let log = open(home.path());
+    let key = [&[b'k'; 500][..], &[0, 1]].concat();
+    let old_key = [&keys::escaped(keys::rows("s/a"), &key)[..], &[0, 0]].concat();
+    let mut writes = vec![(keys::KEYS_SHORTENED.into(), None)];
+    value::put(&mut writes, &old_key, &[7; 10_000]);
+    log.shared.write_housekeeping(writes).unwrap();
+    drop(log);
+    let log = open(home.path());
+    let scan = Scan { prefix: Vec::new(), from: std::ops::Bound::Unbounded, reverse: false, limit: 9 };
+    assert!(log.scan("s/a", scan).await.unwrap() == [(key.clone(), vec![7; 10_000].into())]);
+    assert!(log.row("s/a", &key).await.unwrap().is_some());
+}
+
+#[tokio::test]
 async fn reopens_after_a_kill_during_creation_or_opening() {
     let home = tempfile::tempdir().unwrap();
     fs::create_dir_all(home.path().join("store.new/log")).unwrap();
@@ -55,9 +84,9 @@ async fn a_changed_byte_is_reported_with_its_record() {
         log.settle().await.unwrap();
     }
     let key = value::part_key(&keys::run("s/a", 2), 0);
-    let mut stored = log.shared.db.get(&key).unwrap().unwrap().to_vec();
+    let mut stored = log.shared.db().get(&key).unwrap().unwrap().to_vec();
     *stored.last_mut().unwrap() ^= 1;
-    log.shared.db.insert(key, stored).unwrap();
+    log.shared.db().insert(key, stored).unwrap();
     assert_eq!(log.read("s/a", 0, 999).await.unwrap(), ["one"]);
     assert_eq!(log.read("s/a", 1, 999).await.unwrap_err().to_string(), "s/a fails its checksum at record 2");
 }

@@ -3,22 +3,46 @@ use runstead_proto::v1::{TaskStatus::*, *};
 use super::*;
 
 #[test]
-fn a_parent_is_satisfied_by_the_same_rule_at_creation_linking_and_unblocking() {
-    for finishing in [completing as fn(&str, bool) -> Command, |id, _| moving(id, TaskMove::Archive, false)] {
+fn a_parent_counts_by_the_same_rule_at_creation_linking_and_unblocking() {
+    let done: fn(&str) -> Command = |id| completing(id, false);
+    let archived: fn(&str) -> Command = |id| moving(id, TaskMove::Archive, false);
+    for (commands, status) in [(&[done][..], Ready), (&[done, archived], Ready), (&[archived], Blocked)] {
         let mut bench = Bench::new();
         let parent = bench.create(spec(&[]));
-        let (waiting, blocked) =
-            (bench.create(spec(&[&parent])), bench.create(TaskSpec { blocked: true, ..spec(&[&parent]) }));
+        let waiting = bench.create(spec(&[&parent]));
+        let blocked = bench.create(TaskSpec { blocked: true, ..spec(&[&parent]) });
         assert_eq!((bench.status(&waiting), bench.why(&waiting)), (Todo, vec![ObstacleKind::Parents]));
-        bench.ok(&person(), finishing(&parent, false));
-        let (created, linked) = (bench.create(spec(&[&parent])), bench.create(spec(&[])));
+        for command in commands {
+            bench.ok(&person(), command(&parent));
+        }
+        let created = bench.create(spec(&[&parent]));
+        let linked = bench.create(spec(&[]));
         bench.ok(&person(), linking(&parent, &linked));
         assert_eq!(bench.status(&blocked), Blocked);
         bench.ok(&person(), unblocking(&blocked));
-        assert_eq!([&waiting, &created, &linked, &blocked].map(|id| bench.status(id)), [Ready; 4]);
+        assert_eq!([&waiting, &created, &linked, &blocked].map(|id| bench.status(id)), [status; 4]);
         bench.ok(&person(), moving(&parent, TaskMove::Reopen, false));
         assert_eq!([&waiting, &created, &linked, &blocked].map(|id| bench.status(id)), [Todo; 4]);
     }
+}
+
+#[test]
+fn only_a_person_lets_a_task_go_on_without_an_abandoned_parent() {
+    let mut bench = Bench::new();
+    let parent = bench.create(spec(&[]));
+    let child = bench.create(spec(&[&parent]));
+    bench.ok(&agent(), moving(&parent, TaskMove::Archive, false));
+    let unlinking = Command::UnlinkTask(UnlinkTaskRequest {
+        task_id: child.clone(),
+        parent_id: parent,
+        ..Default::default()
+    });
+    for command in [unlinking, unblocking(&child), dragging(&child, Ready), completing(&child, false)] {
+        assert!(bench.run(&agent(), command).is_err());
+    }
+    assert!(bench.dispatch().is_none());
+    bench.ok(&person(), unblocking(&child));
+    assert!(bench.dispatch().is_some());
 }
 
 #[test]

@@ -145,7 +145,7 @@ fn grants_cover_their_pattern_and_always_reaches_the_profile() {
     let [effect] = &bench.state.effects()[..] else { panic!("one grant is to be saved") };
     let Work::SaveGrant(update) = &effect.work else { panic!("it goes to the settings") };
     let mut other = Bench::new();
-    other.configure(settings::Command::UpdateProfile(update.clone())).unwrap();
+    other.configure(settings::Command::UpdateProfile((**update).clone())).unwrap();
     assert_eq!(
         ["ls", "make"].map(|action| other.request_approval(action, &[]).status()),
         [PromptStatus::Answered, PromptStatus::Open]

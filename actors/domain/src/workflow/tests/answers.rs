@@ -4,13 +4,18 @@ use crate::workflow::harvest::{Harvest, harvest};
 #[test]
 fn an_answer_is_found_wherever_agents_put_it() {
     let cases = [
-        (
-            "```json\n{\"a\":1}\n```\nthen\n```JSON\r\n{\"a\":2}\r\n```\n```json\n{broken\n```",
-            json!({"a": 2}),
-        ),
+        ("```json\n{\"a\":1}\n```\nthen\n```JSON\r\n{\"a\":2}\r\n```", json!({"a": 2})),
         ("```json\n{\"code\":\"```json\\n1\\n```\"}\n```", json!({"code": "```json\n1\n```"})),
         ("\u{FEFF} [1, 2] ", json!([1, 2])),
         ("first {\"a\":1} then {not json} and {\"b\":{\"c\":2}} bye", json!({"b": {"c": 2}})),
+        (
+            "```json\n{\"tip\":\"write ```json {} ``` for none\"}\n```",
+            json!({"tip": "write ```json {} ``` for none"}),
+        ),
+        ("{\"tip\":\"write ```json {} ``` for none\"}", json!({"tip": "write ```json {} ``` for none"})),
+        ("<think>\n```json\n{\"a\":1}\n```\n</think>\n{\"a\":2}", json!({"a": 2})),
+        ("```json\n{\"a\":1}\n```\n</think>\n{\"a\":2}", json!({"a": 2})),
+        ("{\"tag\":\"</think>\"}", json!({"tag": "</think>"})),
         ("just words", json!({"result": "just words"})),
         ("Error 429 means slow down.\n```json\n{}\n```", json!({})),
         (
@@ -42,6 +47,11 @@ fn what_is_no_answer_gets_its_class() {
         ),
         (ended(RunOutcome::Completed), "Error: 502 Bad Gateway", ErrorClass::Transport),
         (ended(RunOutcome::Completed), "```json\n{oops\n```", ErrorClass::Schema),
+        (
+            ended(RunOutcome::Completed),
+            "```json\n{\"a\":\"draft\"}\n```\n```json\n{oops\n```",
+            ErrorClass::Schema,
+        ),
         (ended(RunOutcome::Completed), &"{\"".repeat(100_000), ErrorClass::Schema),
         (
             ended(RunOutcome::Completed),

@@ -1,4 +1,4 @@
-//! A network between a node and its database, which fails on demand.
+//! A network between a process and its server, which fails on demand.
 
 use std::{
     io::{Read, Write},
@@ -20,6 +20,8 @@ pub const UNANSWERED: &str = "the answer to this is lost";
 pub struct Relay {
     /// Nothing passes, and nothing is closed.
     pub is_silent: AtomicBool,
+    /// Every connection is closed as soon as it carries anything.
+    pub is_cut: AtomicBool,
     has_broken: AtomicBool,
 }
 
@@ -27,14 +29,14 @@ impl Relay {
     /// Gives the URL that leads through it.
     pub fn before(url: &str) -> (Arc<Self>, String) {
         let (relay, listener) = (Arc::new(Self::default()), TcpListener::bind("127.0.0.1:0").unwrap());
-        let target = url.split(['@', '/']).nth(3).unwrap().to_owned();
+        let target = url.split('/').nth(2).unwrap().rsplit('@').next().unwrap().to_owned();
         let (own, own_url) =
             (relay.clone(), url.replace(&target, &listener.local_addr().unwrap().to_string()));
         thread::spawn(move || {
-            for node in listener.incoming().flatten() {
-                let Ok(database) = TcpStream::connect(&target) else { continue };
+            for client in listener.incoming().flatten() {
+                let Ok(server) = TcpStream::connect(&target) else { continue };
                 let is_doomed = Arc::new(AtomicBool::new(false));
-                for (from, to, is_answer) in [(&node, &database, false), (&database, &node, true)] {
+                for (from, to, is_answer) in [(&client, &server, false), (&server, &client, true)] {
                     let (relay, is_doomed, ends) =
                         (own.clone(), is_doomed.clone(), [from, to].map(|end| end.try_clone().unwrap()));
                     thread::spawn(move || relay.carry(ends, is_answer, &is_doomed));
@@ -53,7 +55,8 @@ impl Relay {
             if holds(&buffer[..count], UNANSWERED) && !self.has_broken.swap(true, SeqCst) {
                 is_doomed.store(true, SeqCst);
             }
-            if (is_answer && is_doomed.load(SeqCst)) || to.write_all(&buffer[..count]).is_err() {
+            let is_lost = self.is_cut.load(SeqCst) || (is_answer && is_doomed.load(SeqCst));
+            if is_lost || to.write_all(&buffer[..count]).is_err() {
                 break;
             }
         }

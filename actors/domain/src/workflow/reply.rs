@@ -1,0 +1,81 @@
+//! Reading a model's reply from its start, so that what a JSON string quotes is never taken for markup.
+
+use serde_json::Value;
+
+const FENCE: &str = "```json";
+const THINKING: [(&str, &str); 2] = [("<think>", "</think>"), ("<thinking>", "</thinking>")];
+
+/// A value at the start of the text, and what follows it.
+pub(super) fn leading_value(text: &str) -> Option<(Value, &str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    Some((values.next()?.ok()?, &text[values.byte_offset()..]))
+}
+
+fn after_fence(text: &str) -> Option<&str> {
+    let (start, rest) = text.split_at_checked(FENCE.len())?;
+    start.eq_ignore_ascii_case(FENCE).then_some(rest)
+}
+
+/// The value of a whole fenced block at the start of the text, and what follows the block.
+fn leading_block(text: &str) -> Option<(Value, &str)> {
+    let (value, rest) = leading_value(after_fence(text)?)?;
+    Some((value, rest.trim_start().strip_prefix("```")?))
+}
+
+/// What follows the block, the object or else the one character at the start of the text.
+fn step(text: &str) -> &str {
+    let is_object = text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+    let json = if is_object { leading_value(text) } else { leading_block(text) };
+    json.map_or_else(|| &text[text.ceil_char_boundary(1)..], |(_, rest)| rest)
+}
+
+fn begins_line(before: &str) -> bool {
+    let before = before.trim_end_matches([' ', '\t']);
+    before.is_empty() || before.ends_with('\n')
+}
+
+fn ends_line(after: &str) -> bool {
+    let after = after.trim_start_matches([' ', '\t', '\r']);
+    after.is_empty() || after.starts_with('\n')
+}
+
+/// Thinking holds drafts. A tag in the middle of a line is only being spoken of.
+pub(super) fn without_thinking(reply: &str) -> String {
+    let mut kept = String::new();
+    let mut rest = reply;
+    'reading: while !rest.is_empty() {
+        for (opening, closing) in THINKING {
+            if rest.starts_with(opening) && begins_line(&kept) {
+                rest = rest.split_once(closing).map_or("", |(_, after)| after);
+                continue 'reading;
+            }
+            // Some chat templates write the opening tag into the prompt.
+            if let Some(after) = rest.strip_prefix(closing)
+                && (begins_line(&kept) || ends_line(after))
+            {
+                kept.clear();
+                rest = after;
+                continue 'reading;
+            }
+        }
+        let after = step(rest);
+        kept += &rest[..rest.len() - after.len()];
+        rest = after;
+    }
+    kept
+}
+
+/// If the last block is broken there is none, since an earlier one is only a draft.
+pub(super) fn last_fenced(reply: &str) -> Option<(Value, &str)> {
+    let mut last = None;
+    let mut rest = reply;
+    while !rest.is_empty() {
+        if let Some(block) = leading_block(rest) {
+            last = Some(block);
+        } else if after_fence(rest).is_some() && begins_line(&reply[..reply.len() - rest.len()]) {
+            last = None;
+        }
+        rest = step(rest);
+    }
+    last
+}

@@ -1,0 +1,78 @@
+//! What the model asks for one command beyond its sandbox.
+
+use std::path::PathBuf;
+
+use runstead_client::{Result, v1::Error};
+use runstead_sandbox::{Grants, Mechanism, in_home};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::file_error;
+use crate::host::Host;
+
+/// A person has to read them all.
+const ENTRIES: usize = 20;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Needs {
+    network: bool,
+    /// Folders or files to read.
+    read: Vec<String>,
+    /// Folders or files to write. They must exist.
+    write: Vec<String>,
+    /// The names of environment variables.
+    variables: Vec<String>,
+}
+
+/// A link could be changed between the approval and the command, so the path must have none.
+fn real_path(host: &Host, given: &str) -> Result<PathBuf> {
+    let path: PathBuf = host.workspace.root().join(in_home(given)).components().collect();
+    let real = path.canonicalize().map_err(file_error(&path))?;
+    if real != path {
+        return Err(Error::invalid(format!("{given} leads to {}; ask for that path", real.display())));
+    }
+    let mut private_paths = host.sandbox.private_paths.iter().filter_map(|path| path.canonicalize().ok());
+    if !real.starts_with(host.workspace.root()) && private_paths.any(|private| real.starts_with(private)) {
+        return Err(Error::denied(format!("{given} is Runstead's own, and no command can have it")));
+    }
+    Ok(real)
+}
+
+impl Needs {
+    /// Less what the profile grants already.
+    pub fn grants(&self, host: &Host) -> Result<Grants> {
+        if self.read.len() + self.write.len() + self.variables.len() > ENTRIES {
+            return Err(Error::invalid(format!("`needs` takes at most {ENTRIES} paths and variables")));
+        }
+        if host.sandbox.mechanism == Mechanism::None {
+            return Ok(Grants::default());
+        }
+        let paths =
+            |given: &[String]| given.iter().map(|path| real_path(host, path)).collect::<Result<Vec<_>>>();
+        let granted = &host.sandbox.grants;
+        let mut grants = Grants {
+            readable: paths(&self.read)?,
+            writable: paths(&self.write)?,
+            variables: self.variables.clone(),
+            network: self.network && !granted.network,
+        };
+        grants.readable.retain(|path| !granted.readable.contains(path));
+        grants.writable.retain(|path| !granted.writable.contains(path));
+        grants.variables.retain(|name| !granted.variables.contains(name));
+        Ok(grants)
+    }
+
+    /// One line for the person who is asked. `None` if it needs nothing more.
+    pub fn describe(&self, host: &Host) -> Result<Option<String>> {
+        let grants = self.grants(host)?;
+        let mut parts = Vec::new();
+        if grants.network {
+            parts.push("the network".to_owned());
+        }
+        parts.extend(grants.readable.iter().map(|path| format!("read {path:?}")));
+        parts.extend(grants.writable.iter().map(|path| format!("write {path:?}")));
+        parts.extend(grants.variables.iter().map(|name| format!("the variable {name:?}")));
+        Ok((!parts.is_empty()).then(|| parts.join(", ")))
+    }
+}

@@ -1,0 +1,63 @@
+//! Which of this process's variables a command gets.
+
+use std::{collections::BTreeMap, ffi::OsString};
+
+use crate::{Level, Mechanism, Sandbox};
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// A strict command gets these, and those of the locale.
+const SHORT_LIST: [&str; 11] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TERM",
+    "TZ",
+    "LANG",
+    "LANGUAGE",
+    "CARGO_HOME",
+    "RUSTUP_HOME",
+];
+/// Their values are Runstead's secrets, under whatever name they come.
+const SECRETS: [&str; 2] = ["RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY"];
+/// A shorter secret could be part of any value by chance.
+const LEAST_SECRET_BYTES: usize = 8;
+
+/// Runstead sets these for each command itself, so none is ever passed through.
+fn is_reserved(name: &str) -> bool {
+    name.starts_with("RUNSTEAD_") && name != "RUNSTEAD_LOG"
+}
+
+fn store_password(variables: &Variables) -> Option<String> {
+    let url = variables.get(&OsString::from("RUNSTEAD_STORE"))?.to_str()?;
+    Some(url::Url::parse(url).ok()?.password()?.to_owned())
+}
+
+impl Sandbox {
+    /// `secrets` are the ones of Runstead's that the caller knows from elsewhere, such as a file.
+    pub fn passed_variables(&self, secrets: &[String]) -> Variables {
+        let mut variables: Variables = std::env::vars_os().collect();
+        let mut secrets = secrets.to_vec();
+        secrets.extend(SECRETS.iter().filter_map(|name| std::env::var(name).ok()));
+        secrets.extend(store_password(&variables));
+        secrets.retain(|secret| secret.len() >= LEAST_SECRET_BYTES);
+        variables.retain(|name, value| {
+            let name = name.to_string_lossy();
+            if is_reserved(&name) {
+                return false;
+            }
+            if self.grants.variables.iter().any(|granted| *granted == name) {
+                return true;
+            }
+            let value = value.to_string_lossy();
+            if name == "PGPASSWORD" || secrets.iter().any(|secret| value.contains(secret)) {
+                return false;
+            }
+            let is_strict = self.level == Level::Strict && self.mechanism != Mechanism::None;
+            !is_strict || SHORT_LIST.contains(&&*name) || name.starts_with("LC_")
+        });
+        variables
+    }
+}

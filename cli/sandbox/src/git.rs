@@ -1,0 +1,163 @@
+//! Which of git's files a command needs in order to commit, and which would have git run its code.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::MetadataExt,
+    path::{Component, Path, PathBuf},
+};
+
+/// How far below the workspace repositories are looked for.
+const SEARCH_DEPTH: usize = 3;
+/// A workspace can be a whole home folder, and each command would pay for the search.
+const SEARCHED_FOLDERS: usize = 2000;
+const POINTER_BYTES: u64 = 4096;
+/// In git's own folder, these hold hooks or config, or say where those are.
+const SETTINGS: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "modules", "worktrees"];
+/// A `commondir` that names its own folder changes nothing.
+const OWN_FOLDER: &str = ".\n";
+
+#[derive(Default)]
+pub struct Paths {
+    /// These lie outside the workspace.
+    pub writable: Vec<PathBuf>,
+    /// Some may not exist.
+    pub protected: Vec<PathBuf>,
+    /// The `.git` folders in the workspace.
+    pub folders: Vec<PathBuf>,
+}
+
+/// The folder that git keeps for a linked worktree, and the repository's own.
+struct Linked {
+    own: PathBuf,
+    common: PathBuf,
+}
+
+fn read_pointer(file: &Path) -> Option<String> {
+    // Opening a pipe would wait for ever.
+    if !file.symlink_metadata().ok()?.is_file() {
+        return None;
+    }
+    let text = io::read_to_string(File::open(file).ok()?.take(POINTER_BYTES)).ok()?;
+    Some(text.trim_end().to_owned())
+}
+
+/// A command can write a `.git` file that names any repository, so the repository must point back.
+fn linked(workspace: &Path) -> Option<Linked> {
+    let file = workspace.join(".git");
+    let own = workspace.join(read_pointer(&file)?.strip_prefix("gitdir: ")?).canonicalize().ok()?;
+    let back = own.join(read_pointer(&own.join("gitdir"))?).canonicalize().ok()?;
+    let worktrees = own.parent()?;
+    if back != file || own.starts_with(workspace) || !worktrees.ends_with("worktrees") {
+        return None;
+    }
+    Some(Linked { common: worktrees.parent()?.to_owned(), own })
+}
+
+/// A sandbox hides other tasks' worktrees, so `git worktree prune` would take them for deleted.
+pub fn other_worktrees(workspace: &Path) -> Paths {
+    let linked = linked(workspace);
+    let common = linked.as_ref().map_or_else(|| workspace.join(".git"), |linked| linked.common.clone());
+    let entries = fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
+    let mut protected: Vec<_> = entries.map(|entry| entry.path()).collect();
+    protected.retain(|path| linked.as_ref().is_none_or(|linked| linked.own != *path));
+    Paths { protected, ..Paths::default() }
+}
+
+pub fn strict_paths(workspace: &Path, branch: Option<&str>) -> Paths {
+    let mut paths = Paths::default();
+    for found in search(workspace) {
+        if found.is_dir() {
+            paths.protected.extend(SETTINGS.map(|name| found.join(name)));
+            paths.folders.push(found);
+        } else {
+            paths.protected.push(found);
+        }
+    }
+    let Some(Linked { own, common }) = linked(workspace) else {
+        return paths;
+    };
+    // git changes a branch by renaming a file beside it, so this is as narrow as a rule can be.
+    let mut references = PathBuf::from("refs");
+    if let Some(folder) = branch.and_then(|branch| Path::new(branch).parent())
+        && folder.components().all(|part| matches!(part, Component::Normal(_)))
+    {
+        references = references.join("heads").join(folder);
+    }
+    for folder in [common.join(&references), common.join("logs").join(&references)] {
+        // Packing the references removes their folders. Without one, the commit fails and says so.
+        fs::create_dir_all(&folder).ok();
+        paths.writable.push(folder);
+    }
+    paths.writable.extend(["objects", "reftable", "lfs"].map(|name| common.join(name)));
+    paths.protected.extend(["commondir", "gitdir", "config.worktree"].map(|name| own.join(name)));
+    paths.writable.push(own);
+    paths
+}
+
+/// Every `.git` near the top of the workspace.
+fn search(workspace: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    let mut level = vec![workspace.to_owned()];
+    let mut room = SEARCHED_FOLDERS;
+    for _ in 0..SEARCH_DEPTH {
+        let mut next_level = Vec::new();
+        let entries = level.iter().flat_map(fs::read_dir).flatten().flatten();
+        for entry in entries {
+            if entry.file_name() == ".git" {
+                found.push(entry.path());
+            } else if room > 0 && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                room -= 1;
+                next_level.push(entry.path());
+            }
+        }
+        level = next_level;
+    }
+    found
+}
+
+/// Only a path that exists can be mounted over. git would follow a `commondir` that a command had
+/// planted to hooks of the command's own, so a harmless one stands there while any command runs.
+pub struct Placeholder {
+    path: PathBuf,
+    /// Each command holds a shared lock, and the last to leave removes the file.
+    file: File,
+}
+
+impl Placeholder {
+    pub fn put(git_folder: &Path) -> io::Result<Self> {
+        if let Err(cause) = fs::create_dir(git_folder.join("hooks"))
+            && cause.kind() != io::ErrorKind::AlreadyExists
+        {
+            return Err(cause);
+        }
+        let path = git_folder.join("commondir");
+        loop {
+            if path.symlink_metadata().is_err() {
+                // git must never find it empty.
+                let mut draft = tempfile::NamedTempFile::new_in(git_folder)?;
+                draft.write_all(OWN_FOLDER.as_bytes())?;
+                draft.as_file().set_permissions(git_folder.join("HEAD").metadata()?.permissions())?;
+                draft.persist_noclobber(&path).ok();
+            }
+            if !path.symlink_metadata()?.is_file() {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            let file = File::open(&path)?;
+            file.lock_shared()?;
+            // Otherwise the last holder removed it while this one waited.
+            if file.metadata()?.nlink() > 0 {
+                return Ok(Self { path, file });
+            }
+        }
+    }
+}
+
+impl Drop for Placeholder {
+    fn drop(&mut self) {
+        let is_last = self.file.try_lock().is_ok();
+        if is_last && read_pointer(&self.path).as_deref() == Some(OWN_FOLDER.trim_end()) {
+            fs::remove_file(&self.path).ok();
+        }
+    }
+}

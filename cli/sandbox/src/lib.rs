@@ -1,0 +1,127 @@
+//! Confines the commands and servers that Runstead starts. `docs/sandbox.md` says what is promised.
+//!
+//! A [`Sandbox`] says what one command may reach. It comes to a set of `rules` about paths, which
+//! `linux` enforces with namespaces or with Landlock when the command is started by `spawn`.
+
+mod environment;
+mod git;
+#[cfg(target_os = "linux")]
+mod linux;
+mod mechanism;
+mod places;
+mod rules;
+mod spawn;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+pub use environment::Variables;
+pub use mechanism::Mechanism;
+pub use rules::{Access, Rules};
+use runstead_proto::v1::SandboxGrants;
+use serde::{Deserialize, Serialize};
+pub use spawn::Child;
+
+/// Gives the built-in agent the sandbox for its commands.
+pub const SANDBOX_VARIABLE: &str = "RUNSTEAD_SANDBOX";
+
+#[derive(Clone, Copy, Default, PartialEq, Debug, Serialize, Deserialize)]
+pub enum Level {
+    /// For a program that a person chose. It is kept from Runstead, and otherwise works as usual.
+    #[default]
+    Standard,
+    /// For a command that a model wrote. It reads the system, and writes only its own folders.
+    Strict,
+}
+
+/// What one command may reach. The default confines nothing.
+#[derive(Clone, Default, Debug, Serialize, Deserialize)]
+pub struct Sandbox {
+    pub mechanism: Mechanism,
+    pub level: Level,
+    /// Runstead's data and secrets. No grant opens them.
+    pub private_paths: Vec<PathBuf>,
+    /// It may lie in a private path, as may the next two. None of the three may have a link in it.
+    pub workspace: Option<PathBuf>,
+    pub own_readable: Vec<PathBuf>,
+    pub own_writable: Vec<PathBuf>,
+    /// The branch of a worktree that a worker made.
+    pub branch: Option<String>,
+    pub grants: Grants,
+}
+
+/// What a profile or a person has allowed beyond the level. No path has a link in it.
+#[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Grants {
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub variables: Vec<String>,
+    pub network: bool,
+}
+
+impl From<SandboxGrants> for Grants {
+    fn from(grants: SandboxGrants) -> Self {
+        // A profile's path need not exist on every host.
+        let found = |paths: &[String]| paths.iter().flat_map(|path| in_home(path).canonicalize()).collect();
+        Self {
+            readable: found(&grants.readable_paths),
+            writable: found(&grants.writable_paths),
+            variables: grants.variables,
+            network: grants.network,
+        }
+    }
+}
+
+impl Grants {
+    pub fn add(&mut self, more: Self) {
+        self.readable.extend(more.readable);
+        self.writable.extend(more.writable);
+        self.variables.extend(more.variables);
+        self.network |= more.network;
+    }
+}
+
+/// The path, with a leading `~` standing for this user's home.
+pub fn in_home(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => PathBuf::from(path),
+    }
+}
+
+impl Sandbox {
+    pub fn has_network(&self) -> bool {
+        self.mechanism == Mechanism::None || self.level == Level::Standard || self.grants.network
+    }
+
+    /// The form in which it is handed to the process that starts the command.
+    pub fn to_argument(&self) -> Result<OsString, String> {
+        match serde_json::to_string(self) {
+            Ok(json) => Ok(json.into()),
+            Err(cause) => Err(format!("its sandbox cannot be described: {cause}")),
+        }
+    }
+
+    pub fn from_argument(argument: &std::ffi::OsStr) -> Result<Self, String> {
+        serde_json::from_slice(argument.as_encoded_bytes())
+            .map_err(|cause| format!("its sandbox cannot be read: {cause}"))
+    }
+
+    /// Says which promise of the strict level cannot be kept for this command, if there is one.
+    pub fn shortfall(&self) -> Option<String> {
+        match self.mechanism {
+            Mechanism::Namespaces => None,
+            Mechanism::None => Some("There is no sandbox.".to_owned()),
+            Mechanism::Landlock { abi } if abi < mechanism::ABI_WITH_SIGNALS => {
+                Some("This kernel's Landlock cannot keep a command from signalling Runstead.".to_owned())
+            }
+            Mechanism::Landlock { .. } => {
+                let rules = self.rules();
+                let path = rules.first_beyond_landlock()?;
+                Some(format!("Landlock cannot keep a command from writing {}.", path.display()))
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Starting a command in its sandbox.
+
+use std::{
+    io::{self, PipeReader, PipeWriter, Write},
+    os::unix::process::CommandExt,
+    path::Path,
+    process::Command,
+};
+
+use nix::{sys::signal::SigSet, unistd::ForkResult};
+use rustix::process::{Pid, WaitOptions};
+use tempfile::TempDir;
+
+use crate::{Level, Mechanism, Sandbox, git::Placeholder};
+
+/// A command that has started. Keep this until its whole tree has ended.
+pub struct Child {
+    /// A child of the caller that leads a process group, and ends as the command does.
+    pub pid: Pid,
+    /// When this closes, for whatever reason, every process in the namespaces is killed.
+    _lifeline: PipeWriter,
+    _placeholders: Vec<Placeholder>,
+    _temporary_folder: Option<TempDir>,
+}
+
+/// What the forked process needs.
+pub(crate) struct Start<'a> {
+    /// `None` only tries the sandbox out.
+    pub command: Option<&'a mut Command>,
+    /// Takes the reason why the command could not start. Closing it says that it did.
+    pub complaints: PipeWriter,
+    pub lifeline: PipeReader,
+}
+
+impl Start<'_> {
+    pub fn fail(mut self, why: &str) -> ! {
+        self.complaints.write_all(why.as_bytes()).ok();
+        std::process::exit(1)
+    }
+
+    fn exec(mut self) -> ! {
+        let Some(command) = self.command.take() else { std::process::exit(0) };
+        unblock_signals();
+        let cause = command.exec();
+        self.fail(&unstartable(command, &cause))
+    }
+}
+
+/// A command would inherit the signals that its supervisor blocks.
+pub(crate) fn unblock_signals() {
+    SigSet::all().thread_unblock().ok();
+}
+
+pub(crate) fn unstartable(command: &Command, cause: &io::Error) -> String {
+    let program = command.get_program();
+    if cause.kind() == io::ErrorKind::NotFound && Path::new(program).is_file() {
+        return format!("the first line of {program:?} names no program; does it end in CRLF?");
+    }
+    format!("{program:?} cannot be run: {cause}")
+}
+
+/// Gives the child's id in the parent, and `None` in the child.
+#[allow(unsafe_code)]
+pub(crate) fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: Every caller has one thread, so the child inherits no lock that is held.
+    match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Ok(Pid::from_raw(child.as_raw())),
+        ForkResult::Child => Ok(None),
+    }
+}
+
+impl Sandbox {
+    /// `Err` says why the command cannot be run. It forks, so the caller must have only one thread.
+    pub fn spawn(&self, command: &mut Command) -> Result<Child, String> {
+        self.start(Some(command))
+    }
+
+    pub(crate) fn try_out(&self) -> Result<(), String> {
+        let child = self.start(None)?;
+        rustix::process::waitpid(Some(child.pid), WaitOptions::empty()).ok();
+        Ok(())
+    }
+
+    fn start(&self, mut command: Option<&mut Command>) -> Result<Child, String> {
+        let no_process = |cause: io::Error| format!("no process could be started: {cause}");
+        let placeholders = self.placeholders();
+        let temporary_folder = self.own_temporary_folder().map_err(no_process)?;
+        if let (Some(folder), Some(command)) = (&temporary_folder, &mut command) {
+            command.env("TMPDIR", folder.path());
+        }
+        let (complaints_in, complaints) = io::pipe().map_err(no_process)?;
+        let (lifeline, lifeline_out) = io::pipe().map_err(no_process)?;
+        let Some(pid) = fork().map_err(no_process)? else {
+            drop(lifeline_out);
+            rustix::process::setpgid(None, None).ok();
+            self.enter(Start { command, complaints, lifeline })
+        };
+        drop(complaints);
+        let complaint = io::read_to_string(complaints_in).map_err(no_process)?;
+        if !complaint.is_empty() {
+            rustix::process::waitpid(Some(pid), WaitOptions::empty()).ok();
+            return Err(complaint);
+        }
+        Ok(Child {
+            pid,
+            _lifeline: lifeline_out,
+            _placeholders: placeholders,
+            _temporary_folder: temporary_folder,
+        })
+    }
+
+    fn enter(&self, start: Start) -> ! {
+        match self.mechanism {
+            Mechanism::None => start.exec(),
+            #[cfg(target_os = "linux")]
+            Mechanism::Namespaces => crate::linux::run_in_namespaces(self, start),
+            #[cfg(target_os = "linux")]
+            Mechanism::Landlock { .. } => match crate::linux::confine_with_landlock(self) {
+                Ok(()) => start.exec(),
+                Err(cause) => start.fail(&format!("its sandbox cannot be made: {cause}")),
+            },
+            #[cfg(not(target_os = "linux"))]
+            _ => start.fail("its sandbox needs Linux"),
+        }
+    }
+
+    fn placeholders(&self) -> Vec<Placeholder> {
+        if self.mechanism != Mechanism::Namespaces {
+            return Vec::new();
+        }
+        // Where none can be put, the folder is not git's, or the command cannot write there either.
+        self.git_paths().folders.iter().filter_map(|folder| Placeholder::put(folder).ok()).collect()
+    }
+
+    /// Under Landlock nothing can be made directly in a folder with something hidden beneath it.
+    fn own_temporary_folder(&self) -> io::Result<Option<TempDir>> {
+        if self.level == Level::Strict || !matches!(self.mechanism, Mechanism::Landlock { .. }) {
+            return Ok(None);
+        }
+        let shared = std::env::temp_dir().canonicalize()?;
+        if !self.rules().hides_something_in(&shared) {
+            return Ok(None);
+        }
+        TempDir::with_prefix_in("runstead-", shared).map(Some)
+    }
+}

@@ -1,0 +1,82 @@
+//! The sandbox, the variables and the masks of one run.
+
+use std::path::PathBuf;
+
+use runstead_client::v1::Assignment;
+use runstead_proto::masks::Masks;
+use runstead_sandbox::{Level, Sandbox, Variables};
+
+use crate::{
+    Config,
+    files::RunFolder,
+    workspace::{self, Workspace},
+};
+
+const TOKEN_MARKER: &str = "[token]";
+
+pub struct Confinement {
+    /// It has no folder of its own yet.
+    base: Sandbox,
+    /// What is passed through from the worker's environment.
+    pub variables: Variables,
+    pub masks: Masks,
+}
+
+impl Confinement {
+    pub fn new(config: &Config, assignment: &Assignment) -> Self {
+        let mut base = config.sandbox.clone();
+        base.grants = assignment.grants.clone().unwrap_or_default().into();
+        base.private_paths.extend(assignment.private_paths.iter().map(PathBuf::from));
+        base.private_paths.extend(workspace::KINDS.map(|kind| config.workspaces.join(kind)));
+        let mut masks = Masks::default();
+        for token in config.secrets.iter().chain([&assignment.run_token]) {
+            masks.add(token, TOKEN_MARKER);
+        }
+        let mut confinement = Self { base, variables: Variables::new(), masks };
+        if config.is_built_in {
+            // The agent passes on only a few of these to its commands, and masks those itself.
+            confinement.variables = confinement.standard_variables(config);
+        } else {
+            confinement.variables = confinement.base.passed_variables(&config.secrets);
+            confinement.masks.add_variables(&confinement.variables, &config.unmasked);
+        }
+        confinement
+    }
+
+    pub fn has_network(&self) -> bool {
+        self.base.has_network()
+    }
+
+    pub fn private_paths(&self) -> &[PathBuf] {
+        &self.base.private_paths
+    }
+
+    fn standard(&self) -> Sandbox {
+        Sandbox { level: Level::Standard, ..self.base.clone() }
+    }
+
+    pub fn standard_variables(&self, config: &Config) -> Variables {
+        self.standard().passed_variables(&config.secrets)
+    }
+
+    /// git runs the repository's hooks and filters, which an earlier task may have written.
+    pub fn for_git(&self, worktrees: PathBuf) -> Sandbox {
+        Sandbox { own_writable: vec![worktrees], ..self.standard() }
+    }
+
+    /// For the built-in agent, this is the sandbox of the commands that it runs.
+    pub fn for_run(&self, config: &Config, folder: &RunFolder, workspace: &Workspace) -> Sandbox {
+        let mut sandbox = self.base.clone();
+        sandbox.workspace = Some(workspace.path.clone());
+        sandbox.branch.clone_from(&workspace.branch);
+        sandbox.own_writable.push(folder.temporary());
+        sandbox.own_writable.extend(workspace.run_folder.clone());
+        if config.is_built_in {
+            sandbox.own_readable.push(folder.attachments());
+        } else {
+            sandbox.own_readable.push(folder.path().to_owned());
+            sandbox.own_writable.push(folder.outbox());
+        }
+        sandbox
+    }
+}

@@ -1,0 +1,2 @@
+-- Version 2 changes no table. Its records hold what a node of version 1 would misread, such as a task
+-- that waits for an abandoned parent, so that node has to stop.

@@ -1,0 +1,57 @@
+//! What a restored backup would do a second time waits for a person.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::{gateway::Gateway, helpers::until, runs::*};
+
+#[tokio::test]
+async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
+    let mut source = Gateway::started();
+    let running = source.task("running", &[]);
+    source.run(&["task", "claim", &running]);
+    let queued = source.task("queued", &[]);
+    let later = source.task("later", &["--at", "1h"]);
+    let run = source.launch(&json!({"nodes": [plain("a", &[])]}), &[]);
+    let schedule = source.run(&["schedule", "create", "in 3s", "--task", "timed", "--assignee", "default"]);
+    source.stop();
+    source.run(&["backup", "backup"]);
+    tokio::time::sleep(Duration::from_secs(3)).await;
+
+    let mut restored = Gateway::unstarted();
+    let mut restore = restored.command(&["restore", source.scratch().join("backup").to_str().unwrap()]);
+    if let Some(url) = &restored.store_url {
+        restore.env("RUNSTEAD_STORE", url).env("RUNSTEAD_VAULT_KEY", crate::gateway::VAULT_KEY);
+    }
+    let listed = String::from_utf8(restore.output().unwrap().stdout).unwrap();
+    restored.start();
+    restored.environment.push(("RUNSTEAD_TOKEN", source.owner_token().into()));
+    let inbox = restored.run(&["inbox"]);
+    for id in [&running, &queued, &run] {
+        assert!(listed.contains(id) && inbox.contains(id), "{id}\n{listed}\n{inbox}");
+    }
+    // On a busy host the slot may have fired before the backup, and then its task is what is held.
+    assert!(listed.contains("timed") && !listed.contains(&later), "{listed}");
+
+    let script = r#"echo "$RUNSTEAD_TASK" >> $OUT/started; echo '{}'"#;
+    let _worker = restored.worker_with(&["--", "sh", "-c", script], &source.owner_token());
+    let new = restored.task("new", &[]);
+    restored.reaches(&new, "done").await;
+    assert_eq!(restored.starts(), [new]);
+
+    for item in restored.json(&["inbox"]) {
+        let id = item["id"].as_str().unwrap();
+        let answer = match item["kind"].as_str().unwrap() {
+            "workflow" => "resume",
+            "schedule" => "run",
+            _ => "--skip",
+        };
+        restored.run(&["answer", id, answer]);
+    }
+    restored.settles(&run, "done");
+    until(async || restored.json(&["task", "list", "--status", "done"]).len() == 4).await;
+    assert_eq!(restored.starts().len(), 5);
+    assert_eq!(restored.json(&["schedule", "show", &schedule])[0]["fired_count"], 1);
+    restored.run(&["verify"]);
+}

@@ -1,0 +1,53 @@
+//! Git in a task's worktree.
+
+use super::*;
+
+#[test]
+fn an_agent_commits_in_its_worktree_and_can_touch_no_other_branch_nor_any_hook() {
+    for kernel in [Kernel::Namespaces, Kernel::LandlockAlone] {
+        host::on(User::Ordinary, kernel, async |mut gateway| {
+            furnish(&gateway);
+            gateway.start();
+            let commands = [
+                "echo new > file && git add file && git commit -q -m second",
+                "git update-ref refs/heads/main HEAD",
+                "git config core.hooksPath .",
+                "echo > $(git rev-parse --git-common-dir)/hooks/post-commit",
+            ];
+            let model = Model::start();
+            model.will(commands.map(|command| call("terminal", json!({"command": command}))));
+            model.will([say("Committed.")]);
+            let _agent = start_agent(&gateway, &model, &[]);
+            let id =
+                gateway.task("commit", &["--worktree", gateway.scratch().join("project").to_str().unwrap()]);
+            if kernel == Kernel::LandlockAlone {
+                for _ in commands {
+                    until(async || !gateway.json(&["inbox"]).is_empty()).await;
+                    let item = gateway.json(&["inbox"]).remove(0);
+                    assert!(item["approval"]["description"].to_string().contains("Landlock cannot keep"));
+                    gateway.run(&["answer", item["id"].as_str().unwrap(), "once"]);
+                }
+            }
+            gateway.reaches(&id, "done").await;
+            assert_eq!(model.outcomes(), ["ok", "command_failed", "command_failed", "command_failed"]);
+            let subject =
+                |branch: &str| shell(&gateway, &format!("git -C project log -1 --format=%s {branch}"));
+            assert_eq!([subject("main"), subject(&format!("wt/{id}"))], ["first", "second"]);
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_branch_that_only_the_remote_has_is_checked_out_with_its_own_code() {
+    let gateway = Gateway::started();
+    furnish(&gateway);
+    shell(
+        &gateway,
+        "cd project; git switch -qc feature; git commit -q --allow-empty -m theirs; git switch -q main
+        cd ..; git clone -q project clone",
+    );
+    let _worker = gateway.worker(&["--root", "clone"], "git log -1 --format=%s");
+    let clone = gateway.scratch().join("clone");
+    let id = gateway.task("look", &["--worktree", clone.to_str().unwrap(), "--branch", "feature"]);
+    assert_eq!(gateway.run(&["task", "wait", &id]), "theirs");
+}
