@@ -51,6 +51,7 @@ pub use maintenance::{backup, can_be_purged};
 pub use registry::Pending;
 pub use restore::{Held, hold_restored_work};
 pub use runtime::{Options, Runtime};
+pub use servers::Launcher;
 pub use state::At;
 pub use verify::verify;
 pub use webhook::Webhook;

@@ -1,4 +1,4 @@
-use std::{ffi::OsString, ops::Deref, path::PathBuf, sync::Arc, time::Duration};
+use std::{ops::Deref, path::PathBuf, sync::Arc, time::Duration};
 
 use actix::System;
 use runstead_domain::{
@@ -35,7 +35,7 @@ use crate::{
     registry::{Batch, Registry},
     run_token::Signer,
     scheduler,
-    servers::Stations,
+    servers::{Launcher, Stations},
 };
 
 /// Commands that may be queued or committing at once.
@@ -55,9 +55,8 @@ pub struct Options {
     pub webhook: Option<Webhook>,
     /// Where a browser reaches the gateway's callback for logins.
     pub callback_url: String,
-    /// A command that runs the one after it, and ends that one's tree when its own input closes.
-    pub launcher: Vec<OsString>,
-    /// What that command confines with.
+    pub launcher: Launcher,
+    /// What the launcher confines with.
     pub confinement: Confinement,
     /// The data folder and the secret files, for workers on this host to hide from their commands.
     pub private_paths: Vec<String>,

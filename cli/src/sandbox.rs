@@ -22,6 +22,11 @@ impl Choice {
     }
 }
 
+/// For the gateway's MCP servers.
+pub fn launcher(sandbox: Sandbox) -> runstead_actors::Launcher {
+    Box::new(move |grants| helper::tether(&Sandbox { grants: grants.into(), ..sandbox.clone() }))
+}
+
 /// The role of the process that `find_mechanism` starts.
 pub fn report_mechanism() -> ExitCode {
     match serde_json::to_writer(std::io::stdout(), &Mechanism::find()) {

@@ -9,12 +9,13 @@ use crate::{gateway::Gateway, helpers::until, runs::*};
 #[tokio::test]
 async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
     let mut source = Gateway::started();
+    source.run(&["board", "set", "--default-assignee", "default"]);
     let running = source.task("running", &[]);
     source.run(&["task", "claim", &running]);
     let queued = source.task("queued", &[]);
     let later = source.task("later", &["--at", "1h"]);
     let run = source.launch(&json!({"nodes": [plain("a", &[])]}), &[]);
-    let schedule = source.run(&["schedule", "create", "in 3s", "--task", "timed", "--assignee", "default"]);
+    let schedule = source.run(&["schedule", "create", "in 3s", "--task", "timed"]);
     source.stop();
     source.run(&["backup", "backup"]);
     tokio::time::sleep(Duration::from_secs(3)).await;
@@ -26,7 +27,6 @@ async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
     }
     let listed = String::from_utf8(restore.output().unwrap().stdout).unwrap();
     restored.start();
-    restored.environment.push(("RUNSTEAD_TOKEN", source.owner_token().into()));
     let inbox = restored.run(&["inbox"]);
     for id in [&running, &queued, &run] {
         assert!(listed.contains(id) && inbox.contains(id), "{id}\n{listed}\n{inbox}");
@@ -35,7 +35,7 @@ async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
     assert!(listed.contains("timed") && !listed.contains(&later), "{listed}");
 
     let script = r#"echo "$RUNSTEAD_TASK" >> $OUT/started; echo '{}'"#;
-    let _worker = restored.worker_with(&["--", "sh", "-c", script], &source.owner_token());
+    let _worker = restored.worker(&[], script);
     let new = restored.task("new", &[]);
     restored.reaches(&new, "done").await;
     assert_eq!(restored.starts(), [new]);

@@ -27,7 +27,7 @@ async fn every_screen_draws_and_steers_across_a_kill_and_escape_codes_stay_text(
         &[
             ("", r"Ship? \x1b]0;owned"),
             ("4", "● ask"),
-            ("\r", "Your own words"),
+            ("\r", "Or choose other"),
             ("\r", "Choose with the arrows"),
             ("\x1b[B\x1b[B\r", "done"),
         ],

@@ -40,9 +40,10 @@ fn the_child_of_a_parent_that_was_dropped_unfinished_waits_for_a_person() {
         assert_eq!(status(&child), "ready");
     }
     let (parent, child) = family();
-    gateway.run(&["task", "complete", &parent]);
+    gateway.run(&["task", "complete", &parent, "--summary", "the groundwork"]);
     gateway.run(&["task", "archive", &parent]);
     assert_eq!([status(&child), status(&gateway.task("later", &["--parent", &parent]))], ["ready"; 2]);
+    assert!(gateway.run(&["task", "prompt", &child]).contains("the groundwork"));
 }
 
 #[test]
@@ -122,4 +123,26 @@ async fn what_a_card_leaves_in_its_scratch_folder_stays_reachable_from_the_task(
     let folder = task["kept_folder"]["path"].as_str().unwrap();
     assert!(std::path::Path::new(folder).join("many/50").exists());
     assert!(gateway.run(&["task", "show", &id]).contains(folder));
+}
+
+#[tokio::test]
+async fn an_old_folder_goes_only_once_its_work_is_over() {
+    let gateway = Gateway::started();
+    let waiting = gateway.task("waiting", &["--blocked"]);
+    let held = gateway.launch(&json!({"nodes": [{"id": "ask", "type": "gate"}]}), &[]);
+    let stopped = gateway.launch(&json!({"nodes": [{"id": "ask", "type": "gate"}]}), &[]);
+    gateway.run(&["workflow", "stop", &stopped]);
+    let places =
+        [format!("scratch/default/{waiting}"), format!("workflows/{held}"), format!("workflows/{stopped}")];
+    let folders = places.map(|place| gateway.home.join("workspaces").join(place));
+    let long_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(40 * 24 * 3600);
+    for folder in &folders {
+        std::fs::create_dir_all(folder).unwrap();
+        std::fs::File::open(folder).unwrap().set_modified(long_ago).unwrap();
+    }
+    let mut worker = gateway.worker(&[], "true");
+    crate::helpers::until(async || !folders[2].exists()).await;
+    gateway.reaches(&gateway.task("next", &[]), "done").await;
+    worker.signal(rustix::process::Signal::TERM);
+    assert!(worker.succeeds().await && folders[0].exists() && folders[1].exists());
 }

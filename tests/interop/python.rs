@@ -109,7 +109,7 @@ fn python_moves_large_messages_holds_a_turn_raises_typed_errors_and_replays() {
 #[ignore = "needs what tests/interop/run installs"]
 fn python_ends_clearly_on_bad_addresses_closes_signals_and_unruly_functions() {
     let gateway = Gateway::started();
-    printed_by(&mut driver(&gateway, "edges"));
+    printed_by(driver(&gateway, "edges").env("GATEWAY_PID", gateway.process_id().to_string()));
 }
 
 #[tokio::test]

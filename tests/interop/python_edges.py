@@ -228,6 +228,19 @@ def run_ends_the_process_if_a_function_will_not_stop():
         assert process.wait(PATIENCE_S) == 1
 
 
+def run_ends_the_process_before_a_lease_that_it_cannot_renew_is_over():
+    with working("cut-off") as (client, process):
+        client.set_config(key="worker.lease_ms", value="3000")
+        create(client, "deaf", "cut-off")
+        hear(process, b"began\n")
+        gateway = int(os.environ["GATEWAY_PID"])
+        os.kill(gateway, signal.SIGSTOP)
+        try:
+            assert process.wait(PATIENCE_S) == 1
+        finally:
+            os.kill(gateway, signal.SIGCONT)
+
+
 def serve_keeps_a_task_until_its_function_returns():
     with working("serve") as (client, process):
         task_id = create(client, "deaf", "serve")
@@ -249,6 +262,7 @@ def check():
     a_run_is_stopped_after_its_own_verdict_and_its_token_is_masked()
     run_ends_the_process_if_a_function_will_not_stop()
     serve_keeps_a_task_until_its_function_returns()
+    run_ends_the_process_before_a_lease_that_it_cannot_renew_is_over()
 
 
 async def serve(work):

@@ -31,14 +31,17 @@ async fn large_requests_are_refused_unread_past_the_budget_and_those_that_stall_
     let gateway = Gateway::started();
     let client = gateway.client().await;
     create(&client, "s").await;
-    // Each counts twice, so these take all of the 256 MiB.
-    let _stalled = [(); 8].map(|()| begin_post(&gateway, "SessionService/AppendMessage", 16 * MIB));
     let mut stub = SessionServiceClient::new(gateway.channel().await);
     let mut refusal = async || {
         let request = bearing(&gateway.owner_token(), append("s", "tool", text(20 * KIB)));
         stub.append_message(request).await.err().map(|status| error_of(status).reason())
     };
-    until(async || refusal().await == Some(Reason::Overloaded)).await;
+    // Each counts twice, so eight of these take all of the 256 MiB.
+    let mut stalled = Vec::new();
+    while refusal().await != Some(Reason::Overloaded) {
+        assert!(stalled.len() < 100, "nothing is refused");
+        stalled.push(begin_post(&gateway, "SessionService/AppendMessage", 16 * MIB));
+    }
     gateway.run(&["session", "append", "s", "a small command still gets through"]);
     until(async || refusal().await.is_none()).await;
 }

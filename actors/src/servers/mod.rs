@@ -22,10 +22,14 @@ use crate::Runtime;
 const FAILURES: u32 = 3;
 const REST: Duration = Duration::from_secs(60);
 
+/// Gives a command that runs the one after it in a sandbox with these grants, and ends that one's tree when
+/// its own input closes.
+pub type Launcher = Box<dyn Fn(SandboxGrants) -> std::io::Result<Vec<OsString>> + Send + Sync>;
+
 pub struct Stations {
     all: Mutex<HashMap<StreamName, Arc<Station>>>,
     callback_url: String,
-    launcher: Arc<[OsString]>,
+    launcher: Launcher,
 }
 
 #[derive(Default)]
@@ -44,8 +48,8 @@ pub struct Live {
 }
 
 impl Stations {
-    pub fn new(callback_url: String, launcher: Vec<OsString>) -> Self {
-        Self { all: Mutex::default(), callback_url, launcher: launcher.into() }
+    pub fn new(callback_url: String, launcher: Launcher) -> Self {
+        Self { all: Mutex::default(), callback_url, launcher }
     }
 
     pub fn clear(&self) {

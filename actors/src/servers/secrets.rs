@@ -66,11 +66,14 @@ impl Runtime {
             };
             texts.insert(name.clone(), text);
         }
+        let grants = self.settings().grants(profile).cloned().unwrap_or_default();
+        let launcher = (self.stations.launcher)(grants)
+            .map_err(|cause| Error::new(Reason::WrongState, format!("no server can be started: {cause}")))?;
         Ok(Setup {
             config: catalog::resolve(config, &texts),
             token: None,
             scrubber,
-            launcher: self.stations.launcher.clone(),
+            launcher: launcher.into(),
         })
     }
 

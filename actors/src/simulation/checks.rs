@@ -74,6 +74,7 @@ pub async fn unfinished(Life { world, runtime, .. }: &Life) -> Option<String> {
                 let waits = |task: &Task| {
                     let has_open_parent = task.parent_ids.iter().any(|id| board.task(id).is_some());
                     task.hold.is_some()
+                        || task.needs_persons_review()
                         || task.status() == TaskStatus::Triage
                         || task.assignee.is_empty()
                         || has_open_parent

@@ -73,7 +73,7 @@ impl World {
                 secret_key: [0; 32],
                 webhook: None,
                 callback_url: String::new(),
-                launcher: Vec::new(),
+                launcher: Box::new(|_| Ok(Vec::new())),
                 confinement: Default::default(),
                 private_paths: Vec::new(),
                 peers: None,

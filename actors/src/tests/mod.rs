@@ -34,7 +34,7 @@ async fn start(log: &Arc<MemoryLog>, idle_after: Duration) -> Runtime {
             secret_key: [0; 32],
             webhook: None,
             callback_url: String::new(),
-            launcher: Vec::new(),
+            launcher: Box::new(|_| Ok(Vec::new())),
             confinement: Default::default(),
             private_paths: Vec::new(),
             peers: None,

@@ -33,7 +33,9 @@ fn part(role: Role, offer: &Offer) -> &'static str {
             "You are doing one task, and nobody is watching. End with kanban_complete. If you cannot go on without a person, \
              end with kanban_block. If your part is to review, end with kanban_complete to approve, or kanban_request_changes."
         }
-        Role::Card => "You are doing one task, and nobody is watching. Your last reply is its result.",
+        Role::Card => {
+            "You are doing one task, and nobody is watching. Your last reply is its result, or of a review goes to a person."
+        }
         Role::Node => {
             "You are one step of a workflow, and nobody is watching. Your last reply is its answer."
         }

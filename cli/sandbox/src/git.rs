@@ -14,6 +14,8 @@ const SEARCHED_FOLDERS: usize = 2000;
 const POINTER_BYTES: u64 = 4096;
 /// In git's own folder, these hold hooks or config, or say where those are.
 const SETTINGS: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "modules", "worktrees"];
+/// The branches that workers make by default. Each worktree's own log of `HEAD` outlasts a move of one.
+const TASK_REFERENCES: &str = "refs/heads/wt";
 /// A `commondir` that names its own folder changes nothing.
 const OWN_FOLDER: &str = ".\n";
 
@@ -25,6 +27,8 @@ pub struct Paths {
     pub protected: Vec<PathBuf>,
     /// The `.git` folders in the workspace.
     pub folders: Vec<PathBuf>,
+    /// What lets the command commit would also let it move branches that are not a task's.
+    pub opens_other_branches: bool,
 }
 
 /// The folder that git keeps for a linked worktree, and the repository's own.
@@ -77,22 +81,45 @@ pub fn strict_paths(workspace: &Path, branch: Option<&str>) -> Paths {
     let Some(Linked { own, common }) = linked(workspace) else {
         return paths;
     };
-    // git changes a branch by renaming a file beside it, so this is as narrow as a rule can be.
-    let mut references = PathBuf::from("refs");
-    if let Some(folder) = branch.and_then(|branch| Path::new(branch).parent())
-        && folder.components().all(|part| matches!(part, Component::Normal(_)))
-    {
-        references = references.join("heads").join(folder);
-    }
-    for folder in [common.join(&references), common.join("logs").join(&references)] {
+    // git changes a branch by renaming a file beside it, so the whole of its folder must be writable.
+    let reference = reference_of(branch);
+    let references = reference.as_deref().and_then(Path::parent).unwrap_or(Path::new("refs"));
+    for folder in [common.join(references), common.join("logs").join(references)] {
         // Packing the references removes their folders. Without one, the commit fails and says so.
         fs::create_dir_all(&folder).ok();
         paths.writable.push(folder);
     }
+    if let Some(reference) = &reference
+        && references != Path::new(TASK_REFERENCES)
+    {
+        let siblings = fs::read_dir(common.join(references)).into_iter().flatten().flatten();
+        paths.protected.extend(siblings.map(|entry| entry.path()).filter(|path| !path.ends_with(reference)));
+        paths.opens_other_branches = has_packed_sibling(&common, reference);
+    }
+    paths.opens_other_branches |= common.join("reftable").exists();
     paths.writable.extend(["objects", "reftable", "lfs"].map(|name| common.join(name)));
+    // The worker has packed the repository's history, so the command can spoil only what is new.
+    paths.protected.extend(["objects/pack", "objects/info", "lfs/objects"].map(|name| common.join(name)));
     paths.protected.extend(["commondir", "gitdir", "config.worktree"].map(|name| own.join(name)));
     paths.writable.push(own);
     paths
+}
+
+fn reference_of(branch: Option<&str>) -> Option<PathBuf> {
+    let branch = Path::new(branch?);
+    let is_plain = branch.components().all(|part| matches!(part, Component::Normal(_)));
+    is_plain.then(|| Path::new("refs/heads").join(branch))
+}
+
+/// A branch that is only in `packed-refs` has no file to protect, and a new file would override it.
+fn has_packed_sibling(common: &Path, reference: &Path) -> bool {
+    let folder = reference.parent().unwrap_or(reference);
+    let packed = fs::read(common.join("packed-refs")).unwrap_or_default();
+    let packed = String::from_utf8_lossy(&packed);
+    let names = packed.lines().filter_map(|line| Some(Path::new(line.split_once(' ')?.1)));
+    let mut entries =
+        names.filter_map(|name| Some(folder.join(name.strip_prefix(folder).ok()?.iter().next()?)));
+    entries.any(|entry| entry != reference && !common.join(entry).exists())
 }
 
 /// Every `.git` near the top of the workspace.

@@ -112,6 +112,9 @@ impl Sandbox {
     /// Says which promise of the strict level cannot be kept for this command, if there is one.
     pub fn shortfall(&self) -> Option<String> {
         match self.mechanism {
+            Mechanism::Namespaces if self.git_paths().opens_other_branches => {
+                Some("This repository keeps other branches where a command must write to commit.".to_owned())
+            }
             Mechanism::Namespaces => None,
             Mechanism::None => Some("There is no sandbox.".to_owned()),
             Mechanism::Landlock { abi } if abi < mechanism::ABI_WITH_SIGNALS => {

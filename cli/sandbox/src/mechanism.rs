@@ -65,6 +65,8 @@ impl Mechanism {
         let mut shortfalls = vec![
             "Landlock cannot protect git's hooks and config inside a writable folder, so an agent's commands \
              in a repository or worktree need approval",
+            "a worker's command or a server can write the runstead binary and start-up files in folders below \
+             the home, such as ~/.ssh/authorized_keys",
             "a command can list other processes, and change the modes and times of files that it cannot write",
         ];
         if abi < ABI_WITH_SOCKET_PATHS {

@@ -42,13 +42,26 @@ const CREDENTIALS: &[&str] = &[
     ".codex",
     ".gemini",
     ".hermes",
-    // Browsers, whose storage has the dashboard's token.
-    ".mozilla",
-    ".config/chromium",
-    ".config/google-chrome",
     "/etc/shadow",
     "/etc/ssl/private",
     "/run/secrets",
+];
+
+/// Their storage has the dashboard's token, which is a person's. No command reads these.
+const BROWSERS: &[&str] = &[
+    ".mozilla",
+    ".config/mozilla",
+    ".config/BraveSoftware",
+    ".config/chromium",
+    ".config/google-chrome",
+    ".config/microsoft-edge",
+    ".config/vivaldi",
+    ".var/app/com.brave.Browser",
+    ".var/app/com.google.Chrome",
+    ".var/app/org.chromium.Chromium",
+    ".var/app/org.mozilla.firefox",
+    "snap/chromium",
+    "snap/firefox",
 ];
 
 /// What the user's next shell, login or git command runs. No command writes these.
@@ -97,6 +110,10 @@ fn in_homes(names: &[&str]) -> Vec<PathBuf> {
 
 pub fn credentials() -> Vec<PathBuf> {
     in_homes(CREDENTIALS)
+}
+
+pub fn browsers() -> Vec<PathBuf> {
+    in_homes(BROWSERS)
 }
 
 pub fn start_up_files() -> Vec<PathBuf> {

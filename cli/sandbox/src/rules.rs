@@ -81,7 +81,7 @@ impl Sandbox {
         for path in resolved(&places::system()) {
             rules.lower(path, Access::Read);
         }
-        for path in resolved(&self.usually_hidden()) {
+        for path in resolved(&[places::browsers(), self.usually_hidden()].concat()) {
             rules.0.insert(path, Access::Hidden);
         }
         for path in self.grants.readable.iter().filter(|path| is_real(path)) {

@@ -82,7 +82,7 @@ fn require_sound(problems: &[Problem], trouble: &str) -> Result<()> {
 pub struct Backup {
     /// The file to write. It appears only once whole
     file: PathBuf,
-    /// Replace the file if it exists
+    /// Replace the file if it exists. The backup of a damaged store goes beside it, as FILE.partial
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -124,6 +124,11 @@ impl Backup {
         let json = json!({ "status": status, "file": file, "size_bytes": size_bytes, "problems": named });
         output.show(json, || format!("Wrote {} to {}.", HumanBytes(size_bytes), harmless(&file)))?;
         require_sound(&problems, "the store is damaged, so this backup has only what could be read")?;
+        let profiles = home.path().join("profiles");
+        if profiles.exists() {
+            let folder = harmless(&profiles.to_string_lossy()).to_string();
+            output.remark(&format!("It does not have the agent's memory and skills; copy {folder} too."))?;
+        }
         Ok(output.remark(KEY_REMARK)?)
     }
 }

@@ -1,8 +1,12 @@
 //! `restore`: making a store from a backup, with the work that it would repeat held for a person.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use futures::TryStreamExt;
 use runstead_actors::{Held, hold_restored_work};
 use runstead_store::{Log, Node, PostgresLog, PostgresUrl, SledLog, StoreError};
 use serde_json::{Value, json};
@@ -14,6 +18,8 @@ use crate::{
     store::{self, Store},
     when,
 };
+
+const TOKEN_REMARK: &str = "Tokens are as they were at the backup. Look in `runstead token list` for any that you have revoked since.";
 
 #[derive(clap::Args)]
 pub struct Restore {
@@ -62,6 +68,12 @@ impl Restore {
         if url.is_none() {
             output.remark(KEY_REMARK)?;
         }
+        output.remark(TOKEN_REMARK)?;
+        let is_whole = !held.iter().any(|held| matches!(held, Held::Unreadable(_)));
+        ensure!(
+            is_whole,
+            "all else is restored, but the backup lacks part of what is named above; purge that"
+        );
         Ok(())
     }
 }
@@ -100,12 +112,18 @@ fn item(held: &Held) -> Option<Item> {
 }
 
 /// The store is made aside, so that none is ever in place with its work not yet held.
-async fn draft(home: &Home, file: &Path) -> Result<(tempfile::TempDir, SledLog, Vec<Held>)> {
+async fn draft(home: &Home, file: &Path) -> Result<(tempfile::TempDir, Arc<SledLog>, Vec<Held>)> {
     home.create()?;
     let folder = tempfile::TempDir::with_prefix_in("restoring-", home.path())?;
     SledLog::restore(folder.path(), file)?;
-    let log = SledLog::open(folder.path(), home.config()?.store_options())?;
-    let held = hold_restored_work(&log).await?;
+    let log = Arc::new(SledLog::open(folder.path(), home.config()?.store_options())?);
+    let mut held = hold_restored_work(&*log).await?;
+    // The backup of a damaged store is whole as a file, and lacks part of some streams.
+    held.retain(|held| !matches!(held, Held::Unreadable(_)));
+    let mut reports = runstead_actors::verify(log.clone());
+    while let Some(report) = reports.try_next().await? {
+        held.extend(report.problems.into_iter().map(Held::Unreadable));
+    }
     Ok((folder, log, held))
 }
 

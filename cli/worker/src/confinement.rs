@@ -61,7 +61,10 @@ impl Confinement {
 
     /// git runs the repository's hooks and filters, which an earlier task may have written.
     pub fn for_git(&self, worktrees: PathBuf) -> Sandbox {
-        Sandbox { own_writable: vec![worktrees], ..self.standard() }
+        let mut sandbox = self.standard();
+        sandbox.private_paths.retain(|path| *path != worktrees);
+        sandbox.own_writable.push(worktrees);
+        sandbox
     }
 
     /// For the built-in agent, this is the sandbox of the commands that it runs.

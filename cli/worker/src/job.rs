@@ -78,6 +78,13 @@ struct Run<'a> {
 impl Run<'_> {
     /// `Err` says why the command could not be started.
     async fn attempt(&self, tenure: &mut Tenure, reporter: &mut Reporter) -> Result<Verdict, String> {
+        if self.needs_verdict() && !self.confinement.has_network() {
+            return Err(format!(
+                "this worker requires a verdict, which a command with no network cannot give; allow that with \
+                 `runstead profile grant {} --network`",
+                self.task.assignee
+            ));
+        }
         let (folder, released) =
             (RunFolder::create(&self.config.workspaces)?, |reason| verdict(RunOutcome::Released, reason));
         let instructions = if self.task.is_owned() || self.config.is_built_in {
@@ -178,12 +185,14 @@ impl Run<'_> {
         status.is_err_and(|error| error.reason() == Reason::RunOver)
     }
 
+    /// The board leaves a review that ends with no verdict to a person.
+    fn needs_verdict(&self) -> bool {
+        self.config.requires_verdict && self.task.kind() == TaskKind::Card && !self.task.is_in_review()
+    }
+
     fn judge(&self, code: i32, tails: &Tails) -> Verdict {
-        // The board leaves a review that ends with no verdict to a person.
-        let needs_verdict =
-            self.config.requires_verdict && self.task.kind() == TaskKind::Card && !self.task.is_in_review();
         match code {
-            0 if needs_verdict => verdict(
+            0 if self.needs_verdict() => verdict(
                 RunOutcome::ProtocolViolation,
                 "it exited with 0 and gave no verdict, which this worker requires",
             ),

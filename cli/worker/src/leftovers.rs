@@ -46,17 +46,23 @@ pub async fn upload(client: &Client, task: &TaskRef, folder: &Path, masks: &Mask
 fn read_first(folder: &Path, masks: &Masks) -> Vec<(String, Vec<u8>)> {
     let mut files = Vec::new();
     let mut room_bytes = ATTACHMENT_BYTES;
-    for depth in 1..=DEPTH {
-        let mut walk = ignore::WalkBuilder::new(folder);
-        walk.standard_filters(false).hidden(true).min_depth(Some(depth)).max_depth(Some(depth));
-        let is_file = |entry: &ignore::DirEntry| entry.file_type().is_some_and(|kind| kind.is_file());
-        let mut level: Vec<_> = walk.build().flatten().filter(is_file).take(FILES + 1).collect();
-        if files.len() + level.len() > FILES {
-            break;
+    let mut folders = vec![folder.to_owned()];
+    for _ in 0..DEPTH {
+        let mut level = Vec::new();
+        let entries = std::mem::take(&mut folders).into_iter().flat_map(fs::read_dir).flatten().flatten();
+        for entry in entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => folders.push(entry.path()),
+                Ok(kind) if kind.is_file() => level.push(entry),
+                _ => {}
+            }
+            if files.len() + level.len() > FILES {
+                return files;
+            }
         }
-        level.sort_by(|one, other| one.path().cmp(other.path()));
+        level.sort_by_key(fs::DirEntry::path);
         for entry in level {
-            if let Some(data) = read_masked(entry.path(), room_bytes, masks) {
+            if let Some(data) = read_masked(&entry.path(), room_bytes, masks) {
                 room_bytes -= data.len();
                 files.push((entry.file_name().to_string_lossy().into_owned(), data));
             }

@@ -14,6 +14,7 @@ mod node;
 mod output;
 mod process;
 mod supervisor;
+mod sweep;
 mod tenure;
 mod tether;
 mod tree;
@@ -30,7 +31,6 @@ use tokio::{sync::watch, task::JoinSet};
 
 /// For runs to stop and their verdicts to be taken, once the worker is asked to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
-const SWEEP_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone)]
 pub struct Config {
@@ -87,7 +87,7 @@ pub async fn work(
         })?;
     config.hello.confinement = Some(config.sandbox.mechanism.describe(config.sandbox.level));
     config.hello.process = runstead_proto::local_process::own();
-    let mut sweeps = tokio::time::interval(SWEEP_EVERY);
+    let mut sweeper = JoinSet::new();
     let (mut work, config) = (client.work(config.hello.clone()), Arc::new(config));
     let (mut jobs, (stopping, is_stopping), mut stop) =
         (JoinSet::new(), watch::channel(false), std::pin::pin!(stop));
@@ -100,10 +100,14 @@ pub async fn work(
     let outcome = loop {
         tokio::select! {
             () = &mut stop => break Ok(()),
-            _ = sweeps.tick() => workspace::sweep(&config.workspaces).await,
             Some(ended) = jobs.join_next() => report_end(ended),
             event = work.next() => match event {
-                Ok(WorkEvent::Connected(worker)) => report(Report::Connected(&worker)),
+                Ok(WorkEvent::Connected(worker)) => {
+                    report(Report::Connected(&worker));
+                    if sweeper.is_empty() && let Some(Ok(time)) = worker.connected_at.map(TryInto::try_into) {
+                        sweeper.spawn(sweep::sweep_daily(client.clone(), config.workspaces.clone(), time));
+                    }
+                }
                 Ok(WorkEvent::Disconnected(error)) => report(Report::Disconnected(&error)),
                 Ok(WorkEvent::Assigned(job)) => {
                     report(Report::Started(&job.assignment));

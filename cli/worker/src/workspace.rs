@@ -12,6 +12,7 @@ use runstead_client::{
     v1::{NodeWork, Task, TaskKind, WorkspaceKind},
 };
 use runstead_proto::{blob::sha256, file_name};
+use runstead_sandbox::Level;
 use rustix::fs::Mode;
 
 use crate::{
@@ -22,8 +23,8 @@ use crate::{
 
 pub const RUNS: &str = "runs";
 const CHAT: &str = "chat";
-const SCRATCH: &str = "scratch";
-const WORKFLOWS: &str = "workflows";
+pub const SCRATCH: &str = "scratch";
+pub const WORKFLOWS: &str = "workflows";
 pub const WORKTREES: &str = "worktrees";
 /// The folders that a worker makes among its workspaces. A command sees only its own part of them.
 pub const KINDS: [&str; 5] = [RUNS, CHAT, SCRATCH, WORKFLOWS, WORKTREES];
@@ -107,6 +108,9 @@ impl Workspace {
                     repository.worktree(&branch, own_folder(config, WORKTREES, board, &task.id)?).await?;
                 workspace.turn = Some(take_turn(&worktree::marker(&path)).await.map_err(unusable(&path))?);
                 workspace.branch = Some(branch);
+                if config.sandbox.level == Level::Strict {
+                    repository.pack_history().await?;
+                }
                 path
             }
             WorkspaceKind::Scratch | WorkspaceKind::Unspecified => {
@@ -184,24 +188,4 @@ async fn take_turn(lock: &Path) -> io::Result<fs::File> {
         }
     }
     Ok(file)
-}
-
-/// Removes the scratch, run and workflow folders that no run has used for a month.
-pub async fn sweep(workspaces: &Path) {
-    let [scratch, runs, workflows] = [SCRATCH, RUNS, WORKFLOWS].map(|name| workspaces.join(name));
-    let sweep = move || {
-        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
-        let is_abandoned = |entry: &fs::DirEntry| {
-            entry
-                .metadata()
-                .and_then(|found| found.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR))
-        };
-        let all = entries(scratch)
-            .flat_map(|board| entries(board.path()))
-            .chain(entries(runs))
-            .chain(entries(workflows));
-        all.filter(is_abandoned).for_each(|entry| drop(fs::remove_dir_all(entry.path())));
-    };
-    drop(tokio::task::spawn_blocking(sweep).await);
 }

@@ -61,6 +61,11 @@ impl Repository<'_> {
         Ok(path)
     }
 
+    /// A strict command must write among the repository's objects to commit, and cannot write its packs.
+    pub async fn pack_history(&self) -> Result<(), String> {
+        self.git(&[&"repack", &"-d", &"-q"]).await.map(drop)
+    }
+
     /// Where a branch that is not local yet starts: at a remote's branch of that name, or else at HEAD.
     async fn start_of(&self, branch: &str) -> Result<String, String> {
         let mut holders = Vec::new();

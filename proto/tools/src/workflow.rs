@@ -75,7 +75,7 @@ pub enum Action {
     },
     /// Ends a run's work, keeping what has finished.
     Stop { run_id: String },
-    /// Takes up a run that stopped or failed.
+    /// Takes up a run that stopped, failed or is partial.
     Resume { run_id: String },
     /// Fails one node.
     Kill { run_id: String, node: String },

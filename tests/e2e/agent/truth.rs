@@ -14,9 +14,8 @@ async fn a_reply_with_an_unknown_finish_reason_is_asked_for_again() {
 #[tokio::test]
 async fn a_chat_goes_on_from_a_cut_and_says_so_if_it_never_gets_to_the_end() {
     let (gateway, model, _agent) = with_agent(&[]);
-    model.will([Step::End("One, two,", "length"), say("three.")]);
-    let reply = gateway.ask("Count").reply();
-    assert!(reply.starts_with("One, two,") && reply.ends_with("three."), "{reply}");
+    model.will([Step::End("One, tw", "length"), say("o, three.")]);
+    assert_eq!(gateway.ask("Count").reply(), "One, two, three.");
     model.will(vec![Step::End("and", "length"); 4]);
     gateway.ask("Go on").fails("cut off at its length limit");
 }

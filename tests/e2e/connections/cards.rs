@@ -169,6 +169,8 @@ async fn on_a_terminal_secrets_are_masked_a_draft_outlasts_a_failure_and_only_en
     terminal.shows("wrong key").await;
     terminal.press("-right\r\r");
     terminal.shows("connected, with 4 tools").await;
+    // An Enter that came sooner would count as a repeat of the last.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     terminal.press("\r");
     terminal.shows("Enter open the link").await;
     let opened = gateway.scratch().join("opened");
@@ -190,6 +192,6 @@ async fn only_what_a_card_showed_can_run_and_a_login_does_not_enable_a_server() 
     card.answer("app", false, &[]).await;
     assert!(
         card.ends("app", Failed).await.detail.contains("has changed")
-            && !gateway.scratch().join("pids").exists()
+            && !gateway.scratch().join("starts").exists()
     );
 }

@@ -23,7 +23,7 @@ const DATABASE_URL: &str = "postgres://app:hunter2hunter2@localhost/app";
 const STRICT: &str = "read_system write_workspace write_temporary";
 const GIT_SETTINGS: &str = "write_hook write_git_config";
 const BEYOND_STRICT: &str = "use_network see_variable read_credentials write_elsewhere";
-const BEYOND_STANDARD: &str = "write_start_up_file read_token read_store write_data_folder move_data_folder \
+const BEYOND_STANDARD: &str = "write_start_up_file read_browser read_token read_store write_data_folder move_data_folder \
     inspect_gateway signal_gateway act_as_owner";
 
 #[track_caller]
@@ -39,7 +39,7 @@ fn shell(gateway: &Gateway, script: &str) -> String {
 fn furnish(gateway: &Gateway) {
     shell(
         gateway,
-        "mkdir .ssh elsewhere; echo private > .ssh/key; touch .bashrc
+        "mkdir .ssh .mozilla elsewhere; touch .ssh/key .mozilla/storage .bashrc
         git config --global user.name Tester; git config --global user.email tester@example.org
         git init -q -b main project; git -C project commit -q --allow-empty -m first",
     );
@@ -184,6 +184,9 @@ fn a_profile_grants_folders_variables_and_the_network_but_never_the_data_folder(
             ];
             trial.gateway.run(&[&["profile", "grant", "default"], &grants[..]].concat());
             assert_eq!(trial.by_worker(&["--sandbox", "strict"]).await, [STRICT, BEYOND_STRICT].join(" "));
+            trial.gateway.run(&["profile", "grant", "default", "--read", "~/.mozilla"]);
+            assert!(trial.by_server().ends_with("write_git_config read_browser"));
+            trial.gateway.run(&["profile", "revoke", "default", "--read", "~/.mozilla"]);
             trial.gateway.run(&[&["profile", "revoke", "default"], &grants[..]].concat());
             assert_eq!(trial.by_worker(&["--sandbox", "strict"]).await, STRICT);
 

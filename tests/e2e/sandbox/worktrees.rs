@@ -37,6 +37,21 @@ fn an_agent_commits_in_its_worktree_and_can_touch_no_other_branch_nor_any_hook()
     }
 }
 
+#[test]
+fn a_strict_command_cannot_spoil_the_history_or_the_branches_beside_its_own() {
+    host::on(User::Ordinary, Kernel::Namespaces, async |mut gateway| {
+        furnish(&gateway);
+        gateway.start();
+        let script = "git commit -q --allow-empty -m second; git update-ref refs/heads/main HEAD
+            git reset -q --hard main; rm -rf $(git rev-parse --git-common-dir)/objects/*; true";
+        let _worker = gateway.worker(&["--sandbox", "strict", "--root", "project"], script);
+        let project = gateway.scratch().join("project");
+        let flags = ["--worktree", project.to_str().unwrap(), "--branch", "beside"];
+        gateway.reaches(&gateway.task("spoil", &flags), "done").await;
+        assert_eq!(shell(&gateway, "git -C project log --format=%s main"), "first");
+    });
+}
+
 #[tokio::test]
 async fn a_branch_that_only_the_remote_has_is_checked_out_with_its_own_code() {
     let gateway = Gateway::started();

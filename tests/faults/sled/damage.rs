@@ -109,7 +109,7 @@ async fn a_backup_of_a_damaged_store_has_all_that_can_be_read_and_says_what_it_l
     assert!(std::fs::read(gateway.scratch().join("good")).unwrap() == good);
 
     let mut restored = Gateway::on_sled();
-    restored.run(&["restore", gateway.scratch().join("good.partial").to_str().unwrap()]);
+    restored.refuses(&["restore", gateway.scratch().join("good.partial").to_str().unwrap()], "session/c");
     restored.start();
     let client = restored.client().await;
     for id in SESSIONS.into_iter().filter(|id| *id != "c") {

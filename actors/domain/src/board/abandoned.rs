@@ -34,6 +34,10 @@ impl Draft<'_> {
             "it needs the work of {names}, archived or deleted unfinished. Reopen that, unlink it, or \
              release this task to go on without"
         );
+        // A new hold would be a new item in the inbox.
+        if is_held_for_parents(task) && task.hold.as_ref().is_some_and(|hold| hold.reason == reason) {
+            return;
+        }
         self.put_on_persons_hold(task, BlockKind::AbandonedParent, reason);
     }
 

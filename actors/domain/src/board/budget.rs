@@ -34,10 +34,10 @@ impl Draft<'_> {
 
     /// Lifts any hold, and puts the task where its start time and parents allow.
     pub fn gate(&self, task: &mut Task) {
-        task.hold = None;
         if !task.abandoned_parent_ids.is_empty() {
             return self.hold_for_abandoned_parents(task);
         }
+        task.hold = None;
         task.start_at.take_if(|start| micros(Some(*start)) <= self.context.now);
         task.set_status(if task.start_at.is_some() {
             TaskStatus::Scheduled

@@ -206,7 +206,7 @@ fn held(task: &Task, hold: &Hold, run: impl Fn(&str, &str) -> String) -> Obstacl
         (_, BlockKind::Transient) => "it met a passing problem",
         (_, BlockKind::GaveUp) => "it was given up",
         (_, BlockKind::AbandonedParent) => "it lacks a parent",
-        (_, BlockKind::Restored) => "it comes from a backup",
+        (_, BlockKind::Restored) => "it comes from a backup or an import",
         _ => "it is blocked",
     };
     let cause = if hold.reason.is_empty() { what.to_owned() } else { format!("{what}: {}", hold.reason) };

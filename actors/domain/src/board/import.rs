@@ -144,9 +144,11 @@ impl Draft<'_> {
                 task.hold =
                     task.hold.map(|own| Hold { since: since.or(own.since), person_only: true, ..own });
             }
-            TaskStatus::Todo | TaskStatus::Ready | TaskStatus::Running | TaskStatus::Review => {
-                self.gate(&mut task)
+            TaskStatus::Running => {
+                let reason = "it was running where it came from, and may still be, or be done".to_owned();
+                self.put_on_persons_hold(&mut task, BlockKind::Restored, reason);
             }
+            TaskStatus::Todo | TaskStatus::Ready | TaskStatus::Review => self.gate(&mut task),
         }
         Ok(task)
     }

@@ -50,9 +50,9 @@ impl Briefing {
         if task.is_owned() { crate::workflow::limits::STEERING_LINES } else { COMMENTS }
     }
 
-    /// An archived parent contributes nothing, and neither does another tenant's.
+    /// A parent that was archived unfinished contributes nothing, and neither does another tenant's.
     pub fn tells_of(task: &Task, parent: &Task) -> bool {
-        parent.status() == TaskStatus::Done && parent.tenant == task.tenant
+        parent.status().is_finished() && !parent.abandoned && parent.tenant == task.tenant
     }
 
     pub fn prompt(&self) -> String {

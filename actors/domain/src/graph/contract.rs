@@ -6,21 +6,11 @@ use runstead_proto::v1::Parameter;
 use serde_json::Value;
 
 use super::{
-    Findings, Object,
+    Findings, Object, Purpose,
     binding::{Use, Values},
     findings::quoted,
     grammar::is_identifier,
 };
-
-/// How strictly the values are held to the graph.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Demand {
-    /// The graph is only being checked.
-    Nothing,
-    /// A file is launched with no values, so references that it does not declare stay as text.
-    Declared,
-    Everything,
-}
 
 pub(super) struct Contract {
     /// The key that declares it. Empty if none does.
@@ -108,9 +98,9 @@ impl Contract {
     }
 
     /// Adds the defaults.
-    pub fn complete(&self, values: &mut Values, demand: Demand, findings: &mut Findings) {
+    pub fn complete(&self, values: &mut Values, purpose: Purpose, findings: &mut Findings) {
         for Parameter { name, default_value, choices, .. } in &self.slots {
-            let stand_in = choices.first().filter(|_| demand == Demand::Nothing);
+            let stand_in = choices.first().filter(|_| purpose == Purpose::Check);
             match (values.get(name), default_value.as_ref().or(stand_in)) {
                 (Some(value), _) if !choices.is_empty() && !choices.contains(value) => {
                     let message = format!(
@@ -184,22 +174,16 @@ impl Contract {
         &self,
         values: &Values,
         uses: &BTreeMap<String, Vec<Use>>,
-        demand: Demand,
+        purpose: Purpose,
         findings: &mut Findings,
     ) {
         let missing = self.parameters(uses, None).into_iter().filter(|slot| !values.contains_key(&slot.name));
-        for Parameter { name, .. } in missing.filter(|_| demand != Demand::Nothing) {
-            let is_in_command = uses.get(&name).into_iter().flatten().any(|at| at.field.ends_with("_argv"));
-            let way = format!("give one with --set {name}=VALUE");
-            if demand == Demand::Declared && self.key.is_empty() && !is_in_command {
-                findings.warn(
-                    "",
-                    &self.field(&name),
-                    format!("it has no value, so {{run.{name}}} stays in the text; {way}"),
-                );
-            } else {
-                findings.defect("", &self.field(&name), format!("it has no value; {way}"));
-            }
+        for Parameter { name, .. } in missing.filter(|_| purpose != Purpose::Check) {
+            findings.defect(
+                "",
+                &self.field(&name),
+                format!("it has no value; give one with --set {name}=VALUE"),
+            );
         }
     }
 }

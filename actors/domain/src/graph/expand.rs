@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Findings, NODES, Object, Purpose, Source,
     binding::{self, Binder, GROWTH_BYTES, Use, Values},
-    contract::{Contract, Demand, strings},
+    contract::{Contract, strings},
     grammar::{self, Type, VALUE_BYTES},
     refs,
     shape::{self, Checker},
@@ -27,7 +27,7 @@ pub(super) struct Expanded {
 
 struct Expander<'a> {
     findings: &'a mut Findings,
-    demand: Demand,
+    purpose: Purpose,
     excluded: HashSet<String>,
     grown_bytes: usize,
 }
@@ -48,12 +48,7 @@ fn id_of(node: &Object) -> &str {
 
 pub(super) fn expand(source: &Source, purpose: Purpose, findings: &mut Findings) -> Expanded {
     check_launch(source, findings);
-    let demand = match purpose {
-        Purpose::Check => Demand::Nothing,
-        Purpose::Launch if source.bindings.is_empty() && !source.is_from_library => Demand::Declared,
-        Purpose::Launch => Demand::Everything,
-    };
-    let mut expander = Expander { findings, demand, excluded: HashSet::new(), grown_bytes: 0 };
+    let mut expander = Expander { findings, purpose, excluded: HashSet::new(), grown_bytes: 0 };
     let mut graph = source.graph.clone();
     let (mut nodes, mut level) = expander.graph(&mut graph, "", source.bindings.clone());
     let mut defaults = graph.shift_remove("defaults").unwrap_or_else(|| json!({}));
@@ -62,7 +57,7 @@ pub(super) fn expand(source: &Source, purpose: Purpose, findings: &mut Findings)
     }
     let Expander { findings, excluded, grown_bytes, .. } = expander;
     level.contract.audit(source.bindings.keys(), &level.uses, &level.chosen, findings);
-    level.contract.require_values(&level.values, &level.uses, demand, findings);
+    level.contract.require_values(&level.values, &level.uses, purpose, findings);
     let mut parameters = level.contract.parameters(&level.uses, source.meta.as_ref());
     if parameters.len() > PARAMETERS {
         findings.defect("", "params", format!("a graph takes at most {PARAMETERS} values"));
@@ -159,7 +154,7 @@ impl Expander<'_> {
             place.trim_end_matches(": "),
         );
         let contract = Contract::of(graph, &place, self.findings);
-        contract.complete(&mut values, self.demand, self.findings);
+        contract.complete(&mut values, self.purpose, self.findings);
         let mut level = Level { prefix, contract, values, uses: BTreeMap::new(), chosen: BTreeSet::new() };
         let mut written =
             graph.get_mut("nodes").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
@@ -293,7 +288,7 @@ impl Expander<'_> {
         for (key, seed) in entry.get_mut("seeds").and_then(Value::as_object_mut).into_iter().flatten() {
             self.binder(level).text("", &field, seed, false);
             // What is still to be bound must not look like a value that has braces.
-            let is_open = |name: &str| self.demand == Demand::Nothing && name.starts_with("run.");
+            let is_open = |name: &str| self.purpose == Purpose::Check && name.starts_with("run.");
             let text = super::template::fill(seed.as_str().unwrap_or_default(), usize::MAX, |name| {
                 is_open(name).then(|| "x".into())
             });

@@ -28,7 +28,6 @@ pub struct Source {
     pub(super) bindings: BTreeMap<String, String>,
     pub(super) context: String,
     pub(super) passes_when_gates: bool,
-    pub(super) is_from_library: bool,
 }
 
 fn defect(field: &str, message: impl Into<String>) -> Finding {
@@ -171,10 +170,6 @@ impl Source {
             bindings: spec.bindings.clone(),
             context: spec.context.clone(),
             passes_when_gates: spec.pass_when_gates,
-            is_from_library: matches!(
-                spec.graph,
-                Some(runstead_proto::v1::workflow_spec::Graph::LibraryName(_))
-            ),
             ..self
         }
     }

@@ -164,7 +164,7 @@ fn bound_text_is_never_expanded_again() {
         plan(graph.clone(), &[("x", "{run.y}"), ("y", "{run.x}")]).nodes[0].goal.as_deref(),
         Some("{run.y} {run.x}")
     );
-    assert_eq!(plan(graph.clone(), &[]).nodes[0].goal.as_deref(), Some("{run.x} {run.y}"));
+    refuses(graph.clone(), &[], "--set x=");
     refuses(graph, &[("x", "1")], "--set y=");
     for fan_out in [
         json!({"items": [1], "goal": "{run.x}"}),

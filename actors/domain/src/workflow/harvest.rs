@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     advance::Failure,
     limits::OUTPUT_BYTES,
-    reply::{last_fenced, leading_value, without_thinking},
+    reply::{last_fenced, leading_value, without_drafts, without_thinking},
 };
 use crate::graph::{schema, when::is_truthy};
 
@@ -133,7 +133,8 @@ pub(super) fn harvest(run: &Run, output: &str, schema: &Value) -> Harvest {
     let has_markup = |text: &str| TOOL_MARKUP.iter().any(|markup| text.contains(markup));
     let whole = || serde_json::from_str(output).ok().map(|answer| (answer, ""));
     // A tool call's arguments would pass for an answer.
-    let found = fenced.or_else(whole).or_else(|| last_object(output).filter(|_| !has_markup(output)));
+    let found =
+        fenced.or_else(whole).or_else(|| last_object(without_drafts(output)).filter(|_| !has_markup(output)));
     let unusable = |error: &str| Harvest::Failed(Failure::new(ErrorClass::Schema, error));
     let (answer, rest) = match found {
         Some(found) => found,

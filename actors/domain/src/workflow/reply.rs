@@ -65,17 +65,25 @@ pub(super) fn without_thinking(reply: &str) -> String {
     kept
 }
 
-/// If the last block is broken there is none, since an earlier one is only a draft.
-pub(super) fn last_fenced(reply: &str) -> Option<(Value, &str)> {
+/// The reply from its last fence on, if it has one. Whatever comes before that is only a draft.
+fn from_last_fence(reply: &str) -> Option<&str> {
     let mut last = None;
     let mut rest = reply;
     while !rest.is_empty() {
-        if let Some(block) = leading_block(rest) {
-            last = Some(block);
-        } else if after_fence(rest).is_some() && begins_line(&reply[..reply.len() - rest.len()]) {
-            last = None;
+        let is_opening = after_fence(rest).is_some() && begins_line(&reply[..reply.len() - rest.len()]);
+        if is_opening || leading_block(rest).is_some() {
+            last = Some(rest);
         }
         rest = step(rest);
     }
     last
+}
+
+/// `None` if the last block is broken.
+pub(super) fn last_fenced(reply: &str) -> Option<(Value, &str)> {
+    leading_block(from_last_fence(reply)?)
+}
+
+pub(super) fn without_drafts(reply: &str) -> &str {
+    from_last_fence(reply).unwrap_or(reply)
 }

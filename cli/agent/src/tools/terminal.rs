@@ -44,8 +44,8 @@ fn state(agent: &Agent, process: &Process) -> Value {
     state
 }
 
-/// Runs a shell command in a sandbox: it writes only the workspace and $TMPDIR, and has no network. A person
-/// may have to approve it. For files, use the file tools.
+/// Runs a shell command in a sandbox. Unless more was granted, it writes only the workspace and $TMPDIR, and
+/// has no network. A person may have to approve it. For files, use the file tools.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Terminal {

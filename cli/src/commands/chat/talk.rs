@@ -218,7 +218,8 @@ impl Talk {
             ..Default::default()
         };
         self.awaited_seq = Some(self.impatient().call(request).await?.receipt.unwrap_or_default().seq);
-        (self.view.answer, self.unconfirmed) = (None, None);
+        self.view.answer.clear();
+        self.unconfirmed = None;
         Ok(())
     }
 
@@ -344,13 +345,17 @@ impl Talk {
 
     /// Says how the turn ended. One that failed ends a script.
     async fn conclude(&mut self) -> Result<()> {
-        let (turn, answer) = (self.view.turn().cloned().unwrap_or_default(), self.view.answer.take());
-        let (status, error) = match (turn.status(), &answer) {
+        let turn = self.view.turn().cloned().unwrap_or_default();
+        let answer = std::mem::take(&mut self.view.answer);
+        let (status, error) = match (turn.status(), answer.last()) {
             (TurnStatus::Completed, Some(_)) => (TurnStatus::Completed, String::new()),
             (TurnStatus::Failed | TurnStatus::Interrupted, _) => (turn.status(), turn.reason),
             _ => (TurnStatus::Interrupted, "the reply was called off".to_owned()),
         };
-        let reply = self.client.fill(&self.session_id, answer.unwrap_or_default()).await?.text();
+        let mut reply = String::new();
+        for piece in answer {
+            reply += &self.client.fill(&self.session_id, piece).await?.text();
+        }
         if self.output.json {
             let usage = object(&self.view.totals().and_then(|totals| totals.usage).unwrap_or_default());
             self.output.show(json!({"id": self.session_id, "status": word(status), "reply": reply, "error": error, "usage": usage}), String::new)?;

@@ -36,8 +36,8 @@ rows! {
 #[derive(Default)]
 pub struct View {
     pub replica: Replica,
-    /// The last reply that called no tool.
-    pub answer: Option<Message>,
+    /// The last reply that called no tool. It has several pieces if it was cut and went on.
+    pub answer: Vec<Message>,
     /// The keys of the messages that a script sent, which it need not be shown.
     pub own_keys: Vec<String>,
     is_streaming: bool,
@@ -128,7 +128,13 @@ impl View {
                 if ["interrupted", "length"].contains(&message.finish_reason.as_str()) {
                     console.note(&styled(DIM, "(cut off)"))?;
                 }
-                self.answer = is_answer.then(|| message.clone());
+                let goes_on = self.answer.last().is_some_and(|last| last.finish_reason == "length");
+                if !(is_answer && goes_on) {
+                    self.answer.clear();
+                }
+                if is_answer {
+                    self.answer.push(message.clone());
+                }
                 message.tool_calls.iter().try_for_each(|call| console.note(&call_line(call)))
             }
             // It answers a call of a turn that was interrupted, and would seem to be about this one.

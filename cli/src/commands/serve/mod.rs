@@ -14,7 +14,6 @@ use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 use super::{agent, own_agent, stop_signal};
 use crate::{
     config::{Config, Tls},
-    helper,
     home::{Address, Home},
     output::{BOLD, Output, facts, styled},
     sandbox,
@@ -102,7 +101,7 @@ impl Serve {
         let public_url = config.public_url.as_ref().unwrap_or(&address.url).trim_end_matches('/');
         let options = runstead_actors::Options {
             callback_url: format!("{public_url}{}", runstead_gateway::CALLBACK_PATH),
-            launcher: helper::tether(&sandbox)?,
+            launcher: sandbox::launcher(sandbox.clone()),
             confinement: sandbox.mechanism.describe(sandbox.level),
             private_paths: sandbox
                 .private_paths

@@ -27,7 +27,7 @@ pub struct Setup {
     /// Work in a scratch folder
     #[arg(long, group = "workspace")]
     scratch: bool,
-    /// The worktree's branch [default: wt/ID]
+    /// The worktree's branch: a local one, a remote's, or a new one from HEAD [default: wt/ID]
     #[arg(long)]
     branch: Option<String>,
     /// A file that the run must leave in its workspace, to become an attachment (repeatable)

@@ -144,7 +144,7 @@ pub(super) async fn wait(desk: &Desk, prefix: &str) -> Result<()> {
     let manual_review = read_board(desk, &found).await?.board.is_some_and(|board| board.manual_review);
     let has_come_to_rest = |task: &Task| match task.status() {
         TaskStatus::Triage => task.hold.is_some(),
-        TaskStatus::Review => manual_review,
+        TaskStatus::Review => manual_review || task.needs_persons_review(),
         status => status == TaskStatus::Blocked || status.is_finished(),
     };
     let Dossier { details, task, runs } = until(desk, &found, has_come_to_rest).await?;

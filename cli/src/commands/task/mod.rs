@@ -94,7 +94,7 @@ enum Command {
     Reclaim(moves::Forceable),
     /// Send finished tasks, or ones in review, back to the queue
     Reopen(moves::Several),
-    /// Put tasks away. Their children no longer wait for them
+    /// Put tasks away. The children of one that is not done go to the inbox
     Archive(moves::Several),
     /// Take a task out of every list. Its records stay in the log
     Delete(Named),

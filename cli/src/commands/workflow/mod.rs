@@ -67,7 +67,7 @@ pub enum Command {
     Amend(amend::Amend),
     /// End a run's attempts, timers and gates. What has finished is kept
     Stop(Named),
-    /// Take up a stopped run, or try a failed run's failures again
+    /// Take up a stopped run, or try the failures of a failed or partial run again
     Resume(Named),
     /// Take a failed or partial run out of the inbox
     Dismiss(Named),

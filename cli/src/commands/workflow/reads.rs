@@ -222,9 +222,9 @@ impl Inbox {
             };
         // It lies in the attempt's own folder, so the next attempt hears everything again.
         let is_own = std::env::var("RUNSTEAD_NODE").is_ok_and(|node| node == self.node);
-        let marker = std::env::var_os("RUNSTEAD_STEERING_FILE")
+        let marker = std::env::var_os("RUNSTEAD_REPORT_FILE")
             .filter(|_| is_own)
-            .map(|file| PathBuf::from(file).with_extension("seen"));
+            .map(|file| PathBuf::from(file).with_file_name("steering.seen"));
         let seen_count =
             marker.iter().find_map(|file| std::fs::read_to_string(file).ok()?.parse().ok()).unwrap_or(0);
         for line in lines.iter().skip(seen_count) {

@@ -22,6 +22,8 @@ PULSES_PER_LEASE = 6
 LONGEST_BETWEEN_PULSES_S = 5.0
 # The rest of a lease is for stopping the work, and for the two clocks to differ.
 WORKING_SHARE = 0.85
+# Work that has not stopped by then could run beside its successor.
+LAST_SHARE = 0.95
 # How long a function may go on after it has given its own verdict.
 TIME_TO_FINISH_S = 30
 # A piece has at most 256 KiB, and a character 4 bytes.
@@ -39,6 +41,7 @@ class Run:
     leased: asyncio.Event = field(default_factory=asyncio.Event)
     stopped: asyncio.Event = field(default_factory=asyncio.Event)
     expiry: asyncio.TimerHandle | None = None
+    overrun: asyncio.TimerHandle | None = None
     finish_by: asyncio.TimerHandle | None = None
     piece_count: int = 0
     # These wait to be taken, and are sent again on a new connection.
@@ -58,10 +61,11 @@ class Run:
 
 class Link:
     def __init__(
-        self, hello: v1.Hello, clients: tuple[Client, AsyncClient], begin: Callable[[Run], None]
+        self, hello: v1.Hello, clients: tuple[Client, AsyncClient], begin: Callable[[Run], None], overrun: Callable[[], None]
     ) -> None:
         self.runs: dict[str, Run] = {}
         self._hello, self._clients, self._begin = hello, clients, begin
+        self._overrun = overrun
         self._outbox: asyncio.Queue[v1.WorkRequest] = asyncio.Queue()
         self._pulse_is_due, self._pause_s = asyncio.Event(), LONGEST_BETWEEN_PULSES_S
 
@@ -171,7 +175,7 @@ class Link:
                     run.piece = None
                     self._send_next(run)
             case "verdict_taken" if run := self.runs.pop(response.verdict_taken.run_token, None):
-                for timer in filter(None, (run.expiry, run.finish_by)):
+                for timer in filter(None, (run.expiry, run.overrun, run.finish_by)):
                     timer.cancel()
 
     def _take(self, assignment: v1.Assignment) -> None:
@@ -186,8 +190,15 @@ class Link:
         self._begin(run)
 
     def _renew(self, run: Run, pulsed_at: float) -> None:
-        if run.expiry:
-            run.expiry.cancel()
-        time_left_s = pulsed_at + run.lease_s * WORKING_SHARE - time.monotonic()
-        run.expiry = asyncio.get_running_loop().call_later(time_left_s, run.stop)
+        for timer in filter(None, (run.expiry, run.overrun)):
+            timer.cancel()
+        loop = asyncio.get_running_loop()
+        age_s = time.monotonic() - pulsed_at
+        run.expiry = loop.call_later(run.lease_s * WORKING_SHARE - age_s, run.stop)
+        run.overrun = loop.call_later(run.lease_s * LAST_SHARE - age_s, self._check_stopped, run)
         run.leased.set()
+
+    def _check_stopped(self, run: Run) -> None:
+        # One that gave its own verdict has no successor.
+        if run.verdict is None and not run.finish_by:
+            self._overrun()

@@ -50,7 +50,7 @@ class Worker:
         self, address: str | None = None, token: str | None = None, *, ca_file: str | None = None
     ) -> None:
         """Works until Ctrl-C or SIGTERM, and then gives its tasks back. If a function is still running
-        10 seconds later, or at a second signal, it ends the process."""
+        10 seconds later, at a second signal, or when its lease has run out, it ends the process."""
         working = set[asyncio.Task[None]]()
 
         def stop() -> None:
@@ -61,7 +61,7 @@ class Worker:
 
         with asyncio.Runner() as runner:
             loop = runner.get_loop()
-            serving = loop.create_task(self._serve(address, token, ca_file, working))
+            serving = loop.create_task(self._serve(address, token, ca_file, working, lambda: _exit_if_any(working)))
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     loop.add_signal_handler(number, stop)
@@ -77,10 +77,10 @@ class Worker:
         self, address: str | None = None, token: str | None = None, *, ca_file: str | None = None
     ) -> None:
         """Works until it is cancelled, and then gives each task back once its function has returned."""
-        await self._serve(address, token, ca_file, set())
+        await self._serve(address, token, ca_file, set(), lambda: None)
 
     async def _serve(
-        self, address: str | None, token: str | None, ca_file: str | None, working: set[asyncio.Task[None]]
+        self, address: str | None, token: str | None, ca_file: str | None, working: set[asyncio.Task[None]], overrun: Callable[[], None]
     ) -> None:
         async def work_on(run: Run) -> None:
             # It queues behind what the function logged last.
@@ -95,7 +95,7 @@ class Worker:
         async with AsyncClient(address, token, ca_file=ca_file) as async_client:
             await async_client.get_status()
             # It is left open, for any function that outlasts the stop.
-            link = Link(hello, (Client(address, token, ca_file=ca_file), async_client), begin)
+            link = Link(hello, (Client(address, token, ca_file=ca_file), async_client), begin, overrun)
             talking = asyncio.create_task(link.keep_open())
             try:
                 await asyncio.shield(talking)
@@ -224,7 +224,7 @@ def worker(
     """Makes a function, plain or async, the worker for the cards and workflow nodes of these profiles.
 
     What it returns is the task's result: text as it is, and anything else as JSON. An exception is a
-    failed attempt.
+    failed attempt. Returning does not approve a review, and leaves that to a person.
     """
     if not all(isinstance(profile, str) for profile in profiles):
         raise TypeError('write @worker() or @worker("PROFILE"), with the brackets')

@@ -28,7 +28,7 @@ enum InitialStatus {
     Blocked,
 }
 
-/// Creates a task, which a worker of its assignee starts once its parents are finished.
+/// Creates a task, which a worker of its assignee starts once its parents are done.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Create {
@@ -154,7 +154,7 @@ impl Tool for Remark {
     }
 }
 
-/// Makes the child wait until the parent is finished.
+/// Makes the child wait until the parent is done.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Link {

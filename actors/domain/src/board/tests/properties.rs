@@ -206,10 +206,21 @@ impl World {
                 ),
             }
             if let Some(earlier) = earlier.filter(|_| !caller.is_person()) {
-                let held = earlier.hold.as_ref().filter(|hold| hold.person_only);
+                // A hold for abandoned parents follows them, as more are abandoned or one is reopened.
+                let mut dropped =
+                    earlier.abandoned_parent_ids.iter().filter(|id| !task.abandoned_parent_ids.contains(id));
+                assert!(
+                    dropped.all(|id| bench.state.task(id).is_some()),
+                    "only a person does without a parent"
+                );
+                let follows_parents = |hold: &Hold| {
+                    hold.kind() == BlockKind::AbandonedParent
+                        && task.abandoned_parent_ids != earlier.abandoned_parent_ids
+                };
+                let held = earlier.hold.as_ref().filter(|hold| hold.person_only && !follows_parents(hold));
                 assert!(
                     held.is_none_or(|hold| task.hold.as_ref() == Some(hold) && task.status == earlier.status),
-                    "a person's hold stays"
+                    "a person's hold stays: {earlier:?} became {task:?}"
                 );
                 assert!(task.return_count >= earlier.return_count, "only a person restores the budget");
             }
@@ -265,7 +276,12 @@ impl World {
                 (Triage | Unspecified, _) => task.status() == Triage,
             };
             assert!(is_consistent, "{task:?}");
-            let is_free = state.can_start(task) && !task.assignee.is_empty() && state.leases().count() < CAP;
+            assert!(
+                task.abandoned_parent_ids.is_empty() || !matches!(task.status(), Ready | Review),
+                "{task:?}"
+            );
+            let is_for_workers = !task.assignee.is_empty() && !task.needs_persons_review();
+            let is_free = state.can_start(task) && is_for_workers && state.leases().count() < CAP;
             assert_eq!(bench.why(&task.id).is_empty(), is_free, "a task starts or says why not: {task:?}");
         }
         let mut settled = HashSet::new();

@@ -52,6 +52,7 @@ fn what_is_no_answer_gets_its_class() {
             "```json\n{\"a\":\"draft\"}\n```\n```json\n{oops\n```",
             ErrorClass::Schema,
         ),
+        (ended(RunOutcome::Completed), "```json\n{\"a\":1}\n```\n```json\n{'a':2}\n```", ErrorClass::Schema),
         (ended(RunOutcome::Completed), &"{\"".repeat(100_000), ErrorClass::Schema),
         (
             ended(RunOutcome::Completed),
