@@ -19,6 +19,8 @@ mod replica;
 pub mod secrets;
 mod stream_name;
 mod task;
+#[doc(hidden)]
+pub mod text;
 pub mod time;
 pub mod token;
 mod toolset;
@@ -35,6 +37,7 @@ pub use stream_name::StreamName;
 pub use task::{DEFAULT_BOARD, file_name, home_board, is_system_board, system_board};
 pub use toolset::tool_matches;
 pub use word::word;
+pub use workflow::option_named;
 
 /// The types generated from the `.proto` files.
 #[allow(clippy::large_enum_variant)]
@@ -47,4 +50,3 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The result of anything that can be refused.
 pub type Result<T, E = v1::Error> = std::result::Result<T, E>;
-pub use workflow::option_named;

@@ -21,7 +21,8 @@ extern "C" fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int {
     let real: extern "C" fn(c_int, &mut [i64; 2]) -> c_int =
         unsafe { std::mem::transmute(dlsym(RTLD_NEXT, c"clock_gettime".as_ptr())) };
     let outcome = real(clock, time);
-    if clock == CLOCK_REALTIME && std::env::var_os("SHIM_AHEAD").is_some_and(|file| Path::new(&file).exists()) {
+    if clock == CLOCK_REALTIME && std::env::var_os("SHIM_AHEAD").is_some_and(|file| Path::new(&file).exists())
+    {
         time[0] += YEAR_S;
     }
     outcome
