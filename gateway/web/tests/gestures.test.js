@@ -1,11 +1,9 @@
 // One gesture answers one thing. The pauses in these tests are a person's timing, which is what is under test.
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
 
-import { Rig, until } from "./rig.js";
+import { FAIL_NODE, Rig, until } from "./rig.js";
 
 const SLOW_DOUBLE_MS = 350;
 const NORMAL_PAUSE_MS = 800;
@@ -81,8 +79,7 @@ async function openApprovals(context, options) {
 
 async function openRun(context, nodes, query = "") {
   const rig = await Rig.start(context);
-  writeFileSync(join(rig.scratch, "graph.json"), JSON.stringify({ name: "run", nodes }));
-  const { id } = await rig.one("workflow", "run", "graph.json");
+  const id = await rig.launch({ name: "run", nodes });
   const page = await rig.open(`workflows/${id}${query}`);
   return { rig, page, id, commands: recordCommands(page) };
 }
@@ -200,6 +197,63 @@ test("a double click on Stop does not resume, and a later click does", async (co
   await assertSent(commands, ["StopWorkflow"]);
   await click(page);
   await assertSent(commands, ["StopWorkflow", "ResumeWorkflow"]);
+});
+
+async function openFailedRuns(context) {
+  const rig = await Rig.start(context);
+  rig.background("worker", "--", "sh", "-c", FAIL_NODE);
+  const ids = [];
+  for (const name of ["one", "two"]) {
+    ids.push(await rig.launch({ name, nodes: [{ id: "work", type: "agent", goal: "Fail" }] }));
+    await until(async () => (await rig.run("inbox")).length === ids.length);
+  }
+  const page = await rig.open();
+  return { rig, page, ids, commands: recordCommands(page) };
+}
+
+test("a double click dismisses one of two failed runs", async (context) => {
+  const { page, commands } = await openFailedRuns(context);
+  await aim(page, button(page, "Dismiss").first());
+  const firstLeft = () => page.getByRole("article", { name: "Failed run: one" }).waitFor({ state: "detached" });
+  await twice(() => click(page), SLOW_DOUBLE_MS, firstLeft);
+  await assertSent(commands, ["DismissWorkflow"]);
+  await click(page);
+  await page.getByText("Nothing waits for you").waitFor();
+});
+
+test("a run that has failed again takes no click that was meant for the failure before", async (context) => {
+  const { rig, page, ids, commands } = await openFailedRuns(context);
+  const last = page.getByRole("article", { name: "Failed run: two" });
+  await aim(page, button(last, "Dismiss"));
+  const failedAt = await last.locator("time").getAttribute("datetime");
+  // The inbox's reads wait, so that it goes straight from one failure to the next.
+  let release;
+  const released = new Promise((resolve) => (release = resolve));
+  await page.route("**/ListInbox", (route) => released.then(() => route.continue()));
+  await rig.run("workflow", "resume", ids[1]);
+  await until(async () => (await rig.one("workflow", "status", ids[1])).status === "failed");
+  release();
+  await page.waitForFunction(
+    (time) => !document.querySelector(`article:last-child time[datetime="${time}"]`),
+    failedAt,
+  );
+  await click(page);
+  await assertSent(commands, []);
+  await click(page);
+  await assertSent(commands, ["DismissWorkflow"]);
+});
+
+test("a double click skips one of two held slots", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.restoreWithMissedSlots(["one", "two"]);
+  const page = await rig.open();
+  const commands = recordCommands(page);
+  await aim(page, button(page, "Skip").first());
+  const firstLeft = () => page.getByRole("article").nth(1).waitFor({ state: "detached" });
+  await twice(() => click(page), SLOW_DOUBLE_MS, firstLeft);
+  await assertSent(commands, ["ReleaseSlot"]);
+  await click(page);
+  await page.getByText("Nothing waits for you").waitFor();
 });
 
 test("a double click on Kill does not run the node again", async (context) => {

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
@@ -12,8 +12,15 @@ import { promisify } from "node:util";
 
 import { chromium } from "playwright-core";
 
-const BINARY = process.env.RUNSTEAD_BINARY ?? fileURLToPath(new URL("../../../target/debug/runstead", import.meta.url));
+export const BINARY =
+  process.env.RUNSTEAD_BINARY ?? fileURLToPath(new URL("../../../target/debug/runstead", import.meta.url));
 const PATIENCE_MS = 60_000;
+/** It leaves a busy machine the time to take a backup first. */
+const SLOT_DELAY_MS = 5000;
+
+/** Shell commands with which a worker answers for a node. */
+export const PASS_NODE = "printf '```json\\n{}\\n```'";
+export const FAIL_NODE = 'printf \'```json\\n{"node_outcome": "failure"}\\n```\'';
 
 export async function until(holds) {
   for (const started = Date.now(); !(await holds()); await pause(25)) {
@@ -37,8 +44,10 @@ export class Rig {
   static async start(context, command = "serve") {
     const rig = new Rig();
     context?.after(() => rig.end());
-    rig.scratch = rig.home = mkdtempSync(join(tmpdir(), "runstead-web-"));
+    rig.scratch = mkdtempSync(join(tmpdir(), "runstead-web-"));
     rig.endings.push(() => rmSync(rig.scratch, { recursive: true, force: true }));
+    // The sandbox keeps workers and servers out of the data folder, so it cannot be the folder that they write in.
+    rig.home = join(rig.scratch, "data");
     await rig.serve(command, "127.0.0.1:0");
     return rig;
   }
@@ -87,6 +96,31 @@ export class Rig {
 
   async one(...words) {
     return (await this.run(...words))[0];
+  }
+
+  /** Gives the id of the run. */
+  async launch(graph) {
+    writeFileSync(join(this.scratch, "graph.json"), JSON.stringify(graph));
+    return (await this.one("workflow", "run", "graph.json")).id;
+  }
+
+  /** Serves a backup of the gateway in its place, once the time `notBeforeMs` has passed. */
+  async restore(notBeforeMs = 0) {
+    await this.run("backup", "runstead.backup");
+    await this.gateway.stop("SIGTERM");
+    await until(() => Date.now() > notBeforeMs);
+    this.home = join(this.scratch, "restored");
+    await this.run("restore", "runstead.backup");
+    await this.serve();
+  }
+
+  /** Each name gets a schedule that starts a task of that name, and is due between the backup and the restore. */
+  async restoreWithMissedSlots(names) {
+    const due = new Date(Date.now() + SLOT_DELAY_MS);
+    for (const name of names) {
+      await this.run("schedule", "create", due.toISOString(), "--task", name);
+    }
+    await this.restore(due.getTime());
   }
 
   async call(method, request) {

@@ -7,7 +7,7 @@ import type * as v1 from "../api/v1";
 import { HoldForm } from "../inbox/holds";
 import { here, hrefOfStream } from "../route";
 import { Ago, Drawer, Fold, Form, Icon, Pending, Section, Status, WithCode, useAction } from "../ui/basics";
-import { sentence, size, span, ms } from "../ui/format";
+import { dateAndTime, sentence, size, span, ms } from "../ui/format";
 import { Markdown } from "../ui/markdown";
 import { RunOutput } from "./output";
 import { COLUMNS } from "./tasks";
@@ -59,6 +59,17 @@ function Attachments({ board, id, files }: { board: string; id: string; files: v
         />
       </label>
     </div>
+  );
+}
+
+function KeptFolder({ folder }: { folder: v1.KeptFolder }) {
+  return (
+    <Section title="Files left behind">
+      <p>
+        <code>{folder.path}</code> on {folder.host}
+      </p>
+      {folder.until && <small>The folder may be removed after {dateAndTime(folder.until)}.</small>}
+    </Section>
   );
 }
 
@@ -219,6 +230,7 @@ export function TaskDrawer({ board, id, version, isPast, onClose }: Props) {
         <Section title="Attachments">
           <Attachments board={board} id={id} files={whole.attachments} />
         </Section>
+        {task.kept_folder && <KeptFolder folder={task.kept_folder} />}
         <Section title="Comments">
           <Comments board={board} task={task} comments={data[1].comments} />
         </Section>

@@ -1,4 +1,15 @@
-import { CircleCheckBig, CircleHelp, Eye, OctagonPause, Plug, ShieldQuestion, Signpost, type IconNode } from "lucide";
+import {
+  CalendarClock,
+  CircleCheckBig,
+  CircleHelp,
+  Eye,
+  OctagonPause,
+  Plug,
+  ShieldQuestion,
+  Signpost,
+  Workflow,
+  type IconNode,
+} from "lucide";
 import { useRef } from "preact/hooks";
 
 import type { Loaded } from "../api/hooks";
@@ -7,24 +18,47 @@ import { LiveCard } from "../connections/card";
 import { hrefOfStream, idOf } from "../route";
 import { Ago, Empty, Icon, Pending } from "../ui/basics";
 import { ms } from "../ui/format";
-import { GateForm, HoldForm } from "./holds";
+import { EndedRunForm } from "../workflows/ending";
+import { GateForm, HoldForm, SlotForm } from "./holds";
 import { PromptForm } from "./prompt";
 
 /** One subscription follows at most 64 streams, and each card is one. */
 export const INBOX_ITEMS = 50;
 const SETTLED_CARDS = 10;
+const HOLD_NAMES: Partial<Record<v1.BlockKind, string>> = {
+  abandoned_parent: "Task that lacks a parent",
+  restored: "Restored task",
+};
+/** A stopped run is in the inbox only if a restore stopped it. */
+const RUN_NAMES: Partial<Record<v1.WorkflowStatus, string>> = {
+  failed: "Failed run",
+  partial: "Partial run",
+  stopped: "Restored run",
+};
 
-function kindOf({ prompt, gate, task }: v1.InboxItem): [string, IconNode] {
+function kindOf({ prompt, gate, task, workflow, schedule }: v1.InboxItem): [string, IconNode] {
   if (prompt) {
     return prompt.approval ? ["Approval", ShieldQuestion] : ["Question", CircleHelp];
   } else if (task) {
-    return task.hold ? ["Blocked task", OctagonPause] : ["Review", Eye];
+    return task.hold ? [HOLD_NAMES[task.hold.kind] ?? "Blocked task", OctagonPause] : ["Review", Eye];
+  } else if (workflow) {
+    return [RUN_NAMES[workflow.status] ?? "Run", Workflow];
+  } else if (schedule) {
+    return ["Held schedule", CalendarClock];
   }
   return gate ? ["Gate", Signpost] : ["Connection", Plug];
 }
 
-function since({ prompt, gate, task, connection }: v1.InboxItem): string | null | undefined {
-  return prompt?.asked_at ?? gate?.since ?? connection?.created_at ?? task?.hold?.since ?? task?.review?.requested_at;
+function since({ prompt, gate, task, connection, workflow, schedule }: v1.InboxItem): string | null | undefined {
+  return (
+    prompt?.asked_at ??
+    gate?.since ??
+    connection?.created_at ??
+    task?.hold?.since ??
+    task?.review?.requested_at ??
+    workflow?.finished_at ??
+    schedule?.held_slot
+  );
 }
 
 function Item({ item }: { item: v1.InboxItem }) {
@@ -37,7 +71,7 @@ function Item({ item }: { item: v1.InboxItem }) {
         </span>
         <div class="grow">
           <a class="title clip" href={hrefOfStream(item.stream, { task: item.task?.id })}>
-            {item.title || `Session ${id}`}
+            {item.title || (item.prompt ? `Session ${id}` : id)}
           </a>
           <small>
             {kind} · {item.profile || "unassigned"} · <Ago time={since(item)} />
@@ -48,6 +82,8 @@ function Item({ item }: { item: v1.InboxItem }) {
       {item.gate && <GateForm runId={id} gate={item.gate} />}
       {item.task && <HoldForm board={id} task={item.task} />}
       {item.connection && <LiveCard copy={item.connection} />}
+      {item.workflow && <EndedRunForm workflow={item.workflow} />}
+      {item.schedule?.held_slot && <SlotForm schedule={item.schedule} slot={item.schedule.held_slot} />}
     </article>
   );
 }
@@ -75,7 +111,8 @@ export function InboxPage({ data, error }: Loaded<v1.ListInboxResponse>) {
           {data?.next_page_token && <p class="muted">More are waiting, and come up as you answer these.</p>}
           {data?.items.length === 0 && (
             <Empty icon={CircleCheckBig} title="Nothing waits for you">
-              Questions, approvals, gates, blocked tasks and logins show up here, and can be answered in place.
+              Questions, approvals, gates, blocked tasks, failed runs and logins show up here, and can be answered in
+              place.
             </Empty>
           )}
         </div>

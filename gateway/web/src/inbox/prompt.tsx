@@ -23,13 +23,14 @@ function ApprovalForm({
 }) {
   // Enter in the remark would press the first button, which allows.
   const noEnter = (event: KeyboardEvent) => event.key === "Enter" && event.preventDefault();
+  const canLast = approval.choices.includes("session") || approval.choices.includes("always");
   return (
     <Form onSubmit={({ choice, comment }) => answer({ choice: choice as v1.ApprovalChoice, comment })}>
       <pre class="whole">{exact(approval.action)}</pre>
       <p class="muted">
         {approval.description} Silence denies it <Ago time={deadline} />.
       </p>
-      {approval.pattern !== approval.action && !approval.pattern.startsWith("sha256:") && (
+      {canLast && approval.pattern !== approval.action && !approval.pattern.startsWith("sha256:") && (
         <p class="muted">
           Allowing it for longer covers <code>{exact(approval.pattern)}</code>
         </p>

@@ -19,6 +19,10 @@ export function ago(time: string): string {
       : "just now";
 }
 
+export function dateAndTime(time: string): string {
+  return new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+}
+
 export function span(lengthMs: number): string {
   const seconds = Math.max(lengthMs, 0) / 1000;
   if (seconds < 60) {

@@ -85,6 +85,21 @@ function Items({ workflow, node, fanOut }: { workflow: v1.Workflow; node: v1.Nod
   );
 }
 
+/** The node may be done all the same, and these items may be on any page of its list. */
+function FailedItems({ names, fanOut }: { names: string[]; fanOut: v1.FanOut }) {
+  const unnamedCount = fanOut.failed_count + fanOut.partial_count - names.length;
+  return (
+    <Section title="Failed or partial items">
+      <ul class="note warn">
+        {names.map((name) => (
+          <li>Item {name}</li>
+        ))}
+        {unnamedCount > 0 && <li>And {unnamedCount} more</li>}
+      </ul>
+    </Section>
+  );
+}
+
 export function NodeDrawer({
   workflow,
   node,
@@ -127,6 +142,9 @@ export function NodeDrawer({
           <p class={`note ${node.status === "failed" ? "bad" : ""}`}>
             {sentence(node.error_class === "unspecified" ? node.error : `${words(node.error_class)}: ${node.error}`)}
           </p>
+        )}
+        {node.fan_out && node.failed_items.length > 0 && (
+          <FailedItems names={node.failed_items} fanOut={node.fan_out} />
         )}
         {node.status === "pending" && node.parent_ids.length > 0 && (
           <p class="muted">It comes after {node.parent_ids.join(", ")}.</p>

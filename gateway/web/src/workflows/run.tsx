@@ -7,6 +7,7 @@ import { go, here, href, type Route } from "../route";
 import { Pending, Section, Status, WithCode, clock, tone, useAction } from "../ui/basics";
 import { counted, ms, sentence, span } from "../ui/format";
 import { TimeTravel, useEvent } from "../ui/time-travel";
+import { RunEnding } from "./ending";
 import { GraphView } from "./graph";
 import { NodeDrawer, NodeOutput } from "./node";
 
@@ -42,9 +43,25 @@ function Timeline({
   return <ol class="card timeline">{nodes.map(row)}</ol>;
 }
 
+function Controls({ workflow, isPast }: { workflow: v1.Workflow; isPast: boolean }) {
+  const [act] = useAction();
+  const request = { workflow_id: workflow.id };
+  const isLive = workflow.status === "running" || workflow.status === "held";
+  const dismiss = () => act(() => send("WorkflowService/DismissWorkflow", request));
+  const stopOrResume = () =>
+    act(() => send(isLive ? "WorkflowService/StopWorkflow" : "WorkflowService/ResumeWorkflow", request));
+  // Dismiss comes first, so that no other button takes its place when it goes.
+  return (
+    <fieldset class="row last" disabled={isPast}>
+      {workflow.in_inbox && <button onClick={dismiss}>Dismiss</button>}
+      <button onClick={stopOrResume}>{isLive ? "Stop" : "Resume"}</button>
+    </fieldset>
+  );
+}
+
 export function Run({ id, at, query }: Route) {
   const { rows, head, error } = useRows(`workflow/${id}`, at);
-  const [workflow, [act]] = [rows?.get("workflow")?.workflow, useAction()];
+  const workflow = rows?.get("workflow")?.workflow;
   // Workers come and go without a record.
   const now = useRead(
     "WorkflowService/GetWorkflow",
@@ -59,10 +76,8 @@ export function Run({ id, at, query }: Route) {
   const [open, result] = [query.get("node"), now?.result_node_id].map((nodeId) =>
     nodes.find((node) => node.id === nodeId),
   );
-  const [tokens, isLive] = [
-    rows?.get("totals")?.workflow_totals?.tokens,
-    workflow.status === "running" || workflow.status === "held",
-  ];
+  const tokens = rows?.get("totals")?.workflow_totals?.tokens;
+  const resultTitle = workflow.status === "partial" ? "Partial result" : "Result";
   const waits = at ? [] : (now?.obstacles.filter(({ obstacle }) => obstacle?.kind !== "workers_busy") ?? []);
   return (
     <>
@@ -75,25 +90,13 @@ export function Run({ id, at, query }: Route) {
         <small class="grow clip wide-only">
           {id} {tokens ? `· ${counted(tokens, "token")}` : ""}
         </small>
-        {workflow.status !== "done" && (
-          <button
-            class="last"
-            disabled={!!at}
-            onClick={() =>
-              act(() =>
-                send(isLive ? "WorkflowService/StopWorkflow" : "WorkflowService/ResumeWorkflow", { workflow_id: id }),
-              )
-            }
-          >
-            {isLive ? "Stop" : "Resume"}
-          </button>
-        )}
+        {workflow.status !== "done" && <Controls workflow={workflow} isPast={!!at} />}
       </header>
       <div class="stage">
         <div class="scroll">
           <GraphView nodes={nodes} openId={open?.id ?? null} />
           <fieldset class="narrow stack loose" disabled={!!at}>
-            {workflow.error && <p class="note bad">{sentence(workflow.error)}</p>}
+            {workflow.error && <RunEnding workflow={workflow} />}
             {waits.map(({ node_id, obstacle }) => (
               <p class="note">
                 <WithCode text={`${node_id} waits: ${obstacle?.cause}. ${sentence(obstacle?.remedy ?? "")}`} />
@@ -108,7 +111,7 @@ export function Run({ id, at, query }: Route) {
                 []
               ),
             )}
-            {result?.status === "done" && <NodeOutput title="Result" runId={id} node={result} />}
+            {result?.status === "done" && <NodeOutput title={resultTitle} runId={id} node={result} />}
             <Section title="Timeline">
               <Timeline workflow={workflow} nodes={nodes} pastMs={at ? ms(shown?.time) : undefined} />
             </Section>
