@@ -64,6 +64,7 @@ pub struct StreamActor<K: Hosted> {
     queue: VecDeque<Batch<K>>,
     /// For the request at the front of the queue.
     answers: Answers,
+    entropy: u64,
     received_count: u64,
     last_used: Micros,
     paused_until: Micros,
@@ -145,6 +146,7 @@ impl<K: Hosted> StreamActor<K> {
             is_spoiled: false,
             queue: VecDeque::new(),
             answers: Answers::new(),
+            entropy: 0,
             received_count: 0,
             last_used: now(),
             paused_until: 0,
@@ -245,10 +247,15 @@ impl<K: Hosted> StreamActor<K> {
 
     /// Decides a batch and sends its commit off. It gives the batch back if a lookup has to wait.
     fn decide(&mut self, mut batch: Batch<K>, context: &mut Context<Self>) -> Option<Batch<K>> {
-        let (settings, now, entropy) = (self.runtime.settings(), now(), crate::machine::entropy());
+        let settings = self.runtime.settings();
+        let now = now();
+        // A command that is back from a lookup must make the ids that it looked up.
+        if self.answers.is_empty() {
+            self.entropy = crate::machine::entropy();
+        }
         let producer = batch.replies.producer.clone();
         while let Some(request) = batch.requests.pop_front() {
-            let entropy = entropy.wrapping_add(batch.requests.len() as u64);
+            let entropy = self.entropy.wrapping_add(batch.requests.len() as u64);
             let occasion = Occasion {
                 now,
                 entropy,

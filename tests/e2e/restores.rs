@@ -55,3 +55,20 @@ async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
     assert_eq!(restored.json(&["schedule", "show", &schedule])[0]["fired_count"], 1);
     restored.run(&["verify"]);
 }
+
+#[tokio::test]
+async fn a_task_made_after_a_restore_does_not_get_the_id_of_one_that_was_lost() {
+    let source = Gateway::started();
+    source.task("kept", &[]);
+    source.run(&["backup", "backup"]);
+    let lost = source.task("lost", &[]);
+
+    let mut restored = Gateway::unstarted();
+    let mut restore = restored.command(&["restore", source.scratch().join("backup").to_str().unwrap()]);
+    if let Some(url) = &restored.store_url {
+        restore.env("RUNSTEAD_STORE", url).env("RUNSTEAD_VAULT_KEY", crate::gateway::VAULT_KEY);
+    }
+    assert!(restore.output().unwrap().status.success());
+    restored.start();
+    assert_ne!(restored.task("new", &[]), lost);
+}

@@ -108,6 +108,8 @@ fn of_board(event: &BoardEvent) -> Option<String> {
         Heartbeat(note) => because(format!("{name} is alive"), note),
         Linked(parent) => format!("{name} now waits for {parent}"),
         Unlinked(parent) => format!("{name} no longer waits for {parent}"),
+        Detached(file) => because(format!("{name} lost a file"), file),
+        FolderKept(folder) => because(format!("{name} left files"), &folder.path),
         Deleted(_) => format!("{name} was deleted"),
         _ => format!("{name} was changed"),
     })

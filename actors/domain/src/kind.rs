@@ -76,7 +76,7 @@ pub struct Context<'a> {
     pub now: Micros,
     pub caller: &'a Caller,
     pub settings: &'a Settings,
-    /// Fresh for each command, to make ids from.
+    /// Fresh for each command, to make ids from. [`Kind::needs`] and [`Kind::decide`] get the same.
     pub entropy: u64,
     pub found: &'a Found,
 }

@@ -27,6 +27,8 @@ pub struct Paths {
     pub protected: Vec<PathBuf>,
     /// The `.git` folders in the workspace.
     pub folders: Vec<PathBuf>,
+    /// The repository's own folder, if the workspace is a linked worktree of it.
+    pub common: Option<PathBuf>,
     /// What lets the command commit would also let it move branches that are not a task's.
     pub opens_other_branches: bool,
 }
@@ -102,6 +104,7 @@ pub fn strict_paths(workspace: &Path, branch: Option<&str>) -> Paths {
     paths.protected.extend(["objects/pack", "objects/info", "lfs/objects"].map(|name| common.join(name)));
     paths.protected.extend(["commondir", "gitdir", "config.worktree"].map(|name| own.join(name)));
     paths.writable.push(own);
+    paths.common = Some(common);
     paths
 }
 

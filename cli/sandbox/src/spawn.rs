@@ -56,6 +56,9 @@ pub(crate) fn unstartable(command: &Command, cause: &io::Error) -> String {
     if cause.kind() == io::ErrorKind::NotFound && Path::new(program).is_file() {
         return format!("the first line of {program:?} names no program; does it end in CRLF?");
     }
+    if cause.kind() == io::ErrorKind::NotFound && Path::new(program).is_absolute() {
+        return format!("{program:?} cannot be run: it does not exist, or lies in Runstead's data folder");
+    }
     format!("{program:?} cannot be run: {cause}")
 }
 

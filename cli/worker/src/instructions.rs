@@ -51,5 +51,9 @@ fn verdicts(config: &Config, task: &Task) -> Vec<String> {
     lines.push(format!(
         "If you need an answer to go on, run `runstead task block {id} QUESTION --kind needs_input` and exit."
     ));
+    // Codex and Hermes run each command in a login shell, which resets `PATH`.
+    if let Ok(program) = std::env::current_exe() {
+        lines.push(format!("If your shell does not find `runstead`, it is at {}", program.display()));
+    }
     lines
 }

@@ -163,16 +163,17 @@ impl Run<'_> {
     }
 
     async fn add_leftovers(&self, judged: &mut Verdict, workspace: &Path) {
-        judged.kept_folder = leftovers::keep(workspace);
-        if judged.kept_folder.is_some() && self.has_delivered(judged).await {
+        let Some(mut kept) = leftovers::keep(workspace) else { return };
+        if self.has_delivered(judged).await {
             let task = TaskRef {
                 board: self.assignment.board.clone(),
                 id: self.task.id.clone(),
                 tenant: String::new(),
             };
             judged.left_files =
-                leftovers::upload(self.client, &task, workspace, &self.confinement.masks).await;
+                leftovers::upload(self.client, &task, &mut kept, &self.confinement.masks).await;
         }
+        judged.kept_folder = Some(kept);
     }
 
     /// A command that gave its own verdict may have ended in any way after that, and its token is spent.

@@ -4,7 +4,7 @@
 use std::{
     fs,
     io::Read,
-    path::Path,
+    path::{Path, PathBuf},
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -26,24 +26,40 @@ pub fn keep(folder: &Path) -> Option<KeptFolder> {
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         path: folder.to_string_lossy().into_owned(),
         until: Some(timestamp(until.as_micros().try_into().ok()?)),
+        masked_files: Vec::new(),
     })
 }
 
+struct LeftFile {
+    name: String,
+    data: Vec<u8>,
+    is_masked: bool,
+}
+
 /// A file that cannot be read or sent is still in the folder.
-pub async fn upload(client: &Client, task: &TaskRef, folder: &Path, masks: &Masks) -> Vec<Attachment> {
-    let folder = folder.to_owned();
+pub async fn upload(
+    client: &Client,
+    task: &TaskRef,
+    kept: &mut KeptFolder,
+    masks: &Masks,
+) -> Vec<Attachment> {
+    let folder = PathBuf::from(&kept.path);
     let masks = masks.clone();
     let files = tokio::task::spawn_blocking(move || read_first(&folder, &masks)).await;
     let mut uploaded = Vec::new();
-    for (name, data) in files.into_iter().flatten() {
-        uploaded.extend(client.upload(task, &name, data.into()).await);
+    for file in files.into_iter().flatten() {
+        let Ok(attachment) = client.upload(task, &file.name, file.data.into()).await else { continue };
+        if file.is_masked {
+            kept.masked_files.push(attachment.name.clone());
+        }
+        uploaded.push(attachment);
     }
     uploaded
 }
 
 /// All the files at the top, then those a level down, for as long as a whole level fits. Hidden files
 /// are left out.
-fn read_first(folder: &Path, masks: &Masks) -> Vec<(String, Vec<u8>)> {
+fn read_first(folder: &Path, masks: &Masks) -> Vec<LeftFile> {
     let mut files = Vec::new();
     let mut room_bytes = ATTACHMENT_BYTES;
     let mut folders = vec![folder.to_owned()];
@@ -62,9 +78,9 @@ fn read_first(folder: &Path, masks: &Masks) -> Vec<(String, Vec<u8>)> {
         }
         level.sort_by_key(fs::DirEntry::path);
         for entry in level {
-            if let Some(data) = read_masked(&entry.path(), room_bytes, masks) {
-                room_bytes -= data.len();
-                files.push((entry.file_name().to_string_lossy().into_owned(), data));
+            if let Some(file) = read_masked(&entry.path(), room_bytes, masks) {
+                room_bytes -= file.data.len();
+                files.push(file);
             }
         }
     }
@@ -72,18 +88,18 @@ fn read_first(folder: &Path, masks: &Masks) -> Vec<(String, Vec<u8>)> {
 }
 
 /// `None` if it is larger than the limit, or has a secret and is not text.
-fn read_masked(path: &Path, limit_bytes: usize, masks: &Masks) -> Option<Vec<u8>> {
+fn read_masked(path: &Path, limit_bytes: usize, masks: &Masks) -> Option<LeftFile> {
     let mut data = Vec::new();
     open_file(path).ok()?.take(limit_bytes as u64 + 1).read_to_end(&mut data).ok()?;
-    let masked = match String::from_utf8(data) {
-        Ok(text) => masks.apply(&text).into_bytes(),
-        Err(binary) => {
-            let readable = String::from_utf8_lossy(binary.as_bytes());
-            if masks.apply(&readable) != readable {
-                return None;
-            }
-            binary.into_bytes()
-        }
-    };
-    (masked.len() <= limit_bytes).then_some(masked)
+    let readable = String::from_utf8_lossy(&data);
+    let masked = masks.apply(&readable);
+    let is_masked = masked != readable;
+    if is_masked {
+        str::from_utf8(&data).ok()?;
+        data = masked.into_bytes();
+    }
+    if data.len() > limit_bytes {
+        return None;
+    }
+    Some(LeftFile { name: path.file_name()?.to_string_lossy().into_owned(), data, is_masked })
 }

@@ -12,7 +12,9 @@ async fn a_value_that_was_passed_through_is_masked_under_its_name_wherever_it_wo
         *fail) echo "cannot reach $DATABASE_URL" >&2; exit 1;;
     esac"#;
     let _worker = gateway.worker(&["--unmask", "STAGE"], script);
-    let printed = gateway.run(&["task", "wait", &gateway.task("print", &[])]);
+    let id = gateway.task("print", &[]);
+    let printed = gateway.run(&["task", "wait", &id]);
+    assert!(gateway.run(&["task", "show", &id]).contains("masked in the attached settings.txt"));
     for line in ["DATABASE_URL=[secret:DATABASE_URL]", "STAGE=production", "PATH=/"] {
         assert!(printed.lines().any(|own| own.starts_with(line)), "{line} is not in: {printed}");
     }

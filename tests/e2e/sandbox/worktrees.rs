@@ -52,6 +52,39 @@ fn a_strict_command_cannot_spoil_the_history_or_the_branches_beside_its_own() {
     });
 }
 
+#[test]
+fn a_strict_command_rebases_and_cherry_picks_and_loses_nothing_to_a_gc_inside_or_out() {
+    for user in [User::Root, User::Ordinary] {
+        host::on(user, Kernel::Namespaces, async |mut gateway| {
+            furnish(&gateway);
+            shell(
+                &gateway,
+                "cd project
+                for name in base picked; do
+                    git switch -qc $name main; touch $name; git add .
+                    git commit -qm $name --author 'Other <other@example.org>'
+                done
+                git switch -q main",
+            );
+            gateway.start();
+            let script =
+                "set -e; git commit -q --allow-empty -m own; git rebase -q base; git cherry-pick picked
+                git pack-refs --all || true
+                touch waiting; until [ -e packed ]; do sleep 0.1; done
+                git commit -q --allow-empty -m last";
+            let _worker = gateway.worker(&["--sandbox", "strict", "--root", "project"], script);
+            let project = gateway.scratch().join("project");
+            let id = gateway.task("rebase", &["--worktree", project.to_str().unwrap()]);
+            let worktree = "$(git -C project worktree list | tail -1 | cut -d' ' -f1)";
+            until(async || !shell(&gateway, &format!("ls {worktree}/waiting || true")).is_empty()).await;
+            shell(&gateway, &format!("git -C project pack-refs --all; touch {worktree}/packed"));
+            gateway.reaches(&id, "done").await;
+            let history = shell(&gateway, &format!("git -C project log --format=%s:%an wt/{id}"));
+            assert_eq!(history, "last:Tester\npicked:Other\nown:Tester\nbase:Other\nfirst:Tester");
+        });
+    }
+}
+
 #[tokio::test]
 async fn a_branch_that_only_the_remote_has_is_checked_out_with_its_own_code() {
     let gateway = Gateway::started();

@@ -74,7 +74,9 @@ impl Draft<'_> {
     /// It follows a verdict, which is never refused, so what does not fit is left in the folder.
     pub fn keep_leftovers(&mut self, task: &mut Task, folder: KeptFolder, mut files: Vec<Attachment>) {
         let is_valid = validate::labels([("the host", &folder.host), ("the path", &folder.path)]).is_ok()
-            && validate::time("until", folder.until).is_ok();
+            && validate::time("until", folder.until).is_ok()
+            && folder.masked_files.len() <= files.len()
+            && folder.masked_files.iter().all(|name| validate::labels([("a file's name", name)]).is_ok());
         if !is_valid || task.is_owned() {
             return;
         }

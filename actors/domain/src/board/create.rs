@@ -7,7 +7,6 @@ use runstead_proto::{
     Result,
     blob::sha256,
     limits::{ID_BYTES, KIB, TASK_TEXT_BYTES},
-    time::micros,
     v1::{board_event::Kind as Happened, *},
 };
 
@@ -103,17 +102,14 @@ pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
 }
 
 impl Draft<'_> {
-    /// Ids follow from the count of tasks, so that a rehearsal and the real thing agree on them.
+    /// A count alone would repeat after a restore, and a new task would inherit a lost task's branch.
     fn new_ids(&self, count: usize) -> Vec<String> {
-        let seed = format!(
-            "{}/{}/{}",
-            self.board.id,
-            micros(self.board.created_at),
-            self.state.totals.created_count
-        );
-        let (mut ids, mut candidates) =
-            (Vec::new(), (0_u64..).map(|attempt| sha256(format!("{seed}/{attempt}").as_bytes())));
-        while let Some(digits) = candidates.next().filter(|_| ids.len() < count) {
+        let seed = format!("{}/{}/{}", self.board.id, self.state.totals.created_count, self.context.entropy);
+        let mut ids = Vec::new();
+        let mut attempt = 0_u64;
+        while ids.len() < count {
+            let digits = sha256(format!("{seed}/{attempt}").as_bytes());
+            attempt += 1;
             let id = format!("t_{}", &digits[..ID_DIGITS]);
             if !ids.contains(&id) && !self.is_taken(&id) {
                 ids.push(id);

@@ -48,12 +48,17 @@ pub fn no_worker<'a>(
         cause += &format!(" with a workspace at {:?}", path_of(task));
         start += " --root FOLDER";
     }
+    let mut agent = format!("runstead agent --profile {profile}");
+    if !path_of(task).is_empty() {
+        agent += " --workdir FOLDER";
+    }
     match &lane.program {
         Some(program) => {
             cause += &format!(" and allows the program {program:?}");
             start += " --allow-program PROGRAM";
         }
-        None if task.kind() == TaskKind::Turn => start = format!("runstead agent --profile {profile}"),
+        None if task.kind() == TaskKind::Turn => start = agent,
+        None if !path_of(task).is_empty() => start += &format!(" -- COMMAND` or `{agent}"),
         None => start += " -- COMMAND",
     }
     Some(obstacle(ObstacleKind::NoWorker, cause, format!("start one with `{start}`")))

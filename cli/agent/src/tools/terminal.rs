@@ -45,7 +45,8 @@ fn state(agent: &Agent, process: &Process) -> Value {
 }
 
 /// Runs a shell command in a sandbox. Unless more was granted, it writes only the workspace and $TMPDIR, and
-/// has no network. A person may have to approve it. For files, use the file tools.
+/// has no network. It cannot change git's config or hooks, and in a worktree no stash, tag or other branch.
+/// A person may have to approve it. For files, use the file tools.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Terminal {

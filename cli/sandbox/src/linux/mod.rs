@@ -1,5 +1,6 @@
 //! The two mechanisms, and what both take from a command.
 
+mod git_lock;
 mod landlock;
 mod mounts;
 mod namespaces;

@@ -16,32 +16,36 @@ use rustix::{
     mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount},
 };
 
-use super::open_path;
+use super::{git_lock, open_path};
 use crate::{
     Level, Sandbox, places,
     rules::{Access, Rules},
 };
 
-const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
+pub const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 /// Root needs no privilege to write these, and they would run its programs outside.
 const KERNEL_CONTROLS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
 
 /// A copy of the mounts at a path, which is attached nowhere yet.
-struct Tree(OwnedFd);
+pub struct Tree(OwnedFd);
 
 impl Tree {
-    fn of(path: &Path, attributes: u64) -> io::Result<Self> {
+    pub fn of(path: &Path, attributes: u64) -> io::Result<Self> {
+        Self::of_open(open_path(path)?, attributes)
+    }
+
+    pub fn of_open(opened: OwnedFd, attributes: u64) -> io::Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_EMPTY_PATH
             | OpenTreeFlags::AT_RECURSIVE;
-        let tree = rustix::mount::open_tree(open_path(path)?, "", flags)?;
+        let tree = rustix::mount::open_tree(opened, "", flags)?;
         set_attributes(&tree, attributes, libc::AT_RECURSIVE)?;
         Ok(Self(tree))
     }
 
     /// The target is made if it is missing, as it is in a folder that has been covered.
-    fn attach(self, target: &Path) -> io::Result<()> {
+    pub fn attach(self, target: &Path) -> io::Result<()> {
         if target.symlink_metadata().is_err() {
             if FileType::from_raw_mode(rustix::fs::fstat(&self.0)?.st_mode).is_dir() {
                 fs::create_dir_all(target)?;
@@ -123,6 +127,11 @@ pub fn arrange(sandbox: &Sandbox) -> io::Result<()> {
         // A listing then fails, and does not pass for an empty folder.
         rustix::fs::fchmod(&cover, 0o111.into())?;
         set_attributes(cover, READ_ONLY, 0)?;
+    }
+    if let Some(common) = sandbox.git_paths().common
+        && rules.at(&common) == Access::Read
+    {
+        git_lock::make_room(&common).map_err(at(&common))?;
     }
     // The old working folder is still the one beneath the new mounts.
     std::env::set_current_dir(&working_folder).or_else(|_| std::env::set_current_dir(root))

@@ -236,5 +236,12 @@ fn gist(happened: Happened) -> String {
 }
 
 fn kept_folder(folder: &KeptFolder) -> String {
-    format!("{} on {}, until {}", folder.path, folder.host, when::show(folder.until))
+    let place = format!("{} on {}, until {}", folder.path, folder.host, when::show(folder.until));
+    if folder.masked_files.is_empty() {
+        return place;
+    }
+    let masked = folder.masked_files.join(", ");
+    format!(
+        "{place}; values of variables are masked in the attached {masked} (see `runstead worker --unmask`)"
+    )
 }
