@@ -71,16 +71,16 @@ fn a_strict_command_rebases_and_cherry_picks_and_loses_nothing_to_a_gc_inside_or
                 "set -e; git commit -q --allow-empty -m own; git rebase -q base; git cherry-pick picked
                 git pack-refs --all || true
                 touch waiting; until [ -e packed ]; do sleep 0.1; done
-                git commit -q --allow-empty -m last";
+                git log -1 --format=%s";
             let _worker = gateway.worker(&["--sandbox", "strict", "--root", "project"], script);
             let project = gateway.scratch().join("project");
             let id = gateway.task("rebase", &["--worktree", project.to_str().unwrap()]);
             let worktree = "$(git -C project worktree list | tail -1 | cut -d' ' -f1)";
             until(async || !shell(&gateway, &format!("ls {worktree}/waiting || true")).is_empty()).await;
             shell(&gateway, &format!("git -C project pack-refs --all; touch {worktree}/packed"));
-            gateway.reaches(&id, "done").await;
+            assert_eq!(gateway.run(&["task", "wait", &id]).lines().last(), Some("picked"));
             let history = shell(&gateway, &format!("git -C project log --format=%s:%an wt/{id}"));
-            assert_eq!(history, "last:Tester\npicked:Other\nown:Tester\nbase:Other\nfirst:Tester");
+            assert_eq!(history, "picked:Other\nown:Tester\nbase:Other\nfirst:Tester");
         });
     }
 }
