@@ -1,132 +1,150 @@
-//! Blobs, within the scopes that a caller may see.
+//! Uploading and downloading blobs, within the scopes that a caller may see.
 
-use bytes::Bytes;
-use futures::stream::BoxStream;
+use std::{sync::Arc, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use futures::{TryStreamExt, stream::BoxStream};
 use runstead_domain::{Caller, Kind, board, settings};
+use runstead_engine::{blobs, error::stored, machine::off_thread};
 use runstead_proto::{
-    Result, StreamName,
-    blob::{Field, sha256},
+    Result, StreamKind, StreamName,
+    blob::sha256,
     limits::{ATTACHMENT_BYTES, CHUNK_BYTES, MESSAGE_BYTES},
-    v1::{Attachment, BlobRef, BlobScope, Error, Message, Permission, Reason, blob_scope},
+    v1::{blob_scope::Kind as Scope, *},
 };
-use runstead_store::{BlobKey, Log, StoreError};
+use runstead_store::{Log, StoreError};
+use runstead_views::CurrentSettings;
 use sha2::{Digest, Sha256};
+use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{Runtime, effects::with_kind, error::stored};
+use crate::{boards::Boards, kinds::Kinds};
 
-pub fn key(scope: &str, sha256: &str) -> Result<BlobKey> {
-    BlobKey::new(scope, sha256)
-        .ok_or_else(|| Error::invalid("sha256 must be 64 hex digits").with_value(sha256))
+/// An upload is held in memory until it is whole, so there are few at once and none lasts.
+const UPLOADS: usize = 8;
+const UPLOAD_WAIT: Duration = Duration::from_secs(5);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct BlobService {
+    log: Arc<dyn Log>,
+    kinds: Kinds,
+    boards: Boards,
+    settings: CurrentSettings,
+    upload_slots: Semaphore,
 }
 
-fn unreadable(error: StoreError) -> Error {
-    match error {
-        StoreError::MissingBlob(sha256) => {
-            Error::new(Reason::NotFound, format!("there is no blob {sha256}")).with_value(sha256)
+/// Where an upload goes, by the store's name for its scope, and how large it may be.
+struct Destination {
+    scope: String,
+    limit_bytes: usize,
+}
+
+fn required(scope: Option<BlobScope>) -> Result<Scope> {
+    let missing = || Error::invalid("say whose blobs are meant: set scope.stream, scope.profile or scope.task");
+    scope.and_then(|scope| scope.kind).ok_or_else(missing)
+}
+
+impl BlobService {
+    pub(crate) fn new(log: Arc<dyn Log>, kinds: Kinds, boards: Boards, settings: CurrentSettings) -> Self {
+        Self { log, kinds, boards, settings, upload_slots: Semaphore::new(UPLOADS) }
+    }
+
+    pub async fn put_blob(&self, caller: &Caller, chunks: BoxStream<'static, Result<PutBlobRequest>>) -> Result<PutBlobResponse> {
+        let late = |_| Error::new(Reason::Unavailable, "the upload took too long; send the blob again");
+        let blob = timeout(UPLOAD_TIMEOUT, self.upload(caller, chunks)).await.map_err(late)??;
+        Ok(PutBlobResponse { blob: Some(blob) })
+    }
+
+    async fn upload(&self, caller: &Caller, mut chunks: BoxStream<'static, Result<PutBlobRequest>>) -> Result<BlobRef> {
+        let mut next = chunks.try_next().await?;
+        let asked = next.as_mut().and_then(|first| first.scope.take());
+        let Destination { scope, limit_bytes } = self.destination(caller, asked).await?;
+        let busy = |_| Error::new(Reason::Overloaded, format!("{UPLOADS} uploads are running; try again shortly"));
+        let _slot = timeout(UPLOAD_WAIT, self.upload_slots.acquire()).await.map_err(busy)?;
+        let mut data = BytesMut::new();
+        while let Some(chunk) = next {
+            let size_bytes = data.len() + chunk.data.len();
+            if size_bytes > limit_bytes {
+                return Err(Error::too_large("the blob so far", size_bytes, limit_bytes));
+            }
+            data.extend_from_slice(&chunk.data);
+            next = chunks.try_next().await?;
         }
-        other => stored(other),
-    }
-}
-
-pub async fn get(log: &dyn Log, scope: &str, sha256: &str) -> Result<Bytes> {
-    log.blob(key(scope, sha256)?).await.map_err(unreadable)
-}
-
-/// Fails unless the blob is in the store.
-pub async fn require(log: &dyn Log, scope: &str, sha256: &str) -> Result<()> {
-    log.blob_piece(key(scope, sha256)?, 0, 0).await.map(drop).map_err(unreadable)
-}
-
-/// Puts the content of a message's text blobs back in place. Media stays where it is.
-pub async fn fill_text(log: &dyn Log, scope: &str, message: &mut Message) -> Result<()> {
-    let parts = message.parts.iter_mut().filter(|part| part.is_textual()).map(|part| part as &mut dyn Field);
-    let fields: Vec<_> =
-        parts.chain(message.tool_calls.iter_mut().map(|call| call as &mut dyn Field)).collect();
-    for field in fields {
-        if let Some(sha256) = field.blob().map(|blob| blob.sha256.clone()) {
-            field.fill(get(log, scope, &sha256).await?);
-        }
-    }
-    Ok(())
-}
-
-impl Runtime {
-    /// Where the caller may upload to, and how much.
-    pub async fn upload_scope(&self, caller: &Caller, scope: Option<BlobScope>) -> Result<(String, usize)> {
-        let board = match scope.as_ref().and_then(|scope| scope.kind.as_ref()) {
-            Some(blob_scope::Kind::Task(task)) => task.board.as_str(),
-            Some(blob_scope::Kind::Stream(name)) if name.parse::<StreamName>()?.is_board() => {
-                &name["board/".len()..]
-            }
-            Some(blob_scope::Kind::Stream(name)) if !name.parse::<StreamName>()?.is_session() => {
-                return Err(Error::invalid(format!("{name} takes no uploads")).with_value(name));
-            }
-            _ => {
-                caller.require(Permission::WriteSessions)?;
-                return Ok((self.blob_scope(caller, scope, "").await?, MESSAGE_BYTES));
-            }
-        };
-        caller.require(Permission::Work).or_else(|_| caller.require(Permission::WriteTasks))?;
-        Ok((board::blob_scope(self.read_board(caller, board).await?.stream.id()), ATTACHMENT_BYTES))
+        self.store(&scope, data.freeze()).await
     }
 
-    /// The store's name for a scope from which the caller may read this blob.
-    pub async fn blob_scope(
-        &self,
-        caller: &Caller,
-        scope: Option<BlobScope>,
-        sha256: &str,
-    ) -> Result<String> {
-        match scope.and_then(|scope| scope.kind) {
-            Some(blob_scope::Kind::Profile(name)) => {
-                Ok(settings::blob_scope(&self.settings().profile(caller, &name)?.name))
-            }
-            Some(blob_scope::Kind::Stream(name)) => {
+    async fn destination(&self, caller: &Caller, asked: Option<BlobScope>) -> Result<Destination> {
+        match asked.as_ref().and_then(|scope| scope.kind.as_ref()) {
+            Some(Scope::Task(task)) => return self.destination_on_board(caller, &task.board).await,
+            Some(Scope::Stream(name)) => {
                 let stream: StreamName = name.parse()?;
-                let scope =
-                    with_kind!(stream, K => self.state::<K>(&stream, caller, None).await?.state.blob_scope());
+                match stream.kind() {
+                    StreamKind::Board => return self.destination_on_board(caller, stream.id()).await,
+                    StreamKind::Session => {}
+                    _ => return Err(Error::invalid(format!("{name} takes no uploads")).with_value(name)),
+                }
+            }
+            Some(Scope::Profile(_)) | None => {}
+        }
+        caller.require(Permission::WriteSessions)?;
+        Ok(Destination { scope: self.source(caller, required(asked)?, "").await?, limit_bytes: MESSAGE_BYTES })
+    }
+
+    async fn destination_on_board(&self, caller: &Caller, board: &str) -> Result<Destination> {
+        caller.require_any(&[Permission::WriteTasks, Permission::Work])?;
+        let board = self.boards.read(caller, board).await?;
+        Ok(Destination { scope: board::blob_scope(board.stream.id()), limit_bytes: ATTACHMENT_BYTES })
+    }
+
+    pub(crate) async fn store(&self, scope: &str, data: Bytes) -> Result<BlobRef> {
+        let content = data.clone();
+        let sha256 = off_thread(move || sha256(&content)).await?;
+        let blob = BlobRef { sha256, size_bytes: data.len() as u64, preview: String::new() };
+        self.log.put_blob(blobs::key(scope, &blob.sha256)?, data).await.map_err(stored)?;
+        Ok(blob)
+    }
+
+    /// The store's name for the scope, if the caller may read this blob from it.
+    async fn source(&self, caller: &Caller, asked: Scope, sha256: &str) -> Result<String> {
+        match asked {
+            Scope::Profile(name) => Ok(settings::blob_scope(&self.settings.get().profile(caller, &name)?.name)),
+            Scope::Stream(name) => {
+                let stream: StreamName = name.parse()?;
+                let scope = self.kinds.of(stream.kind()).blob_scope(&stream, caller).await?;
                 // A board that has no record yet does not know its own name.
                 Ok(if stream.is_board() { board::blob_scope(stream.id()) } else { scope })
             }
-            Some(blob_scope::Kind::Task(task)) => {
-                let board = self.read_board(caller, &task.board).await?;
+            Scope::Task(task) => {
+                let board = self.boards.read(caller, &task.board).await?;
                 let attachments = board.attachments(&board.task(caller, &task.id).await?).await?;
-                let is_attached =
-                    attachments.iter().filter_map(Attachment::content).any(|blob| blob.sha256 == sha256);
-                is_attached
-                    .then(|| board.at.state.blob_scope())
-                    .ok_or_else(|| unreadable(StoreError::MissingBlob(sha256.to_owned())))
+                if !attachments.iter().filter_map(Attachment::content).any(|blob| blob.sha256 == sha256) {
+                    return Err(blobs::unreadable(StoreError::MissingBlob(sha256.to_owned())));
+                }
+                Ok(board.at.state.blob_scope())
             }
-            None => Err(Error::invalid(
-                "say whose blobs are meant: set scope.stream, scope.profile or scope.task",
-            )),
         }
     }
 
-    pub async fn put_blob(&self, scope: &str, data: Bytes) -> Result<BlobRef> {
-        let content = data.clone();
-        let sha256 = crate::machine::off_thread(move || sha256(&content)).await?;
-        let blob = BlobRef { sha256, size_bytes: data.len() as u64, preview: String::new() };
-        self.log.put_blob(key(scope, &blob.sha256)?, data).await.map_err(stored).map(|()| blob)
-    }
-
-    /// A chunk at a time, so that a slow reader holds no more. A damaged blob ends in an error.
-    pub fn get_blob(&self, scope: String, sha256: String) -> BoxStream<'static, Result<Bytes>> {
+    /// A chunk is read at a time, so that a slow reader holds no more. A damaged blob ends in an error.
+    pub async fn get_blob(&self, caller: &Caller, request: GetBlobRequest) -> Result<BoxStream<'static, Result<GetBlobResponse>>> {
+        let sha256 = request.sha256;
+        let scope = self.source(caller, required(request.scope)?, &sha256).await?;
+        let key = blobs::key(&scope, &sha256)?;
         let log = self.log.clone();
-        Box::pin(async_stream::try_stream! {
-            let (key, mut hasher, mut offset) = (key(&scope, &sha256)?, Sha256::new(), 0);
+        Ok(Box::pin(async_stream::try_stream! {
+            let mut hasher = Sha256::new();
+            let mut offset = 0;
             loop {
-                let chunk = log.blob_piece(key, offset, CHUNK_BYTES).await.map_err(unreadable)?;
-                if chunk.is_empty() {
+                let data = log.blob_piece(key, offset, CHUNK_BYTES).await.map_err(blobs::unreadable)?;
+                if data.is_empty() {
                     break;
                 }
-                hasher.update(&chunk);
-                offset += chunk.len() as u64;
-                yield chunk;
+                hasher.update(&data);
+                offset += data.len() as u64;
+                yield GetBlobResponse { data };
             }
             if !hex::encode(hasher.finalize()).eq_ignore_ascii_case(&sha256) {
                 Err(Error::new(Reason::Corrupt, format!("blob {sha256} does not match its hash")))?;
             }
-        })
+        }))
     }
 }

@@ -1,58 +1,51 @@
-//! Runs the domain's rules on a log: one generic actor for every kind, and what reads from it.
+//! Runstead's services. Each gRPC service has a struct of the same name here, which holds only the
+//! handles that it uses. [`Runtime`] wires them to the engine and the views.
 //!
-//! [`Runtime`] is the way in. A command goes through its `registry` to an `actor`, which drives a
-//! synchronous `host`. Reads (`subscription`, `transcript`, `projection`, `search`) follow the log,
-//! `dispatch` hands the tasks of `boards` to workers, `delivery` carries records between streams,
-//! `servers` does the work of `connections`, and `cluster` shares all this between nodes.
+//! The modules are listed from the bottom up: each uses only those of the groups above it.
 
-mod actor;
-mod blobs;
-mod boards;
-mod clock;
-mod cluster;
-mod connections;
-mod cursor;
-mod delivery;
-mod dispatch;
-mod effects;
-mod error;
-mod fold;
-mod history;
-mod host;
-mod hub;
-mod machine;
-mod maintenance;
-mod metrics;
-mod projection;
-mod registry;
-mod restore;
-mod rows;
+// Handles and small parts that services share.
+mod kinds;
+mod log_tail;
+mod operations;
 mod run_token;
-mod runtime;
-mod scheduler;
-mod schedules;
-mod search;
-mod servers;
+mod settings;
+
+mod boards;
+mod delivery;
 mod sessions;
-mod state;
-mod subscription;
-mod transcript;
 mod verify;
-mod webhook;
+
+mod access;
+mod dispatch;
+mod origins;
+mod servers;
+
+// The other services.
+mod admin;
+mod blobs;
+mod connections;
+mod inbox;
+mod streams;
+mod tasks;
 mod workflows;
 
-pub use boards::board_stream;
-pub use cluster::Peers;
-pub use effects::Hosted;
-pub use host::{Identity, Producer, Reply, Request};
-pub use machine::block_on_with_actors;
-use machine::now;
-pub use maintenance::{backup, can_be_purged};
-pub use registry::Pending;
+mod schedules;
+
+// What runs by itself, or for another node.
+mod cluster;
+mod hooks;
+mod restore;
+mod scheduler;
+mod webhook;
+
+mod runtime;
+
+pub use admin::{backup, can_be_purged};
+pub use log_tail::LogTail;
 pub use restore::{Held, hold_restored_work};
+pub use runstead_engine::{cluster::Peers, machine::block_on_with_actors};
 pub use runtime::{Options, Runtime};
 pub use servers::Launcher;
-pub use state::At;
 pub use verify::verify;
 pub use webhook::Webhook;
 

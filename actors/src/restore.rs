@@ -9,18 +9,15 @@ use runstead_domain::{
     settings::Settings,
     workflow::{self, WorkflowState},
 };
-use runstead_proto::{Result, StreamName, v1::*};
-use runstead_store::Log;
-
-use crate::{
+use runstead_engine::{
     Request,
-    error::{corrupt, stored},
+    error::stored,
     fold::Fold,
-    host::{Answers, Handled, Host, Occasion, look_up},
-    now,
+    host::{Answers, Handled, Host, Inputs, look_up},
+    now, records,
 };
-
-const STREAMS_PER_READ: usize = 256;
+use runstead_proto::{Result, StreamKind, StreamName, v1::*};
+use runstead_store::Log;
 
 /// Something that was held, as it now is.
 #[allow(clippy::large_enum_variant)]
@@ -29,7 +26,7 @@ pub enum Held {
         board: String,
         task: Task,
     },
-    Run(Workflow),
+    Workflow(Workflow),
     Slot(Schedule),
     /// Its stream is damaged, so nothing of it can run either.
     Unreadable(Problem),
@@ -41,21 +38,15 @@ pub async fn hold_restored_work(log: &dyn Log) -> Result<Vec<Held>> {
     let head = log.head(stream.as_str()).await.map_err(stored)?;
     let settings = Fold::<Settings>::at(log, &stream, head).await?.state;
     let mut held = Vec::new();
-    for kind in ["board/", "schedule/", "workflow/"] {
-        let mut after = kind.to_owned();
-        loop {
-            let mut names = log.streams(&after, STREAMS_PER_READ).await.map_err(stored)?;
-            names.retain(|name| name.starts_with(kind));
-            let Some(last) = names.last() else { break };
-            after.clone_from(last);
-            for name in names {
-                let restored = Restored { log, settings: &settings, stream: name.parse()? };
-                match restored.hold(&mut held).await {
-                    Err(error) if error.reason() == Reason::Corrupt => {
-                        held.push(Held::Unreadable(Problem { stream: name, seq: 0, message: error.message }));
-                    }
-                    outcome => outcome?,
+    for kind in [StreamKind::Board, StreamKind::Schedule, StreamKind::Workflow] {
+        for stream in records::streams_under(log, &format!("{kind}/")).await? {
+            let restored = Restored { log, settings: &settings, stream };
+            match restored.hold(&mut held).await {
+                Err(error) if error.reason() == Reason::Corrupt => {
+                    let stream = restored.stream.to_string();
+                    held.push(Held::Unreadable(Problem { stream, seq: 0, message: error.message }));
                 }
+                outcome => outcome?,
             }
         }
     }
@@ -70,50 +61,55 @@ struct Restored<'a> {
 
 impl Restored<'_> {
     async fn hold(&self, held: &mut Vec<Held>) -> Result<()> {
-        if self.stream.is_schedule() {
-            let reply: UpdateScheduleResponse =
-                self.run::<ScheduleState, _>(schedule::Command::HoldAfterRestore).await?;
-            held.extend(reply.schedule.map(Held::Slot));
-            return Ok(());
+        match self.stream.kind() {
+            StreamKind::Board => self.hold_tasks(held).await?,
+            StreamKind::Schedule => {
+                let reply: UpdateScheduleResponse = self.run::<ScheduleState, _>(schedule::Command::HoldAfterRestore).await?;
+                held.extend(reply.schedule.map(Held::Slot));
+            }
+            StreamKind::Workflow => {
+                let reply: StopWorkflowResponse = self.run::<WorkflowState, _>(workflow::Command::HoldAfterRestore).await?;
+                held.extend(reply.workflow.map(Held::Workflow));
+            }
+            StreamKind::Session | StreamKind::Connection | StreamKind::Server | StreamKind::Settings => {}
         }
-        if self.stream.is_workflow() {
-            let reply: StopWorkflowResponse =
-                self.run::<WorkflowState, _>(workflow::Command::HoldAfterRestore).await?;
-            held.extend(reply.workflow.map(Held::Run));
-            return Ok(());
-        }
+        Ok(())
+    }
+
+    /// A board holds a limited number of tasks with each command.
+    async fn hold_tasks(&self, held: &mut Vec<Held>) -> Result<()> {
         loop {
             let reply: ListTasksResponse =
                 self.run::<BoardState, _>(board::Command::HoldAfterRestore).await?;
             if reply.tasks.is_empty() {
                 return Ok(());
             }
-            // A node's run speaks for it.
+            // A node's task is listed as its workflow.
             let tasks = reply.tasks.into_iter().filter(|task| task.node.is_none());
             held.extend(tasks.map(|task| Held::Task { board: self.stream.id().to_owned(), task }));
         }
     }
 
-    async fn run<K: Kind, R: prost::Message + Default>(&self, command: K::Command) -> Result<R> {
+    async fn run<K: Kind<Settings = Settings>, R: prost::Message + Default>(&self, command: K::Command) -> Result<R> {
         let mut host = Host::<K>::load(self.log, self.stream.clone(), now).await?;
         let caller = Caller::system();
-        let occasion =
-            Occasion { now: now(), entropy: 0, caller: &caller, producer: None, settings: self.settings };
+        let inputs =
+            Inputs { now: now(), entropy: 0, caller: &caller, producer: None, settings: self.settings };
         let mut request = Request::plain(command);
         let mut answers = Answers::new();
         let reply = loop {
-            match host.handle(request, &answers, occasion) {
+            match host.handle(request, &answers, &inputs) {
                 Handled::Done(outcome) => break outcome?,
                 Handled::LookUp(again, lookups) => {
-                    answers.extend(look_up(self.log, &self.stream, lookups, occasion.now).await?);
+                    answers.extend(look_up(self.log, &self.stream, lookups, inputs.now).await?);
                     request = again;
                 }
             }
         };
-        if let Some(commit) = host.seal(occasion.now) {
+        if let Some(commit) = host.seal(inputs.now) {
             self.log.commit(commit).await.map_err(stored)?;
         }
         self.log.release(self.stream.as_str(), host.fence());
-        R::decode(reply.body).map_err(|cause| corrupt("a reply", cause))
+        reply.decode()
     }
 }

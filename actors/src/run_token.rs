@@ -24,10 +24,11 @@ pub fn scope(board_id: &str, task: &Task, lease: &Lease) -> RunScope {
     RunScope {
         task: TaskRef { board: board_id.to_owned(), id: task.id.clone(), tenant: task.tenant.clone() },
         lease_id: lease.id,
-        profile: lease.run.as_ref().map(|run| run.profile.clone()).unwrap_or_default(),
+        profile: lease.run.as_ref().map_or(&task.assignee, |run| &run.profile).clone(),
     }
 }
 
+#[derive(Clone)]
 pub struct Signer(Hmac<Sha256>);
 
 impl Signer {

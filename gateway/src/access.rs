@@ -1,6 +1,6 @@
 //! Finding out who is calling, and ending their streams when their token is revoked or their run ends.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::{HashMap, hash_map::Entry}, sync::Arc};
 
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 use futures::{Stream, StreamExt, stream::BoxStream};
@@ -25,7 +25,7 @@ pub struct Access {
     /// Cancelled when the token is revoked or the gateway stops.
     ended: CancellationToken,
     stopping: CancellationToken,
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
 }
 
 impl Access {
@@ -44,7 +44,8 @@ impl Access {
         items: impl Stream<Item = Result<T>> + Send + 'static,
     ) -> BoxStream<'static, Result<T, Status>> {
         Box::pin(async_stream::try_stream! {
-            let (items, end) = (std::pin::pin!(items), std::pin::pin!(self.end()));
+            let items = std::pin::pin!(items);
+            let end = std::pin::pin!(self.end());
             let mut items = items.take_until(end);
             while let Some(item) = items.next().await {
                 yield item.map_err(status)?;
@@ -57,19 +58,8 @@ impl Access {
 
     /// Waits for access to end, and says why it did.
     async fn end(&self) -> Error {
-        let run_ended = async {
-            match self.caller.run() {
-                Some(run) => self.runtime.run_ended(run).await,
-                None => std::future::pending().await,
-            }
-        };
-        let revoked = async {
-            tokio::select! {
-                why = run_ended => why,
-                why = self.runtime.store_away() => why,
-            }
-        };
-        match self.ended.run_until_cancelled(revoked).await {
+        let refused = self.runtime.authorizer.until_refused(&self.caller);
+        match self.ended.run_until_cancelled(refused).await {
             Some(why) => why,
             None if self.stopping.is_cancelled() => {
                 Error::new(Reason::Unavailable, "the gateway is stopping; reconnect and resume")
@@ -82,46 +72,45 @@ impl Access {
 }
 
 pub fn secret(headers: &HeaderMap) -> Result<&str> {
-    let header = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
-    header
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, secret)| secret.trim())
-        .ok_or_else(|| {
-            let message = "this call needs the header `authorization: Bearer TOKEN`; the owner's token is in \
-                       the file owner.token in the gateway's data folder";
-            Error::new(Reason::TokenMissing, message)
-        })
+    if let Some(header) = headers.get(AUTHORIZATION)
+        && let Some((scheme, secret)) = header.to_str().ok().and_then(|text| text.split_once(' '))
+        && scheme.eq_ignore_ascii_case("bearer")
+    {
+        return Ok(secret.trim());
+    }
+    let message = "this call needs the header `authorization: Bearer TOKEN`; the owner's token is in \
+                   the file owner.token in the gateway's data folder";
+    Err(Error::new(Reason::TokenMissing, message))
 }
 
-pub struct Doorkeeper {
-    runtime: Runtime,
+pub struct Authenticator {
+    runtime: Arc<Runtime>,
     stopping: CancellationToken,
     known: RwLock<Known>,
 }
 
+/// The tokens of one state of the settings.
 #[derive(Default)]
 struct Known {
     settings: Arc<Settings>,
     by_secret_sha256: HashMap<String, Access>,
 }
 
-impl Doorkeeper {
-    pub fn new(runtime: Runtime, stopping: CancellationToken) -> Self {
+impl Authenticator {
+    pub fn new(runtime: Arc<Runtime>, stopping: CancellationToken) -> Self {
         Self { runtime, stopping, known: RwLock::default() }
     }
 
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Access> {
+    pub fn authenticate(&self, headers: &HeaderMap) -> Result<Access> {
         let secret = secret(headers)?;
         self.refresh();
         // Looking up the hash, not the secret, leaves nothing for a timing attack to learn.
         let known = self.known.read().by_secret_sha256.get(&secret_sha256(secret)).cloned();
-        let access =
-            known.or_else(|| Some(self.access(self.runtime.run_caller(secret)?))).ok_or_else(|| {
-                Error::new(
-                    Reason::TokenInvalid,
-                    "the token is unknown or revoked; get one with `runstead token create`",
-                )
-            })?;
+        let of_run = || Some(self.access(self.runtime.authorizer.run_caller(secret)?));
+        let Some(access) = known.or_else(of_run) else {
+            let message = "the token is unknown or revoked; get one with `runstead token create`";
+            return Err(Error::new(Reason::TokenInvalid, message));
+        };
         match headers.get(ACTING_HEADER) {
             None => Ok(access),
             Some(holder) if holder == "agent" => {
@@ -132,31 +121,34 @@ impl Doorkeeper {
     }
 
     fn access(&self, caller: Caller) -> Access {
-        let (ended, stopping) = (self.stopping.child_token(), self.stopping.clone());
-        Access { caller: Arc::new(caller), ended, stopping, runtime: self.runtime.clone() }
+        Access { caller: Arc::new(caller), ended: self.stopping.child_token(), stopping: self.stopping.clone(), runtime: self.runtime.clone() }
     }
 
     pub async fn follow_revocations(&self) {
-        let mut settings = self.runtime.watch_settings();
+        let mut settings = self.runtime.settings.watch();
         while settings.changed().await.is_ok() {
             self.refresh();
         }
     }
 
     fn refresh(&self) {
-        if Arc::ptr_eq(&self.known.read().settings, &self.runtime.settings()) {
+        if Arc::ptr_eq(&self.known.read().settings, &self.runtime.settings.current()) {
             return;
         }
         let mut known = self.known.write();
-        let (settings, mut earlier) = (self.runtime.settings(), std::mem::take(&mut known.by_secret_sha256));
-        for token in settings.tokens().values() {
-            let (caller, hash) = (Caller::of(token), &token.secret_sha256);
-            let is_unchanged = earlier.get(hash).is_some_and(|access| *access.caller == caller);
-            let access =
-                is_unchanged.then(|| earlier.remove(hash)).flatten().unwrap_or_else(|| self.access(caller));
-            known.by_secret_sha256.insert(hash.clone(), access);
+        known.settings = self.runtime.settings.current();
+        let mut earlier = std::mem::take(&mut known.by_secret_sha256);
+        for token in known.settings.clone().tokens().values() {
+            let caller = Caller::of(token);
+            // A token that has not changed keeps its `Access`, and so its open streams.
+            let access = match earlier.entry(token.secret_sha256.clone()) {
+                Entry::Occupied(entry) if *entry.get().caller == caller => entry.remove(),
+                _ => self.access(caller),
+            };
+            known.by_secret_sha256.insert(token.secret_sha256.clone(), access);
         }
-        known.settings = settings;
-        earlier.into_values().for_each(|revoked| revoked.ended.cancel());
+        for revoked in earlier.into_values() {
+            revoked.ended.cancel();
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The page that a browser lands on after a login.
 
+use std::sync::Arc;
+
 use axum::{
     extract::State,
     http::{StatusCode, Uri, header},
@@ -7,7 +9,7 @@ use axum::{
 };
 use runstead_actors::Runtime;
 use runstead_domain::Caller;
-use runstead_proto::v1::Reason;
+use runstead_proto::{Result, v1::{Reason, Server}};
 
 const STYLE: &str = ":root{color-scheme:light dark}body{font:1.1rem/1.5 system-ui,sans-serif;max-width:34rem;margin:20vh auto;padding:0 1.5rem}";
 
@@ -17,11 +19,9 @@ fn escaped(text: &str) -> String {
         .collect()
 }
 
-pub async fn page(State(runtime): State<Runtime>, uri: Uri) -> Response {
-    let (code, title, text) = match runtime
-        .call_back(&Caller::system(), uri.query().unwrap_or_default())
-        .await
-    {
+/// The page's status, title and text.
+fn describe(outcome: Result<Server>) -> (StatusCode, String, String) {
+    match outcome {
         Ok(server) if server.attempt.is_some() => (
             StatusCode::OK,
             "You are logged in".to_owned(),
@@ -39,8 +39,14 @@ pub async fn page(State(runtime): State<Runtime>, uri: Uri) -> Response {
             (StatusCode::BAD_GATEWAY, "The login failed".to_owned(), error.message)
         }
         Err(error) => (StatusCode::BAD_REQUEST, "Nothing was changed".to_owned(), error.message),
-    };
-    let (title, text) = (escaped(&title), escaped(&text));
+    }
+}
+
+pub async fn page(State(runtime): State<Arc<Runtime>>, uri: Uri) -> Response {
+    let outcome = runtime.connection.call_back(&Caller::system(), uri.query().unwrap_or_default()).await;
+    let (code, title, text) = describe(outcome);
+    let title = escaped(&title);
+    let text = escaped(&text);
     // The address has the code, so it must not be kept or passed on.
     let headers = [
         (header::CONTENT_TYPE, "text/html; charset=utf-8"),

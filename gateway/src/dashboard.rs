@@ -12,8 +12,8 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use runstead_actors::{Request, Runtime};
-use runstead_domain::{Caller, settings::Command};
+use runstead_actors::Runtime;
+use runstead_domain::Caller;
 use runstead_proto::{
     Result,
     limits::KIB,
@@ -39,26 +39,27 @@ const FILES: [(&str, &str, &str); 5] = [
 ];
 
 struct SignIn {
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
     code_sha256: String,
     started: Instant,
     /// The token is made when the link is first used, so a start leaves none behind.
     secret: OnceCell<String>,
 }
 
-pub fn router<S: Clone + Send + Sync + 'static>(runtime: Runtime, sign_in_code: &str) -> Router<S> {
+pub fn router<S: Clone + Send + Sync + 'static>(runtime: Arc<Runtime>, sign_in_code: &str) -> Router<S> {
     let state = SignIn {
         runtime,
         code_sha256: secret_sha256(sign_in_code),
         started: Instant::now(),
         secret: OnceCell::new(),
     };
-    let router = Router::new()
+    let mut router = Router::new()
         .route("/sign-in", post(sign_in).with_state(Arc::new(state)).layer(DefaultBodyLimit::max(KIB)));
-    FILES.into_iter().fold(router, |router, (path, kind, content)| {
+    for (path, kind, content) in FILES {
         let tag = format!("\"{}\"", &runstead_proto::blob::sha256(content.as_bytes())[..16]);
-        router.route(path, get(move |given: HeaderMap| async move { file(kind, content, &tag, &given) }))
-    })
+        router = router.route(path, get(move |given: HeaderMap| async move { file(kind, content, &tag, &given) }));
+    }
+    router
 }
 
 fn file(kind: &str, content: &'static str, tag: &str, given: &HeaderMap) -> Response {
@@ -70,10 +71,10 @@ fn file(kind: &str, content: &'static str, tag: &str, given: &HeaderMap) -> Resp
         (header::CACHE_CONTROL, "no-cache"),
         (header::ETAG, tag),
     ];
-    match given.get(header::IF_NONE_MATCH).is_some_and(|own| own == tag) {
-        true => (StatusCode::NOT_MODIFIED, headers).into_response(),
-        false => (headers, content).into_response(),
+    if given.get(header::IF_NONE_MATCH).is_some_and(|own| own == tag) {
+        return (StatusCode::NOT_MODIFIED, headers).into_response();
     }
+    (headers, content).into_response()
 }
 
 fn expired() -> Error {
@@ -84,19 +85,17 @@ async fn sign_in(State(state): State<Arc<SignIn>>, code: String) -> Response {
     if secret_sha256(&code) != state.code_sha256 || state.started.elapsed() > SIGN_IN_WITHIN {
         return refuse(expired());
     }
-    let create = async || -> Result<String> {
-        // The link was printed for whoever started the gateway.
-        let owner = state.runtime.settings().owner().map(Caller::of).ok_or_else(expired)?;
-        let secret = runstead_client::new_secret()?;
-        let command = Command::CreateToken(CreateTokenRequest {
-            token: Some(Token::for_browser(&secret)),
-            options: None,
-        });
-        state.runtime.change_settings(Arc::new(owner), Request::plain(command)).await.map(|_| secret)
-    };
-    state
-        .secret
-        .get_or_try_init(create)
-        .await
-        .map_or_else(refuse, |secret| reply(StatusCode::OK, &json!({"token": secret})))
+    match state.secret.get_or_try_init(|| create_token(&state.runtime)).await {
+        Ok(secret) => reply(StatusCode::OK, &json!({"token": secret})),
+        Err(error) => refuse(error),
+    }
+}
+
+/// The link was printed for whoever started the gateway, so the token is made in the owner's name.
+async fn create_token(runtime: &Runtime) -> Result<String> {
+    let owner = runtime.settings.current().owner().map(Caller::of).ok_or_else(expired)?;
+    let secret = runstead_client::new_secret()?;
+    let request = CreateTokenRequest { token: Some(Token::for_browser(&secret)), options: None };
+    runtime.settings.create_token(&Arc::new(owner), request).await?;
+    Ok(secret)
 }

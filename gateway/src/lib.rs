@@ -8,12 +8,11 @@ mod callback;
 mod dashboard;
 mod http;
 mod listener;
-mod log_tail;
 mod metrics;
 mod peers;
-mod permissions;
 #[cfg(test)]
 mod reference;
+mod routes;
 mod services;
 mod status;
 mod tls;
@@ -22,7 +21,6 @@ mod typescript;
 
 use std::{io, sync::Arc, time::Duration};
 
-pub use log_tail::LogTail;
 pub use peers::Peers;
 use runstead_actors::Runtime;
 pub use tls::Tls;
@@ -38,7 +36,6 @@ pub struct Options {
     pub shutdown_grace: Duration,
     /// The names by which HTTP clients may reach it, besides `localhost` and its addresses.
     pub host_names: Vec<String>,
-    pub log_tail: LogTail,
     /// For an hour, `/#sign-in=CODE` gives a browser a token.
     pub sign_in_code: String,
     /// Set if the log is shared.
@@ -47,34 +44,35 @@ pub struct Options {
 
 /// Serves until `stop` resolves, then ends open streams and waits for the other calls.
 pub async fn serve(
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
     listener: TcpListener,
     options: Options,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
     let stopping = CancellationToken::new();
-    let doorkeeper = Arc::new(access::Doorkeeper::new(runtime.clone(), stopping.clone()));
+    let authenticator = Arc::new(access::Authenticator::new(runtime.clone(), stopping.clone()));
     let (health, health_service) = tonic_health::server::health_reporter();
-    let routes = services::routes(&runtime, options.log_tail.clone())
+    let routes = services::routes(runtime.clone())
         .map_err(io::Error::other)?
         .add_service(health_service);
     let hosts = adapters::Hosts::new(listener.local_addr()?.ip(), &options.host_names);
-    let router = adapters::around(
-        http::router(routes, runtime.clone(), doorkeeper.clone()),
+    let mut router = adapters::around(
+        http::router(routes, runtime.clone(), authenticator.clone()),
         dashboard::router(runtime.clone(), &options.sign_in_code),
-        doorkeeper.clone(),
+        authenticator.clone(),
         hosts,
     );
-    let router =
-        router.merge(options.peers.as_ref().map(|peers| peers.router(runtime.clone())).unwrap_or_default());
+    if let Some(peers) = &options.peers {
+        router = router.merge(peers.router(runtime.clone()));
+    }
     let control = async {
         tokio::select! {
             () = stop => {}
-            () = doorkeeper.follow_revocations() => {}
+            () = authenticator.follow_revocations() => {}
             () = http::report_health(&runtime, &health) => {}
         }
         health.set_service_status("", tonic_health::ServingStatus::NotServing).await;
-        runtime.begin_to_stop();
+        runtime.worker.begin_to_stop();
         stopping.cancel();
     };
     tokio::join!(control, listener::accept(listener, router, options, stopping.clone()));

@@ -61,7 +61,7 @@ pub async fn accept(listener: TcpListener, router: Router, options: Options, sto
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok((socket, _)) if connections.len() < limit => {
-                    connections.spawn(greet(socket, options.tls.clone(), router.clone(), budget.account(), stopping.clone()));
+                    connections.spawn(shake_hands(socket, options.tls.clone(), router.clone(), budget.account(), stopping.clone()));
                 }
                 // Dropping the socket closes it, which a client takes as a reason to try again.
                 Ok(_) if warned_at.is_some_and(|time| time.elapsed() < WARN_EVERY) => {}
@@ -86,23 +86,24 @@ pub async fn accept(listener: TcpListener, router: Router, options: Options, sto
     connections.shutdown().await;
 }
 
-async fn greet(
+async fn shake_hands(
     socket: TcpStream,
     tls: Option<Tls>,
     router: Router,
     account: Account,
     stopping: CancellationToken,
 ) {
-    drop(socket.set_nodelay(true));
-    let Some(Tls { acceptor, .. }) = tls else { return converse(socket, router, account, stopping).await };
+    // It only saves time, so a socket that refuses is served all the same.
+    socket.set_nodelay(true).ok();
+    let Some(Tls { acceptor, .. }) = tls else { return serve_connection(socket, router, account, stopping).await };
     match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
-        Ok(Ok(secured)) => converse(secured, router, account, stopping).await,
+        Ok(Ok(secured)) => serve_connection(secured, router, account, stopping).await,
         Ok(Err(cause)) => tracing::debug!(%cause, "a TLS handshake failed"),
         Err(_) => tracing::debug!("a TLS handshake timed out"),
     }
 }
 
-async fn converse(
+async fn serve_connection(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     account: Account,

@@ -1,3 +1,5 @@
+//! The gateway's Prometheus metrics: those of calls, and those that the runtime keeps.
+
 use std::time::Duration;
 
 use prometheus_client::{
@@ -27,7 +29,7 @@ impl Metrics {
         });
         registry.register("calls", "Calls, by how they began", calls.clone());
         registry.register("call_seconds", "Time until a call's response began", call_seconds.clone());
-        runtime.register_metrics(&mut registry);
+        runtime.admin.register_metrics(&mut registry);
         Self { registry, calls, call_seconds }
     }
 
@@ -39,6 +41,7 @@ impl Metrics {
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        Ok(text)
     }
 }

@@ -30,7 +30,7 @@ use tonic::transport::{Channel, Endpoint};
 use tower::{BoxError, ServiceExt};
 
 const PATH: &str = "/node/errand";
-const ERRAND_BYTES: usize = 256 * MIB;
+const BODY_BYTES: usize = 256 * MIB;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
@@ -62,9 +62,12 @@ impl Peers {
         } else {
             let mut config = Trust::Only(node.certificate.clone().into()).client_config()?;
             config.alpn_protocols = vec![b"h2".to_vec()];
-            let (connector, name) = (TlsConnector::from(Arc::new(config)), ServerName::try_from("runstead")?);
+            let connector = TlsConnector::from(Arc::new(config));
+            let name = ServerName::try_from("runstead")?;
             endpoint.connect_with_connector_lazy(tower::service_fn(move |_: Uri| {
-                let (connector, name, authority) = (connector.clone(), name.clone(), authority.clone());
+                let connector = connector.clone();
+                let name = name.clone();
+                let authority = authority.clone();
                 async move {
                     let socket = TcpStream::connect(authority).await?;
                     socket.set_nodelay(true)?;
@@ -76,23 +79,23 @@ impl Peers {
         Ok(channel)
     }
 
-    async fn post(&self, node: &Node, errand: Bytes) -> Result<Bytes, BoxError> {
+    async fn post(&self, node: &Node, body: Bytes) -> Result<Bytes, BoxError> {
         let request = Request::post(PATH).header(AUTHORIZATION, format!("Bearer {}", self.token));
         let response =
-            self.channel(node)?.oneshot(request.body(tonic::body::Body::new(Body::from(errand)))?).await?;
+            self.channel(node)?.oneshot(request.body(tonic::body::Body::new(Body::from(body)))?).await?;
         match response.status() {
-            StatusCode::OK => Ok(to_bytes(Body::new(response.into_body()), ERRAND_BYTES).await?),
+            StatusCode::OK => Ok(to_bytes(Body::new(response.into_body()), BODY_BYTES).await?),
             status => Err(format!("it answers {status}").into()),
         }
     }
 
-    pub(crate) fn router(&self, runtime: Runtime) -> Router {
-        Router::new().route(PATH, post(take)).with_state((runtime, sha256(self.token.as_bytes())))
+    pub(crate) fn router(&self, runtime: Arc<Runtime>) -> Router {
+        Router::new().route(PATH, post(answer)).with_state((runtime, sha256(self.token.as_bytes())))
     }
 }
 
 impl runstead_actors::Peers for Peers {
-    fn send<'a>(&'a self, node: &'a Node, errand: Bytes) -> BoxFuture<'a, Result<Bytes>> {
+    fn send<'a>(&'a self, node: &'a Node, body: Bytes) -> BoxFuture<'a, Result<Bytes>> {
         let unreached = |cause: BoxError| {
             let root =
                 std::iter::successors(Some(&*cause as &dyn std::error::Error), |error| error.source()).last();
@@ -100,12 +103,12 @@ impl runstead_actors::Peers for Peers {
                 format!("the node at {} cannot be reached: {}", node.address, root.unwrap_or(&*cause));
             Error::new(Reason::Unavailable, message).with_value(&node.address)
         };
-        self.post(node, errand).map(move |outcome| outcome.map_err(unreached)).boxed()
+        self.post(node, body).map(move |outcome| outcome.map_err(unreached)).boxed()
     }
 }
 
-async fn take(
-    State((runtime, token_sha256)): State<(Runtime, String)>,
+async fn answer(
+    State((runtime, token_sha256)): State<(Arc<Runtime>, String)>,
     request: Request,
 ) -> Result<Bytes, StatusCode> {
     // Comparing hashes leaves nothing for a timing attack to learn.
@@ -113,7 +116,7 @@ async fn take(
     {
         return Err(StatusCode::UNAUTHORIZED);
     }
-    let errand =
-        to_bytes(request.into_body(), ERRAND_BYTES).await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
-    Ok(runtime.run_errand(errand).await)
+    let body =
+        to_bytes(request.into_body(), BODY_BYTES).await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
+    Ok(runtime.node.answer(&body).await)
 }

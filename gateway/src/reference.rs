@@ -1,4 +1,4 @@
-//! Writes `docs/api.md` from the contract's comments and the table of permissions.
+//! Writes `docs/api.md` from the contract's comments and options.
 
 #![allow(clippy::unwrap_used)]
 
@@ -7,9 +7,7 @@ use std::fmt::Write;
 use prost_reflect::{
     EnumDescriptor, FieldDescriptor, FileDescriptor, Kind, MessageDescriptor, MethodDescriptor,
 };
-use runstead_proto::{json::POOL, word};
-
-use crate::permissions::{Requirement, requirement};
+use runstead_proto::{json::POOL, rpc::METHODS, word};
 
 const OPENING: &str = "# API reference
 
@@ -46,20 +44,15 @@ fn type_of(field: &FieldDescriptor) -> String {
 }
 
 fn method_row(method: &MethodDescriptor) -> String {
-    let needs =
-        match requirement(&format!("/{}/{}", method.parent_service().full_name(), method.name())).unwrap() {
-            Requirement::OneOf(permissions) => {
-                permissions.iter().map(|permission| word(*permission)).collect::<Vec<_>>().join(", ")
-            }
-            _ => "any token".to_owned(),
-        };
+    let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
+    let permissions = METHODS.iter().find(|known| known.path == path).unwrap().permissions;
+    let words: Vec<_> = permissions.iter().map(|permission| word(*permission)).collect();
+    let needs = if words.is_empty() { "any token".to_owned() } else { words.join(", ") };
     let side = |message: MessageDescriptor, label: &str, streams: bool| {
         format!("[{label}{}](#{})", if streams { "s" } else { "" }, message.name().to_lowercase())
     };
-    let (input, output) = (
-        side(method.input(), "request", method.is_client_streaming()),
-        side(method.output(), "response", method.is_server_streaming()),
-    );
+    let input = side(method.input(), "request", method.is_client_streaming());
+    let output = side(method.output(), "response", method.is_server_streaming());
     format!(
         "| `{}` | {input}, {output} | {needs} | {} |\n",
         method.name(),
@@ -84,7 +77,8 @@ fn message_entry(message: MessageDescriptor) -> String {
 }
 
 fn enum_entry(words: EnumDescriptor) -> String {
-    let (file, zero) = (words.parent_file(), words.default_value());
+    let file = words.parent_file();
+    let zero = words.default_value();
     let plain = |name: &str| {
         format!("`{}`", name.trim_start_matches(zero.name().trim_end_matches("UNSPECIFIED")).to_lowercase())
     };

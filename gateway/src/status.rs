@@ -45,8 +45,10 @@ pub fn status(error: Error) -> Status {
     if matches!(reason, Reason::Internal | Reason::Corrupt) {
         tracing::error!(%error, "a call failed");
     }
-    let metadata: HashMap<_, _> =
-        Some(("value".to_owned(), error.value)).filter(|(_, value)| !value.is_empty()).into_iter().collect();
+    let mut metadata = HashMap::new();
+    if !error.value.is_empty() {
+        metadata.insert("value".to_owned(), error.value);
+    }
     let details = ErrorDetails::with_error_info(
         reason.as_str_name().trim_start_matches("REASON_"),
         ERROR_DOMAIN,

@@ -1,3 +1,5 @@
+//! The certificate and key that the gateway serves TLS with.
+
 use std::{io, path::Path, sync::Arc};
 
 use tokio_rustls::{
@@ -26,7 +28,9 @@ impl Tls {
         let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
         let chain: Vec<CertificateDer> =
             chain.map_err(|cause| unreadable("certificate", certificate, cause))?;
-        let first = chain.first().map(|first| first.to_vec()).unwrap_or_default();
+        let Some(first) = chain.first().map(|first| first.to_vec()) else {
+            return Err(io::Error::other(format!("{} is not a PEM certificate: it has none", certificate.display())));
+        };
         let private_key =
             PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable("private key", key, cause))?;
         #[allow(

@@ -45,7 +45,9 @@ fn module() -> String {
     }
     text += "export interface Methods {\n";
     for method in POOL.services().flat_map(|service| Vec::from_iter(service.methods())) {
-        let (service, input, output) = (method.parent_service(), method.input(), method.output());
+        let service = method.parent_service();
+        let input = method.input();
+        let output = method.output();
         text +=
             &format!("  \"{}/{}\": [{}, {}];\n", service.name(), method.name(), input.name(), output.name());
     }

@@ -3,9 +3,9 @@
 use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=build.rs");
-    tonic_prost_build::configure()
-        .extern_path(".runstead.v1", "::runstead_proto::v1")
-        .compile_fds(prost_types::FileDescriptorSet::decode(runstead_proto::DESCRIPTORS)?)?;
+    let contract = std::env::var("DEP_RUNSTEAD_PROTO_CONTRACT")?;
+    println!("cargo::rerun-if-changed={contract}");
+    let descriptors = prost_types::FileDescriptorSet::decode(&std::fs::read(contract)?[..])?;
+    tonic_prost_build::configure().extern_path(".runstead.v1", "::runstead_proto::v1").compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What the requests that change a stream have in common.
+//! What the requests that change a stream have in common. The build script writes their list.
 
 use crate::v1::*;
 
@@ -6,6 +6,8 @@ use crate::v1::*;
 pub trait Command: prost::Name + Clone + Default + 'static {
     type Response: prost::Message + Default + 'static;
 
+    /// Empty if it has none.
+    fn command_id(&self) -> &str;
     fn expected_seq(&self) -> Option<u64>;
     fn options_mut(&mut self) -> &mut Option<CommandOptions>;
     fn receipt_mut(response: &mut Self::Response) -> &mut Option<Receipt>;
@@ -13,6 +15,7 @@ pub trait Command: prost::Name + Clone + Default + 'static {
 
 /// A command that `SessionService.Pipeline` takes.
 pub trait Pipelined: Command {
+    fn session_id(&self) -> &str;
     fn wrap(self) -> pipelined_command::Command;
     fn wrap_reply(response: Self::Response) -> pipelined_reply::Reply;
     fn unwrap_reply(reply: pipelined_reply::Reply) -> crate::Result<Self::Response>;
@@ -22,6 +25,10 @@ macro_rules! commands {
     ($($request:ident => $response:ident $(as $variant:ident)?,)*) => {$(
         impl Command for $request {
             type Response = $response;
+
+            fn command_id(&self) -> &str {
+                self.options.as_ref().map_or("", |options| &options.command_id)
+            }
 
             fn expected_seq(&self) -> Option<u64> {
                 self.options.as_ref()?.expected_seq
@@ -37,6 +44,10 @@ macro_rules! commands {
         }
 
         $(impl Pipelined for $request {
+            fn session_id(&self) -> &str {
+                &self.session_id
+            }
+
             fn wrap(self) -> pipelined_command::Command {
                 pipelined_command::Command::$variant(self)
             }
@@ -56,77 +67,4 @@ macro_rules! commands {
     )*};
 }
 
-commands! {
-    AppendMessageRequest => AppendMessageResponse as AppendMessage,
-    AppendReplyRequest => AppendReplyResponse as AppendReply,
-    FinishReplyRequest => FinishReplyResponse as FinishReply,
-    BeginTurnRequest => BeginTurnResponse as BeginTurn,
-    RenewTurnRequest => RenewTurnResponse as RenewTurn,
-    EndTurnRequest => EndTurnResponse as EndTurn,
-    TakeInputRequest => TakeInputResponse as TakeInput,
-    NoteToolProgressRequest => NoteToolProgressResponse,
-    SetTodosRequest => SetTodosResponse as SetTodos,
-    CreateSessionRequest => CreateSessionResponse,
-    SetTitleRequest => SetTitleResponse,
-    EndSessionRequest => EndSessionResponse,
-    ArchiveSessionRequest => ArchiveSessionResponse,
-    InterruptTurnRequest => InterruptTurnResponse,
-    AskRequest => AskResponse,
-    RequestApprovalRequest => RequestApprovalResponse,
-    AnswerPromptRequest => AnswerPromptResponse,
-    RewindRequest => RewindResponse,
-    CompactRequest => CompactResponse,
-    ForkSessionRequest => ForkSessionResponse,
-    ImportSessionRequest => ImportSessionResponse,
-    CreateProfileRequest => CreateProfileResponse,
-    UpdateProfileRequest => UpdateProfileResponse,
-    CreateTokenRequest => CreateTokenResponse,
-    RevokeTokenRequest => RevokeTokenResponse,
-    SetConfigRequest => SetConfigResponse,
-    CreateBoardRequest => CreateBoardResponse,
-    UpdateBoardRequest => UpdateBoardResponse,
-    CreateTaskRequest => CreateTaskResponse,
-    UpdateTaskRequest => UpdateTaskResponse,
-    UpdateTasksRequest => UpdateTasksResponse,
-    MoveTaskRequest => MoveTaskResponse,
-    SpecifyTaskRequest => SpecifyTaskResponse,
-    DecomposeTaskRequest => DecomposeTaskResponse,
-    LinkTaskRequest => LinkTaskResponse,
-    UnlinkTaskRequest => UnlinkTaskResponse,
-    CommentOnTaskRequest => CommentOnTaskResponse,
-    AttachFileRequest => AttachFileResponse,
-    DetachFileRequest => DetachFileResponse,
-    DeleteTaskRequest => DeleteTaskResponse,
-    ClaimTaskRequest => ClaimTaskResponse,
-    HeartbeatTaskRequest => HeartbeatTaskResponse,
-    CompleteTaskRequest => CompleteTaskResponse,
-    BlockTaskRequest => BlockTaskResponse,
-    UnblockTaskRequest => UnblockTaskResponse,
-    RequestReviewRequest => RequestReviewResponse,
-    RequestChangesRequest => RequestChangesResponse,
-    ImportTaskRequest => ImportTaskResponse,
-    RunWorkflowRequest => RunWorkflowResponse,
-    ReleaseGateRequest => ReleaseGateResponse,
-    SteerNodeRequest => SteerNodeResponse,
-    AmendWorkflowRequest => AmendWorkflowResponse,
-    StopWorkflowRequest => StopWorkflowResponse,
-    ResumeWorkflowRequest => ResumeWorkflowResponse,
-    DismissWorkflowRequest => DismissWorkflowResponse,
-    KillNodeRequest => KillNodeResponse,
-    RetryNodeRequest => RetryNodeResponse,
-    SaveGraphRequest => SaveGraphResponse,
-    RemoveGraphRequest => RemoveGraphResponse,
-    CreateScheduleRequest => CreateScheduleResponse,
-    UpdateScheduleRequest => UpdateScheduleResponse,
-    RunScheduleRequest => RunScheduleResponse,
-    ReleaseSlotRequest => ReleaseSlotResponse,
-    RemoveScheduleRequest => RemoveScheduleResponse,
-    OpenConnectionRequest => OpenConnectionResponse,
-    AnswerConnectionRequest => AnswerConnectionResponse,
-    RetryTargetsRequest => RetryTargetsResponse,
-    InterruptConnectionRequest => InterruptConnectionResponse,
-    AddToCatalogRequest => AddToCatalogResponse,
-    RemoveFromCatalogRequest => RemoveFromCatalogResponse,
-    DisableServerRequest => DisableServerResponse,
-    DisconnectServerRequest => DisconnectServerResponse,
-}
+include!(concat!(env!("OUT_DIR"), "/command.rs"));

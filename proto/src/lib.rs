@@ -15,6 +15,7 @@ pub mod local_process;
 pub mod masks;
 mod message;
 mod replica;
+pub mod rpc;
 #[doc(hidden)]
 pub mod secrets;
 mod stream_name;
@@ -33,7 +34,7 @@ pub use connection::{CONNECTORS_SERVER, is_web_link};
 pub use frames::{Frames, MessageText};
 pub use message::{prefix, suffix};
 pub use replica::Replica;
-pub use stream_name::StreamName;
+pub use stream_name::{StreamKind, StreamName};
 pub use task::{DEFAULT_BOARD, file_name, home_board, is_system_board, system_board};
 pub use toolset::tool_matches;
 pub use word::word;

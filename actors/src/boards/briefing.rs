@@ -6,14 +6,14 @@ use runstead_domain::{
     Caller,
     board::{Briefing, ParentWork, keys, records},
 };
-use runstead_proto::{Result, v1::*};
-use runstead_store::Scan;
-
-use super::{Reader, reader::Chain};
-use crate::{
+use runstead_engine::{
     error::{corrupt, stored},
     now,
 };
+use runstead_proto::{Result, v1::*};
+use runstead_store::Scan;
+
+use super::{BoardReader, Chain};
 
 /// How far back the run that a review approved is looked for.
 const RUNS_SEARCHED: usize = 20;
@@ -22,7 +22,7 @@ async fn latest<T>(chain: Chain<'_, T>, count: usize) -> Result<Vec<T>> {
     chain.take(count).map_ok(|(_, item)| item).try_collect().await
 }
 
-impl Reader<'_> {
+impl BoardReader<'_> {
     /// For the task's own run, which sees its whole tenant.
     pub async fn briefing(&self, task: &Task) -> Result<Briefing> {
         self.briefing_for(&Caller::system(), task).await
@@ -31,17 +31,15 @@ impl Reader<'_> {
     pub async fn briefing_for(&self, caller: &Caller, task: &Task) -> Result<Briefing> {
         let mut parents = Vec::new();
         for id in &task.parent_ids {
-            match self
-                .find(id)
-                .await?
-                .filter(|parent| Briefing::tells_of(task, parent) && caller.sees_task(parent))
-            {
-                Some(parent) if parents.len() < Briefing::PARENTS => {
-                    parents.push(self.work_of(parent).await?)
-                }
-                // There is no room for it, but it is counted.
-                Some(parent) => parents.push(ParentWork { task: parent, ..ParentWork::default() }),
-                None => {}
+            let Some(parent) = self.find(id).await? else { continue };
+            if !Briefing::tells_of(task, &parent) || !caller.sees_task(&parent) {
+                continue;
+            }
+            if parents.len() < Briefing::PARENTS {
+                parents.push(self.work_of(parent).await?);
+            } else {
+                // There is no room for its work, but it is counted.
+                parents.push(ParentWork { task: parent, ..ParentWork::default() });
             }
         }
         Ok(Briefing {
@@ -59,8 +57,9 @@ impl Reader<'_> {
     }
 
     async fn work_of(&self, task: Task) -> Result<ParentWork> {
-        let (mut runs, mut earlier) =
-            (Vec::<Run>::new(), self.runs(&task.id, records(&task).run).take(RUNS_SEARCHED));
+        // The last run is shown, and if that was a review, so is the run whose work it approved.
+        let mut runs = Vec::<Run>::new();
+        let mut earlier = self.runs(&task.id, records(&task).run).take(RUNS_SEARCHED);
         while runs.last().is_none_or(|run| run.is_review)
             && let Some((_, run)) = earlier.try_next().await?
         {
@@ -78,13 +77,11 @@ impl Reader<'_> {
 
     async fn completions(&self, task: &Task) -> Result<Vec<keys::Completion>> {
         let durable = Scan::floor(keys::completions(task), keys::completion(task, self.at.seq));
-        let rows = self
-            .runtime
-            .log
-            .scan(self.stream.as_str(), Scan { limit: Briefing::COMPLETIONS + 1, ..durable })
-            .await;
-        let decode = |(_, row)| keys::Completion::decode(row).map_err(|cause| corrupt("a completion", cause));
-        let mut completions = rows.map_err(stored)?.into_iter().map(decode).collect::<Result<Vec<_>>>()?;
+        let scan = Scan { limit: Briefing::COMPLETIONS + 1, ..durable };
+        let mut completions = Vec::new();
+        for (_, row) in self.boards.log.scan(self.stream.as_str(), scan).await.map_err(stored)? {
+            completions.push(keys::Completion::decode(row).map_err(|cause| corrupt("a completion", cause))?);
+        }
         completions.retain(|done| done.task_id != task.id && !task.parent_ids.contains(&done.task_id));
         completions.truncate(Briefing::COMPLETIONS);
         Ok(completions)

@@ -1,23 +1,22 @@
-//! Pages of tasks, and of a task's runs, comments and records.
+//! Pages of a board's tasks. Unfinished ones come from its state, and finished ones from its cold rows.
 
 use std::cmp::Reverse;
 
 use async_stream::try_stream;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use prost::Message;
 use runstead_domain::{
     Caller,
     board::{Rank, keys, records},
 };
+use runstead_engine::{
+    cursor, page,
+    rows::{self, Keyed},
+};
 use runstead_proto::{Result, limits::ID_BYTES, v1::*};
 use runstead_store::Scan;
 
-use super::{Reader, reader::Chain};
-use crate::{
-    Runtime, cursor,
-    projection::{DEFAULT_PAGE, MOST_PAGE, page, page_size},
-    rows::{self, Keyed},
-};
+use super::BoardReader;
 
 /// The last task of a page in the usual order.
 #[derive(Message)]
@@ -33,108 +32,30 @@ struct Place {
     seq: u64,
 }
 
-fn placed(task: Task) -> (Vec<u8>, Task) {
+fn with_place(task: Task) -> (Vec<u8>, Task) {
     let Rank { priority, created, created_seq } = Rank::of(&task);
     let seq = if task.status().is_finished() { records(&task).finished } else { created_seq };
     (Place { status: task.status, priority: priority.0, created, seq }.encode_to_vec(), task)
 }
 
+fn with_id(task: Task) -> (Vec<u8>, Task) {
+    (task.id.clone().into_bytes(), task)
+}
+
 type Wanted<'a> = &'a (dyn Fn(&Task) -> bool + Sync);
 
-impl Reader<'_> {
-    fn by_column<'a>(
-        &'a self,
-        statuses: &'a [TaskStatus],
-        after: Place,
-        is_wanted: Wanted<'a>,
-    ) -> Keyed<'a, Task> {
-        Box::pin(try_stream! {
-            for status in statuses.iter().filter(|status| **status >= after.status()) {
-                let rank = Rank { priority: Reverse(after.priority), created: after.created, created_seq: after.seq };
-                for task in self.at.state.column(*status, (*status == after.status()).then_some(rank)).filter(|task| is_wanted(task)) {
-                    yield placed(Task::clone(task));
-                }
-            }
-            let before_seq = if after.status().is_finished() { after.seq } else { self.at.seq + 1 };
-            let earlier = rows::under(keys::FINISHED, Some(keys::finished(before_seq)));
-            let mut rows = self.rows(Scan { reverse: true, ..earlier });
-            if !statuses.iter().any(|status| status.is_finished()) {
-                return;
-            }
-            while let Some((key, id)) = rows.try_next().await? {
-                let task = self.find(&String::from_utf8_lossy(&id)).await?;
-                if let Some(task) = task.filter(|task| keys::finished(records(task).finished) == key && is_wanted(task)) {
-                    yield placed(task);
-                }
-            }
-        })
-    }
-
-    fn by_id<'a>(&'a self, prefix: &'a str, after: String, is_wanted: Wanted<'a>) -> Keyed<'a, Task> {
-        let mut rows =
-            self.rows(rows::under(keys::task(prefix), (!after.is_empty()).then(|| keys::task(&after))));
-        let live =
-            self.at.state.tasks_from(prefix.max(&after)).take_while(move |task| task.id.starts_with(prefix));
-        let live: Box<dyn Iterator<Item = _> + Send> =
-            Box::new(live.filter(move |task| task.id != after && is_wanted(task)));
-        let mut live = live.peekable();
-        Box::pin(try_stream! {
-            while let Some((_, row)) = rows.try_next().await? {
-                let Some(cold) = self.once_durable(&row).await? else { continue };
-                while let Some(task) = live.next_if(|task| task.id <= cold.id) {
-                    yield (task.id.clone().into_bytes(), Task::clone(task));
-                }
-                if self.at.state.task(&cold.id).is_none() && is_wanted(&cold) {
-                    yield (cold.id.clone().into_bytes(), cold);
-                }
-            }
-            for task in live {
-                yield (task.id.clone().into_bytes(), Task::clone(task));
-            }
-        })
-    }
-}
-
-/// The fields that the requests for a task's history share.
-macro_rules! history {
-    ($($method:ident: $request:ident => $response:ident { $items:ident } by $chain:ident from $start:ident;)*) => {$(
-        pub async fn $method(&self, caller: &Caller, request: $request) -> Result<$response> {
-            let board = self.read_board(caller, &request.board).await?;
-            let task = board.task(caller, &request.task_id).await?;
-            let listing = format!("the {} of {}", stringify!($items), task.id);
-            let chain = |from_seq| board.$chain(&task.id, from_seq);
-            let ($items, next_page_token) =
-                history_page(&listing, chain, task.records.unwrap_or_default().$start, request.page_size, &request.page_token).await?;
-            Ok($response { $items, next_page_token })
-        }
-    )*};
-}
-
-async fn history_page<'a, T: Message + 'a>(
-    listing: &str,
-    chain: impl FnOnce(u64) -> Chain<'a, T>,
-    latest_seq: u64,
-    size: u32,
-    page_token: &str,
-) -> Result<(Vec<T>, String)> {
-    let after = cursor::resolve_page(listing, page_token)?
-        .map(|place| place.first_chunk().map_or(0, |seq| u64::from_be_bytes(*seq)));
-    let items = chain(after.unwrap_or(latest_seq).min(latest_seq)).skip(after.is_some().into());
-    let items = items.map_ok(|(seq, item)| (seq.to_be_bytes().to_vec(), item));
-    page(listing, items.boxed(), page_size(size, DEFAULT_PAGE, MOST_PAGE), |_| true).await
-}
-
-impl Runtime {
+impl BoardReader<'_> {
     pub async fn list_tasks(&self, caller: &Caller, request: ListTasksRequest) -> Result<ListTasksResponse> {
-        let (board, prefix) = (self.read_board(caller, &request.board).await?, &request.id_prefix);
+        let prefix = &request.id_prefix;
         if prefix.len() > ID_BYTES {
             return Err(Error::too_large("id_prefix", prefix.len(), ID_BYTES));
         }
-        let is_asked_for = |status: &TaskStatus| match request.statuses.is_empty() {
-            true => request.include_archived || *status != TaskStatus::Archived,
-            false => request.statuses().any(|asked| asked == *status),
-        };
-        let statuses: Vec<_> = TaskStatus::ALL.into_iter().filter(is_asked_for).collect();
+        let mut statuses = Vec::from(TaskStatus::ALL);
+        if !request.statuses.is_empty() {
+            statuses.retain(|status| request.statuses().any(|asked| asked == *status));
+        } else if !request.include_archived {
+            statuses.retain(|status| *status != TaskStatus::Archived);
+        }
         let assignee = request.assignee.as_ref().map(|name| name.trim().to_lowercase());
         let is_wanted = |task: &Task| {
             caller.sees_task(task)
@@ -143,19 +64,66 @@ impl Runtime {
                 && request.tenant.as_ref().is_none_or(|tenant| *tenant == task.tenant)
         };
         let listing = if prefix.is_empty() { "tasks" } else { "tasks by id" };
+        // With no token, the place is empty, which comes before every task.
         let after = cursor::resolve_page(listing, &request.page_token)?.unwrap_or_default();
-        let all = match prefix.as_str() {
-            "" => board.by_column(&statuses, Place::decode(&after[..]).unwrap_or_default(), &is_wanted),
-            prefix => board.by_id(prefix, String::from_utf8_lossy(&after).into_owned(), &is_wanted),
+        let invalid = || cursor::invalid(listing, &request.page_token);
+        let all = if prefix.is_empty() {
+            self.by_column(&statuses, Place::decode(&after[..]).map_err(|_| invalid())?, &is_wanted)
+        } else {
+            self.by_id(prefix, String::from_utf8(after).map_err(|_| invalid())?, &is_wanted)
         };
-        let (tasks, next_page_token) =
-            page(listing, all, page_size(request.page_size, DEFAULT_PAGE, MOST_PAGE), |_| true).await?;
+        let (tasks, next_page_token) = page::take(listing, all, page::size(request.page_size), |_| true).await?;
         Ok(ListTasksResponse { tasks, next_page_token })
     }
 
-    history! {
-        list_runs: ListRunsRequest => ListRunsResponse { runs } by runs from run;
-        list_comments: ListCommentsRequest => ListCommentsResponse { comments } by comments from comment;
-        list_task_records: ListTaskRecordsRequest => ListTaskRecordsResponse { records } by history from last;
+    /// The unfinished tasks, a column at a time, and then the finished ones, latest first.
+    fn by_column<'a>(&'a self, statuses: &'a [TaskStatus], after: Place, is_wanted: Wanted<'a>) -> Keyed<'a, Task> {
+        let last_rank = Rank { priority: Reverse(after.priority), created: after.created, created_seq: after.seq };
+        let finished_before = if after.status().is_finished() { after.seq } else { self.at.seq + 1 };
+        let earlier_finishes = Scan { reverse: true, ..rows::under(keys::FINISHED, Some(keys::finished(finished_before))) };
+        Box::pin(try_stream! {
+            for &status in statuses.iter().filter(|status| **status >= after.status()) {
+                let start = if status == after.status() { Some(last_rank) } else { None };
+                for task in self.at.state.column(status, start).filter(|task| is_wanted(task)) {
+                    yield with_place(Task::clone(task));
+                }
+            }
+            if !statuses.iter().any(|status| status.is_finished()) {
+                return;
+            }
+            let mut finishes = self.rows(earlier_finishes);
+            while let Some((key, id)) = finishes.try_next().await? {
+                let Some(task) = self.find_by_row(&id).await? else { continue };
+                // A task that was reopened has a row for each time that it finished.
+                let is_latest_finish = keys::finished(records(&task).finished) == key;
+                if is_latest_finish && is_wanted(&task) {
+                    yield with_place(task);
+                }
+            }
+        })
+    }
+
+    /// Merges the unfinished tasks with the finished ones, both of which are in the order of their ids.
+    fn by_id<'a>(&'a self, prefix: &'a str, after: String, is_wanted: Wanted<'a>) -> Keyed<'a, Task> {
+        let last_key = if after.is_empty() { None } else { Some(keys::task(&after)) };
+        let mut rows = self.rows(rows::under(keys::task(prefix), last_key));
+        let unfinished = self.at.state.tasks_from(prefix.max(&after)).take_while(move |task| task.id.starts_with(prefix));
+        let unfinished: Box<dyn Iterator<Item = _> + Send> =
+            Box::new(unfinished.filter(move |task| task.id != after && is_wanted(task)));
+        let mut unfinished = unfinished.peekable();
+        Box::pin(try_stream! {
+            while let Some((_, row)) = rows.try_next().await? {
+                let Some(finished) = self.decode_once_durable(&row).await? else { continue };
+                while let Some(task) = unfinished.next_if(|task| task.id <= finished.id) {
+                    yield with_id(Task::clone(task));
+                }
+                if self.at.state.task(&finished.id).is_none() && is_wanted(&finished) {
+                    yield with_id(finished);
+                }
+            }
+            for task in unfinished {
+                yield with_id(Task::clone(task));
+            }
+        })
     }
 }

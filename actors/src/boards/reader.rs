@@ -8,6 +8,11 @@ use runstead_domain::{
     Caller,
     board::{BoardState, keys, records},
 };
+use runstead_engine::{
+    At,
+    error::{corrupt, stored},
+    rows::{self, Keyed},
+};
 use runstead_proto::{
     Result, StreamName,
     limits::ID_BYTES,
@@ -15,45 +20,20 @@ use runstead_proto::{
 };
 use runstead_store::Scan;
 
-use super::board_stream;
-use crate::{
-    At, Runtime,
-    actor::Mail,
-    error::{corrupt, stored},
-    rows::{self, Keyed},
-    state::Unreadable,
-};
+use super::Boards;
 
 const LISTED_CHILDREN: usize = 10_000;
 
-pub struct Reader<'a> {
-    pub runtime: &'a Runtime,
+pub struct BoardReader<'a> {
+    pub(super) boards: &'a Boards,
     pub stream: StreamName,
     pub at: At<BoardState>,
 }
 
-/// Items from a task's records, each with its record's `seq`.
+/// Items from a task's records, latest first, each with its record's `seq`.
 pub type Chain<'a, T> = BoxStream<'a, Result<(u64, T)>>;
 
-impl Runtime {
-    /// Unlike other reads this loads the actor, since a large board is too dear to fold each time.
-    pub(crate) async fn read_board(&self, caller: &Caller, board: &str) -> Result<Reader<'_>> {
-        let stream = board_stream(caller, board)?;
-        if self.owns(stream.as_str()) {
-            self.board_actors.send(self, &stream, Mail::Wake);
-        }
-        match self.latest::<BoardState>(&stream).await {
-            Ok(at) => {
-                at.state.require_visible(&stream, caller).map(|()| Reader { runtime: self, stream, at })
-            }
-            Err(error) => {
-                Err(Unreadable::new(self, &stream, error).await.told_to::<BoardState>(&stream, caller, None))
-            }
-        }
-    }
-}
-
-impl Reader<'_> {
+impl BoardReader<'_> {
     /// Any task, whoever may see it.
     pub async fn find(&self, id: &str) -> Result<Option<Task>> {
         if let Some(task) = self.at.state.task(id) {
@@ -62,17 +42,29 @@ impl Reader<'_> {
         if id.len() > ID_BYTES {
             return Ok(None);
         }
-        let row = self.runtime.log.row(self.stream.as_str(), &keys::task(id)).await.map_err(stored)?;
-        self.once_durable(&row.unwrap_or_default()).await
+        match self.boards.log.row(self.stream.as_str(), &keys::task(id)).await.map_err(stored)? {
+            Some(row) => self.decode_once_durable(&row).await,
+            None => Ok(None),
+        }
     }
 
-    /// A cold row can be ahead of the state, and of the disk.
-    pub async fn once_durable(&self, row: &[u8]) -> Result<Option<Task>> {
-        let task = keys::decode_task(row);
+    /// For a row that holds a task's id.
+    pub(super) async fn find_by_row(&self, id: &[u8]) -> Result<Option<Task>> {
+        self.find(str::from_utf8(id).map_err(|cause| corrupt("a task's id", cause))?).await
+    }
+
+    /// A finished task's row can be ahead of this state, and even of the disk.
+    pub(super) async fn decode_once_durable(&self, row: &[u8]) -> Result<Option<Task>> {
+        let task = keys::decode_task(row)?;
         if task.as_ref().is_some_and(|task| records(task).last > self.at.seq) {
-            self.runtime.latest::<BoardState>(&self.stream).await?;
+            self.wait_for_commits().await?;
         }
         Ok(task)
+    }
+
+    async fn wait_for_commits(&self) -> Result<()> {
+        self.boards.actors.latest(&self.stream).await?;
+        Ok(())
     }
 
     pub async fn task(&self, caller: &Caller, id: &str) -> Result<Task> {
@@ -80,15 +72,18 @@ impl Reader<'_> {
     }
 
     pub fn rows(&self, scan: Scan) -> Keyed<'_, Bytes> {
-        rows::all(&*self.runtime.log, self.stream.as_str(), scan)
+        rows::all(&*self.boards.log, self.stream.as_str(), scan)
     }
 
     async fn record(&self, seq: u64) -> Result<Record> {
-        self.runtime.record(&self.stream, seq).await
+        runstead_engine::records::one(&*self.boards.log, &self.stream, seq).await
     }
 
     async fn happened(&self, seq: u64) -> Result<Option<Happened>> {
-        Ok(if seq == 0 { None } else { happened(self.record(seq).await?) })
+        if seq == 0 {
+            return Ok(None);
+        }
+        Ok(happened(self.record(seq).await?))
     }
 
     pub async fn body(&self, task: &Task) -> Result<String> {
@@ -120,8 +115,13 @@ impl Reader<'_> {
             while seq > 0 {
                 let record = self.record(seq).await?;
                 // The start can come from a page token, which anyone can make.
-                let is_own = record.board_event().and_then(|event| event.task.as_ref()).is_some_and(|task| task.id == task_id);
-                let Some((item, previous_seq)) = step(record).filter(|(_, previous)| is_own && *previous < seq) else { break };
+                if !is_about_task(&record, &task_id) {
+                    break;
+                }
+                let Some((item, previous_seq)) = step(record) else { break };
+                if previous_seq >= seq {
+                    break;
+                }
                 yield (seq, item);
                 seq = previous_seq;
             }
@@ -158,22 +158,28 @@ impl Reader<'_> {
         let attachments =
             self.rows(rows::under(keys::attachments(&task.id), None)).and_then(decode).try_collect().await?;
         // They name no `seq`, so all that is in flight is waited for.
-        self.runtime.latest::<BoardState>(&self.stream).await.map(|_| attachments)
+        self.wait_for_commits().await?;
+        Ok(attachments)
     }
 
     pub async fn child_ids(&self, caller: &Caller, task: &Task) -> Result<Vec<String>> {
-        let (mut ids, mut links) =
-            (Vec::new(), self.rows(rows::under(keys::children(&task.id), None)).take(LISTED_CHILDREN));
+        let mut ids = Vec::new();
+        let mut links = self.rows(rows::under(keys::children(&task.id), None)).take(LISTED_CHILDREN);
         while let Some((_, id)) = links.try_next().await? {
-            let child = self.find(&String::from_utf8_lossy(&id)).await?;
-            ids.extend(
-                child
-                    .filter(|child| caller.sees_task(child) && child.parent_ids.contains(&task.id))
-                    .map(|child| child.id),
-            );
+            if let Some(child) = self.find_by_row(&id).await?
+                && caller.sees_task(&child)
+                && child.parent_ids.contains(&task.id)
+            {
+                ids.push(child.id);
+            }
         }
         Ok(ids)
     }
+}
+
+fn is_about_task(record: &Record, task_id: &str) -> bool {
+    let task = record.board_event().and_then(|event| event.task.as_ref());
+    task.is_some_and(|task| task.id == task_id)
 }
 
 fn happened(record: Record) -> Option<Happened> {

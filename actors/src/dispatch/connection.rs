@@ -1,108 +1,52 @@
-//! One worker's stream.
+//! One worker's stream: joining the roster, turning its instructions into messages, and renewing leases.
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
-
-use async_stream::try_stream;
-use futures::{
-    FutureExt, Stream, StreamExt, TryStreamExt,
-    future::BoxFuture,
-    stream::{BoxStream, FuturesUnordered},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
+
+use futures::{FutureExt, TryStreamExt, future::BoxFuture};
 use parking_lot::Mutex;
-use prost::Message as _;
 use runstead_domain::{
-    Caller, RunScope,
-    board::{self, BoardState, Command},
+    Caller,
+    board::{self, Command},
 };
+use runstead_engine::{Request, now};
 use runstead_proto::{
     Result, StreamName, prefix,
     time::timestamp,
-    v1::{work_request::Kind as Said, work_response::Kind as Told, *},
+    v1::{work_request::Kind as FromWorker, work_response::Kind as ToWorker, *},
 };
 use tokio::sync::mpsc;
 
-use super::{process::WorkerProcess, roster::Order};
-use crate::{Request, Runtime, boards::Reader, now};
+use super::{
+    Dispatcher, WorkerService,
+    member::{Instruction, LeasedRun},
+    process::WorkerProcess,
+};
 
-const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
-/// The worker comes straight back, and would fail again at once.
-const PAUSE_BEFORE_TURNING_AWAY: Duration = Duration::from_millis(250);
 const SLOTS: u32 = 4096;
 const WORKER_ID_BYTES: usize = 64;
 const NAME_BYTES: usize = 200;
 const SHORTFALLS: usize = 10;
 const SHORTFALL_BYTES: usize = 300;
-const MESSAGES_PER_READ: usize = 256;
-/// Beyond this many unanswered requests the gateway stops reading, and HTTP/2 holds the worker back.
-const IN_FLIGHT: usize = 1024;
 
-type Answer = BoxFuture<'static, Result<Vec<Told>>>;
+/// The messages that will answer a request of the worker's, once what it asked for is durable.
+pub type Answer = BoxFuture<'static, Result<Vec<ToWorker>>>;
 
-enum Step {
-    Ordered(Option<Order>),
-    Answered(Result<Vec<Told>>),
-    Read(Option<Vec<Result<WorkRequest>>>),
-}
-
-impl Runtime {
-    pub fn work(
-        &self,
-        caller: &Caller,
-        requests: impl Stream<Item = Result<WorkRequest>> + Send + 'static,
-    ) -> BoxStream<'static, Result<WorkResponse>> {
-        let (runtime, caller) = (self.clone(), Arc::new(caller.as_worker()));
-        Box::pin(try_stream! {
-            let mut requests = pin!(requests);
-            let hello = match tokio::time::timeout(HELLO_TIMEOUT, requests.try_next()).await.unwrap_or(Ok(None))? {
-                Some(WorkRequest { kind: Some(Said::Hello(hello)) }) => hello,
-                _ => Err(Error::invalid("a worker's stream begins with a hello"))?,
-            };
-            let (sender, mut orders) = mpsc::unbounded_channel();
-            let (seat, worker) = Seat::take(runtime, caller, hello, sender).await?;
-            yield WorkResponse { kind: Some(Told::Welcome(worker)) };
-            let (mut requests, mut in_flight) = (requests.ready_chunks(MESSAGES_PER_READ), FuturesUnordered::<Answer>::new());
-            let mut is_open = true;
-            while is_open || !in_flight.is_empty() {
-                // Reading comes first, so that no run of assignments can keep a pulse waiting.
-                let step = tokio::select! {
-                    biased;
-                    read = requests.next(), if is_open && in_flight.len() < IN_FLIGHT => Step::Read(read),
-                    Some(answer) = in_flight.next() => Step::Answered(answer),
-                    order = orders.recv() => Step::Ordered(order),
-                };
-                let told = match step {
-                    Step::Read(Some(requests)) => seat.hear(requests).await.map(|answers| in_flight.extend(answers)).map(|()| Vec::new()),
-                    Step::Read(None) => {
-                        is_open = false;
-                        continue;
-                    }
-                    Step::Answered(answer) => answer,
-                    Step::Ordered(Some(order)) => seat.pass_on(order).await,
-                    Step::Ordered(None) => Err(Error::new(Reason::AlreadyExists, "a newer connection has this worker's id")),
-                };
-                if told.as_ref().is_err_and(Error::is_transient) {
-                    tokio::time::sleep(PAUSE_BEFORE_TURNING_AWAY).await;
-                }
-                for kind in told? {
-                    yield WorkResponse { kind: Some(kind) };
-                }
-            }
-        })
-    }
-}
-
-/// A worker's place in the roster, for as long as its stream lasts.
-struct Seat {
-    runtime: Runtime,
-    caller: Arc<Caller>,
-    worker_id: Arc<str>,
+/// The worker is on the roster as connected for as long as this lasts.
+pub struct WorkerConnection {
+    pub(super) service: WorkerService,
+    pub(super) caller: Arc<Caller>,
+    pub(super) worker_id: Arc<str>,
+    /// Tells this connection from the worker's earlier and later ones.
     number: u64,
-    renewed: Arc<Mutex<BTreeMap<StreamName, Renewed>>>,
+    last_renewals: Arc<Mutex<BTreeMap<StreamName, LastRenewal>>>,
 }
 
 /// A board's `seq` when it heard of a pulse. A lease with a higher id began after that was sent.
 #[derive(Clone, Copy)]
-struct Renewed {
+struct LastRenewal {
     seq: u64,
     pulse: u64,
 }
@@ -124,13 +68,15 @@ fn bounded(mut confinement: Confinement) -> Confinement {
     confinement
 }
 
-impl Seat {
-    async fn take(
-        runtime: Runtime,
+impl WorkerConnection {
+    /// Also gives the worker as the gateway has understood it.
+    pub async fn open(
+        service: WorkerService,
         caller: Arc<Caller>,
         hello: Hello,
-        orders: mpsc::UnboundedSender<Order>,
+        instructions: mpsc::UnboundedSender<Instruction>,
     ) -> Result<(Self, Worker)> {
+        let dispatcher = &service.dispatcher;
         if !(1..=WORKER_ID_BYTES).contains(&hello.worker_id.len()) {
             return Err(Error::invalid(format!("worker_id must have 1 to {WORKER_ID_BYTES} bytes")));
         }
@@ -139,102 +85,102 @@ impl Seat {
         let worker = Worker {
             id: format!("{}/{}", caller.author.name, hello.worker_id),
             name: name.to_owned(),
-            offer: Some(board::checked_offer(hello.offer.unwrap_or_default(), &caller, &runtime.settings())?),
+            offer: Some(board::checked_offer(hello.offer.unwrap_or_default(), &caller, &dispatcher.settings.get())?),
             slots: checked_slots(hello.slots)?,
             busy_slots: 0,
             connected_at: Some(timestamp(now())),
             confinement: hello.confinement.map(bounded),
         };
-        runtime.boards_observed.get_or_try_init(|| runtime.observe_every_board()).await?;
+        dispatcher.boards_observed.get_or_try_init(|| dispatcher.observe_every_board()).await?;
         // Another node may have assigned these runs a moment ago.
-        let runs = hello.runs.iter().filter_map(|run| runtime.signer.open(&run.run_token));
-        for board in runs.map(|run| run.task.board).collect::<std::collections::BTreeSet<_>>() {
-            runtime.observe_board(&board).await?;
+        let runs = hello.runs.iter().filter_map(|run| dispatcher.signer.open(&run.run_token));
+        let boards: BTreeSet<_> = runs.map(|run| run.task.board).collect();
+        for board in boards {
+            dispatcher.observe_board(&board).await?;
         }
         let process = hello.process.as_ref().and_then(WorkerProcess::find);
-        let number = runtime.roster.lock().join(&runtime, worker.clone(), hello.runs, process, orders)?;
-        runtime.metrics.workers.inc();
-        let (worker_id, renewed) = (worker.id.as_str().into(), Arc::default());
-        Ok((Self { runtime, caller, worker_id, number, renewed }, worker))
+        let number = dispatcher.roster.lock().join(dispatcher, worker.clone(), hello.runs, process, instructions)?;
+        dispatcher.worker_count.inc();
+        let worker_id = worker.id.as_str().into();
+        Ok((Self { service, caller, worker_id, number, last_renewals: Arc::default() }, worker))
     }
 
-    async fn pass_on(&self, order: Order) -> Result<Vec<Told>> {
-        let runtime = &self.runtime;
-        match order {
-            Order::Revoke(revocation) => Ok(vec![Told::Revocation(revocation)]),
-            Order::Steer { run_token, stream, at, lease, after_seq } => {
-                let board = Reader { runtime, stream, at };
-                let (mut comments, mut told) =
-                    (board.comments(&lease.task_id, lease.steering_seq), Vec::new());
-                while let Some((seq, comment)) =
-                    comments.try_next().await?.filter(|(seq, _)| *seq > after_seq.max(lease.id))
-                {
-                    if comment.steers_run > 0 {
-                        told.push(Told::Steering(Steering {
-                            run_token: run_token.clone(),
-                            seq,
-                            comment: Some(comment),
-                        }));
-                    }
-                }
-                told.reverse();
-                Ok(told)
+    pub(super) fn dispatcher(&self) -> &Arc<Dispatcher> {
+        &self.service.dispatcher
+    }
+
+    /// Reads the texts that an instruction leaves out.
+    pub async fn messages_for(&self, instruction: Instruction) -> Result<Vec<ToWorker>> {
+        match instruction {
+            Instruction::Assign(run) => self.assignment(run).await,
+            Instruction::Steer { run, after_seq } => self.steering(run, after_seq).await,
+            Instruction::Revoke(revocation) => Ok(vec![ToWorker::Revocation(revocation)]),
+        }
+    }
+
+    async fn assignment(&self, LeasedRun { run_token, stream, at, lease }: LeasedRun) -> Result<Vec<ToWorker>> {
+        let board = self.dispatcher().boards.reader_at(stream, at);
+        let task = board.task(&Caller::system(), &lease.task_id).await?;
+        let briefing = match board.briefing(&task).await {
+            Ok(briefing) => briefing,
+            Err(error) if error.is_transient() => return Err(error),
+            // Otherwise one unreadable task would end the worker's every connection.
+            Err(error) => {
+                self.fail_unstarted(run_token, error).await?;
+                return Ok(Vec::new());
             }
-            Order::Assign { run_token, stream, at, lease } => {
-                let board = Reader { runtime, stream, at };
-                let task = board.task(&Caller::system(), &lease.task_id).await?;
-                let briefing = match board.briefing(&task).await {
-                    Err(error) if !error.is_transient() => {
-                        // Otherwise one unreadable task would end the worker's every connection.
-                        let verdict = Verdict {
-                            run_token,
-                            outcome: RunOutcome::SpawnFailed.into(),
-                            error: error.message,
-                            ..Verdict::default()
-                        };
-                        return futures::future::try_join_all(self.take_verdicts(vec![verdict]).await?)
-                            .await
-                            .map(|_| Vec::new());
-                    }
-                    briefing => briefing?,
-                };
-                let renewed = self.renewed.lock().get(&board.stream).copied();
-                let pulse = renewed.filter(|renewed| renewed.seq < lease.id).map(|renewed| renewed.pulse);
-                let grants = runtime.settings().grants(&task.assignee).cloned();
-                let (board, lease, prompt) =
-                    (board.stream.id().to_owned(), Some(Lease::clone(&lease)), briefing.prompt());
-                Ok(vec![Told::Assignment(Assignment {
-                    run_token,
-                    board,
-                    task: Some(task),
-                    lease,
-                    prompt,
-                    attachments: briefing.attachments,
-                    pulse,
-                    grants,
-                    private_paths: runtime.private_paths.clone(),
-                })])
+        };
+        let last_renewal = self.last_renewals.lock().get(&board.stream).copied();
+        let earlier_renewal = last_renewal.filter(|renewal| renewal.seq < lease.id);
+        Ok(vec![ToWorker::Assignment(Assignment {
+            run_token,
+            board: board.stream.id().to_owned(),
+            lease: Some(Lease::clone(&lease)),
+            prompt: briefing.prompt(),
+            attachments: briefing.attachments,
+            pulse: earlier_renewal.map(|renewal| renewal.pulse),
+            grants: self.dispatcher().settings.get().grants(&task.assignee).cloned(),
+            private_paths: self.service.private_paths.clone(),
+            task: Some(task),
+        })])
+    }
+
+    /// The comments for the run that came after `after_seq`, oldest first.
+    async fn steering(&self, LeasedRun { run_token, stream, at, lease }: LeasedRun, after_seq: u64) -> Result<Vec<ToWorker>> {
+        let board = self.dispatcher().boards.reader_at(stream, at);
+        let mut comments = board.comments(&lease.task_id, lease.steering_seq);
+        let mut messages = Vec::new();
+        while let Some((seq, comment)) = comments.try_next().await?
+            && seq > after_seq.max(lease.id)
+        {
+            if comment.steers_run > 0 {
+                messages.push(ToWorker::Steering(Steering { run_token: run_token.clone(), seq, comment: Some(comment) }));
             }
         }
+        messages.reverse();
+        Ok(messages)
     }
 
     /// Sets off what the worker asked for, and gives the answers to come.
-    async fn hear(&self, requests: Vec<Result<WorkRequest>>) -> Result<Vec<Answer>> {
-        let (mut answers, mut verdicts) = (Vec::new(), Vec::new());
+    pub async fn take_requests(&self, requests: Vec<Result<WorkRequest>>) -> Result<Vec<Answer>> {
+        let dispatcher = self.dispatcher();
+        let mut answers = Vec::new();
+        let mut verdicts = Vec::new();
         for request in requests {
             match request?.kind {
-                Some(Said::Verdict(verdict)) => verdicts.push(verdict),
-                Some(Said::Output(output)) => {
-                    answers.push(self.runtime.take_output(&self.worker_id, output).await?)
+                Some(FromWorker::Verdict(verdict)) => verdicts.push(verdict),
+                Some(FromWorker::Output(output)) => answers.push(self.take_output(output).await?),
+                Some(FromWorker::Pulse(pulse)) => {
+                    let leased = dispatcher.roster.lock().leased(&self.worker_id);
+                    for (stream, runs) in leased {
+                        answers.push(self.renew(stream, runs.into_keys().collect(), pulse));
+                    }
                 }
-                Some(Said::Pulse(pulse)) => answers.extend(self.renew(pulse)),
-                Some(Said::Slots(slots)) => {
-                    self.runtime.roster.lock().resize(&self.runtime, &self.worker_id, checked_slots(slots)?)
+                Some(FromWorker::Slots(slots)) => {
+                    dispatcher.roster.lock().resize(dispatcher, &self.worker_id, checked_slots(slots)?);
                 }
-                Some(Said::Hello(_)) | None => {
-                    return Err(Error::invalid(
-                        "the message is a second hello, empty, or newer than this gateway",
-                    ));
+                Some(FromWorker::Hello(_)) | None => {
+                    return Err(Error::invalid("the message is a second hello, empty, or newer than this gateway"));
                 }
             }
         }
@@ -242,84 +188,27 @@ impl Seat {
         Ok(answers)
     }
 
-    fn renew(&self, pulse: u64) -> Vec<Answer> {
-        let renew = |(stream, runs): (StreamName, Vec<(u64, String)>)| {
-            let (runtime, worker_id, marks) =
-                (self.runtime.clone(), self.worker_id.clone(), self.renewed.clone());
-            let lease_ids = runs.iter().map(|(id, _)| *id).collect();
-            let renewed = runtime.tell::<BoardState>(&stream, Request::plain(Command::Renew { lease_ids }));
-            async move {
-                let Some(Ok(reply)) = renewed.await.unwrap_or_default().pop() else { return Ok(Vec::new()) };
-                marks.lock().insert(stream.clone(), Renewed { seq: reply.seq, pulse });
-                // A lease that expired first is gone by now, and one that began since is newer than the pulse.
-                let still_leased =
-                    runtime.roster.lock().leased(&worker_id).remove(&stream).unwrap_or_default();
-                Ok(vec![Told::Renewal(Renewal {
-                    pulse,
-                    run_tokens: still_leased.into_iter().map(|(_, token)| token).collect(),
-                })])
-            }
-            .boxed()
+    /// A renewal that fails gets no answer, and the worker's next pulse tries again.
+    fn renew(&self, stream: StreamName, lease_ids: Vec<u64>, pulse: u64) -> Answer {
+        let dispatcher = self.dispatcher().clone();
+        let worker_id = self.worker_id.clone();
+        let last_renewals = self.last_renewals.clone();
+        let renewed = dispatcher.boards.actors.submit_own(&stream, vec![Request::plain(Command::Renew { lease_ids })]);
+        let answer = async move {
+            let Ok(reply) = renewed.last().await else { return Ok(Vec::new()) };
+            last_renewals.lock().insert(stream.clone(), LastRenewal { seq: reply.seq, pulse });
+            // A lease that expired first is gone by now, and one that began since is newer than the pulse.
+            let still_leased = dispatcher.roster.lock().leased(&worker_id).remove(&stream).unwrap_or_default();
+            Ok(vec![ToWorker::Renewal(Renewal { pulse, run_tokens: still_leased.into_values().collect() })])
         };
-        let leased = self.runtime.roster.lock().leased(&self.worker_id);
-        leased.into_iter().map(renew).collect()
-    }
-
-    /// The verdicts for one board share a commit.
-    async fn take_verdicts(&self, verdicts: Vec<Verdict>) -> Result<Vec<Answer>> {
-        let (mut boards, mut answers) =
-            (BTreeMap::<StreamName, Vec<(RunScope, Verdict)>>::new(), Vec::<Answer>::new());
-        for verdict in verdicts {
-            match self.runtime.signer.open(&verdict.run_token) {
-                Some(run) => {
-                    boards.entry(StreamName::board(&run.task.board)?).or_default().push((run, verdict))
-                }
-                None => answers.push(
-                    std::future::ready(Ok(vec![Told::VerdictTaken(VerdictTaken {
-                        run_token: verdict.run_token,
-                        status: 0,
-                    })]))
-                    .boxed(),
-                ),
-            }
-        }
-        for (stream, verdicts) in boards {
-            let (runtime, worker_id) = (self.runtime.clone(), self.worker_id.clone());
-            let (mut runs, mut requests, mut size_bytes) = (Vec::new(), Vec::new(), 0);
-            for (run, mut verdict) in verdicts {
-                runtime.roster.lock().hear_verdict(&worker_id, &(stream.clone(), run.lease_id));
-                size_bytes += verdict.encoded_len();
-                runs.push((run.lease_id, std::mem::take(&mut verdict.run_token)));
-                requests.push(Request::<BoardState>::plain(Command::Finish(run, verdict)));
-            }
-            let finished = runtime.submit(&stream, self.caller.clone(), None, requests, size_bytes).await?;
-            let answer = async move {
-                // The worker reconnects and sends its verdicts again, for as long as that takes.
-                let outcomes =
-                    finished.await.map_err(|error| Error { reason: Reason::Unavailable.into(), ..error })?;
-                runtime.roster.lock().release(
-                    &runtime,
-                    &worker_id,
-                    runs.iter().map(|(id, _)| (stream.clone(), *id)),
-                );
-                let taken = runs.into_iter().zip(outcomes).map(|((_, run_token), outcome)| {
-                    let taken = outcome
-                        .ok()
-                        .and_then(|reply| VerdictTaken::decode(reply.body).ok())
-                        .unwrap_or_default();
-                    Told::VerdictTaken(VerdictTaken { run_token, ..taken })
-                });
-                Ok(taken.collect())
-            };
-            answers.push(answer.boxed());
-        }
-        Ok(answers)
+        answer.boxed()
     }
 }
 
-impl Drop for Seat {
+impl Drop for WorkerConnection {
     fn drop(&mut self) {
-        self.runtime.metrics.workers.dec();
-        self.runtime.roster.lock().leave(&self.runtime, &self.worker_id, self.number);
+        let dispatcher = self.dispatcher();
+        dispatcher.worker_count.dec();
+        dispatcher.roster.lock().leave(dispatcher, &self.worker_id, self.number);
     }
 }

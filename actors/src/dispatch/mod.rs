@@ -4,43 +4,97 @@
 //! say, and asks boards to fill their free slots. It holds nothing that a restart could lose: a
 //! worker's `connection` begins with the runs that it has, and the boards know the rest.
 //!
-//! Each node has a roster of its own workers. A board checks every placement, so they need not agree.
+//! Each node has a roster of its own workers. A board checks every assignment, so they need not agree.
 
 mod connection;
+mod member;
 mod output;
 mod process;
 mod roster;
+mod service;
+mod verdicts;
 
-use prost::Message as _;
-pub(crate) use roster::Roster;
-use runstead_domain::Caller;
-use runstead_proto::{Result, limits::PAGE_BYTES, time::micros, v1::*};
+use std::{cmp::Reverse, sync::Arc};
 
-use crate::{Runtime, boards::Reader, cluster::Errand, error::stored};
+use borsh::{BorshDeserialize, BorshSerialize};
+use parking_lot::Mutex;
+use prometheus_client::{
+    metrics::{counter::Counter, gauge::Gauge},
+    registry::Registry,
+};
+use roster::Roster;
+use runstead_domain::{
+    Caller,
+    board::{self, BoardState},
+};
+use runstead_engine::{At, Cluster, Tasks, cluster::NodeRequest, records};
+use runstead_proto::{Result, StreamName, time::micros, v1::*};
+use runstead_views::CurrentSettings;
+pub use service::WorkerService;
+use tokio::sync::OnceCell;
 
-const BOARDS_PER_READ: usize = 256;
+use crate::{boards::Boards, run_token::Signer};
 
-impl Runtime {
-    /// A board with tasks in its queue has nothing due, so nothing else would load it.
-    pub(crate) async fn observe_every_board(&self) -> Result<()> {
-        self.roster.lock().is_in_use = true;
-        let mut after = "board/".to_owned();
-        loop {
-            let names = self.log.streams(&after, BOARDS_PER_READ).await.map_err(stored)?;
-            for id in names.iter().filter_map(|name| name.strip_prefix("board/")) {
-                self.observe_board(id).await?;
-            }
-            match names.into_iter().next_back().filter(|last| last.starts_with("board/")) {
-                Some(last) => after = last,
-                None => return Ok(()),
-            }
-        }
+/// Asks a node for the workers that are connected to it.
+#[derive(BorshSerialize, BorshDeserialize)]
+pub struct ListWorkers;
+
+impl NodeRequest for ListWorkers {
+    const NAME: &'static str = "list workers";
+    type Answer = Vec<Worker>;
+}
+
+pub struct Dispatcher {
+    boards: Boards,
+    signer: Signer,
+    settings: CurrentSettings,
+    cluster: Cluster,
+    tasks: Tasks,
+    roster: Mutex<Roster>,
+    /// Set once every board has been shown to the roster.
+    boards_observed: OnceCell<()>,
+    worker_count: Gauge,
+    assignment_count: Counter,
+}
+
+impl Dispatcher {
+    pub fn new(boards: Boards, signer: Signer, settings: CurrentSettings, cluster: Cluster, tasks: Tasks) -> Arc<Self> {
+        Arc::new(Self {
+            boards,
+            signer,
+            settings,
+            cluster,
+            tasks,
+            roster: Mutex::default(),
+            boards_observed: OnceCell::new(),
+            worker_count: Gauge::default(),
+            assignment_count: Counter::default(),
+        })
     }
 
-    /// Shows the roster a board as it is now.
-    pub(crate) async fn observe_board(&self, id: &str) -> Result<()> {
-        match self.read_board(&Caller::system(), id).await {
-            Ok(Reader { stream, at, .. }) if at.seq > 0 => self.roster.lock().observe(self, &stream, at),
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        registry.register("workers", "Workers that are connected", self.worker_count.clone());
+        registry.register("assignments", "Runs sent to workers", self.assignment_count.clone());
+    }
+
+    /// Takes a durable state of a board.
+    pub fn observe(self: &Arc<Self>, stream: &StreamName, at: At<BoardState>) {
+        self.roster.lock().observe(self, stream, at);
+    }
+
+    /// A board with tasks in its queue has nothing due, so nothing else would load it.
+    pub async fn observe_every_board(self: &Arc<Self>) -> Result<()> {
+        self.roster.lock().is_in_use = true;
+        for stream in records::streams_under(&*self.boards.log, "board/").await? {
+            self.observe_board(stream.id()).await?;
+        }
+        Ok(())
+    }
+
+    /// Shows the roster a board as it is now. One that is purged or damaged has no work to give.
+    pub async fn observe_board(self: &Arc<Self>, id: &str) -> Result<()> {
+        match self.boards.read(&Caller::system(), id).await {
+            Ok(board) if board.at.seq > 0 => self.observe(&board.stream, board.at),
             Err(error) if error.is_transient() => return Err(error),
             _ => {}
         }
@@ -48,46 +102,34 @@ impl Runtime {
     }
 
     /// Until it has, a node need not follow the boards of others.
-    pub(crate) fn has_had_workers(&self) -> bool {
+    pub fn has_had_workers(&self) -> bool {
         self.roster.lock().is_in_use
     }
 
+    pub fn own_workers(&self) -> Vec<Worker> {
+        self.roster.lock().describe()
+    }
+
     /// The workers of every node that answers, by id.
-    pub(crate) async fn workers(&self) -> Vec<Worker> {
-        let elsewhere = self.everywhere_else::<Vec<Worker>>(|| Errand::ListWorkers).await;
-        let mut all: Vec<_> = elsewhere.into_iter().flatten().flatten().collect();
-        self.roster.lock().seen_elsewhere = Some((all.clone(), tokio::time::Instant::now()));
-        all.extend(self.roster.lock().describe());
-        // One that has moved is still known to its last node for a while.
-        all.sort_by(|one, other| {
-            (&one.id, micros(other.connected_at)).cmp(&(&other.id, micros(one.connected_at)))
-        });
+    pub async fn workers(&self) -> Vec<Worker> {
+        let mut all = self.cluster.ask_others(&ListWorkers).await.concat();
+        self.roster.lock().note_workers_elsewhere(all.clone());
+        all.extend(self.own_workers());
+        // One that has moved is still known to its last node for a while, so its latest connection counts.
+        all.sort_by_cached_key(|worker| (worker.id.clone(), Reverse(micros(worker.connected_at))));
         all.dedup_by(|later, first| later.id == first.id);
         all
     }
 
-    /// From here on, a worker whose stream ends keeps its runs: it is the gateway that is leaving.
-    pub fn begin_to_stop(&self) {
-        self.roster.lock().is_stopping = true;
-    }
-
-    pub async fn list_workers(&self, caller: &Caller, request: &ListWorkersRequest) -> ListWorkersResponse {
-        let is_within_limits = |offer: &Offer| {
-            offer.profiles.iter().all(|profile| caller.sees(profile))
-                && (caller.boards().is_empty() || !offer.boards.is_empty())
-                && offer.boards.iter().all(|board| caller.sees_board(board))
-        };
-        let (mut page, mut size_bytes) = (ListWorkersResponse::default(), 0);
-        for worker in self.workers().await.into_iter().filter(|worker| {
-            worker.id > request.page_token && worker.offer.as_ref().is_some_and(is_within_limits)
-        }) {
-            size_bytes += worker.encoded_len();
-            page.workers.push(worker);
-            if size_bytes >= PAGE_BYTES {
-                page.next_page_token = page.workers[page.workers.len() - 1].id.clone();
-                break;
-            }
+    /// Set when a new task would wait for ever with the workers that there are.
+    pub async fn warning_for(&self, stream: &StreamName, task: &Task) -> Option<Obstacle> {
+        if task.status() == TaskStatus::Triage {
+            return None;
         }
-        page
+        let warning = board::no_worker(stream.id(), task, self.roster.lock().connected())?;
+        if !self.cluster.is_shared() {
+            return Some(warning);
+        }
+        board::no_worker(stream.id(), task, self.workers().await.iter())
     }
 }

@@ -1,72 +1,72 @@
 //! Putting a run's output into its session.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 use prost::Message as _;
 use runstead_domain::{
-    Caller, EffectId, board,
-    session::{Command, Output, SessionState},
+    Caller, EffectId, RunScope, board,
+    session::{Command, Output},
 };
+use runstead_engine::Request;
 use runstead_proto::{
     Result, StreamName,
     limits::TASK_TEXT_BYTES,
-    v1::{work_response::Kind as Told, *},
+    v1::{work_response::Kind as ToWorker, *},
 };
 
-use crate::{Identity, Request, Runtime};
+use super::{
+    connection::{Answer, WorkerConnection},
+    verdicts::try_again,
+};
 
-impl Runtime {
-    /// Queues a piece of output, and gives the future of its acknowledgement.
-    pub(super) async fn take_output(
-        &self,
-        worker_id: &str,
-        piece: RunOutput,
-    ) -> Result<BoxFuture<'static, Result<Vec<Told>>>> {
-        let (size_bytes, RunOutput { run_token, number, text, prompt, last }) = (piece.encoded_len(), piece);
-        if text.len().max(prompt.len()) > TASK_TEXT_BYTES {
-            return Err(Error::too_large("a piece of output", text.len().max(prompt.len()), TASK_TEXT_BYTES));
+impl WorkerConnection {
+    /// Queues a piece of output. That of a run which has lost its lease is acknowledged, and dropped.
+    pub(super) async fn take_output(&self, piece: RunOutput) -> Result<Answer> {
+        let size_bytes = piece.encoded_len();
+        let RunOutput { run_token, number, text, prompt, last } = piece;
+        let longest_bytes = text.len().max(prompt.len());
+        if longest_bytes > TASK_TEXT_BYTES {
+            return Err(Error::too_large("a piece of output", longest_bytes, TASK_TEXT_BYTES));
         }
-        let leased = self.signer.open(&run_token).and_then(|run| {
-            let source = StreamName::board(&run.task.board).ok()?;
-            let lease_ms = self.roster.lock().lease(worker_id, &source, run.lease_id)?.lease_ms;
-            Some((run, source, lease_ms))
-        });
-        let taken = vec![Told::OutputTaken(OutputTaken { run_token, number })];
-        let Some((run, source, lease_ms)) = leased else {
-            return Ok(std::future::ready(Ok(taken)).boxed());
-        };
-        let system = Arc::new(Caller::system());
-        let stream = StreamName::session(&board::session_id(source.id(), &run.task.id, run.lease_id))?;
-        let title = match number {
-            1 => {
-                self.read_board(&system, source.id())
-                    .await?
-                    .find(&run.task.id)
-                    .await?
-                    .unwrap_or_default()
-                    .title
-            }
-            _ => String::new(),
-        };
+        let leased = self.lease_of(&run_token);
+        let taken = vec![ToWorker::OutputTaken(OutputTaken { run_token, number })];
+        let Some((run, board, lease_ms)) = leased else { return Ok(ready(Ok(taken)).boxed()) };
+
+        // The first piece opens the session, which takes its task's title.
+        let title = if number == 1 { self.title_of(&run.task).await? } else { String::new() };
+        let session = StreamName::session(&board::session_id(board.id(), &run.task.id, run.lease_id))?;
         let output = Output { task: run.task, profile: run.profile, title, prompt, lease_ms };
-        let mut requests =
-            vec![Request::<SessionState>::after(Command::OpenOutput(output), &source, run.lease_id)];
+        let mut requests = vec![Request::after(Command::OpenOutput(output), &board, run.lease_id)];
         if !text.is_empty() {
             // A piece is an effect of the claim, so its session knows one that comes again.
-            let identity = Identity::Effect {
-                source: source.clone(),
-                id: EffectId { seq: run.lease_id, index: number },
-            };
-            requests.push(Request::new(Command::AppendOutput(text), identity, None));
+            let id = EffectId { seq: run.lease_id, index: number };
+            requests.push(Request::effect(Command::AppendOutput(text), &board, id));
         }
-        requests.extend(last.then(|| Request::after(Command::CloseOutput, &source, run.lease_id)));
-        let written = self.submit(&stream, system, None, requests, size_bytes).await?;
-        // A refusal, as from a session that someone ended or purged, must not hold up the run.
-        Ok(written
-            .map(|outcomes| {
-                outcomes.map(|_| taken).map_err(|error| Error { reason: Reason::Unavailable.into(), ..error })
-            })
-            .boxed())
+        if last {
+            requests.push(Request::after(Command::CloseOutput, &board, run.lease_id));
+        }
+        let system = Arc::new(Caller::system());
+        let written = self.service.sessions.submit(&session, system, None, requests, size_bytes).await?;
+        let answer = async move {
+            // A refusal, as from a session that someone ended or purged, must not hold up the run.
+            written.await.map_err(try_again)?;
+            Ok(taken)
+        };
+        Ok(answer.boxed())
+    }
+
+    /// The run, its board and the length of its lease, if this worker holds that.
+    fn lease_of(&self, run_token: &str) -> Option<(RunScope, StreamName, u32)> {
+        let run = self.dispatcher().signer.open(run_token)?;
+        let board = StreamName::board(&run.task.board).ok()?;
+        let lease_ms = self.dispatcher().roster.lock().lease(&self.worker_id, &board, run.lease_id)?.lease_ms;
+        Some((run, board, lease_ms))
+    }
+
+    /// Empty if the task has been deleted meanwhile.
+    async fn title_of(&self, task: &TaskRef) -> Result<String> {
+        let board = self.dispatcher().boards.read(&Caller::system(), &task.board).await?;
+        Ok(board.find(&task.id).await?.map(|task| task.title).unwrap_or_default())
     }
 }

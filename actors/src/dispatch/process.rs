@@ -10,7 +10,10 @@ impl WorkerProcess {
     /// `None` if it is elsewhere, where this gateway cannot look.
     pub fn find(named: &LocalProcess) -> Option<Self> {
         let process = Self(Pid::from_raw(named.id.try_into().ok()?)?);
-        (local_process::host()? == named.host && !process.has_ended()).then_some(process)
+        if local_process::host()? != named.host || process.has_ended() {
+            return None;
+        }
+        Some(process)
     }
 
     /// In any doubt it has not, as when another process has taken its id.

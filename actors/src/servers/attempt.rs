@@ -1,205 +1,263 @@
-//! Taking a server's attempt through its stages. Each stage is durable before the next begins, so
-//! after a restart it goes on from where it was.
+//! Setting a server up for a connection operation. An attempt goes through stages, each durable before the
+//! next begins, so after a restart it goes on from where it was.
 
 use std::{sync::Arc, time::Duration};
 
 use runstead_connectors::{
-    Link, Setup, Trouble,
+    ConnectorError, Link, Setup,
     oauth::{self, Grant, Login},
 };
 use runstead_domain::{
-    connection::{self, ConnectionState, Report, Try},
-    server::{Command, ServerState, Step},
+    connection::{self, Report, Try},
+    server::{self, Command, ServerState, Step},
+};
+use runstead_engine::{
+    error::{retry_on_failure, stored_field},
+    now,
 };
 use runstead_proto::{Result, StreamName, blob::sha256, time::micros, v1::*};
 
-use super::{Live, login::state_prefix};
-use crate::{Runtime, effects::settled, now};
+use super::{OpenLink, Servers, connection::has_own_key, login::state_prefix};
+use crate::operations::{Operations, Reports};
 
 const LOGIN_BEGINS_WITHIN: Duration = Duration::from_secs(60);
 
-fn failed(trouble: impl std::fmt::Display) -> Error {
-    Error::new(Reason::ServerFailed, trouble.to_string())
+pub(super) fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(Reason::ServerFailed, cause.to_string())
 }
 
-struct Attempt<'a> {
-    runtime: &'a Runtime,
-    stream: &'a StreamName,
-    operation: StreamName,
-    profile: String,
-    id: &'a str,
-    of: Try,
+#[derive(Clone)]
+pub struct Attempts {
+    pub servers: Arc<Servers>,
+    pub operations: Operations,
+    /// Where a browser reaches the gateway's callback for logins.
+    pub callback_url: String,
 }
 
-impl Runtime {
-    /// `Err` means that the store failed, and that this should be tried again.
-    pub(crate) async fn attempt(&self, stream: &StreamName, id: &str) -> Result<()> {
-        let state = self.server(stream).await?;
-        let (Some(own), server) = (state.attempt(id), state.server()) else { return Ok(()) };
-        let (operation, of) = (
-            StreamName::connection(&own.connection_id)?,
-            Try { target: server.name.clone(), number: own.number },
-        );
-        let attempt = Attempt { runtime: self, stream, operation, profile: server.profile.clone(), id, of };
+impl Attempts {
+    /// An operation's effect: it has the server begin an attempt, and waits for that to end.
+    ///
+    /// The server reports on its attempt before it ends it. So the report that this gives counts only if
+    /// the server never got to.
+    pub async fn request(&self, operation: &StreamName, server: &StreamName, target: &Target) -> Result<Reports> {
+        let Connection { id, force, deadline, .. } = self.operations.get(operation).await?;
+        let attempt_id = server::attempt_id(&id, target.attempt);
+        let deadline = deadline.map(|time| micros(Some(time)));
+        let attempted = async {
+            let actors = &self.servers.actors;
+            actors.run_own(server, Command::Begin { connection_id: id, target: target.clone(), force, deadline }).await?;
+            actors.until(server, |state| state.attempt(&attempt_id).is_none()).await
+        };
+        let why = match retry_on_failure(attempted.await)? {
+            Ok(_) => "a newer attempt, or a change to the server, took its place".to_owned(),
+            Err(refusal) => refusal.message,
+        };
+        Ok(vec![(Try::of(target), Report::Failed(why))])
+    }
+
+    /// A server's effect: it makes the attempt, unless that is replaced or called off first. `Err` means
+    /// that the store failed, and that this should be tried again.
+    pub async fn make(&self, stream: &StreamName, id: &str) -> Result<()> {
+        let state = self.servers.state(stream).await?;
+        let Some(stored) = state.attempt(id) else { return Ok(()) };
+        let attempt = Attempt {
+            attempts: self,
+            servers: &self.servers,
+            stream,
+            id,
+            profile: state.server().profile.clone(),
+            operation: StreamName::connection(&stored.connection_id)?,
+            this_try: Try { target: state.server().name.clone(), number: stored.number },
+        };
+        let replaced = self.servers.actors.until(stream, |state| state.attempt(id).is_none());
+        let called_off =
+            self.operations.actors.until(&attempt.operation, |state| !connection::wants(state.connection(), &attempt.this_try));
         let outcome = tokio::select! {
             biased;
-            replaced = self.until(stream, |state: &ServerState| state.attempt(id).is_none()) => return replaced.map(drop),
-            called_off = self.until(&attempt.operation, |state: &ConnectionState| !connection::wants(state.connection(), &attempt.of)) => {
-                return settled(called_off).map(drop);
+            replaced = replaced => {
+                replaced?;
+                return Ok(());
+            }
+            called_off = called_off => {
+                // An operation that has been purged wants nothing either.
+                retry_on_failure(called_off)?.ok();
+                return Ok(());
             }
             outcome = attempt.run() => outcome,
         };
-        let report = settled(outcome)?.unwrap_or_else(|refusal| Report::Failed(refusal.message));
-        settled(attempt.report(report).await).map(drop)
+        let report = retry_on_failure(outcome)?.unwrap_or_else(|refusal| Report::Failed(refusal.message));
+        retry_on_failure(attempt.report(report).await)?.ok();
+        Ok(())
     }
+}
+
+pub(super) struct Attempt<'a> {
+    attempts: &'a Attempts,
+    pub servers: &'a Arc<Servers>,
+    pub stream: &'a StreamName,
+    pub id: &'a str,
+    profile: String,
+    operation: StreamName,
+    /// How the operation names this attempt.
+    this_try: Try,
+}
+
+/// What comes of trying to connect.
+enum Connecting {
+    Connected { link: Box<Link>, uses_saved_grant: bool },
+    /// With the server's `WWW-Authenticate` header, which may be empty.
+    NeedsLogin(String),
 }
 
 impl Attempt<'_> {
     async fn report(&self, report: Report) -> Result<Connection> {
-        self.runtime.report(&self.operation, vec![(self.of.clone(), report)]).await
+        self.attempts.operations.report(&self.operation, vec![(self.this_try.clone(), report)]).await
     }
 
-    async fn advance(&self, step: Step) -> Result<()> {
-        self.runtime
-            .order::<ServerState>(self.stream, Command::Advance(self.id.to_owned(), step))
-            .await
-            .map(drop)
+    pub async fn advance(&self, step: Step) -> Result<()> {
+        self.servers.actors.run_own(self.stream, Command::Advance(self.id.to_owned(), step)).await?;
+        Ok(())
+    }
+
+    /// The attempt as its server has it now.
+    pub async fn stored(&self) -> Result<ServerAttempt> {
+        let state = self.servers.state(self.stream).await?;
+        state.attempt(self.id).cloned().ok_or_else(|| failed("a newer attempt took its place"))
+    }
+
+    async fn setup(&self, stored: &ServerAttempt) -> Result<Setup> {
+        let config = stored_field("the attempt's configuration", stored.config.as_ref())?;
+        self.servers.setup(&self.profile, config, &stored.values).await
     }
 
     async fn run(&self) -> Result<Report> {
         #[cfg(test)]
-        if crate::machine::is_simulated() {
-            return self.with_a_simulated_server().await;
+        if runstead_engine::machine::is_simulated() {
+            return self.run_with_a_simulated_server().await;
         }
         loop {
-            let state = self.runtime.server(self.stream).await?;
-            let own = state.attempt(self.id).ok_or_else(|| failed("a newer attempt took its place"))?;
-            let config = own.config.clone().unwrap_or_default();
-            let setup = || self.runtime.setup(&self.profile, &config, &own.values);
-            match own.stage() {
-                AttemptStage::Committed => return self.discover(None).await,
-                _ if own.action() == ConnectionAction::Enable => self.commit(None, true).await.map(drop)?,
+            let stored = self.stored().await?;
+            match stored.stage() {
+                AttemptStage::Committed => return self.list_tools(None).await,
+                _ if stored.action() == ConnectionAction::Enable => {
+                    self.commit(None, true).await?;
+                }
                 AttemptStage::Connecting | AttemptStage::Unspecified => {
-                    if let Some((link, keeps_grant)) = self.connect(own, setup().await?).await? {
-                        return self.discover(self.commit(Some(link), keeps_grant).await?).await;
+                    let setup = self.setup(&stored).await?;
+                    match self.connect(&stored, &setup).await? {
+                        Connecting::Connected { link, uses_saved_grant } => {
+                            let open = self.commit(Some(*link), uses_saved_grant).await?;
+                            return self.list_tools(open).await;
+                        }
+                        Connecting::NeedsLogin(challenge) => self.begin_login(&setup, &challenge).await?,
                     }
                 }
-                AttemptStage::AwaitingLogin => self.await_login(own).await?,
-                AttemptStage::Redeeming => self.redeem(own, setup().await?).await?,
+                AttemptStage::AwaitingLogin => self.await_login(&stored).await?,
+                AttemptStage::Redeeming => self.redeem(&stored).await?,
                 AttemptStage::Verifying => {
-                    let grant: Grant = self.runtime.unseal(&self.profile, &own.grant_id).await?;
-                    let link = Link::open(&Setup { token: Some(grant.access_token), ..setup().await? })
-                        .await
-                        .map_err(failed)?;
-                    return self.discover(self.commit(Some(link), false).await?).await;
+                    let grant: Grant = self.servers.secrets.json(&self.profile, &stored.grant_id).await?;
+                    let setup = Setup { token: Some(grant.access_token), ..self.setup(&stored).await? };
+                    let link = Link::open(&setup).await.map_err(failed)?;
+                    let open = self.commit(Some(link), false).await?;
+                    return self.list_tools(open).await;
                 }
             }
         }
     }
 
-    /// The connection, and whether it has the saved grant. `None` if a login has begun instead.
-    async fn connect(&self, own: &ServerAttempt, setup: Setup) -> Result<Option<(Link, bool)>> {
-        let (runtime, config) = (self.runtime, &setup.config);
+    async fn connect(&self, stored: &ServerAttempt, setup: &Setup) -> Result<Connecting> {
+        let config = &setup.config;
         // A server that lets anyone begin would otherwise pass for one that has been logged in to.
-        let needs_token = config.oauth.is_some() || own.action() == ConnectionAction::Authorize;
-        let has_key = config.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
-        let saved = if own.force {
-            None
-        } else {
-            settled(runtime.token(self.stream, &config.url, None).await)?.ok().flatten()
-        };
-        let opened = match saved {
-            Some(_) => runtime.open_with_grant(self.stream, setup.clone()).await?,
-            None => Link::open(&setup).await,
-        };
-        let challenge = match opened {
-            Ok(link) if saved.is_some() || !needs_token => return Ok(Some((link, saved.is_some()))),
-            Err(Trouble::Unauthorized(challenge)) if needs_token || !has_key => challenge,
-            Ok(_) => String::new(),
-            Err(trouble) => return Err(failed(trouble)),
-        };
-        let (oauth, prefix) = (config.oauth.clone().unwrap_or_default(), state_prefix(self.stream));
-        let redirect_uri =
-            if oauth.redirect_uri.is_empty() { &runtime.stations.callback_url } else { &oauth.redirect_uri };
-        let begun = tokio::time::timeout(
-            LOGIN_BEGINS_WITHIN,
-            oauth::begin(&config.url, &oauth, &challenge, redirect_uri, &prefix),
-        )
-        .await;
-        let begun = begun
-            .unwrap_or(Err(Trouble::TimedOut(LOGIN_BEGINS_WITHIN)))
-            .map_err(|trouble| failed(setup.scrubber.trouble(trouble)))?;
-        if setup.scrubber.finds_any(&begun.url) {
-            return Err(failed(
-                "its link would show a secret; make the fields of its url and client id plain ones",
-            ));
+        let needs_token = config.oauth.is_some() || stored.action() == ConnectionAction::Authorize;
+        let mut uses_saved_grant = false;
+        if !stored.force {
+            // A grant that cannot be read or refreshed is as good as none.
+            let saved = retry_on_failure(self.servers.token(self.stream, &config.url, None).await)?;
+            uses_saved_grant = matches!(saved, Ok(Some(_)));
         }
-        let login_id = runtime.seal(&self.profile, &begun.login).await?;
-        self.advance(Step::AwaitLogin {
-            login_id,
-            state_sha256: sha256(begun.state.as_bytes()),
-            connect_url: begun.url,
-        })
-        .await
-        .map(|()| None)
+        let opened = if uses_saved_grant {
+            self.servers.open_with_grant(self.stream, setup.clone()).await?
+        } else {
+            Link::open(setup).await
+        };
+        match opened {
+            Ok(link) if uses_saved_grant || !needs_token => Ok(Connecting::Connected { link: link.into(), uses_saved_grant }),
+            Ok(_) => Ok(Connecting::NeedsLogin(String::new())),
+            Err(ConnectorError::Unauthorized(challenge)) if needs_token || !has_own_key(config) => Ok(Connecting::NeedsLogin(challenge)),
+            Err(error) => Err(failed(error)),
+        }
     }
 
-    async fn await_login(&self, own: &ServerAttempt) -> Result<()> {
-        self.report(Report::Link { url: own.connect_url.clone(), account_id: String::new() }).await?;
-        let is_called_back =
-            |state: &ServerState| state.attempt(self.id).is_none_or(|now| now.stage != own.stage);
-        let time_left = Duration::from_micros((micros(own.deadline) - now()).max(0) as u64);
-        if tokio::time::timeout(time_left, self.runtime.until(self.stream, is_called_back)).await.is_err() {
-            // A callback that came just in time is still being committed.
-            return is_called_back(&*self.runtime.server(self.stream).await?)
-                .then_some(())
-                .ok_or_else(|| failed("nobody logged in before the deadline"));
+    async fn begin_login(&self, Setup { config, scrubber, .. }: &Setup, challenge: &str) -> Result<()> {
+        let oauth = config.oauth.clone().unwrap_or_default();
+        let redirect_uri = if oauth.redirect_uri.is_empty() { &self.attempts.callback_url } else { &oauth.redirect_uri };
+        let prefix = state_prefix(self.stream);
+        let starting = oauth::begin(&config.url, &oauth, challenge, redirect_uri, &prefix);
+        let started = tokio::time::timeout(LOGIN_BEGINS_WITHIN, starting)
+            .await
+            .unwrap_or(Err(ConnectorError::TimedOut(LOGIN_BEGINS_WITHIN)))
+            .map_err(|error| failed(scrubber.error(error)))?;
+        if scrubber.finds_any(&started.url) {
+            return Err(failed("its link would show a secret; make the fields of its url and client id plain ones"));
+        }
+        let login_id = self.servers.secrets.put_json(&self.profile, &started.login).await?;
+        let state_sha256 = sha256(started.state.as_bytes());
+        self.advance(Step::AwaitLogin { login_id, state_sha256, connect_url: started.url }).await
+    }
+
+    pub async fn await_login(&self, stored: &ServerAttempt) -> Result<()> {
+        self.report(Report::Link { url: stored.connect_url.clone(), account_id: String::new() }).await?;
+        let is_called_back = |state: &ServerState| state.attempt(self.id).is_none_or(|now| now.stage != stored.stage);
+        let time_left = Duration::from_micros((micros(stored.deadline) - now()).max(0) as u64);
+        let waited = tokio::time::timeout(time_left, self.servers.actors.until(self.stream, is_called_back)).await;
+        // A callback that came just in time may still have been committing.
+        if waited.is_err() && !is_called_back(&*self.servers.state(self.stream).await?) {
+            return Err(failed("nobody logged in before the deadline"));
         }
         Ok(())
     }
 
-    async fn redeem(&self, own: &ServerAttempt, Setup { scrubber, .. }: Setup) -> Result<()> {
-        if own.code_id.is_empty() {
-            return Err(failed(format!("the login did not go through: {}", own.error)));
+    /// Trades the login's code for a grant.
+    async fn redeem(&self, stored: &ServerAttempt) -> Result<()> {
+        let secrets = &self.servers.secrets;
+        let scrubber = self.setup(stored).await?.scrubber;
+        if stored.code_id.is_empty() {
+            return Err(failed(format!("the login did not go through: {}", stored.error)));
         }
-        let login: Login = self.runtime.unseal(&self.profile, &own.login_id).await?;
-        let code = self.runtime.secret(&self.profile, &own.code_id).await?;
+        let login: Login = secrets.json(&self.profile, &stored.login_id).await?;
+        let code = secrets.text(&self.profile, &stored.code_id).await?;
         let grant = login.redeem(&code, now(), &scrubber).await.map_err(failed)?;
-        self.advance(Step::Stage { grant_id: self.runtime.seal(&self.profile, &grant).await? }).await
+        self.advance(Step::Stage { grant_id: secrets.put_json(&self.profile, &grant).await? }).await
     }
 
-    /// The operation orders this against a skip or an interrupt: whichever it records first wins.
-    async fn commit(&self, link: Option<Link>, keeps_grant: bool) -> Result<Option<Arc<Live>>> {
-        if !connection::wants(&self.report(Report::Committing).await?, &self.of) {
+    /// Makes what the attempt has gathered the server's setup. The operation orders this against a skip
+    /// or an interrupt: whichever it records first wins.
+    pub async fn commit(&self, link: Option<Link>, keeps_grant: bool) -> Result<Option<Arc<OpenLink>>> {
+        if !connection::wants(&self.report(Report::Committing).await?, &self.this_try) {
             return Err(failed("it was called off"));
         }
-        let station = self.runtime.stations.of(self.stream);
-        let mut slot = station.live.lock().await;
+        let connection = self.servers.connections.of(self.stream);
+        let mut slot = connection.link.lock().await;
         self.advance(Step::Commit { keeps_grant }).await?;
-        let state = self.runtime.server(self.stream).await?;
-        (*slot, *station.failures.lock()) =
-            (link.map(|link| self.runtime.keep(self.stream, state.server(), link)), None);
+        let state = self.servers.state(self.stream).await?;
+        *slot = link.map(|link| self.servers.keep(self.stream, state.server(), link)).transpose()?;
+        connection.forget_failures();
         Ok(slot.clone())
     }
 
-    /// From here on nothing fails the target.
-    async fn discover(&self, live: Option<Arc<Live>>) -> Result<Report> {
+    /// The server is set up by now, so a failure to list its tools does not fail the target.
+    async fn list_tools(&self, open: Option<Arc<OpenLink>>) -> Result<Report> {
         let listed = async {
-            let live = match live {
-                Some(live) => live,
-                None => self.runtime.link(self.stream).await?,
+            let open = match open {
+                Some(open) => open,
+                None => self.servers.link(self.stream).await?,
             };
-            self.runtime
-                .list_tools_of(self.stream, self.runtime.server(self.stream).await?.server(), &live)
-                .await
+            let state = self.servers.state(self.stream).await?;
+            self.servers.record_tools(self.stream, state.server(), &open).await
         };
-        Ok(match settled(listed.await)?.unwrap_or_else(|refusal| Err(refusal.message)) {
+        Ok(match retry_on_failure(listed.await)?.unwrap_or_else(|refusal| Err(refusal.message)) {
             Ok(tools) => Report::Connected { tools, discovery_error: String::new() },
             Err(discovery_error) => Report::Connected { tools: Vec::new(), discovery_error },
         })
     }
 }
-
-#[cfg(test)]
-#[path = "../simulation/server.rs"]
-mod simulated;

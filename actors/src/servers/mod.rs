@@ -1,213 +1,178 @@
-//! The part of a server's actor that is not durable: its one connection, and with that its child
-//! process. Calls, attempts and refreshes all go through its [`Station`].
+//! What MCP servers need that is not durable: each one's live connection, and with that its child process.
+//!
+//! Calls, attempts and refreshes of one server all go through its [`ServerConnection`], on the node that
+//! owns its stream. `attempt` sets a server up, `login` and `grants` get and keep its OAuth token, and
+//! `service` has the calls that clients make.
 
+mod apps;
 mod attempt;
+mod calls;
 mod catalog;
+mod connection;
+mod grants;
 mod login;
 mod secrets;
-mod tools;
+mod service;
+#[cfg(test)]
+mod simulated;
 
-use std::{collections::HashMap, ffi::OsString, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ffi::OsString,
+    sync::Arc,
+};
 
+pub use apps::{Apps, CreateAccounts, ListConnectors, ReadAccount};
+pub use attempt::Attempts;
+pub use calls::{CallTool, RefreshTools};
+use connection::{OpenLink, ServerConnection, explain, refusal};
+pub use login::Logins;
 use parking_lot::Mutex;
-use runstead_connectors::{Link, Trouble};
+use runstead_connectors::{Link, Scrubber, Setup};
 use runstead_domain::server::{self, Command, ServerState};
+use runstead_engine::{Actors, Cluster, Tasks, error::stored_field};
 use runstead_proto::{Result, StreamName, v1::*};
-use runstead_store::Owner;
+use runstead_store::{Log, Owner};
+use runstead_views::CurrentSettings;
+pub use secrets::Secrets;
+pub use service::ToolService;
 use tokio::time::Instant;
-
-use crate::Runtime;
-
-/// After this many failures in a row, a server is left alone for [`REST`].
-const FAILURES: u32 = 3;
-const REST: Duration = Duration::from_secs(60);
 
 /// Gives a command that runs the one after it in a sandbox with these grants, and ends that one's tree when
 /// its own input closes.
 pub type Launcher = Box<dyn Fn(SandboxGrants) -> std::io::Result<Vec<OsString>> + Send + Sync>;
 
-pub struct Stations {
-    all: Mutex<HashMap<StreamName, Arc<Station>>>,
-    callback_url: String,
-    launcher: Launcher,
+pub struct Servers {
+    pub actors: Actors<ServerState>,
+    pub log: Arc<dyn Log>,
+    pub secrets: Secrets,
+    pub settings: CurrentSettings,
+    pub cluster: Cluster,
+    pub tasks: Tasks,
+    pub launcher: Launcher,
+    pub connections: Connections,
 }
 
+/// This node's connection to each server that it has used.
 #[derive(Default)]
-struct Station {
-    /// Held while connecting, so that callers share one start.
-    live: tokio::sync::Mutex<Option<Arc<Live>>>,
-    refreshing: tokio::sync::Mutex<()>,
-    /// How many in a row, with the latest and its time.
-    failures: Mutex<Option<(u32, Error, Instant)>>,
-}
+pub struct Connections(Mutex<HashMap<StreamName, Arc<ServerConnection>>>);
 
-pub struct Live {
-    pub link: Link,
-    revision: u64,
-    used_at: Mutex<Instant>,
-}
-
-impl Stations {
-    pub fn new(callback_url: String, launcher: Launcher) -> Self {
-        Self { all: Mutex::default(), callback_url, launcher }
+impl Connections {
+    fn of(&self, stream: &StreamName) -> Arc<ServerConnection> {
+        self.0.lock().entry(stream.clone()).or_default().clone()
     }
 
-    pub fn clear(&self) {
-        self.all.lock().clear();
-    }
-
-    fn of(&self, stream: &StreamName) -> Arc<Station> {
-        self.all.lock().entry(stream.clone()).or_default().clone()
+    pub fn close_all(&self) {
+        self.0.lock().clear();
     }
 }
 
-impl Station {
-    /// Only a server that breaks counts. One that is slow, or says no, is there.
-    fn note<T>(&self, name: &str, outcome: &Result<T, Trouble>) {
-        let mut failures = self.failures.lock();
-        *failures = match outcome {
-            Err(trouble @ Trouble::Broken(_)) => Some((
-                failures.as_ref().map_or(1, |(count, ..)| count + 1),
-                refusal(name, trouble.clone()),
-                Instant::now(),
-            )),
-            _ => None,
-        };
+impl Servers {
+    async fn state(&self, stream: &StreamName) -> Result<Arc<ServerState>> {
+        Ok(self.actors.latest(stream).await?.state)
     }
 
-    /// Those who waited for a start that failed share its failure.
-    fn require_rested(&self, asked_at: Instant) -> Result<()> {
-        match &*self.failures.lock() {
-            Some((_, last, time)) if *time > asked_at => Err(last.clone()),
-            Some((count, last, time)) if *count >= FAILURES && time.elapsed() < REST => {
-                let seconds = (REST - time.elapsed().min(REST)).as_secs() + 1;
-                Err(Error::new(
-                    last.reason(),
-                    format!(
-                        "after {count} failures in a row it rests for {seconds} s, unless it is enabled again. {last}"
-                    ),
-                ))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-/// What a caller is told.
-pub fn refusal(name: &str, trouble: Trouble) -> Error {
-    let reason =
-        if matches!(trouble, Trouble::TimedOut(_)) { Reason::ServerTimedOut } else { Reason::ServerFailed };
-    Error::new(reason, format!("{name}: {trouble}")).with_value(name)
-}
-
-impl Runtime {
-    async fn server(&self, stream: &StreamName) -> Result<Arc<ServerState>> {
-        Ok(self.latest::<ServerState>(stream).await?.state)
-    }
-
-    /// The server's connection, made anew if there is none or it has ended.
-    pub(crate) async fn link(&self, stream: &StreamName) -> Result<Arc<Live>> {
-        self.server(stream).await?.usable(stream)?;
-        let (station, asked_at) = (self.stations.of(stream), Instant::now());
-        let mut slot = station.live.lock().await;
-        let state = self.server(stream).await?;
-        let (server, config) = (state.server(), state.usable(stream)?);
-        if let Some(live) =
-            slot.as_ref().filter(|live| live.revision == server.revision && !live.link.is_closed())
+    /// The server's link, made anew if there is none or it has ended.
+    pub async fn link(self: &Arc<Self>, stream: &StreamName) -> Result<Arc<OpenLink>> {
+        self.state(stream).await?.usable(stream)?;
+        let connection = self.connections.of(stream);
+        let asked_at = Instant::now();
+        let mut slot = connection.link.lock().await;
+        // The server may have changed while this waited.
+        let state = self.state(stream).await?;
+        let config = state.usable(stream)?;
+        let server = state.server();
+        if let Some(open) = &*slot
+            && open.is_usable_for(server)
         {
-            *live.used_at.lock() = Instant::now();
-            return Ok(live.clone());
+            open.note_use();
+            return Ok(open.clone());
         }
         *slot = None;
-        station.require_rested(asked_at)?;
+        connection.require_no_recent_failure(asked_at)?;
         let setup = self.setup(&server.profile, config, &server.values).await?;
-        let opened = self.open_with_grant(stream, setup).await?;
-        if opened.is_err() {
-            station.note(&server.name, &opened);
-        }
-        let live = slot
-            .insert(self.keep(stream, server, opened.map_err(|trouble| Self::explain(server, trouble))?))
-            .clone();
-        self.list_tools_of(stream, server, &live).await.map(|_| live)
-    }
-
-    fn explain(server: &Server, trouble: Trouble) -> Error {
-        let has_key = server
-            .config
-            .iter()
-            .flat_map(|config| config.headers.keys())
-            .any(|name| name.eq_ignore_ascii_case("authorization"));
-        if matches!(trouble, Trouble::Unauthorized(_)) && !has_key {
-            server::login_required(&server.name)
-        } else {
-            refusal(&server.name, trouble)
-        }
-    }
-
-    /// Readies a connection for its station, from which it goes when it is idle or old.
-    fn keep(&self, stream: &StreamName, server: &Server, link: Link) -> Arc<Live> {
-        let live = Arc::new(Live { link, revision: server.revision, used_at: Mutex::new(Instant::now()) });
-        let ServerConfig { idle_timeout_ms, max_lifetime_ms, .. } = server.config.clone().unwrap_or_default();
-        let after = |start: Instant, ms: u32| (ms > 0).then(|| start + Duration::from_millis(ms.into()));
-        let (station, kept, opened_at) = (self.stations.of(stream), Arc::downgrade(&live), Instant::now());
-        let end = move |live: Arc<Live>| {
-            after(*live.used_at.lock(), idle_timeout_ms)
-                .into_iter()
-                .chain(after(opened_at, max_lifetime_ms))
-                .min()
+        let link = match self.open_with_grant(stream, setup).await? {
+            Ok(link) => link,
+            Err(error) => {
+                connection.note_outcome(&server.name, Some(&error));
+                return Err(explain(server, error));
+            }
         };
-        self.spawn(async move {
-            while let Some(time) = kept.upgrade().and_then(end) {
-                if time <= Instant::now() {
-                    // Calls that are under way keep it until they end.
-                    return drop(
-                        station.live.lock().await.take_if(|live| Arc::as_ptr(live) == kept.as_ptr()),
-                    );
+        let open = self.keep(stream, server, link)?;
+        *slot = Some(open.clone());
+        // A server whose tools cannot be listed is still connected, and has the reason on record.
+        self.record_tools(stream, server, &open).await?.ok();
+        Ok(open)
+    }
+
+    /// Readies a link for its server's connection, from which it goes when it is idle or old.
+    fn keep(&self, stream: &StreamName, server: &Server, link: Link) -> Result<Arc<OpenLink>> {
+        let config = stored_field("the server's configuration", server.config.as_ref())?;
+        let open = Arc::new(OpenLink::new(link, server.revision, config));
+        self.tasks.spawn(self.connections.of(stream).drop_when_expired(Arc::downgrade(&open)));
+        Ok(open)
+    }
+
+    /// What a link is opened with, but for its token.
+    async fn setup(&self, profile: &str, config: &ServerConfig, values: &BTreeMap<String, SetupValue>) -> Result<Setup> {
+        let mut texts = BTreeMap::new();
+        for name in runstead_domain::catalog::OWN_VARIABLES {
+            if let Ok(value) = std::env::var(name) {
+                texts.insert(name.to_string(), value);
+            }
+        }
+        let scrubber = Scrubber::default();
+        for (name, value) in values {
+            let text = match &value.kind {
+                Some(setup_value::Kind::SecretId(id)) => {
+                    let secret = self.secrets.text(profile, id).await?;
+                    scrubber.add(&secret);
+                    secret
                 }
-                tokio::time::sleep_until(time).await;
+                Some(setup_value::Kind::Text(text)) => text.clone(),
+                None => continue,
+            };
+            texts.insert(name.clone(), text);
+        }
+        let grants = self.settings.get().grants(profile).cloned().unwrap_or_default();
+        let launcher = (self.launcher)(grants)
+            .map_err(|cause| Error::new(Reason::WrongState, format!("no server can be started: {cause}")))?;
+        Ok(Setup { config: runstead_domain::catalog::resolve(config, &texts), token: None, scrubber, launcher: launcher.into() })
+    }
+
+    /// A server has one link, on the node that owns it.
+    pub fn close_links_of_other_nodes(&self) {
+        let streams: Vec<_> = self.connections.0.lock().keys().cloned().collect();
+        for stream in streams {
+            if matches!(self.cluster.owner(stream.as_str()), Owner::There(_)) {
+                self.close_link_before(&stream, u64::MAX);
+            }
+        }
+    }
+
+    /// Closes the server's link if it was opened for an earlier revision of its setup.
+    pub fn close_link_before(&self, stream: &StreamName, revision: u64) {
+        let Some(connection) = self.connections.0.lock().get(stream).cloned() else { return };
+        self.tasks.spawn(async move {
+            if let Some(open) = connection.link.lock().await.take_if(|open| open.revision < revision) {
+                open.link.close();
             }
         });
-        live
     }
 
-    /// A server has one connection, on the node that owns it.
-    pub(crate) fn close_stations_of_others(&self) {
-        let streams: Vec<_> = self.stations.all.lock().keys().cloned().collect();
-        for stream in streams.iter().filter(|stream| matches!(self.owner(stream.as_str()), Owner::There(_))) {
-            self.drop_stale_link(stream, u64::MAX);
-        }
-    }
-
-    pub(crate) fn drop_stale_link(&self, stream: &StreamName, revision: u64) {
-        let Some(station) = self.stations.all.lock().get(stream).cloned() else { return };
-        self.spawn(async move {
-            station
-                .live
-                .lock()
-                .await
-                .take_if(|live| live.revision < revision)
-                .inspect(|live| live.link.close());
-        });
-    }
-
-    /// Records what the server offers, and gives the names or why there are none.
-    async fn list_tools_of(
-        &self,
-        stream: &StreamName,
-        server: &Server,
-        live: &Live,
-    ) -> Result<Result<Vec<String>, String>> {
-        let listed =
-            self.with_token(stream, live, || live.link.tools()).await?.map_err(|trouble| trouble.to_string());
-        let tools = listed.and_then(|listed| {
-            server::tools::offered(&server.name, &server.config.clone().unwrap_or_default(), listed)
-        });
-        let names = tools
-            .as_ref()
-            .map(|tools| tools.iter().map(|tool| tool.name.clone()).collect())
-            .map_err(String::clone);
-        let list =
-            Command::List { revision: live.revision, protocol_version: live.link.protocol_version(), tools };
-        self.order::<ServerState>(stream, list).await.map(|_| names)
+    /// Asks the server what it offers, and records that. It gives the names, or why there are none.
+    async fn record_tools(self: &Arc<Self>, stream: &StreamName, server: &Server, open: &OpenLink) -> Result<Result<Vec<String>, String>> {
+        let config = stored_field("the server's configuration", server.config.as_ref())?;
+        let tools = match self.with_token(stream, open, || open.link.tools()).await? {
+            Ok(listed) => server::tools::offered(&server.name, config, listed),
+            Err(error) => Err(error.to_string()),
+        };
+        let names = match &tools {
+            Ok(tools) => Ok(tools.iter().map(|tool| tool.name.clone()).collect()),
+            Err(why) => Err(why.clone()),
+        };
+        let list = Command::List { revision: open.revision, protocol_version: open.link.protocol_version(), tools };
+        self.actors.run_own(stream, list).await?;
+        Ok(names)
     }
 }

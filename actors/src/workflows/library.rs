@@ -3,70 +3,49 @@
 use std::sync::Arc;
 
 use runstead_domain::{
-    Caller, Kind,
+    Caller,
     graph::{Report, Source, library},
-    settings::Command,
+    settings::{Command, Settings},
+    workflow::WorkflowState,
 };
-use runstead_proto::{Command as _, Result, StreamName, blob::Blob, v1::*};
+use runstead_engine::{Resolved, StateReader, machine::off_thread, page};
+use runstead_proto::{Result, StreamName, blob::Blob, v1::*};
 
-use super::off_thread;
-use crate::{Identity, Request, Runtime, blobs, projection::page_of};
+use super::Graphs;
+use crate::settings::SettingsService;
 
-impl Runtime {
-    async fn find_in_library(&self, name: String) -> Result<Option<String>> {
-        let settings = self.settings();
-        let Some(blob) = settings.graph(&name).and_then(|entry| entry.source.as_ref()) else {
-            return Ok(library::starter(&name).map(str::to_owned));
-        };
-        let bytes = blobs::get(&*self.log, &settings.blob_scope(), &blob.sha256).await?;
-        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+pub struct LibraryService {
+    pub(crate) graphs: Graphs,
+    pub(crate) settings: SettingsService,
+    pub(crate) workflows: StateReader<WorkflowState>,
+}
+
+impl LibraryService {
+    pub async fn save_graph(&self, caller: &Arc<Caller>, request: SaveGraphRequest) -> Result<SaveGraphResponse> {
+        self.settings.send_resolving(caller, request, |request| self.resolve_save(request)).await
     }
 
-    pub(super) async fn library_text(&self, name: &str) -> Result<String> {
-        self.find_in_library(name.to_owned()).await?.ok_or_else(|| library::not_found(name))
-    }
-
-    pub(super) async fn with_includes(
-        &self,
-        source: Result<Source, Finding>,
-    ) -> Result<Result<Source, Finding>> {
-        match source {
-            Ok(source) => source.include(|name| self.find_in_library(name)).await,
-            defect => Ok(defect),
-        }
-    }
-
-    pub async fn save_graph(
-        &self,
-        caller: Arc<Caller>,
-        mut request: SaveGraphRequest,
-    ) -> Result<SaveGraphResponse> {
-        let (identity, expected_seq) = (Identity::unary(&caller, &mut request)?, request.expected_seq());
+    async fn resolve_save(&self, request: SaveGraphRequest) -> Result<Resolved<Settings>> {
         let SaveGraphRequest { name, graph_json, tags, .. } = request;
-        let source = self
-            .with_includes(Source::parse(&graph_json))
-            .await?
-            .map_err(|defect| Report::of(defect).refusal())?;
+        let parsed = self.graphs.with_includes(Source::parse(&graph_json)).await?;
+        let source = parsed.map_err(|defect| Report::of(defect).refusal())?;
         let entry = off_thread(move || library::entry(&source, &name, tags)).await??;
-        let (name, save) = (entry.name.clone(), Command::SaveGraph(entry, Blob::new(graph_json)));
-        let reply = self.change_settings(caller, Request::new(save, identity, expected_seq)).await?;
-        let receipt = Some(self.receipt(&StreamName::settings(), &reply));
-        Ok(SaveGraphResponse { receipt, graph: self.settings().graph(&name).cloned() })
+        Ok(Resolved::new(Command::SaveGraph(entry, Blob::new(graph_json))))
     }
 
     pub async fn list_graphs(&self, _: &Caller, request: ListGraphsRequest) -> Result<ListGraphsResponse> {
         let has_tags = |entry: &&LibraryGraph| request.tags.iter().all(|tag| entry.tags.contains(tag));
-        let all = self.settings().graphs().into_values().filter(has_tags).cloned().collect();
-        let (graphs, next_page_token) =
-            page_of("the library", &request.page_token, all, |entry| &entry.name).await?;
+        let all = self.settings.current().graphs().into_values().filter(has_tags).cloned().collect();
+        let (graphs, next_page_token) = page::by_name("the library", &request.page_token, all, |entry| &entry.name).await?;
         Ok(ListGraphsResponse { graphs, next_page_token })
     }
 
     pub async fn get_graph(&self, caller: &Caller, request: GetGraphRequest) -> Result<GetGraphResponse> {
         let graph_json = match request.source {
-            Some(get_graph_request::Source::Name(name)) => self.library_text(&name).await?,
+            Some(get_graph_request::Source::Name(name)) => self.graphs.library_text(&name).await?,
             Some(get_graph_request::Source::WorkflowId(id)) => {
-                self.source_of(&self.read_workflow(caller, &id).await?.state).await?.graph_json()
+                let workflow = self.workflows.visible(&StreamName::workflow(&id)?, caller).await?;
+                self.graphs.source_of(&workflow.state).await?.graph_json()
             }
             None => return Err(Error::invalid("say which graph is meant: set name or workflow_id")),
         };

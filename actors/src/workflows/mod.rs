@@ -1,157 +1,112 @@
-//! Operations on workflow runs that take more than one command to an actor. Graphs are compiled
-//! here, off the actors' threads.
+//! Launching and amending workflows. A launch with a lane key goes through `lanes`, and `reads` has the
+//! calls that change nothing.
 
+mod graphs;
+mod lanes;
 mod library;
 mod reads;
 
 use std::sync::Arc;
 
-use prost::Message as _;
+pub use graphs::Graphs;
+pub use library::LibraryService;
 use runstead_domain::{
     Caller,
-    graph::{Compiled, Purpose, Report, Source},
+    graph::{Purpose, Report},
     workflow::{Command, Launch, WorkflowState, id_from},
 };
-use runstead_proto::{Result, StreamName, v1::*};
+use runstead_engine::{Actors, At, Resolved, machine::off_thread};
+use runstead_proto::{Command as ClientCommand, Result, StreamName, v1::*};
+use runstead_store::Log;
+use runstead_views::Listings;
 
-use crate::{
-    At, Identity, Request, Runtime, blobs,
-    error::{corrupt, stored},
-    machine::off_thread,
-};
+use crate::{boards::Boards, dispatch::Dispatcher, origins::Origins};
 
-impl Runtime {
-    async fn compile(&self, source: Result<Source, Finding>, purpose: Purpose) -> Result<Report> {
-        match self.with_includes(source).await? {
-            Ok(source) => off_thread(move || source.compile(purpose)).await,
-            Err(defect) => Ok(Report::of(defect)),
-        }
-    }
+pub struct WorkflowService {
+    pub(crate) actors: Actors<WorkflowState>,
+    pub(crate) log: Arc<dyn Log>,
+    pub(crate) graphs: Graphs,
+    pub(crate) origins: Origins,
+    pub(crate) listings: Listings,
+    /// These two say why a node's task has not started.
+    pub(crate) boards: Boards,
+    pub(crate) dispatcher: Arc<Dispatcher>,
+}
 
-    pub(crate) async fn compile_spec(&self, spec: &WorkflowSpec, purpose: Purpose) -> Result<Report> {
-        let source = match &spec.graph {
-            Some(workflow_spec::Graph::GraphJson(text)) => Source::parse(text),
-            Some(workflow_spec::Graph::LibraryName(name)) => Source::parse(&self.library_text(name).await?),
-            None => return Err(Error::invalid("say which graph is meant: set graph_json or library_name")),
-        };
-        self.compile(source.map(|source| source.bound(spec)), purpose).await
-    }
+/// A launch with its graph compiled and its origin checked.
+struct CheckedLaunch {
+    launch: Launch,
+    warnings: Vec<Finding>,
+}
 
-    pub async fn validate_workflow(
-        &self,
-        _: &Caller,
-        request: ValidateWorkflowRequest,
-    ) -> Result<ValidateWorkflowResponse> {
-        let purpose = if request.for_launch { Purpose::Launch } else { Purpose::Check };
-        self.compile_spec(&request.spec.unwrap_or_default(), purpose).await.map(Into::into)
-    }
-
-    /// The origin of new work, whose board and session must be there for the caller.
-    pub(crate) async fn checked_origin(&self, caller: &Caller, asked: Option<Origin>) -> Result<Origin> {
-        let origin = caller.origin(asked.unwrap_or_default(), &self.settings())?;
-        self.require_listener(caller, &origin.session_id).await?;
-        self.require_open_board(caller, &origin.board).await.map(|()| origin)
-    }
-
-    pub(crate) async fn require_open_board(&self, caller: &Caller, id: &str) -> Result<()> {
-        let board = self.read_board(caller, id).await?;
-        runstead_domain::board::require_active(&board.at.state.board(&board.stream))
-    }
-
-    pub async fn run_workflow(
-        &self,
-        caller: Arc<Caller>,
-        mut request: RunWorkflowRequest,
-    ) -> Result<RunWorkflowResponse> {
-        let (identity, size_bytes) = (Identity::unary(&caller, &mut request)?, request.encoded_len());
-        let RunWorkflowRequest { spec, origin, lane_key, .. } = request;
-        let origin = self.checked_origin(&caller, origin).await?;
-        let (graph, warnings) =
-            self.compile_spec(&spec.unwrap_or_default(), Purpose::Launch).await?.accept()?;
-        let launch = Launch { graph: Arc::new(graph), origin, lane_key };
-        let mut generation = self.latest_generation(&launch).await?;
-        loop {
-            let stream = match launch.lane_key.as_str() {
-                "" => StreamName::workflow(&id_from("wf", &[&self.id_seed(&identity)]))?,
-                _ => lane_stream(&launch, generation)?,
-            };
-            let request =
-                Request::<WorkflowState>::new(Command::Launch(launch.clone()), identity.clone(), None);
-            let reply = self.run(&stream, caller.clone(), request, size_bytes).await;
-            match reply.and_then(|reply| self.response::<RunWorkflowRequest>(&stream, reply)) {
-                Ok(response) if response.workflow.as_ref().is_some_and(|workflow| workflow.superseded) => {}
-                Err(error) if error.reason() == Reason::Purged && !launch.lane_key.is_empty() => {}
-                outcome => return outcome.map(|response| RunWorkflowResponse { warnings, ..response }),
-            }
-            generation += 1;
-        }
-    }
-
-    /// The runs of a lane have ids that follow from their places in it, so two launches meet at one
-    /// actor. The last is found by doubling and halving.
-    async fn latest_generation(&self, launch: &Launch) -> Result<u64> {
-        let (mut latest, mut step, mut is_growing) = (0, u64::from(!launch.lane_key.is_empty()), true);
-        while step > 0 {
-            let is_taken = self.is_taken(&lane_stream(launch, latest + step)?).await?;
-            is_growing &= is_taken;
-            latest += if is_taken { step } else { 0 };
-            step = if is_growing { step * 2 } else { step / 2 };
-        }
-        Ok(latest)
-    }
-
-    /// Whether the stream has or had a record.
-    pub(crate) async fn is_taken(&self, stream: &StreamName) -> Result<bool> {
-        match self.log.head(stream.as_str()).await.map_err(stored) {
-            Err(error) if error.reason() == Reason::Purged => Ok(true),
-            head => head.map(|seq| seq > 0),
-        }
-    }
-
-    async fn source_of(&self, state: &WorkflowState) -> Result<Source> {
-        let (scope, blob) =
-            (runstead_domain::Kind::blob_scope(state), state.workflow().source.clone().unwrap_or_default());
-        let bytes = blobs::get(&*self.log, &scope, &blob.sha256).await?;
-        Source::stored(&bytes)
-            .ok_or_else(|| corrupt(format_args!("the graph of {}", state.workflow().id), "it is not JSON"))
-    }
-
-    async fn amended(
-        &self,
-        caller: &Caller,
-        id: &str,
-        amendment: Option<Amendment>,
-    ) -> Result<(At<WorkflowState>, Report)> {
-        let at = self.read_workflow(caller, id).await?;
-        let source = self.source_of(&at.state).await?.amended(amendment.unwrap_or_default());
-        Ok((at, self.compile(source, Purpose::Launch).await?))
-    }
-
-    pub async fn diff_workflow(
-        &self,
-        caller: &Caller,
-        request: DiffWorkflowRequest,
-    ) -> Result<DiffWorkflowResponse> {
-        let (at, Report { defects, warnings, compiled, .. }) =
-            self.amended(caller, &request.workflow_id, request.amendment).await?;
-        let diff = off_thread(move || compiled.map(|graph: Compiled| at.state.diff(&graph))).await?;
-        Ok(DiffWorkflowResponse { diff, defects, warnings })
-    }
-
-    pub async fn amend_workflow(
-        &self,
-        caller: Arc<Caller>,
-        request: AmendWorkflowRequest,
-    ) -> Result<AmendWorkflowResponse> {
-        let (at, report) = self.amended(&caller, &request.workflow_id, request.amendment.clone()).await?;
-        let (stream, (graph, warnings)) = (StreamName::workflow(&request.workflow_id)?, report.accept()?);
-        let amend = Command::Amend { graph: Arc::new(graph), revision: at.state.workflow().revision };
-        let response = self.command::<WorkflowState, _>(&stream, caller, request, |_| amend).await?;
-        Ok(AmendWorkflowResponse { warnings, ..response })
+impl CheckedLaunch {
+    fn resolved(&self) -> Resolved<WorkflowState> {
+        let fields = RunWorkflowResponse { warnings: self.warnings.clone(), ..Default::default() };
+        Resolved::new(Command::Launch(self.launch.clone())).replying(&fields).ignoring_expected_seq()
     }
 }
 
-fn lane_stream(Launch { origin, lane_key, .. }: &Launch, generation: u64) -> Result<StreamName> {
-    let Origin { profile, board, tenant, .. } = origin;
-    StreamName::workflow(&id_from("wf", &[profile, board, tenant, lane_key, &generation.to_string()]))
+impl WorkflowService {
+    /// Runs a command that refers to nothing outside its workflow.
+    pub async fn send<C: ClientCommand>(
+        &self,
+        caller: &Arc<Caller>,
+        request: C,
+        workflow_id: fn(&C) -> &str,
+        into_command: fn(C) -> Command,
+    ) -> Result<C::Response> {
+        let stream = StreamName::workflow(workflow_id(&request))?;
+        self.actors.command(&stream, caller, request, into_command).await
+    }
+
+    async fn read(&self, caller: &Caller, id: &str) -> Result<At<WorkflowState>> {
+        self.actors.visible(&StreamName::workflow(id)?, caller).await
+    }
+
+    pub async fn validate_workflow(&self, _: &Caller, request: ValidateWorkflowRequest) -> Result<ValidateWorkflowResponse> {
+        let purpose = if request.for_launch { Purpose::Launch } else { Purpose::Check };
+        Ok(self.graphs.compile_spec(request.spec.as_ref(), purpose).await?.into())
+    }
+
+    pub async fn run_workflow(&self, caller: &Arc<Caller>, request: RunWorkflowRequest) -> Result<RunWorkflowResponse> {
+        let stream = StreamName::workflow(&id_from("wf", &[&self.actors.id_seed(caller, &request)?]))?;
+        if !request.lane_key.is_empty() {
+            return self.run_in_lane(caller, request, &stream).await;
+        }
+        let resolve = |request| async { Ok(self.check_launch(caller, request).await?.resolved()) };
+        self.actors.resolving_command(&stream, caller, request, resolve).await
+    }
+
+    async fn check_launch(&self, caller: &Caller, request: RunWorkflowRequest) -> Result<CheckedLaunch> {
+        let RunWorkflowRequest { spec, origin, lane_key, .. } = request;
+        let origin = self.origins.check(caller, origin).await?;
+        let (graph, warnings) = self.graphs.compile_spec(spec.as_ref(), Purpose::Launch).await?.accept()?;
+        Ok(CheckedLaunch { launch: Launch { graph: Arc::new(graph), origin, lane_key }, warnings })
+    }
+
+    /// The workflow as it is, and its graph with the amendment, compiled.
+    async fn amended(&self, caller: &Caller, id: &str, amendment: Option<Amendment>) -> Result<(At<WorkflowState>, Report)> {
+        let at = self.read(caller, id).await?;
+        let parsed = self.graphs.source_of(&at.state).await?.amended(amendment.unwrap_or_default());
+        Ok((at, self.graphs.compile(parsed, Purpose::Launch).await?))
+    }
+
+    pub async fn diff_workflow(&self, caller: &Caller, request: DiffWorkflowRequest) -> Result<DiffWorkflowResponse> {
+        let (at, report) = self.amended(caller, &request.workflow_id, request.amendment).await?;
+        let Report { defects, warnings, compiled, .. } = report;
+        let diff = off_thread(move || compiled.map(|graph| at.state.diff(&graph))).await?;
+        Ok(DiffWorkflowResponse { diff, defects, warnings })
+    }
+
+    pub async fn amend_workflow(&self, caller: &Arc<Caller>, request: AmendWorkflowRequest) -> Result<AmendWorkflowResponse> {
+        let stream = StreamName::workflow(&request.workflow_id)?;
+        self.actors.resolving_command(&stream, caller, request, |request| self.resolve_amend(caller, request)).await
+    }
+
+    async fn resolve_amend(&self, caller: &Caller, request: AmendWorkflowRequest) -> Result<Resolved<WorkflowState>> {
+        let (at, report) = self.amended(caller, &request.workflow_id, request.amendment).await?;
+        let (graph, warnings) = report.accept()?;
+        let amend = Command::Amend { graph: Arc::new(graph), revision: at.state.workflow().revision };
+        Ok(Resolved::new(amend).replying(&AmendWorkflowResponse { warnings, ..Default::default() }))
+    }
 }

@@ -70,27 +70,32 @@ fn method_of(head: &Parts) -> Result<MethodDescriptor> {
     }
 }
 
-/// Each takes far more memory once parsed than its few bytes of text.
+/// About how many values the JSON text has, found without parsing it.
 fn value_count(text: &[u8]) -> usize {
-    let (mut is_in_string, mut is_escaped) = (false, false);
-    let begins_value = |byte: &&u8| {
-        is_in_string ^= **byte == b'"' && !is_escaped;
-        is_escaped = **byte == b'\\' && !is_escaped;
-        !is_in_string && b",[{".contains(byte)
-    };
-    text.iter().filter(begins_value).count()
+    let mut count = 0;
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    for byte in text {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_in_string = !is_in_string,
+            b',' | b'[' | b'{' if !is_in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
-fn parse(text: &[u8]) -> Result<Value> {
-    let count = value_count(text);
-    match text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(text).trim_ascii() {
-        _ if count > VALUES => {
-            Err(Error::new(Reason::TooLarge, format!("the request has over {VALUES} values; split it")))
-        }
-        b"" => Ok(json!({})),
-        text => serde_json::from_slice(text)
-            .map_err(|cause| Error::invalid(format!("the request is not JSON: {cause}"))),
+fn parse(bytes: &[u8]) -> Result<Value> {
+    let text = runstead_proto::text::decode("the request", bytes)?;
+    if value_count(text.as_bytes()) > VALUES {
+        return Err(Error::new(Reason::TooLarge, format!("the request has over {VALUES} values; split it")));
     }
+    if text.trim().is_empty() {
+        return Ok(json!({}));
+    }
+    serde_json::from_str(&text).map_err(|cause| Error::invalid(format!("the request is not JSON: {cause}")))
 }
 
 fn encode(input: &MessageDescriptor, request: &Value) -> Result<Vec<u8>> {
@@ -105,16 +110,13 @@ fn unread(cause: impl std::fmt::Display) -> Error {
 }
 
 async fn only_request(head: &Parts, body: Body) -> Result<Value> {
-    match url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
-        .collect::<Vec<_>>()
-        .as_slice()
-    {
-        [] => parse(
-            &tokio::time::timeout(BODY_WITHIN, axum::body::to_bytes(body, BODY_BYTES))
-                .await
-                .map_err(unread)?
-                .map_err(unread)?,
-        ),
+    let query = head.uri.query().unwrap_or_default();
+    let parameters: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
+    match &parameters[..] {
+        [] => {
+            let read = tokio::time::timeout(BODY_WITHIN, axum::body::to_bytes(body, BODY_BYTES)).await;
+            parse(&read.map_err(unread)?.map_err(unread)?)
+        }
         [(name, request)] if name == "request" && head.method == Method::GET => parse(request.as_bytes()),
         _ => Err(Error::invalid("the request is the body of a POST, or for GET the one parameter `request`")),
     }
@@ -143,7 +145,7 @@ async fn responses(
             match request {
                 Ok(request) => yield request,
                 Err(error) => {
-                    drop(fail.send(error));
+                    fail.send(error).ok();
                     return std::future::pending().await;
                 }
             }
@@ -163,9 +165,11 @@ async fn responses(
     let path = format!("/{}/{}", method.parent_service().full_name(), method.name())
         .parse()
         .map_err(|_| Error::invalid("no such method"))?;
-    let (mut grpc, output) = (Grpc::new(routes), method.output());
+    let mut grpc = Grpc::new(routes);
+    let output = method.output();
+    let call = tonic::Request::from_parts(metadata, Default::default(), requests.boxed());
     let responses = tokio::select! {
-        opened = grpc.streaming(tonic::Request::from_parts(metadata, Default::default(), requests.boxed()), path, Raw) => opened.map_err(error_of)?.into_inner(),
+        opened = grpc.streaming(call, path, Raw) => opened.map_err(error_of)?.into_inner(),
         error = &mut failed => return Err(error),
     };
     // No step keeps a message once it has passed it on, since a reader may stall for a long time.
@@ -189,10 +193,8 @@ async fn answer(routes: Routes, request: Request) -> Result<Response> {
     let (requests, cursors) = if method.is_client_streaming() {
         (requests(method.input(), body), Cursors::default())
     } else {
-        let (mut request, last_id) = (
-            only_request(&head, body).await?,
-            head.headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?")),
-        );
+        let mut request = only_request(&head, body).await?;
+        let last_id = head.headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?"));
         let cursors = Cursors::resume(&method.input(), &mut request, last_id)?;
         (stream::iter([Ok(encode(&method.input(), &request)?)]).boxed(), cursors)
     };
@@ -211,7 +213,8 @@ async fn answer(routes: Routes, request: Request) -> Result<Response> {
         )
             .into_response());
     }
-    Ok(reply(StatusCode::OK, &responses.try_next().await?.unwrap_or_default()))
+    let response = responses.try_next().await?.ok_or_else(|| Error::new(Reason::Internal, "the call gave no response"))?;
+    Ok(reply(StatusCode::OK, &response))
 }
 
 /// A stream that ends with neither `end` nor `error` was cut off.

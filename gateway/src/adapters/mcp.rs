@@ -57,9 +57,9 @@ pub async fn serve(State(routes): State<Routes>, request: Request) -> Response {
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .with_legacy_session_mode(false)
-        .with_json_response(true);
-    let (config, sessions) =
-        (config.with_max_request_body_bytes(MCP_MESSAGE_BYTES), Arc::new(NeverSessionManager::default()));
+        .with_json_response(true)
+        .with_max_request_body_bytes(MCP_MESSAGE_BYTES);
+    let sessions = Arc::new(NeverSessionManager::default());
     StreamableHttpService::new(move || Ok(toolbox.clone()), sessions, config)
         .handle(request)
         .await

@@ -1,5 +1,5 @@
-//! The ways in that are not gRPC. Each makes gRPC calls within the process, through the door, so
-//! they have no permissions, limits or errors of their own.
+//! The ways in that are not gRPC. Each makes gRPC calls within the process, which are checked as
+//! any other, so they have no permissions, limits or errors of their own.
 
 mod hosts;
 mod json;
@@ -26,17 +26,18 @@ use runstead_proto::{
 use serde_json::{Value, json};
 use tonic::{Code, service::Routes};
 
-use crate::{access::Doorkeeper, status::code};
+use crate::{access::Authenticator, status::code};
 
-pub fn around(door: Router, dashboard: Router<Routes>, doorkeeper: Arc<Doorkeeper>, hosts: Hosts) -> Router {
+/// Adds these routes to those of `grpc`.
+pub fn around(grpc: Router, dashboard: Router<Routes>, authenticator: Arc<Authenticator>, hosts: Hosts) -> Router {
     let adapters = Router::new()
         .route("/v1/{*method}", any(json::call))
         .route("/mcp", any(mcp::serve))
-        .route_layer(middleware::from_fn_with_state(doorkeeper, require_token))
+        .route_layer(middleware::from_fn_with_state(authenticator, require_token))
         .merge(dashboard)
         .route_layer(middleware::from_fn_with_state(Arc::new(hosts), require_own_host))
-        .with_state(Routes::from(door.clone()));
-    door.merge(adapters)
+        .with_state(Routes::from(grpc.clone()));
+    grpc.merge(adapters)
 }
 
 async fn require_own_host(State(hosts): State<Arc<Hosts>>, request: Request, next: Next) -> Response {
@@ -47,8 +48,8 @@ async fn require_own_host(State(hosts): State<Arc<Hosts>>, request: Request, nex
 }
 
 /// No body is read for a stranger.
-async fn require_token(State(doorkeeper): State<Arc<Doorkeeper>>, request: Request, next: Next) -> Response {
-    match doorkeeper.admit(request.headers()) {
+async fn require_token(State(authenticator): State<Arc<Authenticator>>, request: Request, next: Next) -> Response {
+    match authenticator.authenticate(request.headers()) {
         Ok(_) => next.run(request).await,
         Err(refusal) => refuse(refusal),
     }

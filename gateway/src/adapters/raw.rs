@@ -1,3 +1,5 @@
+//! A gRPC codec for messages that are encoded already.
+
 use bytes::{Buf, BufMut, Bytes};
 use tonic::{
     Status,

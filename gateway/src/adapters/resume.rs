@@ -27,9 +27,10 @@ impl Cursors {
             return Err(Error::invalid(format!("over HTTP, one call follows at most {STREAMS} streams"))
                 .with_value(starts.len()));
         }
-        let given = last_id
-            .filter(|id| !id.is_empty() && !starts.is_empty())
-            .map_or_else(|| vec![""; starts.len()], |id| id.split(',').collect());
+        let given: Vec<_> = match last_id {
+            Some(id) if !id.is_empty() && !starts.is_empty() => id.split(',').collect(),
+            _ => vec![""; starts.len()],
+        };
         if given.len() != starts.len() {
             return Err(Error::new(
                 Reason::CursorInvalid,
@@ -38,7 +39,7 @@ impl Cursors {
         }
         let mut cursors = Vec::new();
         for (start, cursor) in starts.into_iter().zip(given) {
-            if let Some(start) = start.as_object_mut().filter(|_| !cursor.is_empty()) {
+            if !cursor.is_empty() && let Some(start) = start.as_object_mut() {
                 start.retain(|key, _| !["after_seq", "afterSeq"].contains(&key.as_str()));
                 start.insert("cursor".to_owned(), cursor.into());
             }

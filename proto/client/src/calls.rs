@@ -1,6 +1,8 @@
-//! The unary calls, by their request types.
+//! How the client sends a unary call, from what the contract says of its method.
 
-use runstead_proto::{Command, v1::*};
+use std::any::Any;
+
+use runstead_proto::{rpc::Unary, v1::*};
 
 /// A request for [`crate::Client::call`].
 pub trait Call: prost::Message + Clone + 'static {
@@ -8,205 +10,56 @@ pub trait Call: prost::Message + Clone + 'static {
     #[doc(hidden)]
     const PATH: &'static str;
     #[doc(hidden)]
-    const IS_REPEATABLE: bool = true;
+    const IS_REPEATABLE: bool;
 
+    /// Gives a command an id if it has none, so that it is safe to send again.
     #[doc(hidden)]
-    fn prepare(&mut self) {}
+    fn prepare(&mut self);
 
     /// The messages that the request carries, and where their blobs belong.
     #[doc(hidden)]
-    fn messages(&mut self) -> Option<(blob_scope::Kind, &mut [Message])> {
-        None
-    }
+    fn messages(&mut self) -> Option<(blob_scope::Kind, &mut [Message])>;
 }
 
-fn give_id(command: &mut impl Command) {
-    let options = command.options_mut().get_or_insert_default();
-    if options.command_id.is_empty() {
-        // Ids that rise with time keep a stream's receipts side by side in the store.
-        options.command_id = uuid::Uuid::now_v7().simple().to_string();
-    }
-}
+impl<R: Unary> Call for R {
+    type Response = R::Reply;
+    const PATH: &'static str = R::METHOD.path;
+    const IS_REPEATABLE: bool = R::METHOD.is_safe_to_repeat;
 
-macro_rules! calls {
-    ($($service:literal { $($method:literal: $request:ident => $response:ident $($has_id:ident)? $({ $($extra:item)* })?,)* })*) => {
-        $($(impl Call for $request {
-            type Response = $response;
-            const PATH: &'static str = concat!("/runstead.v1.", $service, "/", $method);
-
-            $(fn prepare(&mut self) {
-                $has_id(self);
-            })?
-
-            $($($extra)*)?
-        })*)*
-    };
-}
-
-macro_rules! carries {
-    ($field:ident) => {
-        fn messages(&mut self) -> Option<(blob_scope::Kind, &mut [Message])> {
-            Some((
-                blob_scope::Kind::Stream(format!("session/{}", self.session_id)),
-                self.$field.as_mut_slice(),
-            ))
+    fn prepare(&mut self) {
+        if !R::METHOD.needs_command_id {
+            return;
         }
-    };
+        let Some(options) = self.command_options() else { return };
+        let options = options.get_or_insert_default();
+        if options.command_id.is_empty() {
+            // Ids that rise with time keep a stream's receipts side by side in the store.
+            options.command_id = uuid::Uuid::now_v7().simple().to_string();
+        }
+    }
+
+    fn messages(&mut self) -> Option<(blob_scope::Kind, &mut [Message])> {
+        carried_messages(self)
+    }
 }
 
-calls! {
-    "SessionService" {
-        "CreateSession": CreateSessionRequest => CreateSessionResponse give_id,
-        "SetTitle": SetTitleRequest => SetTitleResponse give_id,
-        "EndSession": EndSessionRequest => EndSessionResponse give_id,
-        "ArchiveSession": ArchiveSessionRequest => ArchiveSessionResponse give_id,
-        "AppendMessage": AppendMessageRequest => AppendMessageResponse give_id { carries!(message); },
-        "BeginTurn": BeginTurnRequest => BeginTurnResponse give_id,
-        "RenewTurn": RenewTurnRequest => RenewTurnResponse,
-        "EndTurn": EndTurnRequest => EndTurnResponse give_id,
-        "InterruptTurn": InterruptTurnRequest => InterruptTurnResponse give_id,
-        "TakeInput": TakeInputRequest => TakeInputResponse give_id,
-        "AppendReply": AppendReplyRequest => AppendReplyResponse give_id,
-        "FinishReply": FinishReplyRequest => FinishReplyResponse give_id { carries!(message); },
-        "Ask": AskRequest => AskResponse give_id,
-        "RequestApproval": RequestApprovalRequest => RequestApprovalResponse give_id,
-        "AnswerPrompt": AnswerPromptRequest => AnswerPromptResponse give_id,
-        "NoteToolProgress": NoteToolProgressRequest => NoteToolProgressResponse give_id,
-        "SetTodos": SetTodosRequest => SetTodosResponse give_id,
-        "Rewind": RewindRequest => RewindResponse give_id,
-        "Compact": CompactRequest => CompactResponse give_id { carries!(summary); },
-        "ForkSession": ForkSessionRequest => ForkSessionResponse give_id,
-        "ImportSession": ImportSessionRequest => ImportSessionResponse give_id {
-            fn messages(&mut self) -> Option<(blob_scope::Kind, &mut [Message])> {
-                Some((blob_scope::Kind::Profile(self.session.as_ref()?.profile.clone()), &mut self.messages))
-            }
-        },
-        "GetSession": GetSessionRequest => GetSessionResponse,
-        "GetPrompt": GetPromptRequest => GetPromptResponse,
-        "ListMessages": ListMessagesRequest => ListMessagesResponse,
-        "ListSessions": ListSessionsRequest => ListSessionsResponse,
+fn carried_messages(request: &mut dyn Any) -> Option<(blob_scope::Kind, &mut [Message])> {
+    let in_session = |id: &str| blob_scope::Kind::Stream(format!("session/{id}"));
+    if request.is::<AppendMessageRequest>() {
+        let request: &mut AppendMessageRequest = request.downcast_mut()?;
+        return Some((in_session(&request.session_id), request.message.as_mut_slice()));
     }
-    "BoardService" {
-        "CreateBoard": CreateBoardRequest => CreateBoardResponse give_id,
-        "UpdateBoard": UpdateBoardRequest => UpdateBoardResponse give_id,
-        "GetBoard": GetBoardRequest => GetBoardResponse,
-        "ListBoards": ListBoardsRequest => ListBoardsResponse,
+    if request.is::<FinishReplyRequest>() {
+        let request: &mut FinishReplyRequest = request.downcast_mut()?;
+        return Some((in_session(&request.session_id), request.message.as_mut_slice()));
     }
-    "TaskService" {
-        "CreateTask": CreateTaskRequest => CreateTaskResponse give_id,
-        "UpdateTask": UpdateTaskRequest => UpdateTaskResponse give_id,
-        "UpdateTasks": UpdateTasksRequest => UpdateTasksResponse give_id,
-        "MoveTask": MoveTaskRequest => MoveTaskResponse give_id,
-        "SpecifyTask": SpecifyTaskRequest => SpecifyTaskResponse give_id,
-        "DecomposeTask": DecomposeTaskRequest => DecomposeTaskResponse give_id,
-        "LinkTask": LinkTaskRequest => LinkTaskResponse give_id,
-        "UnlinkTask": UnlinkTaskRequest => UnlinkTaskResponse give_id,
-        "CommentOnTask": CommentOnTaskRequest => CommentOnTaskResponse give_id,
-        "AttachFile": AttachFileRequest => AttachFileResponse give_id,
-        "DetachFile": DetachFileRequest => DetachFileResponse give_id,
-        "DeleteTask": DeleteTaskRequest => DeleteTaskResponse give_id,
-        "ClaimTask": ClaimTaskRequest => ClaimTaskResponse give_id,
-        "HeartbeatTask": HeartbeatTaskRequest => HeartbeatTaskResponse give_id,
-        "CompleteTask": CompleteTaskRequest => CompleteTaskResponse give_id,
-        "BlockTask": BlockTaskRequest => BlockTaskResponse give_id,
-        "UnblockTask": UnblockTaskRequest => UnblockTaskResponse give_id,
-        "RequestReview": RequestReviewRequest => RequestReviewResponse give_id,
-        "RequestChanges": RequestChangesRequest => RequestChangesResponse give_id,
-        "ImportTask": ImportTaskRequest => ImportTaskResponse give_id,
-        "GetTask": GetTaskRequest => GetTaskResponse,
-        "ExplainTask": ExplainTaskRequest => ExplainTaskResponse,
-        "ListTasks": ListTasksRequest => ListTasksResponse,
-        "ListRuns": ListRunsRequest => ListRunsResponse,
-        "ListComments": ListCommentsRequest => ListCommentsResponse,
-        "ListTaskRecords": ListTaskRecordsRequest => ListTaskRecordsResponse,
+    if request.is::<CompactRequest>() {
+        let request: &mut CompactRequest = request.downcast_mut()?;
+        return Some((in_session(&request.session_id), request.summary.as_mut_slice()));
     }
-    "StreamService" {
-        "ListEvents": ListEventsRequest => ListEventsResponse,
-        "Trace": TraceRequest => TraceResponse,
-    }
-    "WorkerService" {
-        "ListWorkers": ListWorkersRequest => ListWorkersResponse,
-    }
-    "WorkflowService" {
-        "RunWorkflow": RunWorkflowRequest => RunWorkflowResponse give_id,
-        "ReleaseGate": ReleaseGateRequest => ReleaseGateResponse give_id,
-        "SteerNode": SteerNodeRequest => SteerNodeResponse give_id,
-        "AmendWorkflow": AmendWorkflowRequest => AmendWorkflowResponse give_id,
-        "StopWorkflow": StopWorkflowRequest => StopWorkflowResponse give_id,
-        "ResumeWorkflow": ResumeWorkflowRequest => ResumeWorkflowResponse give_id,
-        "DismissWorkflow": DismissWorkflowRequest => DismissWorkflowResponse give_id,
-        "KillNode": KillNodeRequest => KillNodeResponse give_id,
-        "RetryNode": RetryNodeRequest => RetryNodeResponse give_id,
-        "ValidateWorkflow": ValidateWorkflowRequest => ValidateWorkflowResponse,
-        "DiffWorkflow": DiffWorkflowRequest => DiffWorkflowResponse,
-        "GetWorkflow": GetWorkflowRequest => GetWorkflowResponse,
-        "AwaitWorkflow": AwaitWorkflowRequest => AwaitWorkflowResponse,
-        "ListWorkflows": ListWorkflowsRequest => ListWorkflowsResponse,
-        "GetNodeOutput": GetNodeOutputRequest => GetNodeOutputResponse,
-        "ListItems": ListItemsRequest => ListItemsResponse,
-    }
-    "LibraryService" {
-        "SaveGraph": SaveGraphRequest => SaveGraphResponse give_id,
-        "RemoveGraph": RemoveGraphRequest => RemoveGraphResponse give_id,
-        "ListGraphs": ListGraphsRequest => ListGraphsResponse,
-        "GetGraph": GetGraphRequest => GetGraphResponse,
-    }
-    "ScheduleService" {
-        "CreateSchedule": CreateScheduleRequest => CreateScheduleResponse give_id,
-        "UpdateSchedule": UpdateScheduleRequest => UpdateScheduleResponse give_id,
-        "RunSchedule": RunScheduleRequest => RunScheduleResponse give_id,
-        "ReleaseSlot": ReleaseSlotRequest => ReleaseSlotResponse give_id,
-        "RemoveSchedule": RemoveScheduleRequest => RemoveScheduleResponse give_id,
-        "GetSchedule": GetScheduleRequest => GetScheduleResponse,
-        "ListSchedules": ListSchedulesRequest => ListSchedulesResponse,
-    }
-    "ConnectionService" {
-        "OpenConnection": OpenConnectionRequest => OpenConnectionResponse give_id,
-        "AnswerConnection": AnswerConnectionRequest => AnswerConnectionResponse give_id,
-        "RetryTargets": RetryTargetsRequest => RetryTargetsResponse give_id,
-        "InterruptConnection": InterruptConnectionRequest => InterruptConnectionResponse give_id,
-        "GetConnection": GetConnectionRequest => GetConnectionResponse,
-        "WakeConnection": WakeConnectionRequest => WakeConnectionResponse,
-        "CompleteLogin": CompleteLoginRequest => CompleteLoginResponse,
-    }
-    "ToolService" {
-        "AddToCatalog": AddToCatalogRequest => AddToCatalogResponse give_id,
-        "RemoveFromCatalog": RemoveFromCatalogRequest => RemoveFromCatalogResponse give_id,
-        "DisableServer": DisableServerRequest => DisableServerResponse give_id,
-        "DisconnectServer": DisconnectServerRequest => DisconnectServerResponse give_id,
-        "ListCatalog": ListCatalogRequest => ListCatalogResponse,
-        "ListServers": ListServersRequest => ListServersResponse,
-        "ListConnectors": ListConnectorsRequest => ListConnectorsResponse,
-        "ListTools": ListToolsRequest => ListToolsResponse,
-        "CallTool": CallToolRequest => CallToolResponse { const IS_REPEATABLE: bool = false; },
-    }
-    "InboxService" {
-        "ListInbox": ListInboxRequest => ListInboxResponse,
-    }
-    "SearchService" {
-        "Discover": DiscoverRequest => DiscoverResponse,
-        "Scroll": ScrollRequest => ScrollResponse,
-        "Read": ReadRequest => ReadResponse,
-        "Browse": BrowseRequest => BrowseResponse,
-    }
-    "SettingsService" {
-        "CreateProfile": CreateProfileRequest => CreateProfileResponse give_id,
-        "UpdateProfile": UpdateProfileRequest => UpdateProfileResponse give_id,
-        "ListProfiles": ListProfilesRequest => ListProfilesResponse,
-        "CreateToken": CreateTokenRequest => CreateTokenResponse give_id,
-        "RevokeToken": RevokeTokenRequest => RevokeTokenResponse give_id,
-        "ListTokens": ListTokensRequest => ListTokensResponse,
-        "SetConfig": SetConfigRequest => SetConfigResponse give_id,
-        "ResolveToolsets": ResolveToolsetsRequest => ResolveToolsetsResponse,
-        "PreviewConfig": PreviewConfigRequest => PreviewConfigResponse,
-        "ListConfig": ListConfigRequest => ListConfigResponse,
-    }
-    "AdminService" {
-        "GetLogTail": GetLogTailRequest => GetLogTailResponse,
-        "GetStatus": GetStatusRequest => GetStatusResponse,
-        "Purge": PurgeRequest => PurgeResponse,
-        "ImportRecords": ImportRecordsRequest => ImportRecordsResponse,
-    }
+    let request: &mut ImportSessionRequest = request.downcast_mut()?;
+    let profile = request.session.as_ref()?.profile.clone();
+    Some((blob_scope::Kind::Profile(profile), &mut request.messages))
 }
 
 impl crate::Client {
