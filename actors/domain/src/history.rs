@@ -1,4 +1,5 @@
-//! What a record says, in a line, and which earlier record of its stream it follows from.
+//! Describing a log record for a person, in one line, and tracing it to the earlier record of its stream
+//! that caused it.
 
 use runstead_proto::{
     StreamName,
@@ -12,11 +13,13 @@ use crate::validate::one_line;
 
 const QUOTED_BYTES: usize = 120;
 
+/// The start of a text, on one line.
 fn quoted(text: &str) -> String {
     let line = one_line(prefix(text, 4 * QUOTED_BYTES));
     if line.len() > QUOTED_BYTES { format!("{}…", prefix(&line, QUOTED_BYTES)) } else { line }
 }
 
+/// A sentence, followed by its reason if there is one.
 fn because(said: String, reason: &str) -> String {
     if reason.trim().is_empty() { said } else { format!("{said}: {}", quoted(reason)) }
 }
@@ -70,11 +73,11 @@ fn of_session(happened: &session_event::Kind, text: &str) -> Option<String> {
         }
         PromptOpened(opened) => of_prompt(opened.prompt.as_ref()?),
         PromptSettled(settled) => of_prompt(settled.prompt.as_ref()?),
-        TodoSet(set) => set
-            .todo
-            .as_ref()
-            .map(|todo| because(format!("A todo is {}", plain(word(todo.status()))), &todo.content))?,
-        ConnectionShown(card) => format!("The card {} is {}", card.id, word(card.status())),
+        TodoSet(set) => {
+            let todo = set.todo.as_ref()?;
+            because(format!("A todo is {}", plain(word(todo.status()))), &todo.content)
+        }
+        ConnectionShown(operation) => format!("The card {} is {}", operation.id, word(operation.status())),
         AgentCalled(call) if call.status() == AgentCallStatus::Ordering => "An agent was called".to_owned(),
         AgentCalled(call) if call.wants_reply && call.epoch == 0 => "The turn went to the board".to_owned(),
         AgentCalled(call) => {
@@ -92,17 +95,17 @@ fn of_session(happened: &session_event::Kind, text: &str) -> Option<String> {
 fn of_board(event: &BoardEvent) -> Option<String> {
     use board_event::Kind::*;
     let task = event.task.as_ref()?;
-    let (name, status) = (format!("“{}”", quoted(&task.title)), word(task.status()));
+    let name = format!("“{}”", quoted(&task.title));
+    let status = word(task.status());
     Some(match event.kind.as_ref()? {
         Created(_) => format!("{name} was created, in {status}"),
         Moved(moved) => because(format!("{name} moved to {status}"), &moved.reason),
         Claimed(lease) => format!("{name} was claimed by {}", quoted(&lease.run.as_ref()?.worker)),
-        RunEnded(ended) => ended.run.as_ref().map(|run| {
-            because(
-                format!("The run of {name} ended as {}", plain(word(run.outcome()))),
-                if run.error.is_empty() { &run.summary } else { &run.error },
-            )
-        })?,
+        RunEnded(ended) => {
+            let run = ended.run.as_ref()?;
+            let reason = if run.error.is_empty() { &run.summary } else { &run.error };
+            because(format!("The run of {name} ended as {}", plain(word(run.outcome()))), reason)
+        }
         Commented(commented) => because(format!("{name} got a comment"), &commented.comment.as_ref()?.text),
         Attached(file) => because(format!("{name} got a file"), &file.name),
         Heartbeat(note) => because(format!("{name} is alive"), note),
@@ -119,45 +122,59 @@ fn of_workflow(event: &WorkflowEvent) -> Option<String> {
     use workflow_event::Kind::*;
     let node = || event.node.as_ref();
     Some(match event.kind.as_ref()? {
-        Launched(run) => format!("“{}” was launched", quoted(&run.name)),
-        Changed(run) => because(format!("The run is {}", word(run.status())), &run.error),
+        Launched(workflow) => format!("“{}” was launched", quoted(&workflow.name)),
+        Changed(workflow) => because(format!("The run is {}", word(workflow.status())), &workflow.error),
         AttemptDispatched(_) => format!("{} went to the board", node()?.id),
         AttemptStarted(attempt) => format!("{} started on {}", attempt.node_id, quoted(&attempt.worker)),
         AttemptEnded(ended) => because(format!("Attempt {} ended", ended.number), &ended.error),
         ItemsListed(listed) => format!("{} has {} more items", node()?.id, listed.items.len()),
         ItemsSettled(_) => format!("An item of {} settled", node()?.id),
         Steered(steered) => because(format!("{} was steered", steered.node_id), &steered.line.as_ref()?.text),
-        NodeReset(_) | NodeOpened(_) | NodeChanged(_) | NodeSettled(_) => node().map(|node| {
-            because(
-                format!("{} is {}", node.id, word(node.status())),
-                node.gate.as_ref().map_or(&node.error, |gate| &gate.question),
-            )
-        })?,
+        NodeReset(_) | NodeOpened(_) | NodeChanged(_) | NodeSettled(_) => {
+            let node = node()?;
+            let reason = node.gate.as_ref().map_or(&node.error, |gate| &gate.question);
+            because(format!("{} is {}", node.id, word(node.status())), reason)
+        }
         Delivered(delivery) => format!("{} was told", delivery.target),
         _ => return None,
     })
 }
 
 fn of_connection(event: &ConnectionEvent) -> Option<String> {
-    let card = event.connection.as_ref()?;
+    use connection_event::Kind::*;
+    let operation = event.connection.as_ref()?;
     Some(match event.kind.as_ref()? {
-        connection_event::Kind::Opened(_) => because(
-            "The card opened".to_owned(),
-            &Vec::from_iter(card.targets.iter().map(|target| &*target.name)).join(", "),
-        ),
-        connection_event::Kind::Moved(moved) => because(
-            format!("{} is {}", moved.target, plain(word(moved.to()))),
-            &card.target(&moved.target)?.detail,
-        ),
-        connection_event::Kind::Settled(_) => format!("The card settled: {}", plain(word(card.settled_by()))),
+        Opened(_) => {
+            let names: Vec<_> = operation.targets.iter().map(|target| target.name.as_str()).collect();
+            because("The card opened".to_owned(), &names.join(", "))
+        }
+        Moved(moved) => {
+            let target = operation.target(&moved.target)?;
+            because(format!("{} is {}", moved.target, plain(word(moved.to()))), &target.detail)
+        }
+        Settled(_) => format!("The card settled: {}", plain(word(operation.settled_by()))),
     })
 }
 
+/// The event's type as its JSON spells it, such as `run_ended`. It is empty for an unknown event.
+fn type_name(event: &Event) -> String {
+    let json = to_json(event, Defaults::Omit);
+    json.values().find_map(|of_kind| of_kind.as_object()?.keys().next()).cloned().unwrap_or_default()
+}
+
+/// Turns a type such as `grant_saved` into `Grant saved`.
+fn type_as_sentence(name: &str) -> String {
+    let mut sentence = plain(name);
+    if let Some(first) = sentence.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    sentence
+}
+
+/// Describes a record. An event that has no sentence of its own is described by its type.
 pub fn line(stream: &StreamName, record: &Record) -> EventLine {
     let event = record.event.clone().unwrap_or_default();
-    let json = to_json(&event, Defaults::Omit);
-    let name =
-        json.values().find_map(|of_kind| of_kind.as_object()?.keys().next()).cloned().unwrap_or_default();
+    let name = type_name(&event);
     let summary = match &event.kind {
         Some(event::Kind::Session(own)) => {
             own.kind.as_ref().and_then(|happened| of_session(happened, &event.text))
@@ -167,42 +184,33 @@ pub fn line(stream: &StreamName, record: &Record) -> EventLine {
         Some(event::Kind::Connection(own)) => of_connection(own),
         _ => None,
     };
-    let by_name = || {
-        plain(
-            name.chars()
-                .take(1)
-                .map(|c| c.to_ascii_uppercase())
-                .chain(name.chars().skip(1))
-                .collect::<String>(),
-        )
-    };
     EventLine {
         stream: stream.to_string(),
         seq: record.seq,
         time: record.time,
         author: record.author.clone(),
-        summary: summary.unwrap_or_else(by_name),
+        summary: summary.unwrap_or_else(|| type_as_sentence(&name)),
         r#type: name,
     }
 }
 
-/// For a record that no other stream caused.
+/// The `seq` of the record in the same stream that caused this one, for a record that no other stream
+/// caused. A claim follows from its task's previous record. The release of a lease, and the end of a run
+/// that a worker or a timer reports, follow from the claim.
 pub fn follows_from(record: &Record) -> Option<u64> {
-    let (event, holder) = (record.board_event()?, record.author.as_ref()?.holder());
-    let (records, is_by_machinery) = (
-        event.task.as_ref().and_then(|task| task.records),
-        matches!(holder, Holder::System | Holder::Worker),
-    );
+    let event = record.board_event()?;
+    let is_automatic = matches!(record.author.as_ref()?.holder(), Holder::System | Holder::Worker);
     let seq = match event.kind.as_ref()? {
         board_event::Kind::Claimed(_) => event.previous_seq,
-        board_event::Kind::RunEnded(_) if is_by_machinery => records?.claim,
+        board_event::Kind::RunEnded(_) if is_automatic => event.task.as_ref()?.records?.claim,
         board_event::Kind::LeaseReleased(lease_id) => *lease_id,
-        _ => 0,
+        _ => return None,
     };
     (seq > 0).then_some(seq)
 }
 
-/// Whether it stands for itself, even where its command first had to create its board.
+/// Whether the record starts a chain of causes. A task's creation does, even if the same command first had
+/// to record its board.
 pub fn is_original(record: &Record) -> bool {
     record.board_event().is_some_and(|event| matches!(event.kind, Some(board_event::Kind::Created(_))))
 }

@@ -1,4 +1,5 @@
-//! Whose a workflow run or a schedule is.
+//! The origin of a workflow or a schedule: the profile, board, tenant and session that it belongs to,
+//! and who created it.
 
 use runstead_proto::{
     DEFAULT_BOARD, Result, StreamName, is_system_board,
@@ -11,7 +12,9 @@ use crate::{
     settings::{DEFAULT_PROFILE, Settings},
 };
 
-fn or_own(asked: &str, own: &[String], default: &str) -> String {
+/// The name that was asked for. If none was, it is the only name that the token is limited to, or
+/// else the default.
+fn name_or_default(asked: &str, own: &[String], default: &str) -> String {
     match (asked.trim(), own) {
         ("", [only]) => only.clone(),
         ("", _) => default.to_owned(),
@@ -22,14 +25,14 @@ fn or_own(asked: &str, own: &[String], default: &str) -> String {
 impl Caller {
     /// The profile that a request means, if it exists for this caller.
     pub fn profile(&self, asked: &str, settings: &Settings) -> Result<String> {
-        let name = or_own(&asked.to_lowercase(), self.profiles(), DEFAULT_PROFILE);
+        let name = name_or_default(&asked.to_lowercase(), self.profiles(), DEFAULT_PROFILE);
         settings.profile(self, &name).map(|profile| profile.name.clone())
     }
 
     /// What this caller asked for, checked and with its defaults filled in.
     pub fn origin(&self, asked: Origin, settings: &Settings) -> Result<Origin> {
         let profile = self.profile(&asked.profile, settings)?;
-        let board = or_own(&asked.board, self.boards(), DEFAULT_BOARD);
+        let board = name_or_default(&asked.board, self.boards(), DEFAULT_BOARD);
         StreamName::board(&board)?;
         if is_system_board(&board) || !self.sees_board(&board) {
             return Err(Error::not_found("board", &board));
@@ -48,14 +51,18 @@ impl Caller {
         })
     }
 
-    /// A run works with other profiles, so its bound is its tenant, as it is for tasks.
+    /// Whether this caller may see a workflow or a schedule. A run cooperates with other profiles, so it
+    /// is limited by its tenant and not by its profile, as it is for tasks.
     pub fn sees_work_of(&self, origin: &Origin) -> bool {
-        self.sees_board(&origin.board)
-            && self.run().map_or_else(|| self.sees(&origin.profile), |run| run.task.tenant == origin.tenant)
+        let sees_owner = match self.run() {
+            Some(run) => run.task.tenant == origin.tenant,
+            None => self.sees(&origin.profile),
+        };
+        self.sees_board(&origin.board) && sees_owner
     }
 }
 
-/// The stream that is told when this origin's work holds or ends.
+/// The name of the session's stream that is told when this origin's work waits for a person or ends.
 pub(crate) fn listener(origin: &Origin) -> Option<String> {
     StreamName::session(&origin.session_id).ok().map(|stream| stream.to_string())
 }

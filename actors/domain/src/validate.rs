@@ -1,6 +1,6 @@
 //! Checks on input that several rules share.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive};
 
 use runstead_proto::{
     Result,
@@ -9,20 +9,36 @@ use runstead_proto::{
     v1::{Error, Reason, Usage},
 };
 
-/// Names, ids, reasons and the like.
+/// The size limit of short texts: names, ids, reasons and the like.
 pub const LABEL_BYTES: usize = KIB;
 pub const ATTRIBUTES_BYTES: usize = 16 * KIB;
-/// Leases and timeouts: from a tenth of a second to 30 days.
+/// The range of leases and timeouts: from a tenth of a second to 30 days.
 pub const DURATION_MS: RangeInclusive<u32> = 100..=30 * 24 * 60 * 60 * 1000;
 
+/// The value of a field that a request must have.
+pub fn required<T>(field: &str, value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| Error::invalid(format!("the request has no {field}")))
+}
+
+/// The error for stored data that cannot be decoded, or that lacks a field which it must have.
+pub fn damaged(what: &str, cause: impl Display) -> Error {
+    Error::new(Reason::Corrupt, format!("the stored {what} is damaged: {cause}"))
+}
+
+/// Refuses text that is over the limit. Here and below, `what` names the value in the error.
 pub fn size(what: &str, text: &str, limit_bytes: usize) -> Result<()> {
     if text.len() > limit_bytes { Err(Error::too_large(what, text.len(), limit_bytes)) } else { Ok(()) }
 }
 
+/// Refuses any of these `(what, text)` pairs whose text is over [`LABEL_BYTES`].
 pub fn labels<const N: usize>(labels: [(&str, &str); N]) -> Result<()> {
-    labels.into_iter().try_for_each(|(what, text)| size(what, text, LABEL_BYTES))
+    for (what, text) in labels {
+        size(what, text, LABEL_BYTES)?;
+    }
+    Ok(())
 }
 
+/// Refuses text that is blank or over the limit.
 pub fn filled(what: &str, text: &str, limit_bytes: usize) -> Result<()> {
     if text.trim().is_empty() {
         Err(Error::invalid(format!("{what} is blank")))
@@ -31,6 +47,7 @@ pub fn filled(what: &str, text: &str, limit_bytes: usize) -> Result<()> {
     }
 }
 
+/// Refuses more items than the limit allows.
 pub fn count(what: &str, count: usize, limit: usize) -> Result<()> {
     if count <= limit {
         return Ok(());
@@ -39,7 +56,7 @@ pub fn count(what: &str, count: usize, limit: usize) -> Result<()> {
         .with_value(count))
 }
 
-/// Whether one more may be added.
+/// Refuses to add one more item to a collection that is at its limit.
 pub fn room(what: &str, count: usize, limit: usize, way_forward: &str) -> Result<()> {
     if count < limit {
         return Ok(());
@@ -77,7 +94,7 @@ pub fn usage(usage: Option<Usage>) -> Result<()> {
     }
 }
 
-/// 0 stands for the default.
+/// Checks a duration that was asked for, where 0 stands for the default.
 pub fn duration_ms(what: &str, asked_ms: u32, default_ms: u32) -> Result<u32> {
     let duration_ms = if asked_ms == 0 { default_ms } else { asked_ms };
     if DURATION_MS.contains(&duration_ms) {

@@ -1,4 +1,4 @@
-//! Folding events into state, and the state as rows.
+//! Applying a board's events to its state and its cold rows, and converting that state to and from rows.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use runstead_proto::{
 use super::{BoardState, keys, records};
 use crate::{Changes, Stamp, row, validate::one_line};
 
+/// The limit on the title, and on the summary, in the one-line record of a completed task.
 const GIST_BYTES: usize = 300;
 
 fn task_key(id: &str) -> String {
@@ -43,29 +44,45 @@ impl BoardState {
                 changes.upsert(board_row(self.board.insert(board.clone())))
             }
             (Some(Happened::LeaseReleased(id)), _) => {
-                let freed =
-                    self.drop_lease(*id, changes).and_then(|lease| self.task(&lease.task_id).cloned());
-                if let Some(task) = freed {
+                // The task is indexed again, because without its lease it may be able to start.
+                if let Some(lease) = self.drop_lease(*id, changes)
+                    && let Some(task) = self.task(&lease.task_id).cloned()
+                {
                     self.put(&task.id, Some(task.clone()));
                 }
             }
             (Some(happened), Some(task)) => {
-                self.change_lease(happened, task, stamp, changes);
-                store_cold_rows(happened, event.from(), task, stamp, changes);
-                let is_deleted = matches!(happened, Happened::Deleted(_));
-                self.count(event.from(), (!is_deleted).then(|| task.status()), changes);
-                if !is_deleted && !task.status().is_finished() {
-                    self.put(&task.id, Some(Arc::new(task.clone())));
-                    return changes.upsert(task_row(task));
-                }
-                changes
-                    .store(keys::task(&task.id), if is_deleted { Vec::new() } else { task.encode_to_vec() });
-                if self.tasks.contains_key(task.id.as_str()) {
-                    self.put(&task.id, None);
-                    changes.remove(task_key(&task.id));
-                }
+                self.apply_task_event(happened, event.from(), task, stamp, changes)
             }
             _ => {}
+        }
+    }
+
+    /// `task` is the task after the event, and `from` is its status before.
+    fn apply_task_event(
+        &mut self,
+        happened: &Happened,
+        from: TaskStatus,
+        task: &Task,
+        stamp: &Stamp,
+        changes: &mut Changes,
+    ) {
+        self.change_lease(happened, task, stamp, changes);
+        store_cold_rows(happened, from, task, stamp, changes);
+        let is_deleted = matches!(happened, Happened::Deleted(_));
+        let to = if is_deleted { None } else { Some(task.status()) };
+        self.update_totals(from, to, changes);
+        if !is_deleted && !task.status().is_finished() {
+            self.put(&task.id, Some(Arc::new(task.clone())));
+            changes.upsert(task_row(task));
+            return;
+        }
+        // A deleted task leaves an empty row, so that its id is never used again.
+        let cold_row = if is_deleted { Vec::new() } else { task.encode_to_vec() };
+        changes.store(keys::task(&task.id), cold_row);
+        if self.tasks.contains_key(task.id.as_str()) {
+            self.put(&task.id, None);
+            changes.remove(task_key(&task.id));
         }
     }
 
@@ -77,14 +94,17 @@ impl BoardState {
             Happened::Commented(TaskCommented { comment: Some(Comment { steers_run: 1.., .. }), .. }) => {
                 current().map(|lease| Lease { steering_seq: stamp.seq, ..lease })
             }
-            // A run of no length leaves the lease of an earlier run alone.
+            // A verdict on a task that was not running must not touch the lease of an earlier run.
             Happened::RunEnded(ended) => match current().filter(super::is_open) {
                 Some(mut lease) if ended.keeps_lease => {
                     lease.run.get_or_insert_default().outcome =
                         ended.run.as_ref().map_or(0, |run| run.outcome);
                     Some(Lease { revocation: ended.revocation.clone(), ..lease })
                 }
-                Some(lease) => return drop(self.drop_lease(lease.id, changes)),
+                Some(lease) => {
+                    self.drop_lease(lease.id, changes);
+                    None
+                }
                 None => None,
             },
             _ => None,
@@ -96,10 +116,13 @@ impl BoardState {
     }
 
     fn drop_lease(&mut self, id: u64, changes: &mut Changes) -> Option<Arc<Lease>> {
-        self.leases.remove(&id).inspect(|_| changes.remove(lease_key(id)))
+        let lease = self.leases.remove(&id)?;
+        changes.remove(lease_key(id));
+        Some(lease)
     }
 
-    fn count(&mut self, from: TaskStatus, to: Option<TaskStatus>, changes: &mut Changes) {
+    /// Counts a task's change of status. `to` is `None` for a task that is deleted.
+    fn update_totals(&mut self, from: TaskStatus, to: Option<TaskStatus>, changes: &mut Changes) {
         let moved = |count: u64, status| {
             (count + u64::from(to == Some(status))).saturating_sub(u64::from(from == status))
         };
@@ -108,7 +131,8 @@ impl BoardState {
             done_count: moved(self.totals.done_count, TaskStatus::Done),
             archived_count: moved(self.totals.archived_count, TaskStatus::Archived),
         };
-        if std::mem::replace(&mut self.totals, totals) != totals {
+        if self.totals != totals {
+            self.totals = totals;
             changes.upsert(self.totals_row());
         }
     }
@@ -118,48 +142,55 @@ impl BoardState {
     }
 
     pub(super) fn all_rows(&self) -> Vec<Row> {
-        let totals = (self.totals != BoardTotals::default()).then(|| self.totals_row());
-        let leases = self.leases.values().map(|lease| lease_row(lease));
-        let tasks = self.tasks.values().map(|task| task_row(task));
-        self.board
-            .iter()
-            .map(board_row)
-            .chain(totals)
-            .chain(leases)
-            .chain(tasks)
-            .chain(self.outbox.rows())
-            .collect()
+        let mut rows = Vec::from_iter(self.board.as_ref().map(board_row));
+        if self.totals != BoardTotals::default() {
+            rows.push(self.totals_row());
+        }
+        rows.extend(self.leases.values().map(|lease| lease_row(lease)));
+        rows.extend(self.tasks.values().map(|task| task_row(task)));
+        rows.extend(self.outbox.rows());
+        rows
     }
 
     pub(super) fn with_rows(rows: Vec<Row>) -> Self {
-        let (mut state, mut tasks) = (Self::default(), Vec::new());
+        let mut state = Self::default();
+        let mut tasks = Vec::new();
         for value in rows.into_iter().filter_map(|row| row.value) {
             match value {
                 Value::Board(board) => state.board = Some(board),
                 Value::BoardTotals(totals) => state.totals = totals,
-                Value::Lease(lease) => drop(state.leases.insert(lease.id, Arc::new(lease))),
+                Value::Lease(lease) => {
+                    state.leases.insert(lease.id, Arc::new(lease));
+                }
                 Value::Delivery(Delivery { target, seq }) => state.outbox.insert(&target, seq),
                 Value::Task(task) => tasks.push(Arc::<Task>::from(task)),
                 _ => {}
             }
         }
-        tasks.into_iter().for_each(|task| state.put(&task.id, Some(task.clone())));
+        // Tasks come last, because the index needs to know their leases.
+        for task in tasks {
+            state.put(&task.id, Some(task.clone()));
+        }
         state
     }
 }
 
+/// Writes and removes the lookup rows that this event changes. The `keys` module describes each.
 fn store_cold_rows(happened: &Happened, from: TaskStatus, task: &Task, stamp: &Stamp, changes: &mut Changes) {
     let id = || Bytes::copy_from_slice(task.id.as_bytes());
     if records(task).finished == stamp.seq {
         changes.store(keys::finished(stamp.seq), id());
     }
+    // A task takes its idempotency key when it is created, and again when it leaves the archive.
     let was_keyless = matches!(from, TaskStatus::Unspecified | TaskStatus::Archived);
     if was_keyless && task.status() != TaskStatus::Archived && !task.key.is_empty() {
         changes.store(keys::idempotency(&task.tenant, &task.key), id());
     }
     match happened {
         Happened::Created(_) => {
-            task.parent_ids.iter().for_each(|parent| changes.store(keys::link(parent, &task.id), id()));
+            for parent in &task.parent_ids {
+                changes.store(keys::link(parent, &task.id), id());
+            }
         }
         Happened::Linked(parent) => changes.store(keys::link(parent, &task.id), id()),
         Happened::Unlinked(parent) => changes.keyed.push((keys::link(parent, &task.id), None)),

@@ -1,8 +1,7 @@
-//! Files on a task. Their content is in the blob store before they are attached.
+//! Attaching files to a task, and detaching them. A file's content is uploaded to the blob store first.
 
 use std::collections::BTreeSet;
 
-use prost::Message as _;
 use runstead_proto::{
     Result, file_name,
     limits::ATTACHMENT_BYTES,
@@ -16,17 +15,19 @@ pub(super) const ATTACHMENTS: usize = 100;
 
 impl Draft<'_> {
     pub fn attach_file(&mut self, request: AttachFileRequest) -> Result<AttachFileResponse> {
+        let file = validate::required("attachment", request.attachment)?;
         let mut task = self.task(&request.task_id)?;
         self.require_own_files(&task)?;
-        let attachment = self.attach_all(&mut task, vec![request.attachment.unwrap_or_default()], &[])?.pop();
+        let attachment = self.attach_all(&mut task, vec![file], &[])?.pop();
         Ok(AttachFileResponse { receipt: None, task: Some(task), attachment })
     }
 
     pub fn detach_file(&mut self, request: DetachFileRequest) -> Result<Task> {
-        let (mut task, name) = (self.task(&request.task_id)?, request.name);
+        let mut task = self.task(&request.task_id)?;
+        let name = request.name;
         self.require_own_files(&task)?;
         validate::labels([("the name", &name)])?;
-        if self.cold(keys::attachment(&task.id, &name)).is_none() {
+        if self.cold_row(keys::attachment(&task.id, &name)).is_none() {
             let message = format!(
                 "{} has no attachment {name:?}; `runstead task show {}` lists them",
                 task.id, task.id
@@ -59,19 +60,28 @@ impl Draft<'_> {
         files: Vec<Attachment>,
         replacing: &[String],
     ) -> Result<Vec<Attachment>> {
-        let is_stored = |name: &&String| self.cold(keys::attachment(&task.id, name)).is_some();
+        let is_stored = |name: &&String| self.cold_row(keys::attachment(&task.id, name)).is_some();
         let replaced: BTreeSet<_> = replacing.iter().filter(is_stored).collect();
         let kept_count = (task.attachment_count as usize).saturating_sub(replaced.len());
         validate::count("attachments", kept_count + files.len(), ATTACHMENTS)?;
-        let checked: Vec<_> = files.into_iter().map(|file| self.checked(file, false)).collect();
-        let (added_by, added_at) = (self.context.caller.signature(), self.now());
-        let stamped = |file| Attachment { added_by: added_by.to_owned(), added_at, ..file };
-        let files = checked.into_iter().map(|file| file.map(stamped)).collect::<Result<Vec<_>>>()?;
-        replaced.into_iter().for_each(|name| self.detach(task, name.clone()));
-        Ok(files.into_iter().map(|file| self.record_attachment(task, file)).collect())
+        // Every file is checked before the first failure is returned, so that one lookup finds all the blobs.
+        let checked: Vec<_> = files.into_iter().map(|file| self.checked_attachment(file, false)).collect();
+        let files = checked.into_iter().collect::<Result<Vec<_>>>()?;
+        for name in replaced {
+            self.detach(task, name.clone());
+        }
+        let mut attached = Vec::new();
+        for file in files {
+            let added_by = self.context.caller.signature().to_owned();
+            attached
+                .push(self.record_attachment(task, Attachment { added_by, added_at: self.now(), ..file }));
+        }
+        Ok(attached)
     }
 
-    /// It follows a verdict, which is never refused, so what does not fit is left in the folder.
+    /// Records the folder in which a worker kept what a run left behind, and attaches those files if the
+    /// task is done or in review. This is part of a worker's verdict, which is never refused, so a file
+    /// that cannot be attached just stays in the folder.
     pub fn keep_leftovers(&mut self, task: &mut Task, folder: KeptFolder, mut files: Vec<Attachment>) {
         let is_valid = validate::labels([("the host", &folder.host), ("the path", &folder.path)]).is_ok()
             && validate::time("until", folder.until).is_ok()
@@ -97,19 +107,29 @@ impl Draft<'_> {
     fn has_attachment(&self, task: &Task, file: &Attachment) -> bool {
         let Some(name) = file_name(&file.name) else { return false };
         let key = keys::attachment(&task.id, &name);
-        let stored = self.cold(key.clone()).and_then(|row| Attachment::decode(row.clone()).ok());
+        let stored =
+            self.cold_row(key.clone()).and_then(|row| self.note_damage(keys::decode_attachment(row)));
         let is_same = |own: &Attachment| own.name == name && own.content() == file.content();
         let is_stored = stored.is_some_and(|own| is_same(&own)) && !self.is_attached.contains_key(&key);
         is_stored || self.newly_attached().any(is_same)
     }
 
-    pub fn checked(&self, file: Attachment, may_be_missing: bool) -> Result<Attachment> {
+    /// Checks a file, and cleans its name. An import sets `may_be_missing`, since its source may have lost
+    /// the content. Such a file has an empty hash.
+    pub fn checked_attachment(&self, file: Attachment, may_be_missing: bool) -> Result<Attachment> {
         let unusable =
             || Error::invalid(format!("{:?} cannot name an attachment", file.name)).with_value(&file.name);
         let name = file_name(&file.name).ok_or_else(unusable)?;
         validate::labels([("media_type", &file.media_type), ("added_by", &file.added_by)])?;
         validate::time("added_at", file.added_at)?;
-        let BlobRef { sha256, size_bytes, .. } = file.blob.clone().unwrap_or_default();
+        let BlobRef { sha256, size_bytes, .. } = match file.blob.clone() {
+            Some(blob) => blob,
+            None if may_be_missing => BlobRef::default(),
+            None => {
+                let message = format!("the attachment {name:?} has no blob; send it with PutBlob first");
+                return Err(Error::new(Reason::NotFound, message).with_value(name));
+            }
+        };
         if !(may_be_missing && sha256.is_empty()) {
             if size_bytes > ATTACHMENT_BYTES as u64 {
                 return Err(Error::too_large(
@@ -132,14 +152,19 @@ impl Draft<'_> {
         })
     }
 
+    /// Attaches a checked file. If its name is taken, it gets the first free one like `name (2).txt`.
     pub fn record_attachment(&mut self, task: &mut Task, mut file: Attachment) -> Attachment {
         let wanted = std::mem::take(&mut file.name);
-        let (stem, extension) =
-            wanted.split_at(wanted.rfind('.').filter(|dot| *dot > 0).unwrap_or(wanted.len()));
+        let dot = wanted.rfind('.').filter(|dot| *dot > 0).unwrap_or(wanted.len());
+        let (stem, extension) = wanted.split_at(dot);
         for number in 1.. {
             file.name = if number == 1 { wanted.clone() } else { format!("{stem} ({number}){extension}") };
             let key = keys::attachment(&task.id, &file.name);
-            if !self.is_attached.get(&key).copied().unwrap_or_else(|| self.cold(key.clone()).is_some()) {
+            let is_taken = match self.is_attached.get(&key) {
+                Some(is_attached) => *is_attached,
+                None => self.cold_row(key.clone()).is_some(),
+            };
+            if !is_taken {
                 self.is_attached.insert(key, true);
                 break;
             }

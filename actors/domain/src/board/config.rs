@@ -1,4 +1,4 @@
-//! A board's own settings.
+//! Creating a board, and changing its settings.
 
 use runstead_proto::{
     DEFAULT_BOARD, Result, is_system_board,
@@ -10,7 +10,7 @@ use super::{Draft, create::profile_name, require_whole_board};
 use crate::{validate, wrong_state};
 
 /// The most attempts or returns that can be allowed.
-const BUDGET: u32 = 1000;
+const MOST_TRIES: u32 = 1000;
 
 pub(super) fn new_board(id: &str, created_at: Option<Timestamp>) -> Board {
     Board {
@@ -25,13 +25,15 @@ pub(super) fn new_board(id: &str, created_at: Option<Timestamp>) -> Board {
     }
 }
 
-pub(super) fn budget(what: &str, count: u32) -> Result<u32> {
-    if (1..=BUDGET).contains(&count) {
+/// Checks a limit on a task's attempts or returns.
+pub(super) fn retry_limit(what: &str, count: u32) -> Result<u32> {
+    if (1..=MOST_TRIES).contains(&count) {
         return Ok(count);
     }
-    Err(Error::invalid(format!("{what} is {count}; it must be from 1 to {BUDGET}")).with_value(count))
+    Err(Error::invalid(format!("{what} is {count}; it must be from 1 to {MOST_TRIES}")).with_value(count))
 }
 
+/// Refuses a system board, which Runstead manages by itself.
 pub(crate) fn require_ordinary(board_id: &str) -> Result<()> {
     if is_system_board(board_id) {
         let message = format!("{board_id} is a system board, which has only the tasks of workflow runs");
@@ -49,18 +51,14 @@ impl Draft<'_> {
             let message = format!("there is already a board {id:?}; choose another name");
             return Err(Error::new(Reason::AlreadyExists, message).with_value(id));
         }
-        Ok(CreateBoardResponse {
-            receipt: None,
-            board: Some(self.save_board(request.changes.unwrap_or_default())?),
-        })
+        let board = self.save_board(request.changes.unwrap_or_default())?;
+        Ok(CreateBoardResponse { receipt: None, board: Some(board) })
     }
 
     pub fn update_board(&mut self, request: UpdateBoardRequest) -> Result<UpdateBoardResponse> {
         require_whole_board(self.context.caller, "change its settings")?;
-        Ok(UpdateBoardResponse {
-            receipt: None,
-            board: Some(self.save_board(request.changes.unwrap_or_default())?),
-        })
+        let board = self.save_board(request.changes.unwrap_or_default())?;
+        Ok(UpdateBoardResponse { receipt: None, board: Some(board) })
     }
 
     fn save_board(&mut self, changes: BoardChanges) -> Result<Board> {
@@ -80,8 +78,8 @@ impl Draft<'_> {
             max_running: changes.max_running.unwrap_or(old.max_running),
             max_running_per_profile: changes.max_running_per_profile.unwrap_or(old.max_running_per_profile),
             manual_review: changes.manual_review.unwrap_or(old.manual_review),
-            max_attempts: budget("max_attempts", changes.max_attempts.unwrap_or(old.max_attempts))?,
-            max_returns: budget("max_returns", changes.max_returns.unwrap_or(old.max_returns))?,
+            max_attempts: retry_limit("max_attempts", changes.max_attempts.unwrap_or(old.max_attempts))?,
+            max_returns: retry_limit("max_returns", changes.max_returns.unwrap_or(old.max_returns))?,
             backoff_ms: duration("backoff_ms", changes.backoff_ms, old.backoff_ms)?,
             rate_limit_pause_ms: duration(
                 "rate_limit_pause_ms",
@@ -93,12 +91,13 @@ impl Draft<'_> {
         };
         validate::labels([("the description", &board.description)])?;
         if self.state.board.as_ref() != Some(&board) {
-            self.announce(Happened::BoardSaved(board.clone()));
+            self.record_without_task(Happened::BoardSaved(board.clone()));
         }
         Ok(board)
     }
 }
 
+/// Refuses a board that is archived.
 pub fn require_active(Board { id, archived, .. }: &Board) -> Result<()> {
     if *archived {
         return Err(wrong_state(format!(

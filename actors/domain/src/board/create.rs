@@ -1,6 +1,9 @@
-//! Creating tasks, one at a time or as the parts of an idea.
+//! Creating tasks: one from a spec, or several as the subtasks of a rough idea that is in triage.
 
-use std::path::{Component, Path};
+use std::{
+    collections::HashMap,
+    path::{Component, Path},
+};
 
 use prost::Message as _;
 use runstead_proto::{
@@ -18,39 +21,45 @@ const SUBTASKS: usize = 100;
 const SETUP_BYTES: usize = 16 * KIB;
 const ID_DIGITS: usize = 8;
 
-/// Empty stands for nobody.
+/// Cleans and checks a profile's name. An empty name is allowed, and stands for nobody.
 pub(super) fn profile_name(name: &str) -> Result<String> {
     let name = name.trim().to_lowercase();
-    if name.is_empty() { Ok(name) } else { check_profile_name(&name).map(|()| name) }
+    if !name.is_empty() {
+        check_profile_name(&name)?;
+    }
+    Ok(name)
 }
 
 pub(super) fn clean_title(title: &str) -> Result<String> {
     let title = validate::one_line(title);
-    validate::filled("the title", &title, validate::LABEL_BYTES).map(|()| title)
+    validate::filled("the title", &title, validate::LABEL_BYTES)?;
+    Ok(title)
 }
 
-/// These reach environment variables and file names.
-fn plain(what: &str, text: &str) -> Result<()> {
+/// Refuses control characters, in text that ends up in environment variables and file names.
+fn check_printable(what: &str, text: &str) -> Result<()> {
     if text.contains(char::is_control) {
         return Err(Error::invalid(format!("{what} has a control character")).with_value(text.escape_debug()));
     }
     Ok(())
 }
 
-/// `None` leaves the choice open.
+/// The tenant of the work that this caller creates, or `None` if neither the request nor a run decides it.
 pub(crate) fn tenant_for(caller: &Caller, asked: &str) -> Result<Option<String>> {
-    validate::size("the tenant", asked, ID_BYTES).and_then(|()| plain("the tenant", asked))?;
+    validate::size("the tenant", asked, ID_BYTES)?;
+    check_printable("the tenant", asked)?;
     match (caller.run(), asked.trim()) {
         (Some(run), asked) if asked.is_empty() || asked == run.task.tenant => {
             Ok(Some(run.task.tenant.clone()))
         }
         (Some(_), asked) => Err(Error::denied("a run creates work only in its own tenant").with_value(asked)),
-        (None, asked) => Ok((!asked.is_empty()).then(|| asked.to_owned())),
+        (None, "") => Ok(None),
+        (None, asked) => Ok(Some(asked.to_owned())),
     }
 }
 
 pub(super) fn check_path(what: &str, path: &str, is_absolute: bool) -> Result<()> {
-    plain(what, path)?;
+    check_printable(what, path)?;
     let parsed = Path::new(path);
     if !path.is_empty()
         && parsed.has_root() == is_absolute
@@ -62,7 +71,7 @@ pub(super) fn check_path(what: &str, path: &str, is_absolute: bool) -> Result<()
     Err(Error::invalid(format!("{what} is {path:?}; it must be {wanted}, with no `..`")).with_value(path))
 }
 
-/// Gives a task its setup, and the kind that follows from it.
+/// Checks a setup and gives it to the task, which is a probe if the setup has a command, and else a card.
 pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
     let mut setup = setup.unwrap_or_default();
     if setup.encoded_len() > SETUP_BYTES {
@@ -84,25 +93,27 @@ pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
             .with_value(&setup.branch));
     }
     validate::count("artifacts", setup.artifacts.len(), ATTACHMENTS)?;
-    setup.artifacts.iter().try_for_each(|path| check_path("an artifact", path, false))?;
-    [&setup.branch, &setup.model]
-        .into_iter()
-        .chain(&setup.skills)
-        .try_for_each(|text| plain("the setup", text))?;
+    for path in &setup.artifacts {
+        check_path("an artifact", path, false)?;
+    }
+    for text in [&setup.branch, &setup.model].into_iter().chain(&setup.skills) {
+        check_printable("the setup", text)?;
+    }
     if setup.command.first().is_some_and(String::is_empty)
         || setup.command.iter().any(|word| word.contains('\0'))
     {
         return Err(Error::invalid("a command begins with its program, and has no NUL"));
     }
     validate::duration_ms("max_runtime_ms", setup.max_runtime_ms, *validate::DURATION_MS.start())?;
-    config::budget("max_attempts", setup.max_attempts.max(1))?;
+    config::retry_limit("max_attempts", setup.max_attempts.max(1))?;
     task.set_kind(if setup.command.is_empty() { TaskKind::Card } else { TaskKind::Probe });
     task.setup = Some(setup);
     Ok(())
 }
 
 impl Draft<'_> {
-    /// A count alone would repeat after a restore, and a new task would inherit a lost task's branch.
+    /// Makes ids that no task has had. They take in the command's entropy, because the count of tasks alone
+    /// would repeat after a restore, and a new task would then inherit a lost task's git branch.
     fn new_ids(&self, count: usize) -> Vec<String> {
         let seed = format!("{}/{}/{}", self.board.id, self.state.totals.created_count, self.context.entropy);
         let mut ids = Vec::new();
@@ -118,9 +129,10 @@ impl Draft<'_> {
         ids
     }
 
-    /// A token limited to profiles keeps its tasks within them.
+    /// Checks an assignee. A token that is limited to some profiles can assign tasks only to those.
     pub fn assignee(&self, asked: &str) -> Result<String> {
-        let (name, caller) = (profile_name(asked)?, self.context.caller);
+        let name = profile_name(asked)?;
+        let caller = self.context.caller;
         if caller.run().is_some() || caller.sees(&name) {
             return Ok(name);
         }
@@ -134,8 +146,10 @@ impl Draft<'_> {
 
     /// Checks a spec, and gives its task with no id or status yet.
     pub fn new_task(&self, spec: &TaskSpec) -> Result<Task> {
-        let (caller, title) = (self.context.caller, clean_title(&spec.title)?);
-        config::require_active(&self.board).and_then(|()| config::require_ordinary(&self.board.id))?;
+        let caller = self.context.caller;
+        let title = clean_title(&spec.title)?;
+        config::require_active(&self.board)?;
+        config::require_ordinary(&self.board.id)?;
         validate::room(
             "unfinished tasks",
             self.state.tasks.len(),
@@ -148,7 +162,9 @@ impl Draft<'_> {
         let mut parent_ids = Vec::new();
         let parents = self.parents(&spec.parent_ids)?;
         for id in &spec.parent_ids {
-            parent_ids.extend((!parent_ids.contains(id)).then(|| id.clone()));
+            if !parent_ids.contains(id) {
+                parent_ids.push(id.clone());
+            }
         }
         let inherited = parents.iter().map(|parent| &parent.tenant).find(|tenant| !tenant.is_empty());
         let tenant = tenant_for(caller, &spec.tenant)?.or(inherited.cloned()).unwrap_or_default();
@@ -166,7 +182,8 @@ impl Draft<'_> {
             start_at: spec.start_at,
             ..Task::default()
         };
-        set_up(&mut task, spec.setup.clone()).map(|()| task)
+        set_up(&mut task, spec.setup.clone())?;
+        Ok(task)
     }
 
     pub fn create_task(&mut self, mut spec: TaskSpec) -> Result<CreateTaskResponse> {
@@ -183,15 +200,9 @@ impl Draft<'_> {
         task.id = self.new_ids(1).concat();
         task.tells_session = !task.session_id.is_empty() && !self.context.caller.prints_to(&task.session_id);
         task.abandoned_parent_ids = self.abandoned_among(&task.parent_ids);
-        self.gate(&mut task);
+        self.place(&mut task);
         if spec.blocked {
-            self.put_on_hold(
-                &mut task,
-                TaskStatus::Blocked,
-                BlockKind::Unspecified,
-                "it was created blocked".to_owned(),
-            );
-            task.hold.get_or_insert_default().person_only = true;
+            self.put_on_persons_hold(&mut task, BlockKind::Unspecified, "it was created blocked".to_owned());
         } else if spec.triage {
             task.hold = None;
             task.set_status(TaskStatus::Triage);
@@ -200,10 +211,13 @@ impl Draft<'_> {
         Ok(CreateTaskResponse { task: Some(task), ..Default::default() })
     }
 
+    /// The task that already has this task's idempotency key. An archived task has given its key up.
     fn holder_of_key(&self, task: &Task) -> Result<Option<Task>> {
-        let row =
-            (!task.key.is_empty()).then(|| self.cold(keys::idempotency(&task.tenant, &task.key))).flatten();
-        let holder = row.and_then(|id| self.find(&String::from_utf8_lossy(id)));
+        if task.key.is_empty() {
+            return Ok(None);
+        }
+        let Some(row) = self.cold_row(keys::idempotency(&task.tenant, &task.key)) else { return Ok(None) };
+        let holder = self.find(&runstead_proto::text::decode("the stored id of a task", row)?);
         match holder.filter(|holder| holder.status() != TaskStatus::Archived) {
             Some(holder) if !self.context.caller.sees_task(&holder) => {
                 let message = "another profile's task has this key; choose another";
@@ -213,23 +227,26 @@ impl Draft<'_> {
         }
     }
 
+    /// Fills in a task that is in triage, and sends it to the queue.
     pub fn specify(&mut self, request: SpecifyTaskRequest) -> Result<Task> {
         let mut task = self.task_for(&request.task_id, Move::Specify, false)?;
         let SpecifyTaskRequest { title, body, assignee, .. } = request;
         self.edit(&mut task, TaskChanges { title, body, assignee, ..TaskChanges::default() })?;
         self.requeue(&mut task, 0);
-        self.shift_by(task, Move::Specify, "")
+        self.record_plain_move(task, Move::Specify, "")
     }
 
+    /// Splits a task that is in triage into subtasks. They become its parents, so it runs after them.
     pub fn decompose(&mut self, request: DecomposeTaskRequest) -> Result<DecomposeTaskResponse> {
         let mut task = self.task_for(&request.task_id, Move::Specify, false)?;
         self.edit(&mut task, TaskChanges { assignee: request.assignee, ..TaskChanges::default() })?;
         check_order(&request.subtasks)?;
-        let (ids, from) = (self.new_ids(request.subtasks.len()), task.setup.clone().unwrap_or_default());
-        // A branch can be checked out only once, so each worktree takes its default.
+        let ids = self.new_ids(request.subtasks.len());
+        let whole_setup = task.setup.clone().unwrap_or_default();
+        // A branch can be checked out only once, so each subtask's worktree gets its default branch.
         let setup = TaskSetup {
-            workspace: from.workspace,
-            workspace_path: from.workspace_path,
+            workspace: whole_setup.workspace,
+            workspace_path: whole_setup.workspace_path,
             ..TaskSetup::default()
         };
         for (index, Subtask { title, body, assignee, mut after }) in request.subtasks.into_iter().enumerate()
@@ -264,13 +281,17 @@ impl Draft<'_> {
                 Happened::Created(TaskCreated { body: spec.body, result: String::new() }),
             );
         }
-        ids.iter().try_for_each(|id| self.add_link(&mut task, id.clone()))?;
+        for id in &ids {
+            self.add_link(&mut task, id.clone())?;
+        }
         self.requeue(&mut task, 0);
-        let task = self.shift_by(task, Move::Specify, &format!("split into {} subtasks", ids.len()))?;
+        let task =
+            self.record_plain_move(task, Move::Specify, &format!("split into {} subtasks", ids.len()))?;
         Ok(DecomposeTaskResponse { receipt: None, task: Some(task), subtask_ids: ids })
     }
 }
 
+/// Checks that each subtask's `after` names other subtasks, and that they form no cycle.
 fn check_order(subtasks: &[Subtask]) -> Result<()> {
     validate::count("subtasks", subtasks.len(), SUBTASKS)?;
     if subtasks.is_empty() {
@@ -287,9 +308,13 @@ fn check_order(subtasks: &[Subtask]) -> Result<()> {
             return Err(Error::new(Reason::UnknownParent, message).with_value(stray));
         }
     }
-    let named: std::collections::HashMap<_, _> =
+    let named: HashMap<_, _> =
         subtasks.iter().enumerate().map(|(index, subtask)| (name(index), subtask)).collect();
     let parents_of = |id: &str| named[id].after.iter().map(|sibling| name(*sibling as usize)).collect();
-    let cycle = (0..subtasks.len()).map(name).find_map(|id| links::way_up(&id, &id, parents_of));
-    cycle.map_or(Ok(()), |way| Err(links::cycle(&way)))
+    for id in (0..subtasks.len()).map(name) {
+        if let Some(cycle) = links::path_through_parents(&id, &id, parents_of) {
+            return Err(links::cycle_error(&cycle));
+        }
+    }
+    Ok(())
 }

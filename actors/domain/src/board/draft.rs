@@ -1,4 +1,5 @@
-//! One command's work in progress: the board as its events so far would leave it.
+//! The draft on which a board's command is executed. It collects the command's events, and shows the
+//! board as those events would leave it. The other files of this module add the rules as its methods.
 
 use std::{borrow::Cow, cell::RefCell, collections::HashMap};
 
@@ -11,7 +12,7 @@ use runstead_proto::{
 };
 
 use super::{BoardState, Command, config, keys, records};
-use crate::{Context, Decision, Need};
+use crate::{Context, Decision, Need, validate};
 
 pub(super) const TASK_ID_BYTES: usize = 64;
 
@@ -19,17 +20,22 @@ pub(super) struct Draft<'a> {
     pub state: &'a BoardState,
     pub context: &'a Context<'a>,
     pub board: Cow<'a, Board>,
-    /// The holder of the run that this command ends is known to have stopped, or given up on.
+    /// Whether a run that this command ends loses its lease at once. It is set when the holder is known
+    /// to have stopped, or has been given up on.
     pub frees_lease: bool,
-    /// The command is the owner's, which need not be told of it.
+    /// Whether the command comes from the task's owner, which then need not be told what came of it.
     pub is_by_owner: bool,
+    /// The leases that this command begins or renews.
     pub renews: Vec<u64>,
-    /// The keys of the attachments that this command has added or removed.
+    /// The keys of the attachments that this command has added (`true`) or removed (`false`).
     pub is_attached: HashMap<Vec<u8>, bool>,
     events: Vec<BoardEvent>,
-    /// Each changed task's latest event.
+    /// For each task that this command has changed, the index in `events` of its latest event.
     latest: HashMap<String, usize>,
+    /// The cold rows and blobs that the command has asked for.
     needs: RefCell<Vec<Need>>,
+    /// Set when a cold row could not be decoded, which fails the whole command.
+    damage: RefCell<Option<Error>>,
 }
 
 impl<'a> Draft<'a> {
@@ -46,11 +52,13 @@ impl<'a> Draft<'a> {
             events: Vec::new(),
             latest: HashMap::new(),
             needs: RefCell::default(),
+            damage: RefCell::default(),
         }
     }
 
-    /// Gives the encoded response.
-    pub fn run(&mut self, command: Command) -> Result<Vec<u8>> {
+    /// Passes the command to its rule, and gives the encoded response. A command from a run renews that
+    /// run's lease, and is refused if the run is over.
+    pub fn execute(&mut self, command: Command) -> Result<Vec<u8>> {
         if let Some(run) = self.context.caller.run().filter(|run| run.task.board == self.board.id) {
             self.renews.push(self.state.require_running(run)?.id);
         }
@@ -59,12 +67,12 @@ impl<'a> Draft<'a> {
                 $response { receipt: None, task: Some($outcome?) }.encode_to_vec()
             };
         }
-        let nothing = |()| Vec::new();
+        let empty_reply = |()| Vec::new();
         Ok(match command {
             Command::CreateBoard(request) => self.create_board(request)?.encode_to_vec(),
             Command::UpdateBoard(request) => self.update_board(request)?.encode_to_vec(),
             Command::CreateTask(request) => {
-                self.create_task(request.spec.unwrap_or_default())?.encode_to_vec()
+                self.create_task(validate::required("spec", request.spec)?)?.encode_to_vec()
             }
             Command::UpdateTask(request) => with_task!(UpdateTaskResponse, self.update(request)),
             Command::MoveTask(request) => with_task!(MoveTaskResponse, self.make_move(request)),
@@ -75,9 +83,9 @@ impl<'a> Draft<'a> {
             Command::CommentOnTask(request) => self.comment_on(request)?.encode_to_vec(),
             Command::AttachFile(request) => self.attach_file(request)?.encode_to_vec(),
             Command::DetachFile(request) => with_task!(DetachFileResponse, self.detach_file(request)),
-            Command::DeleteTask(request) => self.delete(&request.task_id).map(nothing)?,
+            Command::DeleteTask(request) => self.delete(&request.task_id).map(empty_reply)?,
             Command::ClaimTask(request) => self.claim_by_hand(&request)?.encode_to_vec(),
-            Command::HeartbeatTask(request) => self.heartbeat(request).map(nothing)?,
+            Command::HeartbeatTask(request) => self.heartbeat(request).map(empty_reply)?,
             Command::CompleteTask(request) => with_task!(CompleteTaskResponse, self.complete(request)),
             Command::BlockTask(request) => with_task!(BlockTaskResponse, self.block(request)),
             Command::UnblockTask(request) => with_task!(UnblockTaskResponse, self.unblock(request)),
@@ -88,24 +96,24 @@ impl<'a> Draft<'a> {
                 with_task!(RequestChangesResponse, self.request_changes(request))
             }
             Command::ImportTask(request) => self.import(request)?.encode_to_vec(),
-            Command::Assign(placements) => self.assign(placements).map(nothing)?,
+            Command::Assign(assignments) => self.assign(assignments).map(empty_reply)?,
             Command::Renew { lease_ids } => {
                 self.renews = lease_ids;
                 Vec::new()
             }
             Command::Finish(run, verdict) => self.finish(&run, verdict)?.encode_to_vec(),
-            Command::Abandon { worker_id } => self.abandon(&worker_id).map(nothing)?,
-            Command::Expire { lease_id } => self.expire(lease_id).map(nothing)?,
-            Command::Wake => self.wake().map(nothing)?,
+            Command::Abandon { worker_id } => self.abandon(&worker_id).map(empty_reply)?,
+            Command::Expire { lease_id } => self.expire(lease_id).map(empty_reply)?,
+            Command::Wake => self.wake().map(empty_reply)?,
             Command::HoldAfterRestore => self.hold_after_restore()?.encode_to_vec(),
             Command::Commission { task, body } => {
-                self.commission(task, body);
+                self.create_owned(task, body);
                 Vec::new()
             }
-            Command::Withdraw { task_id, reason } => self.withdraw(&task_id, reason).map(nothing)?,
-            Command::Steer { task_ids, line } => self.steer(&task_ids, &line).map(nothing)?,
+            Command::Withdraw { task_id, reason } => self.withdraw(&task_id, reason).map(empty_reply)?,
+            Command::Steer { task_ids, line } => self.steer(&task_ids, &line).map(empty_reply)?,
             Command::Delivered(delivery) => {
-                self.announce(Happened::Delivered(delivery));
+                self.record_without_task(Happened::Delivered(delivery));
                 Vec::new()
             }
         })
@@ -115,10 +123,15 @@ impl<'a> Draft<'a> {
         self.needs.into_inner()
     }
 
-    pub fn into_decision(self, reply: Vec<u8>) -> Decision {
+    /// Turns the draft, and what [`Self::execute`] gave, into the command's result.
+    pub fn into_decision(self, outcome: Result<Vec<u8>>) -> Result<Decision> {
+        if let Some(damage) = self.damage.into_inner() {
+            return Err(damage);
+        }
+        let reply = outcome?;
         let wrap = |event| Event { kind: Some(event::Kind::Board(Box::new(event))), text: String::new() };
         let events = self.events.into_iter().map(wrap).collect();
-        Decision { events, reply: reply.into(), renews: self.renews, ..Decision::default() }
+        Ok(Decision { events, reply: reply.into(), renews: self.renews, ..Decision::default() })
     }
 
     pub fn now(&self) -> Option<Timestamp> {
@@ -133,8 +146,9 @@ impl<'a> Draft<'a> {
         self.context.caller.run().is_some_and(|run| run.task.id == task.id && run.task.board == self.board.id)
     }
 
-    /// In a rehearsal, a row that has yet to be looked up reads as absent.
-    pub fn cold(&self, key: Vec<u8>) -> Option<&'a Bytes> {
+    /// A row from the store. One that the host has not looked up yet reads as absent, and is noted as
+    /// needed, so that the host fetches it and executes the command again.
+    pub fn cold_row(&self, key: Vec<u8>) -> Option<&'a Bytes> {
         let found = self.context.found.rows.get(&key);
         if found.is_none() {
             self.needs.borrow_mut().push(Need::Row(key));
@@ -142,6 +156,18 @@ impl<'a> Draft<'a> {
         found
     }
 
+    /// Gives what a cold row decoded to. If it could not be decoded, the command will fail with that error.
+    pub fn note_damage<T>(&self, decoded: Result<T>) -> Option<T> {
+        match decoded {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.damage.replace(Some(error));
+                None
+            }
+        }
+    }
+
+    /// The size of one of the board's blobs. Like a cold row, it is absent until it has been looked up.
     pub fn blob_size(&self, sha256: &str) -> Option<u64> {
         let scope = super::blob_scope(&self.board.id);
         self.needs.borrow_mut().push(Need::Blob { scope, sha256: sha256.to_owned() });
@@ -156,7 +182,7 @@ impl<'a> Draft<'a> {
     }
 
     /// A task that this command has changed, or an unfinished one.
-    fn warm(&self, id: &str) -> Option<&Task> {
+    fn in_memory(&self, id: &str) -> Option<&Task> {
         match self.latest.get(id) {
             Some(index) => self.events[*index].task.as_ref(),
             None => self.state.task(id).map(|task| &**task),
@@ -164,15 +190,22 @@ impl<'a> Draft<'a> {
     }
 
     pub fn unfinished(&self, id: &str) -> Option<&Task> {
-        self.warm(id).filter(|task| !task.status().is_finished())
+        self.in_memory(id).filter(|task| !task.status().is_finished())
     }
 
-    /// Any task, whoever may see it.
+    /// Any task, finished or not, whether or not the caller may see it.
     pub fn find(&self, id: &str) -> Option<Cow<'_, Task>> {
-        let cold = || keys::decode_task(self.cold(keys::task(id))?).map(Cow::Owned);
-        self.warm(id).map(Cow::Borrowed).or_else(|| (id.len() <= TASK_ID_BYTES).then(cold)?)
+        if let Some(task) = self.in_memory(id) {
+            return Some(Cow::Borrowed(task));
+        }
+        if id.len() > TASK_ID_BYTES {
+            return None;
+        }
+        let row = self.cold_row(keys::task(id))?;
+        self.note_damage(keys::decode_task(row))?.map(Cow::Owned)
     }
 
+    /// Any task that the caller may see.
     pub fn visible(&self, id: &str) -> Option<Cow<'_, Task>> {
         self.find(id).filter(|task| self.context.caller.sees_task(task))
     }
@@ -183,8 +216,8 @@ impl<'a> Draft<'a> {
 
     /// Whether a task has or had this id.
     pub fn is_taken(&self, id: &str) -> bool {
-        self.warm(id).is_some()
-            || (self.state.totals.created_count > 0 && self.cold(keys::task(id)).is_some())
+        self.in_memory(id).is_some()
+            || (self.state.totals.created_count > 0 && self.cold_row(keys::task(id)).is_some())
     }
 
     /// The task's status before whatever is about to be recorded.
@@ -195,47 +228,27 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The `seq` of the next record, which comes after an unsaved board's creation.
+    /// The `seq` of the next record. If the board has never been saved, that is recorded first.
     pub fn next_seq(&mut self) -> u64 {
         if self.state.board.is_none() && self.events.is_empty() {
-            self.announce(Happened::BoardSaved(self.board.clone().into_owned()));
+            self.record_without_task(Happened::BoardSaved(self.board.clone().into_owned()));
         }
         self.context.seq + self.events.len() as u64 + 1
     }
 
     /// Records an event that is about no task.
-    pub fn announce(&mut self, happened: Happened) {
+    pub fn record_without_task(&mut self, happened: Happened) {
         self.events.push(BoardEvent { kind: Some(happened), ..BoardEvent::default() });
     }
 
     /// Records an event with the task as it now is, and points the task at that record.
     pub fn record(&mut self, task: &mut Task, happened: Happened) {
-        let (from, seq) = (self.status_of(task), self.next_seq());
-        let is_finished = task.status().is_finished();
-        let own = task.records.get_or_insert_default();
-        let previous_seq = std::mem::replace(&mut own.last, seq);
-        let if_filled = |text: &str| if text.is_empty() { 0 } else { seq };
-        match &happened {
-            Happened::Created(created) => {
-                (own.created, own.body, own.result) =
-                    (seq, if_filled(&created.body), if_filled(&created.result));
-            }
-            Happened::Edited(edited) => {
-                own.body = edited.body.as_deref().map_or(own.body, if_filled);
-                own.result = edited.result.as_deref().map_or(own.result, if_filled);
-            }
-            Happened::Commented(_) => own.comment = seq,
-            Happened::Claimed(_) => own.claim = seq,
-            Happened::RunEnded(ended) => {
-                (own.run, own.result) = (seq, own.result.max(if_filled(&ended.result)))
-            }
-            _ => {}
-        }
-        if is_finished != from.is_finished() {
-            own.finished = if is_finished { seq } else { 0 };
-        }
-        let tell =
-            super::owned::listener(task, from, &happened).filter(|_| !self.is_by_owner).unwrap_or_default();
+        let from = self.status_of(task);
+        let seq = self.next_seq();
+        let previous_seq = records(task).last;
+        point_at_record(task, from, &happened, seq);
+        let listener = if self.is_by_owner { None } else { super::owned::listener(task, from, &happened) };
+        let tell = listener.unwrap_or_default();
         if let Some(hold) = task.hold.as_mut().filter(|hold| hold.id == 0) {
             hold.id = seq;
         }
@@ -247,5 +260,34 @@ impl<'a> Draft<'a> {
             previous_seq,
             tell,
         });
+    }
+}
+
+/// Notes in the task that the record `seq` is its latest, and which of its parts that record holds.
+fn point_at_record(task: &mut Task, from: TaskStatus, happened: &Happened, seq: u64) {
+    let is_finished = task.status().is_finished();
+    let records = task.records.get_or_insert_default();
+    let seq_if_filled = |text: &str| if text.is_empty() { 0 } else { seq };
+    records.last = seq;
+    match happened {
+        Happened::Created(created) => {
+            records.created = seq;
+            records.body = seq_if_filled(&created.body);
+            records.result = seq_if_filled(&created.result);
+        }
+        Happened::Edited(edited) => {
+            records.body = edited.body.as_deref().map_or(records.body, seq_if_filled);
+            records.result = edited.result.as_deref().map_or(records.result, seq_if_filled);
+        }
+        Happened::Commented(_) => records.comment = seq,
+        Happened::Claimed(_) => records.claim = seq,
+        Happened::RunEnded(ended) => {
+            records.run = seq;
+            records.result = records.result.max(seq_if_filled(&ended.result));
+        }
+        _ => {}
+    }
+    if is_finished != from.is_finished() {
+        records.finished = if is_finished { seq } else { 0 };
     }
 }

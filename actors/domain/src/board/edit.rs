@@ -16,11 +16,12 @@ use crate::validate;
 
 impl Draft<'_> {
     pub fn update(&mut self, request: UpdateTaskRequest) -> Result<Task> {
-        let (mut task, mut changes) = (self.task(&request.task_id)?, request.changes.unwrap_or_default());
+        let mut task = self.task(&request.task_id)?;
+        let mut changes = request.changes.unwrap_or_default();
         self.require_operator("edit tasks")?;
         let to = validate::known::<TaskStatus>("status", changes.status)?;
-        let (reason, metadata_json) =
-            (std::mem::take(&mut changes.reason), std::mem::take(&mut changes.metadata_json));
+        let reason = std::mem::take(&mut changes.reason);
+        let metadata_json = std::mem::take(&mut changes.metadata_json);
         if changes.reclaim && task.status() == TaskStatus::Running {
             task = self.make_move(MoveTaskRequest {
                 task_id: task.id,
@@ -28,23 +29,27 @@ impl Draft<'_> {
                 ..Default::default()
             })?;
         }
-        // The edit goes where the task is unfinished, which is before the move or after it.
+        // Some edits are refused on a finished task, so such a task is moved first, and any other afterwards.
         if task.status().is_finished() {
-            task = self.drag(task, to, reason, metadata_json)?;
-            self.edit(&mut task, changes).map(|()| task)
+            task = self.move_to_status(task, to, reason, metadata_json)?;
+            self.edit(&mut task, changes)?;
+            Ok(task)
         } else {
             self.edit(&mut task, changes)?;
-            self.drag(task, to, reason, metadata_json)
+            self.move_to_status(task, to, reason, metadata_json)
         }
     }
 
-    /// Makes the changes that are no move.
+    /// Changes the task's fields, but not its status, and records that if anything changed.
     pub fn edit(&mut self, task: &mut Task, changes: TaskChanges) -> Result<()> {
-        let (before, TaskChanges { title, body, assignee, priority, setup, result, .. }) =
-            (task.clone(), changes);
-        [("the body", &body), ("the result", &result)].into_iter().try_for_each(|(what, text)| {
-            validate::size(what, text.as_deref().unwrap_or_default(), TASK_TEXT_BYTES)
-        })?;
+        let before = task.clone();
+        let TaskChanges { title, body, assignee, priority, setup, result, .. } = changes;
+        if let Some(body) = &body {
+            validate::size("the body", body, TASK_TEXT_BYTES)?;
+        }
+        if let Some(result) = &result {
+            validate::size("the result", result, TASK_TEXT_BYTES)?;
+        }
         if let Some(title) = title {
             task.title = clean_title(&title)?;
         }
@@ -52,18 +57,8 @@ impl Draft<'_> {
         if setup.is_some() {
             set_up(task, setup)?;
         }
-        if let Some(assignee) =
-            assignee.map(|name| self.assignee(&name)).transpose()?.filter(|name| *name != task.assignee)
-        {
-            match task.status() {
-                TaskStatus::Running => {
-                    return Err(illegal(task, "to give it to someone else, stop its run with --reclaim"));
-                }
-                status if status.is_finished() => {
-                    return Err(illegal(task, "reopen it to give it to someone else"));
-                }
-                _ => (task.assignee, task.failure_count) = (assignee, 0),
-            }
+        if let Some(name) = assignee {
+            reassign(task, self.assignee(&name)?)?;
         }
         if *task != before || body.is_some() || result.is_some() {
             super::owned::require_unowned(task, "edited")?;
@@ -85,6 +80,7 @@ impl Draft<'_> {
         Ok(CommentOnTaskResponse { receipt: None, task: Some(task), comment: Some(comment) })
     }
 
+    /// Adds a comment by the caller. `steers_run` is the number of the run that it steers, or 0.
     pub fn add_comment(&mut self, task: &mut Task, text: String, steers_run: u32) -> Result<Comment> {
         let author = self.context.caller.signature().to_owned();
         self.record_comment(task, Comment { number: 0, author, text, time: self.now(), steers_run })
@@ -93,12 +89,28 @@ impl Draft<'_> {
     pub fn record_comment(&mut self, task: &mut Task, comment: Comment) -> Result<Comment> {
         validate::filled("the comment", &comment.text, REMARK_BYTES)?;
         task.comment_count = task.comment_count.saturating_add(1);
-        let (comment, previous_seq) =
-            (Comment { number: task.comment_count, ..comment }, records(task).comment);
+        let comment = Comment { number: task.comment_count, ..comment };
+        let previous_seq = records(task).comment;
         self.record(
             task,
             Happened::Commented(TaskCommented { comment: Some(comment.clone()), previous_seq }),
         );
         Ok(comment)
     }
+}
+
+/// Gives the task to another profile, which starts with no failures counted against it.
+fn reassign(task: &mut Task, assignee: String) -> Result<()> {
+    if assignee == task.assignee {
+        return Ok(());
+    }
+    if task.status() == TaskStatus::Running {
+        return Err(illegal(task, "to give it to someone else, stop its run with --reclaim"));
+    }
+    if task.status().is_finished() {
+        return Err(illegal(task, "reopen it to give it to someone else"));
+    }
+    task.assignee = assignee;
+    task.failure_count = 0;
+    Ok(())
 }

@@ -5,6 +5,7 @@ use runstead_proto::{
     Result,
     limits::{MIB, REMARK_BYTES, TASK_TEXT_BYTES},
     prefix,
+    time::Timestamp,
     v1::{board_event::Kind as Happened, *},
 };
 
@@ -14,10 +15,10 @@ use super::{
 };
 use crate::validate;
 
-/// Each entry of the history is a record that carries the task.
+/// The limit on an imported history. Each of its entries becomes a record with a copy of the task.
 const HISTORY_BYTES: usize = 32 * MIB;
 
-/// An id names folders and branches on workers.
+/// Checks the id that a task brings along, because workers name folders and git branches after it.
 fn check_id(id: &str) -> Result<()> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     if id.len() <= TASK_ID_BYTES
@@ -34,7 +35,7 @@ impl Draft<'_> {
     pub fn import(&mut self, request: ImportTaskRequest) -> Result<ImportTaskResponse> {
         require_whole_board(self.context.caller, "import one")?;
         let ImportTaskRequest { task, body, result, runs, comments, attachments, events, .. } = request;
-        let source = task.unwrap_or_default();
+        let source = validate::required("task", task)?;
         check_id(&source.id)?;
         if self.is_taken(&source.id) {
             return Ok(ImportTaskResponse {
@@ -50,28 +51,30 @@ impl Draft<'_> {
         if history_bytes > HISTORY_BYTES {
             return Err(Error::too_large("the history", history_bytes, HISTORY_BYTES));
         }
-        let attachments: Vec<_> = attachments.into_iter().map(|file| self.checked(file, true)).collect();
+        let attachments: Vec<_> =
+            attachments.into_iter().map(|file| self.checked_attachment(file, true)).collect();
         self.record(&mut task, Happened::Created(TaskCreated { body, result }));
         for run in runs {
             self.import_run(&mut task, run)?;
         }
         for comment in comments {
-            validate::labels([("a comment's author", &comment.author)])
-                .and(validate::time("a comment's time", comment.time))?;
+            validate::labels([("a comment's author", &comment.author)])?;
+            validate::time("a comment's time", comment.time)?;
             self.record_comment(&mut task, Comment { steers_run: 0, ..comment })?;
         }
         for file in attachments {
             self.record_attachment(&mut task, file?);
         }
         for event in events {
-            validate::labels([("an event's kind", &event.kind)])
-                .and(validate::time("an event's time", event.time))?;
+            validate::labels([("an event's kind", &event.kind)])?;
+            validate::time("an event's time", event.time)?;
             validate::size("an event's payload", &event.payload_json, REMARK_BYTES)?;
             self.record(&mut task, Happened::ImportedEvent(event));
         }
         Ok(ImportTaskResponse { receipt: None, task: Some(task), existing: false })
     }
 
+    /// Checks the source's task as if it were a new one, and gives it the source's times and status.
     fn imported_task(&self, source: Task, body: &str) -> Result<Task> {
         let status = validate::known::<TaskStatus>("status", source.status)?;
         let Task {
@@ -103,18 +106,20 @@ impl Draft<'_> {
             ..TaskSpec::default()
         };
         validate::labels([("created_by", &created_by)])?;
-        let hold = hold.filter(|_| !status.is_finished());
+        let hold = if status.is_finished() { None } else { hold };
         let times = [
             source.created_at,
             source.started_at,
             source.finished_at,
             hold.as_ref().and_then(|hold| hold.since),
         ];
-        times.into_iter().try_for_each(|time| validate::time("a time of the task", time))?;
+        for time in times {
+            validate::time("a time of the task", time)?;
+        }
         let mut task = Task {
             id,
             created_by,
-            // As the source has it, even where a parent has one.
+            // An imported task does not inherit the tenant of a parent.
             tenant: spec.tenant.trim().to_owned(),
             created_at: source.created_at.or(self.now()),
             started_at: source.started_at,
@@ -123,41 +128,53 @@ impl Draft<'_> {
             last_error: prefix(&source.last_error, validate::LABEL_BYTES).to_owned(),
             ..self.new_task(&spec)?
         };
-        task.review = (status == TaskStatus::Review).then(|| Review {
-            pending: true,
-            requested_at: task.created_at,
-            ..Review::default()
-        });
+        self.import_status(&mut task, status, hold, source.finished_at)?;
+        Ok(task)
+    }
+
+    /// Gives the task the status that it had at its source, as far as this board's rules allow it.
+    fn import_status(
+        &self,
+        task: &mut Task,
+        status: TaskStatus,
+        hold: Option<Hold>,
+        finished_at: Option<Timestamp>,
+    ) -> Result<()> {
+        if status == TaskStatus::Review {
+            task.review = Some(Review { pending: true, requested_at: task.created_at, ..Review::default() });
+        }
         match status {
             TaskStatus::Unspecified => return Err(Error::invalid("the task has no status")),
             TaskStatus::Done | TaskStatus::Archived => {
-                (task.status, task.start_at, task.finished_at) =
-                    (status.into(), None, source.finished_at.or(task.created_at));
+                task.set_status(status);
+                task.start_at = None;
+                task.finished_at = finished_at.or(task.created_at);
             }
             TaskStatus::Triage if hold.is_none() => task.set_status(status),
-            TaskStatus::Scheduled if task.start_at.is_some() => self.gate(&mut task),
+            TaskStatus::Scheduled if task.start_at.is_some() => self.place(task),
             TaskStatus::Triage | TaskStatus::Blocked | TaskStatus::Scheduled => {
                 let Hold { kind, reason, since, .. } = hold.unwrap_or_default();
                 let kind = validate::known("kind of block", kind)?;
-                self.put_on_hold(&mut task, status, kind, prefix(&reason, REASON_BYTES).to_owned());
-                // Who set it is not known, so it is taken for a person's.
+                self.put_on_hold(task, status, kind, prefix(&reason, REASON_BYTES).to_owned());
+                // It is not known who set the hold, so only a person may lift it.
                 task.hold =
-                    task.hold.map(|own| Hold { since: since.or(own.since), person_only: true, ..own });
+                    task.hold.take().map(|own| Hold { since: since.or(own.since), person_only: true, ..own });
             }
             TaskStatus::Running => {
                 let reason = "it was running where it came from, and may still be, or be done".to_owned();
-                self.put_on_persons_hold(&mut task, BlockKind::Restored, reason);
+                self.put_on_persons_hold(task, BlockKind::Restored, reason);
             }
-            TaskStatus::Todo | TaskStatus::Ready | TaskStatus::Review => self.gate(&mut task),
+            TaskStatus::Todo | TaskStatus::Ready | TaskStatus::Review => self.place(task),
         }
-        Ok(task)
+        Ok(())
     }
 
     fn import_run(&mut self, task: &mut Task, run: Run) -> Result<()> {
         validate::labels([("a run's profile", &run.profile), ("a run's worker", &run.worker)])?;
         validate::size("a run's summary", &run.summary, REMARK_BYTES)?;
         validate::size("a run's error", &run.error, REMARK_BYTES)?;
-        validate::time("a run's start", run.started_at).and(validate::time("a run's end", run.ended_at))?;
+        validate::time("a run's start", run.started_at)?;
+        validate::time("a run's end", run.ended_at)?;
         check_metadata(&run.metadata_json)?;
         let outcome = match validate::known("outcome", run.outcome)? {
             RunOutcome::Unspecified => RunOutcome::Interrupted,

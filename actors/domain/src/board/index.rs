@@ -1,4 +1,4 @@
-//! The orders and lookups that follow from a board's unfinished tasks and leases.
+//! The indexes over a board's unfinished tasks. They are derived from its tasks and leases, and not stored.
 
 use std::{cmp::Reverse, ops::Bound, sync::Arc};
 
@@ -8,7 +8,7 @@ use runstead_proto::{
     v1::{Task, TaskStatus},
 };
 
-use super::{BoardState, queue::Lane, records};
+use super::{BoardState, queue::QueueKey, records};
 
 /// A task's place in its column: highest priority first, then oldest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
@@ -35,12 +35,15 @@ pub type WaitingSince = (Micros, Arc<str>);
 
 #[derive(Clone, Default, PartialEq, Debug)]
 pub(super) struct Index {
+    /// The tasks of each status.
     columns: OrdMap<TaskStatus, OrdMap<Rank, Arc<Task>>>,
-    /// The tasks that could start now.
-    pub queue: OrdMap<Lane, OrdMap<Rank, Arc<Task>>>,
-    /// The unfinished children of any task.
+    /// The tasks that could start now, in one queue for each set of tasks that the same workers would take.
+    pub queues: OrdMap<QueueKey, OrdMap<Rank, Arc<Task>>>,
+    /// The ids of the unfinished children of each task, finished or not.
     pub children: OrdMap<Arc<str>, OrdMap<Arc<str>, ()>>,
+    /// Each task's next start time, end of back-off or deadline.
     pub timers: OrdSet<(Micros, Arc<str>)>,
+    /// The tasks that are held or in review, and so may be waiting for a person.
     waiting: OrdSet<WaitingSince>,
 }
 
@@ -59,7 +62,7 @@ fn insert<G: Ord + Clone, K: Ord + Clone, V: Clone>(
     groups.entry(group).or_default().insert(key, value);
 }
 
-/// An empty group goes too, so that equal boards have equal indexes.
+/// Removes a group along with its last member, so that equal boards have equal indexes.
 fn remove<G: Ord + Clone, K: Ord + Clone, V: Clone>(
     groups: &mut OrdMap<G, OrdMap<K, V>>,
     group: &G,
@@ -82,7 +85,7 @@ fn waiting_since(task: &Task) -> Option<Micros> {
     }
 }
 
-fn is_in_line(task: &Task) -> bool {
+fn awaits_worker(task: &Task) -> bool {
     matches!(task.status(), TaskStatus::Ready | TaskStatus::Review) && task.retry_at.is_none()
 }
 
@@ -97,34 +100,44 @@ impl BoardState {
         };
         let can_start = task.as_ref().is_some_and(|task| self.can_start(task));
         let index = &mut self.index;
-        let [old_parents, parents] =
-            [&old, &task].map(|task| task.as_ref().map_or(&[][..], |task| &task.parent_ids));
+        let old_parents = old.as_ref().map_or(&[][..], |task| &task.parent_ids);
+        let parents = task.as_ref().map_or(&[][..], |task| &task.parent_ids);
         if old_parents != parents {
-            old_parents.iter().for_each(|parent| remove(&mut index.children, &parent.as_str().into(), &id));
-            parents
-                .iter()
-                .for_each(|parent| insert(&mut index.children, parent.as_str().into(), id.clone(), ()));
+            for parent in old_parents {
+                remove(&mut index.children, &parent.as_str().into(), &id);
+            }
+            for parent in parents {
+                insert(&mut index.children, parent.as_str().into(), id.clone(), ());
+            }
         }
         if let Some(old) = old {
             remove(&mut index.columns, &old.status(), &Rank::of(&old));
-            if is_in_line(&old) {
-                remove(&mut index.queue, &Lane::of(&old), &Rank::of(&old));
+            if awaits_worker(&old) {
+                remove(&mut index.queues, &QueueKey::of(&old), &Rank::of(&old));
             }
-            next_timer(&old).map(|time| index.timers.remove(&(time, id.clone())));
-            waiting_since(&old).map(|time| index.waiting.remove(&(time, id.clone())));
+            if let Some(time) = next_timer(&old) {
+                index.timers.remove(&(time, id.clone()));
+            }
+            if let Some(time) = waiting_since(&old) {
+                index.waiting.remove(&(time, id.clone()));
+            }
         }
         if let Some(task) = task {
-            index.timers.extend(next_timer(&task).map(|time| (time, id.clone())));
-            index.waiting.extend(waiting_since(&task).map(|time| (time, id)));
+            if let Some(time) = next_timer(&task) {
+                index.timers.insert((time, id.clone()));
+            }
+            if let Some(time) = waiting_since(&task) {
+                index.waiting.insert((time, id));
+            }
             if can_start {
-                insert(&mut index.queue, Lane::of(&task), Rank::of(&task), task.clone());
+                insert(&mut index.queues, QueueKey::of(&task), Rank::of(&task), task.clone());
             }
             insert(&mut index.columns, task.status(), Rank::of(&task), task);
         }
     }
 
     pub(super) fn can_start(&self, task: &Task) -> bool {
-        is_in_line(task) && self.lease_of(task).is_none()
+        awaits_worker(task) && self.lease_of(task).is_none()
     }
 
     /// The unfinished tasks with this status, in the order of dispatch.
@@ -144,7 +157,9 @@ impl BoardState {
         waiting.filter(|(_, task)| self.awaits_person(task))
     }
 
+    /// Whether the task is held, or is in a review that no worker will be given.
     pub fn awaits_person(&self, task: &Task) -> bool {
-        waiting_since(task).is_some() && (task.hold.is_some() || self.profile_for(&Lane::of(task)).is_none())
+        waiting_since(task).is_some()
+            && (task.hold.is_some() || self.profile_for(&QueueKey::of(task)).is_none())
     }
 }

@@ -1,27 +1,41 @@
-//! A board's cold rows. No id, profile or tenant holds a NUL.
+//! The keys of a board's cold rows, which stay in the store and are read on demand.
+//!
+//! A NUL separates the parts of a key. That is safe because no id, profile or tenant holds one.
 
 use prost::Message;
-use runstead_proto::{time::Timestamp, v1::Task};
+use runstead_proto::{
+    Result,
+    time::Timestamp,
+    v1::{Attachment, Task},
+};
 
-/// By id: a `Task` as it was when last finished, or nothing once it is deleted. A task that is
-/// reopened keeps its row, which the live task then hides.
+use crate::validate::damaged;
+
+/// Holds the `Task` as it was when it was last finished, or no bytes once it is deleted. A task that
+/// is reopened keeps this row, so the board's unfinished tasks must be searched first.
 pub fn task(id: &str) -> Vec<u8> {
     [b"t", id.as_bytes()].concat()
 }
 
-/// `None` for a deleted task.
-pub fn decode_task(row: &[u8]) -> Option<Task> {
-    Task::decode(row).ok().filter(|task| !task.id.is_empty())
+/// Decodes a task's row. It gives `None` for a deleted task.
+pub fn decode_task(row: &[u8]) -> Result<Option<Task>> {
+    let task = Task::decode(row).map_err(|cause| damaged("row of a task", cause))?;
+    Ok(if task.id.is_empty() { None } else { Some(task) })
 }
 
-/// By `seq`: the id of the task that finished there. It may have been reopened since.
+pub(super) fn decode_attachment(row: &[u8]) -> Result<Attachment> {
+    Attachment::decode(row).map_err(|cause| damaged("row of an attachment", cause))
+}
+
+/// The prefix of the rows that hold, by `seq`, the id of the task that finished in that record. The
+/// task may have been reopened since.
 pub const FINISHED: &[u8] = b"f";
 
 pub fn finished(seq: u64) -> Vec<u8> {
     [FINISHED, &seq.to_be_bytes()].concat()
 }
 
-/// By name: an `Attachment`.
+/// The prefix of the rows that hold a task's `Attachment`s, by name.
 pub fn attachments(task_id: &str) -> Vec<u8> {
     [b"a", task_id.as_bytes(), b"\0"].concat()
 }
@@ -30,7 +44,7 @@ pub(super) fn attachment(task_id: &str, name: &str) -> Vec<u8> {
     [&attachments(task_id), name.as_bytes()].concat()
 }
 
-/// By child: its id.
+/// The prefix of the rows that hold the ids of a task's children.
 pub fn children(parent_id: &str) -> Vec<u8> {
     [b"l", parent_id.as_bytes(), b"\0"].concat()
 }
@@ -44,7 +58,7 @@ pub fn idempotency(tenant: &str, key: &str) -> Vec<u8> {
     [b"k", tenant.as_bytes(), b"\0", key.as_bytes()].concat()
 }
 
-/// By `seq`: a [`Completion`] by this task's assignee, in its tenant.
+/// The prefix of the rows that hold, by `seq`, the [`Completion`]s of this task's assignee in its tenant.
 pub fn completions(task: &Task) -> Vec<u8> {
     [b"c", task.assignee.as_bytes(), b"\0", task.tenant.as_bytes(), b"\0"].concat()
 }

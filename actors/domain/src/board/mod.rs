@@ -1,10 +1,12 @@
-//! Boards. The state holds the unfinished tasks; finished ones are cold rows, and text stays in
-//! the records. Every index is a persistent map, so a reader's copy of a large board costs nothing.
+//! The rules of a kanban board: its state, its commands, and how the host drives them.
+//!
+//! The state holds only the unfinished tasks. A finished task is a cold row, which is a value that
+//! stays in the store until a command asks for it. Long text stays in the log's records. Every index
+//! is a persistent map, so a reader's copy of a large board costs nothing.
 
 mod abandoned;
 mod apply;
 mod attachments;
-mod budget;
 mod config;
 mod create;
 mod draft;
@@ -16,6 +18,7 @@ pub mod keys;
 mod links;
 mod moves;
 mod owned;
+mod placement;
 mod prompt;
 mod queue;
 mod restored;
@@ -34,7 +37,7 @@ pub use explain::no_worker;
 use imbl::{OrdMap, ordmap::DiffItem};
 pub use index::{Rank, WaitingSince};
 pub use prompt::{Briefing, ParentWork};
-pub use queue::{Placement, Vacancy, checked_offer};
+pub use queue::{Assignment, Vacancy, checked_offer};
 pub use runs::session_id;
 use runstead_proto::{DEFAULT_BOARD, Result, StreamName, is_system_board, time::Micros, v1::*, word};
 
@@ -77,8 +80,9 @@ pub enum Command {
     RequestReview(RequestReviewRequest),
     RequestChanges(RequestChangesRequest),
     ImportTask(ImportTaskRequest),
-    /// What [`BoardState::plan`] gave. A placement that no longer holds is passed over.
-    Assign(Vec<Placement>),
+    /// Starts the runs that [`BoardState::plan`] chose. An assignment that is out of date is skipped.
+    Assign(Vec<Assignment>),
+    /// The holders of these leases have shown that they are alive.
     Renew {
         lease_ids: Vec<u64>,
     },
@@ -88,6 +92,7 @@ pub enum Command {
     Abandon {
         worker_id: String,
     },
+    /// The holder of this lease has been silent for too long.
     Expire {
         lease_id: u64,
     },
@@ -95,19 +100,22 @@ pub enum Command {
     Wake,
     /// The store has just been restored. The reply is a `ListTasksResponse`.
     HoldAfterRestore,
-    /// From the task's owner, like the next two.
+    /// Creates a task for the workflow or the session that owns it.
     Commission {
         task: Task,
         body: String,
     },
+    /// The owner no longer wants its task, which is archived.
     Withdraw {
         task_id: String,
         reason: String,
     },
+    /// The owner passes a steering comment to the runs of its tasks.
     Steer {
         task_ids: Vec<String>,
         line: Comment,
     },
+    /// Another stream has been told of this board's records, up to the given one.
     Delivered(Delivery),
 }
 
@@ -140,7 +148,7 @@ impl BoardState {
         self.leases.values()
     }
 
-    /// The leases that began, changed or ended since an earlier state, at the cost of those alone.
+    /// The leases that began, changed or ended since an earlier state. Unchanged leases cost no time.
     pub fn leases_changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Arc<Lease>> {
         earlier.leases.diff(&self.leases).map(|change| match change {
             DiffItem::Add(_, lease)
@@ -169,16 +177,16 @@ impl BoardState {
         Err(Error::new(Reason::RunOver, message).with_value(&run.task.id))
     }
 
-    /// Also passes a run that has ended, until its worker lets go of it.
+    /// Like [`Self::require_running`], but also accepts a run that has ended while its worker still
+    /// holds the lease. A run that someone else stopped is accepted only if `may_be_revoked` is set.
     pub fn require_leased(&self, run: &RunScope, may_be_revoked: bool) -> Result<()> {
-        match self.leases.get(&run.lease_id) {
-            Some(lease)
-                if lease.task_id == run.task.id && (may_be_revoked || lease.revocation.is_empty()) =>
-            {
-                Ok(())
-            }
-            _ => self.require_running(run).map(drop),
+        let is_leased = self.leases.get(&run.lease_id).is_some_and(|lease| {
+            lease.task_id == run.task.id && (may_be_revoked || lease.revocation.is_empty())
+        });
+        if !is_leased {
+            self.require_running(run)?;
         }
+        Ok(())
     }
 
     /// Whether the board exists for this caller, who may see only some of its tasks.
@@ -192,6 +200,7 @@ impl BoardState {
     }
 }
 
+/// The `seq`s of the log records that hold the task's text and history. A new task has none, so all are 0.
 pub fn records(task: &Task) -> TaskRecords {
     task.records.unwrap_or_default()
 }
@@ -231,13 +240,14 @@ impl Kind for BoardState {
         match command {
             Some(Command::CreateBoard(_)) if caller.sees_board(stream.id()) => Ok(()),
             Some(_) => self.require_visible(stream, caller),
-            None => self
-                .require_visible(stream, caller)
-                .and_then(|()| require_whole_board(caller, "read its stream")),
+            None => {
+                self.require_visible(stream, caller)?;
+                require_whole_board(caller, "read its stream")
+            }
         }
     }
 
-    /// A rehearsal of the command shows which cold rows it reads.
+    /// Executes the command on a draft that is thrown away, to learn which cold rows it reads.
     fn needs(&self, command: &Command, context: &Context) -> Vec<Need> {
         if let Command::Assign(_)
         | Command::Renew { .. }
@@ -251,29 +261,27 @@ impl Kind for BoardState {
             return Vec::new();
         }
         let mut draft = Draft::new(self, context);
-        drop(draft.run(command.clone()));
+        // The command may fail only because a row has not been looked up yet. `decide` reports real failures.
+        draft.execute(command.clone()).ok();
         draft.into_needs()
     }
 
     fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
         let mut draft = Draft::new(self, context);
-        draft.run(command).map(|reply| draft.into_decision(reply))
+        let outcome = draft.execute(command);
+        draft.into_decision(outcome)
     }
 
     fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
-        match board_event(event).and_then(|event| Some((event.kind.as_ref()?, &event.task))) {
-            None => Err("its event is not one that this version knows for a board".to_owned()),
-            Some(
-                (
-                    board_event::Kind::BoardSaved(_)
-                    | board_event::Kind::LeaseReleased(_)
-                    | board_event::Kind::Delivered(_),
-                    _,
-                )
-                | (_, Some(_)),
-            ) => Ok(()),
-            Some((_, None)) => Err("its event lacks its task".to_owned()),
+        use board_event::Kind::{BoardSaved, Delivered, LeaseReleased};
+        let Some(BoardEvent { kind: Some(kind), task, .. }) = board_event(event) else {
+            return Err("its event is not one that this version knows for a board".to_owned());
+        };
+        let is_about_task = !matches!(kind, BoardSaved(_) | LeaseReleased(_) | Delivered(_));
+        if is_about_task && task.is_none() {
+            return Err("its event lacks its task".to_owned());
         }
+        Ok(())
     }
 
     fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes) {

@@ -1,4 +1,5 @@
-//! Moving a task between columns, and the one path out of `running`.
+//! Moving a task from one status to another. Every move ends in [`Draft::record_move`], which is the only
+//! way out of `running`.
 
 use runstead_proto::{
     Result,
@@ -9,18 +10,19 @@ use runstead_proto::{
 use super::{Draft, abandoned, records, table::Move};
 use crate::{validate, wrong_state};
 
-/// A hold's reason is in the task's row, which should stay small.
+/// The limit on a hold's reason. It is kept in the task's row, which should stay small.
 pub(super) const REASON_BYTES: usize = 8 * KIB;
 
 /// What a move says about the run that it ends, if it ends one.
 #[derive(Default)]
 pub(super) struct Ending {
-    /// Its outcome, summary, metadata and error.
+    /// The run's outcome, summary, metadata and error. Its other fields come from when it was opened.
     pub run: Run,
     pub result: String,
     /// What happened, in a few words.
     pub reason: String,
-    /// Kept as a run of no length if the task was not running.
+    /// Whether the move is a verdict, such as completing or blocking. A verdict on a task that is not
+    /// running is recorded as a run that starts and ends at once.
     pub is_verdict: bool,
 }
 
@@ -42,25 +44,29 @@ impl Draft<'_> {
         format!("{} by {}{colon}{reason}", made.past_tense(), self.context.caller.signature())
     }
 
-    /// Records a move that is no verdict.
-    pub fn shift_by(&mut self, task: Task, made: Move, reason: &str) -> Result<Task> {
+    /// Records a move that is not a verdict, such as archiving. It stops the task's run, if there is one.
+    pub fn record_plain_move(&mut self, task: Task, made: Move, reason: &str) -> Result<Task> {
         let outcome = match made {
             Move::Schedule => RunOutcome::Scheduled,
             Move::Archive if task.is_owned() => RunOutcome::Interrupted,
             _ => RunOutcome::Reclaimed,
         };
-        self.shift(task, Ending::because(outcome, self.describe(made, reason)))
+        self.record_move(task, Ending::because(outcome, self.describe(made, reason)))
     }
 
-    /// Records a task's new status, with all that follows from it.
-    pub fn shift(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
+    /// Records the status that the task has been given, ends its run, and updates its children.
+    pub fn record_move(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
+        // A task that a workflow or a session owns has one run at most. To try again, its owner makes another.
         if task.is_owned() {
             task.set_status(TaskStatus::Archived);
         }
-        let (from, is_finished) = (self.status_of(&task), task.status().is_finished());
+        let from = self.status_of(&task);
+        let is_finished = task.status().is_finished();
         task.deadline = None;
         if is_finished {
-            (task.hold, task.start_at, task.retry_at) = (None, None, None);
+            task.hold = None;
+            task.start_at = None;
+            task.retry_at = None;
             task.finished_at = task.finished_at.or(self.now());
             task.abandoned = task.status() == TaskStatus::Archived && !from.is_finished() && !task.is_owned();
         } else if from.is_finished() {
@@ -68,36 +74,39 @@ impl Draft<'_> {
             task.abandoned = false;
             self.require_no_cycle_through(&task)?;
         }
-        let happened = match self.state.lease_of(&task).filter(|_| from == TaskStatus::Running) {
-            Some(lease) => {
-                let is_own = self.is_by_own_run(&task);
-                // Whoever claimed by hand has nothing left to stop once they give their verdict.
-                let keeps_lease = !(self.frees_lease || (is_own && lease.worker_id.is_empty()));
-                let revocation = if keeps_lease && !is_own { ending.reason.clone() } else { String::new() };
-                let opened = lease.run.clone().unwrap_or_default();
-                Happened::RunEnded(RunEnded {
-                    keeps_lease,
-                    revocation,
-                    ..self.run_ended(&task, opened, ending)
-                })
-            }
-            None if ending.is_verdict => {
-                let opened = self.open_run(&mut task, self.context.caller.signature().to_owned(), from);
-                Happened::RunEnded(self.run_ended(&task, opened, ending))
-            }
-            None => Happened::Moved(TaskMoved { reason: ending.reason }),
-        };
+        let happened = self.move_event(&mut task, from, ending)?;
         self.record(&mut task, happened);
         if task.abandoned {
-            self.tell_children_of_abandonment(&task.id);
+            self.hold_children(&task.id);
         }
         if from.is_finished() && !is_finished {
-            self.tell_children_of_return(&task.id);
+            self.release_children(&task.id);
         }
         if is_finished != from.is_finished() {
-            self.regate_children(&task.id);
+            self.place_children_again(&task.id);
         }
         Ok(task)
+    }
+
+    /// The event for a move from the status `from`: the end of a run if there is one, else a plain move.
+    fn move_event(&self, task: &mut Task, from: TaskStatus, ending: Ending) -> Result<Happened> {
+        if from == TaskStatus::Running
+            && let Some(lease) = self.state.lease_of(task)
+        {
+            let is_by_own_run = self.is_by_own_run(task);
+            // The lease lasts until the worker says that it has stopped, so that two runs never overlap.
+            // Whoever claimed by hand has no process left to stop once they give their verdict.
+            let has_stopped = self.frees_lease || (is_by_own_run && lease.worker_id.is_empty());
+            let revocation = if has_stopped || is_by_own_run { String::new() } else { ending.reason.clone() };
+            let opened = lease.run.clone().ok_or_else(|| validate::damaged("lease", "it has no run"))?;
+            let ended = self.run_ended(task, opened, ending);
+            return Ok(Happened::RunEnded(RunEnded { keeps_lease: !has_stopped, revocation, ..ended }));
+        }
+        if ending.is_verdict {
+            let opened = self.open_run(task, self.context.caller.signature().to_owned(), from);
+            return Ok(Happened::RunEnded(self.run_ended(task, opened, ending)));
+        }
+        Ok(Happened::Moved(TaskMoved { reason: ending.reason }))
     }
 
     fn run_ended(&self, task: &Task, opened: Run, ending: Ending) -> RunEnded {
@@ -121,37 +130,24 @@ impl Draft<'_> {
     }
 
     pub fn make_move(&mut self, request: MoveTaskRequest) -> Result<Task> {
+        let wanted = checked_move(&request)?;
         let MoveTaskRequest { task_id, reason, force, start_at, .. } = &request;
-        validate::size("the reason", reason, REASON_BYTES)?;
-        validate::time("start_at", *start_at)?;
-        let wanted = match validate::known("move", request.r#move)? {
-            TaskMove::Unspecified => return Err(Error::invalid("say which move to make")),
-            TaskMove::Promote => Move::Promote,
-            TaskMove::Schedule => Move::Schedule,
-            TaskMove::Hold => Move::Hold,
-            TaskMove::Triage => Move::SendToTriage,
-            TaskMove::Reclaim => Move::Reclaim,
-            TaskMove::Reopen => Move::Reopen,
-            TaskMove::Archive => Move::Archive,
-        };
-        if start_at.is_some() && wanted != Move::Schedule {
-            return Err(Error::invalid("start_at goes only with the move schedule"));
-        }
         if wanted == Move::Reclaim && *force {
             self.context.caller.require_person("force a move")?;
             self.frees_lease = true;
             let task = self.task(task_id)?;
             if let Some(lease) = self.state.lease_of(&task).filter(|lease| !super::is_open(lease)) {
-                self.announce(Happened::LeaseReleased(lease.id));
+                self.record_without_task(Happened::LeaseReleased(lease.id));
                 return Ok(task);
             }
         }
         let mut task = self.task_for(task_id, wanted, *force)?;
-        if wanted == Move::Reopen || task.status().is_finished() && wanted != Move::Archive {
+        let is_revived = task.status().is_finished() && wanted != Move::Archive;
+        if wanted == Move::Reopen || is_revived {
             end_review(&mut task);
         }
-        if task.status().is_finished() && wanted != Move::Archive {
-            // Nobody told it of its parents while it was finished.
+        if is_revived {
+            // A finished task is not updated when a parent is abandoned, so it catches up now.
             task.abandoned_parent_ids = self.abandoned_among(&task.parent_ids);
         }
         match wanted {
@@ -180,11 +176,14 @@ impl Draft<'_> {
             Move::Hold => {
                 self.put_on_hold(&mut task, TaskStatus::Todo, BlockKind::Unspecified, reason.clone())
             }
-            Move::SendToTriage => (task.status, task.hold) = (TaskStatus::Triage.into(), None),
+            Move::SendToTriage => {
+                task.set_status(TaskStatus::Triage);
+                task.hold = None;
+            }
             Move::Archive => task.set_status(TaskStatus::Archived),
             _ => self.requeue(&mut task, 0),
         }
-        self.shift_by(task, wanted, reason)
+        self.record_plain_move(task, wanted, reason)
     }
 
     pub fn unblock(&mut self, request: UnblockTaskRequest) -> Result<Task> {
@@ -204,11 +203,11 @@ impl Draft<'_> {
         }
         abandoned::do_without_parents(&mut task);
         self.requeue(&mut task, 0);
-        self.shift_by(task, Move::Unblock, "")
+        self.record_plain_move(task, Move::Unblock, "")
     }
 
-    /// Makes whichever move leads to this column.
-    pub fn drag(
+    /// Makes whichever move leads to the status `to`, as when a card is dragged to another column.
+    pub fn move_to_status(
         &mut self,
         task: Task,
         to: TaskStatus,
@@ -265,7 +264,7 @@ impl Draft<'_> {
             return Err(wrong_state(format!("{id} is running; reclaim or archive it first")));
         }
         if !task.status().is_finished() {
-            self.tell_children_of_abandonment(id);
+            self.hold_children(id);
         }
         for child_id in self.children(id) {
             self.cut_link(id, &child_id);
@@ -273,6 +272,26 @@ impl Draft<'_> {
         self.record(&mut task, Happened::Deleted(TaskDeleted {}));
         Ok(())
     }
+}
+
+/// Checks a request, and gives the move that it asks for.
+fn checked_move(request: &MoveTaskRequest) -> Result<Move> {
+    validate::size("the reason", &request.reason, REASON_BYTES)?;
+    validate::time("start_at", request.start_at)?;
+    let wanted = match validate::known("move", request.r#move)? {
+        TaskMove::Unspecified => return Err(Error::invalid("say which move to make")),
+        TaskMove::Promote => Move::Promote,
+        TaskMove::Schedule => Move::Schedule,
+        TaskMove::Hold => Move::Hold,
+        TaskMove::Triage => Move::SendToTriage,
+        TaskMove::Reclaim => Move::Reclaim,
+        TaskMove::Reopen => Move::Reopen,
+        TaskMove::Archive => Move::Archive,
+    };
+    if request.start_at.is_some() && wanted != Move::Schedule {
+        return Err(Error::invalid("start_at goes only with the move schedule"));
+    }
+    Ok(wanted)
 }
 
 /// Gives the task back to its implementer.

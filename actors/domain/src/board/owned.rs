@@ -1,4 +1,5 @@
-//! Tasks that another stream owns, and who is told of a task.
+//! Tasks that another stream owns: an attempt at a workflow's node, or a session's turn. This file also
+//! decides which stream is told of a task's events.
 
 use runstead_proto::{
     Result, StreamName,
@@ -8,10 +9,11 @@ use runstead_proto::{
 use super::{Draft, moves::Ending};
 use crate::wrong_state;
 
-/// An agent begins its summary or result with this when its success is no news.
+/// An agent begins its summary or result with this to keep its success from being reported to a session.
 const SILENT: &str = "[SILENT]";
 
-/// The stream that has to hear of this event, which has yet to be recorded.
+/// The name of the stream to tell of an event that is about to be recorded. An owner is told when its task
+/// ends, and a workflow also when it starts. The session that created a task is told when it ends or is held.
 pub(super) fn listener(task: &Task, from: TaskStatus, happened: &Happened) -> Option<String> {
     let has_ended = task.status().is_finished() && !from.is_finished();
     if task.is_owned() {
@@ -28,9 +30,13 @@ pub(super) fn listener(task: &Task, from: TaskStatus, happened: &Happened) -> Op
         _ => false,
     };
     let is_told = task.tells_session && (has_ended || is_newly_held) && !is_quiet;
-    is_told.then(|| StreamName::session(&task.session_id).ok()).flatten().map(|stream| stream.to_string())
+    if !is_told {
+        return None;
+    }
+    StreamName::session(&task.session_id).ok().map(|stream| stream.to_string())
 }
 
+/// Refuses a task that another stream owns. `done` says what was to be done to it, such as "edited".
 pub(super) fn require_unowned(task: &Task, done: &str) -> Result<()> {
     match task.node.as_deref() {
         Some(NodeWork { workflow_id, node_id, .. }) => Err(wrong_state(format!(
@@ -44,19 +50,19 @@ pub(super) fn require_unowned(task: &Task, done: &str) -> Result<()> {
     }
 }
 
-/// An owner waits for what it has ordered, so none of these is refused.
+/// The commands that an owner sends. It waits for their outcome, so they are not refused.
 impl Draft<'_> {
-    pub fn commission(&mut self, task: Task, body: String) {
+    pub fn create_owned(&mut self, task: Task, body: String) {
         let mut task = Task { status: TaskStatus::Ready.into(), created_at: self.now(), ..task };
         self.record(&mut task, Happened::Created(TaskCreated { body, result: String::new() }));
     }
 
     pub fn withdraw(&mut self, task_id: &str, reason: String) -> Result<()> {
         self.is_by_owner = true;
-        let task = self.unfinished(task_id).cloned();
-        task.map_or(Ok(()), |task| {
-            self.shift(task, Ending::because(RunOutcome::Interrupted, reason)).map(drop)
-        })
+        if let Some(task) = self.unfinished(task_id).cloned() {
+            self.record_move(task, Ending::because(RunOutcome::Interrupted, reason))?;
+        }
+        Ok(())
     }
 
     pub fn steer(&mut self, task_ids: &[String], line: &Comment) -> Result<()> {

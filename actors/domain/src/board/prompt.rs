@@ -50,7 +50,8 @@ impl Briefing {
         if task.is_owned() { crate::workflow::limits::STEERING_LINES } else { COMMENTS }
     }
 
-    /// A parent that was archived unfinished contributes nothing, and neither does another tenant's.
+    /// Whether the task's prompt includes this parent's work. It leaves out a parent that was archived
+    /// unfinished, and one of another tenant.
     pub fn tells_of(task: &Task, parent: &Task) -> bool {
         parent.status().is_finished() && !parent.abandoned && parent.tenant == task.tenant
     }
@@ -71,37 +72,16 @@ impl Briefing {
         section(&mut text, "Earlier runs", runs.collect(), ended_count as usize, 20 * KIB);
         let parents = self.parents.iter().rev().map(|parent| self.parent_entry(parent));
         section(&mut text, "Finished parents", parents.collect(), self.parents.len(), 28 * KIB);
-        let completions: Vec<_> = self
-            .completions
-            .iter()
-            .map(|done| format!("- {} ({}) {}\n", done.task_id, self.age(done.time), done.gist))
-            .collect();
-        section(
-            &mut text,
-            &format!("Recent work by {}", task.assignee),
-            completions,
-            self.completions.len(),
-            4 * KIB,
-        );
-        let comment = |comment: &Comment| {
-            format!(
-                "**{}**, {}:\n{}\n\n",
-                comment.author,
-                self.age(comment.time),
-                cut(&comment.text, COMMENT_BYTES)
-            )
-        };
-        section(
-            &mut text,
-            "Comments",
-            self.comments.iter().map(comment).collect(),
-            task.comment_count as usize,
-            24 * KIB,
-        );
+        let completions = self.completions.iter().map(|done| self.completion_line(done));
+        let title = format!("Recent work by {}", task.assignee);
+        section(&mut text, &title, completions.collect(), self.completions.len(), 4 * KIB);
+        let comments = self.comments.iter().map(|comment| self.comment_entry(comment));
+        section(&mut text, "Comments", comments.collect(), task.comment_count as usize, 24 * KIB);
         text.replace('\0', " ")
     }
 
-    /// The owner wrote all of it, but for what was said while the task waited for a worker.
+    /// The prompt of a task that another stream owns: the body that the owner wrote, and any steering that
+    /// came while the task waited for a worker.
     fn owners_prompt(&self) -> String {
         let lines: String =
             self.comments.iter().rev().map(|comment| format!("- {}\n", comment.text)).collect();
@@ -110,7 +90,8 @@ impl Briefing {
     }
 
     fn header(&self) -> String {
-        let (task, setup) = (&self.task, self.task.setup.clone().unwrap_or_default());
+        let task = &self.task;
+        let setup = self.task.setup.clone().unwrap_or_default();
         let cap_ms = if setup.max_runtime_ms > 0 { setup.max_runtime_ms } else { self.board.max_runtime_ms };
         let (workspace, branch) = match (setup.workspace(), setup.branch) {
             (WorkspaceKind::Dir, _) => (format!("the folder {}", setup.workspace_path), String::new()),
@@ -120,21 +101,34 @@ impl Briefing {
             ),
             _ => ("scratch".to_owned(), String::new()),
         };
-        let review = task.review.as_ref().filter(|review| review.pending);
+        let part = if task.is_in_review() { "review the work described below" } else { "" };
         let facts = [
             ("Board", self.board.id.clone()),
             ("Assignee", task.assignee.clone()),
             ("Status", word(task.status())),
-            ("Your part", review.map(|_| "review the work described below".to_owned()).unwrap_or_default()),
+            ("Your part", part.to_owned()),
             ("Tenant", task.tenant.clone()),
             ("Workspace", workspace),
             ("Branch", branch),
-            ("Runtime cap", span(Micros::from(cap_ms) * 1000)),
+            ("Runtime cap", duration_text(Micros::from(cap_ms) * 1000)),
             ("Skills", setup.skills.join(", ")),
             ("Files to produce", setup.artifacts.join(", ")),
         ];
         let line = |(label, value): &(&str, String)| format!("- {label}: {}\n", cut(value, KIB / 2));
         facts.iter().filter(|(_, value)| !value.is_empty()).map(line).collect()
+    }
+
+    fn completion_line(&self, done: &Completion) -> String {
+        format!("- {} ({}) {}\n", done.task_id, self.age(done.time), done.gist)
+    }
+
+    fn comment_entry(&self, comment: &Comment) -> String {
+        format!(
+            "**{}**, {}:\n{}\n\n",
+            comment.author,
+            self.age(comment.time),
+            cut(&comment.text, COMMENT_BYTES)
+        )
     }
 
     fn run_entry(&self, run: &Run) -> String {
@@ -160,11 +154,12 @@ impl Briefing {
     }
 
     fn age(&self, time: Option<Timestamp>) -> String {
-        format!("{} ago", span(self.now.saturating_sub(micros(time)).max(0)))
+        format!("{} ago", duration_text(self.now.saturating_sub(micros(time)).max(0)))
     }
 }
 
-fn span(micros: Micros) -> String {
+/// A length of time, in the largest unit of which it has at least two.
+fn duration_text(micros: Micros) -> String {
     match micros / 1_000_000 {
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ ..7200 => format!("{} min", seconds / 60),
@@ -181,28 +176,34 @@ fn attachment_line(file: &Attachment) -> String {
 }
 
 fn cut(text: &str, limit_bytes: usize) -> String {
-    let (text, kept) = (text.trim_end(), prefix(text.trim_end(), limit_bytes));
+    let text = text.trim_end();
+    let kept = prefix(text, limit_bytes);
     match text.len() - kept.len() {
         0 => kept.to_owned(),
         left => format!("{kept}… [{left} more bytes; `runstead task show` has them]"),
     }
 }
 
+/// A line for each `(label, text)` whose text is not blank.
 fn fields<const N: usize>(fields: [(&str, &String); N]) -> String {
     let filled = fields.into_iter().filter(|(_, text)| !text.trim().is_empty());
     filled.map(|(label, text)| format!("{label}{}\n", cut(text, FIELD_BYTES))).collect()
 }
 
-/// Keeps the first entries that fit, and shows them last to first.
+/// Appends a section. `entries` has the latest first. As many as fit the budget are shown, oldest first,
+/// and a note says how many of `total_count` are left out.
 fn section(text: &mut String, title: &str, entries: Vec<String>, total_count: usize, budget_bytes: usize) {
-    let mut used_bytes = 0;
-    let fits = |entry: &&String| {
-        used_bytes += entry.len();
-        used_bytes <= budget_bytes
-    };
-    let kept: Vec<_> = entries.iter().take_while(fits).collect();
     if total_count == 0 {
         return;
+    }
+    let mut kept = Vec::new();
+    let mut used_bytes = 0;
+    for entry in &entries {
+        used_bytes += entry.len();
+        if used_bytes > budget_bytes {
+            break;
+        }
+        kept.push(entry);
     }
     text.push_str(&format!("\n## {title}\n\n"));
     if kept.len() < total_count {

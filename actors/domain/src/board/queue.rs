@@ -19,10 +19,10 @@ use crate::{
 
 const OFFER_ENTRIES: usize = 256;
 
-/// What decides which workers would take a task, but for its path: those can all differ, and
-/// dispatch looks at every lane.
+/// Names a queue: all that decides which workers would take a task, except its workspace's path. Each
+/// task may have another path, and dispatch visits every queue, so paths would make it slow.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Debug)]
-pub(super) struct Lane {
+pub(super) struct QueueKey {
     pub is_review: bool,
     needs_person: bool,
     pub assignee: String,
@@ -32,7 +32,7 @@ pub(super) struct Lane {
     has_path: bool,
 }
 
-/// Empty for scratch.
+/// The path of the task's workspace, which is empty for a scratch workspace.
 pub(super) fn path_of(task: &Task) -> &str {
     task.setup.as_ref().map_or("", |setup| &setup.workspace_path)
 }
@@ -44,10 +44,10 @@ fn allows_path(worker: &Worker, task: &Task) -> bool {
 
 /// Whether the worker would take the task, as this profile.
 pub(super) fn suits(task: &Task, board_id: &str, profile: &str, worker: &Worker) -> bool {
-    Lane::of(task).may_suit(board_id, profile, worker) && allows_path(worker, task)
+    QueueKey::of(task).may_suit(board_id, profile, worker) && allows_path(worker, task)
 }
 
-impl Lane {
+impl QueueKey {
     pub fn of(task: &Task) -> Self {
         Self {
             is_review: task.is_in_review(),
@@ -59,6 +59,7 @@ impl Lane {
         }
     }
 
+    /// Whether the worker would take this queue's tasks, provided that it allows their paths.
     fn may_suit(&self, board_id: &str, profile: &str, worker: &Worker) -> bool {
         let Some(offer) = &worker.offer else { return false };
         offer.profiles.iter().any(|own| own == profile)
@@ -73,16 +74,24 @@ impl Lane {
 pub fn checked_offer(mut offer: Offer, caller: &Caller, settings: &Settings) -> Result<Offer> {
     for list in [&offer.profiles, &offer.programs, &offer.roots, &offer.boards] {
         validate::count("entries in a list of the offer", list.len(), OFFER_ENTRIES)?;
-        list.iter()
-            .try_for_each(|entry| validate::filled("an entry of the offer", entry, validate::LABEL_BYTES))?;
+        for entry in list {
+            validate::filled("an entry of the offer", entry, validate::LABEL_BYTES)?;
+        }
     }
     offer.kinds.sort_unstable();
     offer.kinds.dedup();
-    offer.kinds.iter().try_for_each(|kind| validate::known::<TaskKind>("kind of task", *kind).map(drop))?;
-    offer.roots.iter().try_for_each(|root| check_path("a root", root, true))?;
-    offer.profiles.iter().try_for_each(|name| settings.profile(caller, name).map(drop))?;
+    for kind in &offer.kinds {
+        validate::known::<TaskKind>("kind of task", *kind)?;
+    }
+    for root in &offer.roots {
+        check_path("a root", root, true)?;
+    }
+    for name in &offer.profiles {
+        settings.profile(caller, name)?;
+    }
     for id in &offer.boards {
-        StreamName::board(id).and_then(|_| super::require_ordinary(id))?;
+        StreamName::board(id)?;
+        super::require_ordinary(id)?;
         if !caller.sees_board(id) {
             return Err(Error::not_found("board", id));
         }
@@ -109,55 +118,62 @@ pub struct Vacancy {
     pub free_slots: usize,
 }
 
+/// A task, and the worker that is to run it.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
-pub struct Placement {
+pub struct Assignment {
     pub task_id: String,
     pub worker: Arc<Worker>,
 }
 
-/// What a board's caps leave.
-pub(super) struct Room {
+/// How many more runs a board's caps allow.
+pub(super) struct Capacity {
+    /// What is left of the cap on the whole board.
     left: usize,
     per_profile: usize,
+    /// The runs of each profile.
     used: HashMap<String, usize>,
 }
 
-impl Room {
+impl Capacity {
     pub fn of(state: &BoardState) -> Self {
-        let cap = |pick: fn(&Board) -> u32| {
-            state.board.as_ref().map(pick).filter(|cap| *cap > 0).map_or(usize::MAX, |cap| cap as usize)
-        };
-        let (per_profile, mut used) = (cap(|board| board.max_running_per_profile), HashMap::new());
+        // A cap of 0 means that there is none.
+        let cap = |cap: u32| if cap == 0 { usize::MAX } else { cap as usize };
+        let board = state.board.as_ref();
+        let total = cap(board.map_or(0, |board| board.max_running));
+        let per_profile = cap(board.map_or(0, |board| board.max_running_per_profile));
+        let mut used = HashMap::new();
         if per_profile != usize::MAX {
             for run in state.leases().filter_map(|lease| lease.run.as_ref()) {
                 *used.entry(run.profile.clone()).or_default() += 1;
             }
         }
-        Self { left: cap(|board| board.max_running).saturating_sub(state.leases.len()), per_profile, used }
+        Self { left: total.saturating_sub(state.leases.len()), per_profile, used }
     }
 
     pub fn is_full(&self) -> bool {
         self.left == 0
     }
 
+    /// Counts one more run of this profile if the caps allow it, and says whether they did.
     pub fn take(&mut self, profile: &str) -> bool {
         let used = self.used.entry(profile.to_owned()).or_default();
         let has_room = self.left > 0 && *used < self.per_profile;
         if has_room {
-            (self.left, *used) = (self.left - 1, *used + 1);
+            self.left -= 1;
+            *used += 1;
         }
         has_room
     }
 }
 
 impl BoardState {
-    /// The profile that would run these tasks. `None` if no worker is to have them.
-    pub(super) fn profile_for<'a>(&'a self, lane: &'a Lane) -> Option<&'a str> {
+    /// The profile that would run this queue's tasks, or `None` if they are not to go to any worker.
+    pub(super) fn profile_for<'a>(&'a self, queue: &'a QueueKey) -> Option<&'a str> {
         let board = self.board.as_ref()?;
-        if board.archived || lane.needs_person || (lane.is_review && board.manual_review) {
+        if board.archived || queue.needs_person || (queue.is_review && board.manual_review) {
             return None;
         }
-        [&lane.assignee, &board.default_assignee]
+        [&queue.assignee, &board.default_assignee]
             .into_iter()
             .map(String::as_str)
             .find(|name| !name.is_empty())
@@ -165,37 +181,51 @@ impl BoardState {
 
     /// Whether a dispatcher has anything to do here.
     pub fn has_work(&self) -> bool {
-        !self.leases.is_empty() || self.index.queue.keys().any(|lane| self.profile_for(lane).is_some())
+        !self.leases.is_empty() || self.index.queues.keys().any(|queue| self.profile_for(queue).is_some())
     }
 
-    /// Fills vacancies: ready tasks before reviews, then by priority and age, each to the freest worker.
-    pub fn plan(&self, vacancies: &mut [Vacancy]) -> Vec<Placement> {
-        let (board_id, mut room) = (self.board.as_ref().map_or("", |board| &board.id), Room::of(self));
-        let (mut lanes, mut heads, mut placements) = (Vec::new(), BinaryHeap::new(), Vec::new());
-        for (lane, tasks) in &self.index.queue {
-            let Some(profile) = self.profile_for(lane) else { continue };
+    /// Chooses tasks for the free slots: ready tasks before reviews, then by priority and age. Each goes
+    /// to the worker with the most free slots among those that would take it.
+    pub fn plan(&self, vacancies: &mut [Vacancy]) -> Vec<Assignment> {
+        let Some(board) = &self.board else { return Vec::new() };
+        let mut capacity = Capacity::of(self);
+        // For each queue: its profile, the indexes of the vacancies that suit it, and its remaining tasks.
+        let mut queues = Vec::new();
+        // The queues are merged through a heap, which has the rank of each one's next task and its index.
+        let mut heads = BinaryHeap::new();
+        for (queue, tasks) in &self.index.queues {
+            let Some(profile) = self.profile_for(queue) else { continue };
             let takers: Vec<_> = (0..vacancies.len())
-                .filter(|index| lane.may_suit(board_id, profile, &vacancies[*index].worker))
+                .filter(|index| queue.may_suit(&board.id, profile, &vacancies[*index].worker))
                 .collect();
             let mut tasks = tasks.iter().peekable();
-            heads.extend(tasks.peek().map(|(rank, _)| Reverse((lane.is_review, **rank, lanes.len()))));
-            lanes.push((profile, takers, tasks));
+            if let Some((rank, _)) = tasks.peek() {
+                heads.push(Reverse((queue.is_review, **rank, queues.len())));
+            }
+            queues.push((profile, takers, tasks));
         }
-        while let Some(Reverse((is_review, _, number))) = heads.pop() {
-            let (profile, takers, tasks) = &mut lanes[number];
+        let mut assignments = Vec::new();
+        // A queue that has no free worker, or whose profile is at its cap, is not put back on the heap.
+        while let Some(Reverse((is_review, _, queue_index))) = heads.pop() {
+            let (profile, takers, tasks) = &mut queues[queue_index];
             takers.retain(|index| vacancies[*index].free_slots > 0);
-            let Some((_, task)) = tasks.next().filter(|_| !takers.is_empty()) else { continue };
+            if takers.is_empty() {
+                continue;
+            }
+            let Some((_, task)) = tasks.next() else { continue };
             let allowed = takers.iter().copied().filter(|index| allows_path(&vacancies[*index].worker, task));
             if let Some(freest) = allowed.max_by_key(|index| vacancies[*index].free_slots) {
-                if !room.take(profile) {
+                if !capacity.take(profile) {
                     continue;
                 }
-                vacancies[freest].free_slots -= 1;
-                placements
-                    .push(Placement { task_id: task.id.clone(), worker: vacancies[freest].worker.clone() });
+                let vacancy = &mut vacancies[freest];
+                vacancy.free_slots -= 1;
+                assignments.push(Assignment { task_id: task.id.clone(), worker: vacancy.worker.clone() });
             }
-            heads.extend(tasks.peek().map(|(rank, _)| Reverse((is_review, **rank, number))));
+            if let Some((rank, _)) = tasks.peek() {
+                heads.push(Reverse((is_review, **rank, queue_index)));
+            }
         }
-        placements
+        assignments
     }
 }

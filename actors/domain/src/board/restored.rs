@@ -1,11 +1,12 @@
-//! A board that comes from a backup. What was queued or running then may have been done since.
+//! Holding a board's tasks after a restore from a backup. What was queued or running at the time of the
+//! backup may have been done since, so a person must decide whether it runs again.
 
 use runstead_proto::{Result, time::micros, v1::*};
 
 use super::{Draft, moves::Ending};
 
 const REASON: &str = "it was queued or running when the backup was taken, and may have been done since";
-/// More follow in the next command.
+/// The most tasks that one command holds. The next command takes the rest.
 const TASKS_PER_COMMIT: usize = 1000;
 
 impl Draft<'_> {
@@ -19,19 +20,20 @@ impl Draft<'_> {
         }
     }
 
-    /// Gives the tasks as it has left them. It is to be sent again until there are none.
+    /// Holds some of the tasks that may have run, and gives them. The host repeats it until it gives none.
     pub fn hold_after_restore(&mut self) -> Result<ListTasksResponse> {
-        // No token of a run from before the restore is good any more.
+        // Leases end at once, because the tokens of runs from before the restore are no longer valid.
         self.frees_lease = true;
         let unsafe_to_run = self.state.tasks_from("").filter(|task| self.may_have_run(task));
         let tasks: Vec<_> = unsafe_to_run.take(TASKS_PER_COMMIT).map(|task| Task::clone(task)).collect();
         let mut held = ListTasksResponse::default();
         for mut task in tasks {
-            // A node's run is stopped by the same restore. A turn's session hears that it has ended.
+            // A workflow is stopped by the same restore, so it is not told. A session is told that its turn ended.
             self.is_by_owner = task.node.is_some();
             self.put_on_persons_hold(&mut task, BlockKind::Restored, REASON.to_owned());
             task.retry_at = None;
-            held.tasks.push(self.shift(task, Ending::because(RunOutcome::Interrupted, REASON.to_owned()))?);
+            held.tasks
+                .push(self.record_move(task, Ending::because(RunOutcome::Interrupted, REASON.to_owned()))?);
         }
         Ok(held)
     }

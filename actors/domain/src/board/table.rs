@@ -27,17 +27,19 @@ pub(super) enum Move {
     Delete,
 }
 
+/// Who may make a move.
 #[derive(Clone, Copy, PartialEq)]
 enum Who {
     /// People, and agents that are not in a run.
     Operators,
-    /// Also the task's own run.
+    /// Operators, and the task's own run.
     OperatorsOrRun,
-    /// While the task runs, only that run or a person who insists.
+    /// The same, but while the task is running, only its own run or a person who forces the move.
     Holder,
 }
 
 impl Move {
+    /// The move's past tense for messages, the statuses that it can be made from, and who may make it.
     #[rustfmt::skip]
     fn rule(self) -> (&'static str, &'static [TaskStatus], Who) {
         match self {
@@ -64,6 +66,7 @@ impl Move {
     }
 }
 
+/// The error for something that the task's status does not allow.
 pub(super) fn illegal(task: &Task, problem: impl std::fmt::Display) -> Error {
     let status = word(task.status());
     Error::new(Reason::IllegalMove, format!("{} has the status {status}; {problem}", task.id))
@@ -73,7 +76,8 @@ pub(super) fn illegal(task: &Task, problem: impl std::fmt::Display) -> Error {
 impl Draft<'_> {
     /// The task, if the caller may make this move on it now.
     pub fn task_for(&self, id: &str, wanted: Move, force: bool) -> Result<Task> {
-        let (task, (done, from, who)) = (self.task(id)?, wanted.rule());
+        let task = self.task(id)?;
+        let (done, from, who) = wanted.rule();
         if !matches!(wanted, Move::Claim | Move::Complete | Move::Block | Move::Reclaim | Move::Archive) {
             super::owned::require_unowned(&task, done)?;
         }
@@ -95,7 +99,7 @@ impl Draft<'_> {
             let words: Vec<_> = from.iter().map(|status| word(*status)).collect();
             return Err(illegal(&task, format_args!("a task can be {done} only from {}", words.join(", "))));
         }
-        self.require_leave(&task)?;
+        self.require_may_release(&task)?;
         if who == Who::Holder && task.status() == Running && !force && !self.is_by_own_run(&task) {
             let message = format!(
                 "{id} is running, so it can be {done} only with its run's token, or by a person with --force"
@@ -105,6 +109,7 @@ impl Draft<'_> {
         Ok(task)
     }
 
+    /// Refuses a caller that is a run. `to_do` completes the sentence "a run cannot ...".
     pub fn require_operator(&self, to_do: &str) -> Result<()> {
         let Some(run) = self.context.caller.run() else { return Ok(()) };
         let message = format!(
@@ -115,7 +120,7 @@ impl Draft<'_> {
     }
 
     /// Only a person gets a task past a person's hold, or a review that is left to people.
-    pub fn require_leave(&self, task: &Task) -> Result<()> {
+    pub fn require_may_release(&self, task: &Task) -> Result<()> {
         let is_left_to_people =
             task.needs_persons_review() || (self.board.manual_review && task.is_in_review());
         let awaits_person = is_left_to_people && task.status() != Running;

@@ -16,7 +16,7 @@ use super::{
 use crate::validate;
 
 const CREATED_TASKS: usize = 1000;
-/// Blocks of any kind, with no person's help in between, that send a task to triage.
+/// How many times a task's runs may block it, with no person's help in between, before it goes to triage.
 const BLOCKS_IN_A_ROW: u32 = 5;
 
 pub(super) fn check_metadata(json: &str) -> Result<()> {
@@ -24,21 +24,29 @@ pub(super) fn check_metadata(json: &str) -> Result<()> {
     if json.is_empty() {
         return Ok(());
     }
-    let parsed = serde_json::from_str::<serde_json::Map<_, _>>(json);
-    parsed.map(drop).map_err(|cause| Error::invalid(format!("the metadata is not a JSON object: {cause}")))
+    if let Err(cause) = serde_json::from_str::<serde_json::Map<_, _>>(json) {
+        return Err(Error::invalid(format!("the metadata is not a JSON object: {cause}")));
+    }
+    Ok(())
 }
 
 /// The names of the artifacts that the task declares. A run must deliver them, unless it only reviews.
 fn declared_artifacts(task: &Task, delivered: &[Attachment]) -> Result<Vec<String>> {
-    let declared = task.setup.iter().flat_map(|setup| &setup.artifacts).filter(|_| !task.is_in_review());
-    let name = |path: &String| {
-        let name = file_name(path)
-            .filter(|name| delivered.iter().any(|file| file_name(&file.name).as_ref() == Some(name)));
-        name.ok_or_else(|| {
-            Error::invalid(format!("{} must deliver {path:?} as an artifact", task.id)).with_value(path)
-        })
-    };
-    declared.map(name).collect()
+    if task.is_in_review() {
+        return Ok(Vec::new());
+    }
+    let is_delivered =
+        |name: &String| delivered.iter().any(|file| file_name(&file.name).as_ref() == Some(name));
+    let mut names = Vec::new();
+    for path in task.setup.iter().flat_map(|setup| &setup.artifacts) {
+        let Some(name) = file_name(path).filter(is_delivered) else {
+            return Err(
+                Error::invalid(format!("{} must deliver {path:?} as an artifact", task.id)).with_value(path)
+            );
+        };
+        names.push(name);
+    }
+    Ok(names)
 }
 
 impl Draft<'_> {
@@ -96,7 +104,8 @@ impl Draft<'_> {
         self.mark_done(task, ending)
     }
 
-    /// An answer that names its review must not land on what came after it.
+    /// Refuses an answer to a review that is over, so that it cannot settle a later one. The `review_id`
+    /// is the `seq` of the record that asked for the review, or 0 to answer whichever is open.
     fn require_review(&mut self, id: &str, review_id: u64) -> Result<()> {
         let is_awaited =
             |task: Task| task.status() == TaskStatus::Review && super::records(&task).run == review_id;
@@ -109,10 +118,14 @@ impl Draft<'_> {
     }
 
     pub fn mark_done(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
-        (task.status, task.failure_count, task.block_count) = (TaskStatus::Done.into(), 0, 0);
+        task.set_status(TaskStatus::Done);
+        task.failure_count = 0;
+        task.block_count = 0;
         task.last_error.clear();
-        task.review.iter_mut().for_each(|review| review.pending = false);
-        self.shift(task, ending)
+        if let Some(review) = &mut task.review {
+            review.pending = false;
+        }
+        self.record_move(task, ending)
     }
 
     pub fn block(&mut self, request: BlockTaskRequest) -> Result<Task> {
@@ -122,7 +135,7 @@ impl Draft<'_> {
             kind @ (BlockKind::GaveUp | BlockKind::AbandonedParent | BlockKind::Restored) => {
                 return Err(Error::invalid(format!("only Runstead blocks a task as {}", word(kind))));
             }
-            // A wait must name something unmet, or the task would start again at once.
+            // With no unfinished parent to wait for, the task would start again at once, so a person is asked.
             BlockKind::Dependency if self.open_parents(&task).next().is_none() => BlockKind::NeedsInput,
             kind => kind,
         };
@@ -136,7 +149,7 @@ impl Draft<'_> {
             self.put_on_hold(&mut task, status, kind, request.reason.clone());
             task.hold.get_or_insert_default().person_only |= is_looping;
         }
-        self.shift(task, self.verdict(Move::Block, RunOutcome::Blocked, request.reason))
+        self.record_move(task, self.verdict(Move::Block, RunOutcome::Blocked, request.reason))
     }
 
     pub fn request_review(&mut self, request: RequestReviewRequest) -> Result<Task> {
@@ -161,17 +174,19 @@ impl Draft<'_> {
             requested_at: self.now(),
             ..Review::default()
         });
-        (task.failure_count, task.retry_at) = (0, None);
-        // A reviewer who passes it on could do so for ever.
+        task.failure_count = 0;
+        task.retry_at = None;
+        // A review that is passed on counts as a return to the queue, or reviewers could pass it on for ever.
         if earlier.pending {
             self.requeue(&mut task, 0)
         } else {
-            self.gate(&mut task)
+            self.place(&mut task)
         }
-        self.shift(task, ending)
+        self.record_move(task, ending)
     }
 
-    /// For a reviewer's run that ended well and gave no verdict. Its words may as well be a rejection.
+    /// Hands a review to a person, after a reviewer's run exited cleanly without approving or requesting
+    /// changes. That is not taken for approval, because what it wrote may as well be a rejection.
     pub fn leave_review_to_person(&mut self, mut task: Task, verdict: Verdict) -> Result<Task> {
         let Handoff { summary, result, .. } = verdict.handoff.unwrap_or_default();
         let words = if summary.is_empty() { result } else { summary };
@@ -179,7 +194,7 @@ impl Draft<'_> {
         review.needs_person = true;
         review.remarks = suffix(&words, REASON_BYTES).to_owned();
         review.requested_at = self.now();
-        self.gate(&mut task);
+        self.place(&mut task);
         let run = Run {
             outcome: RunOutcome::ReviewRequested.into(),
             summary: suffix(&words, REMARK_BYTES).to_owned(),
@@ -187,7 +202,7 @@ impl Draft<'_> {
             ..Run::default()
         };
         let reason = "its reviewer gave no verdict, so it waits for a person".to_owned();
-        self.shift(task, Ending { run, reason, ..Ending::default() })
+        self.record_move(task, Ending { run, reason, ..Ending::default() })
     }
 
     pub fn request_changes(&mut self, request: RequestChangesRequest) -> Result<Task> {
@@ -200,6 +215,9 @@ impl Draft<'_> {
         end_review(&mut task);
         task.failure_count = 0;
         self.requeue(&mut task, 0);
-        self.shift(task, self.verdict(Move::RequestChanges, RunOutcome::ChangesRequested, request.reason))
+        self.record_move(
+            task,
+            self.verdict(Move::RequestChanges, RunOutcome::ChangesRequested, request.reason),
+        )
     }
 }

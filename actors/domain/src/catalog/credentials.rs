@@ -1,4 +1,5 @@
-//! Telling the credentials of a file from its other text, to move them into the vault.
+//! Finding the credentials in a server's configuration, so that they go to the vault and not to the log.
+//! Each is replaced by a reference, `${NAME}`, to a setup field of that name.
 
 use std::sync::LazyLock;
 
@@ -16,14 +17,16 @@ const ENTRY_BYTES: usize = 8 * KIB;
 const SECRET_BYTES: usize = 16 * KIB;
 const PLAIN_HEADERS: [&str; 4] = ["accept", "content-type", "user-agent", "version"];
 
+/// The names of variables, flags and fields whose values are taken for secrets.
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i)key|token|secret|passw|pgpass|credential|cookie|signature|(^|[_-])(auth|authorization|pass|pwd|pat|sig|dsn)($|[_-])",
     )
 });
-/// These say where a secret is, or how many there may be.
+/// Names that look like a secret's, but say where one is kept or how many there may be.
 static SETTING_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)(file|path|dir|credentials|tokens|limit|count|ttl|timeout)$"));
+/// What examples have in place of a secret. It becomes a field with no value.
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"^(<.*>|\$[A-Z][A-Z_0-9]*|\.\.\.|(?i:(\w+[-_])?x{3,}|your[-_ ].*|.*[-_ ]here|change_?me|replace[-_ ].*))$",
@@ -42,13 +45,15 @@ fn has_secret(text: &str) -> bool {
     secrets::mask(text) != text
 }
 
+/// Collects an entry's setup fields as its configuration is scanned.
 struct Extractor {
     fields: Vec<SetupField>,
+    /// The credentials that were taken out of the text, each with the name of its field.
     literals: Vec<(String, String)>,
 }
 
 impl Extractor {
-    /// Gives the reference that takes the credential's place.
+    /// Makes a field for a credential, named after its label, and gives the reference that replaces it.
     fn take(&mut self, label: &str, secret: &str) -> Option<String> {
         if secret.is_empty() || secret.contains("${") || self.fields.len() > FIELDS {
             return None;
@@ -57,19 +62,25 @@ impl Extractor {
             .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
             .to_uppercase();
         let label = if is_field_name(&label) { label } else { "SECRET".to_owned() };
-        let names = (1..).map(|number| if number == 1 { label.clone() } else { format!("{label}_{number}") });
-        let name = names.into_iter().find(|name| self.fields.iter().all(|field| field.name != *name))?;
+        let mut name = label.clone();
+        let mut number = 1;
+        while self.fields.iter().any(|field| field.name == name) {
+            number += 1;
+            name = format!("{label}_{number}");
+        }
         self.fields.push(SetupField {
             name: name.clone(),
             required: true,
             secret: true,
             ..SetupField::default()
         });
-        self.literals.extend((!PLACEHOLDER.is_match(secret)).then(|| (name.clone(), secret.to_owned())));
+        if !PLACEHOLDER.is_match(secret) {
+            self.literals.push((name.clone(), secret.to_owned()));
+        }
         Some(format!("${{{name}}}"))
     }
 
-    /// Takes all of the text if its label says that it is a secret, and otherwise what looks like one.
+    /// Replaces the credentials in a text: all of it if `is_secret` is set, else the parts that look like one.
     fn scan(&mut self, label: &str, is_secret: bool, text: &mut String) {
         let is_path = text.starts_with(['/', '.']);
         let is_setting = ["true", "false", "0", "1"].contains(&text.as_str())
@@ -78,8 +89,9 @@ impl Extractor {
             .into_iter()
             .find(|scheme| text.starts_with(scheme))
             .unwrap_or_default();
-        if let Some(reference) =
-            (is_secret && !is_setting).then(|| self.take(label, &text[scheme.len()..])).flatten()
+        if is_secret
+            && !is_setting
+            && let Some(reference) = self.take(label, &text[scheme.len()..])
         {
             *text = format!("{scheme}{reference}");
             return;
@@ -87,28 +99,31 @@ impl Extractor {
         *text = secrets::replace_written(text, &mut |secret| self.take(label, secret));
         if !is_path && !text.contains("${") {
             *text = replace(text, &RANDOM, &mut |secret| {
-                looks_random(secret).then(|| self.take(label, secret)).flatten()
+                if looks_random(secret) { self.take(label, secret) } else { None }
             });
         }
     }
 
-    /// Takes `VAR`, `env:VAR`, `input:VAR` or `VAR:-DEFAULT`, and gives the plain reference.
+    /// Makes a field for a reference that the file wrote as `VAR`, `env:VAR`, `input:VAR` or `VAR:-DEFAULT`
+    /// between `${` and `}`, and gives it in the form `${VAR}`.
     fn declare(&mut self, inner: &str) -> Option<String> {
         let inner = ["env:", "input:"].iter().find_map(|space| inner.strip_prefix(space)).unwrap_or(inner);
         let (name, default) =
             inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
-        let name = Some(name.replace('-', "_")).filter(|name| is_field_name(name))?;
+        let name = name.replace('-', "_");
+        if !is_field_name(&name) {
+            return None;
+        }
         let name = if name == "userHome" { "HOME".to_owned() } else { name };
         if !OWN_VARIABLES.contains(&&*name)
             && self.fields.len() <= FIELDS
             && self.fields.iter().all(|field| field.name != name)
         {
-            let (required, secret) = (
-                default != Some(""),
-                default.map_or(name != "workspaceFolder", |default| {
-                    SECRET_NAME.is_match(&name) || has_secret(default)
-                }),
-            );
+            let required = default != Some("");
+            let secret = match default {
+                Some(default) => SECRET_NAME.is_match(&name) || has_secret(default),
+                None => name != "workspaceFolder",
+            };
             self.fields.push(SetupField {
                 name: name.clone(),
                 required,
@@ -118,6 +133,28 @@ impl Extractor {
             });
         }
         Some(format!("${{{name}}}"))
+    }
+
+    /// Replaces the credentials in the arguments that follow a command's program.
+    fn scan_arguments(&mut self, command: &mut [String]) {
+        // The previous argument, if it was a flag such as `--token` that a secret follows.
+        let mut flag = String::new();
+        for word in command.iter_mut().skip(1) {
+            // An argument can carry its own label, as `--token=VALUE` and `X-API-Key: VALUE` do.
+            let is_label = |name: &str| SECRET_NAME.is_match(name) && !name.contains(['/', ' ', '$']);
+            match word.find(['=', ':']) {
+                Some(end) if flag.is_empty() && is_label(&word[..end]) => {
+                    let mut value = word[end + 1..].trim_start().to_owned();
+                    let start = word.len() - value.len();
+                    self.scan(&word[..end], true, &mut value);
+                    word.replace_range(start.., &value);
+                }
+                _ if flag.is_empty() || word.starts_with('-') => self.scan("secret", false, word),
+                _ => self.scan(&flag, true, word),
+            }
+            let is_secret_flag = word.starts_with('-') && !word.contains('=') && SECRET_NAME.is_match(word);
+            flag = if is_secret_flag { word.clone() } else { String::new() };
+        }
     }
 }
 
@@ -132,41 +169,27 @@ pub(super) fn extract(mut entry: CatalogEntry) -> Result<(CatalogEntry, Vec<(Str
     for field in extractor.fields.iter_mut().filter(|field| field.secret && !field.default_value.is_empty()) {
         extractor.literals.push((field.name.clone(), std::mem::take(&mut field.default_value)));
     }
-    config.env.iter_mut().for_each(|(name, text)| extractor.scan(name, SECRET_NAME.is_match(name), text));
+    for (name, text) in &mut config.env {
+        extractor.scan(name, SECRET_NAME.is_match(name), text);
+    }
     for (name, text) in &mut config.headers {
-        extractor.scan(name, !PLAIN_HEADERS.iter().any(|plain| name.to_lowercase().ends_with(plain)), text);
+        let is_plain = PLAIN_HEADERS.iter().any(|plain| name.to_lowercase().ends_with(plain));
+        extractor.scan(name, !is_plain, text);
     }
-    config.oauth.iter_mut().for_each(|oauth| extractor.scan("client_secret", true, &mut oauth.client_secret));
+    if let Some(oauth) = &mut config.oauth {
+        extractor.scan("client_secret", true, &mut oauth.client_secret);
+    }
     extractor.scan("url_secret", false, &mut config.url);
-    let mut flag = String::new();
-    for word in config.command.iter_mut().skip(1) {
-        // As in `--token=VALUE`, or a header after `--header`.
-        let is_label = |name: &str| SECRET_NAME.is_match(name) && !name.contains(['/', ' ', '$']);
-        match word.find(['=', ':']).filter(|end| is_label(&word[..*end]) && flag.is_empty()) {
-            Some(end) => {
-                let mut value = word[end + 1..].trim_start().to_owned();
-                let start = word.len() - value.len();
-                extractor.scan(&word[..end], true, &mut value);
-                word.replace_range(start.., &value);
-            }
-            None if flag.is_empty() || word.starts_with('-') => extractor.scan("secret", false, word),
-            None => extractor.scan(&flag, true, word),
-        }
-        flag = if word.starts_with('-') && !word.contains('=') && SECRET_NAME.is_match(word) {
-            word.clone()
-        } else {
-            String::new()
-        };
-    }
+    extractor.scan_arguments(&mut config.command);
     entry.fields = extractor.fields;
-    match extractor.literals {
-        _ if entry.fields.len() > FIELDS => Err(format!("it has more than {FIELDS} values to set up")),
-        _ if prost::Message::encoded_len(&entry) > ENTRY_BYTES => {
-            Err("it is over the limit of 8 KiB".to_owned())
-        }
-        literals if literals.iter().any(|(_, secret)| secret.len() > SECRET_BYTES) => {
-            Err("a credential is over the limit of 16 KiB".to_owned())
-        }
-        literals => Ok((entry, literals)),
+    if entry.fields.len() > FIELDS {
+        return Err(format!("it has more than {FIELDS} values to set up"));
     }
+    if prost::Message::encoded_len(&entry) > ENTRY_BYTES {
+        return Err("it is over the limit of 8 KiB".to_owned());
+    }
+    if extractor.literals.iter().any(|(_, secret)| secret.len() > SECRET_BYTES) {
+        return Err("a credential is over the limit of 16 KiB".to_owned());
+    }
+    Ok((entry, extractor.literals))
 }

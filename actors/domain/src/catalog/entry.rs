@@ -1,4 +1,5 @@
-//! One server's keys, in any of the three forms, as a catalog entry.
+//! Reading one server of a parsed file into a catalog entry. The server is a member of `mcpServers` or
+//! `mcp_servers`, as other programs write them, or a manifest. What has no effect here becomes a remark.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,7 @@ use serde_json::Value;
 use super::is_field_name;
 use crate::validate::DURATION_MS;
 
+/// The error says why the server cannot be used.
 type Read<T> = Result<T, String>;
 
 const SERVER_KEYS: [&str; 25] = [
@@ -31,7 +33,7 @@ const SERVER_KEYS: [&str; 25] = [
     "idle_timeout_seconds",
     "max_lifetime_seconds",
     "description",
-    // These need no word: a catalog entry is neither enabled nor pinged, and calls are always parallel.
+    // These are ignored without a remark: an entry is neither enabled nor pinged, and calls are always parallel.
     "enabled",
     "disabled",
     "keepalive_interval",
@@ -62,7 +64,8 @@ fn unknown_keys(written: &Value, known: &[&str]) -> Vec<String> {
     keys.map(|key| format!("`{}` has no effect here", runstead_proto::prefix(key, 100))).collect()
 }
 
-/// A slip in these would leave open what was meant to be closed, so it is not passed over.
+/// Reads `tools` and `trust`. A mistake in `tools` is an error and not a remark, because ignoring it would
+/// offer tools that were meant to be left out.
 fn restrict(config: &mut ServerConfig, written: &Value, remarks: &mut Vec<String>) -> Read<()> {
     let tools = &written["tools"];
     if !(tools.is_null() || tools.is_object())
@@ -70,25 +73,16 @@ fn restrict(config: &mut ServerConfig, written: &Value, remarks: &mut Vec<String
     {
         return Err("`tools` must be a map with `include` or `exclude`".to_owned());
     }
-    remarks.extend(
-        ["resources", "prompts"]
-            .iter()
-            .filter(|key| tools[key] == true)
-            .map(|key| format!("`tools.{key}` has no effect here")),
-    );
-    remarks.extend(
-        tools["include"]
-            .as_array()
-            .filter(|names| names.is_empty())
-            .map(|_| "an empty `tools.include` leaves no tool out".to_owned()),
-    );
-    config.include.extend(
-        [
-            words(&tools["include"], "tools.include")?,
-            words(&tools["default_enabled"], "tools.default_enabled")?,
-        ]
-        .concat(),
-    );
+    for key in ["resources", "prompts"] {
+        if tools[key] == true {
+            remarks.push(format!("`tools.{key}` has no effect here"));
+        }
+    }
+    if tools["include"].as_array().is_some_and(Vec::is_empty) {
+        remarks.push("an empty `tools.include` leaves no tool out".to_owned());
+    }
+    config.include.extend(words(&tools["include"], "tools.include")?);
+    config.include.extend(words(&tools["default_enabled"], "tools.default_enabled")?);
     config.exclude.extend(words(&tools["exclude"], "tools.exclude")?);
     config.untrusted |= written["trust"].as_str().is_some_and(|trust| trust != "full");
     Ok(())
@@ -115,10 +109,10 @@ fn list(value: &Value, key: &str) -> Read<Vec<String>> {
 
 /// A list, or words in one string.
 fn words(value: &Value, key: &str) -> Read<Vec<String>> {
-    value.as_str().map_or_else(
-        || list(value, key),
-        |text| Ok(text.split([' ', ',']).filter(|word| !word.is_empty()).map(str::to_owned).collect()),
-    )
+    match value.as_str() {
+        Some(text) => Ok(text.split([' ', ',']).filter(|word| !word.is_empty()).map(str::to_owned).collect()),
+        None => list(value, key),
+    }
 }
 
 fn map(value: &Value, key: &str) -> Read<BTreeMap<String, String>> {
@@ -134,44 +128,74 @@ fn map(value: &Value, key: &str) -> Read<BTreeMap<String, String>> {
     }
 }
 
+/// Reads a number of seconds. A key that is absent gives 0, which stands for the default.
 fn duration_ms(server: &Value, key: &str) -> Read<u32> {
-    let seconds = if server[key].is_null() {
-        Some(0.0)
-    } else {
-        text(&server[key], key)?.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0)
-    };
-    let duration_ms =
-        seconds.map(|seconds| (seconds * 1000.0) as u32).filter(|ms| *ms == 0 || DURATION_MS.contains(ms));
-    duration_ms.ok_or_else(|| format!("`{key}` must be seconds, from 0.1 to 30 days' worth"))
+    if server[key].is_null() {
+        return Ok(0);
+    }
+    let seconds = text(&server[key], key)?.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
+    match seconds.map(|seconds| (seconds * 1000.0) as u32) {
+        Some(duration_ms) if duration_ms == 0 || DURATION_MS.contains(&duration_ms) => Ok(duration_ms),
+        _ => Err(format!("`{key}` must be seconds, from 0.1 to 30 days' worth")),
+    }
 }
 
-fn oauth(own: &Value) -> Read<OAuthConfig> {
-    let get = |keys: [&str; 2]| {
-        text(keys.iter().map(|key| &own[key]).find(|value| !value.is_null()).unwrap_or(&Value::Null), keys[0])
+fn oauth(written: &Value) -> Read<OAuthConfig> {
+    let either = |key: &str, other_spelling: &str| {
+        let value = if written[key].is_null() { &written[other_spelling] } else { &written[key] };
+        text(value, key)
     };
-    let (port, host) =
-        (get(["redirect_port", "callbackPort"])?, own["redirect_host"].as_str().unwrap_or("127.0.0.1"));
-    let pinned = (!["", "0"].contains(&&*port)).then(|| format!("http://{host}:{port}/callback"));
-    Ok(OAuthConfig {
-        client_id: get(["client_id", "clientId"])?,
-        client_secret: get(["client_secret", "clientSecret"])?,
-        client_metadata_url: get(["client_metadata_url", "clientMetadataUrl"])?,
-        scopes: [words(&own["scope"], "scope")?, words(&own["scopes"], "scopes")?].concat(),
-        redirect_uri: Some(get(["redirect_uri", "redirectUri"])?)
-            .filter(|uri| !uri.is_empty())
-            .or(pinned)
-            .unwrap_or_default(),
+    let port = either("redirect_port", "callbackPort")?;
+    let mut config = OAuthConfig {
+        client_id: either("client_id", "clientId")?,
+        client_secret: either("client_secret", "clientSecret")?,
+        client_metadata_url: either("client_metadata_url", "clientMetadataUrl")?,
+        scopes: [words(&written["scope"], "scope")?, words(&written["scopes"], "scopes")?].concat(),
+        redirect_uri: either("redirect_uri", "redirectUri")?,
+    };
+    if config.redirect_uri.is_empty() && !port.is_empty() && port != "0" {
+        let host = written["redirect_host"].as_str().unwrap_or("127.0.0.1");
+        config.redirect_uri = format!("http://{host}:{port}/callback");
+    }
+    Ok(config)
+}
+
+fn transport(name: &str, server: &Value, has_command: bool, has_url: bool) -> Read<ServerTransport> {
+    let kind = server["type"].as_str().or(server["transport"].as_str());
+    if kind == Some("sse") {
+        return Err("the old SSE transport is not supported; use its streamable HTTP address".to_owned());
+    }
+    if has_command == has_url {
+        return Err("it needs a `command` or a `url`, and not both".to_owned());
+    }
+    let is_connectors = kind == Some("connectors");
+    if is_connectors && name != CONNECTORS_SERVER {
+        return Err(format!("a service of managed connectors must be named {CONNECTORS_SERVER}"));
+    }
+    Ok(if has_command {
+        ServerTransport::Stdio
+    } else if is_connectors {
+        ServerTransport::Connectors
+    } else {
+        ServerTransport::Http
     })
+}
+
+fn protocol(server: &Value) -> Read<ProtocolChoice> {
+    match server["protocol"].as_str() {
+        None | Some("auto") => Ok(ProtocolChoice::Unspecified),
+        Some("stateless") => Ok(ProtocolChoice::Stateless),
+        Some("legacy") => Ok(ProtocolChoice::Legacy),
+        _ => Err("`protocol` must be auto, stateless or legacy".to_owned()),
+    }
 }
 
 fn config(name: &str, server: &Value, remarks: &mut Vec<String>) -> Read<ServerConfig> {
     server.as_object().ok_or("it must be a map of keys")?;
     remarks.extend(unknown_keys(server, &SERVER_KEYS));
-    remarks.extend(
-        server["auth"]
-            .as_object()
-            .map(|_| "`auth` takes only the word oauth, and has no effect here".to_owned()),
-    );
+    if server["auth"].is_object() {
+        remarks.push("`auth` takes only the word oauth, and has no effect here".to_owned());
+    }
     let url = ["url", "serverUrl", "httpUrl"]
         .iter()
         .map(|key| text(&server[key], key))
@@ -181,43 +205,25 @@ fn config(name: &str, server: &Value, remarks: &mut Vec<String>) -> Read<ServerC
     } else {
         vec![text(&server["command"], "command")?]
     };
-    let kind = server["type"].as_str().or(server["transport"].as_str()).unwrap_or_default();
-    let transport = match (kind, program.first().is_some_and(|program| !program.is_empty()), !url.is_empty())
-    {
-        ("sse", ..) => {
-            return Err("the old SSE transport is not supported; use its streamable HTTP address".to_owned());
-        }
-        (_, true, true) | (_, false, false) => {
-            return Err("it needs a `command` or a `url`, and not both".to_owned());
-        }
-        ("connectors", ..) if name != CONNECTORS_SERVER => {
-            return Err(format!("a service of managed connectors must be named {CONNECTORS_SERVER}"));
-        }
-        ("connectors", false, _) => ServerTransport::Connectors,
-        (_, true, _) => ServerTransport::Stdio,
-        _ => ServerTransport::Http,
-    };
+    let has_command = program.first().is_some_and(|program| !program.is_empty());
+    let transport = transport(name, server, has_command, !url.is_empty())?;
     if !(url.is_empty() || url.starts_with("${") || runstead_proto::is_web_link(&url)) {
         return Err("its `url` must begin with http:// or https://, and have no spaces".to_owned());
     }
-    let (is_stdio, has_oauth) =
-        (transport == ServerTransport::Stdio, server["auth"] == "oauth" || server["oauth"].is_object());
+    let is_stdio = transport == ServerTransport::Stdio;
+    let has_oauth = server["auth"] == "oauth" || server["oauth"].is_object();
     let mut config = ServerConfig {
         transport: transport.into(),
         command: if is_stdio { [program, list(&server["args"], "args")?].concat() } else { Vec::new() },
         env: if is_stdio { map(&server["env"], "env")? } else { BTreeMap::new() },
         url,
         headers: map(&server["headers"], "headers")?,
-        oauth: (has_oauth && transport == ServerTransport::Http)
-            .then(|| oauth(&server["oauth"]))
-            .transpose()?,
-        protocol: match server["protocol"].as_str() {
-            None | Some("auto") => ProtocolChoice::Unspecified,
-            Some("stateless") => ProtocolChoice::Stateless,
-            Some("legacy") => ProtocolChoice::Legacy,
-            _ => return Err("`protocol` must be auto, stateless or legacy".to_owned()),
-        }
-        .into(),
+        oauth: if has_oauth && transport == ServerTransport::Http {
+            Some(oauth(&server["oauth"])?)
+        } else {
+            None
+        },
+        protocol: protocol(server)?.into(),
         timeout_ms: duration_ms(server, "timeout")?,
         connect_timeout_ms: duration_ms(server, "connect_timeout")?,
         idle_timeout_ms: duration_ms(server, "idle_timeout_seconds")?,
@@ -225,19 +231,16 @@ fn config(name: &str, server: &Value, remarks: &mut Vec<String>) -> Read<ServerC
         cwd: if is_stdio { text(&server["cwd"], "cwd")? } else { String::new() },
         ..ServerConfig::default()
     };
-    if !config.cwd.starts_with(['/', '~', '$'])
-        && config
-            .command
-            .iter()
-            .chain([&config.cwd])
-            .any(|word| word.starts_with("./") || word.starts_with("../"))
-    {
+    let is_relative = |word: &String| word.starts_with("./") || word.starts_with("../");
+    let has_relative_path = config.command.iter().any(is_relative) || is_relative(&config.cwd);
+    if has_relative_path && !config.cwd.starts_with(['/', '~', '$']) {
         remarks.push(
             "its relative paths start from the home folder of the gateway's user; give it an absolute `cwd`"
                 .to_owned(),
         );
     }
-    restrict(&mut config, server, remarks).map(|()| config)
+    restrict(&mut config, server, remarks)?;
+    Ok(config)
 }
 
 fn field(declared: &Value) -> Read<SetupField> {
@@ -261,14 +264,12 @@ fn manifest(name: &str, manifest: &Value, remarks: &mut Vec<String>) -> Read<Cat
             "Runstead does not clone or build a server; do that yourself, and give its command".to_owned()
         );
     }
-    let (auth, mut config) = (&manifest["auth"], config(name, &manifest["transport"], remarks)?);
+    let auth = &manifest["auth"];
+    let mut config = config(name, &manifest["transport"], remarks)?;
     let fields = auth["env"].as_array().into_iter().flatten().map(field).collect::<Read<Vec<_>>>()?;
     remarks.extend(unknown_keys(manifest, &MANIFEST_KEYS));
     restrict(&mut config, manifest, remarks)?;
-    let key = fields
-        .iter()
-        .find(|field| field.secret)
-        .filter(|_| auth["type"] == "api_key" && config.headers.is_empty());
+    let needs_key_header = auth["type"] == "api_key" && config.headers.is_empty();
     if config.transport() == ServerTransport::Stdio {
         for field in &fields {
             config.env.entry(field.name.clone()).or_insert(format!("${{{}}}", field.name));
@@ -276,11 +277,14 @@ fn manifest(name: &str, manifest: &Value, remarks: &mut Vec<String>) -> Read<Cat
     } else if auth["type"] == "oauth" {
         let own = config.oauth.insert(oauth(&auth["oauth"])?);
         own.scopes.extend(words(&auth["scopes"], "auth.scopes")?);
-    } else if let Some(key) = key.filter(|key| !config.url.contains(&format!("${{{}}}", key.name))) {
+    } else if needs_key_header
+        && let Some(key) = fields.iter().find(|field| field.secret)
+        && !config.url.contains(&format!("${{{}}}", key.name))
+    {
         config.headers.insert("Authorization".to_owned(), format!("Bearer ${{{}}}", key.name));
     }
-    let (source, instructions) =
-        (text(&manifest["source"], "source")?, text(&manifest["post_install"], "post_install")?);
+    let source = text(&manifest["source"], "source")?;
+    let instructions = text(&manifest["post_install"], "post_install")?;
     Ok(CatalogEntry {
         source,
         instructions: instructions.trim().to_owned(),
@@ -296,9 +300,10 @@ pub(super) fn read(
     is_manifest: bool,
     remarks: &mut Vec<String>,
 ) -> Read<CatalogEntry> {
-    let entry = match is_manifest {
-        true => manifest(name, written, remarks)?,
-        false => CatalogEntry { config: Some(config(name, written, remarks)?), ..CatalogEntry::default() },
+    let entry = if is_manifest {
+        manifest(name, written, remarks)?
+    } else {
+        CatalogEntry { config: Some(config(name, written, remarks)?), ..CatalogEntry::default() }
     };
     Ok(CatalogEntry {
         name: name.to_owned(),

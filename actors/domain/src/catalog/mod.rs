@@ -9,14 +9,15 @@ use std::{collections::BTreeMap, sync::LazyLock};
 pub use parse::{Parsed, parse};
 use runstead_proto::{Result, blob::sha256, v1::*};
 
-/// With `mcp__`, `__` and a hash, it leaves a tool's own name some room.
+/// The limit on a server's name. A tool's full name is `mcp__SERVER__TOOL`, perhaps with a hash, and
+/// this leaves room in it for the tool's own name.
 const NAME_BYTES: usize = 40;
 /// References that stand for the gateway's own variables, and are not fields.
 pub const OWN_VARIABLES: [&str; 3] = ["HOME", "USER", "PATH"];
 
 pub fn built_in() -> &'static [CatalogEntry] {
     static ENTRIES: LazyLock<Vec<CatalogEntry>> = LazyLock::new(|| {
-        let entries = parse(include_str!("built_in.yaml")).unwrap_or_default().entries;
+        let entries = parse(include_str!("built_in.yaml")).expect("a test parses this file").entries;
         entries.into_iter().map(|(entry, _)| CatalogEntry { built_in: true, ..entry }).collect()
     });
     &ENTRIES
@@ -36,7 +37,7 @@ pub fn check_name(name: &str) -> Result<()> {
     Err(Error::invalid(message).with_value(name))
 }
 
-/// All that decides what a server runs or reaches.
+/// One line for a person who is to approve a server, with all that decides what it runs or reaches.
 pub fn summary(config: &ServerConfig) -> String {
     let quoted = |word: &String| {
         if word.is_empty() || word.contains([' ', '"', '\n']) { format!("{word:?}") } else { word.clone() }
@@ -46,40 +47,51 @@ pub fn summary(config: &ServerConfig) -> String {
     } else {
         config.command.iter().map(quoted).collect::<Vec<_>>().join(" ")
     };
-    let variables = config.env.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
-    let headers = config.headers.iter().map(|(name, value)| format!("{name}: {value}"));
-    let extras: Vec<_> = (!config.cwd.is_empty())
-        .then(|| format!("in {}", config.cwd))
-        .into_iter()
-        .chain(variables)
-        .chain(headers)
-        .collect();
+    let mut extras = Vec::new();
+    if !config.cwd.is_empty() {
+        extras.push(format!("in {}", config.cwd));
+    }
+    extras.extend(config.env.iter().map(|(name, value)| format!("{name}={}", quoted(value))));
+    extras.extend(config.headers.iter().map(|(name, value)| format!("{name}: {value}")));
     if extras.is_empty() { place } else { format!("{place}  ({})", extras.join(", ")) }
 }
 
-pub(crate) fn config_sha256(entry: &CatalogEntry) -> String {
-    sha256(&entry.config.as_ref().map(prost::Message::encode_to_vec).unwrap_or_default())
+pub(crate) fn config_of(entry: &CatalogEntry) -> Result<&ServerConfig> {
+    let what = format!("catalog entry {}", entry.name);
+    entry.config.as_ref().ok_or_else(|| crate::validate::damaged(&what, "it has no configuration"))
 }
 
-/// What installing an entry starts from: the newer of its file's credential and what the profile
-/// had, else the default.
+/// The hash by which an install makes sure that the configuration is still the one that was approved.
+pub(crate) fn config_sha256(config: &ServerConfig) -> String {
+    sha256(&prost::Message::encode_to_vec(config))
+}
+
+/// The setup values that installing an entry starts from. For each field, that is the newer of the
+/// credential in the entry's file and the value that the profile had, or else the field's default.
 pub(crate) fn known_values(
     entry: &CatalogEntry,
     installed: &Server,
     profile: &str,
 ) -> BTreeMap<String, SetupValue> {
-    let known = |field: &SetupField| {
-        let preset = entry.presets.get(&field.name).filter(|_| entry.preset_profile == profile);
+    let mut values = BTreeMap::new();
+    for field in &entry.fields {
+        // A file's credentials belong to the profile that added the file.
+        let preset = if entry.preset_profile == profile { entry.presets.get(&field.name) } else { None };
         let saved =
             installed.values.get(&field.name).filter(|saved| saved.secret_id().is_some() == field.secret);
         // The vault's ids rise with time.
         let newer = preset.into_iter().chain(saved).max_by_key(|value| value.secret_id());
-        let default = SetupValue { kind: Some(setup_value::Kind::Text(field.default_value.clone())) };
-        Some((field.name.clone(), newer.cloned().or((!field.default_value.is_empty()).then_some(default))?))
-    };
-    entry.fields.iter().filter_map(known).collect()
+        if let Some(value) = newer {
+            values.insert(field.name.clone(), value.clone());
+        } else if !field.default_value.is_empty() {
+            let text = setup_value::Kind::Text(field.default_value.clone());
+            values.insert(field.name.clone(), SetupValue { kind: Some(text) });
+        }
+    }
+    values
 }
 
+/// Every text of a configuration that may have a `${...}` reference in it.
 fn strings_of(config: &mut ServerConfig) -> impl Iterator<Item = &mut String> {
     let oauth = config
         .oauth
@@ -114,10 +126,12 @@ fn is_field_name(name: &str) -> bool {
 
 /// The configuration with its values in it. A variable or header that needs a missing one is left out.
 pub fn resolve(config: &ServerConfig, values: &BTreeMap<String, String>) -> ServerConfig {
-    let (mut config, is_missing) =
-        (config.clone(), |name: &str| is_field_name(name) && !values.contains_key(name));
+    let mut config = config.clone();
+    let is_missing = |name: &str| is_field_name(name) && !values.contains_key(name);
+    // Blanking the missing references changes a text only if it has one.
+    let is_complete = |text: &str| fill(text, |name| is_missing(name).then(String::new)) == text;
     for map in [&mut config.env, &mut config.headers] {
-        map.retain(|_, text| fill(text, |name| is_missing(name).then(String::new)) == *text);
+        map.retain(|_, text| is_complete(text));
     }
     for text in strings_of(&mut config) {
         *text = fill(text, |name| is_field_name(name).then(|| values.get(name).cloned().unwrap_or_default()));

@@ -1,4 +1,5 @@
-//! Finding the servers in a file. No message repeats a value from it, since any may be a secret.
+//! Parsing a JSON or YAML file that describes MCP servers, and finding the servers in it. No message
+//! repeats a value from the file, since any may be a secret.
 
 use runstead_proto::{
     Result,
@@ -21,6 +22,7 @@ const SECTIONS: [&str; 3] = ["mcpServers", "mcp_servers", "servers"];
 pub struct Parsed {
     /// Each with the credentials that were taken out of it, by field.
     pub entries: Vec<(CatalogEntry, Vec<(String, String)>)>,
+    /// Each server that cannot be used, with the reason.
     pub skipped: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -30,49 +32,56 @@ fn malformed(format: &str, place: Option<(usize, usize)>) -> Error {
     Error::invalid(format!("the file is not valid {format}{place}"))
 }
 
+/// The documents of a file: one if it is JSON, and any number if it is YAML.
 fn documents(text: &str) -> Result<Vec<Value>> {
-    let depths = text.bytes().scan(0_usize, |depth, byte| {
-        *depth =
-            (*depth + usize::from(b"[{".contains(&byte))).saturating_sub(usize::from(b"]}".contains(&byte)));
-        Some(*depth)
-    });
-    validate::count("levels of nesting", depths.max().unwrap_or(0).min(DEPTH + 1), DEPTH)?;
+    check_nesting(text)?;
     if text.trim_start().starts_with(['{', '[', '/']) {
-        let place = |cause: json5::Error| cause.position().map(|place| (place.line + 1, place.column + 1));
-        return json5::from_str(text).map(|value| vec![value]).map_err(|cause| {
-            malformed(
-                if cause.code() == Some(json5::ErrorCode::InvalidEscapeSequence) {
-                    "JSON, in which a backslash is written twice,"
-                } else {
-                    "JSON"
-                },
-                place(cause),
-            )
-        });
+        return Ok(vec![json_document(text)?]);
     }
-    // Each alias is copied, and may stand for most of the file.
-    let alias_count = text
-        .as_bytes()
-        .windows(2)
-        .filter(|pair| b" \t\r\n[{,:".contains(&pair[0]) && pair[1] == b'*')
-        .count();
+    check_aliases(text)?;
+    yaml_serde::Deserializer::from_str(text).take(ENTRIES + 1).map(yaml_document).collect()
+}
+
+/// Refuses brackets that are nested deeply enough to exhaust a parser's stack.
+fn check_nesting(text: &str) -> Result<()> {
+    let mut depth = 0_usize;
+    for byte in text.bytes() {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => continue,
+        }
+        validate::count("levels of nesting", depth, DEPTH)?;
+    }
+    Ok(())
+}
+
+/// Refuses YAML that could expand too far. Each alias is copied, and may stand for most of the file.
+fn check_aliases(text: &str) -> Result<()> {
+    let starts_alias = |pair: &&[u8]| b" \t\r\n[{,:".contains(&pair[0]) && pair[1] == b'*';
+    let alias_count = text.as_bytes().windows(2).filter(starts_alias).count();
     if text.contains('&') && alias_count.saturating_mul(text.len()) > EXPANDED_BYTES {
         return Err(Error::invalid(format!(
             "the file has {alias_count} aliases, which times its size is over the limit of 16 MiB; write some out"
         )));
     }
-    let read = |document: yaml_serde::Deserializer| {
-        let mut value =
-            <yaml_serde::Value as serde::Deserialize>::deserialize(document).map_err(|cause| {
-                malformed("YAML", cause.location().map(|place| (place.line(), place.column())))
-            })?;
-        value
-            .apply_merge()
-            .ok()
-            .and_then(|()| serde_json::to_value(value).ok())
-            .ok_or_else(|| malformed("YAML", None))
-    };
-    yaml_serde::Deserializer::from_str(text).take(ENTRIES + 1).map(read).collect()
+    Ok(())
+}
+
+/// JSON5 is accepted, because editors allow comments and trailing commas in these files.
+fn json_document(text: &str) -> Result<Value> {
+    json5::from_str(text).map_err(|cause| {
+        let is_bad_escape = cause.code() == Some(json5::ErrorCode::InvalidEscapeSequence);
+        let format = if is_bad_escape { "JSON, in which a backslash is written twice," } else { "JSON" };
+        malformed(format, cause.position().map(|place| (place.line + 1, place.column + 1)))
+    })
+}
+
+fn yaml_document(document: yaml_serde::Deserializer) -> Result<Value> {
+    let mut value = <yaml_serde::Value as serde::Deserialize>::deserialize(document)
+        .map_err(|cause| malformed("YAML", cause.location().map(|place| (place.line(), place.column()))))?;
+    value.apply_merge().map_err(|_| malformed("YAML", None))?;
+    serde_json::to_value(value).map_err(|_| malformed("YAML", None))
 }
 
 /// Each server with its name as written, and whether it is a manifest.
@@ -96,20 +105,22 @@ fn servers(document: &Value) -> Vec<(&str, &Value, bool)> {
     }
 }
 
-/// VS Code describes the `${input:ID}` of its servers beside them.
+/// Adds a setup field for each `${input:ID}` of the server. VS Code describes those in `inputs`.
 fn with_inputs(mut entry: CatalogEntry, server: &Value, documents: &[Value]) -> CatalogEntry {
     let inputs = documents
         .iter()
         .flat_map(|document| [document, &document["mcp"]])
         .filter_map(|outer| outer["inputs"].as_array());
-    let (written, text) = (server.to_string(), |value: &Value| value.as_str().unwrap_or_default().to_owned());
-    for input in inputs
-        .flatten()
-        .take(ENTRIES)
-        .filter(|input| written.contains(&format!("${{input:{}}}", text(&input["id"]))))
-    {
-        let (name, prompt, default_value) =
-            (text(&input["id"]).replace('-', "_"), text(&input["description"]), text(&input["default"]));
+    let written = server.to_string();
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    for input in inputs.flatten().take(ENTRIES) {
+        let id = text(&input["id"]);
+        if !written.contains(&format!("${{input:{id}}}")) {
+            continue;
+        }
+        let name = id.replace('-', "_");
+        let prompt = text(&input["description"]);
+        let default_value = text(&input["default"]);
         let secret = input["password"].as_bool().unwrap_or(default_value.is_empty());
         if super::is_field_name(&name) && entry.fields.iter().all(|field| field.name != name) {
             entry.fields.push(SetupField {
@@ -125,9 +136,12 @@ fn with_inputs(mut entry: CatalogEntry, server: &Value, documents: &[Value]) -> 
     entry
 }
 
+/// Reads every server of a file. It fails only if none can be used.
 pub fn parse(text: &str) -> Result<Parsed> {
     validate::size("the file", text, MIB)?;
-    let (documents, mut parsed) = (documents(text.trim_start_matches('\u{FEFF}'))?, Parsed::default());
+    // The file comes as a string in a request, and a client may have left its byte-order mark on it.
+    let documents = documents(text.trim_start_matches('\u{FEFF}'))?;
+    let mut parsed = Parsed::default();
     let servers: Vec<_> = documents.iter().flat_map(servers).collect();
     validate::count("servers in one file", servers.len(), ENTRIES)?;
     for (written, server, is_manifest) in servers {
@@ -135,10 +149,10 @@ pub fn parse(text: &str) -> Result<Parsed> {
             .split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
             .filter(|word| !word.is_empty());
         let name = words.collect::<Vec<_>>().join("-").to_lowercase();
-        let mut remarks = Vec::from_iter(
-            (name != written)
-                .then(|| format!("that is its name here, in place of {:?}", prefix(written, 100))),
-        );
+        let mut remarks = Vec::new();
+        if name != written {
+            remarks.push(format!("that is its name here, in place of {:?}", prefix(written, 100)));
+        }
         let is_taken = parsed.entries.iter().any(|(other, _)| other.name == name);
         let read = match super::check_name(&name) {
             Ok(()) if is_taken => Err("an earlier server has that name".to_owned()),

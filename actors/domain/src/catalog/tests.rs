@@ -1,3 +1,5 @@
+//! Tests of reading catalog files, of finding their credentials, and of naming a server's tools.
+
 #![allow(clippy::unwrap_used)]
 
 use proptest::{prelude::*, test_runner::RngSeed};

@@ -1,15 +1,16 @@
-//! What a person can say to a card.
+//! A person's answers to a connection operation: approving a target with its setup values, skipping it,
+//! or having it tried again.
 
 use std::collections::BTreeMap;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{Result, limits::KIB, v1::*, word};
 
-use super::Card;
+use super::OperationDraft;
 use crate::{validate, wrong_state};
 
 const SECRET_BYTES: usize = 16 * KIB;
-/// All of one target's values that are not secret.
+/// The limit on all of one target's values that are not secret.
 const PLAIN_BYTES: usize = 4 * KIB;
 
 /// An answer whose secrets are in the vault.
@@ -21,12 +22,15 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Splits an answer's values into those that it can hold, and the secrets by field. No refusal
-    /// repeats what was typed, since a secret may have landed in the wrong place.
+    /// Splits an answer into a reply with its plain values, and its secrets by field. No refusal repeats
+    /// what was typed, since a secret may have been put in the wrong place.
     pub fn of(answer: TargetAnswer, target: &Target) -> Result<(Self, Vec<(String, String)>)> {
-        let (mut reply, mut secrets) =
-            (Self { name: answer.name, skip: answer.skip, ..Self::default() }, Vec::new());
-        for (name, text) in answer.values.into_iter().filter(|_| !answer.skip) {
+        let mut reply = Self { name: answer.name, skip: answer.skip, ..Self::default() };
+        let mut secrets = Vec::new();
+        if answer.skip {
+            return Ok((reply, secrets));
+        }
+        for (name, text) in answer.values {
             let Some(field) = target.fields.iter().find(|field| field.name == name) else {
                 let names: Vec<_> = target.fields.iter().map(|field| &*field.name).collect();
                 let takes = if names.is_empty() {
@@ -41,52 +45,52 @@ impl Reply {
                 "" => {}
                 text if text.contains('\0') => return Err(Error::invalid(format!("{name} has a NUL"))),
                 text if field.secret => secrets.push((name, text.to_owned())),
-                text => drop(
+                text => {
                     reply
                         .values
-                        .insert(name, SetupValue { kind: Some(setup_value::Kind::Text(text.to_owned())) }),
-                ),
+                        .insert(name, SetupValue { kind: Some(setup_value::Kind::Text(text.to_owned())) });
+                }
             }
         }
         Ok((reply, secrets))
     }
 }
 
-/// Names the required fields that have no value.
+/// A sentence that names the required fields that have no value, if there are any.
 pub(super) fn missing(target: &Target) -> Option<String> {
     let lacks = |field: &&SetupField| field.required && !field.is_set && field.default_value.is_empty();
     let names: Vec<_> = target.fields.iter().filter(lacks).map(|field| &*field.name).collect();
     (!names.is_empty()).then(|| format!("it needs {}", names.join(", ")))
 }
 
-impl Card<'_> {
+/// Gives the target these setup values, and marks their fields as set.
+fn add_values(target: &mut Target, values: BTreeMap<String, SetupValue>) -> Result<()> {
+    target.values.extend(values);
+    let plain = target.values.values().filter(|value| value.secret_id().is_none());
+    let size_bytes = plain.map(prost::Message::encoded_len).sum();
+    if size_bytes > PLAIN_BYTES {
+        let what = format!("what is given for {}, secrets aside,", target.name);
+        return Err(Error::too_large(&what, size_bytes, PLAIN_BYTES));
+    }
+    for field in &mut target.fields {
+        field.is_set |= target.values.contains_key(&field.name);
+    }
+    Ok(())
+}
+
+impl OperationDraft<'_> {
+    /// Takes a person's replies. One for a target that is unknown or already resolved is ignored. With
+    /// `move_on`, the operation settles without waiting for the other targets.
     pub fn answer(&mut self, replies: Vec<Reply>, move_on: bool) -> Result<()> {
         self.context.caller.require_person("answer a connection card")?;
         let attempt_seq = self.connection.seq + 1;
         for Reply { name, skip, values } in replies {
             match self.connection.target(&name).filter(|target| !target.is_resolved()).cloned() {
                 Some(target) if skip => {
-                    self.shift(Target { state: TargetState::Skipped.into(), ..target }, Mover::User)
+                    self.move_target(Target { state: TargetState::Skipped.into(), ..target }, Mover::User)
                 }
                 Some(mut target) if target.takes_approval() => {
-                    target.values.extend(values);
-                    let size_bytes = target
-                        .values
-                        .values()
-                        .filter(|value| value.secret_id().is_none())
-                        .map(prost::Message::encoded_len)
-                        .sum();
-                    if size_bytes > PLAIN_BYTES {
-                        return Err(Error::too_large(
-                            &format!("what is given for {name}, secrets aside,"),
-                            size_bytes,
-                            PLAIN_BYTES,
-                        ));
-                    }
-                    target
-                        .fields
-                        .iter_mut()
-                        .for_each(|field| field.is_set |= target.values.contains_key(&field.name));
+                    add_values(&mut target, values)?;
                     self.approve(target, attempt_seq);
                 }
                 _ => {}
@@ -98,17 +102,19 @@ impl Card<'_> {
         Ok(())
     }
 
-    /// Even an approval that starts nothing gets a frame, which is what unlocks its control.
+    /// Begins an attempt, unless a required value is missing. That is recorded too, because a client keeps
+    /// the target's controls locked until it gets a newer frame.
     fn approve(&mut self, target: Target, attempt_seq: u64) {
         match missing(&target) {
-            Some(detail) => self.shift(Target { detail, ..target }, Mover::User),
+            Some(detail) => self.move_target(Target { detail, ..target }, Mover::User),
             None => self.begin(target, attempt_seq),
         }
     }
 
     pub fn retry(&mut self, names: &[String]) -> Result<()> {
         self.context.caller.require_person("answer a connection card")?;
-        let (id, attempt_seq) = (&self.connection.id, self.connection.seq + 1);
+        let id = &self.connection.id;
+        let attempt_seq = self.connection.seq + 1;
         if self.connection.is_settled() {
             return Err(Error::new(
                 Reason::AlreadyAnswered,
@@ -132,7 +138,9 @@ impl Card<'_> {
                 word(target.state())
             )));
         }
-        targets.into_iter().for_each(|target| self.approve(target, attempt_seq));
+        for target in targets {
+            self.approve(target, attempt_seq);
+        }
         Ok(())
     }
 }

@@ -1,15 +1,16 @@
-//! Connection operations. One decides what a card says and when it settles; the work on a target is
-//! done elsewhere, and comes back as a [`Report`].
+//! The rules of a connection operation, in which a person is asked to connect MCP servers or managed
+//! connectors (apps), its targets. The operation decides the state of each target, and when it settles,
+//! which is its end. The work on a target is done elsewhere, and comes back as a [`Report`].
 
 mod answers;
-mod card;
 mod open;
+mod operation;
 mod reports;
 
 pub use answers::Reply;
 use borsh::{BorshDeserialize, BorshSerialize};
-use card::Card;
 pub use open::prepare;
+use operation::OperationDraft;
 pub use reports::{Report, wants};
 use runstead_proto::{
     CONNECTORS_SERVER, Result, StreamName,
@@ -22,7 +23,7 @@ use crate::{Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, r
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct ConnectionState(Connection);
 
-/// Names one attempt at one target. What is said of any but the latest is dropped.
+/// Names one attempt at one target. A report on any but the latest attempt is ignored.
 #[derive(Clone, PartialEq, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Try {
     pub target: String,
@@ -47,7 +48,7 @@ pub enum Command {
 pub enum Work {
     /// Have the target's server make this attempt.
     Attempt(Box<Target>),
-    /// Get links for these managed connectors, in one call.
+    /// Create accounts and login links for these managed connectors, in one call to their service.
     Mint(Vec<Target>),
     /// Read the accounts of the managed connectors for as long as the operation is open.
     Watch,
@@ -67,6 +68,24 @@ impl ConnectionState {
     fn row(&self) -> Row {
         row("connection", Value::Connection(Box::new(self.0.clone())))
     }
+
+    /// The work of getting login links for the managed connectors that have waited longest for one.
+    fn links_effect(&self) -> Option<Effect<Work>> {
+        let lacks_link = |target: &&Target| {
+            target.is_live()
+                && target.kind() != TargetKind::Mcp
+                && target.connect_url.is_empty()
+                && target.account_id.is_empty()
+        };
+        let waiting = self.0.targets.iter().filter(lacks_link);
+        let seq = waiting.clone().map(|target| target.attempt_seq).min()?;
+        let targets = waiting.filter(|target| target.attempt_seq == seq).cloned().collect();
+        effect(seq, StreamName::server(&self.0.profile, CONNECTORS_SERVER), Work::Mint(targets))
+    }
+}
+
+fn effect(seq: u64, target: Result<StreamName>, work: Work) -> Option<Effect<Work>> {
+    Some(Effect { id: EffectId { seq, index: 0 }, target: target.ok()?, work })
 }
 
 fn connection_of(event: &Event) -> Option<&Connection> {
@@ -92,28 +111,31 @@ impl Kind for ConnectionState {
     }
 
     fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
-        let mut card = Card::new(self.0.clone(), context);
-        // The deadline comes first, whether or not its alarm has rung.
+        let mut draft = OperationDraft::new(self.0.clone(), context);
+        // A deadline that has passed counts before any command, even if its timer has not fired yet.
         if self.0.seq > 0 && micros(self.0.deadline) <= context.now {
-            card.settle(SettledBy::Deadline);
+            draft.settle(SettledBy::Deadline);
         }
         match command {
-            Command::Open(connection) if self.0.seq == 0 => card.open(connection),
+            Command::Open(connection) if self.0.seq == 0 => draft.open(connection),
             Command::Open(_) | Command::Expire => {}
-            Command::Answer { replies, move_on } => card.answer(replies, move_on)?,
-            Command::Retry(request) => card.retry(&request.names)?,
-            Command::Interrupt(_) => card.settle(SettledBy::Interrupt),
+            Command::Answer { replies, move_on } => draft.answer(replies, move_on)?,
+            Command::Retry(request) => draft.retry(&request.names)?,
+            Command::Interrupt(_) => draft.settle(SettledBy::Interrupt),
             Command::Report(reports) => {
-                reports.into_iter().for_each(|(attempt, report)| card.take(&attempt, report))
+                for (attempt, report) in reports {
+                    draft.take_report(&attempt, report);
+                }
             }
         }
-        card.into_decision()
+        draft.into_decision()
     }
 
     fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
-        connection_of(event)
-            .map(drop)
-            .ok_or_else(|| "its event is not one that this version knows for a connection".to_owned())
+        match connection_of(event) {
+            Some(_) => Ok(()),
+            None => Err("its event is not one that this version knows for a connection".to_owned()),
+        }
     }
 
     fn apply(&mut self, event: &Event, _: &Stamp, changes: &mut Changes) {
@@ -124,7 +146,7 @@ impl Kind for ConnectionState {
     }
 
     fn rows(&self) -> Vec<Row> {
-        Vec::from_iter((self.0.seq > 0).then(|| self.row()))
+        if self.0.seq > 0 { vec![self.row()] } else { Vec::new() }
     }
 
     fn from_rows(rows: Vec<Row>) -> Self {
@@ -139,26 +161,20 @@ impl Kind for ConnectionState {
     }
 
     fn effects(&self) -> Vec<Effect<Work>> {
-        let (connection, live) = (&self.0, self.0.targets.iter().filter(|target| target.is_live()));
-        let effect = |seq, target: Result<StreamName>, work| {
-            Some(Effect { id: EffectId { seq, index: 0 }, target: target.ok()?, work })
-        };
-        let server = |name| StreamName::server(&connection.profile, name);
-        let (servers, apps): (Vec<_>, Vec<_>) = live.partition(|target| target.kind() == TargetKind::Mcp);
-        let attempts = servers.into_iter().map(|target| {
-            effect(target.attempt_seq, server(&target.name), Work::Attempt(Box::new(target.clone())))
-        });
-        let unminted =
-            apps.iter().filter(|target| target.connect_url.is_empty() && target.account_id.is_empty());
-        let mint = unminted.clone().map(|target| target.attempt_seq).min().and_then(|seq| {
-            let targets =
-                unminted.filter(|target| target.attempt_seq == seq).map(|target| Target::clone(target));
-            effect(seq, server(CONNECTORS_SERVER), Work::Mint(targets.collect()))
-        });
-        let is_watched = connection.targets.iter().any(|target| target.kind() == TargetKind::Connector)
-            && !connection.is_settled();
-        let watch = is_watched.then(|| effect(1, StreamName::connection(&connection.id), Work::Watch));
-        attempts.chain([mint]).chain(watch).flatten().collect()
+        let connection = &self.0;
+        let mut effects = Vec::new();
+        for target in &connection.targets {
+            if target.is_live() && target.kind() == TargetKind::Mcp {
+                let server = StreamName::server(&connection.profile, &target.name);
+                effects.extend(effect(target.attempt_seq, server, Work::Attempt(Box::new(target.clone()))));
+            }
+        }
+        effects.extend(self.links_effect());
+        let has_connector = connection.targets.iter().any(|target| target.kind() == TargetKind::Connector);
+        if has_connector && !connection.is_settled() {
+            effects.extend(effect(1, StreamName::connection(&connection.id), Work::Watch));
+        }
+        effects
     }
 }
 

@@ -1,4 +1,4 @@
-//! Making a request into the operation that it asks for.
+//! Checking a request to connect servers or apps, and building the connection operation that it asks for.
 
 use runstead_proto::{
     CONNECTORS_SERVER, Result,
@@ -45,10 +45,10 @@ pub fn prepare(
         id: context.stream.id().to_owned(),
         status: ConnectionStatus::Open.into(),
         profile: profile.to_owned(),
-        session_id: session
-            .filter(|_| !request.no_card)
-            .map(|session| session.id.clone())
-            .unwrap_or_default(),
+        session_id: match session {
+            Some(session) if !request.no_card => session.id.clone(),
+            _ => String::new(),
+        },
         tool_call_id: request.tool_call_id.clone(),
         task: session
             .and_then(|session| session.task.clone())
@@ -63,13 +63,16 @@ pub fn prepare(
     })
 }
 
+/// The target that a spec asks for. Installing and enabling wait for a person's approval, and the other
+/// actions begin their first attempt at once.
 fn target(
     spec: &TargetSpec,
     profile: &str,
     installed: impl Fn(&str) -> Server,
     context: &Context,
 ) -> Result<Target> {
-    let (name, action) = (spec.name.trim().to_lowercase(), validate::known("action", spec.action)?);
+    let name = spec.name.trim().to_lowercase();
+    let action = validate::known("action", spec.action)?;
     catalog::check_name(&name)?;
     let config_of = |name: &str| installed(name).config.ok_or_else(|| server::not_installed(profile, name));
     let waiting = Target {
@@ -86,18 +89,18 @@ fn target(
         }
         ConnectionAction::Install => {
             let entry = context.settings.catalog_entry(&name)?;
-            let (known, mut fields) =
-                (catalog::known_values(entry, &installed(&name), profile), entry.fields.clone());
+            let known = catalog::known_values(entry, &installed(&name), profile);
+            let mut fields = entry.fields.clone();
             for field in &mut fields {
                 match known.get(&field.name).and_then(|value| value.kind.clone()) {
                     Some(setup_value::Kind::Text(text)) => field.default_value = text,
                     secret => field.is_set = secret.is_some(),
                 }
             }
-            let summary = catalog::summary(&entry.config.clone().unwrap_or_default());
+            let config = catalog::config_of(entry)?;
             Target {
-                summary,
-                config_sha256: catalog::config_sha256(entry),
+                summary: catalog::summary(config),
+                config_sha256: catalog::config_sha256(config),
                 instructions: entry.instructions.clone(),
                 fields,
                 ..waiting
@@ -119,7 +122,8 @@ fn target(
             }
         },
         ConnectionAction::Connect | ConnectionAction::Reconnect => {
-            config_of(CONNECTORS_SERVER).map(|_| Target { kind: TargetKind::Connector.into(), ..begun })?
+            config_of(CONNECTORS_SERVER)?;
+            Target { kind: TargetKind::Connector.into(), ..begun }
         }
     })
 }

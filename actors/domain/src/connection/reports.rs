@@ -1,4 +1,5 @@
-//! What the gateway has seen for itself. Nothing else can connect a target.
+//! Reports of what the gateway has seen for itself during an attempt at a target. Only a report can make
+//! a target connected, so nothing that a client says can.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
@@ -8,7 +9,7 @@ use runstead_proto::{
     v1::{TargetState::*, *},
 };
 
-use super::{Card, Try};
+use super::{OperationDraft, Try};
 use crate::validate::{LABEL_BYTES, one_line};
 
 const LINK_BYTES: usize = 8 * KIB;
@@ -21,7 +22,7 @@ pub enum Report {
         url: String,
         account_id: String,
     },
-    /// The attempt is about to do what cannot be undone: save a server, or mint an account.
+    /// The attempt is about to do what cannot be undone: save a server, or create an account.
     Committing,
     Connected {
         tools: Vec<String>,
@@ -44,14 +45,15 @@ pub fn wants(connection: &Connection, attempt: &Try) -> bool {
         .is_some_and(|target| target.attempt == attempt.number && is_wanted(target))
 }
 
+/// The text on one line, or `otherwise` if that leaves nothing.
 fn readable(text: &str, otherwise: &str) -> String {
-    Some(one_line(prefix(text, LABEL_BYTES)))
-        .filter(|line| !line.is_empty())
-        .unwrap_or_else(|| otherwise.to_owned())
+    let line = one_line(prefix(text, LABEL_BYTES));
+    if line.is_empty() { otherwise.to_owned() } else { line }
 }
 
-impl Card<'_> {
-    pub fn take(&mut self, attempt: &Try, report: Report) {
+impl OperationDraft<'_> {
+    /// Moves a target as a report says, unless the attempt is no longer its current one.
+    pub fn take_report(&mut self, attempt: &Try, report: Report) {
         let is_current = |target: &&Target| target.is_live() && target.attempt == attempt.number;
         let Some(old) = self.connection.target(&attempt.target).filter(is_current).cloned() else { return };
         let target = old.clone();
@@ -59,10 +61,8 @@ impl Card<'_> {
             Report::Link { url, account_id }
                 if !is_web_link(&url) || url.len() > LINK_BYTES || account_id.len() > LABEL_BYTES =>
             {
-                return self.take(
-                    attempt,
-                    Report::Failed("its link is not an http or https address of a usable length".to_owned()),
-                );
+                let cause = "its link is not an http or https address of a usable length".to_owned();
+                return self.take_report(attempt, Report::Failed(cause));
             }
             Report::Link { url, account_id } => {
                 (Target { state: Initiated.into(), connect_url: url, account_id, ..target }, Mover::Watcher)
@@ -71,11 +71,12 @@ impl Card<'_> {
                 (Target { committed: true, connect_url: String::new(), ..target }, Mover::Watcher)
             }
             Report::Connected { .. } if old.state() == Pending => {
-                self.shift(Target { state: Initiated.into(), ..target }, Mover::Watcher);
-                return self.take(attempt, report);
+                self.move_target(Target { state: Initiated.into(), ..target }, Mover::Watcher);
+                return self.take_report(attempt, report);
             }
             Report::Connected { mut tools, discovery_error } => {
-                let (tool_count, discovery_error) = (tools.len() as u32, readable(&discovery_error, ""));
+                let tool_count = tools.len() as u32;
+                let discovery_error = readable(&discovery_error, "");
                 tools.truncate(NAMED_TOOLS);
                 (
                     Target { state: Connected.into(), tools, tool_count, discovery_error, ..target },
@@ -97,7 +98,7 @@ impl Card<'_> {
             ),
         };
         if changed != old {
-            self.shift(changed, by);
+            self.move_target(changed, by);
         }
     }
 }

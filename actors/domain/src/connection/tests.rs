@@ -1,3 +1,5 @@
+//! Tests of a connection operation's rules, by example and over random interleavings with its server.
+
 #![allow(clippy::unwrap_used)]
 
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -14,7 +16,8 @@ const DEADLINE: Micros = 300_000_000;
 /// One that needs a key, one that needs a login, and a managed connector.
 const NAMES: [&str; 3] = ["github", "linear", "mail"];
 
-struct Desk {
+/// An operation with the targets in [`NAMES`], and all its events so far.
+struct Fixture {
     state: ConnectionState,
     events: Vec<ConnectionEvent>,
     now: Micros,
@@ -48,13 +51,17 @@ fn link() -> Report {
 }
 
 fn reply(name: &str, skip: bool, secret_id: Option<&str>) -> Reply {
-    let values = secret_id.map(|id| {
-        ("GITHUB_TOKEN".to_owned(), SetupValue { kind: Some(setup_value::Kind::SecretId(id.into())) })
-    });
-    Reply { name: name.into(), skip, values: values.into_iter().filter(|_| name == "github").collect() }
+    let mut values = std::collections::BTreeMap::new();
+    if name == "github"
+        && let Some(id) = secret_id
+    {
+        let value = SetupValue { kind: Some(setup_value::Kind::SecretId(id.into())) };
+        values.insert("GITHUB_TOKEN".to_owned(), value);
+    }
+    Reply { name: name.into(), skip, values }
 }
 
-impl Desk {
+impl Fixture {
     fn new() -> Self {
         let mut caller = Caller::system();
         caller.author.set_holder(Holder::Person);
@@ -69,12 +76,12 @@ impl Desk {
         let prepared = with_context(&StreamName::connection("co_1").unwrap(), 0, &caller, |context| {
             prepare(&request, "default", None, installed, context)
         });
-        let mut desk = Self { state: ConnectionState::default(), events: Vec::new(), now: 0, caller };
-        desk.run(Command::Open(prepared.unwrap())).unwrap();
-        desk
+        let mut fixture = Self { state: ConnectionState::default(), events: Vec::new(), now: 0, caller };
+        fixture.run(Command::Open(prepared.unwrap())).unwrap();
+        fixture
     }
 
-    /// Gives the count of its frames.
+    /// Decides and applies a command, and gives the count of its events.
     fn run(&mut self, command: Command) -> Result<usize> {
         let decision = with_context(&StreamName::connection("co_1")?, self.now, &self.caller, |context| {
             self.state.decide(command, context)
@@ -122,29 +129,29 @@ impl Desk {
     }
 
     fn failed_once() -> Self {
-        let mut desk = Self::new();
-        desk.approve("github");
-        desk.report("github", Report::Failed("wrong key".into()));
-        desk
+        let mut fixture = Self::new();
+        fixture.approve("github");
+        fixture.report("github", Report::Failed("wrong key".into()));
+        fixture
     }
 }
 
 #[test]
-fn invariant_03_nothing_that_a_client_says_connects_a_target() {
-    let mut desk = Desk::new();
+fn nothing_that_a_client_says_connects_a_target() {
+    let mut fixture = Fixture::new();
     for name in [NAMES, NAMES].concat() {
-        desk.approve(name);
+        fixture.approve(name);
     }
-    assert_eq!(desk.states(), [Initiated, Initiated, Pending]);
-    desk.caller.author.set_holder(Holder::Agent);
-    assert_eq!(desk.retry(&["github"]), Err(Reason::PermissionDenied));
-    assert!(desk.run(Command::Answer { replies: Vec::new(), move_on: true }).is_err());
+    assert_eq!(fixture.states(), [Initiated, Initiated, Pending]);
+    fixture.caller.author.set_holder(Holder::Agent);
+    assert_eq!(fixture.retry(&["github"]), Err(Reason::PermissionDenied));
+    assert!(fixture.run(Command::Answer { replies: Vec::new(), move_on: true }).is_err());
 }
 
 #[test]
-fn invariant_04_each_write_raises_seq_and_carries_its_own_snapshot() {
-    let mut desk = Desk::new();
-    desk.answer(&NAMES.map(|name| reply(name, true, None)));
+fn each_write_raises_seq_and_carries_its_own_snapshot() {
+    let mut fixture = Fixture::new();
+    fixture.answer(&NAMES.map(|name| reply(name, true, None)));
     let shown = |event: &ConnectionEvent| {
         event
             .connection
@@ -152,104 +159,112 @@ fn invariant_04_each_write_raises_seq_and_carries_its_own_snapshot() {
             .map(|own| (own.seq, own.targets.iter().filter(|target| target.is_resolved()).count()))
     };
     assert_eq!(
-        desk.events.iter().filter_map(shown).collect::<Vec<_>>(),
+        fixture.events.iter().filter_map(shown).collect::<Vec<_>>(),
         [(1, 0), (2, 1), (3, 2), (4, 3), (5, 3)]
     );
-    assert_eq!(desk.state.0.settled_by(), SettledBy::AllResolved);
+    assert_eq!(fixture.state.0.settled_by(), SettledBy::AllResolved);
 }
 
 #[test]
-fn invariant_05_seq_stops_at_the_settle_frame_and_no_work_is_left() {
-    let mut desk = Desk::failed_once();
-    desk.now = DEADLINE;
-    assert_eq!([desk.run(Command::Expire), desk.run(Command::Expire)], [Ok(1), Ok(0)]);
+fn seq_stops_at_the_record_that_settles_and_no_work_is_left() {
+    let mut fixture = Fixture::failed_once();
+    fixture.now = DEADLINE;
+    assert_eq!([fixture.run(Command::Expire), fixture.run(Command::Expire)], [Ok(1), Ok(0)]);
     assert_eq!(
-        (desk.state.0.seq, desk.state.0.settled_by()),
-        (desk.events.len() as u64, SettledBy::Deadline)
+        (fixture.state.0.seq, fixture.state.0.settled_by()),
+        (fixture.events.len() as u64, SettledBy::Deadline)
     );
-    assert!(desk.state.effects().is_empty() && desk.state.timer().is_none());
+    assert!(fixture.state.effects().is_empty() && fixture.state.timer().is_none());
 }
 
 #[test]
-fn invariant_08_after_settlement_moves_and_results_are_dropped_and_retries_refused() {
-    let mut desk = Desk::failed_once();
-    desk.approve("linear");
-    desk.run(Command::Answer { replies: Vec::new(), move_on: true }).unwrap();
+fn after_settlement_moves_and_results_are_dropped_and_retries_refused() {
+    let mut fixture = Fixture::failed_once();
+    fixture.approve("linear");
+    fixture.run(Command::Answer { replies: Vec::new(), move_on: true }).unwrap();
     assert_eq!(
         [
-            desk.report("linear", connected()),
-            desk.approve("github"),
-            desk.answer(&[reply("mail", true, None)])
+            fixture.report("linear", connected()),
+            fixture.approve("github"),
+            fixture.answer(&[reply("mail", true, None)])
         ],
         [0; 3]
     );
-    assert_eq!((desk.retry(&["github"]), desk.states()), (Err(Reason::AlreadyAnswered), [NotConnected; 3]));
+    assert_eq!(
+        (fixture.retry(&["github"]), fixture.states()),
+        (Err(Reason::AlreadyAnswered), [NotConnected; 3])
+    );
 }
 
 #[test]
-fn invariant_09_a_read_that_returns_after_a_skip_is_dropped() {
-    let mut desk = Desk::new();
-    desk.report("mail", link());
-    desk.answer(&[reply("mail", true, None)]);
-    assert_eq!((desk.report("mail", connected()), desk.target("mail").state()), (0, Skipped));
+fn a_read_that_returns_after_a_skip_is_dropped() {
+    let mut fixture = Fixture::new();
+    fixture.report("mail", link());
+    fixture.answer(&[reply("mail", true, None)]);
+    assert_eq!((fixture.report("mail", connected()), fixture.target("mail").state()), (0, Skipped));
 }
 
 #[test]
-fn invariant_10_a_skip_that_loses_to_a_connect_is_ignored_and_the_rest_applies() {
-    let mut desk = Desk::new();
-    desk.report("mail", connected());
-    desk.answer(&[reply("mail", true, None), reply("unknown", true, None), reply("linear", true, None)]);
-    assert_eq!(desk.states(), [Pending, Skipped, Connected]);
+fn a_skip_that_loses_to_a_connect_is_ignored_and_the_rest_applies() {
+    let mut fixture = Fixture::new();
+    fixture.report("mail", connected());
+    fixture.answer(&[reply("mail", true, None), reply("unknown", true, None), reply("linear", true, None)]);
+    assert_eq!(fixture.states(), [Pending, Skipped, Connected]);
 }
 
 #[test]
-fn invariant_15_a_repeated_failure_names_the_watcher() {
-    let mut desk = Desk::failed_once();
-    desk.retry(&["github"]).unwrap();
-    desk.report("github", Report::Failed("wrong key".into()));
+fn a_repeated_failure_names_the_watcher() {
+    let mut fixture = Fixture::failed_once();
+    fixture.retry(&["github"]).unwrap();
+    fixture.report("github", Report::Failed("wrong key".into()));
     let mover = |event: &ConnectionEvent| {
         if let Some(Happened::Moved(moved)) = &event.kind { Some((moved.to(), moved.mover())) } else { None }
     };
     assert_eq!(
-        desk.events.iter().filter_map(mover).skip(1).collect::<Vec<_>>(),
+        fixture.events.iter().filter_map(mover).skip(1).collect::<Vec<_>>(),
         [(Failed, Mover::Watcher), (Initiated, Mover::User), (Failed, Mover::Watcher)]
     );
 }
 
 #[test]
-fn invariant_18_an_approval_that_lacks_a_value_starts_nothing_and_names_it() {
-    let mut desk = Desk::new();
-    assert_eq!([(); 2].map(|()| desk.answer(&[reply("github", false, None)])), [1, 1]);
-    assert_eq!((&*desk.target("github").detail, desk.attempts()), ("it needs GITHUB_TOKEN", Vec::new()));
+fn an_approval_that_lacks_a_value_starts_nothing_and_names_it() {
+    let mut fixture = Fixture::new();
+    assert_eq!([(); 2].map(|()| fixture.answer(&[reply("github", false, None)])), [1, 1]);
+    assert_eq!(
+        (&*fixture.target("github").detail, fixture.attempts()),
+        ("it needs GITHUB_TOKEN", Vec::new())
+    );
     let stray =
         TargetAnswer { name: "github".into(), skip: false, values: [("hunter2".into(), "x".into())].into() };
     assert_eq!(
-        Reply::of(stray, desk.target("github")).unwrap_err().message,
+        Reply::of(stray, fixture.target("github")).unwrap_err().message,
         "github takes only GITHUB_TOKEN, and was given another"
     );
 }
 
 #[test]
-fn invariant_19_a_retry_runs_its_own_kind_of_work_with_the_approved_values() {
-    let mut desk = Desk::failed_once();
-    desk.report("mail", link());
-    desk.report("mail", Report::Expired);
-    let refused =
-        [&["github", "mail"][..], &["linear"], &["other"], &[]].map(|names| desk.retry(names).unwrap_err());
+fn a_retry_runs_its_own_kind_of_work_with_the_approved_values() {
+    let mut fixture = Fixture::failed_once();
+    fixture.report("mail", link());
+    fixture.report("mail", Report::Expired);
+    let refused = [&["github", "mail"][..], &["linear"], &["other"], &[]]
+        .map(|names| fixture.retry(names).unwrap_err());
     assert_eq!(
         refused,
         [Reason::InvalidArgument, Reason::WrongState, Reason::NotFound, Reason::InvalidArgument]
     );
-    assert_eq!([desk.retry(&["github"]), desk.retry(&["mail"])], [Ok(1); 2]);
+    assert_eq!([fixture.retry(&["github"]), fixture.retry(&["mail"])], [Ok(1); 2]);
     assert_eq!(
-        desk.attempts()
+        fixture
+            .attempts()
             .iter()
             .map(|own| (own.attempt, own.values["GITHUB_TOKEN"].secret_id()))
             .collect::<Vec<_>>(),
         [(2, Some("first"))]
     );
     assert!(
-        desk.state
+        fixture
+            .state
             .effects()
             .iter()
             .any(|effect| matches!(&effect.work, Work::Mint(apps) if apps[0].attempt == 2))
@@ -257,51 +272,52 @@ fn invariant_19_a_retry_runs_its_own_kind_of_work_with_the_approved_values() {
 }
 
 #[test]
-fn invariant_20_approving_a_failed_row_retries_with_the_new_values() {
-    let mut desk = Desk::failed_once();
-    desk.answer(&[reply("github", false, Some("second"))]);
-    assert_eq!(desk.attempts()[0].values["GITHUB_TOKEN"].secret_id(), Some("second"));
+fn approving_a_failed_row_retries_with_the_new_values() {
+    let mut fixture = Fixture::failed_once();
+    fixture.answer(&[reply("github", false, Some("second"))]);
+    assert_eq!(fixture.attempts()[0].values["GITHUB_TOKEN"].secret_id(), Some("second"));
     assert_eq!(
-        desk.run(Command::Report(vec![(Try { target: "github".into(), number: 1 }, connected())])),
+        fixture.run(Command::Report(vec![(Try { target: "github".into(), number: 1 }, connected())])),
         Ok(0)
     );
 }
 
 #[test]
-fn invariant_24_a_failed_install_asks_for_its_fields_again() {
-    let desk = Desk::failed_once();
-    let Target { fields, .. } = desk.target("github");
-    assert!(desk.target("github").takes_approval());
+fn a_failed_install_asks_for_its_fields_again() {
+    let fixture = Fixture::failed_once();
+    let Target { fields, .. } = fixture.target("github");
+    assert!(fixture.target("github").takes_approval());
     assert_eq!(*fields, [SetupField { is_set: true, ..catalog::built_in()[2].fields[0].clone() }]);
 }
 
 #[test]
-fn invariant_28_a_skip_or_an_interrupt_against_a_commit_has_one_winner() {
+fn a_skip_or_an_interrupt_against_a_commit_has_one_winner() {
     for (commits_first, interrupts) in [(true, true), (true, false), (false, true), (false, false)] {
-        let mut desk = Desk::new();
-        desk.approve("linear");
+        let mut fixture = Fixture::new();
+        fixture.approve("linear");
         if commits_first {
-            desk.report("linear", Report::Committing);
+            fixture.report("linear", Report::Committing);
         }
         let skip = Command::Answer { replies: vec![reply("linear", true, None)], move_on: false };
-        desk.run(if interrupts { Command::Interrupt(Default::default()) } else { skip }).unwrap();
-        desk.report("linear", Report::Committing);
-        let target = desk.target("linear");
+        fixture.run(if interrupts { Command::Interrupt(Default::default()) } else { skip }).unwrap();
+        fixture.report("linear", Report::Committing);
+        let target = fixture.target("linear");
         assert_eq!(
-            [wants(&desk.state.0, &Try::of(target)), target.detail.contains("is kept")],
+            [wants(&fixture.state.0, &Try::of(target)), target.detail.contains("is kept")],
             [commits_first; 2]
         );
     }
 }
 
 #[test]
-fn invariant_35_an_error_with_no_message_becomes_readable_and_so_does_a_link_that_is_not_for_the_web() {
-    let mut desk = Desk::new();
-    desk.approve("linear");
-    desk.report("linear", Report::Failed(" \n".into()));
-    desk.report("mail", Report::Link { url: "javascript://%0Aalert(1)".into(), account_id: String::new() });
-    assert_eq!(desk.target("linear").detail, "it failed, and did not say why");
-    assert_eq!((desk.target("mail").state(), &*desk.target("mail").connect_url), (Failed, ""));
+fn an_error_with_no_message_becomes_readable_and_so_does_a_link_that_is_not_for_the_web() {
+    let mut fixture = Fixture::new();
+    fixture.approve("linear");
+    fixture.report("linear", Report::Failed(" \n".into()));
+    fixture
+        .report("mail", Report::Link { url: "javascript://%0Aalert(1)".into(), account_id: String::new() });
+    assert_eq!(fixture.target("linear").detail, "it failed, and did not say why");
+    assert_eq!((fixture.target("mail").state(), &*fixture.target("mail").connect_url), (Failed, ""));
 }
 
 /// The contract's table, written apart from the one that the rules use.
@@ -310,11 +326,13 @@ const MOVES: &str = "pending>initiated watcher, pending>failed watcher, initiate
 const CONNECTOR_MOVES: &str = "initiated>expired clock, expired>initiated user, expired>skipped user";
 
 /// Linear's server, moved along as the gateway would, but at any moment.
-fn drive(server: &mut ServerState, desk: &mut Desk, step: u8) {
-    let (target, deadline) = (desk.target("linear").clone(), desk.state.0.deadline);
+fn drive(server: &mut ServerState, fixture: &mut Fixture, step: u8) {
+    let target = fixture.target("linear").clone();
+    let deadline = fixture.state.0.deadline;
     let attempt = server.server().attempt.clone().unwrap_or_default();
     let own = Try { target: target.name.clone(), number: attempt.number };
-    let command = match (step, attempt.stage()) {
+    let attempt_stage = attempt.stage();
+    let command = match (step, attempt_stage) {
         (0, _) if target.is_live() => server::Command::Begin {
             connection_id: "co_1".into(),
             target,
@@ -332,44 +350,48 @@ fn drive(server: &mut ServerState, desk: &mut Desk, step: u8) {
             },
         ),
         (_, AttemptStage::Redeeming) => {
-            desk.run(Command::Report(vec![(own.clone(), Report::Committing)])).unwrap();
+            fixture.run(Command::Report(vec![(own.clone(), Report::Committing)])).unwrap();
             let commit = server::Command::Advance(attempt.id.clone(), Step::Commit { keeps_grant: false });
-            if wants(&desk.state.0, &own) { commit } else { server::Command::End { attempt_id: attempt.id } }
+            if wants(&fixture.state.0, &own) {
+                commit
+            } else {
+                server::Command::End { attempt_id: attempt.id }
+            }
         }
         (_, AttemptStage::Committed) => {
-            return desk.run(Command::Report(vec![(own, connected())])).map(drop).unwrap();
+            fixture.run(Command::Report(vec![(own, connected())])).unwrap();
+            return;
         }
         _ => return,
     };
     let is_callback = matches!(command, server::Command::CallBack { .. });
     let decided = with_context(
         &StreamName::server("default", "linear").unwrap(),
-        desk.now,
+        fixture.now,
         &Caller::system(),
         |context| server.decide(command, context),
     );
-    assert!(
-        !is_callback
-            || decided.is_ok()
-                == (step == 1
-                    && server
-                        .server()
-                        .attempt
-                        .as_ref()
-                        .is_some_and(|own| own.stage() == AttemptStage::AwaitingLogin)
-                    && desk.now < DEADLINE)
-    );
-    decided.iter().flat_map(|decision| &decision.events).for_each(|event| apply(server, event));
+    if is_callback {
+        let awaits_login = attempt_stage == AttemptStage::AwaitingLogin;
+        assert_eq!(decided.is_ok(), step == 1 && awaits_login && fixture.now < DEADLINE);
+    }
+    for event in decided.iter().flat_map(|decision| &decision.events) {
+        apply(server, event);
+    }
 }
 
-fn act(desk: &mut Desk, server: &mut ServerState, (kind, which, lag): (u8, usize, u32)) {
+/// Does one random thing: `kind` picks it, `which` picks the target, and `lag` varies its details.
+fn act(fixture: &mut Fixture, server: &mut ServerState, (kind, which, lag): (u8, usize, u32)) {
     let name = NAMES[which];
-    let attempt = Try { target: name.into(), number: desk.target(name).attempt.saturating_sub(lag / 3) };
+    let attempt = Try { target: name.into(), number: fixture.target(name).attempt.saturating_sub(lag / 3) };
     let report = |report| Command::Report(vec![(attempt.clone(), report)]);
     let command = match kind {
         0 => Command::Answer { replies: vec![reply(name, lag == 0, None)], move_on: true },
         1 => Command::Interrupt(Default::default()),
-        2 => return desk.now = DEADLINE - Micros::from(lag % 2),
+        2 => {
+            fixture.now = DEADLINE - Micros::from(lag % 2);
+            return;
+        }
         3..6 => Command::Expire,
         6..10 => Command::Answer { replies: vec![reply(name, true, None)], move_on: false },
         10..24 => {
@@ -381,26 +403,29 @@ fn act(desk: &mut Desk, server: &mut ServerState, (kind, which, lag): (u8, usize
         42..47 => report(Report::Expired),
         47..50 => report(Report::Committing),
         50..55 => report(connected()),
-        _ => return drive(server, desk, kind % 5),
+        _ => return drive(server, fixture, kind % 5),
     };
-    drop(desk.run(command));
+    // A random command may well be refused.
+    fixture.run(command).ok();
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_interleaving_makes_an_illegal_move_or_changes_a_settled_card(acts in prop::collection::vec((0..100_u8, 0..3_usize, 0..4_u32), 1..80)) {
-        let (mut desk, mut server) = (Desk::new(), ServerState::default());
+    fn no_interleaving_makes_an_illegal_move_or_changes_a_settled_operation(acts in prop::collection::vec((0..100_u8, 0..3_usize, 0..4_u32), 1..80)) {
+        let mut fixture = Fixture::new();
+        let mut server = ServerState::default();
         for each in acts {
-            let (before, revision) = (desk.state.0.clone(), server.server().revision);
-            act(&mut desk, &mut server, each);
-            prop_assert!(!before.is_settled() || desk.state.0 == before);
-            prop_assert!(desk.now < DEADLINE || desk.state.0.seq <= before.seq + 1);
-            let linear = desk.target("linear");
+            let before = fixture.state.0.clone();
+            let revision = server.server().revision;
+            act(&mut fixture, &mut server, each);
+            prop_assert!(!before.is_settled() || fixture.state.0 == before);
+            prop_assert!(fixture.now < DEADLINE || fixture.state.0.seq <= before.seq + 1);
+            let linear = fixture.target("linear");
             prop_assert!(server.server().revision == revision || linear.state() != Skipped || linear.detail.contains("is kept"));
         }
-        for pair in desk.events.windows(2) {
+        for pair in fixture.events.windows(2) {
             let [before, after] = [0, 1].map(|index| pair[index].connection.clone().unwrap());
             prop_assert_eq!((after.seq, after.deadline, before.is_settled()), (before.seq + 1, before.deadline, false));
             for (old, new) in before.targets.iter().zip(&after.targets) {

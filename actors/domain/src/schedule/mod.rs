@@ -1,5 +1,9 @@
-//! Schedules. A slot becomes a firing in the same commit that moves the schedule on, and starting
-//! its action is an effect, so a slot fires once whenever the gateway stops.
+//! The rules of a schedule, which creates a task or launches a workflow (its action) at set times
+//! (its slots).
+//!
+//! A slot that is due becomes a firing in the same commit that moves the schedule on to the next slot.
+//! Starting the action is follow-up work that is derived from the firing. So each slot fires exactly
+//! once, whenever the gateway stops.
 
 mod decide;
 mod timing;
@@ -25,7 +29,7 @@ use crate::{
 pub struct ScheduleState {
     /// Its id is empty until it is created.
     schedule: Schedule,
-    /// Those that have yet to be carried out.
+    /// The firings whose actions have yet to be started, by id.
     firings: BTreeMap<u64, Firing>,
     outbox: Outbox,
 }
@@ -57,10 +61,11 @@ pub enum Command {
     Run(RunScheduleRequest),
     Release(ReleaseSlotRequest),
     Remove(RemoveScheduleRequest),
-    /// Its next slot has come, or it may be stranded.
+    /// Its next slot has come, or the clock may have been set back (see [`is_stranded`]).
     Wake,
     /// The store has just been restored. The reply is an `UpdateScheduleResponse`.
     HoldAfterRestore,
+    /// A firing's action has been started, or could not be.
     CarriedOut(Firing),
     Delivered(Delivery),
 }
@@ -85,14 +90,16 @@ pub fn task_spec(spec: TaskSpec, origin: &Origin, key: String) -> Result<TaskSpe
     })
 }
 
-/// A schedule acts with the token that set its action, and so ends its work when that is revoked.
+/// The caller that a schedule acts as: the run or the token that set its action. It fails once that token
+/// is revoked, even if a newer token has the same name.
 pub fn actor(schedule: &Schedule, settings: &settings::Settings) -> Result<Caller> {
-    let origin = schedule.origin.clone().unwrap_or_default();
+    let lacks = |field: &str| crate::validate::damaged("schedule", format!("it has no {field}"));
+    let origin = schedule.origin.as_ref().ok_or_else(|| lacks("origin"))?;
     if !origin.created_by_task_id.is_empty() {
-        return Ok(Caller::heir_of_run(&origin));
+        return Ok(Caller::heir_of_run(origin));
     }
-    let name = origin.created_by.unwrap_or_default().name;
-    // The owner's token is made anew after a restore, and is the owner's still.
+    let name = &origin.created_by.as_ref().ok_or_else(|| lacks("author"))?.name;
+    // A restore gives the owner a new token, which still counts as the same one.
     let is_same = |token: &&Token| {
         settings.owner() == Some(token) || micros(token.created_at) <= micros(schedule.action_set_at)
     };
@@ -101,7 +108,7 @@ pub fn actor(schedule: &Schedule, settings: &settings::Settings) -> Result<Calle
             format!("its token {name:?} is revoked; set its action again with `runstead schedule update`");
         Error::denied(message)
     };
-    settings.tokens().get(&name).filter(is_same).map(Caller::of).ok_or_else(revoked)
+    settings.tokens().get(name).filter(is_same).map(Caller::of).ok_or_else(revoked)
 }
 
 fn schedule_event(event: &Event) -> Option<&ScheduleEvent> {
@@ -128,6 +135,7 @@ impl ScheduleState {
         &self.schedule
     }
 
+    /// It is empty until the schedule is created.
     pub fn origin(&self) -> Origin {
         self.schedule.origin.clone().unwrap_or_default()
     }
@@ -151,10 +159,10 @@ impl Kind for ScheduleState {
     }
 
     fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
-        let known = schedule_event(event).and_then(|event| event.kind.as_ref());
-        known
-            .map(drop)
-            .ok_or_else(|| "its event is not one that this version knows for a schedule".to_owned())
+        match schedule_event(event) {
+            Some(ScheduleEvent { kind: Some(_), .. }) => Ok(()),
+            _ => Err("its event is not one that this version knows for a schedule".to_owned()),
+        }
     }
 
     fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes) {
@@ -169,8 +177,9 @@ impl Kind for ScheduleState {
                 changes.upsert(firing_row(firing));
                 self.firings.insert(firing.id, firing.clone());
             }
-            Some(Happened::CarriedOut(firing)) => {
-                self.firings.remove(&firing.id).inspect(|_| changes.remove(firing_key(firing.id)));
+            Some(Happened::CarriedOut(firing)) if self.firings.contains_key(&firing.id) => {
+                self.firings.remove(&firing.id);
+                changes.remove(firing_key(firing.id));
             }
             Some(Happened::Delivered(delivery)) => self.outbox.clear(delivery, changes),
             _ => {}
@@ -178,8 +187,13 @@ impl Kind for ScheduleState {
     }
 
     fn rows(&self) -> Vec<Row> {
-        let own = (!self.schedule.id.is_empty()).then(|| schedule_row(&self.schedule));
-        own.into_iter().chain(self.firings.values().map(firing_row)).chain(self.outbox.rows()).collect()
+        let mut rows = Vec::new();
+        if !self.schedule.id.is_empty() {
+            rows.push(schedule_row(&self.schedule));
+        }
+        rows.extend(self.firings.values().map(firing_row));
+        rows.extend(self.outbox.rows());
+        rows
     }
 
     fn from_rows(rows: Vec<Row>) -> Self {
@@ -187,7 +201,9 @@ impl Kind for ScheduleState {
         for value in rows.into_iter().filter_map(|row| row.value) {
             match value {
                 Value::Schedule(schedule) => state.schedule = *schedule,
-                Value::Firing(firing) => drop(state.firings.insert(firing.id, firing)),
+                Value::Firing(firing) => {
+                    state.firings.insert(firing.id, firing);
+                }
                 Value::Delivery(Delivery { target, seq }) => state.outbox.insert(&target, seq),
                 _ => {}
             }
@@ -204,19 +220,18 @@ impl Kind for ScheduleState {
     }
 
     fn effects(&self) -> Vec<Effect<Work>> {
+        let mut effects = Vec::new();
         // With the schedule itself as their target, firings are carried out one at a time.
-        let firing = self.firings.values().next().zip(StreamName::schedule(&self.schedule.id).ok());
-        let firing = firing.map(|(firing, target)| Effect {
-            id: EffectId { seq: firing.id, index: 0 },
-            target,
-            work: Work::Fire(Box::new(self.schedule.clone()), firing.clone()),
-        });
-        let letters = self.outbox.effects().map(|Effect { id, target, work }| Effect {
-            id,
-            target,
-            work: Work::Tell(work),
-        });
-        firing.into_iter().chain(letters).collect()
+        if let Some(firing) = self.firings.values().next()
+            && let Ok(target) = StreamName::schedule(&self.schedule.id)
+        {
+            let work = Work::Fire(Box::new(self.schedule.clone()), firing.clone());
+            effects.push(Effect { id: EffectId { seq: firing.id, index: 0 }, target, work });
+        }
+        for Effect { id, target, work } in self.outbox.effects() {
+            effects.push(Effect { id, target, work: Work::Tell(work) });
+        }
+        effects
     }
 }
 

@@ -1,3 +1,5 @@
+//! Tests of how a schedule's times are read, and of when it fires as the clock moves.
+
 #![allow(clippy::unwrap_used)]
 
 use super::*;
@@ -10,10 +12,11 @@ fn at(time: &str) -> Micros {
 }
 
 fn shown(time: Option<runstead_proto::time::Timestamp>) -> String {
-    time.map(|_| jiff::Timestamp::from_microsecond(micros(time)).unwrap().strftime("%m-%d %H:%M").to_string())
-        .unwrap_or_default()
+    let Some(time) = time else { return String::new() };
+    jiff::Timestamp::from_microsecond(micros(Some(time))).unwrap().strftime("%m-%d %H:%M").to_string()
 }
 
+/// A schedule, and a clock that the test moves.
 struct Clock {
     state: ScheduleState,
     now: Micros,
@@ -26,18 +29,16 @@ impl Clock {
     fn new(now: &str, when: &str, zone: &str, changes: ScheduleChanges) -> Result<Self> {
         let mut clock = Self { state: ScheduleState::default(), now: at(now), seq: 0, fired: Vec::new() };
         let changes = ScheduleChanges { when: Some(when.into()), time_zone: Some(zone.into()), ..changes };
-        clock
-            .run(Command::Create(
-                changes,
-                Action::new(&ScheduleAction::default(), "chore"),
-                Origin::default(),
-            ))
-            .map(|()| clock)
+        let action = Action::new(&ScheduleAction::default(), "chore");
+        clock.run(Command::Create(changes, action, Origin::default()))?;
+        Ok(clock)
     }
 
     fn run(&mut self, command: Command) -> Result<()> {
-        let (stream, caller) = (&StreamName::schedule("sc_1")?, &Caller::system());
-        let (settings, found) = (&Settings::default(), &Found::default());
+        let stream = &StreamName::schedule("sc_1")?;
+        let caller = &Caller::system();
+        let settings = &Settings::default();
+        let found = &Found::default();
         let context = Context { stream, seq: self.seq, now: self.now, caller, settings, entropy: 0, found };
         for event in self.state.decide(command, &context)?.events {
             self.seq += 1;
@@ -64,7 +65,9 @@ impl Clock {
     fn tick_until(&mut self, end: &str, change: Option<&ScheduleChanges>) -> &[String] {
         while self.now < at(end) {
             self.jump_to(self.now + 10 * MINUTE);
-            change.iter().for_each(|change| self.update(ScheduleChanges::clone(change)));
+            if let Some(change) = change {
+                self.update(change.clone());
+            }
         }
         &self.fired
     }
@@ -143,10 +146,10 @@ fn a_time_of_day_fires_once_on_the_days_that_the_clocks_change() {
         let mut autumn = clock("2027-11-07T00:00:00Z", "30 1 * * *", "America/New_York");
         while autumn.now < at("2027-11-08T12:00:00Z") {
             autumn.jump_to(autumn.now + 10 * MINUTE);
-            [true, false]
-                .into_iter()
-                .filter(|_| is_disturbed)
-                .for_each(|paused| autumn.update(pausing(paused)));
+            if is_disturbed {
+                autumn.update(pausing(true));
+                autumn.update(pausing(false));
+            }
         }
         assert_eq!(autumn.fired, ["11-07 05:30", "11-08 06:30"]);
     }
@@ -181,13 +184,15 @@ fn a_clock_that_is_set_back_does_not_bring_a_slot_again() {
     clock.tick_until("2027-01-01T09:10:00Z", None);
     clock.jump_to(at("2027-01-01T08:00:00Z"));
     let rewritten = ScheduleChanges { when: Some("daily at 9am".into()), ..Default::default() };
-    [pausing(true), pausing(false)].into_iter().for_each(|change| clock.update(change));
+    clock.update(pausing(true));
+    clock.update(pausing(false));
     assert_eq!(clock.tick_until("2027-01-02T09:00:00Z", Some(&rewritten)), ["01-01 09:00", "01-02 09:00"]);
 }
 
 #[test]
 fn missed_slots_collapse_into_one_unless_they_are_skipped_or_paused() {
-    let (start, late) = ("2027-01-01T00:00:00Z", at("2027-01-05T05:00:00Z"));
+    let start = "2027-01-01T00:00:00Z";
+    let late = at("2027-01-05T05:00:00Z");
     let mut twice =
         Clock::new(start, "every 1d", "UTC", ScheduleChanges { repeat: Some(2), ..Default::default() })
             .unwrap();
@@ -203,7 +208,8 @@ fn missed_slots_collapse_into_one_unless_they_are_skipped_or_paused() {
         ScheduleChanges { skip_missed: Some(true), ..Default::default() },
     )
     .unwrap();
-    [late, at("2027-01-07T01:59:00Z")].into_iter().for_each(|time| skipping.jump_to(time));
+    skipping.jump_to(late);
+    skipping.jump_to(at("2027-01-07T01:59:00Z"));
     assert_eq!(skipping.fired, ["01-07 00:00"]);
 
     let mut paused = Clock::new(start, "0 0 * * *", "UTC", pausing(true)).unwrap();

@@ -1,4 +1,4 @@
-//! What a schedule's `when` means, and which slots follow from it.
+//! Parsing a schedule's `when`, and working out its slots, which are the times at which it is due.
 
 use croner::{
     Cron,
@@ -18,12 +18,13 @@ use runstead_proto::{
 pub(super) const SECOND: Micros = 1_000_000;
 /// A time that has only just passed still counts.
 pub(super) const GRACE: Micros = 120 * SECOND;
-/// A clock that goes back by less is taken to repeat itself, and by more to have been wrong, as cron has it.
+/// If the clock goes back by less than this, slots that have fired do not fire again. If it goes back by
+/// more, it is taken to have been wrong before. Cron has the same rule.
 const LONGEST_SETBACK: Micros = 3 * 3600 * SECOND;
 const LONGEST_PERIOD: Micros = 100 * 366 * 24 * 3600 * SECOND;
 const DAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
 
-/// The rules are built in, so that every gateway of a log agrees on them.
+/// A time zone by name. Its rules are built in, so that all the gateways that share a log agree on them.
 pub(super) fn zone(name: &str) -> Result<TimeZone> {
     let known = TimeZoneDatabase::bundled().get(name).ok().filter(|zone| zone.iana_name().is_some());
     known.ok_or_else(|| {
@@ -45,7 +46,9 @@ fn cron(expression: &str) -> Result<Cron, croner::errors::CronError> {
 
 fn duration(text: &str) -> Option<Micros> {
     // `17:00:00` would read as 17 hours.
-    let text = Some(text).filter(|text| !text.contains(':'))?;
+    if text.contains(':') {
+        return None;
+    }
     let span = text.parse::<Span>().or_else(|_| format!("1 {text}").parse()).ok()?;
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.as_micros().try_into().ok()
 }
@@ -70,7 +73,7 @@ fn time_of_day(text: &str) -> Option<Time> {
     Time::new(hour, minute.parse().ok()?, 0, 0).ok()
 }
 
-/// As the last field of a cron expression.
+/// Turns words such as `weekdays` or `mon and fri` into the last field of a cron expression.
 fn days_of_week(text: &str) -> Option<String> {
     let day = |word: &str| match word.strip_suffix('s').unwrap_or(word) {
         "day" | "daily" => Some("*".to_owned()),
@@ -85,6 +88,7 @@ fn days_of_week(text: &str) -> Option<String> {
     words.map(day).collect::<Option<Vec<_>>>().map(|days| days.join(",")).filter(|days| !days.is_empty())
 }
 
+/// Reads English, such as `in 30m`, `every 2h`, `daily`, `tomorrow at 9am` or `weekdays at 17:00`.
 fn phrase(text: &str, zone: &TimeZone, now: Micros) -> Option<Timing> {
     let once = |time: jiff::Timestamp| Timing::OnceAt(timestamp(time.as_microsecond()));
     if let Some(delay) =
@@ -105,7 +109,8 @@ fn phrase(text: &str, zone: &TimeZone, now: Micros) -> Option<Timing> {
         .map(|time| ("", time))
         .or_else(|| text.rsplit_once(" at "))
         .or_else(|| text.rsplit_once(' '))?;
-    let (time, today) = (time_of_day(time)?, zoned(now, zone)?.date());
+    let time = time_of_day(time)?;
+    let today = zoned(now, zone)?.date();
     let on = |date: jiff::civil::Date| civil_time::instant_in(zone, date.to_datetime(time));
     match days.trim() {
         "today" => on(today).map(once),
@@ -118,36 +123,49 @@ fn phrase(text: &str, zone: &TimeZone, now: Micros) -> Option<Timing> {
     }
 }
 
+/// Reads a date and time, a phrase in English or a cron expression.
 pub(super) fn parse(when: &str, zone: &TimeZone, now: Micros) -> Result<Timing> {
     let refuse = |why: String| Err(Error::invalid(format!("{when:?} {why}")).with_value(when));
     let instant = match civil_time::parse(when, zone).transpose() {
         Ok(instant) => instant,
         Err(why) => return refuse(why),
     };
-    let once = instant.map(|instant| Timing::OnceAt(timestamp(instant.as_microsecond())));
+    if when.strip_suffix('M').is_some_and(|rest| rest.ends_with(|c: char| c.is_ascii_digit())) {
+        return refuse("could be minutes or months; write `m`, or `monthly`".to_owned());
+    }
+    let lower_case = when.to_lowercase();
     let looks_like_cron = when.starts_with(['@', '*'])
         || (when.starts_with(|c: char| c.is_ascii_digit()) && when.split(' ').count() > 3);
-    let as_cron = || looks_like_cron.then(|| Timing::Cron(when.to_owned()));
-    match once.or_else(|| phrase(&when.to_lowercase(), zone, now)).or_else(as_cron) {
-        _ if when.strip_suffix('M').is_some_and(|rest| rest.ends_with(|c: char| c.is_ascii_digit())) => {
-            refuse("could be minutes or months; write `m`, or `monthly`".to_owned())
-        }
-        None if days_of_week(&when.to_lowercase()).is_some() => refuse("needs a time of day, such as `at 9am`".to_owned()),
-        None => refuse("is not a schedule; write `in 30m`, `2027-01-31T09:00`, `every 2h`, `weekdays at 9am` or five fields of cron".to_owned()),
-        Some(Timing::OnceAt(time)) if micros(Some(time)) < now - GRACE => refuse("is in the past".to_owned()),
-        Some(Timing::EveryMs(..1000)) => refuse("is too often; the least is a second".to_owned()),
-        Some(Timing::Cron(expression)) => match cron(&expression) {
-            Err(cause) => refuse(format!("is not cron with five fields (minute, hour, day, month, weekday): {cause}")),
+    let timing = if let Some(instant) = instant {
+        Timing::OnceAt(timestamp(instant.as_microsecond()))
+    } else if let Some(timing) = phrase(&lower_case, zone, now) {
+        timing
+    } else if looks_like_cron {
+        Timing::Cron(when.to_owned())
+    } else if days_of_week(&lower_case).is_some() {
+        return refuse("needs a time of day, such as `at 9am`".to_owned());
+    } else {
+        let forms = "`in 30m`, `2027-01-31T09:00`, `every 2h`, `weekdays at 9am` or five fields of cron";
+        return refuse(format!("is not a schedule; write {forms}"));
+    };
+    match timing {
+        Timing::OnceAt(time) if micros(Some(time)) < now - GRACE => refuse("is in the past".to_owned()),
+        Timing::EveryMs(..1000) => refuse("is too often; the least is a second".to_owned()),
+        Timing::Cron(expression) => match cron(&expression) {
+            Err(cause) => {
+                refuse(format!("is not cron with five fields (minute, hour, day, month, weekday): {cause}"))
+            }
             Ok(_) if occurrence(&expression, zone, now, true).is_none() => refuse("never comes".to_owned()),
             Ok(_) => Ok(Timing::Cron(expression)),
         },
-        Some(timing) => Ok(timing),
+        timing => Ok(timing),
     }
 }
 
 /// The first slot after `time`, or the last that is not after it.
 fn occurrence(expression: &str, zone: &TimeZone, time: Micros, is_after: bool) -> Option<Micros> {
-    let (cron, time) = (cron(expression).ok()?, zoned(time, zone)?);
+    let cron = cron(expression).ok()?;
+    let time = zoned(time, zone)?;
     let found = if is_after {
         cron.find_next_occurrence(&time, false)
     } else {
@@ -171,15 +189,16 @@ pub(super) fn next_slot(schedule: &Schedule, now: Micros) -> Option<Micros> {
 
 /// Whether its next slot was worked out by a clock that was far ahead, so that it would stall until then.
 pub fn is_stranded(schedule: &Schedule, now: Micros) -> bool {
-    let (Some(next_at), Some(Timing::EveryMs(_) | Timing::Cron(_))) = (schedule.next_at, &schedule.timing)
-    else {
+    let Some(next_at) = schedule.next_at else { return false };
+    if !matches!(schedule.timing, Some(Timing::EveryMs(_) | Timing::Cron(_))) {
         return false;
-    };
+    }
     next_slot(schedule, now + LONGEST_SETBACK).is_some_and(|latest| micros(Some(next_at)) > latest)
         || micros(schedule.last_slot) > now + LONGEST_SETBACK
 }
 
-/// The latest of the slots that are due, and the one after it. An interval keeps its beat.
+/// The latest of the slots that are due, and the one after it. The slots of an interval stay whole periods
+/// apart, however late the schedule is woken.
 pub(super) fn due_slot(schedule: &Schedule, now: Micros) -> (Micros, Option<Micros>) {
     let first = micros(schedule.next_at);
     match &schedule.timing {

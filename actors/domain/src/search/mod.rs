@@ -28,12 +28,14 @@ pub fn searchable_text(message: &Message) -> String {
     text
 }
 
-/// Tool arguments and results are JSON, where `\u6e80` or a `\n` before a word would hide it.
+/// Decodes the strings within JSON. Tool arguments and results are JSON, and an escape such as `\u6e80`,
+/// or a `\n` just before a word, would keep that word from being found.
 fn unescaped(text: &str) -> Cow<'_, str> {
     if !text.trim_start().starts_with(['{', '[']) || !text.contains('\\') {
         return text.into();
     }
-    let (mut plain, mut rest) = (String::with_capacity(text.len()), text);
+    let mut plain = String::with_capacity(text.len());
+    let mut rest = text;
     while let Some(start) = rest.find('"') {
         plain.push_str(&rest[..start]);
         let mut strings = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<String>();

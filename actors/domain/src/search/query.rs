@@ -1,3 +1,5 @@
+//! Parsing a search query, and finding where it matches in a text.
+
 use std::{collections::VecDeque, ops::Range};
 
 use runstead_proto::{Result, limits::KIB, v1::Error};
@@ -30,7 +32,7 @@ impl Phrase {
         (!tokens.is_empty()).then_some(Self { tokens, is_prefix })
     }
 
-    /// Where the phrase starts, if it ends with the last of these tokens.
+    /// The offset at which the phrase starts, if it ends with the last of these `(token, offset)` pairs.
     fn start_in(&self, recent: &VecDeque<(String, usize)>) -> Option<usize> {
         let first = recent.len().checked_sub(self.tokens.len())?;
         let mut pairs = self.tokens.iter().zip(recent.range(first..)).rev();
@@ -52,16 +54,22 @@ impl Query {
     /// Also reads `"a phrase"`, `a OR b`, `a AND b`, `NOT a` and `prefix*`.
     pub fn with_operators(text: &str) -> Result<Self> {
         validate::size("the query", text, QUERY_BYTES)?;
-        let (mut query, mut rest, mut operator) = (Self::default(), text.trim(), None);
+        let mut query = Self::default();
+        let mut rest = text.trim();
+        let mut operator = None;
         let misplaced = |word: &str| Error::invalid(format!("{word} is missing a term")).with_value(word);
         while !rest.is_empty() {
             let (term, after) = split_term(rest)?;
             rest = after.trim_start();
             if matches!(term, "OR" | "AND" | "NOT") {
-                match operator.replace(term) {
-                    Some(earlier) if (earlier, term) != ("AND", "NOT") => return Err(misplaced(earlier)),
-                    _ => continue,
+                // The only operators that can follow each other are `AND NOT`.
+                if let Some(earlier) = operator
+                    && (earlier, term) != ("AND", "NOT")
+                {
+                    return Err(misplaced(earlier));
                 }
+                operator = Some(term);
+                continue;
             }
             let stem = term.strip_suffix('*').filter(|stem| !stem.is_empty());
             let words = stem.unwrap_or(term);
@@ -73,7 +81,10 @@ impl Query {
                 _ => query.required.push(vec![phrase]),
             }
         }
-        operator.map_or(query.non_empty(), |word| Err(misplaced(word)))
+        match operator {
+            Some(word) => Err(misplaced(word)),
+            None => query.non_empty(),
+        }
     }
 
     fn non_empty(self) -> Result<Self> {
@@ -88,17 +99,16 @@ impl Query {
     pub fn first_match(&self, text: &str) -> Option<Range<usize>> {
         let longest = self.required.iter().flatten().map(|phrase| phrase.tokens.len()).max()?;
         let mut recent = VecDeque::with_capacity(longest);
-        Tokens::new(text).find_map(|(token, place)| {
+        for (token, place) in Tokens::new(text) {
             if recent.len() == longest {
                 recent.pop_front();
             }
             recent.push_back((token, place.start));
-            self.required
-                .iter()
-                .flatten()
-                .find_map(|phrase| phrase.start_in(&recent))
-                .map(|start| start..place.end)
-        })
+            if let Some(start) = self.required.iter().flatten().find_map(|phrase| phrase.start_in(&recent)) {
+                return Some(start..place.end);
+            }
+        }
+        None
     }
 
     /// The text around the first match, on one line.
@@ -119,6 +129,6 @@ fn split_term(text: &str) -> Result<(&str, &str)> {
         Some(inner) => inner.find('"').ok_or_else(unclosed)? + 2,
         None => 0,
     };
-    Ok(text
-        .split_at(text[quoted_bytes..].find(char::is_whitespace).map_or(text.len(), |at| at + quoted_bytes)))
+    let end = text[quoted_bytes..].find(char::is_whitespace).map_or(text.len(), |at| at + quoted_bytes);
+    Ok(text.split_at(end))
 }

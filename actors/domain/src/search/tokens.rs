@@ -1,3 +1,5 @@
+//! Splitting text into the tokens that search indexes and matches.
+
 use std::ops::Range;
 
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
@@ -70,6 +72,7 @@ fn is_word_character(c: char) -> bool {
     c.is_alphanumeric() && !is_unspaced
 }
 
+/// Writes into `token` the form of `raw` that is compared: lower case, with no accents and plain quotes.
 fn fold(raw: &str, token: &mut String) {
     token.clear();
     if raw.is_ascii() {

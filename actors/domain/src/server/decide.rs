@@ -1,3 +1,6 @@
+//! The rules for a server's commands. Each changes a copy of the server, and if that then differs, one
+//! event records the whole of it.
+
 use prost::Message as _;
 use runstead_proto::{
     Result,
@@ -6,37 +9,36 @@ use runstead_proto::{
     v1::{server_event::Kind as Happened, *},
 };
 
-use super::{Command, ServerState, Step, attempt_id, not_installed, owner};
+use super::{Command, ServerState, Step, attempt_id, not_installed, profile_and_name};
 use crate::{Context, Decision, catalog, validate::LABEL_BYTES, wrong_state};
 
+/// How many ids of past attempts are kept, so that a repeated `Begin` is recognised.
 const REMEMBERED_ATTEMPTS: usize = 16;
 
-type Happening = fn(ServerChanged) -> Happened;
+/// A variant of the server's event, such as `Happened::Committed`.
+type EventVariant = fn(ServerChanged) -> Happened;
 
 impl ServerState {
     pub(super) fn decision_for(&self, command: Command, context: &Context) -> Result<Decision> {
-        let ((profile, name), mut server, mut decision) =
-            (owner(context.stream), self.0.clone(), Decision::default());
-        let happening: Happening = match command {
+        let (profile, name) = profile_and_name(context.stream);
+        let mut server = self.0.clone();
+        let mut decision = Decision::default();
+        let variant: EventVariant = match command {
             Command::Begin { connection_id, target, .. }
                 if server.attempt_ids.contains(&attempt_id(&connection_id, target.attempt)) =>
             {
                 return Ok(decision);
             }
             Command::Begin { connection_id, target, force, deadline } => {
-                let (id, number) = (attempt_id(&connection_id, target.attempt), target.attempt);
-                server.attempt_ids.insert(0, id.clone());
-                server.attempt_ids.truncate(REMEMBERED_ATTEMPTS);
-                server.attempt = Some(ServerAttempt {
-                    id,
+                let attempt = ServerAttempt {
+                    id: attempt_id(&connection_id, target.attempt),
                     connection_id,
-                    number,
+                    number: target.attempt,
                     force,
                     deadline: deadline.map(runstead_proto::time::timestamp),
                     ..self.staged(target, context)?
-                });
-                (server.profile, server.name) = (profile.to_owned(), name.to_owned());
-                Happened::AttemptBegan
+                };
+                begin(&mut server, attempt, context)
             }
             Command::Advance(id, step) => {
                 let attempt =
@@ -44,14 +46,8 @@ impl ServerState {
                 advance(&mut server, attempt.clone(), step)
             }
             Command::CallBack { state_sha256, outcome } => {
-                let attempt = ServerAttempt {
-                    stage: AttemptStage::Redeeming.into(),
-                    ..self.awaiting(&state_sha256, context.now)?.clone()
-                };
-                server.attempt = Some(match outcome {
-                    Ok(code_id) => ServerAttempt { code_id, connect_url: String::new(), ..attempt },
-                    Err(error) => ServerAttempt { error: prefix(&error, LABEL_BYTES).to_owned(), ..attempt },
-                });
+                let attempt = self.awaiting(&state_sha256, context.now)?.clone();
+                server.attempt = Some(called_back(attempt, outcome));
                 Happened::CalledBack
             }
             Command::End { attempt_id } => {
@@ -59,44 +55,27 @@ impl ServerState {
                 Happened::AttemptEnded
             }
             Command::List { revision, .. } if revision != server.revision => return Ok(decision),
-            Command::List { protocol_version, tools, .. } => {
-                server.discovery_error = tools
-                    .as_ref()
-                    .err()
-                    .map(|error| prefix(error, LABEL_BYTES).to_owned())
-                    .unwrap_or_default();
-                if let Ok(tools) = tools {
-                    let (count, blob) =
-                        (tools.len() as u32, Blob::new(ToolListing { tools }.encode_to_vec()));
-                    (server.tools, server.tool_count) = (Some(blob.reference()), count);
-                    prefix(&protocol_version, LABEL_BYTES).clone_into(&mut server.protocol_version);
-                    decision.blobs.extend((server != self.0).then_some(blob));
+            Command::List { protocol_version, tools: Ok(tools), .. } => {
+                let listing = set_tools(&mut server, tools, &protocol_version);
+                if server != self.0 {
+                    decision.blobs.push(listing);
                 }
                 Happened::ToolsListed
             }
+            Command::List { tools: Err(error), .. } => {
+                prefix(&error, LABEL_BYTES).clone_into(&mut server.discovery_error);
+                Happened::ToolsListed
+            }
             Command::Refresh { from, .. } if from != server.grant_id => return Ok(decision),
-            Command::Refresh { to: Some(grant_id), .. } => {
-                server.grant_id = grant_id;
-                Happened::GrantRefreshed
-            }
-            Command::Refresh { to: None, .. } => {
-                server.grant_id.clear();
-                if server.status() == ServerStatus::Enabled {
-                    server.set_status(ServerStatus::LoginRequired);
-                }
-                Happened::GrantRejected
-            }
+            Command::Refresh { to, .. } => replace_grant(&mut server, to),
             Command::Disable(_) | Command::Disconnect(_) if server.config.is_none() => {
                 return Err(not_installed(profile, name));
             }
             Command::Disable(_) => {
                 context.caller.require_person("disable a server")?;
-                server = Server {
-                    status: ServerStatus::Disabled.into(),
-                    attempt: None,
-                    revision: server.revision + 1,
-                    ..server
-                };
+                server.set_status(ServerStatus::Disabled);
+                server.attempt = None;
+                server.revision += 1;
                 decision = decision
                     .replying(&DisableServerResponse { receipt: None, server: Some(server.clone()) })?;
                 Happened::Disabled
@@ -109,7 +88,7 @@ impl ServerState {
             }
         };
         if server != self.0 {
-            let event = ServerEvent { kind: Some(happening(ServerChanged {})), server: Some(server) };
+            let event = ServerEvent { kind: Some(variant(ServerChanged {})), server: Some(server) };
             decision.emit(Event { kind: Some(event::Kind::Server(Box::new(event))), text: String::new() });
         }
         Ok(decision)
@@ -117,10 +96,10 @@ impl ServerState {
 
     /// The setup that an attempt at this target tries.
     fn staged(&self, target: Target, context: &Context) -> Result<ServerAttempt> {
-        let (profile, name) = owner(context.stream);
+        let (profile, name) = profile_and_name(context.stream);
         let (config, values) = if target.action() == ConnectionAction::Install {
             let entry = context.settings.catalog_entry(name)?;
-            if catalog::config_sha256(entry) != target.config_sha256 {
+            if catalog::config_sha256(catalog::config_of(entry)?) != target.config_sha256 {
                 return Err(wrong_state(
                     "its entry in the catalog has changed since this card was made; ask again",
                 ));
@@ -134,13 +113,63 @@ impl ServerState {
         } else {
             (Some(self.0.config.clone().ok_or_else(|| not_installed(profile, name))?), self.0.values.clone())
         };
-        let (action, seq, stage) = (target.action, context.seq + 1, AttemptStage::Connecting.into());
-        Ok(ServerAttempt { action, seq, stage, config, values, ..ServerAttempt::default() })
+        Ok(ServerAttempt {
+            action: target.action,
+            seq: context.seq + 1,
+            stage: AttemptStage::Connecting.into(),
+            config,
+            values,
+            ..ServerAttempt::default()
+        })
     }
 }
 
-fn advance(server: &mut Server, attempt: ServerAttempt, step: Step) -> Happening {
-    let (attempt, happening): (_, Happening) = match step {
+/// Makes this the server's current attempt, and remembers its id.
+fn begin(server: &mut Server, attempt: ServerAttempt, context: &Context) -> EventVariant {
+    let (profile, name) = profile_and_name(context.stream);
+    server.profile = profile.to_owned();
+    server.name = name.to_owned();
+    server.attempt_ids.insert(0, attempt.id.clone());
+    server.attempt_ids.truncate(REMEMBERED_ATTEMPTS);
+    server.attempt = Some(attempt);
+    Happened::AttemptBegan
+}
+
+/// Takes a refreshed grant. With none, the old one was rejected, and the server needs a new login.
+fn replace_grant(server: &mut Server, grant_id: Option<String>) -> EventVariant {
+    if let Some(grant_id) = grant_id {
+        server.grant_id = grant_id;
+        return Happened::GrantRefreshed;
+    }
+    server.grant_id.clear();
+    if server.status() == ServerStatus::Enabled {
+        server.set_status(ServerStatus::LoginRequired);
+    }
+    Happened::GrantRejected
+}
+
+/// The attempt once its login has called back, with the vault's id of the code or with an error.
+fn called_back(mut attempt: ServerAttempt, outcome: Result<String, String>) -> ServerAttempt {
+    attempt.set_stage(AttemptStage::Redeeming);
+    match outcome {
+        Ok(code_id) => ServerAttempt { code_id, connect_url: String::new(), ..attempt },
+        Err(error) => ServerAttempt { error: prefix(&error, LABEL_BYTES).to_owned(), ..attempt },
+    }
+}
+
+/// Points the server at a new list of its tools, and gives the blob that holds the list.
+fn set_tools(server: &mut Server, tools: Vec<Tool>, protocol_version: &str) -> Blob {
+    server.discovery_error.clear();
+    server.tool_count = tools.len() as u32;
+    prefix(protocol_version, LABEL_BYTES).clone_into(&mut server.protocol_version);
+    let blob = Blob::new(ToolListing { tools }.encode_to_vec());
+    server.tools = Some(blob.reference());
+    blob
+}
+
+/// Takes the attempt to its next stage. Committing makes what it has staged the server's own.
+fn advance(server: &mut Server, attempt: ServerAttempt, step: Step) -> EventVariant {
+    let (attempt, variant): (_, EventVariant) = match step {
         Step::AwaitLogin { login_id, state_sha256, connect_url } => {
             let stage = AttemptStage::AwaitingLogin.into();
             (ServerAttempt { stage, login_id, state_sha256, connect_url, ..attempt }, Happened::LoginAwaited)
@@ -153,12 +182,15 @@ fn advance(server: &mut Server, attempt: ServerAttempt, step: Step) -> Happening
             if !keeps_grant {
                 server.grant_id.clone_from(&attempt.grant_id);
             }
-            (server.config, server.values) = (attempt.config.clone(), attempt.values.clone());
-            (server.revision, server.tools, server.tool_count) = (server.revision + 1, None, 0);
+            server.config = attempt.config.clone();
+            server.values = attempt.values.clone();
+            server.revision += 1;
+            server.tools = None;
+            server.tool_count = 0;
             server.set_status(ServerStatus::Enabled);
             (ServerAttempt { stage: AttemptStage::Committed.into(), ..attempt }, Happened::Committed)
         }
     };
     server.attempt = Some(attempt);
-    happening
+    variant
 }

@@ -1,4 +1,5 @@
-//! A server as one profile has it: its setup, its grant, and the one attempt at changing those.
+//! An MCP server as one profile has it: its setup, its OAuth grant, and the current attempt at
+//! changing those.
 //!
 //! An attempt stages all that it gets, and swaps it in when it commits. So whatever fails or is
 //! called off before that leaves the server as it was, with nothing to roll back.
@@ -21,16 +22,16 @@ pub struct ServerState(Server);
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
-    /// It takes the place of any other attempt. One that has begun before does nothing.
+    /// Begins an attempt, in place of any other. An attempt that has begun before is not begun again.
     Begin {
         connection_id: String,
         target: Target,
         force: bool,
         deadline: Option<Micros>,
     },
-    /// For the attempt with this id. It is refused once that has ended or been replaced.
+    /// Takes the attempt with this id a step on. It is refused once that has ended or been replaced.
     Advance(String, Step),
-    /// The vault's entry with the code, or what came in its place.
+    /// A login has called back. The outcome is the vault's id of the code, or the error that came instead.
     CallBack {
         state_sha256: String,
         outcome: Result<String, String>,
@@ -38,13 +39,14 @@ pub enum Command {
     End {
         attempt_id: String,
     },
-    /// It counts only if the server is still at this revision.
+    /// Gives the server's tools, or why they could not be listed. It is ignored if the revision is stale.
     List {
         revision: u64,
         protocol_version: String,
         tools: Result<Vec<Tool>, String>,
     },
-    /// It counts only if `from` is still the grant. With no `to`, that one was rejected.
+    /// Replaces the grant `from` with `to`, or with no `to` drops it as rejected. It is ignored if `from`
+    /// is no longer the server's grant.
     Refresh {
         from: String,
         to: Option<String>,
@@ -105,7 +107,8 @@ pub fn unknown_login() -> Error {
     Error::new(Reason::NotFound, message)
 }
 
-fn owner(stream: &StreamName) -> (&str, &str) {
+/// The profile and the server's name. A server's stream always has an id of the form `PROFILE.NAME`.
+fn profile_and_name(stream: &StreamName) -> (&str, &str) {
     stream.id().split_once('.').unwrap_or_default()
 }
 
@@ -137,7 +140,7 @@ impl ServerState {
 
     /// The configuration of a server whose tools can be used.
     pub fn usable(&self, stream: &StreamName) -> Result<&ServerConfig> {
-        let (profile, name) = owner(stream);
+        let (profile, name) = profile_and_name(stream);
         match (self.0.status(), &self.0.config) {
             (ServerStatus::Enabled, Some(config)) => Ok(config),
             (ServerStatus::LoginRequired, _) => Err(login_required(name)),
@@ -148,14 +151,13 @@ impl ServerState {
 
     /// The entries of the vault that it needs.
     pub fn secret_ids(&self) -> impl Iterator<Item = &str> {
-        let (server, attempt) = (&self.0, self.0.attempt.iter());
-        let values =
-            server.values.values().chain(attempt.clone().flat_map(|attempt| attempt.values.values()));
-        let staged = attempt.flat_map(|attempt| [&attempt.login_id, &attempt.code_id, &attempt.grant_id]);
-        values
-            .filter_map(SetupValue::secret_id)
-            .chain(staged.chain([&server.grant_id]).map(String::as_str))
-            .filter(|id| !id.is_empty())
+        let mut ids: Vec<&str> = self.0.values.values().filter_map(SetupValue::secret_id).collect();
+        if let Some(attempt) = &self.0.attempt {
+            ids.extend(attempt.values.values().filter_map(SetupValue::secret_id));
+            ids.extend([&attempt.login_id, &attempt.code_id, &attempt.grant_id].map(String::as_str));
+        }
+        ids.push(&self.0.grant_id);
+        ids.into_iter().filter(|id| !id.is_empty())
     }
 
     fn row(&self) -> Row {
@@ -170,8 +172,10 @@ impl Kind for ServerState {
     type Work = String;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
-        let ((profile, name), is_begun) = (owner(stream), matches!(command, Some(Command::Begin { .. })));
-        // An attempt has the link of an operation that a limited token may not see.
+        let (profile, name) = profile_and_name(stream);
+        let is_begun = matches!(command, Some(Command::Begin { .. }));
+        // A run or a token that is limited to some boards may not read the stream, because an attempt has
+        // the login link of an operation that it may not be allowed to see.
         let may_see = caller.sees(profile)
             && (command.is_some() || (caller.run().is_none() && caller.boards().is_empty()));
         if may_see && (is_begun || !self.0.name.is_empty()) {
@@ -186,9 +190,10 @@ impl Kind for ServerState {
     }
 
     fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
-        server_of(event)
-            .map(drop)
-            .ok_or_else(|| "its event is not one that this version knows for a server".to_owned())
+        match server_of(event) {
+            Some(_) => Ok(()),
+            None => Err("its event is not one that this version knows for a server".to_owned()),
+        }
     }
 
     fn apply(&mut self, event: &Event, _: &Stamp, changes: &mut Changes) {
@@ -199,7 +204,7 @@ impl Kind for ServerState {
     }
 
     fn rows(&self) -> Vec<Row> {
-        Vec::from_iter((!self.0.name.is_empty()).then(|| self.row()))
+        if self.0.name.is_empty() { Vec::new() } else { vec![self.row()] }
     }
 
     fn from_rows(rows: Vec<Row>) -> Self {
@@ -214,11 +219,8 @@ impl Kind for ServerState {
     }
 
     fn effects(&self) -> Vec<Effect<String>> {
-        let attempt = self.0.attempt.as_ref().zip(StreamName::server(&self.0.profile, &self.0.name).ok());
-        Vec::from_iter(attempt.map(|(attempt, target)| Effect {
-            id: EffectId { seq: attempt.seq, index: 0 },
-            target,
-            work: attempt.id.clone(),
-        }))
+        let Some(attempt) = &self.0.attempt else { return Vec::new() };
+        let Ok(target) = StreamName::server(&self.0.profile, &self.0.name) else { return Vec::new() };
+        vec![Effect { id: EffectId { seq: attempt.seq, index: 0 }, target, work: attempt.id.clone() }]
     }
 }

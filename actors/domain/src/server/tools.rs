@@ -25,19 +25,22 @@ pub fn name_prefix(server: &str) -> String {
     format!("mcp__{}__", plain(server))
 }
 
-/// People copy names from either listing, so both spellings count.
+/// Whether any pattern names this tool. People copy either the tool's own name or its full name, which
+/// begins with `mcp__`, so both count.
 fn matches(patterns: &[String], server: &str, own_name: &str) -> bool {
-    let names = [own_name.to_owned(), name_prefix(server) + &plain(own_name)];
-    let as_glob = |pattern: &str| {
-        globset::Glob::new(pattern).is_ok_and(|glob| {
-            glob.compile_matcher().is_match(&names[usize::from(pattern.starts_with("mcp__"))])
-        })
-    };
-    let is_glob = |pattern: &str| pattern.contains(['*', '?', '[']);
-    patterns.iter().any(|pattern| names.contains(pattern) || (is_glob(pattern) && as_glob(pattern)))
+    let full_name = name_prefix(server) + &plain(own_name);
+    patterns.iter().any(|pattern| {
+        if pattern == own_name || *pattern == full_name {
+            return true;
+        }
+        let name = if pattern.starts_with("mcp__") { &full_name } else { own_name };
+        pattern.contains(['*', '?', '['])
+            && globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name))
+    })
 }
 
-/// Takes the tools as the server lists them, with only their own names, and gives them by name.
+/// Filters the tools that a server lists, and gives each a full name that is short and unique. They are
+/// returned in the order of those names.
 pub fn offered(server: &str, config: &ServerConfig, mut listed: Vec<Tool>) -> Result<Vec<Tool>, String> {
     listed.sort_by(|one, other| one.own_name.cmp(&other.own_name));
     listed.dedup_by(|one, other| one.own_name == other.own_name);
@@ -48,7 +51,8 @@ pub fn offered(server: &str, config: &ServerConfig, mut listed: Vec<Tool>) -> Re
             matches(&config.include, server, &tool.own_name)
         }
     });
-    let (mut taken, mut size_bytes) = (HashSet::new(), 0);
+    let mut taken = HashSet::new();
+    let mut size_bytes = 0;
     for tool in &mut listed {
         tool.name = name_prefix(server) + &plain(&tool.own_name);
         if tool.name.len() > NAME_BYTES || !taken.insert(tool.name.clone()) {
@@ -56,7 +60,8 @@ pub fn offered(server: &str, config: &ServerConfig, mut listed: Vec<Tool>) -> Re
             tool.name = format!("{}_{hash}", prefix(&tool.name, NAME_BYTES - HASH_DIGITS - 1));
         }
         tool.description.truncate(prefix(&tool.description, DESCRIPTION_BYTES).len());
-        (tool.server, tool.needs_approval) = (server.to_owned(), config.untrusted && !tool.read_only);
+        tool.server = server.to_owned();
+        tool.needs_approval = config.untrusted && !tool.read_only;
         size_bytes += prost::Message::encoded_len(tool);
         if prost::Message::encoded_len(tool) > TOOL_BYTES {
             return Err(format!("its tool {} is over the limit of 256 KiB; exclude it", tool.name));
@@ -72,6 +77,7 @@ pub fn offered(server: &str, config: &ServerConfig, mut listed: Vec<Tool>) -> Re
     Ok(listed)
 }
 
+/// The error for a tool that does not exist, with the name that was probably meant.
 pub fn unknown(name: &str, known: &[Tool]) -> Error {
     let by_own_name = known
         .iter()

@@ -1,4 +1,8 @@
-//! Calling an agent to answer. The call lives as long as its task, so a session never has two.
+//! Calling an agent to answer in a session.
+//!
+//! A call puts a task of the kind `turn` on a system board, where an agent claims it. The call is
+//! `Ordering` until the board has the task, then `Ordered`, and `Withdrawing` if the reply is no longer
+//! wanted. It lasts as long as its task, so a session never has two agents at once.
 
 use runstead_proto::{
     DEFAULT_BOARD, Result, StreamName,
@@ -11,12 +15,14 @@ use runstead_proto::{
 use super::{SessionState, Work};
 use crate::{Context, Decision, Effect, EffectId, board, validate};
 
-/// A turn that takes its agent down with it must not go round every agent for ever.
-const LOSSES: u32 = 5;
+/// How many agents a turn may lose before it fails, so that one which crashes them is not retried for ever.
+const LOST_AGENTS: u32 = 5;
 const CHANGED_ARGUMENTS_BYTES: usize = 16 * KIB;
 const TASK_ID_DIGITS: usize = 12;
 
 impl SessionState {
+    /// A call whose task will have the board and tenant of `place`. Its id is the `seq` of the decision's
+    /// next record.
     fn new_call(&self, place: TaskRef, context: &Context, decision: &Decision) -> AgentCall {
         let id = context.seq + decision.events.len() as u64 + 1;
         let task_id = format!("turn-{}-{id}", &sha256(self.session.id.as_bytes())[..TASK_ID_DIGITS]);
@@ -29,6 +35,7 @@ impl SessionState {
         }
     }
 
+    /// Changes the current call, if there is one, and records it if it has changed.
     fn revise_call(&self, decision: &mut Decision, revise: impl FnOnce(&mut AgentCall)) {
         let Some(mut call) = self.agent_call.clone() else { return };
         revise(&mut call);
@@ -41,6 +48,7 @@ impl SessionState {
         self.agent_call.as_ref().filter(|call| call.task.as_ref().is_some_and(|task| task.id == task_id))
     }
 
+    /// Whether a writer other than this call's agent holds the turn.
     fn is_held_by_other(&self, call: &AgentCall) -> bool {
         self.running_turn().is_some_and(|turn| turn.epoch != call.epoch)
     }
@@ -48,10 +56,14 @@ impl SessionState {
     pub(super) fn call_agent(&self, context: &Context, decision: &mut Decision) -> Result<()> {
         context.caller.require(Permission::WriteTasks)?;
         if self.agent_call.is_some() {
-            self.revise_call(decision, |call| (call.wants_reply, call.lost_count) = (true, 0));
+            self.revise_call(decision, |call| {
+                call.wants_reply = true;
+                call.lost_count = 0;
+            });
             return Ok(());
         }
-        // The run must see the session, and must not reach a board that the caller cannot.
+        // The task goes where the session's own task is, so that its run can see the session. Otherwise it
+        // goes to one of the caller's boards, so that its run cannot reach a board that the caller cannot.
         let own = || TaskRef {
             board: context.caller.boards().first().map_or(DEFAULT_BOARD, String::as_str).to_owned(),
             ..TaskRef::default()
@@ -62,22 +74,25 @@ impl SessionState {
         Ok(())
     }
 
+    /// Notes the epoch of a turn that the called agent has just begun.
     pub(super) fn note_agents_turn(&self, epoch: u64, context: &Context, decision: &mut Decision) {
         if context.caller.run().is_some_and(|run| self.call_of(&run.task.id).is_some()) {
             self.revise_call(decision, |call| call.epoch = epoch);
         }
     }
 
-    /// Input that came too late for the turn gets one of its own.
+    /// Notes that the agent has ended its turn. If input is still queued, another reply is wanted.
     pub(super) fn note_agents_reply(&self, epoch: u64, decision: &mut Decision) {
         self.revise_call(decision, |call| {
             if call.epoch == epoch {
-                (call.wants_reply, call.lost_count) = (!self.inputs.is_empty(), 0);
+                call.wants_reply = !self.inputs.is_empty();
+                call.lost_count = 0;
             }
         });
     }
 
-    /// Says whether a reply was wanted. An agent in its turn sees that close, and leaves by itself.
+    /// Cancels the wish for a reply, and says whether there was one. The task is withdrawn, unless its agent
+    /// holds the turn: that agent sees the turn close, and leaves by itself.
     pub(super) fn call_off_agent(&self, decision: &mut Decision) -> bool {
         self.revise_call(decision, |call| {
             let is_in_turn = self.running_turn().is_some_and(|turn| turn.epoch == call.epoch);
@@ -89,6 +104,7 @@ impl SessionState {
         self.agent_call.as_ref().is_some_and(|call| call.wants_reply)
     }
 
+    /// Notes that the board has the call's task. If the reply was cancelled meanwhile, the task is withdrawn.
     pub(super) fn confirm_order(&self, task_id: &str) -> Decision {
         let mut decision = Decision::default();
         if self.call_of(task_id).is_some_and(|call| call.status() == AgentCallStatus::Ordering) {
@@ -104,30 +120,34 @@ impl SessionState {
         decision
     }
 
+    /// Handles the end of the call's task. If a reply is still wanted, another agent is called, or else the
+    /// turn fails. News of an earlier call's task is ignored.
     pub(super) fn take_agents_end(&self, task_id: &str, run: &Run, context: &Context) -> Decision {
         let mut decision = Decision::default();
         let Some(call) = self.call_of(task_id) else { return decision };
+        let Some(task) = &call.task else { return decision };
         let has_replied = self.turn.as_ref().is_some_and(|turn| {
             turn.epoch == call.epoch && matches!(turn.status(), TurnStatus::Completed | TurnStatus::Failed)
         });
         let is_final =
             matches!(run.outcome(), RunOutcome::SpawnFailed | RunOutcome::TimedOut | RunOutcome::Interrupted);
         let lost_count = if has_replied { 0 } else { call.lost_count + 1 };
-        if call.wants_reply && !is_final && lost_count < LOSSES {
-            let next = self.new_call(call.task.clone().unwrap_or_default(), context, &decision);
+        if call.wants_reply && !is_final && lost_count < LOST_AGENTS {
+            let next = self.new_call(task.clone(), context, &decision);
             let epoch = if has_replied { 0 } else { call.epoch };
             decision.record(Happened::AgentCalled(AgentCall { epoch, lost_count, ..next }));
             return decision;
         }
-        // A turn's row is where every surface looks for what went wrong.
+        // Every client looks at the turn to learn what went wrong, so one is begun if need be, and failed.
         if call.wants_reply && !self.is_held_by_other(call) {
             if self.running_turn().is_none() {
                 let epoch = self.next_epoch();
                 decision.record(Happened::TurnBegan(TurnBegan { epoch, ..TurnBegan::default() }));
             }
-            let reason = match is_final {
-                true => format!("its agent could not answer: {}", run.error),
-                false => format!("it lost its agent {LOSSES} times; the last time, {}", run.error),
+            let reason = if is_final {
+                format!("its agent could not answer: {}", run.error)
+            } else {
+                format!("it lost its agent {LOST_AGENTS} times; the last time, {}", run.error)
             };
             let reason = prefix(&reason, validate::LABEL_BYTES).to_owned();
             self.close_turn(TurnStatus::Failed, reason, context, &mut decision);
@@ -136,8 +156,10 @@ impl SessionState {
         decision
     }
 
-    pub(super) fn ordering(&self) -> Option<Effect<Work>> {
-        let (call, Session { id, profile, .. }) = (self.agent_call.as_ref()?, &self.session);
+    /// The work of creating the call's task on its board, or of withdrawing it.
+    pub(super) fn order_effect(&self) -> Option<Effect<Work>> {
+        let call = self.agent_call.as_ref()?;
+        let Session { id, profile, .. } = &self.session;
         let TaskRef { board, id: task_id, tenant } = call.task.clone()?;
         let (index, order, then) = match call.status() {
             AgentCallStatus::Ordering if !self.is_held_by_other(call) => {
@@ -156,24 +178,25 @@ impl SessionState {
                     ..Task::default()
                 };
                 let order = board::Command::Commission { task, body: format!("Answer in session {id}.") };
-                (0, order, super::Command::AgentOrdered { task_id })
+                (0, order, super::Command::AgentOrdered { task_id: task_id.clone() })
             }
             AgentCallStatus::Withdrawing => {
                 let reason = "the reply was called off".to_owned();
                 let run =
                     Run { outcome: RunOutcome::Released.into(), error: reason.clone(), ..Run::default() };
                 let order = board::Command::Withdraw { task_id: task_id.clone(), reason };
-                (1, order, super::Command::AgentEnded { task_id, run })
+                (1, order, super::Command::AgentEnded { task_id: task_id.clone(), run })
             }
             _ => return None,
         };
-        let work =
-            Work::Order { task_id: call.task.clone()?.id, order: Box::new(order), then: Box::new(then) };
+        let work = Work::Order { task_id, order: Box::new(order), then: Box::new(then) };
         Some(Effect { id: EffectId { seq: call.id, index }, target: StreamName::board(&board).ok()?, work })
     }
 
+    /// Records how far the writer has got with a tool call, so that another agent could take it over.
     pub(super) fn note_tool_progress(&self, request: NoteToolProgressRequest) -> Result<Decision> {
-        let (mut decision, progress) = (self.as_writer(request.epoch)?, request.progress.unwrap_or_default());
+        let mut decision = self.decision_for_writer(request.epoch)?;
+        let progress = validate::required("progress", request.progress)?;
         validate::filled("tool_call_id", &progress.tool_call_id, validate::LABEL_BYTES)?;
         validate::labels([("tool_name", &progress.tool_name), ("awaited_id", &progress.awaited_id)])?;
         validate::size("changed_arguments", &progress.changed_arguments, CHANGED_ARGUMENTS_BYTES)?;

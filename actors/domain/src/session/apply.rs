@@ -1,4 +1,6 @@
-//! Folding events into state.
+//! Applying a session's events to its state, its live rows and its cold rows.
+//!
+//! Applying cannot fail, so an event that lacks the part which it is about is skipped.
 
 use prost::Message as _;
 use runstead_proto::{
@@ -45,74 +47,77 @@ impl SessionState {
                 changes.upsert(rows::tool_progress(self.tool_progress.insert(progress.clone())))
             }
             Happened::UsageImported(imported) => self.import_usage(imported.usage, changes),
-            Happened::ForkCopied(copied) => {
-                self.edit(changes, |session| {
-                    (session.copying, session.fork_error) = (None, copied.error.clone())
-                });
-                self.set_view(self.view().trimmed(), changes);
-            }
+            Happened::ForkCopied(copied) => self.finish_copying(copied, changes),
             Happened::InputQueued(queued) => {
-                let message = queued.message.clone().unwrap_or_default();
-                changes.upsert(rows::input(stamp.seq, &message));
-                self.inputs.insert(stamp.seq, message);
+                let Some(message) = &queued.message else { return };
+                changes.upsert(rows::input(stamp.seq, message));
+                self.inputs.insert(stamp.seq, message.clone());
             }
             Happened::TurnBegan(began) => self.begin_or_take_over(began, stamp, changes),
-            Happened::TurnClosed(closed) => {
-                if let Some(turn) = &mut self.turn {
-                    (turn.status, turn.expired) = (closed.status, closed.expired);
-                    turn.reason.clone_from(&closed.reason);
-                    changes.upsert(rows::turn(turn));
-                }
-            }
+            Happened::TurnClosed(closed) => self.mark_turn_closed(closed, changes),
             Happened::PromptOpened(opened) => {
-                self.put_prompt(opened.prompt.clone().unwrap_or_default(), changes)
+                let Some(prompt) = &opened.prompt else { return };
+                self.put_prompt(prompt.clone(), changes);
             }
             Happened::AnswersLocked(locked) => {
-                if let Some(prompt) = self.prompts.get(&locked.prompt_id) {
-                    self.put_prompt(super::prompts::with_answers(prompt.clone(), &locked.answers), changes);
-                }
+                let Some(prompt) = self.prompts.get(&locked.prompt_id) else { return };
+                self.put_prompt(super::prompts::with_answers(prompt.clone(), &locked.answers), changes);
             }
             Happened::PromptSettled(settled) => {
-                settled.prompt.iter().for_each(|p| self.settle(p, stamp, changes))
+                let Some(prompt) = &settled.prompt else { return };
+                self.settle(prompt, stamp, changes);
             }
             Happened::GrantSaved(saved) => {
-                if let Some(grant) = self.grants.get_mut(&saved.grant_seq) {
-                    grant.saving = false;
-                    changes.upsert(rows::grant(grant));
-                }
+                let Some(grant) = self.grants.get_mut(&saved.grant_seq) else { return };
+                grant.saving = false;
+                changes.upsert(rows::grant(grant));
             }
             Happened::TodoSet(set) => {
-                let todo = set.todo.clone().unwrap_or_default();
-                changes.upsert(rows::todo(&todo));
-                self.todos.insert(todo.id.clone(), todo);
+                let Some(todo) = &set.todo else { return };
+                changes.upsert(rows::todo(todo));
+                self.todos.insert(todo.id.clone(), todo.clone());
             }
             Happened::TodosRevised(revised) => {
-                self.order_todos(revised.order.clone().unwrap_or_default(), changes)
+                let Some(order) = &revised.order else { return };
+                self.order_todos(order.clone(), changes);
             }
             Happened::Rewound(rewound) => {
-                let hidden = self.view().from(rewound.message_id).unwrap_or_default();
+                let Some(hidden) = self.view().active_from(rewound.message_id) else { return };
                 self.set_view(self.view().hiding(&hidden, MessageStatus::Rewound), changes);
             }
-            Happened::Compacted(compacted) => {
-                if let Some(view) =
-                    self.view().compacting(compacted.first_message_id, compacted.last_message_id)
-                {
-                    self.set_view(view, changes);
-                }
+            Happened::Compacted(SessionCompacted { first_message_id, last_message_id }) => {
+                let Some(view) = self.view().compacting(*first_message_id, *last_message_id) else { return };
+                self.set_view(view, changes);
             }
             Happened::MessagesHidden(hidden) => {
-                self.set_view(
-                    self.view().hiding(&hidden.spans.iter().copied().collect(), hidden.status()),
-                    changes,
-                );
+                let ids = hidden.spans.iter().copied().collect();
+                self.set_view(self.view().hiding(&ids, hidden.status()), changes);
             }
         }
     }
 
+    fn finish_copying(&mut self, copied: &ForkCopied, changes: &mut Changes) {
+        self.edit(changes, |session| {
+            session.copying = None;
+            session.fork_error.clone_from(&copied.error);
+        });
+        self.set_view(self.view().trimmed(), changes);
+    }
+
+    fn mark_turn_closed(&mut self, closed: &TurnClosed, changes: &mut Changes) {
+        let Some(turn) = &mut self.turn else { return };
+        turn.status = closed.status;
+        turn.expired = closed.expired;
+        turn.reason.clone_from(&closed.reason);
+        changes.upsert(rows::turn(turn));
+    }
+
     fn begin(&mut self, created: &SessionCreated, changes: &mut Changes) {
-        self.edit(changes, |session| *session = created.session.clone().unwrap_or_default());
+        let Some(new) = &created.session else { return };
+        self.edit(changes, |session| session.clone_from(new));
         self.totals.last_active = self.session.started_at;
         changes.upsert(self.totals_row());
+        // Only a fork starts with a view. In the default one, the model sees every message.
         self.set_view(created.view.clone().unwrap_or_default(), changes);
     }
 
@@ -134,9 +139,10 @@ impl SessionState {
     fn add_message(&mut self, added: &MessageAdded, stamp: &Stamp, changes: &mut Changes) {
         let Some(message) = &added.message else { return };
         if added.ends_reply {
-            std::mem::take(&mut self.reply)
-                .into_keys()
-                .for_each(|kind| changes.remove(rows::reply_key(kind)));
+            for kind in self.reply.keys() {
+                changes.remove(rows::reply_key(*kind));
+            }
+            self.reply.clear();
         }
         if self.inputs.remove(&added.queued_at_seq).is_some() {
             changes.remove(format!("input/{}", added.queued_at_seq));
@@ -144,20 +150,21 @@ impl SessionState {
         if self.tool_progress.take_if(|progress| progress.tool_call_id == message.tool_call_id).is_some() {
             changes.remove("tool_progress");
         }
-        self.index(message, stamp, changes);
+        self.index_message(message, stamp, changes);
         let totals = &mut self.totals;
         totals.message_count = message.id;
         totals.last_message_seq = stamp.seq;
         totals.tool_call_count += message.tool_calls.len() as u64;
-        totals.usage =
-            message.usage.map(|usage| usage.plus(totals.usage.unwrap_or_default())).or(totals.usage);
+        if let Some(usage) = message.usage {
+            totals.usage = Some(usage.plus(totals.usage.unwrap_or_default()));
+        }
         if micros(message.time) > micros(totals.last_active) {
             totals.last_active = message.time;
         }
         changes.upsert(self.totals_row());
         if self.session.preview.is_empty() && message.role == "user" {
-            let preview =
-                prefix(&one_line(prefix(&message.text(), 8 * PREVIEW_BYTES)), PREVIEW_BYTES).to_owned();
+            let line = one_line(prefix(&message.text(), 8 * PREVIEW_BYTES));
+            let preview = prefix(&line, PREVIEW_BYTES).to_owned();
             if !preview.is_empty() {
                 self.edit(changes, |session| session.preview = preview);
             }
@@ -167,7 +174,8 @@ impl SessionState {
         }
     }
 
-    fn index(&self, message: &Message, stamp: &Stamp, changes: &mut Changes) {
+    /// Writes the cold rows by which a message is found from its id, its key or its source's id.
+    fn index_message(&self, message: &Message, stamp: &Stamp, changes: &mut Changes) {
         let block = |seq| seq / keys::BLOCK_RECORDS;
         if self.totals.message_count == 0 || block(stamp.seq) != block(self.totals.last_message_seq) {
             changes.store(keys::message_index(message.id), keys::from_number(stamp.seq));
@@ -180,6 +188,7 @@ impl SessionState {
         }
     }
 
+    /// Replaces the imported share of the session's usage, and keeps what was used here.
     fn import_usage(&mut self, usage: Option<Usage>, changes: &mut Changes) {
         let own =
             self.totals.usage.unwrap_or_default().minus(self.session.imported_usage.unwrap_or_default());
@@ -199,13 +208,16 @@ impl SessionState {
     }
 
     fn begin_or_take_over(&mut self, began: &TurnBegan, stamp: &Stamp, changes: &mut Changes) {
-        let taken_over = self.turn.take().filter(|_| began.took_over);
+        let started_at = match &self.turn {
+            Some(earlier) if began.took_over => earlier.started_at,
+            _ => Some(timestamp(stamp.time)),
+        };
         let turn = self.turn.insert(Turn {
             epoch: began.epoch,
             status: TurnStatus::Running.into(),
             writer: Some(stamp.author.clone()),
             lease_ms: began.lease_ms,
-            started_at: taken_over.map_or(Some(timestamp(stamp.time)), |turn| turn.started_at),
+            started_at,
             ..Turn::default()
         });
         changes.upsert(rows::turn(turn));
@@ -216,6 +228,7 @@ impl SessionState {
         self.prompts.insert(prompt.id.clone(), prompt);
     }
 
+    /// Moves a settled prompt to a cold row. An approval for the session or for always leaves a grant.
     fn settle(&mut self, prompt: &Prompt, stamp: &Stamp, changes: &mut Changes) {
         changes.store(keys::prompt(&prompt.id), prompt.encode_to_vec());
         // A prompt that was never open was approved by an earlier grant, and makes no new one.

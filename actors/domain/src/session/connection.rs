@@ -1,5 +1,7 @@
-//! A session's copy of its open connection operation. The session follows the operation, which
-//! therefore needs no record after the one that settles it.
+//! A session's copy of its open connection operation, in which a person is asked to connect servers or apps.
+//!
+//! The session watches the operation's stream and updates its copy. So the operation never has to tell
+//! the session anything, and needs no record after the one that settles it.
 
 use runstead_proto::{
     Result, StreamName,
@@ -31,6 +33,7 @@ impl SessionState {
         Ok(decision)
     }
 
+    /// Takes a newer state of the operation. An interrupt that it has yet to hear of stays pending.
     pub(super) fn show_connection(&self, connection: Connection) -> Decision {
         let mut decision = Decision::default();
         if let Some(shown) =
@@ -52,15 +55,17 @@ impl SessionState {
     }
 
     pub(super) fn put_connection(&mut self, connection: &Connection, changes: &mut Changes) {
-        self.connection = (!connection.is_settled()).then(|| Box::new(connection.clone()));
         if connection.is_settled() {
-            changes.remove("connection")
+            self.connection = None;
+            changes.remove("connection");
         } else {
-            changes.upsert(rows::connection(connection))
+            self.connection = Some(Box::new(connection.clone()));
+            changes.upsert(rows::connection(connection));
         }
     }
 
-    pub(super) fn following(&self) -> Option<Effect<Work>> {
+    /// The work of watching the open operation for its next change.
+    pub(super) fn follow_effect(&self) -> Option<Effect<Work>> {
         let shown = self.connection.clone()?;
         let id = EffectId { seq: shown.seq, index: shown.interrupting.into() };
         Some(Effect { id, target: StreamName::connection(&shown.id).ok()?, work: Work::Follow(shown) })

@@ -22,21 +22,19 @@ impl SessionState {
         };
         let batch = &request.messages[..request.messages.len().min(BATCH_ITEMS)];
         let mut needs = messages::needs(batch, profile);
-        needs.extend(
-            source
-                .system_prompt
-                .iter()
-                .flat_map(|part| &part.blob)
-                .map(|blob| messages::blob_need(blob, profile)),
-        );
-        let known =
-            batch.iter().filter(|message| self.exists() && message.source_id.len() <= validate::LABEL_BYTES);
-        needs.extend(known.map(|message| Need::Row(keys::source_id(&message.source_id))));
+        if let Some(blob) = source.system_prompt.as_ref().and_then(|part| part.blob.as_ref()) {
+            needs.push(messages::blob_need(blob, profile));
+        }
+        // A session that exists may have some of these messages already.
+        if self.exists() {
+            let valid = batch.iter().filter(|message| message.source_id.len() <= validate::LABEL_BYTES);
+            needs.extend(valid.map(|message| Need::Row(keys::source_id(&message.source_id))));
+        }
         needs
     }
 
     pub(super) fn import(&self, request: ImportSessionRequest, context: &Context) -> Result<Decision> {
-        let source = request.session.ok_or_else(|| Error::invalid("the request has no session"))?;
+        let source = validate::required("session", request.session)?;
         validate::count("messages in one batch", request.messages.len(), BATCH_ITEMS)?;
         validate::labels([("end_reason", &source.end_reason)])?;
         validate::time("ended_at", source.ended_at)?;
@@ -69,14 +67,18 @@ impl SessionState {
         })
     }
 
+    /// Adds the messages that are new, and hides those that the source has hidden since the last import.
+    /// Gives the count of each.
     fn import_messages(
         &self,
         batch: Vec<Message>,
         context: &Context,
         decision: &mut Decision,
     ) -> Result<(u64, u64)> {
-        let (mut source_ids, mut used_keys) = (HashSet::new(), HashSet::new());
-        let (mut added_count, mut hidden) = (0, BTreeSet::new());
+        let mut source_ids = HashSet::new();
+        let mut used_keys = HashSet::new();
+        let mut added_count = 0;
+        let mut hidden = BTreeSet::new();
         for mut message in batch {
             validate::filled("an imported message's source_id", &message.source_id, validate::LABEL_BYTES)?;
             validate::filled("the role", &message.role, validate::LABEL_BYTES)?;
@@ -85,16 +87,15 @@ impl SessionState {
             if !source_ids.insert(message.source_id.clone()) {
                 continue;
             }
-            if let Some(id) =
-                context.found.rows.get(&keys::source_id(&message.source_id)).map(|id| keys::to_number(id))
-            {
+            if let Some(row) = context.found.rows.get(&keys::source_id(&message.source_id)) {
+                let id = keys::decode_number(row)?;
                 if status != MessageStatus::Active && self.view().status(id) == MessageStatus::Active {
                     hidden.insert((status, id));
                 }
                 continue;
             }
             // The source may hold one key twice. Both messages are kept; the key finds the first.
-            if self.find_key(&message.key, context).is_some()
+            if self.find_key(&message.key, context)?.is_some()
                 || (!message.key.is_empty() && !used_keys.insert(message.key.clone()))
             {
                 message.attributes.insert("repeated_key".to_owned(), std::mem::take(&mut message.key));
@@ -122,7 +123,10 @@ impl SessionState {
             }
         }
         if added_count > 0 || !hidden.is_empty() {
-            self.running_turn().map_or(Ok(()), |_| self.as_sole_writer(0).map(drop))?;
+            // An import has no epoch, so it cannot change the transcript while a turn is running.
+            if self.running_turn().is_some() {
+                self.decision_for_sole_writer(0)?;
+            }
             self.require_room_in_view()?;
         }
         Ok((added_count, hidden.len() as u64))

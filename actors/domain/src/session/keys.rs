@@ -1,10 +1,13 @@
-//! A session's cold rows.
+//! The keys of a session's cold rows, which stay in the store and are read on demand.
 
 use bytes::Bytes;
+use runstead_proto::Result;
 
-/// A sparse index from message ids to records. It has the first message of each block of records.
+use crate::validate::damaged;
+
+/// The prefix of a sparse index from message ids to records. It has the first message of each block.
 pub const MESSAGE_INDEX: &[u8] = b"m";
-/// Records to a block. A message is found by reading at most this many.
+/// The records in one block of that index. A message is found by reading at most this many.
 pub const BLOCK_RECORDS: u64 = 128;
 
 /// Holds the `seq` of the message's record.
@@ -31,7 +34,13 @@ pub(super) fn from_number(number: u64) -> Bytes {
     Bytes::copy_from_slice(&number.to_be_bytes())
 }
 
-/// The number that ends a key or a value.
+/// Decodes a row that holds a `seq` or a message's id.
+pub fn decode_number(row: &[u8]) -> Result<u64> {
+    let bytes = row.try_into().map_err(|cause| damaged("index of a session's messages", cause))?;
+    Ok(u64::from_be_bytes(bytes))
+}
+
+/// The number in the last 8 bytes of a key or a cursor, or 0 if it is shorter than that.
 pub fn to_number(bytes: &[u8]) -> u64 {
     bytes.last_chunk().map_or(0, |chunk| u64::from_be_bytes(*chunk))
 }

@@ -1,4 +1,4 @@
-//! Creating, forking, titling, ending and archiving.
+//! Creating, forking, titling, ending and archiving a session.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
@@ -13,7 +13,7 @@ use super::{SessionState, messages};
 use crate::{Caller, Context, Decision, settings::DEFAULT_PROFILE, validate};
 
 pub(super) const TITLE_CHARS: usize = 100;
-/// The system prompt is in the session's row, which should stay small.
+/// A longer system prompt becomes a blob, because it is in the session's row, which should stay small.
 const INLINE_SYSTEM_PROMPT_BYTES: usize = 4 * KIB;
 
 /// What a fork starts from.
@@ -36,7 +36,8 @@ impl NewFork {
 }
 
 impl SessionState {
-    /// A lineage stays within one profile, so that following it never leads into another.
+    /// The profile of a child session. It must be its parent's, so that following a session's parents
+    /// and children never leads into another profile.
     pub fn profile_for_child(&self, asked: &str) -> Result<String> {
         let Session { id, profile, .. } = &self.session;
         if asked.is_empty() || asked == profile {
@@ -49,9 +50,11 @@ impl SessionState {
     /// A fork of this state that ends at `message_id`, or with 0 at the last message.
     pub fn fork(&self, message_id: u64) -> Result<NewFork> {
         self.require_copied()?;
-        let (view, through_message_id) = match message_id {
-            0 => (self.view().trimmed(), self.message_count()),
-            _ => (self.require_message(message_id).map(|()| self.view().forked_at(message_id))?, message_id),
+        let (view, through_message_id) = if message_id == 0 {
+            (self.view().trimmed(), self.message_count())
+        } else {
+            self.require_message(message_id)?;
+            (self.view().forked_at(message_id), message_id)
         };
         Ok(NewFork {
             chosen_id: String::new(),
@@ -71,7 +74,9 @@ impl SessionState {
         validate::labels([("the key", &request.key)])?;
         if !request.key.is_empty() && !request.session_id.is_empty() {
             return Err(Error::invalid("give a session_id or a key, and not both"));
-        } else if !request.key.is_empty() && self.exists() {
+        }
+        // A key always leads to the same id, so this is the session that an earlier request created.
+        if !request.key.is_empty() && self.exists() {
             let session = Some(self.session.clone());
             return Decision::default().replying(&CreateSessionResponse { receipt: None, session });
         }
@@ -125,16 +130,19 @@ impl SessionState {
         Ok(decision)
     }
 
+    /// Adds the next messages that were read from a fork's parent. The last one, or an error, ends the copying.
     pub(super) fn take_copies(&self, copies: Result<Vec<Message>>) -> Decision {
         let mut decision = Decision::default();
         let Some(ForkCopy { through_message_id }) = self.session.copying else { return decision };
-        let (copies, error) =
-            copies.map_or_else(|error| (Vec::new(), error.message), |copies| (copies, String::new()));
+        let (copies, error) = match copies {
+            Ok(copies) => (copies, String::new()),
+            Err(error) => (Vec::new(), error.message),
+        };
         let mut last_id = self.message_count();
         for message in copies {
             if message.id == last_id + 1 && message.id <= through_message_id {
                 last_id = message.id;
-                // The view came with the fork, and the parent has already counted what these cost.
+                // Which are hidden is in the view that the fork began with, and their usage counts for the parent.
                 messages::add(
                     &mut decision,
                     Message { status: MessageStatus::Active.into(), usage: None, ..message },
@@ -148,7 +156,8 @@ impl SessionState {
     }
 
     pub(super) fn set_title(&self, request: &SetTitleRequest) -> Result<Decision> {
-        let (mut title, mut decision) = (clean_title(&request.title)?, Decision::default());
+        let mut title = clean_title(&request.title)?;
+        let mut decision = Decision::default();
         if request.only_if_blank && !self.session.title.is_empty() {
             title.clone_from(&self.session.title);
         }
@@ -170,6 +179,7 @@ impl SessionState {
         Ok(decision)
     }
 
+    /// Interrupts the running turn and ends the session, unless it has ended already.
     pub(super) fn finish(&self, ended: SessionEnded, context: &Context, decision: &mut Decision) {
         if self.session.status() == SessionStatus::Ended {
             return;
@@ -180,7 +190,7 @@ impl SessionState {
         self.record_end(ended, decision);
     }
 
-    /// Its turn must be closed by now.
+    /// Ends the session, and cancels all that it waits for. The caller must have closed its turn.
     pub(super) fn record_end(&self, ended: SessionEnded, decision: &mut Decision) {
         self.withdraw_prompts(|prompt| prompt.epoch == 0, PromptStatus::Cancelled, decision);
         self.interrupt_connection(decision);
@@ -248,7 +258,8 @@ pub(super) fn begin(
     Ok(session)
 }
 
-/// Ids are shared by all profiles, so a limited token that chose freely could probe for taken ones.
+/// Checks a session id that the caller chose. All profiles share one set of ids, so a token that is limited
+/// to some must begin the id with one of them. Otherwise it could find out which ids others have taken.
 pub(super) fn check_chosen_id(id: &str, caller: &Caller) -> Result<()> {
     if !id.is_empty() && caller.run().is_some() {
         return Err(Error::denied("a run cannot choose a session's id; leave it out").with_value(id));
@@ -266,11 +277,15 @@ pub(super) fn check_chosen_id(id: &str, caller: &Caller) -> Result<()> {
 
 fn clean_title(title: &str) -> Result<String> {
     let title = validate::one_line(title);
-    validate::count("characters in a title", title.chars().count(), TITLE_CHARS).map(|()| title)
+    validate::count("characters in a title", title.chars().count(), TITLE_CHARS)?;
+    Ok(title)
 }
 
 /// `Title #2`, or the first number after that which `taken` lacks. No title gives no title.
 pub fn successor_title(title: &str, taken: &[&str]) -> String {
+    if title.is_empty() {
+        return String::new();
+    }
     let numbered =
         title.rsplit_once(" #").and_then(|(base, number)| Some((base, number.parse::<u32>().ok()?)));
     let (base, number) = numbered.unwrap_or((title, 1));
@@ -278,7 +293,9 @@ pub fn successor_title(title: &str, taken: &[&str]) -> String {
         let suffix = format!(" #{number}");
         base.chars().take(TITLE_CHARS - suffix.len()).chain(suffix.chars()).collect::<String>()
     };
-    let free =
-        (u64::from(number) + 1..).map(candidate).find(|candidate| !taken.contains(&candidate.as_str()));
-    free.filter(|_| !title.is_empty()).unwrap_or_default()
+    let mut number = u64::from(number) + 1;
+    while taken.contains(&candidate(number).as_str()) {
+        number += 1;
+    }
+    candidate(number)
 }

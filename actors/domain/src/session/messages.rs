@@ -1,4 +1,4 @@
-//! Adding whole messages, and taking them out of the model's view.
+//! Adding whole messages to a session, and hiding them from the model by a rewind or a compaction.
 
 use prost::Message as _;
 use runstead_proto::{
@@ -12,7 +12,7 @@ use super::{SessionState, keys};
 use crate::{Context, Decision, Need, settings, validate, wrong_state};
 
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
-/// Parts in a message, and tool calls in a message.
+/// The limit on a message's parts, and on its tool calls.
 const FIELDS: usize = 512;
 const URL_BYTES: usize = 8 * KIB;
 const QUEUED_INPUTS: usize = 64;
@@ -25,19 +25,19 @@ impl SessionState {
         request: AppendMessageRequest,
         context: &Context,
     ) -> Result<Decision> {
-        let message = request.message.ok_or_else(|| Error::invalid("the request has no message"))?;
+        let message = validate::required("message", request.message)?;
         check_role(&message.role)?;
         if request.wants_reply && (message.role != "user" || request.epoch != 0) {
             return Err(Error::invalid("wants_reply goes with a user message that has no epoch"));
         }
         let mut reply = AppendMessageResponse::default();
-        if let Some(message_id) = self.find_key(&message.key, context) {
+        if let Some(message_id) = self.find_key(&message.key, context)? {
             reply = AppendMessageResponse { message_id, queued: message_id == 0, duplicate: true, ..reply };
             return Decision::default().replying(&reply);
         }
         reply.queued = request.epoch == 0 && message.role == "user" && self.running_turn().is_some();
         let mut decision =
-            if reply.queued { Decision::default() } else { self.as_sole_writer(request.epoch)? };
+            if reply.queued { Decision::default() } else { self.decision_for_sole_writer(request.epoch)? };
         let message = prepare(fresh(message), context, &mut decision)?;
         if reply.queued {
             validate::room(
@@ -58,7 +58,7 @@ impl SessionState {
     }
 
     pub(super) fn rewind(&self, request: &RewindRequest) -> Result<Decision> {
-        let mut decision = self.as_sole_writer(request.epoch)?;
+        let mut decision = self.decision_for_sole_writer(request.epoch)?;
         let hidden_count = self.view().active().count() - self.position_in_view(request.message_id)?;
         self.require_room_in_view()?;
         decision.record(Happened::Rewound(SessionRewound { message_id: request.message_id }));
@@ -66,18 +66,19 @@ impl SessionState {
     }
 
     pub(super) fn compact(&self, request: CompactRequest, context: &Context) -> Result<Decision> {
-        let mut decision = self.as_sole_writer(request.epoch)?;
+        let mut decision = self.decision_for_sole_writer(request.epoch)?;
         let active = self.view().active();
-        let (Some(start), Some(end)) = (active.spans().first(), active.spans().last()) else {
+        let Some((start, end)) = active.spans().first().zip(active.spans().last()) else {
             return Err(wrong_state("there is no message to compact"));
         };
-        let or = |id: u64, default: u64| if id == 0 { default } else { id };
-        let (first, last) =
-            (or(request.first_message_id, start.first), or(request.last_message_id, end.last));
-        let backwards =
-            || Error::invalid(format!("message {last} comes before message {first}")).with_value(last);
-        let between =
-            self.position_in_view(last)?.checked_sub(self.position_in_view(first)?).ok_or_else(backwards)?;
+        let first = if request.first_message_id == 0 { start.first } else { request.first_message_id };
+        let last = if request.last_message_id == 0 { end.last } else { request.last_message_id };
+        let last_position = self.position_in_view(last)?;
+        let Some(between) = last_position.checked_sub(self.position_in_view(first)?) else {
+            return Err(
+                Error::invalid(format!("message {last} comes before message {first}")).with_value(last)
+            );
+        };
         let mut summary = request
             .summary
             .filter(|summary| !summary.parts.is_empty())
@@ -96,17 +97,20 @@ impl SessionState {
         decision.replying(&CompactResponse { receipt: None, summary_message_id, hidden_count: between + 1 })
     }
 
-    /// The id of the message that has this key, or 0 if it is still queued.
-    pub(super) fn find_key(&self, key: &str, context: &Context) -> Option<u64> {
+    /// The id of the message that has this key, if one has it. The id is 0 while that message is queued.
+    pub(super) fn find_key(&self, key: &str, context: &Context) -> Result<Option<u64>> {
         if key.is_empty() {
-            return None;
+            return Ok(None);
         }
-        let stored = context.found.rows.get(&keys::message_key(key)).map(|id| keys::to_number(id));
-        stored.or_else(|| self.inputs.values().any(|input| input.key == key).then_some(0))
+        if let Some(row) = context.found.rows.get(&keys::message_key(key)) {
+            return Ok(Some(keys::decode_number(row)?));
+        }
+        let is_queued = self.inputs.values().any(|input| input.key == key);
+        Ok(is_queued.then_some(0))
     }
 
     pub(super) fn require_new_key(&self, key: &str, context: &Context) -> Result<()> {
-        match self.find_key(key, context) {
+        match self.find_key(key, context)? {
             Some(_) => {
                 Err(Error::new(Reason::AlreadyExists, format!("a message has the key {key:?}"))
                     .with_value(key))
@@ -149,6 +153,7 @@ pub(super) fn add(decision: &mut Decision, message: Message) {
         .record(Happened::MessageAdded(MessageAdded { message: Some(message), ..MessageAdded::default() }));
 }
 
+/// What the host must look up before these messages can be checked: their keys, and their blobs.
 pub(super) fn needs<'a>(messages: impl IntoIterator<Item = &'a Message>, profile: &str) -> Vec<Need> {
     let mut needs = Vec::new();
     for message in messages {
@@ -198,7 +203,9 @@ pub(super) fn prepare(mut message: Message, context: &Context, decision: &mut De
     validate::time("the message's time", message.time)?;
     validate::count("parts", message.parts.len(), FIELDS)?;
     validate::count("tool calls", message.tool_calls.len(), FIELDS)?;
-    message.parts.iter_mut().try_for_each(|part| check_part(part, context))?;
+    for part in &mut message.parts {
+        check_part(part, context)?;
+    }
     for call in &message.tool_calls {
         validate::labels([("a tool call's id", &call.id), ("a tool call's name", &call.name)])?;
         check_blob(call.arguments_blob.as_ref(), call.arguments.is_empty(), context)?;
@@ -236,6 +243,7 @@ pub(super) fn check_part(part: &mut Part, context: &Context) -> Result<()> {
     }
 }
 
+/// Checks that a field's blob has been uploaded. `is_alone` says that the field has no inline content.
 fn check_blob(blob: Option<&BlobRef>, is_alone: bool, context: &Context) -> Result<()> {
     let Some(BlobRef { sha256, size_bytes, preview }) = blob else { return Ok(()) };
     validate::labels([("a blob's preview", preview)])?;

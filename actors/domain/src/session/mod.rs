@@ -1,4 +1,6 @@
-//! Sessions. The state holds only what is live; the transcript stays in the log.
+//! The rules of a session, which is one conversation: its state, its commands, and how the host drives
+//! them. The state holds only what is live, such as the turn and the open prompts. The transcript stays
+//! in the log.
 
 mod agent;
 mod apply;
@@ -35,14 +37,18 @@ pub struct SessionState {
     /// Its id is empty until the session is created.
     session: Session,
     totals: Totals,
+    /// Which of the messages the model sees.
     view: View,
     turn: Option<Turn>,
     /// The unfinished reply's text and reasoning.
     reply: BTreeMap<PartKind, String>,
+    /// User messages that wait for the turn to end, by the `seq` of the record that queued each.
     inputs: BTreeMap<u64, Message>,
+    /// The questions and approvals that are open.
     prompts: BTreeMap<String, Prompt>,
     todo_order: TodoOrder,
     todos: BTreeMap<String, Todo>,
+    /// Approvals that also cover later requests, by the `seq` of the record that gave each.
     grants: BTreeMap<u64, Grant>,
     /// A copy of its open connection operation.
     connection: Option<Box<Connection>>,
@@ -53,7 +59,7 @@ pub struct SessionState {
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
-    /// With the task that its parent comes from.
+    /// The task is the one that the parent session belongs to, if there is one.
     Create(CreateSessionRequest, Option<TaskRef>),
     Import(ImportSessionRequest),
     CreateFork(NewFork),
@@ -88,15 +94,16 @@ pub enum Command {
     TakeCopies(Result<Vec<Message>>),
     /// The result of [`Work::SaveGrant`].
     ConfirmGrant(GrantSaved),
-    /// Takes the session's one place for a connection operation, which [`Work::Follow`] then opens.
+    /// Reserves the session for a connection operation, since it can have only one open. [`Work::Follow`]
+    /// then opens the operation itself.
     OpenConnection(Connection),
     /// The result of [`Work::Follow`].
     ShowConnection(Connection),
-    /// The call's task is on its board.
+    /// The task that calls an agent to answer has been created on its board.
     AgentOrdered {
         task_id: String,
     },
-    /// The call's task has ended, in this way.
+    /// The task that calls an agent to answer has ended, with this run.
     AgentEnded {
         task_id: String,
         run: Run,
@@ -109,9 +116,9 @@ pub enum Work {
     CopyMessages(Span),
     /// Send this to the settings.
     SaveGrant(Box<UpdateProfileRequest>),
-    /// Open or interrupt this operation if its copy says so, and wait until it has moved past that.
+    /// Open or interrupt this connection operation, as this copy of it says, and wait for it to change.
     Follow(Box<Connection>),
-    /// Give the board this order about the call's task, and then the session that.
+    /// Send `order`, which creates or withdraws an agent's task, to the board. Then send `then` to the session.
     Order { task_id: String, order: Box<crate::board::Command>, then: Box<Command> },
 }
 
@@ -158,6 +165,7 @@ impl SessionState {
         self.turn.as_ref().map_or(0, |turn| turn.epoch).saturating_add(1)
     }
 
+    /// Refuses a fork whose messages are still being copied from its parent.
     fn require_copied(&self) -> Result<()> {
         match self.session.copying {
             Some(_) => Err(wrong_state(format!(
@@ -177,6 +185,31 @@ impl SessionState {
         let message =
             format!("session {id} has ended; to carry on from it, run `runstead session fork {id}`");
         Err(Error::new(Reason::SessionEnded, message).with_value(id))
+    }
+
+    /// The work of copying a fork's remaining messages from its parent.
+    fn copy_effect(&self) -> Option<Effect<Work>> {
+        let copying = self.session.copying?;
+        let remaining = Span { first: self.message_count() + 1, last: copying.through_message_id };
+        Some(Effect {
+            id: EffectId { seq: self.totals.last_message_seq, index: 0 },
+            target: StreamName::session(&self.session.parent_id).ok()?,
+            work: Work::CopyMessages(remaining),
+        })
+    }
+
+    /// The work of saving a grant of the choice "always" in the session's profile.
+    fn save_grant_effect(&self, grant: &Grant) -> Effect<Work> {
+        let request = UpdateProfileRequest {
+            name: self.session.profile.clone(),
+            allow_patterns: vec![grant.pattern.clone()],
+            ..UpdateProfileRequest::default()
+        };
+        Effect {
+            id: EffectId { seq: grant.seq, index: 0 },
+            target: StreamName::settings(),
+            work: Work::SaveGrant(Box::new(request)),
+        }
     }
 }
 
@@ -205,8 +238,9 @@ impl Kind for SessionState {
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         if self.exists() && caller.sees_session(&self.session) {
-            return command.map_or(Ok(()), |_| self.require_not_own_log(caller));
+            return if command.is_some() { self.require_not_own_log(caller) } else { Ok(()) };
         }
+        // Only a command that creates the session has one. It is empty if the caller left the choice open.
         let chosen_id = match command {
             Some(Command::Create(request, _)) => Some(request.session_id.as_str()),
             Some(Command::CreateFork(fork)) => Some(fork.chosen_id.as_str()),
@@ -214,8 +248,10 @@ impl Kind for SessionState {
             Some(Command::OpenOutput(_)) => Some(""),
             _ => None,
         };
-        // Checked whether or not the id is taken, so that the answer gives nothing away.
-        chosen_id.map_or(Ok(()), |id| lifecycle::check_chosen_id(id, caller))?;
+        // This is checked whether or not the id is taken, so that the answer does not reveal which.
+        if let Some(id) = chosen_id {
+            lifecycle::check_chosen_id(id, caller)?;
+        }
         if chosen_id.is_some() && !self.exists() {
             Ok(())
         } else {
@@ -224,11 +260,12 @@ impl Kind for SessionState {
     }
 
     fn needs(&self, command: &Command, context: &Context) -> Vec<Need> {
-        let of = |message: &Option<Message>| messages::needs(message, &self.session.profile);
         match command {
             Command::AppendMessage(AppendMessageRequest { message, .. })
             | Command::FinishReply(FinishReplyRequest { message, .. })
-            | Command::Compact(CompactRequest { summary: message, .. }) => of(message),
+            | Command::Compact(CompactRequest { summary: message, .. }) => {
+                messages::needs(message, &self.session.profile)
+            }
             Command::Import(request) => self.import_needs(request, context),
             Command::AnswerPrompt(AnswerPromptRequest { prompt_id, .. })
             | Command::GetPrompt(GetPromptRequest { prompt_id, .. }) => self.prompt_needs(prompt_id),
@@ -246,7 +283,7 @@ impl Kind for SessionState {
             Command::Archive(request) => Ok(self.archive(&request)),
             Command::AppendMessage(request) => self.append_message(request, context),
             Command::BeginTurn(request) => self.begin_turn(&request, context),
-            Command::RenewTurn(request) => self.as_writer(request.epoch),
+            Command::RenewTurn(request) => self.decision_for_writer(request.epoch),
             Command::EndTurn(request) => self.end_turn(request, context),
             Command::InterruptTurn(request) => self.interrupt_turn(request, context),
             Command::TakeInput(request) => self.take_input(&request),
@@ -315,7 +352,8 @@ impl Kind for SessionState {
     }
 
     fn timer(&self) -> Option<(Micros, Command)> {
-        Some((self.prompts.values().map(|prompt| micros(prompt.deadline)).min()?, Command::ExpirePrompts))
+        let deadline = self.prompts.values().map(|prompt| micros(prompt.deadline)).min()?;
+        Some((deadline, Command::ExpirePrompts))
     }
 
     fn lease_ids(&self) -> Vec<u64> {
@@ -331,26 +369,12 @@ impl Kind for SessionState {
     }
 
     fn effects(&self) -> Vec<Effect<Work>> {
-        let copy = self.session.copying.and_then(|copying| {
-            Some(Effect {
-                id: EffectId { seq: self.totals.last_message_seq, index: 0 },
-                target: StreamName::session(&self.session.parent_id).ok()?,
-                work: Work::CopyMessages(Span {
-                    first: self.message_count() + 1,
-                    last: copying.through_message_id,
-                }),
-            })
-        });
-        let saves = self.grants.values().filter(|grant| grant.saving).map(|grant| Effect {
-            id: EffectId { seq: grant.seq, index: 0 },
-            target: StreamName::settings(),
-            work: Work::SaveGrant(Box::new(UpdateProfileRequest {
-                name: self.session.profile.clone(),
-                allow_patterns: vec![grant.pattern.clone()],
-                ..UpdateProfileRequest::default()
-            })),
-        });
-        copy.into_iter().chain(saves).chain(self.following()).chain(self.ordering()).collect()
+        let unsaved = self.grants.values().filter(|grant| grant.saving);
+        let mut effects = Vec::from_iter(self.copy_effect());
+        effects.extend(unsaved.map(|grant| self.save_grant_effect(grant)));
+        effects.extend(self.follow_effect());
+        effects.extend(self.order_effect());
+        effects
     }
 }
 

@@ -1,4 +1,5 @@
-//! A run's output, kept as streamed replies in a turn that Runstead holds for the worker.
+//! Recording a run's output in a session. The output is kept as streamed replies, in a turn that Runstead
+//! holds on behalf of the worker.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
@@ -25,6 +26,8 @@ pub struct Output {
 }
 
 impl SessionState {
+    /// Makes sure that the session exists and has a turn for the output. If it has, this renews the turn's
+    /// lease, and finishes the current message once that is long.
     pub(super) fn open_output(&self, output: Output, context: &Context) -> Result<Decision> {
         let mut decision = Decision::default();
         if !self.exists() {
@@ -45,10 +48,11 @@ impl SessionState {
             return Err(wrong_state(format!("session {} is not this run's", self.session.id)));
         } else if self.running_turn().is_some() {
             let epoch = self.output_epoch()?;
-            return match self.reply.values().map(String::len).sum::<usize>() {
-                ..MESSAGE_BYTES => self.as_writer(epoch),
-                _ => self.finish_reply(FinishReplyRequest { epoch, ..Default::default() }, context),
-            };
+            let streamed_bytes: usize = self.reply.values().map(String::len).sum();
+            if streamed_bytes < MESSAGE_BYTES {
+                return self.decision_for_writer(epoch);
+            }
+            return self.finish_reply(FinishReplyRequest { epoch, ..Default::default() }, context);
         } else {
             self.require_open()?;
         }
@@ -66,7 +70,7 @@ impl SessionState {
     }
 
     pub(super) fn close_output(&self, context: &Context) -> Result<Decision> {
-        let mut decision = self.as_writer(self.output_epoch()?)?;
+        let mut decision = self.decision_for_writer(self.output_epoch()?)?;
         self.close_turn(TurnStatus::Completed, String::new(), context, &mut decision);
         self.record_end(
             SessionEnded { reason: "its run ended".to_owned(), time: Some(timestamp(context.now)) },
@@ -75,7 +79,8 @@ impl SessionState {
         Ok(decision)
     }
 
-    /// A run could otherwise end the session, and so stop the record of what it does.
+    /// Refuses a run's command to a session that is recording a run's output. The run could otherwise end
+    /// the session, and so stop the record of what it does.
     pub fn require_not_own_log(&self, caller: &Caller) -> Result<()> {
         if caller.run().is_none() || self.output_epoch().is_err() {
             return Ok(());
@@ -85,6 +90,7 @@ impl SessionState {
         Err(Error::denied(message))
     }
 
+    /// The epoch of the running turn, if Runstead itself holds it.
     fn output_epoch(&self) -> Result<u64> {
         match self.running_turn() {
             Some(turn) if turn.writer.as_ref().is_some_and(|writer| writer.holder() == Holder::System) => {

@@ -1,4 +1,4 @@
-//! Questions and approvals.
+//! Prompts, by which an agent asks a person questions or asks for an approval, and their answers.
 
 use prost::Message as _;
 use runstead_proto::{
@@ -15,17 +15,18 @@ use crate::{Caller, Context, Decision, Need, settings::Setting, validate, valida
 const OPEN_PROMPTS: usize = 32;
 const QUESTIONS: usize = 5;
 const CHOICES: usize = 20;
-/// A question, an answer with all its values, an approval's description, or a comment.
+/// The limit on a question, an answer with all its values, an approval's description, or a comment.
 const TEXT_BYTES: usize = 8 * KIB;
 const ACTION_BYTES: usize = 64 * KIB;
 const GRANTS: usize = 256;
+/// How long after its deadline an approval that was given can still be used.
 const APPROVAL_GRACE_MICROS: Micros = 60_000_000;
 const EVERY_CHOICE: [ApprovalChoice; 4] =
     [ApprovalChoice::Once, ApprovalChoice::Session, ApprovalChoice::Always, ApprovalChoice::Deny];
 
 impl SessionState {
     pub(super) fn ask(&self, request: AskRequest, context: &Context) -> Result<Decision> {
-        let mut decision = self.as_anyone(request.epoch)?;
+        let mut decision = self.decision_for_anyone(request.epoch)?;
         let kind = Kind::Clarify(Clarify { questions: checked_questions(request.questions)? });
         let prompt = new_prompt(kind, request.epoch, request.timeout_ms, Setting::CLARIFY_TIMEOUT, context)?;
         self.open(&prompt, &mut decision)?;
@@ -37,10 +38,10 @@ impl SessionState {
         request: RequestApprovalRequest,
         context: &Context,
     ) -> Result<Decision> {
-        let mut decision = self.as_anyone(request.epoch)?;
-        let mut approval = checked_approval(request.approval.unwrap_or_default())?;
+        let mut decision = self.decision_for_anyone(request.epoch)?;
+        let mut approval = checked_approval(validate::required("approval", request.approval)?)?;
         let granted = self.standing_grant(&approval, context);
-        approval.set_choice(granted.unwrap_or_default());
+        approval.set_choice(granted.unwrap_or(ApprovalChoice::Unspecified));
         let kind = Kind::Approval(approval);
         let mut prompt =
             new_prompt(kind, request.epoch, request.timeout_ms, Setting::APPROVAL_TIMEOUT, context)?;
@@ -53,16 +54,20 @@ impl SessionState {
         decision.replying(&RequestApprovalResponse { receipt: None, prompt: Some(prompt) })
     }
 
-    /// A grant counts only if the request would have let a person give it.
+    /// The earlier choice, "always" or "for this session", that already covers this approval. It counts
+    /// only if this request offers a choice that lasts at least as long.
     fn standing_grant(&self, approval: &Approval, context: &Context) -> Option<ApprovalChoice> {
         let profile = context.settings.profiles().get(&self.session.profile);
         let in_profile = profile.is_some_and(|profile| profile.allowed_patterns.contains(&approval.pattern));
         let in_session = self.grants.values().any(|grant| grant.pattern == approval.pattern);
         let offers = |choice| approval.choices().any(|offered| offered == choice);
-        match (offers(ApprovalChoice::Always), offers(ApprovalChoice::Session)) {
-            (true, _) if in_profile => Some(ApprovalChoice::Always),
-            (true, _) | (_, true) if in_session => Some(ApprovalChoice::Session),
-            _ => None,
+        let offers_always = offers(ApprovalChoice::Always);
+        if in_profile && offers_always {
+            Some(ApprovalChoice::Always)
+        } else if in_session && (offers_always || offers(ApprovalChoice::Session)) {
+            Some(ApprovalChoice::Session)
+        } else {
+            None
         }
     }
 
@@ -74,18 +79,20 @@ impl SessionState {
 
     pub(super) fn prompt_needs(&self, prompt_id: &str) -> Vec<Need> {
         let may_be_settled = !self.prompts.contains_key(prompt_id) && prompt_id.len() <= LABEL_BYTES;
-        may_be_settled.then(|| Need::Row(keys::prompt(prompt_id))).into_iter().collect()
+        if may_be_settled { vec![Need::Row(keys::prompt(prompt_id))] } else { Vec::new() }
     }
 
+    /// An open prompt from the state, or a settled one from its cold row.
     fn find_prompt(&self, id: &str, context: &Context) -> Result<Prompt> {
-        let settled = || Prompt::decode(context.found.rows.get(&keys::prompt(id))?.clone()).ok();
-        self.prompts.get(id).cloned().or_else(settled).ok_or_else(|| {
-            let message = format!(
-                "session {} has no prompt {id:?}; `runstead inbox` shows the open ones",
-                self.session.id
-            );
-            Error::new(Reason::NotFound, message).with_value(id)
-        })
+        if let Some(open) = self.prompts.get(id) {
+            return Ok(open.clone());
+        }
+        if let Some(row) = context.found.rows.get(&keys::prompt(id)) {
+            return Prompt::decode(row.clone()).map_err(|cause| validate::damaged("row of a prompt", cause));
+        }
+        let message =
+            format!("session {} has no prompt {id:?}; `runstead inbox` shows the open ones", self.session.id);
+        Err(Error::new(Reason::NotFound, message).with_value(id))
     }
 
     pub(super) fn get_prompt(&self, request: &GetPromptRequest, context: &Context) -> Result<Decision> {
@@ -98,7 +105,8 @@ impl SessionState {
         if prompt.status() != PromptStatus::Open {
             return Err(too_late(&prompt));
         }
-        let (mut decision, author) = (Decision::default(), &context.caller.author);
+        let mut decision = Decision::default();
+        let author = &context.caller.author;
         let prompt = match &mut prompt.kind {
             Some(Kind::Approval(approval)) => {
                 self.choose(approval, request, context)?;
@@ -139,7 +147,8 @@ impl SessionState {
             validate::room("grants in this session", self.grants.len(), GRANTS, "answer once instead")?;
         }
         validate::size("the comment", &request.comment, TEXT_BYTES)?;
-        (approval.choice, approval.comment) = (request.choice, request.comment);
+        approval.choice = request.choice;
+        approval.comment = request.comment;
         Ok(())
     }
 
@@ -153,7 +162,7 @@ impl SessionState {
         decision
     }
 
-    /// Settles prompts that nobody answered. Silence denies an approval.
+    /// Settles the chosen prompts without an answer. An approval that nobody answered is denied.
     pub(super) fn withdraw_prompts(
         &self,
         which: impl Fn(&Prompt) -> bool,
@@ -234,7 +243,9 @@ fn checked_questions(questions: Vec<Question>) -> Result<Vec<Question>> {
         validate::labels([("a question's id", &id)])?;
         validate::filled("a question", &question.text, TEXT_BYTES)?;
         validate::count("choices", question.choices.len(), CHOICES)?;
-        question.choices.iter().try_for_each(|choice| validate::filled("a choice", choice, LABEL_BYTES))?;
+        for choice in &question.choices {
+            validate::filled("a choice", choice, LABEL_BYTES)?;
+        }
         if checked.iter().any(|earlier| earlier.id == id) {
             return Err(Error::invalid(format!("two questions have the id {id:?}")).with_value(id));
         }
@@ -243,6 +254,7 @@ fn checked_questions(questions: Vec<Question>) -> Result<Vec<Question>> {
     Ok(checked)
 }
 
+/// The pattern that covers this action and no other: the action itself, or its hash if it is long.
 fn exact_pattern(action: &str) -> String {
     if action.len() <= LABEL_BYTES {
         action.to_owned()
@@ -266,10 +278,9 @@ fn checked_approval(approval: Approval) -> Result<Approval> {
     validate::filled("the action", &approval.action, ACTION_BYTES)?;
     validate::size("the description", &approval.description, TEXT_BYTES)?;
     validate::labels([("the pattern", &approval.pattern)])?;
-    approval
-        .choices
-        .iter()
-        .try_for_each(|number| validate::known::<ApprovalChoice>("choice", *number).map(drop))?;
+    for number in &approval.choices {
+        validate::known::<ApprovalChoice>("choice", *number)?;
+    }
     let pattern = match approval.pattern.trim() {
         "" => exact_pattern(&approval.action),
         _ => approval.pattern.clone(),

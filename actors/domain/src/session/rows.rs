@@ -1,4 +1,4 @@
-//! A session's live rows.
+//! A session's state as rows, which are what a subscriber receives and what a snapshot holds.
 
 use runstead_proto::v1::{row::Value, *};
 
@@ -87,14 +87,24 @@ impl SessionState {
             Some(Value::Totals(totals)) => self.totals = totals,
             Some(Value::View(view)) => self.view = view,
             Some(Value::Turn(turn)) => self.turn = Some(turn),
-            Some(Value::Reply(draft)) => drop(self.reply.insert(draft.kind(), row.text)),
-            Some(Value::Input(input)) => {
-                drop(self.inputs.insert(input.seq, input.message.unwrap_or_default()))
+            Some(Value::Reply(draft)) => {
+                self.reply.insert(draft.kind(), row.text);
             }
-            Some(Value::Prompt(prompt)) => drop(self.prompts.insert(prompt.id.clone(), prompt)),
+            Some(Value::Input(input)) => {
+                if let Some(message) = input.message {
+                    self.inputs.insert(input.seq, message);
+                }
+            }
+            Some(Value::Prompt(prompt)) => {
+                self.prompts.insert(prompt.id.clone(), prompt);
+            }
             Some(Value::Todos(order)) => self.todo_order = order,
-            Some(Value::Todo(todo)) => drop(self.todos.insert(todo.id.clone(), todo)),
-            Some(Value::Grant(grant)) => drop(self.grants.insert(grant.seq, grant)),
+            Some(Value::Todo(todo)) => {
+                self.todos.insert(todo.id.clone(), todo);
+            }
+            Some(Value::Grant(grant)) => {
+                self.grants.insert(grant.seq, grant);
+            }
             Some(Value::Connection(connection)) => self.connection = Some(connection),
             Some(Value::AgentCall(call)) => self.agent_call = Some(call),
             Some(Value::ToolProgress(progress)) => self.tool_progress = Some(progress),

@@ -1,4 +1,4 @@
-//! The nested todo list.
+//! A session's todo list, in which an item may have another as its parent.
 
 use runstead_proto::{
     Result,
@@ -13,11 +13,14 @@ const TODOS: usize = 256;
 const CONTENT_CHARS: usize = 4000;
 
 impl SessionState {
+    /// Replaces the list, or with `merge` changes the items that are named and adds those that are new.
     pub(super) fn set_todos(&self, request: SetTodosRequest) -> Result<Decision> {
-        let mut decision = self.as_anyone(request.epoch)?;
+        let mut decision = self.decision_for_anyone(request.epoch)?;
         validate::count("todos in one request", request.todos.len(), BATCH_ITEMS)?;
-        let current = self.todo_order.ids.iter().filter_map(|id| self.todos.get(id).cloned());
-        let mut list: Vec<Todo> = current.filter(|_| request.merge).collect();
+        let mut list: Vec<Todo> = Vec::new();
+        if request.merge {
+            list.extend(self.todo_order.ids.iter().filter_map(|id| self.todos.get(id).cloned()));
+        }
         for todo in request.todos {
             validate::filled("a todo's id", &todo.id, ID_BYTES)?;
             validate::known::<TodoStatus>("status", todo.status)?;
@@ -33,7 +36,7 @@ impl SessionState {
         }
         validate::count("todos", list.len(), TODOS)?;
         for index in 0..list.len() {
-            if !has_sound_parent(&list, index) {
+            if !has_valid_parent(&list, index) {
                 list[index].parent_id = None;
             }
             let todo = &mut list[index];
@@ -67,8 +70,8 @@ fn patch(listed: &mut Todo, change: Todo) {
     }
 }
 
-/// Whether the item's parent is in the list, and the way up from it does not lead back.
-fn has_sound_parent(list: &[Todo], index: usize) -> bool {
+/// Whether the item's parent is in the list, and the item is not its own ancestor.
+fn has_valid_parent(list: &[Todo], index: usize) -> bool {
     let parent =
         |child: &usize| list.iter().position(|todo| Some(&todo.id) == list[*child].parent_id.as_ref());
     let mut ancestors = std::iter::successors(parent(&index), parent).take(list.len()).peekable();

@@ -1,4 +1,7 @@
-//! Turns: one writer at a time, its streamed reply, and the input that waits behind it.
+//! Turns. One writer at a time holds a session's turn and streams its reply, while user input is queued.
+//!
+//! Each turn has an epoch, a number that rises. A writer sends it with every command, so one that has
+//! lost its turn is refused. An epoch of 0 means that the sender holds no turn.
 
 use runstead_proto::{
     Result,
@@ -11,12 +14,12 @@ use runstead_proto::{
 use super::{SessionState, event, messages};
 use crate::{Context, Decision, settings::Setting, validate, wrong_state};
 
-/// The text and reasoning of one streamed reply, which the actor holds until it is finished.
+/// The limit on the text and reasoning of one streamed reply, which is in memory until it is finished.
 const REPLY_BYTES: usize = 8 * MIB;
 
 impl SessionState {
-    /// An empty decision for the holder of the running turn, which renews its lease.
-    pub(super) fn as_writer(&self, epoch: u64) -> Result<Decision> {
+    /// Refuses anyone but the holder of the running turn. It starts a decision that renews the turn's lease.
+    pub(super) fn decision_for_writer(&self, epoch: u64) -> Result<Decision> {
         let message = match &self.turn {
             _ if epoch == 0 => return Err(Error::invalid("this needs the epoch that BeginTurn gave")),
             Some(turn) if turn.epoch == epoch && turn.status() == TurnStatus::Running => {
@@ -34,14 +37,19 @@ impl SessionState {
         Err(Error::new(Reason::TurnLost, message).with_value(epoch))
     }
 
-    /// For a command that anyone may send, and that a writer may tie to its turn.
-    pub(super) fn as_anyone(&self, epoch: u64) -> Result<Decision> {
-        if epoch == 0 { self.require_open().map(|()| Decision::default()) } else { self.as_writer(epoch) }
+    /// Starts the decision for a command that anyone may send, and that a writer may tie to its turn.
+    pub(super) fn decision_for_anyone(&self, epoch: u64) -> Result<Decision> {
+        if epoch != 0 {
+            return self.decision_for_writer(epoch);
+        }
+        self.require_open()?;
+        Ok(Decision::default())
     }
 
-    /// For a change to the transcript: the turn's writer between replies, or anyone between turns.
-    pub(super) fn as_sole_writer(&self, epoch: u64) -> Result<Decision> {
-        let decision = self.as_anyone(epoch)?;
+    /// Starts the decision for a change to the transcript. The turn's writer may make one between replies,
+    /// and anyone may between turns.
+    pub(super) fn decision_for_sole_writer(&self, epoch: u64) -> Result<Decision> {
+        let decision = self.decision_for_anyone(epoch)?;
         match self.running_turn() {
             Some(turn) if epoch == 0 => Err(held(turn)),
             _ if !self.reply.is_empty() => {
@@ -52,9 +60,9 @@ impl SessionState {
     }
 
     pub(super) fn begin_turn(&self, request: &BeginTurnRequest, context: &Context) -> Result<Decision> {
-        self.as_anyone(request.take_over_epoch)?;
+        self.decision_for_anyone(request.take_over_epoch)?;
         let took_over = request.take_over_epoch != 0;
-        if let Some(turn) = self.running_turn().filter(|_| !took_over) {
+        if !took_over && let Some(turn) = self.running_turn() {
             return Err(held(turn));
         }
         let default_ms = context.settings.duration_ms(Setting::TURN_LEASE);
@@ -67,7 +75,7 @@ impl SessionState {
     }
 
     pub(super) fn end_turn(&self, request: EndTurnRequest, context: &Context) -> Result<Decision> {
-        let mut decision = self.as_writer(request.epoch)?;
+        let mut decision = self.decision_for_writer(request.epoch)?;
         let status = if request.error.is_empty() { TurnStatus::Completed } else { TurnStatus::Failed };
         // A long error must not keep a turn from ending.
         let reason = prefix(&request.error, validate::LABEL_BYTES).to_owned();
@@ -85,8 +93,11 @@ impl SessionState {
         let interrupted = self.running_turn().is_some_and(|turn| [0, turn.epoch].contains(&request.epoch));
         let mut decision = Decision::default();
         if interrupted {
-            let by_whom = || format!("interrupted by {}", context.caller.author.name);
-            let reason = Some(request.reason).filter(|reason| !reason.is_empty()).unwrap_or_else(by_whom);
+            let reason = if request.reason.is_empty() {
+                format!("interrupted by {}", context.caller.author.name)
+            } else {
+                request.reason
+            };
             self.interrupt_connection(&mut decision);
             self.close_turn(TurnStatus::Interrupted, reason, context, &mut decision);
         }
@@ -107,7 +118,7 @@ impl SessionState {
         decision
     }
 
-    /// Gives the ids of the input that was waiting.
+    /// Closes the running turn, and gives the ids of the messages that its queued input becomes.
     pub(super) fn close_turn(
         &self,
         status: TurnStatus,
@@ -118,9 +129,11 @@ impl SessionState {
         self.record_close(TurnClosed { status: status.into(), reason, expired: false }, context, decision)
     }
 
-    /// The one way out of a running turn.
+    /// The only way out of a running turn. It keeps an unfinished reply as a message, cancels the turn's
+    /// prompts, and adds the queued input to the transcript.
     fn record_close(&self, closed: TurnClosed, context: &Context, decision: &mut Decision) -> Vec<u64> {
-        let (mut next_id, status) = (self.message_count() + 1, closed.status());
+        let mut next_id = self.message_count() + 1;
+        let status = closed.status();
         if !self.reply.is_empty() {
             let finish_reason = if status == TurnStatus::Completed { "stop" } else { "interrupted" };
             let rest = Message {
@@ -139,27 +152,29 @@ impl SessionState {
     }
 
     pub(super) fn take_input(&self, request: &TakeInputRequest) -> Result<Decision> {
-        self.as_writer(request.epoch)?;
-        let mut decision = self.as_sole_writer(request.epoch)?;
+        self.decision_for_writer(request.epoch)?;
+        let mut decision = self.decision_for_sole_writer(request.epoch)?;
         let message_ids = self.admit_input(self.message_count() + 1, &mut decision);
         decision.replying(&TakeInputResponse { receipt: None, message_ids })
     }
 
+    /// Adds the queued input to the transcript with ids from `first_id` on, and gives those ids.
     fn admit_input(&self, first_id: u64, decision: &mut Decision) -> Vec<u64> {
-        let admit = |(id, (&queued_at_seq, message)): (u64, (&u64, &Message))| {
+        let mut ids = Vec::new();
+        for (id, (&queued_at_seq, message)) in (first_id..).zip(&self.inputs) {
             let message = Some(Message { id, ..message.clone() });
             decision.record(Happened::MessageAdded(MessageAdded {
                 message,
                 ends_reply: false,
                 queued_at_seq,
             }));
-            id
-        };
-        (first_id..).zip(&self.inputs).map(admit).collect()
+            ids.push(id);
+        }
+        ids
     }
 
     pub(super) fn append_reply(&self, request: &AppendReplyRequest) -> Result<Decision> {
-        let mut decision = self.as_writer(request.epoch)?;
+        let mut decision = self.decision_for_writer(request.epoch)?;
         let size_bytes =
             self.reply.values().chain([&request.text, &request.reasoning]).map(String::len).sum();
         if size_bytes > REPLY_BYTES {
@@ -181,7 +196,7 @@ impl SessionState {
     }
 
     pub(super) fn finish_reply(&self, request: FinishReplyRequest, context: &Context) -> Result<Decision> {
-        let mut decision = self.as_writer(request.epoch)?;
+        let mut decision = self.decision_for_writer(request.epoch)?;
         let rest = request.message.unwrap_or_default();
         if !["", "assistant"].contains(&rest.role.as_str()) {
             return Err(Error::invalid(format!("a reply has the role assistant, not {:?}", rest.role))
@@ -194,6 +209,7 @@ impl SessionState {
         decision.replying(&FinishReplyResponse { receipt: None, message_id })
     }
 
+    /// The reply as one message: the reasoning and text that were streamed, and then what `rest` has.
     fn whole_reply(&self, mut rest: Message) -> Message {
         let streamed = |kind| Some(Part::new(kind, self.reply.get(&kind)?.as_str()));
         rest.parts.splice(..0, [PartKind::Reasoning, PartKind::Text].into_iter().filter_map(streamed));
@@ -209,8 +225,10 @@ fn end_reply(decision: &mut Decision, message: Message) {
     }));
 }
 
+/// The error for a command that must wait until this turn has ended.
 pub(super) fn held(turn: &Turn) -> Error {
-    let (epoch, writer) = (turn.epoch, turn.writer.as_ref().map_or("", |writer| &writer.name));
+    let epoch = turn.epoch;
+    let writer = turn.writer.as_ref().map_or("", |writer| &writer.name);
     let message = format!("{writer:?} holds turn {epoch}; wait for it to end, or interrupt it");
     Error::new(Reason::TurnHeld, message).with_value(epoch)
 }

@@ -1,5 +1,8 @@
-//! Which messages the model sees. Message ids have no gaps, so this is arithmetic on spans, and
-//! neither a rewind nor a compaction has to read a message.
+//! A session's view: which messages the model sees, and in what order.
+//!
+//! A `View` has the spans of ids that the model sees first, then every id after `tail_after`, and apart
+//! from those the spans that were rewound. Any other id was compacted. Message ids have no gaps, so this
+//! is all arithmetic on spans, and neither a rewind nor a compaction has to read a message.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::v1::{MessageStatus, Span, View};
@@ -29,39 +32,46 @@ impl Ids {
     /// How many ids come before this one.
     pub fn position(&self, id: u64) -> Option<u64> {
         let index = self.0.iter().position(|span| (span.first..=span.last).contains(&id))?;
-        Some(
-            self.0[..index]
-                .iter()
-                .fold(id - self.0[index].first, |before, span| before.saturating_add(length(span))),
-        )
+        let within_span = id - self.0[index].first;
+        Some(self.0[..index].iter().map(length).fold(within_span, u64::saturating_add))
     }
 
     /// Up to `take` ids, after the first `skip`.
     #[must_use]
     pub fn slice(&self, mut skip: u64, mut take: u64) -> Self {
-        let piece = |span: &Span| {
+        let mut pieces = Vec::new();
+        for span in &self.0 {
             let skipped = skip.min(length(span));
             let taken = take.min(length(span) - skipped);
-            (skip, take) = (skip - skipped, take - taken);
-            (taken > 0)
-                .then(|| Span { first: span.first + skipped, last: span.first + skipped + (taken - 1) })
-        };
-        self.0.iter().filter_map(piece).collect()
+            skip -= skipped;
+            take -= taken;
+            if taken > 0 {
+                let first = span.first + skipped;
+                pieces.push(Span { first, last: first + (taken - 1) });
+            }
+        }
+        pieces.into_iter().collect()
     }
 
+    /// These ids, less those of `other`.
     #[must_use]
     pub fn without(&self, other: &Self) -> Self {
-        other.0.iter().fold(self.clone(), |ids, cut| {
-            let sides = |span: &Span| {
-                let before = Span { first: span.first, last: span.last.min(cut.first - 1) };
-                let after =
-                    cut.last.checked_add(1).map(|next| Span { first: span.first.max(next), last: span.last });
-                [Some(before), after]
-            };
-            ids.0.iter().flat_map(sides).flatten().collect()
-        })
+        other.0.iter().fold(self.clone(), |ids, cut| ids.without_span(cut))
     }
 
+    fn without_span(&self, cut: &Span) -> Self {
+        // Each span leaves a piece on either side of the cut. Collecting drops the pieces that are empty.
+        let mut pieces = Vec::new();
+        for span in &self.0 {
+            pieces.push(Span { first: span.first, last: span.last.min(cut.first - 1) });
+            if let Some(next) = cut.last.checked_add(1) {
+                pieces.push(Span { first: span.first.max(next), last: span.last });
+            }
+        }
+        pieces.into_iter().collect()
+    }
+
+    /// These ids, followed by those of `rest`.
     #[must_use]
     pub fn then(self, rest: Self) -> Self {
         self.0.into_iter().chain(rest.0).collect()
@@ -107,7 +117,7 @@ impl Viewed<'_> {
         Ids::range(1, self.message_count)
     }
 
-    /// In the order that the model sees them.
+    /// The messages that the model sees, in the order in which it sees them.
     pub fn active(self) -> Ids {
         let tail = Span { first: self.view.tail_after.saturating_add(1), last: self.message_count };
         self.view.spans.iter().copied().chain([tail]).collect::<Ids>().up_to(self.message_count)
@@ -137,14 +147,15 @@ impl Viewed<'_> {
         build(self.active(), self.rewound(), self.message_count)
     }
 
+    /// The view once these messages have been compacted or rewound, as `status` says.
     pub(super) fn hiding(self, ids: &Ids, status: MessageStatus) -> View {
         let newly_rewound =
             if status == MessageStatus::Rewound { ids.without(&self.rewound()) } else { Ids::default() };
         build(self.active().without(ids), self.rewound().then(newly_rewound), self.message_count)
     }
 
-    /// What rewinding to this message hides.
-    pub(super) fn from(self, id: u64) -> Option<Ids> {
+    /// This message and all that the model sees after it, which is what rewinding to it hides.
+    pub(super) fn active_from(self, id: u64) -> Option<Ids> {
         let active = self.active();
         Some(active.slice(active.position(id)?, u64::MAX))
     }
@@ -153,15 +164,16 @@ impl Viewed<'_> {
     pub(super) fn compacting(self, first: u64, last: u64) -> Option<View> {
         let summary = Ids::range(self.message_count, self.message_count);
         let active = self.active().without(&summary);
-        let (before, after) =
-            (active.slice(0, active.position(first)?), active.slice(active.position(last)? + 1, u64::MAX));
+        let before = active.slice(0, active.position(first)?);
+        let after = active.slice(active.position(last)? + 1, u64::MAX);
         Some(build(before.then(summary).then(after), self.rewound(), self.message_count))
     }
 
     /// The view of a fork whose last message is `last`. A summary that is not copied gives back what
     /// it replaced, and forking at a rewound message brings back its branch.
     pub(super) fn forked_at(self, last: u64) -> View {
-        let (active, mut rewound) = (self.active(), self.rewound().up_to(last));
+        let active = self.active();
+        let mut rewound = self.rewound().up_to(last);
         let lead_up = active.position(last).map(|position| active.slice(0, position));
         if lead_up.is_some_and(|ids| ids.up_to(last) == ids) {
             return build(active.up_to(last), rewound, last);

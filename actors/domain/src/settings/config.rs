@@ -8,6 +8,7 @@ use runstead_proto::{
 use super::Settings;
 use crate::validate::DURATION_MS;
 
+/// One shared setting. Each is a duration in milliseconds.
 #[derive(Clone, Copy)]
 pub struct Setting {
     key: &'static str,
@@ -64,7 +65,7 @@ impl Settings {
         self.config.get(setting.key).and_then(|value| value.parse().ok()).unwrap_or(setting.default_ms)
     }
 
-    /// A setting's value now, and what it would be.
+    /// A setting's value now, and what it would be if it were set to `value`, or with `None` unset.
     pub fn preview(&self, key: &str, value: Option<String>) -> Result<[String; 2]> {
         let setting = validate(key, value.as_deref())?;
         Ok([self.duration_ms(setting).to_string(), value.unwrap_or_else(|| setting.default_ms.to_string())])
@@ -82,17 +83,17 @@ impl Settings {
     }
 }
 
+/// The setting with this key, if it exists and can take the value.
 pub(super) fn validate(key: &str, value: Option<&str>) -> Result<Setting> {
     let setting = Setting::ALL
         .into_iter()
         .find(|setting| setting.key == key)
         .ok_or_else(|| Error::not_found("config", key))?;
-    match value.filter(|value| !value.parse().is_ok_and(|duration_ms| DURATION_MS.contains(&duration_ms))) {
-        Some(value) => {
-            let (least, most) = DURATION_MS.into_inner();
-            Err(Error::invalid(format!("{key} takes milliseconds from {least} to {most}, not {value:?}"))
-                .with_value(value))
-        }
-        None => Ok(setting),
+    let Some(value) = value else { return Ok(setting) };
+    if value.parse().is_ok_and(|duration_ms| DURATION_MS.contains(&duration_ms)) {
+        return Ok(setting);
     }
+    let (least, most) = DURATION_MS.into_inner();
+    Err(Error::invalid(format!("{key} takes milliseconds from {least} to {most}, not {value:?}"))
+        .with_value(value))
 }

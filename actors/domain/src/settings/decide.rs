@@ -1,3 +1,7 @@
+//! The rules for the commands that change profiles, tokens, shared settings, graphs and the catalog.
+
+use std::collections::{BTreeSet, HashMap};
+
 use runstead_proto::{
     Result, StreamName,
     blob::Blob,
@@ -22,9 +26,13 @@ impl Settings {
             Command::InstallOwner { secret_sha256 } => return Ok(self.install_owner(secret_sha256, context)),
             Command::CreateProfile(request) => self.create_profile(request)?,
             Command::UpdateProfile(request) => self.update_profile(request, context.caller)?,
-            Command::CreateToken(request) => self.create_token(request.token.unwrap_or_default(), context)?,
+            Command::CreateToken(request) => {
+                self.create_token(validate::required("token", request.token)?, context)?
+            }
             Command::RevokeToken(RevokeTokenRequest { name, .. }) => {
-                self.tokens.get(&name).ok_or_else(|| Error::not_found("token", &name))?;
+                if !self.tokens.contains_key(&name) {
+                    return Err(Error::not_found("token", &name));
+                }
                 Happened::TokenRevoked(name)
             }
             Command::SetConfig(SetConfigRequest { key, value, .. }) => {
@@ -37,10 +45,10 @@ impl Settings {
             Command::SaveGraph(entry, source) => self.save_graph(entry, &source, context)?,
             Command::AddToCatalog(entries) => return self.add_to_catalog(entries),
             Command::RemoveFromCatalog(RemoveFromCatalogRequest { name, .. }) => {
-                match self.catalog_entry(&name)?.built_in {
-                    true => return Err(wrong_state(format!("{name} comes with Runstead, and stays"))),
-                    false => Happened::CatalogRemoved(name),
+                if self.catalog_entry(&name)?.built_in {
+                    return Err(wrong_state(format!("{name} comes with Runstead, and stays")));
                 }
+                Happened::CatalogRemoved(name)
             }
             Command::RemoveGraph(RemoveGraphRequest { name, .. }) => self.remove_graph(&name)?,
         };
@@ -89,9 +97,10 @@ impl Settings {
         profile.description = request.description.unwrap_or(profile.description);
         validate::labels([("the description", &profile.description)])?;
         for pattern in &request.disallow_patterns {
-            let missing = || wrong_state(format!("{pattern:?} is not on the allowlist")).with_value(pattern);
-            let patterns = &mut profile.allowed_patterns;
-            patterns.remove(patterns.iter().position(|allowed| allowed == pattern).ok_or_else(missing)?);
+            let Some(index) = profile.allowed_patterns.iter().position(|allowed| allowed == pattern) else {
+                return Err(wrong_state(format!("{pattern:?} is not on the allowlist")).with_value(pattern));
+            };
+            profile.allowed_patterns.remove(index);
         }
         for pattern in request.allow_patterns {
             validate::filled("the pattern", &pattern, validate::LABEL_BYTES)?;
@@ -113,18 +122,20 @@ impl Settings {
         if !self.graphs.contains_key(&entry.name) {
             validate::room("graphs in the library", self.graphs.len(), GRAPHS, "remove one")?;
         }
-        let (saved_at, source) = (Some(timestamp(context.now)), Some(source.reference()));
+        let saved_at = Some(timestamp(context.now));
+        let source = Some(source.reference());
         Ok(Happened::GraphSaved(LibraryGraph { saved_at, source, ..entry }))
     }
 
     fn add_to_catalog(&self, entries: Vec<CatalogEntry>) -> Result<Vec<Happened>> {
-        let names: std::collections::BTreeSet<_> =
-            self.catalog.keys().chain(entries.iter().map(|entry| &entry.name)).collect();
+        let names: BTreeSet<_> = self.catalog.keys().chain(entries.iter().map(|entry| &entry.name)).collect();
         validate::count("entries in the catalog", names.len(), CATALOG_ENTRIES)?;
-        let mut by_prefix = std::collections::HashMap::new();
+        // Names such as `my-app` and `my_app` differ, but their tools' names would not.
+        let mut by_prefix = HashMap::new();
         for name in self.catalog().into_keys().chain(entries.iter().map(|entry| entry.name.as_str())) {
-            if let Some(other) =
-                by_prefix.insert(crate::server::tools::name_prefix(name), name).filter(|other| *other != name)
+            let earlier = by_prefix.insert(crate::server::tools::name_prefix(name), name);
+            if let Some(other) = earlier
+                && other != name
             {
                 return Err(Error::new(
                     Reason::AlreadyExists,
@@ -165,15 +176,17 @@ impl Settings {
         token.permissions.dedup();
         token.profiles.sort_unstable();
         token.profiles.dedup();
-        token.profiles.iter().try_for_each(|name| self.profile(context.caller, name).map(drop))?;
+        for name in &token.profiles {
+            self.profile(context.caller, name)?;
+        }
         token.boards.sort_unstable();
         token.boards.dedup();
         validate::count("boards in a token", token.boards.len(), TOKEN_BOARDS)?;
-        token
-            .boards
-            .iter()
-            .try_for_each(|id| StreamName::board(id).and_then(|_| board::require_ordinary(id)))?;
-        if token.holder == 0 {
+        for id in &token.boards {
+            StreamName::board(id)?;
+            board::require_ordinary(id)?;
+        }
+        if token.holder == i32::from(Holder::Unspecified) {
             token.holder = context.caller.author.holder;
         }
         check_powers(&token, context.caller)?;
@@ -181,13 +194,13 @@ impl Settings {
     }
 }
 
-/// A token can do no more than the one that made it, and no more than its limit allows.
+/// A new token can do no more than the one that makes it. If it is limited to some profiles or boards, it
+/// cannot have a permission that reaches all of them.
 fn check_powers(token: &Token, maker: &Caller) -> Result<()> {
     validate::known::<Tier>("tier", token.tier)?;
-    token
-        .permissions
-        .iter()
-        .try_for_each(|number| validate::known::<Permission>("permission", *number).map(drop))?;
+    for number in &token.permissions {
+        validate::known::<Permission>("permission", *number)?;
+    }
     match validate::known("holder", token.holder)? {
         Holder::Person => maker.require_person("create a person's token")?,
         Holder::Worker | Holder::Agent => {}

@@ -1,4 +1,4 @@
-//! What a profile grants its commands beyond their sandbox.
+//! What a profile's commands may reach outside their sandbox: paths, environment variables and the network.
 
 use runstead_proto::{Result, v1::*};
 
@@ -17,7 +17,7 @@ fn check_path(path: &str) -> Result<()> {
 
 fn check_variable(name: &str) -> Result<()> {
     validate::filled("a granted variable", name, validate::LABEL_BYTES)?;
-    // It may hold a value, which must not be echoed.
+    // This error does not repeat the text, because `NAME=value` may have a secret in it.
     if !name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
         return Err(Error::invalid("grant a variable by its name alone, of letters, digits and _"));
     }
@@ -50,8 +50,12 @@ pub(super) fn update(profile: &mut Profile, request: &UpdateProfileRequest) -> R
     }
     let added = request.grant.clone().unwrap_or_default();
     let removed = request.revoke.clone().unwrap_or_default();
-    added.readable_paths.iter().chain(&added.writable_paths).try_for_each(|path| check_path(path))?;
-    added.variables.iter().try_for_each(|name| check_variable(name))?;
+    for path in added.readable_paths.iter().chain(&added.writable_paths) {
+        check_path(path)?;
+    }
+    for name in &added.variables {
+        check_variable(name)?;
+    }
     let grants = profile.grants.get_or_insert_default();
     change(&mut grants.readable_paths, &added.readable_paths, &removed.readable_paths)?;
     change(&mut grants.writable_paths, &added.writable_paths, &removed.writable_paths)?;

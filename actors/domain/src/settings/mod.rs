@@ -82,18 +82,23 @@ impl Settings {
 
     pub fn catalog_entry(&self, name: &str) -> Result<&CatalogEntry> {
         let all = self.catalog();
-        all.get(name).copied().ok_or_else(|| {
-            let hint = crate::graph::nearest(name, all.keys().copied())
-                .map(|meant| format!("did you mean {meant}?"));
-            let hint = hint.unwrap_or_else(|| "`runstead catalog list` shows what it has".to_owned());
-            Error::new(Reason::NotFound, format!("the catalog has no server {name:?}; {hint}"))
-                .with_value(name)
-        })
+        if let Some(entry) = all.get(name) {
+            return Ok(entry);
+        }
+        let hint = match crate::graph::nearest(name, all.keys().copied()) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => "`runstead catalog list` shows what it has".to_owned(),
+        };
+        Err(Error::new(Reason::NotFound, format!("the catalog has no server {name:?}; {hint}"))
+            .with_value(name))
     }
 
-    /// A profile that the caller may not see does not exist.
+    /// A profile that the caller may not see is reported as one that does not exist.
     pub fn profile(&self, caller: &Caller, name: &str) -> Result<&Profile> {
-        self.profiles.get(name).filter(|_| caller.sees(name)).ok_or_else(|| Error::not_found("profile", name))
+        match self.profiles.get(name) {
+            Some(profile) if caller.sees(name) => Ok(profile),
+            _ => Err(Error::not_found("profile", name)),
+        }
     }
 }
 
@@ -135,7 +140,7 @@ impl Kind for Settings {
     type Command = Command;
     type Work = Infallible;
 
-    /// Reading the stream shows every token, so it takes more than any one command does.
+    /// Reading the stream shows every token, so that needs the permission to manage tokens.
     fn admit(&self, _: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         if command.is_some() { Ok(()) } else { caller.require(Permission::ManageTokens) }
     }
@@ -151,9 +156,10 @@ impl Kind for Settings {
     }
 
     fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
-        happened(event)
-            .map(drop)
-            .ok_or_else(|| "its event is not one that this version knows for settings".to_owned())
+        match happened(event) {
+            Some(_) => Ok(()),
+            None => Err("its event is not one that this version knows for settings".to_owned()),
+        }
     }
 
     fn apply(&mut self, event: &Event, _: &Stamp, changes: &mut Changes) {
@@ -212,11 +218,21 @@ impl Kind for Settings {
         let mut settings = Self::default();
         for value in rows.into_iter().filter_map(|row| row.value) {
             match value {
-                Value::Profile(profile) => drop(settings.profiles.insert(profile.name.clone(), profile)),
-                Value::Token(token) => drop(settings.tokens.insert(token.name.clone(), token)),
-                Value::Config(entry) => drop(settings.config.insert(entry.key, entry.value)),
-                Value::CatalogEntry(entry) => drop(settings.catalog.insert(entry.name.clone(), *entry)),
-                Value::LibraryGraph(entry) => drop(settings.graphs.insert(entry.name.clone(), entry)),
+                Value::Profile(profile) => {
+                    settings.profiles.insert(profile.name.clone(), profile);
+                }
+                Value::Token(token) => {
+                    settings.tokens.insert(token.name.clone(), token);
+                }
+                Value::Config(entry) => {
+                    settings.config.insert(entry.key, entry.value);
+                }
+                Value::CatalogEntry(entry) => {
+                    settings.catalog.insert(entry.name.clone(), *entry);
+                }
+                Value::LibraryGraph(entry) => {
+                    settings.graphs.insert(entry.name.clone(), entry);
+                }
                 _ => {}
             }
         }

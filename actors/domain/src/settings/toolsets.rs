@@ -1,4 +1,5 @@
-//! Toolsets: which tools an agent of a profile gets.
+//! Toolsets, which decide the tools that an agent of a profile gets. A toolset is a named list of tools
+//! and other toolsets. Some are built in, and a profile can define its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +13,7 @@ const NAMES: usize = 128;
 const NAME_BYTES: usize = 68;
 const PRESETS: [&str; 4] = ["chat", "task", "node", "subagent"];
 
-/// Name, description and members. A member that has its toolset's name is a tool.
+/// Each built-in toolset's name, description and members. A member with its own toolset's name is a tool.
 const BUILT_IN: [(&str, &str, &str); 21] = [
     ("all", "Everything", "chat task"),
     ("browser", "A browser, once playwright is installed", "mcp-playwright"),
@@ -49,25 +50,36 @@ const BUILT_IN: [(&str, &str, &str); 21] = [
     ("todo", "A list of things to do", "todo_list"),
     ("web", "Read pages, and search once brave-search is installed", "web_extract mcp-brave-search"),
 ];
-/// It is in no toolset of its own.
+/// A built-in tool that has no toolset of its own.
 const WORKFLOW_TOOL: &str = "workflow";
 
+/// The built-in toolsets and a profile's own, by name.
 struct Toolsets(BTreeMap<String, Toolset>);
 
 fn is_built_in_tool(name: &str) -> bool {
-    let is_tool = |(set, _, members): &(&str, &str, &str)| {
-        members.split(' ').any(|member| member == name)
-            && (*set == name || BUILT_IN.iter().all(|(set, ..)| *set != name))
-    };
-    name == WORKFLOW_TOOL || (!name.starts_with("mcp") && BUILT_IN.iter().any(is_tool))
+    if name == WORKFLOW_TOOL {
+        return true;
+    }
+    if name.starts_with("mcp") {
+        return false;
+    }
+    let has_member = |members: &str| members.split(' ').any(|member| member == name);
+    match BUILT_IN.iter().find(|(set, ..)| *set == name) {
+        Some((_, _, members)) => has_member(members),
+        None => BUILT_IN.iter().any(|(_, _, members)| has_member(members)),
+    }
 }
 
-/// The entry for a name that is no toolset.
+/// The tools that a name stands for if it is not a toolset: one tool, those of the MCP server in
+/// `mcp-SERVER`, or with `mcp` those of every server.
 fn tool_pattern(name: &str) -> Option<String> {
+    if name == "mcp" {
+        return Some("mcp__*".to_owned());
+    }
     match name.strip_prefix("mcp-") {
-        _ if name == "mcp" => Some("mcp__*".to_owned()),
         Some(server) if !server.is_empty() => Some(name_prefix(server) + "*"),
-        _ => (name.starts_with("mcp__") || is_built_in_tool(name)).then(|| name.to_owned()),
+        _ if name.starts_with("mcp__") || is_built_in_tool(name) => Some(name.to_owned()),
+        _ => None,
     }
 }
 
@@ -97,29 +109,31 @@ impl Toolsets {
         Err(Error::new(Reason::NotFound, format!("no toolset or tool {name:?}; {hint}")).with_value(name))
     }
 
-    /// Repeats and cycles are passed over.
+    /// The tools of these toolsets and of those within them. Each is visited once, so a cycle is harmless.
     fn expand<'a>(&'a self, names: impl IntoIterator<Item = &'a str>) -> BTreeSet<String> {
-        let (mut unvisited, mut seen, mut tools) = (Vec::from_iter(names), BTreeSet::new(), BTreeSet::new());
+        let mut unvisited = Vec::from_iter(names);
+        let mut seen = BTreeSet::new();
+        let mut tools = BTreeSet::new();
         while let Some(name) = unvisited.pop() {
-            match self.0.get(name) {
-                None => tools.extend(tool_pattern(name)),
-                Some(set) if seen.insert(name) => {
-                    tools.extend(
-                        set.members
-                            .iter()
-                            .filter(|member| *member == name)
-                            .filter_map(|own| tool_pattern(own)),
-                    );
-                    unvisited.extend(set.members.iter().map(String::as_str));
-                }
-                Some(_) => {}
+            let Some(set) = self.0.get(name) else {
+                tools.extend(tool_pattern(name));
+                continue;
+            };
+            if !seen.insert(name) {
+                continue;
             }
+            if set.members.iter().any(|member| member == name) {
+                tools.extend(tool_pattern(name));
+            }
+            unvisited.extend(set.members.iter().map(String::as_str));
         }
         tools
     }
 }
 
 impl Settings {
+    /// The tools that an agent gets: those of the toolsets that the request names, or else those of its
+    /// preset and the profile's enabled toolsets. The profile's disabled toolsets are hidden either way.
     pub fn resolve_toolsets(
         &self,
         caller: &Caller,
@@ -132,13 +146,14 @@ impl Settings {
                 .with_value(preset));
         }
         validate::count("toolsets", request.toolsets.len(), NAMES)?;
-        // As graphs written for Hermes Agent have them.
+        // Graphs that were written for Hermes Agent use `*` and its `hermes-` presets.
         let asked = request.toolsets.iter().map(|name| match name.trim() {
             "*" => "all",
             name if name.starts_with("hermes-") => preset,
             name => name,
         });
-        let (all, mut names) = (Toolsets::of(profile), Vec::from_iter(asked));
+        let all = Toolsets::of(profile);
+        let mut names = Vec::from_iter(asked);
         let unknown = names.iter().filter(|name| !all.knows(name)).map(|name| (*name).to_owned()).collect();
         if names.is_empty() {
             names = profile.enabled_toolsets.iter().map(String::as_str).chain([preset]).collect();
@@ -170,6 +185,7 @@ impl Settings {
     }
 }
 
+/// Applies a request's changes to the toolsets that a profile defines, enables and disables.
 pub(super) fn update(profile: &mut Profile, request: &UpdateProfileRequest) -> Result<()> {
     let lists = [&request.enable_toolsets, &request.disable_toolsets, &request.reset_toolsets];
     validate::count(
@@ -196,9 +212,10 @@ pub(super) fn update(profile: &mut Profile, request: &UpdateProfileRequest) -> R
     for list in [&mut profile.enabled_toolsets, &mut profile.disabled_toolsets] {
         list.retain(|name| lists.iter().all(|changed| !changed.contains(name)));
     }
-    for (list, added) in
-        [(&mut profile.enabled_toolsets, lists[0]), (&mut profile.disabled_toolsets, lists[1])]
-    {
+    for (list, added) in [
+        (&mut profile.enabled_toolsets, &request.enable_toolsets),
+        (&mut profile.disabled_toolsets, &request.disable_toolsets),
+    ] {
         *list = BTreeSet::from_iter(list.iter().chain(added).cloned()).into_iter().collect();
         validate::count("toolsets", list.len(), NAMES)?;
     }
@@ -209,7 +226,12 @@ pub(super) fn update(profile: &mut Profile, request: &UpdateProfileRequest) -> R
             message: format!("toolset {} needs its members: {error}", set.name),
             ..error
         };
-        set.members.iter().try_for_each(|name| all.require(name)).map_err(within)?;
+        for name in &set.members {
+            all.require(name).map_err(within)?;
+        }
     }
-    lists[..2].iter().copied().flatten().try_for_each(|name| all.require(name))
+    for name in request.enable_toolsets.iter().chain(&request.disable_toolsets) {
+        all.require(name)?;
+    }
+    Ok(())
 }

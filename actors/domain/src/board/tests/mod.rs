@@ -1,4 +1,4 @@
-//! Each test states a history, a command, and what must come of it.
+//! The fixture and the command builders that the board's tests share.
 
 mod links;
 mod moves;
@@ -16,9 +16,9 @@ use crate::{Caller, Changes, Context, Found, Kind, Need, RunScope, Stamp, settin
 
 const SECOND: Micros = 1_000_000;
 
-/// The default board, with the little that a host does for it.
+/// The default board, with a stand-in for the host that stores its rows and keeps its time.
 #[derive(Clone)]
-struct Bench {
+struct Fixture {
     state: BoardState,
     cold: BTreeMap<Vec<u8>, Bytes>,
     /// What a client holds that applies only the row changes.
@@ -130,7 +130,7 @@ fn sending_back(id: &str) -> Command {
     })
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
         Self {
             state: BoardState::default(),
@@ -141,9 +141,11 @@ impl Bench {
         }
     }
 
-    /// Every blob exists, and has 3 bytes.
+    /// Decides and applies a command as the host does. Every blob exists here, and has 3 bytes.
     fn run(&mut self, caller: &Caller, command: Command) -> Result<Bytes> {
-        let (stream, settings, seq) = (stream(), Settings::default(), self.events.len() as u64);
+        let stream = stream();
+        let settings = Settings::default();
+        let seq = self.events.len() as u64;
         self.state.admit(&stream, caller, Some(&command))?;
         let mut found = Found::default();
         let decision = loop {
@@ -156,8 +158,8 @@ impl Bench {
                 entropy: 0,
                 found: &found,
             };
-            let (needs, known_count) =
-                (self.state.needs(&command, &context), found.rows.len() + found.blob_sizes.len());
+            let needs = self.state.needs(&command, &context);
+            let known_count = found.rows.len() + found.blob_sizes.len();
             let mut more = Found { rows: found.rows.clone(), blob_sizes: found.blob_sizes.clone() };
             for need in needs {
                 match need {
@@ -189,7 +191,9 @@ impl Bench {
         }
         for change in changes.rows {
             match change.operation.unwrap() {
-                row_change::Operation::Upsert(row) => drop(self.rows.insert(row.key.clone(), row)),
+                row_change::Operation::Upsert(row) => {
+                    self.rows.insert(row.key.clone(), row);
+                }
                 row_change::Operation::Remove(key) => assert!(self.rows.remove(&key).is_some()),
                 row_change::Operation::Append(_) => panic!("a board has no growing text"),
             }
@@ -219,10 +223,10 @@ impl Bench {
     }
 
     fn find(&self, id: &str) -> Option<Task> {
-        self.state
-            .task(id)
-            .map(|task| Task::clone(task))
-            .or_else(|| keys::decode_task(self.cold.get(&keys::task(id))?))
+        match self.state.task(id) {
+            Some(task) => Some(Task::clone(task)),
+            None => keys::decode_task(self.cold.get(&keys::task(id))?).unwrap(),
+        }
     }
 
     fn task(&self, id: &str) -> Task {
@@ -234,18 +238,16 @@ impl Bench {
     }
 
     fn scope(&self, lease: &Lease) -> RunScope {
-        let tenant = self.find(&lease.task_id).unwrap_or_default().tenant;
+        let tenant = self.task(&lease.task_id).tenant;
         let task = TaskRef { board: "default".into(), id: lease.task_id.clone(), tenant };
         RunScope { task, lease_id: lease.id, profile: lease.run.clone().unwrap().profile }
     }
 
     /// Gives a worker with this many free slots what there is, and returns those runs.
     fn dispatch_to(&mut self, worker: Worker, free_slots: usize) -> Vec<RunScope> {
-        let (placements, seq) = (
-            self.state.plan(&mut [Vacancy { worker: Arc::new(worker), free_slots }]),
-            self.events.len() as u64,
-        );
-        self.ok(&Caller::system(), Command::Assign(placements));
+        let assignments = self.state.plan(&mut [Vacancy { worker: Arc::new(worker), free_slots }]);
+        let seq = self.events.len() as u64;
+        self.ok(&Caller::system(), Command::Assign(assignments));
         self.state.leases().filter(|lease| lease.id > seq).map(|lease| self.scope(lease)).collect()
     }
 
@@ -258,6 +260,7 @@ impl Bench {
         self.ok(&person().as_worker(), Command::Finish(run.clone(), verdict));
     }
 
+    /// Lets time pass, and fires the timers that come due.
     fn pass(&mut self, micros: Micros) {
         self.now += micros;
         while let Some((_, wake)) = self.state.timer().filter(|(time, _)| *time <= self.now) {

@@ -7,7 +7,7 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 use runstead_proto::{
-    time::timestamp,
+    time::{Timestamp, timestamp},
     v1::{TaskStatus::*, board_event::Kind as Happened, *},
 };
 
@@ -20,74 +20,85 @@ const MAX_RETURNS: u32 = 3;
 /// Numbers that pick the command, its caller and its arguments.
 type Step = [u8; 4];
 
+/// A board, and the ids of all the tasks and runs that it has had.
 struct World {
-    bench: Bench,
+    fixture: Fixture,
     ids: Vec<String>,
-    /// Ended ones too, so that stale tokens are tried.
+    /// It keeps the runs that have ended, so that stale tokens are tried.
     runs: Vec<RunScope>,
 }
 
 impl World {
-    fn pick(&self, [action, who, first, second]: Step) -> (Caller, Command) {
-        let nth = |number: u8| {
-            self.ids
-                .iter()
-                .rev()
-                .nth(usize::from(number) % self.ids.len().clamp(1, 6))
-                .cloned()
-                .unwrap_or_default()
-        };
+    /// The id of one of the six latest tasks. It is empty while there is none.
+    fn recent_id(&self, number: u8) -> String {
+        let index = usize::from(number) % self.ids.len().clamp(1, 6);
+        self.ids.iter().rev().nth(index).cloned().unwrap_or_default()
+    }
+
+    /// The caller and the command that a step stands for.
+    fn pick(&self, step: Step) -> (Caller, Command) {
+        let [action, who, first, second] = step;
         let run = self.runs.iter().rev().nth(usize::from(first) % self.runs.len().clamp(1, 3));
         let (caller, id) = match (who % 8, run) {
             (0..=1, Some(run)) => (Caller::of_run(run.clone()), run.task.id.clone()),
-            (2, Some(run)) => (Caller::of_run(run.clone()), nth(first)),
-            (3..=4, _) => (agent(), nth(first)),
-            _ => (person(), nth(first)),
+            (2, Some(run)) => (Caller::of_run(run.clone()), self.recent_id(first)),
+            (3..=4, _) => (agent(), self.recent_id(first)),
+            _ => (person(), self.recent_id(first)),
         };
-        let (other, flag, pick) = (nth(second), second % 4 == 0, usize::from(second));
-        let (task_id, soon) = (id.clone(), Some(timestamp(self.bench.now + Micros::from(second) * SECOND)));
-        let command = match (action % 26, run) {
-            (0..=2, _) => {
-                let parent_ids = [other, id].into_iter().filter(|id| !id.is_empty()).take(pick % 3).collect();
-                let (key, tenant) =
-                    (["", "", "k"][pick % 3].into(), ["", "", "", "a"][usize::from(first) % 4].into());
-                let (blocked, triage, start_at) =
-                    (first % 7 == 0, first % 7 == 1, soon.filter(|_| first % 7 == 2));
-                let spec = TaskSpec {
-                    parent_ids,
-                    key,
-                    tenant,
-                    blocked,
-                    triage,
-                    start_at,
-                    priority: (second % 3).into(),
-                    ..spec(&[])
-                };
-                Command::CreateTask(CreateTaskRequest { spec: Some(spec), ..Default::default() })
-            }
+        let pick = usize::from(second);
+        match (action % 26, run) {
+            (0..=2, _) => (caller, self.creation(id, first, second)),
             (3..=6, _) => {
                 let vacancy =
                     Vacancy { worker: Arc::new(worker(&["coder", "reviewer"])), free_slots: 1 + pick % 4 };
-                return (Caller::system(), Command::Assign(self.bench.state.plan(&mut [vacancy])));
+                (Caller::system(), Command::Assign(self.fixture.state.plan(&mut [vacancy])))
             }
             (7..=9, Some(run)) => {
-                let outcome = [
-                    RunOutcome::Completed,
-                    RunOutcome::Completed,
-                    RunOutcome::Failed,
-                    RunOutcome::RateLimited,
-                    RunOutcome::Released,
-                ][pick % 5];
-                return (
-                    person().as_worker(),
-                    Command::Finish(run.clone(), Verdict { outcome: outcome.into(), ..Verdict::default() }),
-                );
+                use RunOutcome::{Completed, Failed, RateLimited, Released};
+                let outcome = [Completed, Completed, Failed, RateLimited, Released][pick % 5];
+                let verdict = Verdict { outcome: outcome.into(), ..Verdict::default() };
+                (person().as_worker(), Command::Finish(run.clone(), verdict))
             }
-            (10, Some(run)) if flag => return (Caller::system(), Command::Expire { lease_id: run.lease_id }),
-            (10, _) => return (Caller::system(), Command::Abandon { worker_id: "w/1".into() }),
-            (11..=12, _) => {
+            (10, Some(run)) if second % 4 == 0 => {
+                (Caller::system(), Command::Expire { lease_id: run.lease_id })
+            }
+            (10, _) => (Caller::system(), Command::Abandon { worker_id: "w/1".into() }),
+            _ => (caller, self.change_to(id, step)),
+        }
+    }
+
+    fn seconds_from_now(&self, seconds: u8) -> Option<Timestamp> {
+        Some(timestamp(self.fixture.now + Micros::from(seconds) * SECOND))
+    }
+
+    /// A command that creates a task, which may be a child of the task `id`.
+    fn creation(&self, id: String, first: u8, second: u8) -> Command {
+        let pick = usize::from(second);
+        let parents = [self.recent_id(second), id].into_iter().filter(|id| !id.is_empty());
+        let spec = TaskSpec {
+            parent_ids: parents.take(pick % 3).collect(),
+            key: ["", "", "k"][pick % 3].into(),
+            tenant: ["", "", "", "a"][usize::from(first) % 4].into(),
+            blocked: first.is_multiple_of(7),
+            triage: first % 7 == 1,
+            start_at: if first % 7 == 2 { self.seconds_from_now(second) } else { None },
+            priority: (second % 3).into(),
+            ..spec(&[])
+        };
+        Command::CreateTask(CreateTaskRequest { spec: Some(spec), ..Default::default() })
+    }
+
+    /// A command that changes the task `id`.
+    fn change_to(&self, id: String, [action, _, first, second]: Step) -> Command {
+        let task_id = id.clone();
+        let other = self.recent_id(second);
+        let flag = second % 4 == 0;
+        let pick = usize::from(second);
+        match action % 26 {
+            11..=12 => {
                 let r#move = 1 + i32::from(second % 7);
-                let start_at = soon.filter(|_| r#move == TaskMove::Schedule as i32 && first % 2 == 0);
+                let has_start = r#move == TaskMove::Schedule as i32 && first % 2 == 0;
+                let start_at = if has_start { self.seconds_from_now(second) } else { None };
                 Command::MoveTask(MoveTaskRequest {
                     task_id,
                     r#move,
@@ -96,21 +107,19 @@ impl World {
                     ..Default::default()
                 })
             }
-            (13, _) => dragging(&id, TaskStatus::ALL[pick % 9]),
-            (14, _) => completing(&id, flag),
-            (15, _) => {
+            13 => dragging(&id, TaskStatus::ALL[pick % 9]),
+            14 => completing(&id, flag),
+            15 => {
                 blocking(&id, [BlockKind::Dependency, BlockKind::NeedsInput, BlockKind::Transient][pick % 3])
             }
-            (16, _) => unblocking(&id),
-            (17, _) => reviewing(&id, ["", "reviewer"][pick % 2]),
-            (18, _) => sending_back(&id),
-            (19..=20, _) => linking(&other, &id),
-            (21, _) => {
-                Command::UnlinkTask(UnlinkTaskRequest { task_id, parent_id: other, ..Default::default() })
-            }
-            (22, _) if flag => Command::DeleteTask(DeleteTaskRequest { task_id, ..Default::default() }),
-            (22, _) => Command::ClaimTask(ClaimTaskRequest { task_id, ..Default::default() }),
-            (23, _) => {
+            16 => unblocking(&id),
+            17 => reviewing(&id, ["", "reviewer"][pick % 2]),
+            18 => sending_back(&id),
+            19..=20 => linking(&other, &id),
+            21 => Command::UnlinkTask(UnlinkTaskRequest { task_id, parent_id: other, ..Default::default() }),
+            22 if flag => Command::DeleteTask(DeleteTaskRequest { task_id, ..Default::default() }),
+            22 => Command::ClaimTask(ClaimTaskRequest { task_id, ..Default::default() }),
+            23 => {
                 let subtask = |after: Vec<u32>| Subtask { title: "part".into(), after, ..Subtask::default() };
                 let subtasks = vec![subtask(vec![(second % 3).into()]), subtask(Vec::new())];
                 Command::DecomposeTask(DecomposeTaskRequest {
@@ -120,9 +129,9 @@ impl World {
                     ..Default::default()
                 })
             }
-            (24, _) => {
-                let (assignee, status) =
-                    (Some(["coder", "reviewer", ""][pick % 3].into()), i32::from(first % 10));
+            24 => {
+                let assignee = Some(["coder", "reviewer", ""][pick % 3].into());
+                let status = i32::from(first % 10);
                 updating(
                     &id,
                     TaskChanges {
@@ -140,13 +149,14 @@ impl World {
                 steer: flag,
                 ..Default::default()
             }),
-        };
-        (caller, command)
+        }
     }
 
+    /// Executes a step, lets some time pass, and checks the invariants after each.
     fn take(&mut self, step: Step) {
-        let (before, (caller, command)) = (self.bench.clone(), self.pick(step));
-        let outcome = self.bench.run(&caller, command);
+        let before = self.fixture.clone();
+        let (caller, command) = self.pick(step);
+        let outcome = self.fixture.run(&caller, command);
         let is_stale = caller
             .run()
             .is_some_and(|run| before.state.lease_by_id(run.lease_id).is_none_or(|lease| !is_open(lease)));
@@ -156,25 +166,25 @@ impl World {
             "exactly a superseded token is refused as one"
         );
         self.check_step(&before, &caller);
-        let before = self.bench.clone();
-        self.bench.pass([0, 0, 0, SECOND, 400 * SECOND, 2000 * SECOND, 0, 0][usize::from(step[1] / 32)]);
+        let before = self.fixture.clone();
+        self.fixture.pass([0, 0, 0, SECOND, 400 * SECOND, 2000 * SECOND, 0, 0][usize::from(step[1] / 32)]);
         self.check_step(&before, &Caller::system());
         self.check_state();
     }
 
-    fn check_step(&mut self, before: &Bench, caller: &Caller) {
-        let bench = &self.bench;
-        for (event, seq) in bench.events.iter().zip(1..).skip(before.events.len()) {
+    /// Checks the events that were recorded since `before`.
+    fn check_step(&mut self, before: &Fixture, caller: &Caller) {
+        let fixture = &self.fixture;
+        for (event, seq) in fixture.events.iter().zip(1..).skip(before.events.len()) {
             let Some(task) = &event.task else { continue };
             assert_eq!(records(task).last, seq);
             let earlier = event
                 .previous_seq
                 .checked_sub(1)
-                .map(|index| bench.events[index as usize].task.clone().unwrap());
-            assert_eq!(
-                earlier.as_ref().map(|task| (&task.id, task.status())),
-                Some((&task.id, event.from())).filter(|_| earlier.is_some())
-            );
+                .map(|index| fixture.events[index as usize].task.clone().unwrap());
+            if let Some(earlier) = &earlier {
+                assert_eq!((&earlier.id, earlier.status()), (&task.id, event.from()));
+            }
             let [was_running, is_running] = [event.from(), task.status()].map(|status| status == Running);
             match event.kind.as_ref().unwrap() {
                 Happened::Created(_) => {
@@ -195,7 +205,7 @@ impl World {
                         caller.is_person() || earlier.as_ref().unwrap().retry_at.is_none(),
                         "a back-off is kept"
                     );
-                    self.runs.push(bench.scope(lease));
+                    self.runs.push(fixture.scope(lease));
                 }
                 Happened::RunEnded(ended) => {
                     assert_eq!((ended.run.as_ref().unwrap().number, is_running), (task.run_count, false))
@@ -205,24 +215,10 @@ impl World {
                     "only a claim enters running, and only a run's end leaves it"
                 ),
             }
-            if let Some(earlier) = earlier.filter(|_| !caller.is_person()) {
-                // A hold for abandoned parents follows them, as more are abandoned or one is reopened.
-                let mut dropped =
-                    earlier.abandoned_parent_ids.iter().filter(|id| !task.abandoned_parent_ids.contains(id));
-                assert!(
-                    dropped.all(|id| bench.state.task(id).is_some()),
-                    "only a person does without a parent"
-                );
-                let follows_parents = |hold: &Hold| {
-                    hold.kind() == BlockKind::AbandonedParent
-                        && task.abandoned_parent_ids != earlier.abandoned_parent_ids
-                };
-                let held = earlier.hold.as_ref().filter(|hold| hold.person_only && !follows_parents(hold));
-                assert!(
-                    held.is_none_or(|hold| task.hold.as_ref() == Some(hold) && task.status == earlier.status),
-                    "a person's hold stays: {earlier:?} became {task:?}"
-                );
-                assert!(task.return_count >= earlier.return_count, "only a person restores the budget");
+            if let Some(earlier) = &earlier
+                && !caller.is_person()
+            {
+                check_change_by_non_person(earlier, task, &fixture.state);
             }
         }
         let ids = |one: &BoardState, other: &BoardState| {
@@ -231,25 +227,26 @@ impl World {
             )
         };
         let changed = BTreeSet::from_iter(
-            [ids(&bench.state, &before.state), ids(&before.state, &bench.state)].concat(),
+            [ids(&fixture.state, &before.state), ids(&before.state, &fixture.state)].concat(),
         );
         assert_eq!(
-            BTreeSet::from_iter(bench.state.leases_changed_since(&before.state).map(|lease| lease.id)),
+            BTreeSet::from_iter(fixture.state.leases_changed_since(&before.state).map(|lease| lease.id)),
             changed
         );
     }
 
     fn check_state(&self) {
-        let (bench, state) = (&self.bench, &self.bench.state);
+        let fixture = &self.fixture;
+        let state = &self.fixture.state;
         assert!(BoardState::from_rows(state.rows()) == *state, "the rows are the whole state");
         assert_eq!(
-            bench.rows,
+            fixture.rows,
             state.rows().into_iter().map(|row| (row.key.clone(), row)).collect(),
             "a client's rows are the state's"
         );
         assert!(state.leases().count() <= CAP);
-        let (tasks, summary) =
-            (Vec::from_iter(self.ids.iter().filter_map(|id| bench.find(id))), state.summary(&stream(), 0));
+        let tasks = Vec::from_iter(self.ids.iter().filter_map(|id| fixture.find(id)));
+        let summary = state.summary(&stream(), 0);
         for status in TaskStatus::ALL {
             assert_eq!(
                 summary.counts[&runstead_proto::word(status)],
@@ -282,7 +279,7 @@ impl World {
             );
             let is_for_workers = !task.assignee.is_empty() && !task.needs_persons_review();
             let is_free = state.can_start(task) && is_for_workers && state.leases().count() < CAP;
-            assert_eq!(bench.why(&task.id).is_empty(), is_free, "a task starts or says why not: {task:?}");
+            assert_eq!(fixture.why(&task.id).is_empty(), is_free, "a task starts or says why not: {task:?}");
         }
         let mut settled = HashSet::new();
         for _ in &tasks {
@@ -297,14 +294,37 @@ impl World {
     }
 }
 
+/// Checks that an agent, a worker or a timer has done nothing to a task that only a person may do.
+fn check_change_by_non_person(earlier: &Task, task: &Task, state: &BoardState) {
+    let mut dropped =
+        earlier.abandoned_parent_ids.iter().filter(|id| !task.abandoned_parent_ids.contains(id));
+    assert!(dropped.all(|id| state.task(id).is_some()), "only a person does without a parent");
+    // A hold for abandoned parents changes when another is abandoned, or one is reopened.
+    let follows_parents = |hold: &Hold| {
+        hold.kind() == BlockKind::AbandonedParent && task.abandoned_parent_ids != earlier.abandoned_parent_ids
+    };
+    let held = earlier.hold.as_ref().filter(|hold| hold.person_only && !follows_parents(hold));
+    assert!(
+        held.is_none_or(|hold| task.hold.as_ref() == Some(hold) && task.status == earlier.status),
+        "a person's hold stays: {earlier:?} became {task:?}"
+    );
+    assert!(task.return_count >= earlier.return_count, "only a person resets the count of returns");
+}
+
 proptest! {
     #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn no_commands_break_a_board(steps in proptest::collection::vec(any::<Step>(), 1..150)) {
-        let mut world = World { bench: Bench::new(), ids: Vec::new(), runs: Vec::new() };
-        let (max_running, max_returns, max_runtime_ms) = (Some(CAP as u32), Some(MAX_RETURNS), Some(3_000_000));
-        world.bench.configure(BoardChanges { max_running, max_returns, max_runtime_ms, ..Default::default() });
-        steps.into_iter().for_each(|step| world.take(step));
+        let mut world = World { fixture: Fixture::new(), ids: Vec::new(), runs: Vec::new() };
+        world.fixture.configure(BoardChanges {
+            max_running: Some(CAP as u32),
+            max_returns: Some(MAX_RETURNS),
+            max_runtime_ms: Some(3_000_000),
+            ..Default::default()
+        });
+        for step in steps {
+            world.take(step);
+        }
     }
 }

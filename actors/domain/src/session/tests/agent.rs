@@ -1,7 +1,9 @@
+//! Tests of calling an agent to answer in a session.
+
 use super::*;
 use crate::RunScope;
 
-impl Bench {
+impl Fixture {
     fn want_reply(&mut self) -> Result<(), Reason> {
         let message = Some(Message::from_text("user", "Hello"));
         self.run(Command::AppendMessage(AppendMessageRequest {
@@ -41,41 +43,43 @@ impl Bench {
 
 #[test]
 fn input_that_misses_a_turn_gets_another_task_once_the_first_has_ended() {
-    let mut bench = Bench::new();
-    bench.want_reply().unwrap();
-    let (first, epoch) = (bench.task().id, bench.agent_begins());
-    bench.want_reply().unwrap();
-    bench.close(epoch);
-    assert!(bench.task().id == first && bench.state.effects().is_empty());
-    bench.agent_ends(first.clone(), RunOutcome::Completed);
-    let (second, epoch) = (bench.task().id, bench.agent_begins());
-    bench.agent_ends(first, RunOutcome::Completed);
-    assert_eq!(bench.task().id, second, "news that comes again is ignored");
-    bench.close(epoch);
-    bench.agent_ends(second, RunOutcome::Completed);
-    assert_eq!(bench.state.agent_call, None);
+    let mut fixture = Fixture::new();
+    fixture.want_reply().unwrap();
+    let first = fixture.task().id;
+    let epoch = fixture.agent_begins();
+    fixture.want_reply().unwrap();
+    fixture.close(epoch);
+    assert!(fixture.task().id == first && fixture.state.effects().is_empty());
+    fixture.agent_ends(first.clone(), RunOutcome::Completed);
+    let second = fixture.task().id;
+    let epoch = fixture.agent_begins();
+    fixture.agent_ends(first, RunOutcome::Completed);
+    assert_eq!(fixture.task().id, second, "news that comes again is ignored");
+    fixture.close(epoch);
+    fixture.agent_ends(second, RunOutcome::Completed);
+    assert_eq!(fixture.state.agent_call, None);
 }
 
 #[test]
 fn a_turn_that_loses_five_agents_fails() {
-    let mut bench = Bench::new();
-    bench.want_reply().unwrap();
+    let mut fixture = Fixture::new();
+    fixture.want_reply().unwrap();
     for _ in 0..5 {
-        bench.agent_begins();
-        bench.agent_ends(bench.task().id, RunOutcome::Crashed);
+        fixture.agent_begins();
+        fixture.agent_ends(fixture.task().id, RunOutcome::Crashed);
     }
-    assert_eq!((bench.state.agent_call, bench.state.turn.unwrap().status()), (None, TurnStatus::Failed));
+    assert_eq!((fixture.state.agent_call, fixture.state.turn.unwrap().status()), (None, TurnStatus::Failed));
 }
 
 #[test]
 fn no_agent_is_ordered_while_another_writer_holds_the_turn_or_for_a_token_that_makes_no_tasks() {
-    let mut bench = Bench::new();
-    let epoch = bench.begin_turn(0).unwrap();
-    bench.want_reply().unwrap();
-    assert!(bench.state.effects().is_empty());
-    bench.close(epoch);
-    bench.agent_begins();
-    bench.caller =
+    let mut fixture = Fixture::new();
+    let epoch = fixture.begin_turn(0).unwrap();
+    fixture.want_reply().unwrap();
+    assert!(fixture.state.effects().is_empty());
+    fixture.close(epoch);
+    fixture.agent_begins();
+    fixture.caller =
         Caller::of(&Token { permissions: vec![Permission::WriteSessions.into()], ..Token::default() });
-    assert_eq!(bench.want_reply(), Err(Reason::PermissionDenied));
+    assert_eq!(fixture.want_reply(), Err(Reason::PermissionDenied));
 }

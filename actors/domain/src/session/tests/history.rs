@@ -1,8 +1,10 @@
+//! Tests of rewinding, compacting, forking and importing a transcript.
+
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
-impl Bench {
+impl Fixture {
     fn rewind(&mut self, message_id: u64) -> Result<u64, Reason> {
         Ok(self
             .run::<RewindResponse>(Command::Rewind(RewindRequest { message_id, ..Default::default() }))?
@@ -42,37 +44,37 @@ impl Bench {
 
 #[test]
 fn a_compaction_puts_its_summary_in_place_and_erases_nothing() {
-    let mut bench = Bench::with_messages(6);
-    assert_eq!(bench.compact(2, 4), Ok(3));
-    assert_eq!((bench.view(), bench.messages.len()), (["1", "7", "5", "6"].map(String::from).into(), 7));
+    let mut fixture = Fixture::with_messages(6);
+    assert_eq!(fixture.compact(2, 4), Ok(3));
+    assert_eq!((fixture.view(), fixture.messages.len()), (["1", "7", "5", "6"].map(String::from).into(), 7));
     assert_eq!(
-        (bench.rewind(3), bench.rewind(8), bench.compact(5, 7)),
+        (fixture.rewind(3), fixture.rewind(8), fixture.compact(5, 7)),
         (Err(Reason::WrongState), Err(Reason::NotFound), Err(Reason::InvalidArgument))
     );
-    assert_eq!((bench.rewind(5), bench.view()), (Ok(2), vec!["1".into(), "7".into()]));
+    assert_eq!((fixture.rewind(5), fixture.view()), (Ok(2), vec!["1".into(), "7".into()]));
 }
 
 #[test]
 fn a_fork_at_a_hidden_message_gets_back_what_led_up_to_it() {
-    let mut bench = Bench::with_messages(5);
-    bench.rewind(4).and(bench.append("user", "6", 0)).and(bench.compact(1, 2)).unwrap();
-    assert_eq!(bench.view(), ["7", "3", "6"]);
-    assert_eq!(bench.forked_at(0).view(), ["7", "3", "6"]);
-    assert_eq!(bench.forked_at(2).view(), ["1", "2"]);
-    assert_eq!(bench.forked_at(4).view(), ["1", "2", "3", "4"]);
-    assert_eq!(bench.forked_at(6).view(), ["1", "2", "3", "6"]);
-    assert_eq!(bench.forked_at(7).view(), ["7", "3", "6"]);
+    let mut fixture = Fixture::with_messages(5);
+    fixture.rewind(4).and(fixture.append("user", "6", 0)).and(fixture.compact(1, 2)).unwrap();
+    assert_eq!(fixture.view(), ["7", "3", "6"]);
+    assert_eq!(fixture.forked_at(0).view(), ["7", "3", "6"]);
+    assert_eq!(fixture.forked_at(2).view(), ["1", "2"]);
+    assert_eq!(fixture.forked_at(4).view(), ["1", "2", "3", "4"]);
+    assert_eq!(fixture.forked_at(6).view(), ["1", "2", "3", "6"]);
+    assert_eq!(fixture.forked_at(7).view(), ["7", "3", "6"]);
 }
 
 #[test]
 fn a_second_import_adds_what_is_new_and_hides_what_its_source_hid() {
     use MessageStatus::{Active, Compacted, Rewound};
-    let mut bench = Bench::new();
-    assert_eq!(bench.import(&[("a", Active), ("b", Rewound), ("c", Active)]), (3, 0));
-    let seq = bench.seq;
-    assert_eq!((bench.import(&[("a", Active), ("b", Rewound), ("c", Active)]), bench.seq), ((0, 0), seq));
-    assert_eq!(bench.import(&[("a", Compacted), ("b", Rewound), ("c", Active), ("d", Active)]), (1, 1));
-    assert_eq!([1, 2, 3, 4].map(|id| bench.state.view().status(id)), [Compacted, Rewound, Active, Active]);
+    let mut fixture = Fixture::new();
+    assert_eq!(fixture.import(&[("a", Active), ("b", Rewound), ("c", Active)]), (3, 0));
+    let seq = fixture.seq;
+    assert_eq!((fixture.import(&[("a", Active), ("b", Rewound), ("c", Active)]), fixture.seq), ((0, 0), seq));
+    assert_eq!(fixture.import(&[("a", Compacted), ("b", Rewound), ("c", Active), ("d", Active)]), (1, 1));
+    assert_eq!([1, 2, 3, 4].map(|id| fixture.state.view().status(id)), [Compacted, Rewound, Active, Active]);
 }
 
 proptest! {
@@ -80,24 +82,27 @@ proptest! {
 
     #[test]
     fn the_view_matches_a_plain_list(steps in prop::collection::vec((0..5_u8, any::<prop::sample::Index>(), any::<prop::sample::Index>()), 1..40)) {
-        let (mut bench, mut active, mut rewound) = (Bench::new(), Vec::<u64>::new(), Vec::new());
+        let mut fixture = Fixture::new();
+        let mut active = Vec::<u64>::new();
+        let mut rewound = Vec::new();
         for (kind, one, other) in steps {
-            let next_id = bench.messages.len() as u64 + 1;
+            let next_id = fixture.messages.len() as u64 + 1;
             if kind > 1 || active.is_empty() {
-                bench.append("user", &next_id.to_string(), 0).unwrap();
+                fixture.append("user", &next_id.to_string(), 0).unwrap();
                 active.push(next_id);
             } else if kind == 1 {
                 let from = one.index(active.len());
-                prop_assert_eq!(bench.rewind(active[from]), Ok((active.len() - from) as u64));
+                prop_assert_eq!(fixture.rewind(active[from]), Ok((active.len() - from) as u64));
                 rewound.extend(active.drain(from..));
             } else {
-                let (one, other) = (one.index(active.len()), other.index(active.len()));
-                bench.compact(active[one.min(other)], active[one.max(other)]).unwrap();
+                let one = one.index(active.len());
+                let other = other.index(active.len());
+                fixture.compact(active[one.min(other)], active[one.max(other)]).unwrap();
                 active.splice(one.min(other)..=one.max(other), [next_id]);
             }
-            prop_assert_eq!(bench.view(), active.iter().map(u64::to_string).collect::<Vec<_>>());
-            for id in 1..=bench.messages.len() as u64 {
-                let status = bench.state.view().status(id);
+            prop_assert_eq!(fixture.view(), active.iter().map(u64::to_string).collect::<Vec<_>>());
+            for id in 1..=fixture.messages.len() as u64 {
+                let status = fixture.state.view().status(id);
                 prop_assert_eq!((status == MessageStatus::Active, status == MessageStatus::Rewound), (active.contains(&id), rewound.contains(&id)));
             }
         }

@@ -1,7 +1,9 @@
+//! Tests of questions, approvals and grants.
+
 use super::*;
 use crate::session::Work;
 
-impl Bench {
+impl Fixture {
     fn ask(&mut self, count: usize, epoch: u64) -> Result<String, Reason> {
         let question = |index| Question {
             text: "Which?".into(),
@@ -76,82 +78,84 @@ impl Bench {
 
 #[test]
 fn a_batch_locks_each_answer_and_keeps_them_on_timeout() {
-    let mut bench = Bench::new();
-    assert_eq!((bench.ask(0, 0), bench.ask(6, 0)), (Err(Reason::InvalidArgument), Err(Reason::TooLarge)));
-    let id = bench.ask(3, 0).unwrap();
-    assert_eq!(bench.answer(&id, "1", &["a", "b"]), Err(Reason::InvalidArgument));
-    assert_eq!(bench.answer(&id, "", &["a"]), Err(Reason::InvalidArgument));
-    assert_eq!(bench.answer(&id, "1", &["my own words"]), Ok(PromptStatus::Open));
-    assert_eq!(bench.answer(&id, "1", &["a"]), Err(Reason::AlreadyAnswered));
-    assert_eq!(bench.answer(&id, "2", &["a", "b"]), Ok(PromptStatus::Open));
-    bench.let_deadline_pass();
-    assert_eq!(bench.outcome(&id), (PromptStatus::TimedOut, "my own words|a+b|".into()));
-    assert_eq!(bench.answer(&id, "3", &["a"]), Err(Reason::AlreadyAnswered));
+    let mut fixture = Fixture::new();
+    assert_eq!((fixture.ask(0, 0), fixture.ask(6, 0)), (Err(Reason::InvalidArgument), Err(Reason::TooLarge)));
+    let id = fixture.ask(3, 0).unwrap();
+    assert_eq!(fixture.answer(&id, "1", &["a", "b"]), Err(Reason::InvalidArgument));
+    assert_eq!(fixture.answer(&id, "", &["a"]), Err(Reason::InvalidArgument));
+    assert_eq!(fixture.answer(&id, "1", &["my own words"]), Ok(PromptStatus::Open));
+    assert_eq!(fixture.answer(&id, "1", &["a"]), Err(Reason::AlreadyAnswered));
+    assert_eq!(fixture.answer(&id, "2", &["a", "b"]), Ok(PromptStatus::Open));
+    fixture.let_deadline_pass();
+    assert_eq!(fixture.outcome(&id), (PromptStatus::TimedOut, "my own words|a+b|".into()));
+    assert_eq!(fixture.answer(&id, "3", &["a"]), Err(Reason::AlreadyAnswered));
 }
 
 #[test]
 fn skipping_is_not_a_timeout_and_closing_a_turn_cancels_only_its_prompts() {
-    let mut bench = Bench::new();
-    let epoch = bench.begin_turn(0).unwrap();
-    let (skipped, of_turn, free) =
-        (bench.ask(1, 0).unwrap(), bench.ask(1, epoch).unwrap(), bench.ask(1, 0).unwrap());
-    bench
+    let mut fixture = Fixture::new();
+    let epoch = fixture.begin_turn(0).unwrap();
+    let skipped = fixture.ask(1, 0).unwrap();
+    let of_turn = fixture.ask(1, epoch).unwrap();
+    let free = fixture.ask(1, 0).unwrap();
+    fixture
         .run::<()>(Command::AnswerPrompt(AnswerPromptRequest {
             prompt_id: skipped.clone(),
             skip: true,
             ..Default::default()
         }))
         .unwrap();
-    bench.run::<()>(Command::ExpireTurn { epoch }).unwrap();
+    fixture.run::<()>(Command::ExpireTurn { epoch }).unwrap();
     assert_eq!(
-        [&skipped, &of_turn].map(|id| bench.outcome(id).0),
+        [&skipped, &of_turn].map(|id| fixture.outcome(id).0),
         [PromptStatus::Skipped, PromptStatus::Cancelled]
     );
-    assert_eq!(bench.answer(&free, "", &["b"]), Ok(PromptStatus::Answered));
+    assert_eq!(fixture.answer(&free, "", &["b"]), Ok(PromptStatus::Answered));
 }
 
 #[test]
 fn an_answer_lands_on_the_named_approval_once_and_silence_denies() {
-    let mut bench = Bench::new();
-    let (older, newer) = (bench.request_approval("rm -rf build", &[]), bench.request_approval("ls", &[]));
-    bench.choose(&newer, ApprovalChoice::Once).unwrap();
-    assert_eq!(bench.choose(&newer, ApprovalChoice::Deny), Err(Reason::AlreadyAnswered));
-    bench.let_deadline_pass();
-    assert_eq!(bench.outcome(&newer.id), (PromptStatus::Answered, "Once".into()));
-    assert_eq!(bench.outcome(&older.id), (PromptStatus::TimedOut, "Deny".into()));
-    assert_eq!(bench.request_approval("ls", &[]).status(), PromptStatus::Open);
+    let mut fixture = Fixture::new();
+    let older = fixture.request_approval("rm -rf build", &[]);
+    let newer = fixture.request_approval("ls", &[]);
+    fixture.choose(&newer, ApprovalChoice::Once).unwrap();
+    assert_eq!(fixture.choose(&newer, ApprovalChoice::Deny), Err(Reason::AlreadyAnswered));
+    fixture.let_deadline_pass();
+    assert_eq!(fixture.outcome(&newer.id), (PromptStatus::Answered, "Once".into()));
+    assert_eq!(fixture.outcome(&older.id), (PromptStatus::TimedOut, "Deny".into()));
+    assert_eq!(fixture.request_approval("ls", &[]).status(), PromptStatus::Open);
 }
 
 #[test]
 fn only_a_person_approves_and_only_with_an_offered_choice() {
-    let mut bench = Bench::new();
-    let prompt = bench.request_approval("deploy", &[ApprovalChoice::Once]);
-    assert_eq!(bench.choose(&prompt, ApprovalChoice::Always), Err(Reason::InvalidArgument));
-    bench.caller = caller(Holder::Agent);
-    assert_eq!(bench.choose(&prompt, ApprovalChoice::Once), Err(Reason::PermissionDenied));
-    bench.caller = caller(Holder::Person);
-    assert_eq!(bench.choose(&prompt, ApprovalChoice::Deny), Ok(()));
+    let mut fixture = Fixture::new();
+    let prompt = fixture.request_approval("deploy", &[ApprovalChoice::Once]);
+    assert_eq!(fixture.choose(&prompt, ApprovalChoice::Always), Err(Reason::InvalidArgument));
+    fixture.caller = caller(Holder::Agent);
+    assert_eq!(fixture.choose(&prompt, ApprovalChoice::Once), Err(Reason::PermissionDenied));
+    fixture.caller = caller(Holder::Person);
+    assert_eq!(fixture.choose(&prompt, ApprovalChoice::Deny), Ok(()));
 }
 
 #[test]
 fn grants_cover_their_pattern_and_always_reaches_the_profile() {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     for (action, choice) in [("make", ApprovalChoice::Session), ("ls", ApprovalChoice::Always)] {
-        let prompt = bench.request_approval(action, &[]);
-        bench.choose(&prompt, choice).unwrap();
-        assert_eq!(bench.request_approval(action, &[]).status(), PromptStatus::Answered);
-        assert_eq!(bench.request_approval(action, &[ApprovalChoice::Once]).status(), PromptStatus::Open);
+        let prompt = fixture.request_approval(action, &[]);
+        fixture.choose(&prompt, choice).unwrap();
+        assert_eq!(fixture.request_approval(action, &[]).status(), PromptStatus::Answered);
+        assert_eq!(fixture.request_approval(action, &[ApprovalChoice::Once]).status(), PromptStatus::Open);
     }
-    let [effect] = &bench.state.effects()[..] else { panic!("one grant is to be saved") };
+    let [effect] = &fixture.state.effects()[..] else { panic!("one grant is to be saved") };
     let Work::SaveGrant(update) = &effect.work else { panic!("it goes to the settings") };
-    let mut other = Bench::new();
+    let mut other = Fixture::new();
     other.configure(settings::Command::UpdateProfile((**update).clone())).unwrap();
     assert_eq!(
         ["ls", "make"].map(|action| other.request_approval(action, &[]).status()),
         [PromptStatus::Answered, PromptStatus::Open]
     );
-    bench
+    fixture
         .run::<()>(Command::ConfirmGrant(GrantSaved { grant_seq: effect.id.seq, error: String::new() }))
         .unwrap();
-    assert!(bench.state.effects().is_empty());
+    assert!(fixture.state.effects().is_empty());
 }

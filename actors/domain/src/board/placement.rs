@@ -1,4 +1,8 @@
-//! The way to the queue: one gating rule, and a budget that every return draws on.
+//! A task's placement: which status it gets when it is created or released, or when a run of it ends.
+//!
+//! It becomes `ready`, unless it must wait for its start time (`scheduled`), a parent (`todo`) or a
+//! review (`review`). A task may fail and go back to the queue only so often. After that it is
+//! `blocked` until a person releases it.
 
 use runstead_proto::{
     Result, prefix,
@@ -33,7 +37,7 @@ impl Draft<'_> {
     }
 
     /// Lifts any hold, and puts the task where its start time and parents allow.
-    pub fn gate(&self, task: &mut Task) {
+    pub fn place(&self, task: &mut Task) {
         if !task.abandoned_parent_ids.is_empty() {
             return self.hold_for_abandoned_parents(task);
         }
@@ -50,10 +54,15 @@ impl Draft<'_> {
         });
     }
 
-    /// Sends a task back to the queue. A person restores its budget; anyone else draws on it.
+    /// Sends a task back to the queue. If a person does so, its counts of failures, returns and blocks are
+    /// reset. Otherwise a task that has run pauses, for twice as long at each return and for at least
+    /// `least_pause_ms`, and one that has returned too often is blocked.
     pub fn requeue(&self, task: &mut Task, least_pause_ms: u32) {
         if self.is_by_person() {
-            (task.failure_count, task.return_count, task.block_count, task.retry_at) = (0, 0, 0, None);
+            task.failure_count = 0;
+            task.return_count = 0;
+            task.block_count = 0;
+            task.retry_at = None;
         } else if task.return_count >= self.board.max_returns {
             return self.give_up(task, format!("it went back to the queue {} times", task.return_count));
         } else if task.run_count > 0 {
@@ -63,9 +72,10 @@ impl Draft<'_> {
             task.retry_at = Some(timestamp(self.context.now + pause_micros));
             task.return_count += 1;
         }
-        self.gate(task);
+        self.place(task);
     }
 
+    /// Counts a failed run, and sends the task back to the queue unless that was its last attempt.
     pub fn fail_attempt(&self, task: &mut Task, error: &str) {
         task.failure_count = task.failure_count.saturating_add(1);
         prefix(error, LAST_ERROR_BYTES).clone_into(&mut task.last_error);
@@ -89,6 +99,7 @@ impl Draft<'_> {
         task.hold.get_or_insert_default().person_only = true;
     }
 
+    /// Gives the task a hold. The hold's id stays 0 until the task's next event is recorded.
     pub fn put_on_hold(&self, task: &mut Task, status: TaskStatus, kind: BlockKind, reason: String) {
         let set_by = Some(self.context.caller.author.clone());
         task.hold = Some(Hold {

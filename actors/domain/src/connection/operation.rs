@@ -1,4 +1,5 @@
-//! The transition table, and the one way in which a card changes.
+//! The draft on which a connection operation's commands are executed, and the table of the moves that
+//! its targets can make. Every change to an operation is recorded here.
 
 use runstead_proto::{
     Result,
@@ -24,18 +25,19 @@ pub(super) fn mover(kind: TargetKind, from: TargetState, to: TargetState) -> Opt
 }
 
 /// An operation as one command's events so far would leave it.
-pub(super) struct Card<'a> {
+pub(super) struct OperationDraft<'a> {
     pub connection: Connection,
     pub context: &'a Context<'a>,
     decision: Decision,
 }
 
-impl<'a> Card<'a> {
+impl<'a> OperationDraft<'a> {
     pub fn new(connection: Connection, context: &'a Context<'a>) -> Self {
         Self { connection, context, decision: Decision::default() }
     }
 
-    /// The responses of all commands have the same fields.
+    /// Settles the operation if all its targets are resolved. Every command gets the same reply, because
+    /// their response messages have the same fields.
     pub fn into_decision(mut self) -> Result<Decision> {
         if self.connection.targets.iter().all(Target::is_resolved) {
             self.settle(SettledBy::AllResolved);
@@ -53,31 +55,38 @@ impl<'a> Card<'a> {
     pub fn open(&mut self, connection: Connection) {
         self.connection = Connection { seq: 0, interrupting: false, ..connection };
         self.record(Happened::Opened(ConnectionChanged {}));
-        // With no card, a person's asking is their approval. An agent's is not.
+        if !self.connection.no_card {
+            return;
+        }
+        // Nobody will be asked, so a request from a person counts as their approval. An agent's does not.
         let is_approved =
             self.connection.opened_by.as_ref().is_some_and(|author| author.holder() == Holder::Person);
-        let unasked = self
-            .connection
-            .targets
-            .iter()
-            .filter(|target| self.connection.no_card && target.takes_approval());
-        for target in unasked.cloned().collect::<Vec<_>>() {
-            match super::answers::missing(&target).or_else(|| (!is_approved).then(|| UNAPPROVED.to_owned())) {
-                Some(detail) => self.shift(Target { state: Failed.into(), detail, ..target }, Mover::Watcher),
-                None => self.begin(target, 1),
-            }
+        let unasked: Vec<_> =
+            self.connection.targets.iter().filter(|target| target.takes_approval()).cloned().collect();
+        for target in unasked {
+            let detail = match super::answers::missing(&target) {
+                Some(missing) => missing,
+                None if !is_approved => UNAPPROVED.to_owned(),
+                None => {
+                    self.begin(target, 1);
+                    continue;
+                }
+            };
+            self.move_target(Target { state: Failed.into(), detail, ..target }, Mover::Watcher);
         }
     }
 
     /// Puts a changed target in place. A move that the table does not give this mover has lost a
     /// race, and does nothing.
-    pub fn shift(&mut self, mut target: Target, by: Mover) {
-        let is_open = !self.connection.is_settled();
-        let Some(old) = self.connection.targets.iter_mut().find(|old| old.name == target.name && is_open)
-        else {
+    pub fn move_target(&mut self, mut target: Target, by: Mover) {
+        if self.connection.is_settled() {
+            return;
+        }
+        let Some(old) = self.connection.targets.iter_mut().find(|old| old.name == target.name) else {
             return;
         };
-        let (from, to) = (old.state(), target.state());
+        let from = old.state();
+        let to = target.state();
         if from != to && mover(target.kind(), from, to) != Some(by) {
             return;
         }
@@ -93,25 +102,24 @@ impl<'a> Card<'a> {
         self.record(Happened::Moved(moved));
     }
 
-    /// Calls for the next attempt at a target. Those with one `attempt_seq` are minted together.
+    /// Begins the next attempt at a target. Managed connectors with the same `attempt_seq` get their login
+    /// links in one call.
     pub fn begin(&mut self, target: Target, attempt_seq: u64) {
         let by = if target.state() == Pending { Mover::Watcher } else { Mover::User };
-        let (attempt, detail, account_id) = (target.attempt + 1, String::new(), String::new());
-        self.shift(
-            Target {
-                state: Initiated.into(),
-                attempt,
-                attempt_seq,
-                committed: false,
-                detail,
-                account_id,
-                ..target
-            },
-            by,
-        );
+        let begun = Target {
+            state: Initiated.into(),
+            attempt: target.attempt + 1,
+            attempt_seq,
+            committed: false,
+            detail: String::new(),
+            account_id: String::new(),
+            ..target
+        };
+        self.move_target(begun, by);
     }
 
-    /// The first reason wins, and nothing is recorded after it.
+    /// Ends the operation, and marks its unresolved targets as not connected. An operation settles only
+    /// once, and nothing is recorded after that.
     pub fn settle(&mut self, by: SettledBy) {
         if self.connection.is_settled() {
             return;
@@ -131,6 +139,7 @@ impl<'a> Card<'a> {
     }
 }
 
+/// Whether the target's server was saved before its attempt could be called off, and so stays installed.
 fn is_kept(target: &Target) -> bool {
     target.is_live() && target.committed && target.kind() == TargetKind::Mcp
 }
