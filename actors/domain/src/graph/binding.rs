@@ -1,4 +1,4 @@
-//! Putting values in for `{run.KEY}`.
+//! Replacing each `{run.KEY}` placeholder in a graph's text with the value that was given for KEY.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use super::{Findings, Object, grammar::is_identifier, template};
 
-/// What binding may add to a graph.
+/// The most that the values may add to the size of a graph.
 pub(super) const GROWTH_BYTES: usize = 2 * MIB;
 
+/// The values for a graph's placeholders, by key.
 pub(super) type Values = BTreeMap<String, String>;
 
-/// Where a reference stands.
+/// The node and the field in which a placeholder was found.
 pub(super) struct Use {
     pub node: String,
     pub field: String,
@@ -21,8 +22,9 @@ pub(super) struct Use {
 pub(super) struct Binder<'a> {
     pub values: &'a Values,
     pub findings: &'a mut Findings,
-    /// The first use of each key, and any in a command.
+    /// For each key, its first use, and then its first later use in a command, if it has one.
     pub uses: &'a mut BTreeMap<String, Vec<Use>>,
+    /// How much the values have added to the graph so far.
     pub grown_bytes: &'a mut usize,
 }
 
@@ -30,7 +32,9 @@ pub(super) struct Binder<'a> {
 pub(super) fn keys_in(value: &Value) -> BTreeSet<String> {
     let mut keys = BTreeSet::new();
     template::fill(&value.to_string(), usize::MAX, |name| {
-        keys.extend(key_of(name).map(str::to_owned));
+        if let Some(key) = key_of(name) {
+            keys.insert(key.to_owned());
+        }
         None
     });
     keys
@@ -41,51 +45,60 @@ fn key_of(placeholder: &str) -> Option<&str> {
 }
 
 impl Binder<'_> {
-    /// Descriptions, and an echo's output unless it is a string, are left as they are.
-    pub fn node(&mut self, name: &str, node: &mut Object) {
+    /// Fills the placeholders in a node's fields. An echo's output is filled only if it is a string.
+    pub fn bind_node(&mut self, name: &str, node: &mut Object) {
         let is_fan_out = node.contains_key("fanout");
         for (key, value) in node {
             match (key.as_str(), value) {
-                ("goal", value) => self.text(name, key, value, is_fan_out),
+                ("goal", value) => self.bind_text(name, key, value, is_fan_out),
                 ("output", Value::Array(_)) => {}
                 (
                     "context" | "question" | "profile" | "repo" | "options" | "default_option" | "output",
                     value,
                 ) => {
-                    self.text(name, key, value, false);
+                    self.bind_text(name, key, value, false);
                 }
-                ("fanout" | "wait", Value::Object(inner)) => self.inner(name, key, inner),
+                ("fanout" | "wait", Value::Object(inner)) => self.bind_nested(name, key, inner),
                 _ => {}
             }
         }
     }
 
-    fn inner(&mut self, name: &str, outer: &str, object: &mut Object) {
+    /// Fills the placeholders inside a node's `fanout` or `wait`.
+    fn bind_nested(&mut self, name: &str, outer_key: &str, object: &mut Object) {
         for (key, value) in object {
-            let field = format!("{outer}.{key}");
+            let field = format!("{outer_key}.{key}");
             match (key.as_str(), value) {
-                ("goal", value) => self.text(name, &field, value, true),
-                ("precheck_argv" | "until_argv", value) => self.text(name, &field, value, false),
+                ("goal", value) => self.bind_text(name, &field, value, true),
+                ("precheck_argv" | "until_argv", value) => self.bind_text(name, &field, value, false),
                 ("items", Value::Array(items)) => {
-                    let goals = items.iter_mut().filter_map(|item| item.get_mut("goal"));
-                    goals.for_each(|goal| self.text(name, &field, goal, true));
+                    for goal in items.iter_mut().filter_map(|item| item.get_mut("goal")) {
+                        self.bind_text(name, &field, goal, true);
+                    }
                 }
                 _ => {}
             }
         }
     }
 
-    /// Binds a string, or each of a list. An item's placeholders are filled into a template later.
-    pub fn text(&mut self, node: &str, field: &str, value: &mut Value, is_template: bool) {
-        let text = match value {
-            Value::String(text) => text,
+    /// Fills the placeholders in a string, or in each string of a list. `is_template` marks a fan-out's
+    /// goal, which is filled a second time for each item.
+    pub fn bind_text(&mut self, node: &str, field: &str, value: &mut Value, is_template: bool) {
+        match value {
+            Value::String(text) => *text = self.filled(node, field, text, is_template),
             Value::Array(list) => {
-                return list.iter_mut().for_each(|entry| self.text(node, field, entry, is_template));
+                for entry in list {
+                    self.bind_text(node, field, entry, is_template);
+                }
             }
-            _ => return,
-        };
-        let (values, room_bytes) = (self.values, GROWTH_BYTES.saturating_sub(*self.grown_bytes));
-        let bound = template::fill(text, text.len() + room_bytes, |name| {
+            _ => {}
+        }
+    }
+
+    fn filled(&mut self, node: &str, field: &str, text: &str, is_template: bool) -> String {
+        let values = self.values;
+        let room_bytes = GROWTH_BYTES.saturating_sub(*self.grown_bytes);
+        let filled = template::fill(text, text.len() + room_bytes, |name| {
             let key = key_of(name)?;
             let uses = self.uses.entry(key.to_owned()).or_default();
             if uses.is_empty() || (uses.len() == 1 && field.ends_with("_argv")) {
@@ -101,7 +114,7 @@ impl Binder<'_> {
             }
             Some(value.into())
         });
-        *self.grown_bytes += bound.len().saturating_sub(text.len());
-        *text = bound;
+        *self.grown_bytes += filled.len().saturating_sub(text.len());
+        filled
     }
 }

@@ -1,12 +1,12 @@
-//! Collecting what is wrong with a graph.
+//! Collecting the defects and warnings of a graph, each with its node, its field and a suggested spelling.
 
 use std::collections::HashSet;
 
 use runstead_proto::{prefix, v1::Finding};
 use serde_json::Value;
 
-/// Of each sort. One more says that the list is cut.
-const FINDINGS: usize = 500;
+/// The most defects, and the most warnings, that are listed. One more entry then says that the list is cut.
+const MAX_FINDINGS: usize = 500;
 const QUOTED_BYTES: usize = 80;
 const PLACE_BYTES: usize = 300;
 const MESSAGE_BYTES: usize = 1000;
@@ -15,25 +15,27 @@ const MESSAGE_BYTES: usize = 1000;
 pub(super) struct Findings {
     pub defects: Vec<Finding>,
     pub warnings: Vec<Finding>,
-    /// Fields that were malformed and so dropped. What follows from their absence is no news.
-    spoiled: HashSet<(String, String)>,
+    /// The node and the top-level key of each field that was malformed, and so was taken out. Later defects
+    /// in these are not reported, since they would only follow from the field's absence.
+    dropped: HashSet<(String, String)>,
 }
 
-fn root(field: &str) -> String {
-    field.split(['.', '[']).next().unwrap_or_default().to_owned()
+/// Gives `fanout` for `fanout.items[2]`.
+fn top_level_key(field: &str) -> String {
+    field.split_once(['.', '[']).map_or(field, |(key, _)| key).to_owned()
 }
 
 fn add(list: &mut Vec<Finding>, node: &str, field: &str, message: &str, suggestion: &str) {
     let finding = match list.len() {
-        ..FINDINGS => Finding {
+        ..MAX_FINDINGS => Finding {
             node: prefix(node, PLACE_BYTES).to_owned(),
             field: prefix(field, PLACE_BYTES).to_owned(),
             message: prefix(message, MESSAGE_BYTES).to_owned(),
             suggestion: prefix(suggestion, PLACE_BYTES).to_owned(),
             ..Finding::default()
         },
-        FINDINGS => {
-            Finding { message: format!("only the first {FINDINGS} are listed"), ..Finding::default() }
+        MAX_FINDINGS => {
+            Finding { message: format!("only the first {MAX_FINDINGS} are listed"), ..Finding::default() }
         }
         _ => return,
     };
@@ -43,24 +45,25 @@ fn add(list: &mut Vec<Finding>, node: &str, field: &str, message: &str, suggesti
 }
 
 impl Findings {
+    /// Reports a field that the caller takes out of the graph.
     pub fn malformed(&mut self, node: &str, field: &str, message: &str, suggestion: &str) {
         add(&mut self.defects, node, field, message, suggestion);
-        self.spoil(node, field);
+        self.mark_dropped(node, field);
     }
 
-    pub fn spoil(&mut self, node: &str, field: &str) {
-        self.spoiled.insert((node.to_owned(), root(field)));
+    pub fn mark_dropped(&mut self, node: &str, field: &str) {
+        self.dropped.insert((node.to_owned(), top_level_key(field)));
     }
 
-    pub fn is_spoiled(&self, node: &str, field: &str) -> bool {
-        self.spoiled.contains(&(node.to_owned(), root(field)))
+    pub fn was_dropped(&self, node: &str, field: &str) -> bool {
+        self.dropped.contains(&(node.to_owned(), top_level_key(field)))
     }
 
     pub fn defect(&mut self, node: &str, field: &str, message: impl AsRef<str>) {
         self.suggest(node, field, message, "", []);
     }
 
-    /// A defect, with whichever of `known` was probably meant by `written`.
+    /// Reports a defect, and suggests whichever of `known` was probably meant by `written`.
     pub fn suggest<'a>(
         &mut self,
         node: &str,
@@ -69,15 +72,11 @@ impl Findings {
         written: &str,
         known: impl IntoIterator<Item = &'a str>,
     ) {
-        if !self.is_spoiled(node, field) && self.defects.len() <= FINDINGS {
-            add(
-                &mut self.defects,
-                node,
-                field,
-                message.as_ref(),
-                nearest(written, known).unwrap_or_default(),
-            );
+        if self.was_dropped(node, field) || self.defects.len() > MAX_FINDINGS {
+            return;
         }
+        let suggestion = nearest(written, known).unwrap_or_default();
+        add(&mut self.defects, node, field, message.as_ref(), suggestion);
     }
 
     pub fn warn(&mut self, node: &str, field: &str, message: impl AsRef<str>) {
@@ -85,17 +84,15 @@ impl Findings {
     }
 }
 
-/// The known word that is a slip of the hand away from the written one.
+/// The known word that is closest to the written one, if the difference could be a typing mistake.
 pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = prefix(written, QUOTED_BYTES).to_lowercase();
     let distances = known
         .into_iter()
         .map(|word| (strsim::osa_distance(&written, &prefix(word, QUOTED_BYTES).to_lowercase()), word));
     let allowed = (written.len() / 3).clamp(1, 3);
-    distances
-        .min_by_key(|(distance, _)| *distance)
-        .filter(|(distance, _)| *distance <= allowed)
-        .map(|(_, word)| word)
+    let (distance, word) = distances.min_by_key(|(distance, _)| *distance)?;
+    (distance <= allowed).then_some(word)
 }
 
 /// A value as a message shows it.

@@ -1,33 +1,40 @@
-//! The keys of `wf/1`, and what each takes. Every set of keys is closed.
+//! The grammar of `wf/1` graphs, as tables of the keys that each object may have and the type of each.
+//! A key that is not in its table is a defect. A key whose name ends in `!` is required.
 
 use runstead_proto::limits::KIB;
 
-use super::NODES;
+use super::MAX_NODES;
 use crate::workflow::limits::ITEMS;
 
+/// What a value must be.
 pub(super) enum Type {
     Any,
-    Flag,
-    /// Up to this many bytes.
+    Bool,
+    /// A string of up to this many bytes.
     Text(usize),
-    /// The same, and not blank.
+    /// A string of up to this many bytes that is not blank.
     Filled(usize),
-    /// What the function accepts, which the words describe.
+    /// A string that the function accepts. The text describes such strings, for messages.
     Name(fn(&str) -> bool, &'static str),
-    Word(&'static [&'static str]),
-    Whole(u64, u64),
-    /// Above 0, and at most this.
+    /// One of these strings.
+    OneOf(&'static [&'static str]),
+    /// A whole number from the first to the second.
+    Integer(u64, u64),
+    /// A number of seconds above 0, and at most this.
     Seconds(f64),
-    /// From 0 to a day.
+    /// A number of seconds from 0 to a day.
     Pause,
-    /// With the fewest and the most entries.
+    /// A list, with the type of its entries, and the fewest and the most that it may have.
     List(&'static Type, usize, usize),
-    /// An object with keys of the author's choosing.
+    /// An object with keys of the author's choosing, and values of this type.
     Map(&'static Type),
+    /// An object with the keys of these tables.
     Object(&'static [Keys]),
-    /// The first if the value is a string, and otherwise the second.
+    /// The first type if the value is a string, and otherwise the second.
     TextOr(&'static Type, &'static Type),
+    /// A JSON Schema for an agent's answer.
     Schema,
+    /// A string that is a condition.
     When,
 }
 
@@ -38,17 +45,17 @@ use Type::*;
 pub(super) const DAY_S: f64 = 86_400.0;
 pub(super) const VALUE_BYTES: usize = 64 * KIB;
 const PARENTS: usize = 256;
-const NO_END: u64 = i64::MAX as u64;
+const UNLIMITED: u64 = i64::MAX as u64;
 
 const LABEL: Type = Filled(KIB);
 const LABELS: Type = List(&LABEL, 0, PARENTS);
 const PROSE: Type = Text(128 * KIB);
 const ARGV: Type = List(&Text(4 * KIB), 1, 256);
-const BUDGET: Type = Object(&[&[("tokens!", Whole(1, NO_END))]]);
-const WAKE_TIER: Type = Word(&["full", "quiet", "silent"]);
+const BUDGET: Type = Object(&[&[("tokens!", Integer(1, UNLIMITED))]]);
+const WAKE_TIER: Type = OneOf(&["full", "quiet", "silent"]);
 pub(super) const ID: Type =
     Name(is_id, "up to 64 letters, digits, `_`, `.` and `-`, beginning with a letter or digit");
-pub(super) const NODE_TYPE: Type = Word(&["agent", "gate", "echo", "join"]);
+pub(super) const NODE_TYPE: Type = OneOf(&["agent", "gate", "echo", "join"]);
 
 fn is_id(text: &str) -> bool {
     text.len() <= 64
@@ -66,21 +73,19 @@ fn is_alias(text: &str) -> bool {
     (1..=24).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-// A key that ends in `!` is required.
-
 pub(super) const GRAPH: &[Keys] = &[
     &[
-        ("nodes", List(&Any, 0, NODES)),
+        ("nodes", List(&Any, 0, MAX_NODES)),
         ("name", Filled(200)),
         ("description", PROSE),
-        ("grammar", Word(&["wf/1"])),
+        ("grammar", OneOf(&["wf/1"])),
         ("defaults", Object(&[DEFAULTS])),
-        ("concurrency", Whole(1, NO_END)),
-        ("item_concurrency", Whole(1, NO_END)),
+        ("concurrency", Integer(1, UNLIMITED)),
+        ("item_concurrency", Integer(1, UNLIMITED)),
         ("budget", BUDGET),
         ("result", LABEL),
         ("on_exit", TextOr(&LABEL, &Map(&Any))),
-        ("params", Map(&Object(&[SLOT]))),
+        ("params", Map(&Object(&[PARAMETER]))),
         ("run_context", Object(&[&[("required", LABELS), ("defaults", Map(&Filled(VALUE_BYTES)))]])),
         ("include", List(&Object(&[INCLUDE]), 0, 256)),
         ("provenance", Object(&[PROVENANCE])),
@@ -88,11 +93,11 @@ pub(super) const GRAPH: &[Keys] = &[
     GRAPH_OPTIONS,
 ];
 
-/// Handed to the worker.
+/// The keys of a graph that are passed on to the worker of each node.
 pub(super) const GRAPH_OPTIONS: Keys = &[
     ("model_policy", Object(&[&[("require_model", Any), ("forbidden_models", LABELS)]])),
     ("requires_plugin", Any),
-    ("max_seats", Whole(0, 64)),
+    ("max_seats", Integer(0, 64)),
     ("wake_tier", WAKE_TIER),
     ("retry", Object(&[&[("mode", LABEL), ("resume_floor_s", Pause)]])),
 ];
@@ -102,8 +107,8 @@ pub(super) const META: &[Keys] = &[&[("description", PROSE), ("tags", LABELS), (
 const PROVENANCE: Keys =
     &[("owner", Any), ("version", Any), ("source", Any), ("saved_at", Any), ("source_digest", Any)];
 
-const SLOT: Keys = &[
-    ("kind!", Word(&["pin", "tune"])),
+const PARAMETER: Keys = &[
+    ("kind!", OneOf(&["pin", "tune"])),
     ("desc", Text(4 * KIB)),
     ("domain", List(&LABEL, 1, 256)),
     ("default", LABEL),
@@ -114,7 +119,7 @@ const INCLUDE: Keys = &[
     ("use", LABEL),
     ("seeds", Map(&Filled(VALUE_BYTES))),
     ("exports", Map(&ID)),
-    // The graph itself. A run's source has it, so that a later save cannot change the run.
+    // The included graph itself. A workflow stores it, so that a later save to the library cannot change it.
     ("graph", Map(&Any)),
 ];
 
@@ -122,10 +127,10 @@ const INCLUDE: Keys = &[
 const DEFAULTS: Keys = &[
     ("schema", Schema),
     ("timeout", Seconds(DAY_S)),
-    ("max_turns", Whole(1, 200)),
+    ("max_turns", Integer(1, 200)),
     ("context", PROSE),
-    ("retry", Object(&[&[("transient", Whole(0, 8)), ("bounded", Whole(0, 8))]])),
-    ("reasoning", Word(&["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"])),
+    ("retry", Object(&[&[("transient", Integer(0, 8)), ("bounded", Integer(0, 8))]])),
+    ("reasoning", OneOf(&["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"])),
     ("provider", LABEL),
     ("model", LABEL),
     ("require_route", Any),
@@ -137,8 +142,9 @@ const VARIANTS: Keys = &[
     ("where", Object(&[&[("param!", LABEL), ("in!", List(&LABEL, 1, 256))]])),
     ("by", Map(&Map(&Map(&Any)))),
 ];
-const EDGES: Keys = &[("after_partial", Flag), ("order_only", LABELS)];
-const CONDITIONS: Keys = &[("requires", Map(&LABELS)), ("when", When), ("on_skip", Word(&["prune", "pass"]))];
+const EDGES: Keys = &[("after_partial", Bool), ("order_only", LABELS)];
+const CONDITIONS: Keys =
+    &[("requires", Map(&LABELS)), ("when", When), ("on_skip", OneOf(&["prune", "pass"]))];
 const RECEIPTS: Keys = &[("publishes", Any), ("effects", List(&Any, 1, 8)), ("bead_close", Any)];
 
 const FAN_OUT: Keys = &[
@@ -146,7 +152,7 @@ const FAN_OUT: Keys = &[
     ("items_from", LABEL),
     ("goal", Filled(128 * KIB)),
     ("schema", Schema),
-    ("quorum", Whole(1, ITEMS as u64)),
+    ("quorum", Integer(1, ITEMS as u64)),
     ("quorum_drain_s", Pause),
     ("precheck_argv", ARGV),
     ("ledger", Any),
@@ -154,14 +160,14 @@ const FAN_OUT: Keys = &[
 
 const AGENT: Keys = &[
     ("goal", Filled(128 * KIB)),
-    ("shape", Word(&["recon", "build", "review", "publish"])),
+    ("shape", OneOf(&["recon", "build", "review", "publish"])),
     ("inputs", LABELS),
     ("on_fail", LABEL),
-    ("harvest_policy", Word(&["strict", "validate"])),
+    ("harvest_policy", OneOf(&["strict", "validate"])),
     ("budget", BUDGET),
     ("fanout", Object(&[FAN_OUT])),
-    ("consolidate", Object(&[&[("from!", LABEL), ("batch", Whole(1, 256))]])),
-    ("rework", Object(&[&[("to!", LABEL), ("max_iters", Whole(1, 8))]])),
+    ("consolidate", Object(&[&[("from!", LABEL), ("batch", Integer(1, 256))]])),
+    ("rework", Object(&[&[("to!", LABEL), ("max_iters", Integer(1, 8))]])),
     ("profile", LABEL),
     ("tier", LABEL),
     ("toolsets", TextOr(&LABEL, &List(&LABEL, 1, 256))),
@@ -170,8 +176,8 @@ const AGENT: Keys = &[
     ("substrate_substituted", Any),
     ("resume_hint", Any),
     ("wake_tier", WAKE_TIER),
-    ("max_api_calls", Whole(1, NO_END)),
-    ("max_input_tokens", Whole(1, NO_END)),
+    ("max_api_calls", Integer(1, UNLIMITED)),
+    ("max_input_tokens", Integer(1, UNLIMITED)),
     ("repo", LABEL),
     ("suite_proof", Any),
 ];
@@ -198,13 +204,13 @@ pub(super) const NODE_KEYS: [(&str, &[Keys]); 4] = [
     ("agent", &[COMMON, VARIANTS, EDGES, CONDITIONS, RECEIPTS, DEFAULTS, AGENT]),
     ("gate", &[COMMON, VARIANTS, EDGES, CONDITIONS, GATE]),
     ("echo", &[COMMON, VARIANTS, EDGES, RECEIPTS, &[("output", Any)]]),
-    ("join", &[COMMON, &[("keys", Map(&LABEL)), ("wait", Word(&["terminal", "any"]))]]),
+    ("join", &[COMMON, &[("keys", Map(&LABEL)), ("wait", OneOf(&["terminal", "any"]))]]),
 ];
 
-/// Hermes enforces these. Here they only reach the worker, which is worth a warning.
-pub(super) const GUARDS: [&str; 5] = ["repo", "publishes", "suite_proof", "effects", "bead_close"];
+/// Hermes enforces these keys. Runstead only passes them on to the worker, and warns of that.
+pub(super) const UNENFORCED_KEYS: [&str; 5] = ["repo", "publishes", "suite_proof", "effects", "bead_close"];
 
-/// Turns and seconds.
+/// The default `max_turns`, and the default `timeout` in seconds, of an agent with this `shape`.
 pub(super) fn shape_limits(shape: &str) -> (u64, u64) {
     match shape {
         "recon" => (100, 2400),

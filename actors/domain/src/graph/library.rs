@@ -1,4 +1,4 @@
-//! The rules of the library: names, tags, and the graphs that come with Runstead.
+//! The library of named graphs: which names and tags it takes, and the starters that come with Runstead.
 
 use std::sync::LazyLock;
 
@@ -7,13 +7,14 @@ use runstead_proto::{
     v1::{Error, LibraryGraph},
 };
 
-use super::{Purpose, Source, contract::strings};
+use super::{Purpose, Source, json::strings};
 use crate::validate;
 
 const NAME_BYTES: usize = 64;
 const DESCRIPTION_BYTES: usize = 1024;
 const PARAMETER_BYTES: usize = 32 * 1024;
 const TAGS: usize = 10;
+/// What can stand before the colon in a tag such as `risk:high`.
 const FACETS: [&str; 5] = ["use_case", "repo", "domain", "risk", "note"];
 
 const STARTERS: [(&str, &str); 5] = [
@@ -30,9 +31,10 @@ pub fn plain_name(name: &str) -> &str {
 }
 
 pub fn starter(name: &str) -> Option<&'static str> {
-    STARTERS.iter().find(|(own, _)| *own == plain_name(name)).map(|(_, text)| *text)
+    STARTERS.iter().find(|(starter, _)| *starter == plain_name(name)).map(|(_, text)| *text)
 }
 
+/// The library's entries for the starters. A test checks that every starter is valid, and so is listed.
 pub(crate) fn starters() -> &'static [LibraryGraph] {
     static ENTRIES: LazyLock<Vec<LibraryGraph>> = LazyLock::new(|| {
         let described = |(name, text): (&str, &str)| entry(&Source::parse(text).ok()?, name, Vec::new()).ok();
@@ -50,32 +52,26 @@ pub fn not_found(name: &str) -> Error {
     Error::new(runstead_proto::v1::Reason::NotFound, message).with_value(name)
 }
 
-/// Checks a graph, which has its includes inside it, and describes it.
+/// Checks a graph, whose includes have been put inside it, and gives its entry for the library. An empty
+/// `name` or `tags` is taken from the graph.
 pub fn entry(source: &Source, name: &str, mut tags: Vec<String>) -> Result<LibraryGraph> {
     let mut report = source.compile(Purpose::Check);
     let parameters = std::mem::take(&mut report.parameters);
-    let plan = report.accept()?.0.plan;
+    let (compiled, _warnings) = report.accept()?;
+    let plan = compiled.plan;
     if name.is_empty() && !source.graph.contains_key("name") {
         return Err(Error::invalid("the graph has no `name`; give one with --name"));
     }
     let name = plain_name(if name.is_empty() { &plan.name } else { name });
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    if name.len() > NAME_BYTES
-        || !name.starts_with(is_plain)
-        || !name.chars().all(|c| is_plain(c) || "_.-".contains(c))
-    {
-        let message = format!(
-            "{name:?} cannot name a graph; use up to {NAME_BYTES} lower-case letters, digits, _, . and -, \
-             beginning with a letter or digit"
-        );
-        return Err(Error::invalid(message).with_value(name));
-    }
+    check_name(name)?;
     let meta = source.meta.clone().unwrap_or_default();
     if tags.is_empty() {
         tags = strings(&meta["tags"]).map(str::to_owned).collect();
     }
     validate::count("tags", tags.len(), TAGS)?;
-    tags.iter().try_for_each(|tag| check_tag(tag))?;
+    for tag in &tags {
+        check_tag(tag)?;
+    }
     let size_bytes = parameters.iter().map(prost::Message::encoded_len).sum();
     if size_bytes > PARAMETER_BYTES {
         return Err(Error::too_large("what the graph says of its parameters", size_bytes, PARAMETER_BYTES));
@@ -89,6 +85,19 @@ pub fn entry(source: &Source, name: &str, mut tags: Vec<String>) -> Result<Libra
         node_count: plan.nodes.len() as u32,
         ..LibraryGraph::default()
     })
+}
+
+fn check_name(name: &str) -> Result<()> {
+    let is_letter_or_digit = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let has_valid_characters = name.chars().all(|c| is_letter_or_digit(c) || "_.-".contains(c));
+    if name.len() <= NAME_BYTES && name.starts_with(is_letter_or_digit) && has_valid_characters {
+        return Ok(());
+    }
+    let message = format!(
+        "{name:?} cannot name a graph; use up to {NAME_BYTES} lower-case letters, digits, _, . and -, \
+         beginning with a letter or digit"
+    );
+    Err(Error::invalid(message).with_value(name))
 }
 
 fn check_tag(tag: &str) -> Result<()> {

@@ -1,7 +1,5 @@
 //! Drawing a graph as a Mermaid flowchart.
 
-use std::fmt::Write as _;
-
 use runstead_proto::{
     prefix,
     v1::{Node, NodeStatus, NodeType},
@@ -28,65 +26,75 @@ fn escaped(text: &str) -> String {
     shown.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
 }
 
+/// The second line of a node's label.
 fn detail(plan: &Plan, node: &NodeDef) -> Option<String> {
-    match (&node.fanout, &node.consolidate, node.wait()) {
-        (Some(own), ..) => Some(
-            own.items_from
-                .as_ref()
-                .map_or_else(|| format!("{} items", own.items.len()), |from| format!("each of {from}")),
-        ),
-        (_, Some(own), _) => Some(format!("batches of {}", own.batch())),
-        (.., Some(wait)) if wait.until_argv.is_empty() => {
-            wait.wait_s.map(|seconds| format!("waits {seconds} s"))
-        }
-        (.., Some(wait)) => Some(format!("until {}", wait.until_argv.join(" "))),
-        _ if plan.is_exit(node) => Some("on exit".to_owned()),
-        _ => Some(node.question.clone()).filter(|question| !question.is_empty()),
+    if let Some(fan_out) = &node.fanout {
+        return Some(match &fan_out.items_from {
+            Some(from) => format!("each of {from}"),
+            None => format!("{} items", fan_out.items.len()),
+        });
+    }
+    if let Some(consolidate) = &node.consolidate {
+        return Some(format!("batches of {}", consolidate.batch()));
+    }
+    match node.wait() {
+        Some(wait) if wait.until_argv.is_empty() => wait.wait_s.map(|seconds| format!("waits {seconds} s")),
+        Some(wait) => Some(format!("until {}", wait.until_argv.join(" "))),
+        None if plan.is_exit(node) => Some("on exit".to_owned()),
+        None if node.question.is_empty() => None,
+        None => Some(node.question.clone()),
     }
 }
 
+fn node_line(plan: &Plan, node: &NodeDef, states: &[Node]) -> String {
+    let (open, close) = match node.node_type() {
+        NodeType::Gate => ("{{", "}}"),
+        NodeType::Echo => ("[/", "/]"),
+        NodeType::Join => ("((", "))"),
+        _ if node.fanout.is_some() || node.consolidate.is_some() => ("[[", "]]"),
+        _ => ("[", "]"),
+    };
+    let condition = node.when.as_ref().map(|when| format!("when {when}"));
+    let label = [Some(node.id.clone()), detail(plan, node), condition];
+    let label: Vec<_> = label.iter().flatten().map(|line| escaped(line)).collect();
+    // Nodes are named by position, because an id such as `end` would be a keyword of Mermaid.
+    let line = format!("  n{}{open}\"{}\"{close}", node.position, label.join("<br>"));
+    match states.iter().find(|state| state.id == node.id).map(Node::status) {
+        Some(status) if COLOURS.iter().any(|(coloured, _)| *coloured == status) => {
+            format!("{line}:::{}", word(status))
+        }
+        _ => line,
+    }
+}
+
+fn edge_line(parent: &NodeDef, child: &NodeDef) -> String {
+    let arrow = if child.fallback_for.contains(&parent.position) {
+        "-. on failure .->"
+    } else if child.order_only.contains(&parent.id) {
+        "-.->"
+    } else {
+        "-->"
+    };
+    format!("  n{} {arrow} n{}", parent.position, child.position)
+}
+
 impl Plan {
-    /// Those of `states` that have begun are coloured by status.
+    /// The flowchart's text. A node that `states` shows to have begun is coloured by its status.
     pub fn mermaid(&self, states: &[Node]) -> String {
         let mut lines = vec!["flowchart TD".to_owned()];
         for node in &self.nodes {
-            let (open, close) = match node.node_type() {
-                NodeType::Gate => ("{{", "}}"),
-                NodeType::Echo => ("[/", "/]"),
-                NodeType::Join => ("((", "))"),
-                _ if node.fanout.is_some() || node.consolidate.is_some() => ("[[", "]]"),
-                _ => ("[", "]"),
-            };
-            let condition = node.when.as_ref().map(|when| format!("when {when}"));
-            let label = [Some(node.id.clone()), detail(self, node), condition];
-            let label: Vec<_> = label.iter().flatten().map(|line| escaped(line)).collect();
-            // An id such as `end` would be a keyword.
-            let mut line = format!("  n{}{open}\"{}\"{close}", node.position, label.join("<br>"));
-            let status = states.iter().find(|state| state.id == node.id).map(Node::status);
-            if let Some((status, _)) = COLOURS.iter().find(|(own, _)| Some(*own) == status) {
-                let _ = write!(line, ":::{}", word(status));
+            lines.push(node_line(self, node, states));
+        }
+        for node in &self.nodes {
+            for parent in self.parents(node) {
+                lines.push(edge_line(parent, node));
             }
-            lines.push(line);
         }
-        for (node, parent) in
-            self.nodes.iter().flat_map(|node| self.parents(node).map(move |parent| (node, parent)))
-        {
-            let arrow = match (node.guarded.contains(&parent.position), node.order_only.contains(&parent.id))
-            {
-                (true, _) => "-. on failure .->",
-                (false, true) => "-.->",
-                (false, false) => "-->",
-            };
-            lines.push(format!("  n{} {arrow} n{}", parent.position, node.position));
+        for (status, fill) in COLOURS {
+            if states.iter().any(|state| state.status() == status) {
+                lines.push(format!("  classDef {} fill:{fill},color:#000", word(status)));
+            }
         }
-        let used = COLOURS.iter().filter(|(status, _)| states.iter().any(|state| state.status() == *status));
-        lines
-            .extend(used.map(|(status, fill)| format!("  classDef {} fill:{fill},color:#000", word(status))));
         lines.join("\n")
-    }
-
-    /// From the text of a run's row `graph`.
-    pub fn of_run(graph_json: &str) -> Option<Self> {
-        Self::parse(graph_json).ok()
     }
 }

@@ -1,23 +1,29 @@
 //! Workflow graphs in the dialect `wf/1`, from the text that people write to a [`Plan`] that can run.
 //!
-//! A [`Source`] is checked against the `grammar`, then `expand`ed (includes, parameters, defaults),
-//! and last its `links` are checked. Each step goes on past a defect, so that all are found at once.
+//! A [`Source`] is checked against the `grammar`, then flattened by `expand` (includes, parameters,
+//! defaults), and last checked as a whole and sorted by `link`. Each step goes on past a defect, so that all
+//! are found at once.
 
 mod binding;
-mod contract;
+mod checker;
 mod expand;
 mod findings;
+mod fingerprints;
 mod grammar;
-mod hints;
+pub(crate) mod json;
 pub mod library;
-mod links;
+mod link;
 mod mermaid;
+mod node_rules;
+mod order;
+mod parameters;
+mod patch;
 mod plan;
 mod refs;
 pub(crate) mod schema;
-mod shape;
 mod source;
 pub(crate) mod template;
+mod warnings;
 pub(crate) mod when;
 
 use findings::Findings;
@@ -33,24 +39,26 @@ pub use source::Source;
 
 type Object = serde_json::Map<String, serde_json::Value>;
 
-/// After includes are expanded.
-const NODES: usize = 1000;
+/// The most nodes that a graph can have, with those that it includes.
+const MAX_NODES: usize = 1000;
 const DEFECTS_IN_AN_ERROR: usize = 5;
 
+/// Why a graph is being compiled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// A parameter that has no value stays in the text.
+    /// To validate or save it. A placeholder that has no value stays in the text.
     Check,
+    /// To run it. Every parameter must have a value.
     Launch,
 }
 
-/// All that is known of a graph.
+/// The result of compiling a graph.
 #[derive(Default)]
 pub struct Report {
     pub defects: Vec<Finding>,
     pub warnings: Vec<Finding>,
     pub parameters: Vec<Parameter>,
-    /// There is one unless there are defects.
+    /// This is `None` if there are defects.
     pub compiled: Option<Compiled>,
 }
 
@@ -58,9 +66,9 @@ pub struct Report {
 #[derive(Clone, Debug)]
 pub struct Compiled {
     pub plan: Plan,
-    /// What [`Plan::parse`] takes.
+    /// The plan as a workflow stores it. [`Plan::parse`] reads it.
     pub(crate) plan_json: String,
-    /// What [`Source::stored`] takes.
+    /// The source as a workflow stores it, for later amendments. [`Source::stored`] reads it.
     pub(crate) source_json: String,
 }
 
@@ -81,16 +89,20 @@ impl Source {
     pub fn compile(&self, purpose: Purpose) -> Report {
         let mut findings = Findings::default();
         let expanded = expand::expand(self, purpose, &mut findings);
-        let plan_json = links::link(expanded.graph, &expanded.excluded, purpose, &mut findings);
-        let compiled = match plan_json.filter(|_| findings.defects.is_empty()) {
-            Some(plan_json) => match Plan::parse(&plan_json) {
-                Ok(plan) => Some(Compiled { plan, plan_json, source_json: self.to_stored() }),
-                Err(cause) => return Report::of(Finding { message: cause, ..Finding::default() }),
-            },
-            None => None,
+        let plan_json = link::link(expanded.graph, &expanded.excluded, purpose, &mut findings);
+        let compiled = match plan_json.map(|plan_json| self.compiled(plan_json)).transpose() {
+            Ok(compiled) => compiled,
+            Err(message) => return Report::of(Finding { message, ..Finding::default() }),
         };
         let Findings { defects, warnings, .. } = findings;
         Report { defects, warnings, parameters: expanded.parameters, compiled }
+    }
+
+    fn compiled(&self, plan_json: String) -> Result<Compiled, String> {
+        let plan = Plan::parse(&plan_json)?;
+        let source_json =
+            serde_json::to_string(self).map_err(|cause| format!("the graph cannot be stored: {cause}"))?;
+        Ok(Compiled { plan, plan_json, source_json })
     }
 }
 
@@ -100,8 +112,11 @@ impl Report {
     }
 
     /// The graph with its warnings, or a refusal that names its first defects.
-    pub fn accept(mut self) -> Result<(Compiled, Vec<Finding>)> {
-        Ok((self.compiled.take().ok_or_else(|| self.refusal())?, self.warnings))
+    pub fn accept(self) -> Result<(Compiled, Vec<Finding>)> {
+        match self.compiled {
+            Some(compiled) => Ok((compiled, self.warnings)),
+            None => Err(self.refusal()),
+        }
     }
 
     pub fn refusal(&self) -> Error {
@@ -114,10 +129,12 @@ impl Report {
 
 impl From<Report> for ValidateWorkflowResponse {
     fn from(Report { defects, warnings, parameters, compiled }: Report) -> Self {
-        let (name, node_count) = compiled
-            .map(|compiled| (compiled.plan.name, compiled.plan.nodes.len() as u32))
-            .unwrap_or_default();
-        Self { defects, warnings, name, node_count, parameters }
+        let mut response = Self { defects, warnings, parameters, ..Self::default() };
+        if let Some(Compiled { plan, .. }) = compiled {
+            response.node_count = plan.nodes.len() as u32;
+            response.name = plan.name;
+        }
+        response
     }
 }
 

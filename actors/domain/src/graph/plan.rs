@@ -1,40 +1,31 @@
-//! A graph that is ready to run. Runs store it as JSON, so reading it must stay lenient for good.
+//! A compiled graph, ready to run, with the definition of each node. The fields are the keys of the graph's
+//! JSON. Workflows store that JSON, so every later version must go on reading it.
 
 use std::collections::{BTreeMap, HashMap};
 
-use runstead_proto::{blob::sha256, v1::NodeType};
+use runstead_proto::v1::NodeType;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Object, grammar, refs, when};
 
+/// The most agents of one workflow that run at once, whatever its graph asks for.
 pub(super) const CONCURRENCY: usize = 64;
+/// The most items of one fan-out that run at once, whatever its graph asks for.
 pub(super) const ITEM_CONCURRENCY: usize = 256;
-const FINGERPRINT_DIGITS: usize = 16;
-/// Changing these does not make finished work stale.
-const UNHASHED: [&str; 9] = [
-    "max_turns",
-    "timeout",
-    "run_budget",
-    "shape",
-    "budget",
-    "require_route",
-    "route_verified",
-    "substrate_substituted",
-    "resume_hint",
-];
 
 #[derive(Clone, Default, PartialEq, Debug, Deserialize)]
 #[serde(default)]
 pub struct Plan {
     pub name: String,
-    /// Once linked, parents come first.
+    /// In a compiled plan, parents come before their children. A node's index here is its `position`.
     pub(crate) nodes: Vec<NodeDef>,
     concurrency: Option<usize>,
     item_concurrency: Option<usize>,
     pub(crate) budget: Option<Budget>,
     pub result: Option<String>,
     pub(crate) on_exit: Option<String>,
+    /// Whether a gate that has only a `when` passes if that is true, and does not wait for a person.
     pub(crate) passes_when_gates: bool,
     #[serde(flatten)]
     pub(super) rest: Object,
@@ -42,6 +33,7 @@ pub struct Plan {
     positions: HashMap<String, usize>,
 }
 
+/// A node as the graph defines it. Its state in a workflow is a `Node`.
 #[derive(Clone, Default, PartialEq, Debug, Deserialize)]
 #[serde(default)]
 pub(crate) struct NodeDef {
@@ -72,21 +64,29 @@ pub(crate) struct NodeDef {
     pub options: Vec<String>,
     pub default_option: Option<String>,
     pub hold_timeout: Option<f64>,
-    /// A gate's is an object, and a join's a word.
-    wait: Value,
+    wait: Option<WaitField>,
     pub output: Value,
     pub keys: BTreeMap<String, String>,
-    /// The keys that mean nothing to the engine.
+    /// The keys that the rules do not interpret, and pass on to the worker.
     #[serde(flatten)]
     pub for_worker: Object,
-    /// By position: `after`, then `guarded`.
+    /// The positions of the nodes that it waits for: those in `after`, and then those in `fallback_for`.
     #[serde(skip)]
     pub parents: Vec<usize>,
-    /// By position: the nodes whose `on_fail` names this one.
+    /// The positions of the nodes whose `on_fail` names this one.
     #[serde(skip)]
-    pub guarded: Vec<usize>,
+    pub fallback_for: Vec<usize>,
     #[serde(skip)]
     pub position: usize,
+}
+
+/// The key `wait` means one thing on a gate and another on a join.
+#[derive(Clone, PartialEq, Debug, Deserialize)]
+#[serde(untagged)]
+enum WaitField {
+    Gate(Wait),
+    /// `terminal` or `any`.
+    Join(String),
 }
 
 #[derive(Clone, Copy, PartialEq, Debug, Deserialize)]
@@ -94,10 +94,13 @@ pub(crate) struct Budget {
     pub tokens: u64,
 }
 
+/// How often an agent is tried again.
 #[derive(Clone, Copy, PartialEq, Debug, Deserialize)]
 #[serde(default)]
 pub(crate) struct Retry {
+    /// After failures in which it produced nothing.
     pub transient: u32,
+    /// After failures that cut its work short.
     pub bounded: u32,
 }
 
@@ -132,7 +135,8 @@ impl Consolidate {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+/// What a gate waits for in place of a person: a time, a command that succeeds, or one after the other.
+#[derive(Clone, Default, PartialEq, Debug, Deserialize)]
 #[serde(default)]
 pub(crate) struct Wait {
     pub wait_s: Option<f64>,
@@ -146,7 +150,8 @@ impl Wait {
         self.every_s.unwrap_or(60.0)
     }
 
-    /// From the gate's opening. The default comes on top of the timer, so that a long one can end.
+    /// The seconds from the gate's opening until it fails. The default is an hour more than `wait_s`, so
+    /// that a long timer can end.
     pub fn timeout_s(&self) -> f64 {
         self.timeout_s.unwrap_or(3600.0 + self.wait_s.unwrap_or(0.0))
     }
@@ -157,7 +162,8 @@ pub(crate) enum OnFail<'a> {
     Fail,
     Skip,
     Abort,
-    Run(&'a str),
+    /// The agent with this id runs in its place.
+    Fallback(&'a str),
 }
 
 impl NodeDef {
@@ -177,18 +183,23 @@ impl NodeDef {
         self.r#type == "join"
     }
 
-    pub fn wait(&self) -> Option<Wait> {
-        self.wait.is_object().then(|| Wait::deserialize(&self.wait).unwrap_or_default())
+    /// What a gate waits for, unless that is a person.
+    pub fn wait(&self) -> Option<&Wait> {
+        match &self.wait {
+            Some(WaitField::Gate(wait)) => Some(wait),
+            _ => None,
+        }
     }
 
+    /// Whether it is a join that goes on as soon as one parent has succeeded.
     pub fn joins_any(&self) -> bool {
-        self.wait == "any"
+        matches!(&self.wait, Some(WaitField::Join(mode)) if mode == "any")
     }
 
-    /// It reads as a router, with nothing to ask or to wait for.
+    /// Whether it is a gate with a condition, and nothing to ask or to wait for.
     pub fn has_only_when(&self) -> bool {
         let asks = !self.question.is_empty() || !self.options.is_empty() || self.hold_timeout.is_some();
-        self.is_gate() && self.when.is_some() && !asks && self.wait.is_null()
+        self.is_gate() && self.when.is_some() && !asks && self.wait.is_none()
     }
 
     pub fn on_fail(&self) -> OnFail<'_> {
@@ -196,16 +207,15 @@ impl NodeDef {
             None => OnFail::Fail,
             Some("skip") => OnFail::Skip,
             Some("abort") => OnFail::Abort,
-            Some(id) => OnFail::Run(id),
+            Some(id) => OnFail::Fallback(id),
         }
     }
 
     pub fn answer_schema(&self) -> &Value {
-        self.fanout
-            .as_ref()
-            .map(|fan_out| &fan_out.schema)
-            .filter(|own| !own.is_null())
-            .unwrap_or(&self.schema)
+        match &self.fanout {
+            Some(fan_out) if !fan_out.schema.is_null() => &fan_out.schema,
+            _ => &self.schema,
+        }
     }
 
     /// Whether it allows more time, turns or tokens than `earlier` did.
@@ -218,59 +228,48 @@ impl NodeDef {
         limits(self).into_iter().zip(limits(earlier)).any(|(now, before)| now > before)
     }
 
-    /// The references whose values it reads, each with its field.
+    /// The references to other nodes' outputs that it reads, each after the name of its field.
     pub fn references(&self) -> Vec<(&'static str, &str)> {
-        let fields: [(_, Vec<&str>); 5] = [
-            ("inputs", self.inputs.iter().map(String::as_str).collect()),
-            ("requires", self.requires.keys().map(String::as_str).collect()),
-            ("keys", self.keys.values().map(String::as_str).collect()),
-            ("when", self.when.as_deref().map(when::paths).unwrap_or_default()),
-            (
-                "fanout.items_from",
-                self.fanout.iter().filter_map(|fan_out| fan_out.items_from.as_deref()).collect(),
-            ),
-        ];
-        fields.into_iter().flat_map(|(field, list)| list.into_iter().map(move |each| (field, each))).collect()
+        let mut references = Vec::new();
+        references.extend(self.inputs.iter().map(|reference| ("inputs", reference.as_str())));
+        references.extend(self.requires.keys().map(|reference| ("requires", reference.as_str())));
+        references.extend(self.keys.values().map(|reference| ("keys", reference.as_str())));
+        if let Some(condition) = &self.when {
+            references.extend(when::paths(condition).into_iter().map(|reference| ("when", reference)));
+        }
+        if let Some(FanOutDef { items_from: Some(reference), .. }) = &self.fanout {
+            references.push(("fanout.items_from", reference));
+        }
+        references
     }
 }
 
-/// What tells whether a node's work is still the same.
-#[derive(Clone)]
-pub(crate) struct Fingerprints {
-    /// Of its own definition.
-    pub own: String,
-    /// Of that and its parents' fingerprints.
-    pub whole: String,
-    /// The same, but for which items it has and how many must succeed.
-    pub per_item: String,
-}
-
-fn short_hash(text: &str) -> String {
-    sha256(text.as_bytes())[..FINGERPRINT_DIGITS].to_owned()
-}
-
 impl Plan {
-    pub(crate) fn parse(json: &str) -> Result<Self, String> {
+    /// Reads a plan as a workflow stores it, in the text of its row `graph`.
+    pub fn parse(json: &str) -> Result<Self, String> {
         serde_json::from_str(json)
             .map(Self::indexed)
             .map_err(|cause| format!("the graph cannot be read: {cause}"))
     }
 
-    /// Edges to nodes that do not exist are left out.
+    /// Fills in the fields that hold positions. Edges to nodes that do not exist are left out, and of two
+    /// nodes with one id, the first is the one that is found.
     pub(super) fn indexed(mut self) -> Self {
         self.positions =
             self.nodes.iter().enumerate().rev().map(|(at, node)| (node.id.clone(), at)).collect();
         for position in 0..self.nodes.len() {
-            if let OnFail::Run(fallback) = self.nodes[position].on_fail()
+            if let OnFail::Fallback(fallback) = self.nodes[position].on_fail()
                 && let Some(&fallback) = self.positions.get(fallback)
             {
-                self.nodes[fallback].guarded.push(position);
+                self.nodes[fallback].fallback_for.push(position);
             }
         }
         for (position, node) in self.nodes.iter_mut().enumerate() {
             let listed = node.after.iter().filter_map(|id| self.positions.get(id));
-            for parent in listed.chain(&node.guarded) {
-                node.parents.extend((!node.parents.contains(parent)).then_some(parent));
+            for parent in listed.chain(&node.fallback_for) {
+                if !node.parents.contains(parent) {
+                    node.parents.push(*parent);
+                }
             }
             node.position = position;
         }
@@ -293,7 +292,7 @@ impl Plan {
         super::findings::nearest(written, self.ids())
     }
 
-    /// The node that a reference starts at, and the path that is left.
+    /// Splits a reference such as `node.key.0` into its node and the path into that node's output.
     pub(crate) fn resolve<'r>(&self, reference: &'r str) -> Option<(&NodeDef, &'r str)> {
         refs::split(reference, |id| self.node(id))
     }
@@ -307,15 +306,33 @@ impl Plan {
         self.parents(node).filter(|parent| !node.order_only.contains(&parent.id))
     }
 
-    /// By position, whether that node is an ancestor.
+    /// The nodes whose `on_fail` names this one.
+    pub(crate) fn fallback_for<'a>(&'a self, node: &'a NodeDef) -> impl Iterator<Item = &'a NodeDef> {
+        node.fallback_for.iter().map(|position| &self.nodes[*position])
+    }
+
+    /// For each position, whether the node there is an ancestor of this one.
     pub(crate) fn ancestors(&self, node: &NodeDef) -> Vec<bool> {
-        let (mut is_ancestor, mut open) = (vec![false; self.nodes.len()], vec![node.position]);
-        while let Some(position) = open.pop() {
-            for &parent in &self.nodes[position].parents {
-                open.extend((!std::mem::replace(&mut is_ancestor[parent], true)).then_some(parent));
+        self.reachable(node, |child| self.parents(child).collect())
+    }
+
+    /// For each position, whether the output of the node there can flow to this one.
+    pub(crate) fn data_ancestors(&self, node: &NodeDef) -> Vec<bool> {
+        self.reachable(node, |child| self.data_parents(child).collect())
+    }
+
+    fn reachable<'a>(&self, start: &'a NodeDef, step: impl Fn(&'a NodeDef) -> Vec<&'a NodeDef>) -> Vec<bool> {
+        let mut is_reached = vec![false; self.nodes.len()];
+        let mut unvisited = vec![start];
+        while let Some(node) = unvisited.pop() {
+            for next in step(node) {
+                if !is_reached[next.position] {
+                    is_reached[next.position] = true;
+                    unvisited.push(next);
+                }
             }
         }
-        is_ancestor
+        is_reached
     }
 
     pub(crate) fn is_exit(&self, node: &NodeDef) -> bool {
@@ -330,36 +347,14 @@ impl Plan {
         self.item_concurrency.unwrap_or(8).min(ITEM_CONCURRENCY)
     }
 
-    /// What a node's worker is handed.
+    /// The options that are passed to a node's worker: the node's own, and the graph's under `graph`.
     pub(crate) fn options_json(&self, node: &NodeDef) -> String {
         let mut options = node.for_worker.clone();
         let shared = grammar::GRAPH_OPTIONS.iter().filter_map(|(key, _)| self.rest.get_key_value(*key));
         let shared: Object = shared.map(|(key, value)| (key.clone(), value.clone())).collect();
-        options.extend((!shared.is_empty()).then(|| ("graph".to_owned(), shared.into())));
-        Value::from(options).to_string()
-    }
-
-    /// By position. `json` is what the plan was read from.
-    pub(crate) fn fingerprints(&self, json: &str) -> Vec<Fingerprints> {
-        let mut graph = serde_json::from_str::<Value>(json).unwrap_or_default();
-        graph.sort_all_objects();
-        let written = graph.get_mut("nodes").and_then(Value::as_array_mut).into_iter().flatten();
-        let mut all = Vec::<Fingerprints>::new();
-        for (node, written) in self.nodes.iter().zip(written) {
-            let mut parents: Vec<_> = self.parents(node).collect();
-            parents.sort_by_key(|parent| &parent.id);
-            let inherited = parents.iter().filter_map(|parent| all.get(parent.position));
-            let inherited: String = inherited.flat_map(|parent| ["\u{241F}", &parent.whole]).collect();
-            let mut hash_without = |pointer: &str, keys: &[&str]| {
-                let object = written.pointer_mut(pointer).and_then(Value::as_object_mut);
-                object.into_iter().for_each(|object| object.retain(|key, _| !keys.contains(&key.as_str())));
-                short_hash(&written.to_string())
-            };
-            let own = hash_without("", &UNHASHED);
-            let per_item = hash_without("/fanout", &["items", "quorum", "quorum_drain_s", "ledger"]);
-            let with_parents = |own: &str| short_hash(&format!("{own}{inherited}"));
-            all.push(Fingerprints { whole: with_parents(&own), per_item: with_parents(&per_item), own });
+        if !shared.is_empty() {
+            options.insert("graph".to_owned(), shared.into());
         }
-        all
+        Value::from(options).to_string()
     }
 }

@@ -1,22 +1,30 @@
-//! The subset of JSON Schema that a node's answer can be held to.
+//! The subset of JSON Schema that a node can require of an answer: checking a schema, checking an answer
+//! against it, and making up an answer that fits.
+//!
+//! A validator such as `jsonschema` or `boon` cannot serve, because the rules here differ from the standard
+//! in ways that graphs rely on: `required` implies an object, and `minLength` ignores white space around a
+//! string. The messages also go to the agent as its correction, and neither crate makes samples.
 
 use serde_json::{Value, json};
 
 use super::{
+    checker::Checker,
     findings::quoted,
     grammar::{Keys, Type},
+    json::{keys_of, strings},
     plural,
-    shape::Checker,
 };
 
-const DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 const LISTED_ERRORS: usize = 20;
-const COUNT: Type = Type::Whole(0, u32::MAX as u64);
-/// A sample keeps to this size, whatever its schema asks for.
+const COUNT: Type = Type::Integer(0, u32::MAX as u64);
+/// A sample has about this many values at most, whatever its schema asks for.
 const SAMPLE_VALUES: usize = 10_000;
+/// How messages name the answer as a whole.
+const ROOT_PATH: &str = "the answer";
 
 const KEYWORDS: Keys = &[
-    ("type", Type::Word(&["object", "array", "string", "number", "integer", "boolean"])),
+    ("type", Type::OneOf(&["object", "array", "string", "number", "integer", "boolean"])),
     ("required", Type::List(&Type::Text(1024), 0, 1024)),
     ("properties", Type::Map(&Type::Schema)),
     ("items", Type::Schema),
@@ -27,34 +35,38 @@ const KEYWORDS: Keys = &[
     ("minLength", COUNT),
 ];
 
+/// Checks a schema that an author wrote at `path`, and gives whether it can be used.
 pub(super) fn check(schema: &mut Value, path: &str, checker: &mut Checker) -> bool {
-    let problem = match schema {
-        _ if path.matches(".properties.").count() + path.matches(".items").count() > DEPTH => {
-            format!("schemas nest at most {DEPTH} deep")
-        }
-        Value::Object(keywords) => {
-            checker.object(keywords, &[KEYWORDS], path);
-            let (wanted, choices) = (schema["type"].as_str().unwrap_or_default(), schema["enum"].as_array());
-            let is_typed = |choices: &Vec<Value>| {
-                ["string", "boolean", "integer"].contains(&wanted)
-                    && choices.iter().all(|choice| is_a(choice, wanted))
-            };
-            if !choices.is_none_or(is_typed) {
-                "`enum` needs the `type` string, boolean or integer, and values of that type".to_owned()
-            } else if schema["maxItems"].as_u64().is_some_and(|most| Some(most) < schema["minItems"].as_u64())
-            {
-                "`maxItems` is below `minItems`".to_owned()
-            } else {
-                return true;
-            }
-        }
-        other => format!("it must be an object, not {}", quoted(other)),
+    let depth = path.matches(".properties.").count() + path.matches(".items").count();
+    if depth > MAX_DEPTH {
+        return checker.refuse(path, &format!("schemas nest at most {MAX_DEPTH} deep"));
+    }
+    let Value::Object(keywords) = schema else {
+        return checker.refuse(path, &format!("it must be an object, not {}", quoted(schema)));
     };
-    checker.findings.malformed(checker.node, path, &problem, "");
-    false
+    checker.check_object(keywords, &[KEYWORDS], path);
+    if let Some(choices) = schema["enum"].as_array() {
+        let is_typed = match schema["type"].as_str() {
+            Some(wanted @ ("string" | "boolean" | "integer")) => {
+                choices.iter().all(|choice| has_type(choice, wanted))
+            }
+            _ => false,
+        };
+        if !is_typed {
+            let message = "`enum` needs the `type` string, boolean or integer, and values of that type";
+            return checker.refuse(path, message);
+        }
+    }
+    if let Some(least) = schema["minItems"].as_u64()
+        && let Some(most) = schema["maxItems"].as_u64()
+        && most < least
+    {
+        return checker.refuse(path, "`maxItems` is below `minItems`");
+    }
+    true
 }
 
-fn is_a(value: &Value, wanted: &str) -> bool {
+fn has_type(value: &Value, wanted: &str) -> bool {
     match wanted {
         "object" => value.is_object(),
         "array" => value.is_array(),
@@ -67,13 +79,13 @@ fn is_a(value: &Value, wanted: &str) -> bool {
 }
 
 pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
-    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    strings(&schema["required"])
 }
 
-/// How an answer falls short of its schema.
+/// A message for each way in which an answer does not fit its schema.
 pub fn violations(answer: &Value, schema: &Value) -> Vec<String> {
     let mut errors = Vec::new();
-    compare(answer, schema, "the answer", &mut errors);
+    compare(answer, schema, ROOT_PATH, &mut errors);
     errors.truncate(LISTED_ERRORS);
     errors
 }
@@ -84,8 +96,11 @@ fn compare(value: &Value, schema: &Value, path: &str, errors: &mut Vec<String>) 
     }
     // Keys can be required only of an object.
     let implied = required(schema).next().map(|_| "object");
-    if let Some(wanted) = schema["type"].as_str().or(implied).filter(|wanted| !is_a(value, wanted)) {
-        return errors.push(format!("{path} must be of the type {wanted}, not {}", quoted(value)));
+    if let Some(wanted) = schema["type"].as_str().or(implied)
+        && !has_type(value, wanted)
+    {
+        errors.push(format!("{path} must be of the type {wanted}, not {}", quoted(value)));
+        return;
     }
     let is_chosen =
         |choice: &Value| choice == value || choice.as_f64().is_some_and(|n| Some(n) == value.as_f64());
@@ -95,17 +110,22 @@ fn compare(value: &Value, schema: &Value, path: &str, errors: &mut Vec<String>) 
     let bound = |keyword: &str| schema[keyword].as_u64().map(|count| count as usize);
     match value {
         Value::String(text) => {
-            let least = bound("minLength").filter(|least| text.trim().chars().count() < *least);
-            errors.extend(
-                least.map(|least| format!("{path} must have at least {least} character{}", plural(least))),
-            );
+            if let Some(least) = bound("minLength")
+                && text.trim().chars().count() < least
+            {
+                errors.push(format!("{path} must have at least {least} character{}", plural(least)));
+            }
         }
         Value::Array(items) => {
-            let least = bound("minItems").filter(|least| items.len() < *least).map(|count| ("least", count));
-            let most = bound("maxItems").filter(|most| items.len() > *most).map(|count| ("most", count));
-            errors.extend(
-                least.or(most).map(|(end, n)| format!("{path} must have at {end} {n} item{}", plural(n))),
-            );
+            if let Some(least) = bound("minItems")
+                && items.len() < least
+            {
+                errors.push(format!("{path} must have at least {least} item{}", plural(least)));
+            } else if let Some(most) = bound("maxItems")
+                && items.len() > most
+            {
+                errors.push(format!("{path} must have at most {most} item{}", plural(most)));
+            }
             for (index, item) in items.iter().enumerate() {
                 compare(item, &schema["items"], &format!("{path}[{index}]"), errors);
             }
@@ -114,7 +134,7 @@ fn compare(value: &Value, schema: &Value, path: &str, errors: &mut Vec<String>) 
             let missing = required(schema).filter(|key| !fields.contains_key(*key));
             errors.extend(missing.map(|key| format!("{path} lacks the key {key:?}")));
             for (key, field) in fields {
-                let path = if path == "the answer" { key.clone() } else { format!("{path}.{key}") };
+                let path = if path == ROOT_PATH { key.clone() } else { format!("{path}.{key}") };
                 compare(field, &schema["properties"][key], &path, errors);
             }
         }
@@ -122,9 +142,10 @@ fn compare(value: &Value, schema: &Value, path: &str, errors: &mut Vec<String>) 
     }
 }
 
-/// An answer that fits. `name` is the key that it is for.
+/// Makes up an answer that fits the schema. `name` appears in the strings that it has.
 pub fn sample(schema: &Value, name: &str) -> Value {
-    sample_within(schema, name, &mut { SAMPLE_VALUES })
+    let mut room = SAMPLE_VALUES;
+    sample_within(schema, name, &mut room)
 }
 
 fn sample_within(schema: &Value, name: &str, room: &mut usize) -> Value {
@@ -136,18 +157,26 @@ fn sample_within(schema: &Value, name: &str, room: &mut usize) -> Value {
     let has_keys = schema["properties"].is_object() || schema["required"].is_array();
     match schema["type"].as_str().unwrap_or(if has_keys { "object" } else { "string" }) {
         "object" => {
-            let named = schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-            let keys = named.chain(required(schema).filter(|key| schema["properties"].get(key).is_none()));
+            let properties = &schema["properties"];
+            let undescribed = required(schema).filter(|key| properties.get(key).is_none());
+            let keys = keys_of(properties).chain(undescribed);
             keys.map(|key| (key, sample_within(&schema["properties"][key], key, room))).collect()
         }
         "array" => {
             let count = bound("minItems").unwrap_or(0).max(2).min(bound("maxItems").unwrap_or(usize::MAX));
-            let mut next =
-                |n| (*room > 0).then(|| sample_within(&schema["items"], &format!("{name} {n}"), room));
-            (1..=count).map_while(&mut next).collect()
+            let mut items = Vec::new();
+            while items.len() < count && *room > 0 {
+                let item_name = format!("{name} {}", items.len() + 1);
+                items.push(sample_within(&schema["items"], &item_name, room));
+            }
+            items.into()
         }
         "number" | "integer" => json!(1),
         "boolean" => json!(true),
-        _ => format!("{:.<width$}", format!("sample {name}"), width = bound("minLength").unwrap_or(0)).into(),
+        _ => {
+            // Dots pad the string to its least length.
+            let text = format!("sample {name}");
+            format!("{text:.<width$}", width = bound("minLength").unwrap_or(0)).into()
+        }
     }
 }

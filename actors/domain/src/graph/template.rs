@@ -1,4 +1,4 @@
-//! Filling placeholders, in one pass: what is put in is never looked at again.
+//! Filling `{NAME}` placeholders in text. It takes one pass, so a value is never searched for placeholders.
 
 use std::borrow::Cow;
 
@@ -29,7 +29,7 @@ pub fn fill<'v>(
     filled
 }
 
-/// A fan-out's goal for one item.
+/// Fills a fan-out's goal for one item. It knows `{index}`, `{item}`, `{FIELD}` and `{item.PATH}`.
 pub fn for_item(template: &str, item: &Value, index: u32, limit_bytes: usize) -> String {
     fill(template, limit_bytes, |name| {
         let value = match name {

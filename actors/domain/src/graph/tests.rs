@@ -1,3 +1,5 @@
+//! Tests of compiling graphs: their defects, warnings, parameters, includes, conditions and schemas.
+
 #![allow(clippy::unwrap_used)]
 
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -6,19 +8,21 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// The library has `pair`, `nested`, and `loop`, which includes itself.
+/// The tests' library has `pair`, `loop`, which includes itself, and `nested`, whose includes never end.
+fn library_graph(name: &str) -> Option<Value> {
+    match name {
+        "pair" => Some(json!({"defaults": {"timeout": 7}, "nodes": [
+            {"id": "a", "type": "agent", "goal": "see {run.topic}"},
+            {"id": "b", "type": "agent", "goal": "x", "after": ["a"], "inputs": ["a.n"], "when": "out.a.n > 1"},
+        ]})),
+        "loop" => Some(json!({"include": [{"as": "again", "use": "loop"}]})),
+        _ if name.starts_with("nested") => Some(json!({"include": [{"as": "n", "use": format!("{name}x")}]})),
+        _ => None,
+    }
+}
+
 fn report_of(text: &str, bindings: &[(&str, &str)], purpose: Purpose) -> Report {
-    let read = async |name: String| {
-        Ok::<_, ()>(match name.as_str() {
-            "pair" => Some(json!({"defaults": {"timeout": 7}, "nodes": [
-                {"id": "a", "type": "agent", "goal": "see {run.topic}"},
-                {"id": "b", "type": "agent", "goal": "x", "after": ["a"], "inputs": ["a.n"], "when": "out.a.n > 1"},
-            ]})),
-            "loop" => Some(json!({"include": [{"as": "again", "use": "loop"}]})),
-            name => name.strip_prefix("nested").map(|rest| json!({"include": [{"as": "n", "use": format!("nested{rest}x")}]})),
-        }
-        .map(|graph| graph.to_string()))
-    };
+    let read = async |name: String| Ok::<_, ()>(library_graph(&name).map(|graph| graph.to_string()));
     let spec = WorkflowSpec {
         bindings: bindings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
         ..Default::default()
@@ -66,7 +70,7 @@ fn every_defect_comes_at_once_with_its_place_and_what_was_meant() {
     ]});
     let report = report_of(&graph.to_string(), &[], Purpose::Check);
     let mut found: Vec<_> =
-        report.defects.iter().map(|own| (&*own.node, &*own.field, &*own.suggestion)).collect();
+        report.defects.iter().map(|defect| (&*defect.node, &*defect.field, &*defect.suggestion)).collect();
     found.sort_unstable();
     let expected = [
         ("", "concurency", "concurrency"),
@@ -86,8 +90,8 @@ fn every_defect_comes_at_once_with_its_place_and_what_was_meant() {
 
 #[test]
 fn broken_json_is_placed_by_line_and_character() {
-    let place = |text: &str| Source::parse(text).map(drop).map_err(|defect| (defect.line, defect.column));
-    assert_eq!(place("\u{FEFF}{\r\n \"né\": ]"), Err((2, 8)));
+    let defect = Source::parse("\u{FEFF}{\r\n \"né\": ]").unwrap_err();
+    assert_eq!((defect.line, defect.column), (2, 8));
     assert!(Source::parse(r#"{"nodes": [], "nodes": []}"#).unwrap_err().message.contains("twice"));
     assert!(Source::parse(&"[".repeat(100_000)).is_err());
 }
@@ -95,12 +99,11 @@ fn broken_json_is_placed_by_line_and_character() {
 #[test]
 fn structure_and_size_have_limits() {
     let chain = |count: usize| {
-        Vec::from_iter((0..count).map(|at| {
-            agent(
-                &format!("n{at}"),
-                json!({"after": Vec::from_iter(at.checked_sub(1).map(|at| format!("n{at}")))}),
-            )
-        }))
+        let mut nodes = vec![agent("n0", json!({"after": []}))];
+        for at in 1..count {
+            nodes.push(agent(&format!("n{at}"), json!({"after": [format!("n{}", at - 1)]})));
+        }
+        nodes
     };
     assert_eq!(plan(json!({"nodes": chain(1000)}), &[]).node_count(), 1000);
     refuses(json!({"nodes": chain(1001)}), &[], "1000");
@@ -135,7 +138,7 @@ fn guards_and_bare_conditions_raise_warnings_and_options_reach_the_worker() {
         {"id": "g", "type": "gate", "after": ["a"], "when": "out.a.ok"},
     ]});
     let (compiled, warnings) = report_of(&graph.to_string(), &[], Purpose::Launch).accept().unwrap();
-    assert_eq!(Vec::from_iter(warnings.iter().map(|own| &*own.field)), ["repo", "when"]);
+    assert_eq!(Vec::from_iter(warnings.iter().map(|warning| &*warning.field)), ["repo", "when"]);
     assert!(warnings[1].message.contains("--pass-when-gates"));
     let options: Value = serde_json::from_str(&compiled.plan.options_json(&compiled.plan.nodes[0])).unwrap();
     assert_eq!(
@@ -269,13 +272,18 @@ fn a_drawing_keeps_text_as_text_and_the_starters_are_valid() {
     assert_eq!(library::starters().len(), 5);
 }
 
+/// Collects the JSON pointer of the value and of everything in it.
 fn places(value: &Value, pointer: String, all: &mut Vec<String>) {
     match value {
         Value::Object(object) => {
-            object.iter().for_each(|(key, inner)| places(inner, format!("{pointer}/{key}"), all))
+            for (key, inner) in object {
+                places(inner, format!("{pointer}/{key}"), all);
+            }
         }
         Value::Array(list) => {
-            list.iter().zip(0..).for_each(|(inner, at)| places(inner, format!("{pointer}/{at}"), all))
+            for (index, inner) in list.iter().enumerate() {
+                places(inner, format!("{pointer}/{index}"), all);
+            }
         }
         _ => {}
     }
@@ -299,8 +307,8 @@ proptest! {
         let report = report_of(&graph.to_string(), &[], Purpose::Check);
         prop_assert_ne!(report.compiled.is_some(), !report.defects.is_empty());
         if let Some(compiled) = report.compiled {
-            let walk = crate::workflow::simulate(compiled, &Default::default()).unwrap();
-            prop_assert!(walk.workflow.status().is_finished());
+            let simulation = crate::workflow::simulate(compiled, &Default::default()).unwrap();
+            prop_assert!(simulation.workflow.status().is_finished());
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The conditions of `when`. Truth and equality are Python's, since graphs are written against that.
+//! Parsing and evaluating a node's `when` condition, such as `out.review.score > 3 and not out.tests.failed`.
+//! Truth, equality and order are those of Python, because existing graphs were written for a Python engine.
 
 use std::{cmp::Ordering, ops::Range};
 
@@ -21,10 +22,14 @@ pub enum Expr {
     Compare(&'static str, Box<[Expr; 2]>),
 }
 
+/// A recursive descent parser. From the loosest to the tightest, its levels are `or`, `and`, `not`,
+/// comparisons and atoms.
 struct Parser<'a> {
     text: &'a str,
+    /// The byte offset of what has yet to be read.
     at: usize,
     depth: usize,
+    /// Where each reference so far stands in the text.
     paths: Vec<Range<usize>>,
 }
 
@@ -36,10 +41,12 @@ pub fn parse(text: &str) -> Result<Expr, String> {
     parse_with_paths(text).map(|(expr, _)| expr)
 }
 
-/// The condition with each of its references replaced.
+/// The condition with each of its references replaced. One that cannot be parsed stays as it is.
 pub fn map_paths(text: &str, mut change: impl FnMut(&str) -> String) -> String {
-    let (mut mapped, mut end) = (String::new(), 0);
-    for path in parse_with_paths(text).map(|(_, paths)| paths).unwrap_or_default() {
+    let Ok((_, paths)) = parse_with_paths(text) else { return text.to_owned() };
+    let mut mapped = String::new();
+    let mut end = 0;
+    for path in paths {
         mapped.push_str(&text[end..path.start]);
         end = path.end;
         mapped.push_str(&change(&text[path]));
@@ -47,8 +54,10 @@ pub fn map_paths(text: &str, mut change: impl FnMut(&str) -> String) -> String {
     mapped + &text[end..]
 }
 
+/// The references in a condition, without `out.`. One that cannot be parsed has none.
 pub fn paths(text: &str) -> Vec<&str> {
-    parse_with_paths(text).into_iter().flat_map(|(_, paths)| paths).map(|path| &text[path]).collect()
+    let Ok((_, paths)) = parse_with_paths(text) else { return Vec::new() };
+    paths.into_iter().map(|path| &text[path]).collect()
 }
 
 fn parse_with_paths(text: &str) -> Result<(Expr, Vec<Range<usize>>), String> {
@@ -56,34 +65,40 @@ fn parse_with_paths(text: &str) -> Result<(Expr, Vec<Range<usize>>), String> {
         return Err(format!("it is {} bytes, over the limit of {TEXT_BYTES}", text.len()));
     }
     let mut parser = Parser { text, at: 0, depth: 0, paths: Vec::new() };
-    let expr = parser.either()?;
+    let expr = parser.disjunction()?;
     if parser.rest().is_empty() {
         Ok((expr, parser.paths))
     } else {
-        Err(parser.stuck("`and`, `or` or the end"))
+        Err(parser.syntax_error("`and`, `or` or the end"))
     }
 }
 
 impl<'a> Parser<'a> {
+    /// Skips white space, and gives the text that is left.
     fn rest(&mut self) -> &'a str {
         self.at = self.text.len() - self.text[self.at..].trim_start().len();
         &self.text[self.at..]
     }
 
+    /// The word that comes next, which is not consumed. It is empty if something else comes next.
     fn word(&mut self) -> &'a str {
         let rest = self.rest();
         &rest[..rest.find(|c| !is_word_character(c)).unwrap_or(rest.len())]
     }
 
+    /// Consumes the token if it comes next, and gives whether it did.
     fn take(&mut self, token: &str) -> bool {
         let is_word = token.starts_with(is_word_character);
         let is_next = if is_word { self.word() == token } else { self.rest().starts_with(token) };
-        self.at += if is_next { token.len() } else { 0 };
+        if is_next {
+            self.at += token.len();
+        }
         is_next
     }
 
-    fn stuck(&mut self, expected: &str) -> String {
-        let (word, rest) = (self.word(), self.rest());
+    fn syntax_error(&mut self, expected: &str) -> String {
+        let word = self.word();
+        let rest = self.rest();
         let hint = match (word, rest.chars().next()) {
             ("null", _) => "; write None",
             ("in" | "is", _) => "; compare with == and join with `or`",
@@ -99,21 +114,26 @@ impl<'a> Parser<'a> {
         format!("expected {expected} at column {column}, and found {found}{hint}")
     }
 
+    /// Parses one or more parts with `operator` between them.
     fn series(
         &mut self,
-        joint: &str,
+        operator: &str,
         part: fn(&mut Self) -> Result<Expr, String>,
         join: fn(Vec<Expr>) -> Expr,
     ) -> Result<Expr, String> {
         let mut parts = vec![part(self)?];
-        while self.take(joint) {
+        while self.take(operator) {
             parts.push(part(self)?);
         }
         Ok(if parts.len() == 1 { parts.remove(0) } else { join(parts) })
     }
 
-    fn either(&mut self) -> Result<Expr, String> {
-        self.series("or", |parser| parser.series("and", Self::negation, Expr::All), Expr::Any)
+    fn disjunction(&mut self) -> Result<Expr, String> {
+        self.series("or", Self::conjunction, Expr::Any)
+    }
+
+    fn conjunction(&mut self) -> Result<Expr, String> {
+        self.series("and", Self::negation, Expr::All)
     }
 
     fn nested(&mut self, inner: fn(&mut Self) -> Result<Expr, String>) -> Result<Expr, String> {
@@ -121,7 +141,9 @@ impl<'a> Parser<'a> {
         if self.depth > DEPTH {
             return Err(format!("it nests deeper than the limit of {DEPTH}"));
         }
-        inner(self).inspect(|_| self.depth -= 1)
+        let expr = inner(self)?;
+        self.depth -= 1;
+        Ok(expr)
     }
 
     fn negation(&mut self) -> Result<Expr, String> {
@@ -137,14 +159,15 @@ impl<'a> Parser<'a> {
 
     fn atom(&mut self) -> Result<Expr, String> {
         if self.take("(") {
-            let inner = self.nested(Self::either)?;
-            return if self.take(")") { Ok(inner) } else { Err(self.stuck("`)`")) };
+            let inner = self.nested(Self::disjunction)?;
+            return if self.take(")") { Ok(inner) } else { Err(self.syntax_error("`)`")) };
         }
         if let Some(quote) = ["'", "\""].into_iter().find(|quote| self.take(quote)) {
             return self.string(quote).map(|text| Expr::Literal(text.into()));
         }
         let start = self.at;
-        let (is_negative, word) = (self.take("-"), self.word());
+        let is_negative = self.take("-");
+        let word = self.word();
         let is_number = word
             .splitn(2, '.')
             .all(|digits| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit()));
@@ -152,19 +175,22 @@ impl<'a> Parser<'a> {
         let atom = match word {
             _ if is_number => {
                 let written = format!("{sign}{word}");
-                let whole = written.parse::<i64>().map(Value::from);
-                Expr::Literal(whole.unwrap_or_else(|_| written.parse::<f64>().unwrap_or_default().into()))
+                match (written.parse::<i64>(), written.parse::<f64>()) {
+                    (Ok(whole), _) => Expr::Literal(whole.into()),
+                    (_, Ok(number)) => Expr::Literal(number.into()),
+                    _ => return Err(self.syntax_error("a number")),
+                }
             }
             _ if is_negative => {
                 self.at = start;
-                return Err(self.stuck("a value"));
+                return Err(self.syntax_error("a value"));
             }
             "true" | "True" => Expr::Literal(true.into()),
             "false" | "False" => Expr::Literal(false.into()),
             "None" => Expr::Literal(Value::Null),
             _ => {
                 let path = word.strip_prefix(PATH_START).filter(|path| !path.is_empty());
-                let path = path.ok_or_else(|| self.stuck("a value"))?;
+                let path = path.ok_or_else(|| self.syntax_error("a value"))?;
                 self.paths.push(self.at + PATH_START.len()..self.at + word.len());
                 Expr::Path(path.to_owned())
             }
@@ -173,21 +199,24 @@ impl<'a> Parser<'a> {
         Ok(atom)
     }
 
+    /// Parses the rest of a string whose opening quote has been consumed.
     fn string(&mut self, quote: &str) -> Result<String, String> {
-        let (mut text, mut characters) = (String::new(), self.text[self.at..].char_indices());
+        let mut text = String::new();
+        let mut characters = self.text[self.at..].char_indices();
         while let Some((offset, c)) = characters.next() {
             if quote.starts_with(c) {
                 self.at += offset + 1;
                 return Ok(text);
             }
-            text.extend(match c {
-                '\\' => characters.next().map(|(_, escaped)| match escaped {
+            if c != '\\' {
+                text.push(c);
+            } else if let Some((_, escaped)) = characters.next() {
+                text.push(match escaped {
                     'n' => '\n',
                     't' => '\t',
                     other => other,
-                }),
-                c => Some(c),
-            });
+                });
+            }
         }
         Err(format!(
             "the string that begins at column {} is not closed",
@@ -197,7 +226,7 @@ impl<'a> Parser<'a> {
 }
 
 impl Expr {
-    /// The references that it holds to be equal to something, each with that value.
+    /// The references that it compares with a literal by `==`, each with that literal.
     pub fn equalities(&self) -> Vec<(&str, &Value)> {
         match self {
             Self::Any(parts) | Self::All(parts) => parts.iter().flat_map(Self::equalities).collect(),
@@ -211,12 +240,13 @@ impl Expr {
         }
     }
 
-    /// `read` gives null for a path that is missing.
+    /// Whether the condition is true. `read` gives the value of a reference, or null if there is none.
     pub fn holds(&self, read: &dyn Fn(&str) -> Value) -> Result<bool, String> {
         self.value(read).map(|value| is_truthy(&value))
     }
 
     fn value(&self, read: &dyn Fn(&str) -> Value) -> Result<Value, String> {
+        // Every part is evaluated, so that a comparison which cannot be decided is always reported.
         let each = |parts: &[Self]| parts.iter().map(|part| part.holds(read)).collect::<Result<Vec<_>, _>>();
         Ok(match self {
             Self::Literal(value) => value.clone(),
@@ -225,21 +255,27 @@ impl Expr {
             Self::Any(parts) => each(parts)?.contains(&true).into(),
             Self::All(parts) => (!each(parts)?.contains(&false)).into(),
             Self::Compare(operator, sides) => {
-                let (left, right) = (sides[0].value(read)?, sides[1].value(read)?);
-                let shown = |value: &Value| if value.is_null() { "None".to_owned() } else { quoted(value) };
-                let unlike = || format!("{} {operator} {} cannot be decided", shown(&left), shown(&right));
-                match *operator {
-                    "==" => are_equal(&left, &right),
-                    "!=" => !are_equal(&left, &right),
-                    "<" => order(&left, &right).ok_or_else(unlike)?.is_lt(),
-                    "<=" => order(&left, &right).ok_or_else(unlike)?.is_le(),
-                    ">" => order(&left, &right).ok_or_else(unlike)?.is_gt(),
-                    _ => order(&left, &right).ok_or_else(unlike)?.is_ge(),
-                }
-                .into()
+                let [left, right] = &**sides;
+                compare(operator, &left.value(read)?, &right.value(read)?)?.into()
             }
         })
     }
+}
+
+fn compare(operator: &str, left: &Value, right: &Value) -> Result<bool, String> {
+    let ordering = || {
+        let shown = |value: &Value| if value.is_null() { "None".to_owned() } else { quoted(value) };
+        order(left, right)
+            .ok_or_else(|| format!("{} {operator} {} cannot be decided", shown(left), shown(right)))
+    };
+    Ok(match operator {
+        "==" => are_equal(left, right),
+        "!=" => !are_equal(left, right),
+        "<" => ordering()?.is_lt(),
+        "<=" => ordering()?.is_le(),
+        ">" => ordering()?.is_gt(),
+        _ => ordering()?.is_ge(),
+    })
 }
 
 pub fn is_truthy(value: &Value) -> bool {
@@ -266,6 +302,7 @@ fn are_equal(left: &Value, right: &Value) -> bool {
     }
 }
 
+/// `None` for values that Python cannot order, such as a string and a number. A boolean counts as 0 or 1.
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
     let number = |value: &Value| value.as_f64().or_else(|| value.as_bool().map(f64::from));
     match (left, right) {

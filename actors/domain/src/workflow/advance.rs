@@ -1,39 +1,34 @@
-//! Starting and settling every node that can be, until nothing more can.
+//! Moving a workflow forward after a command: opening each node whose parents allow it, and settling each
+//! that is finished, until nothing more changes.
+
+use std::collections::HashMap;
 
 use runstead_proto::{
     prefix,
-    v1::{workflow_event::Kind as Happened, *},
+    v1::{workflow_event::Kind as EventKind, *},
 };
 use serde_json::{Value, json};
 
 use super::{
-    Draft,
-    edges::{Readiness, Upstream},
+    Transaction,
+    failure::Failure,
     limits::{ERROR_BYTES, OUTPUT_BYTES},
+    readiness::{Readiness, Upstream},
 };
 use crate::graph::{NodeDef, OnFail, descend, when};
-
-/// Why a node or an item failed.
-#[derive(Clone, PartialEq, Debug)]
-pub(super) struct Failure(pub ErrorClass, pub String);
-
-impl Failure {
-    pub fn new(class: ErrorClass, error: impl AsRef<str>) -> Self {
-        Self(class, prefix(error.as_ref(), ERROR_BYTES).to_owned())
-    }
-}
 
 fn precondition(error: String) -> Failure {
     Failure::new(ErrorClass::Precondition, error)
 }
 
-impl Draft<'_> {
+impl Transaction<'_> {
+    /// Goes through the nodes again and again, until a pass adds no event.
     pub fn advance(&mut self) {
         loop {
             let seq = self.next_seq();
-            self.pass();
+            self.advance_each_node();
             if seq == self.next_seq() {
-                self.conclude();
+                self.update_status();
             }
             if seq == self.next_seq() {
                 return;
@@ -41,95 +36,127 @@ impl Draft<'_> {
         }
     }
 
-    fn pass(&mut self) {
-        let (plan, mut upstream) = (self.state.plan.clone(), Upstream::default());
-        let is_seated =
+    /// One pass through the nodes, parents first.
+    fn advance_each_node(&mut self) {
+        let plan = self.state.plan.clone();
+        let mut upstream = Upstream::default();
+        let is_running_agent =
             |node: &&Node| node.r#type() == NodeType::Agent && node.status() == NodeStatus::Running;
-        let mut free_seats = plan.concurrency().saturating_sub(self.state.nodes().filter(is_seated).count());
+        let running_count = self.state.nodes().filter(is_running_agent).count();
+        let mut free_slots = plan.concurrency().saturating_sub(running_count);
         let mut may_start =
             self.state.workflow.verdict() == WorkflowStatus::Unspecified && !self.is_aborting();
         for def in &plan.nodes {
-            let (before, mut readiness) = (self.state.status_of(&def.id), Readiness::Waits);
-            if before == NodeStatus::Pending && may_start && !plan.is_exit(def) {
-                readiness = self.state.readiness(def, &upstream);
-            }
+            let before = self.state.status_of(&def.id);
+            let readiness = if before == NodeStatus::Pending && may_start && !plan.is_exit(def) {
+                self.state.readiness(def, &upstream)
+            } else {
+                Readiness::Waiting
+            };
             match readiness {
                 Readiness::Pruned(why) => self.skip(def, NodeStatus::Skipped, why, &Value::Null),
-                Readiness::Ready if !def.is_agent() || free_seats > 0 => self.open(def, &upstream),
+                Readiness::Ready if !def.is_agent() || free_slots > 0 => self.open(def, &upstream),
                 _ => {}
             }
             if matches!(self.state.status_of(&def.id), NodeStatus::Running | NodeStatus::Held) {
-                self.tend(def, may_start || plan.is_exit(def));
+                self.advance_open_node(def, may_start || plan.is_exit(def));
             }
             match self.state.status_of(&def.id) {
                 after if after == before => {}
-                NodeStatus::Running if def.is_agent() => free_seats = free_seats.saturating_sub(1),
-                NodeStatus::Failed => may_start &= !self.is_aborting(),
+                NodeStatus::Running if def.is_agent() => free_slots = free_slots.saturating_sub(1),
+                NodeStatus::Failed if self.is_aborting() => may_start = false,
                 _ => {}
             }
-            upstream.pass(&self.state, def, readiness == Readiness::Stranded);
+            upstream.push(&self.state, def, readiness == Readiness::Blocked);
         }
     }
 
-    fn tend(&mut self, def: &NodeDef, may_start: bool) {
+    fn advance_open_node(&mut self, def: &NodeDef, may_start: bool) {
         if def.is_gate() {
-            self.tend_gate(def);
-        } else if self.node(def).fan_out.is_some() {
-            self.tend_items(def, may_start);
+            self.advance_gate(def);
+        } else if self.node(def).fan_out.is_some()
+            && let Err(failure) = self.advance_items(def, may_start)
+        {
+            self.fail(def, failure);
         }
         self.dispatch_due(def, may_start);
     }
 
+    /// Starts a pending node, or lets one go on that was suspended when its workflow ended.
     fn open(&mut self, def: &NodeDef, upstream: &Upstream) {
         let node = self.node(def);
         if node.suspended {
             let node = Node { status: NodeStatus::Running.into(), suspended: false, ..node };
-            return self.change(node, "its run was taken up again");
-        }
-        if let Err(failure) = self.try_open(def, upstream) {
+            self.change(node, "its run was taken up again");
+        } else if let Err(failure) = self.try_open(def, upstream) {
             self.fail(def, failure);
         }
     }
 
     fn try_open(&mut self, def: &NodeDef, upstream: &Upstream) -> Result<(), Failure> {
-        self.require_whole_parents(def)?;
+        self.require_complete_parents(def)?;
         self.require_values(def)?;
-        let read = |reference: &str| self.value(reference).unwrap_or_default();
-        let condition = def.when.as_deref().unwrap_or_default();
-        let holds = def.when.as_ref().map_or(Ok(true), |text| when::parse(text)?.holds(&read));
-        match holds.map_err(|cause| format!("`when` cannot be evaluated: {cause}, in {condition}")) {
-            Err(error) if def.is_gate() && def.wait().is_none() => self.hold(def, &error),
-            Err(error) => return Err(precondition(error)),
-            Ok(false) => {
-                let status = if def.on_skip.as_deref() == Some("pass") {
-                    NodeStatus::Done
-                } else {
-                    NodeStatus::Skipped
-                };
-                let output = match def.is_gate() {
-                    true => json!({"gate": "skipped", "when": condition}),
-                    false => json!({"agent": "skipped"}),
-                };
-                self.skip(def, status, &format!("`when` is false: {condition}"), &output);
+        if let Some(condition) = &def.when {
+            let values = self.condition_values(condition)?;
+            let read = |reference: &str| values.get(reference).cloned().unwrap_or(Value::Null);
+            match when::parse(condition).and_then(|parsed| parsed.holds(&read)) {
+                Ok(true) => {}
+                Ok(false) => {
+                    self.skip_for_condition(def, condition);
+                    return Ok(());
+                }
+                Err(cause) => {
+                    let error = format!("`when` cannot be evaluated: {cause}, in {condition}");
+                    // A gate that asks a person leaves the decision to that person. Any other node fails.
+                    if !def.is_gate() || def.wait().is_some() {
+                        return Err(precondition(error));
+                    }
+                    self.hold(def, &error);
+                    return Ok(());
+                }
             }
-            Ok(true) => match def.node_type() {
-                NodeType::Agent => self.open_agent(def, self.inputs(def)?)?,
-                NodeType::Gate => self.open_gate(def),
-                NodeType::Join => self.complete(def, &self.joined(def, upstream)?),
-                NodeType::Echo | NodeType::Unspecified => self.complete(def, &def.output),
-            },
+        }
+        match def.node_type() {
+            NodeType::Agent => self.open_agent(def, self.inputs(def)?)?,
+            NodeType::Gate => self.open_gate(def),
+            NodeType::Join => self.complete(def, &self.join_output(def, upstream)?),
+            NodeType::Echo | NodeType::Unspecified => self.complete(def, &def.output),
         }
         Ok(())
     }
 
-    /// What a reference stands for. `None` if there is nothing at its path.
-    pub fn value(&self, reference: &str) -> Option<Value> {
-        let (start, path) = self.state.plan.resolve(reference)?;
-        descend(&self.output(start), path).cloned()
+    /// The value of each reference in a condition that has one.
+    fn condition_values<'c>(&self, condition: &'c str) -> Result<HashMap<&'c str, Value>, Failure> {
+        let mut values = HashMap::new();
+        for reference in when::paths(condition) {
+            if let Some(value) = self.value(reference)? {
+                values.insert(reference, value);
+            }
+        }
+        Ok(values)
     }
 
-    fn require_whole_parents(&self, def: &NodeDef) -> Result<(), Failure> {
-        match self.state.plan.data_parents(def).find(|parent| self.state.is_short(parent, def)) {
+    /// Settles a node whose `when` is false. With `on_skip: pass` it counts as done, so its children run.
+    fn skip_for_condition(&mut self, def: &NodeDef, condition: &str) {
+        let passes = def.on_skip.as_deref() == Some("pass");
+        let status = if passes { NodeStatus::Done } else { NodeStatus::Skipped };
+        let output = if def.is_gate() {
+            json!({"gate": "skipped", "when": condition})
+        } else {
+            json!({"agent": "skipped"})
+        };
+        self.skip(def, status, &format!("`when` is false: {condition}"), &output);
+    }
+
+    /// The value of a reference such as `node.key`. It is `None` if there is nothing at its path.
+    pub fn value(&self, reference: &str) -> Result<Option<Value>, Failure> {
+        let Some((source, path)) = self.state.plan.resolve(reference) else { return Ok(None) };
+        let output = self.output(source)?;
+        Ok(descend(&output, path).cloned())
+    }
+
+    fn require_complete_parents(&self, def: &NodeDef) -> Result<(), Failure> {
+        match self.state.plan.data_parents(def).find(|parent| self.state.is_too_partial_for(parent, def)) {
             Some(parent) => {
                 Err(precondition(format!("{} is partial; `after_partial` would accept that", parent.id)))
             }
@@ -137,55 +164,62 @@ impl Draft<'_> {
         }
     }
 
+    /// Checks that every value which the node `requires` is there.
     fn require_values(&self, def: &NodeDef) -> Result<(), Failure> {
         for (id, paths) in &def.requires {
-            if self.state.plan.node(id).is_some_and(|ancestor| self.state.is_short(ancestor, def)) {
+            if self.state.plan.node(id).is_some_and(|ancestor| self.state.is_too_partial_for(ancestor, def)) {
                 return Err(precondition(format!("it requires values of {id}, which is partial")));
             }
-            let mut references = paths.iter().map(|path| format!("{id}.{path}"));
-            if let Some(missing) =
-                references.find(|reference| self.value(reference).is_none_or(|value| value.is_null()))
-            {
-                return Err(precondition(format!("it requires {missing}, which is missing or null")));
+            for path in paths {
+                let reference = format!("{id}.{path}");
+                if self.value(&reference)?.is_none_or(|value| value.is_null()) {
+                    return Err(precondition(format!("it requires {reference}, which is missing or null")));
+                }
             }
         }
         Ok(())
     }
 
-    fn joined(&self, def: &NodeDef, upstream: &Upstream) -> Result<Value, Failure> {
-        let (plan, has_answer) =
-            (&self.state.plan, |node: &NodeDef| self.state.status_of(&node.id).is_success());
-        if !(def.joins_any() && plan.data_parents(def).any(has_answer))
-            && let Some(lost) = plan.data_parents(def).find(|parent| upstream.is_lost(parent))
+    /// An object with the value of each of the join's `keys` whose node has succeeded.
+    fn join_output(&self, def: &NodeDef, upstream: &Upstream) -> Result<Value, Failure> {
+        let plan = &self.state.plan;
+        let has_succeeded = |node: &NodeDef| self.state.status_of(&node.id).is_success();
+        let has_enough = def.joins_any() && plan.data_parents(def).any(has_succeeded);
+        if !has_enough
+            && let Some(parent) = plan.data_parents(def).find(|parent| upstream.is_failed_or_blocked(parent))
         {
-            return Err(precondition(format!("{} failed or cannot run", lost.id)));
+            return Err(precondition(format!("{} failed or cannot run", parent.id)));
         }
-        let live = def
-            .keys
-            .iter()
-            .filter(|(_, reference)| plan.resolve(reference).is_some_and(|(start, _)| has_answer(start)));
-        let read = |(label, reference): (&String, &String)| {
-            let value = self
-                .value(reference)
-                .ok_or_else(|| precondition(format!("there is nothing at {reference}")))?;
-            Ok((label.clone(), value))
-        };
-        live.map(read).collect::<Result<serde_json::Map<_, _>, _>>().map(Value::from)
+        let mut output = serde_json::Map::new();
+        for (label, reference) in &def.keys {
+            if !plan.resolve(reference).is_some_and(|(source, _)| has_succeeded(source)) {
+                continue;
+            }
+            let Some(value) = self.value(reference)? else {
+                return Err(precondition(format!("there is nothing at {reference}")));
+            };
+            output.insert(label.clone(), value);
+        }
+        Ok(output.into())
     }
 
+    /// Records that a node has opened. `inputs` is the part of its prompts that has its parents' outputs.
     pub fn begin(&mut self, node: Node, inputs: String) {
-        self.emit(Happened::NodeOpened(NodeOpened { inputs }), Some(Node { started_at: self.now(), ..node }));
+        self.emit(
+            EventKind::NodeOpened(NodeOpened { inputs }),
+            Some(Node { started_at: self.now(), ..node }),
+        );
     }
 
     pub fn open_agent(&mut self, def: &NodeDef, inputs: String) -> Result<(), Failure> {
         let node = Node { status: NodeStatus::Running.into(), ..self.node(def) };
-        match (&def.fanout, &def.consolidate) {
-            (Some(fan_out), _) => return self.open_fan_out(def, fan_out, node, inputs),
-            (_, Some(_)) => self.begin(Node { fan_out: Some(FanOut::default()), ..node }, inputs),
-            _ => {
-                self.begin(node, inputs);
-                self.start(def, Attempt { kind: AttemptKind::Agent.into(), ..Attempt::default() });
-            }
+        if let Some(fan_out) = &def.fanout {
+            self.open_fan_out(def, fan_out, node, inputs)?;
+        } else if def.consolidate.is_some() {
+            self.begin(Node { fan_out: Some(FanOut::default()), ..node }, inputs);
+        } else {
+            self.begin(node, inputs);
+            self.start_attempt(def, Attempt { kind: AttemptKind::Agent.into(), ..Attempt::default() });
         }
         Ok(())
     }
@@ -203,10 +237,10 @@ impl Draft<'_> {
         self.fail_with(def, failure, &Value::Null);
     }
 
-    /// Applies the node's `on_fail`.
-    pub fn fail_with(&mut self, def: &NodeDef, Failure(class, error): Failure, output: &Value) {
+    /// Fails a node. If its `on_fail` catches the failure, it is skipped instead, and keeps the error.
+    pub fn fail_with(&mut self, def: &NodeDef, Failure { class, error }: Failure, output: &Value) {
         let is_caught = match def.on_fail() {
-            OnFail::Run(_) => true,
+            OnFail::Fallback(_) => true,
             OnFail::Skip => class != ErrorClass::FanoutEmpty,
             OnFail::Fail | OnFail::Abort => false,
         };
@@ -218,12 +252,12 @@ impl Draft<'_> {
         );
     }
 
-    /// Whatever the node still has under way ends with it, in the same commit.
+    /// Records a node's final status and its output. Its open attempts and items end in the same commit.
     pub fn settle(&mut self, def: &NodeDef, mut node: Node, output: &Value) {
         let output_json = if output.is_null() { String::new() } else { output.to_string() };
         if output_json.len() > OUTPUT_BYTES {
-            return self
-                .fail(def, Failure::new(ErrorClass::ItemRecord, "its output is over the limit of 512 KiB"));
+            self.fail(def, Failure::new(ErrorClass::ItemRecord, "its output is over the limit of 512 KiB"));
+            return;
         }
         let cause = if node.error_class() == ErrorClass::Killed {
             node.error.as_str()
@@ -242,6 +276,6 @@ impl Draft<'_> {
             suspended: false,
             ..node
         };
-        self.emit(Happened::NodeSettled(NodeSettled { output_json }), Some(node));
+        self.emit(EventKind::NodeSettled(NodeSettled { output_json }), Some(node));
     }
 }

@@ -1,9 +1,10 @@
-//! Folding events into state, and the state as rows.
+//! Applying a workflow's events to its state, and converting that state to and from the rows that clients
+//! replicate and snapshots store.
 
 use std::sync::Arc;
 
 use prost::Message as _;
-use runstead_proto::v1::{row::Value, workflow_event::Kind as Happened, *};
+use runstead_proto::v1::{row::Value, workflow_event::Kind as EventKind, *};
 
 use super::{WorkflowState, keys};
 use crate::{Changes, graph::Plan, row};
@@ -47,6 +48,7 @@ fn steering_row(steering: &NodeSteering) -> Row {
 }
 
 impl WorkflowState {
+    /// `text` is the text of the event's record, which only a piece of the graph has.
     pub(super) fn apply_event(&mut self, event: &WorkflowEvent, text: &str, seq: u64, changes: &mut Changes) {
         self.outbox.note(&event.tell, seq, changes);
         if let Some(totals) = event.totals {
@@ -57,60 +59,71 @@ impl WorkflowState {
             changes.upsert(node_row(node));
             self.nodes.insert(node.id.as_str().into(), Arc::new(node.clone()));
         }
-        let (Some(happened), node_id) = (&event.kind, event.node.as_ref().map_or("", |node| &node.id)) else {
-            return;
-        };
-        match happened {
-            Happened::Launched(workflow) | Happened::Amended(workflow) | Happened::Changed(workflow) => {
+        let Some(event_kind) = &event.kind else { return };
+        let node = event.node.as_ref();
+        match event_kind {
+            EventKind::Launched(workflow) | EventKind::Amended(workflow) | EventKind::Changed(workflow) => {
                 changes.upsert(workflow_row(workflow));
                 self.workflow = Arc::new(workflow.clone());
             }
-            Happened::GraphWritten(piece) => self.write_graph(*piece, text, changes),
-            Happened::NodeRemoved(id) => {
-                self.nodes.remove(id.as_str()).inspect(|_| changes.remove(node_key(id)));
-                self.steering.remove(id.as_str()).inspect(|_| changes.remove(steering_key(id)));
+            EventKind::GraphWritten(piece) => self.write_graph(*piece, text, changes),
+            EventKind::NodeRemoved(id) => {
+                if self.nodes.remove(id.as_str()).is_some() {
+                    changes.remove(node_key(id));
+                }
+                if self.steering.remove(id.as_str()).is_some() {
+                    changes.remove(steering_key(id));
+                }
             }
-            Happened::NodeOpened(opened) => changes.store(keys::inputs(node_id), opened.inputs.clone()),
-            Happened::NodeSettled(settled) => {
-                changes.store(keys::output(node_id), settled.output_json.clone())
+            EventKind::NodeOpened(opened) => {
+                let Some(node) = node else { return };
+                changes.store(keys::inputs(&node.id), opened.inputs.clone());
             }
-            Happened::ItemsListed(saved) | Happened::ItemsSettled(saved) => {
+            EventKind::NodeSettled(settled) => {
+                let Some(node) = node else { return };
+                changes.store(keys::output(&node.id), settled.output_json.clone());
+            }
+            EventKind::ItemsListed(saved) | EventKind::ItemsSettled(saved) => {
+                let Some(node) = node else { return };
                 for item in &saved.items {
-                    changes.store(keys::item(node_id, item.position), item.encode_to_vec());
+                    changes.store(keys::item(&node.id, item.position), item.encode_to_vec());
                     if item.arrival > 0 {
                         changes.store(
-                            keys::arrival(node_id, item.arrival),
+                            keys::arrival(&node.id, item.arrival),
                             item.position.to_be_bytes().to_vec(),
                         );
                     }
                 }
             }
-            Happened::AttemptDeferred(attempt)
-            | Happened::AttemptStarted(attempt)
-            | Happened::AttemptDispatched(AttemptDispatched { attempt: Some(attempt), .. }) => {
+            EventKind::AttemptDeferred(attempt)
+            | EventKind::AttemptStarted(attempt)
+            | EventKind::AttemptDispatched(AttemptDispatched { attempt: Some(attempt), .. }) => {
                 changes.upsert(attempt_row(attempt));
                 self.attempts.insert(attempt.number, Arc::new(attempt.clone()));
             }
-            Happened::AttemptEnded(ended) => {
-                self.attempts.remove(&ended.number).inspect(|_| changes.remove(attempt_key(ended.number)));
+            EventKind::AttemptEnded(ended) => {
+                if self.attempts.remove(&ended.number).is_some() {
+                    changes.remove(attempt_key(ended.number));
+                }
             }
-            Happened::Steered(NodeSteered { node_id, line, .. }) => {
+            EventKind::Steered(NodeSteered { node_id, line, .. }) => {
                 let steering = Arc::make_mut(self.steering.entry(node_id.as_str().into()).or_default());
                 steering.node_id.clone_from(node_id);
                 steering.lines.extend(line.clone());
                 changes.upsert(steering_row(steering));
             }
-            Happened::Delivered(delivery) => self.outbox.clear(delivery, changes),
-            Happened::NodeReset(_)
-            | Happened::NodeChanged(_)
-            | Happened::Noticed(_)
-            | Happened::AttemptDispatched(_) => {}
+            EventKind::Delivered(delivery) => self.outbox.clear(delivery, changes),
+            EventKind::NodeReset(_)
+            | EventKind::NodeChanged(_)
+            | EventKind::Noticed(_)
+            | EventKind::AttemptDispatched(_) => {}
         }
     }
 
     fn write_graph(&mut self, piece: GraphWritten, text: &str, changes: &mut Changes) {
         if piece.first {
-            (self.graph_json, self.plan) = Default::default();
+            self.graph_json = Arc::default();
+            self.plan = Arc::default();
             changes.upsert(graph_row(""));
         }
         changes.append(GRAPH, self.graph_json.len());
@@ -120,22 +133,31 @@ impl WorkflowState {
         }
     }
 
-    /// Half way through its pieces, a graph is no JSON, and the plan is empty.
+    /// Between the pieces of a graph its text is not yet JSON, and the plan is empty. If it is still empty
+    /// when a command comes, the stored graph is damaged, and the command is refused.
     fn read_graph(&mut self) {
-        self.plan = Arc::new(Plan::parse(&self.graph_json).unwrap_or_default());
+        self.plan = match Plan::parse(&self.graph_json) {
+            Ok(plan) => Arc::new(plan),
+            Err(_) => Arc::default(),
+        };
     }
 
     pub(super) fn all_rows(&self) -> Vec<Row> {
-        let singles = [
-            self.exists().then(|| workflow_row(&self.workflow)),
-            (self.totals != WorkflowTotals::default()).then(|| totals_row(self.totals)),
-            (!self.graph_json.is_empty()).then(|| graph_row(&self.graph_json)),
-        ];
-        let rows = singles.into_iter().flatten().chain(self.nodes.values().map(|node| node_row(node)));
-        rows.chain(self.attempts().map(attempt_row))
-            .chain(self.steering.values().map(|steering| steering_row(steering)))
-            .chain(self.outbox.rows())
-            .collect()
+        let mut rows = Vec::new();
+        if self.exists() {
+            rows.push(workflow_row(&self.workflow));
+        }
+        if self.totals != WorkflowTotals::default() {
+            rows.push(totals_row(self.totals));
+        }
+        if !self.graph_json.is_empty() {
+            rows.push(graph_row(&self.graph_json));
+        }
+        rows.extend(self.nodes.values().map(|node| node_row(node)));
+        rows.extend(self.attempts().map(attempt_row));
+        rows.extend(self.steering.values().map(|steering| steering_row(steering)));
+        rows.extend(self.outbox.rows());
+        rows
     }
 
     pub(super) fn with_rows(rows: Vec<Row>) -> Self {
@@ -144,10 +166,14 @@ impl WorkflowState {
             match value {
                 Some(Value::Workflow(workflow)) => state.workflow = workflow.into(),
                 Some(Value::WorkflowTotals(totals)) => state.totals = totals,
-                Some(Value::Node(node)) => drop(state.nodes.insert(node.id.as_str().into(), node.into())),
-                Some(Value::Attempt(attempt)) => drop(state.attempts.insert(attempt.number, attempt.into())),
-                Some(Value::Steering(own)) => {
-                    drop(state.steering.insert(own.node_id.as_str().into(), own.into()))
+                Some(Value::Node(node)) => {
+                    state.nodes.insert(node.id.as_str().into(), node.into());
+                }
+                Some(Value::Attempt(attempt)) => {
+                    state.attempts.insert(attempt.number, attempt.into());
+                }
+                Some(Value::Steering(steering)) => {
+                    state.steering.insert(steering.node_id.as_str().into(), steering.into());
                 }
                 Some(Value::Delivery(Delivery { target, seq })) => state.outbox.insert(&target, seq),
                 _ if key == GRAPH => state.graph_json = Arc::new(text),

@@ -1,82 +1,111 @@
-//! Attempts: handing each to the board as a task, and taking what came of it.
+//! Starting and withdrawing attempts. An attempt is one try at a node, or at one item of a fan-out. It is
+//! dispatched by giving the board a task, which a worker then runs.
 
 use runstead_proto::{
     prefix,
-    v1::{workflow_event::Kind as Happened, *},
+    v1::{workflow_event::Kind as EventKind, *},
 };
 use serde_json::Value;
 
-use super::{
-    Draft,
-    advance::Failure,
-    harvest::{self, Harvest},
-};
+use super::{Transaction, failure::Failure};
 use crate::graph::NodeDef;
 
-const BYTES_PER_TOKEN: usize = 4;
+/// How much of the workflow's name goes into a task's title.
 const NAME_BYTES: usize = 200;
 const LONGEST_COMMAND_S: f64 = 300.0;
 const SHORTEST_COMMAND_S: f64 = 1.0;
-/// How long after its worker should have stopped an attempt the board takes it back.
-const CAP_MARGIN_MS: u32 = 60_000;
+/// A worker should stop an attempt at its timeout. If it has not, the board takes the task back after half
+/// as long again, and this much more.
+const RUNTIME_MARGIN_MS: u32 = 60_000;
 
-impl Draft<'_> {
-    /// Makes a new attempt with the item, kind, time and tries of `like`.
-    pub fn start(&mut self, def: &NodeDef, like: Attempt) {
-        self.totals.attempt_count += 1;
-        let Attempt { item_position, kind, not_before, tries, .. } = like;
-        let (number, node_id, status) =
-            (self.totals.attempt_count, def.id.clone(), AttemptStatus::Waiting.into());
-        let attempt =
-            Attempt { number, node_id, item_position, kind, status, not_before, tries, ..Attempt::default() };
-        let mut node = self.node(def);
-        if let Some((fan_out, position)) = node.fan_out.as_mut().zip(item_position) {
-            fan_out.started_count = fan_out.started_count.max(position + 1);
+/// The command that an attempt runs, which is empty for an agent, and its timeout in seconds.
+fn command_and_timeout_s(def: &NodeDef, kind: AttemptKind) -> (Vec<String>, f64) {
+    match (kind, def.wait(), &def.fanout) {
+        (AttemptKind::Probe, Some(wait), _) => {
+            (wait.until_argv.clone(), wait.every_s().clamp(SHORTEST_COMMAND_S, LONGEST_COMMAND_S))
         }
-        // Only a retry can come about while the run is ending.
-        let may_start = attempt.tries.is_none() || self.state.plan.is_exit(def) || !self.is_aborting();
-        if not_before.is_none() && may_start && self.can_afford(def, &attempt) {
-            self.dispatch(def, node, attempt);
-        } else {
-            self.emit(Happened::AttemptDeferred(attempt), Some(node));
+        (AttemptKind::Precheck, _, Some(fan_out)) => (fan_out.precheck_argv.clone(), LONGEST_COMMAND_S),
+        _ => (Vec::new(), def.timeout),
+    }
+}
+
+impl Transaction<'_> {
+    /// A waiting attempt with the next number, and the item, kind, start time and tries of `template`.
+    fn new_attempt(&mut self, node_id: &str, template: Attempt) -> Attempt {
+        self.totals.attempt_count += 1;
+        Attempt {
+            number: self.totals.attempt_count,
+            node_id: node_id.to_owned(),
+            status: AttemptStatus::Waiting.into(),
+            item_position: template.item_position,
+            kind: template.kind,
+            not_before: template.not_before,
+            tries: template.tries,
+            ..Attempt::default()
         }
     }
 
+    /// Makes a new attempt like `template`, and dispatches it at once unless it has to wait.
+    pub fn start_attempt(&mut self, def: &NodeDef, template: Attempt) {
+        let attempt = self.new_attempt(&def.id, template);
+        let mut node = self.node(def);
+        if let Some(progress) = &mut node.fan_out
+            && let Some(position) = attempt.item_position
+        {
+            progress.started_count = progress.started_count.max(position + 1);
+        }
+        // A first attempt is made only when work may start, but a retry can come while the workflow aborts.
+        let is_first = attempt.tries.is_none();
+        let may_start = is_first || self.state.plan.is_exit(def) || !self.is_aborting();
+        if attempt.not_before.is_none() && may_start && self.can_afford(def, &attempt) {
+            self.dispatch(def, node, attempt);
+        } else {
+            self.emit(EventKind::AttemptDeferred(attempt), Some(node));
+        }
+    }
+
+    /// Commands cost no tokens, and the `on_exit` node runs whatever the budget says.
     fn can_afford(&self, def: &NodeDef, attempt: &Attempt) -> bool {
         attempt.kind() != AttemptKind::Agent || self.state.plan.is_exit(def) || !self.is_over_budget()
     }
 
+    /// Dispatches the node's waiting attempts whose time has come.
     pub fn dispatch_due(&mut self, def: &NodeDef, may_start: bool) {
         let is_due = |attempt: &&Attempt| {
             attempt.status() == AttemptStatus::Waiting
                 && (attempt.not_before.is_none() || self.has_passed(attempt.not_before))
         };
-        for attempt in self.state.attempts_at(&def.id).filter(is_due).cloned().collect::<Vec<_>>() {
+        let due: Vec<_> = self.state.attempts_at(&def.id).filter(is_due).cloned().collect();
+        for attempt in due {
+            // Dispatching an earlier one may have failed the node.
             if self.state.status_of(&def.id) != NodeStatus::Running {
                 return;
-            } else if may_start && self.can_afford(def, &attempt) {
+            }
+            if may_start && self.can_afford(def, &attempt) {
                 self.dispatch(def, self.node(def), attempt);
             } else if attempt.not_before.is_some() {
-                self.emit(Happened::AttemptDeferred(Attempt { not_before: None, ..attempt }), None);
+                // A time that has passed would wake the workflow again and again.
+                self.emit(EventKind::AttemptDeferred(Attempt { not_before: None, ..attempt }), None);
             }
         }
     }
 
-    fn dispatch(&mut self, def: &NodeDef, mut node: Node, attempt: Attempt) {
-        let (item, mut tries) = (
-            attempt.item_position.map(|at| self.item(&def.id, at)),
-            attempt.tries.clone().unwrap_or_default(),
-        );
+    /// Gives the board the attempt's task, or fails the node if that cannot be made.
+    fn dispatch(&mut self, def: &NodeDef, node: Node, attempt: Attempt) {
+        if let Err(failure) = self.try_dispatch(def, node, attempt) {
+            self.fail(def, failure);
+        }
+    }
+
+    fn try_dispatch(&mut self, def: &NodeDef, mut node: Node, attempt: Attempt) -> Result<(), Failure> {
+        let item = attempt.item_position.map(|position| self.item(&def.id, position)).transpose()?;
+        // A first attempt has no tries yet.
+        let mut tries = attempt.tries.clone().unwrap_or_default();
         let prompt = match attempt.kind() {
-            AttemptKind::Agent => self.prompt(def, item.as_ref(), &tries),
-            _ => Ok(String::new()),
+            AttemptKind::Agent => self.prompt(def, item.as_ref(), &tries)?,
+            _ => String::new(),
         };
-        let prompt = match prompt {
-            Ok(prompt) => prompt,
-            Err(failure) => return self.fail(def, failure),
-        };
-        (tries.count, node.attempt_count) =
-            (tries.count.saturating_add(1), node.attempt_count.saturating_add(1));
+        tries.count = tries.count.saturating_add(1);
         let attempt = Attempt {
             status: AttemptStatus::Queued.into(),
             task_id: format!("{}-{}", self.state.workflow.id, attempt.number),
@@ -85,32 +114,25 @@ impl Draft<'_> {
             prompt_bytes: prompt.len() as u32,
             ..attempt
         };
+        node.attempt_count = node.attempt_count.saturating_add(1);
         node.task_id.clone_from(&attempt.task_id);
-        let task = Some(self.task(def, &attempt, item.map(|item| item.index)));
-        self.tell_board(
-            Happened::AttemptDispatched(AttemptDispatched { attempt: Some(attempt), task, prompt }),
-            Some(node),
-        );
+        let task = self.task(def, &attempt, item.map(|item| item.index));
+        let dispatched = AttemptDispatched { attempt: Some(attempt), task: Some(task), prompt };
+        self.tell_board(EventKind::AttemptDispatched(dispatched), Some(node));
+        Ok(())
     }
 
     fn task(&self, def: &NodeDef, attempt: &Attempt, item_index: Option<u32>) -> Task {
-        let (workflow, origin, wait) =
-            (self.state.workflow(), self.state.origin(), def.wait().unwrap_or_default());
-        let (command, timeout_s) = match attempt.kind() {
-            AttemptKind::Probe => {
-                (wait.until_argv.clone(), wait.every_s().clamp(SHORTEST_COMMAND_S, LONGEST_COMMAND_S))
-            }
-            AttemptKind::Precheck => {
-                (def.fanout.iter().flat_map(|own| own.precheck_argv.clone()).collect(), LONGEST_COMMAND_S)
-            }
-            AttemptKind::Agent | AttemptKind::Unspecified => (Vec::new(), def.timeout),
-        };
+        let workflow = self.state.workflow();
+        let origin = self.state.origin();
+        let (command, timeout_s) = command_and_timeout_s(def, attempt.kind());
         let timeout_ms = ((timeout_s * 1000.0) as u32).max(1);
-        let place = item_index.map(|index| format!("[{index}]")).unwrap_or_default();
+        let index_suffix = item_index.map(|index| format!("[{index}]")).unwrap_or_default();
+        let kind = if command.is_empty() { TaskKind::Node } else { TaskKind::Probe };
         Task {
             id: attempt.task_id.clone(),
-            title: format!("{}: {}{place}", prefix(&workflow.name, NAME_BYTES), def.id),
-            kind: if command.is_empty() { TaskKind::Node } else { TaskKind::Probe }.into(),
+            title: format!("{}: {}{index_suffix}", prefix(&workflow.name, NAME_BYTES), def.id),
+            kind: kind.into(),
             assignee: def.profile.as_ref().map_or(origin.profile, |name| name.to_lowercase()),
             tenant: origin.tenant,
             created_by: workflow.id.clone(),
@@ -119,7 +141,7 @@ impl Draft<'_> {
                 workspace: WorkspaceKind::Scratch.into(),
                 command,
                 model: def.for_worker.get("model").and_then(Value::as_str).unwrap_or_default().to_owned(),
-                max_runtime_ms: timeout_ms + timeout_ms / 2 + CAP_MARGIN_MS,
+                max_runtime_ms: timeout_ms + timeout_ms / 2 + RUNTIME_MARGIN_MS,
                 ..TaskSetup::default()
             }),
             node: Some(Box::new(NodeWork {
@@ -136,173 +158,38 @@ impl Draft<'_> {
         }
     }
 
-    fn withdraw(&mut self, attempt: &Attempt, Failure(class, error): &Failure) {
-        let (number, task_id) = (attempt.number, attempt.task_id.clone());
-        let ended = Happened::AttemptEnded(AttemptEnded {
-            number,
-            task_id,
-            error_class: (*class).into(),
-            error: error.clone(),
+    /// Ends an attempt that has no result yet. If it has a task, the board is told to take that back.
+    fn withdraw(&mut self, attempt: &Attempt, cause: &Failure) {
+        let ended = EventKind::AttemptEnded(AttemptEnded {
+            number: attempt.number,
+            task_id: attempt.task_id.clone(),
+            error_class: cause.class.into(),
+            error: cause.error.clone(),
         });
         if attempt.task_id.is_empty() { self.emit(ended, None) } else { self.tell_board(ended, None) }
     }
 
     pub fn withdraw_all(&mut self, node_id: &str, cause: &Failure) {
         let attempts: Vec<_> = self.state.attempts_at(node_id).cloned().collect();
-        attempts.iter().for_each(|attempt| self.withdraw(attempt, cause));
+        for attempt in &attempts {
+            self.withdraw(attempt, cause);
+        }
     }
 
-    /// Takes back the node's tasks, and keeps an attempt in waiting for each.
-    pub fn park_attempts(&mut self, node_id: &str, cause: &str) {
-        let live =
-            self.state.attempts_at(node_id).filter(|attempt| attempt.status() != AttemptStatus::Waiting);
-        for attempt in live.cloned().collect::<Vec<_>>() {
+    /// Takes back the node's tasks, and leaves a waiting attempt for each, in case the workflow is resumed.
+    pub fn suspend_attempts(&mut self, node_id: &str, cause: &str) {
+        let is_dispatched = |attempt: &&Attempt| attempt.status() != AttemptStatus::Waiting;
+        let dispatched: Vec<_> = self.state.attempts_at(node_id).filter(is_dispatched).cloned().collect();
+        for mut attempt in dispatched {
             self.withdraw(&attempt, &Failure::new(ErrorClass::Cancelled, cause));
-            self.totals.attempt_count += 1;
-            let (has_begun, Attempt { node_id, item_position, kind, mut tries, .. }) =
-                (attempt.status() == AttemptStatus::Running, attempt);
-            tries
-                .iter_mut()
-                .filter(|_| has_begun)
-                .for_each(|tries| tries.set_last_error_class(ErrorClass::Cancelled));
-            let (number, status) = (self.totals.attempt_count, AttemptStatus::Waiting.into());
-            self.emit(
-                Happened::AttemptDeferred(Attempt {
-                    number,
-                    node_id,
-                    item_position,
-                    kind,
-                    status,
-                    tries,
-                    ..Attempt::default()
-                }),
-                None,
-            );
-        }
-    }
-
-    /// News of an attempt that has been withdrawn meanwhile changes nothing, here or below.
-    pub fn take_start(&mut self, number: u64, run: &Run) {
-        let Some(mut attempt) = self.state.attempts.get(&number).map(|attempt| Attempt::clone(attempt))
-        else {
-            return;
-        };
-        let tries = attempt.tries.get_or_insert_default();
-        tries.started_at = tries.started_at.or(run.started_at);
-        let (worker, session_id) = (run.worker.clone(), run.session_id.clone());
-        self.emit(
-            Happened::AttemptStarted(Attempt {
-                status: AttemptStatus::Running.into(),
-                worker,
-                session_id,
-                ..attempt
-            }),
-            None,
-        );
-    }
-
-    pub fn take_end(&mut self, number: u64, run: &Run, output: &str) {
-        let plan = self.state.plan.clone();
-        let Some(mut attempt) = self.state.attempts.get(&number).map(|attempt| Attempt::clone(attempt))
-        else {
-            return;
-        };
-        let Some(def) = plan.node(&attempt.node_id) else { return };
-        // Whoever completes the task by hand may give only a summary.
-        let output =
-            if output.is_empty() && run.outcome() == RunOutcome::Completed { &run.summary } else { output };
-        let harvest = match attempt.kind() {
-            AttemptKind::Agent => harvest::harvest(run, output, def.answer_schema()),
-            _ => harvest::mishap(run, "").map_or(Harvest::Whole(Value::Null), Harvest::Failed),
-        };
-        let Failure(class, error) = match &harvest {
-            Harvest::Whole(_) => Failure(ErrorClass::Unspecified, String::new()),
-            Harvest::Partial(_, failure) | Harvest::Failed(failure) => failure.clone(),
-        };
-        let tries = attempt.tries.get_or_insert_default();
-        (tries.last_error_class, tries.last_error) = (class.into(), error.clone());
-        let ended =
-            AttemptEnded { number, task_id: attempt.task_id.clone(), error_class: class.into(), error };
-        let node = self.charge(def, &attempt, run, output);
-        self.emit(Happened::AttemptEnded(ended), node);
-        match (attempt.kind(), harvest) {
-            (AttemptKind::Probe, _) => self.take_probe(def, attempt, run, output),
-            (AttemptKind::Precheck, Harvest::Failed(failure)) if failure.0 != ErrorClass::Crashed => {
-                let failure = Failure::new(
-                    ErrorClass::PrecheckSkipped,
-                    format!("its precheck did not pass: {}", failure.1),
-                );
-                self.conclude_attempt(def, &attempt, NodeStatus::Skipped, Value::Null, Some(failure));
-            }
-            (_, Harvest::Failed(failure)) => {
-                if let Some(failure) = self.try_again(def, &attempt, failure, harvest::made_progress(output))
-                {
-                    self.conclude_attempt(def, &attempt, NodeStatus::Failed, Value::Null, Some(failure));
-                }
-            }
-            (AttemptKind::Precheck, _) => {
-                self.start(
-                    def,
-                    Attempt { kind: AttemptKind::Agent.into(), tries: Some(Tries::default()), ..attempt },
-                );
-            }
-            (_, Harvest::Partial(answer, failure))
-                if def.harvest_policy.as_deref() != Some("validate") || harvest::has_leftovers(&answer) =>
+            // This makes the next prompt say that earlier work was cut short.
+            if attempt.status() == AttemptStatus::Running
+                && let Some(tries) = &mut attempt.tries
             {
-                self.conclude_attempt(def, &attempt, NodeStatus::Partial, answer, Some(failure));
+                tries.set_last_error_class(ErrorClass::Cancelled);
             }
-            (_, Harvest::Whole(answer) | Harvest::Partial(answer, _)) => {
-                self.conclude_attempt(def, &attempt, NodeStatus::Done, answer, None);
-            }
-        }
-    }
-
-    /// The node with the attempt's cost added, if it had one.
-    fn charge(&mut self, def: &NodeDef, attempt: &Attempt, run: &Run, output: &str) -> Option<Node> {
-        let estimate = || (attempt.prompt_bytes as usize + output.len()).div_ceil(BYTES_PER_TOKEN) as u64;
-        let reported = run.report.as_ref().and_then(|report| report.tokens);
-        let tokens = reported.or_else(|| harvest::made_progress(output).then(estimate));
-        let (tokens, node) = (tokens.filter(|_| attempt.kind() == AttemptKind::Agent)?, self.node(def));
-        (self.totals.tokens, self.totals.paid_count) =
-            (self.totals.tokens.saturating_add(tokens), self.totals.paid_count + 1);
-        Some(Node { tokens: node.tokens.saturating_add(tokens), paid_count: node.paid_count + 1, ..node })
-    }
-
-    /// Settles the item or the node that the attempt was for.
-    fn conclude_attempt(
-        &mut self,
-        def: &NodeDef,
-        attempt: &Attempt,
-        status: NodeStatus,
-        answer: Value,
-        failure: Option<Failure>,
-    ) {
-        let Failure(class, error) = failure.unwrap_or(Failure(ErrorClass::Unspecified, String::new()));
-        if attempt.item_position.is_some() {
-            let output_json = if status.is_success() { answer.to_string() } else { String::new() };
-            let outcome = Item {
-                status: status.into(),
-                output_json,
-                error_class: class.into(),
-                error,
-                ..Item::default()
-            };
-            self.settle_item(def, attempt, outcome);
-        } else if status.is_success() {
-            let has_leftovers = status == NodeStatus::Partial && harvest::has_leftovers(&answer);
-            self.settle(
-                def,
-                Node {
-                    status: status.into(),
-                    error_class: class.into(),
-                    error,
-                    has_leftovers,
-                    ..self.node(def)
-                },
-                &answer,
-            );
-        } else {
-            self.fail(def, Failure(class, error));
+            let waiting = self.new_attempt(node_id, Attempt { not_before: None, ..attempt });
+            self.emit(EventKind::AttemptDeferred(waiting), None);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Launching a run, and what its owner can do to it.
+//! The commands that launch, steer, stop and dismiss a workflow or kill a node, and who may give them.
 
 use std::sync::Arc;
 
@@ -6,13 +6,13 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
     Result,
     blob::sha256,
-    v1::{workflow_event::Kind as Happened, *},
+    v1::{workflow_event::Kind as EventKind, *},
     word,
 };
 
 use super::{
-    Draft,
-    advance::Failure,
+    Transaction,
+    failure::Failure,
     limits::{LANE_KEY_CHARS, STEERING_BYTES, STEERING_LINES},
 };
 use crate::{
@@ -26,34 +26,42 @@ const ID_DIGITS: usize = 16;
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Launch {
     pub graph: Arc<Compiled>,
-    /// What [`Caller::origin`] gave.
+    /// Who launched it, and the profile, board and tenant that its work belongs to.
     pub origin: Origin,
+    /// While a workflow with this key is unfinished, no other with it is launched. It may be empty.
     pub lane_key: String,
 }
 
-/// The same parts give the same id, so that a launch which is sent again finds its run.
+/// Makes an id from a hash of the parts, so that a command which is sent again finds what it made before.
 pub fn id_from(prefix: &str, parts: &[&str]) -> String {
     let joined: String = parts.iter().map(|part| format!("{}:{part}", part.len())).collect();
     format!("{prefix}_{}", &sha256(joined.as_bytes())[..ID_DIGITS])
 }
 
-/// A token that is limited to profiles keeps its runs' work within them.
+/// Refuses a graph that gives work to a profile which the caller's token cannot use. The token of a task's
+/// run is not limited in this way.
 pub fn require_profiles(plan: &Plan, caller: &Caller) -> Result<()> {
-    let mut named = plan.nodes.iter().filter_map(|def| Some((&def.id, def.profile.as_ref()?.to_lowercase())));
-    match named.find(|(_, profile)| caller.run().is_none() && !caller.sees(profile)) {
-        Some((id, profile)) => {
-            let (name, own) = (&caller.author.name, caller.profiles().join(", "));
-            let message = format!(
-                "node {id} is for the profile {profile}, and token {name:?} can give work only to {own}"
-            );
-            Err(Error::denied(message).with_value(profile))
-        }
-        None => Ok(()),
+    if caller.run().is_some() {
+        return Ok(());
     }
+    for def in &plan.nodes {
+        let Some(profile) = def.profile.as_deref().map(str::to_lowercase) else { continue };
+        if !caller.sees(&profile) {
+            let message = format!(
+                "node {} is for the profile {profile}, and token {:?} can give work only to {}",
+                def.id,
+                caller.author.name,
+                caller.profiles().join(", ")
+            );
+            return Err(Error::denied(message).with_value(profile));
+        }
+    }
+    Ok(())
 }
 
-impl Draft<'_> {
-    /// A run that exists has the lane that was asked for: it keeps it, or gives it up if it has ended.
+impl Transaction<'_> {
+    /// Launches the workflow. If it exists already, it is the holder of the lane that was asked for: it
+    /// keeps that lane while it is unfinished, and otherwise gives it up for a newer workflow.
     pub fn launch(&mut self, Launch { graph, origin, lane_key }: &Launch) -> Result<RunWorkflowResponse> {
         validate::count("characters in the lane key", lane_key.chars().count(), LANE_KEY_CHARS)?;
         require_profiles(&graph.plan, self.context.caller)?;
@@ -67,10 +75,10 @@ impl Draft<'_> {
                 created_at: self.now(),
                 ..Workflow::default()
             };
-            self.install(graph, workflow, Happened::Launched);
-            let (plan, json) = (&graph.plan, &graph.plan_json);
-            for (def, fingerprints) in plan.nodes.iter().zip(plan.fingerprints(json)) {
-                self.reset(def, fingerprints.whole, 0, &Failure(ErrorClass::Unspecified, String::new()));
+            self.install(graph, workflow, EventKind::Launched);
+            let all_fingerprints = graph.plan.fingerprints(&graph.plan_json);
+            for (def, fingerprints) in graph.plan.nodes.iter().zip(all_fingerprints) {
+                self.reset(def, fingerprints.whole, 0, &Failure::default());
             }
             self.advance();
         } else if self.state.workflow.status().is_finished() && !lane_key.is_empty() {
@@ -79,19 +87,20 @@ impl Draft<'_> {
         Ok(RunWorkflowResponse { workflow: Some(self.workflow()), deduped, ..Default::default() })
     }
 
-    /// An agent in a run sees its tenant's runs, but has a say only in those that it launched.
+    /// An agent that is running a task sees its tenant's workflows, but can change only those that it
+    /// launched.
     pub fn require_control(&self) -> Result<()> {
-        match self.context.caller.run().filter(|run| run.task.id != self.state.origin().created_by_task_id) {
-            Some(run) => {
-                let message =
-                    format!("a run of {} can change only the workflow runs that it launched", run.task.id);
-                Err(Error::denied(message))
-            }
-            None => Ok(()),
+        if let Some(run) = self.context.caller.run()
+            && run.task.id != self.state.origin().created_by_task_id
+        {
+            let message =
+                format!("a run of {} can change only the workflow runs that it launched", run.task.id);
+            return Err(Error::denied(message));
         }
+        Ok(())
     }
 
-    pub fn has_ended(&self) -> Error {
+    pub fn already_ended_error(&self) -> Error {
         let Workflow { id, .. } = self.state.workflow();
         let way_forward = match self.state.workflow.verdict() {
             WorkflowStatus::Done => String::new(),
@@ -100,22 +109,28 @@ impl Draft<'_> {
         wrong_state(format!("{id} has ended as {}{way_forward}", word(self.state.workflow.verdict())))
     }
 
-    fn unsettled<'p>(&self, plan: &'p Plan, id: &str, done: &str) -> Result<&'p NodeDef> {
+    /// The definition of a node that has not settled. `verb`, such as "killed", goes into the refusal.
+    fn require_unsettled<'p>(&self, plan: &'p Plan, id: &str, verb: &str) -> Result<&'p NodeDef> {
         let status = self.state.node(id)?.status();
-        plan.node(id).filter(|_| !status.is_settled()).ok_or_else(|| {
-            let retry = format!("runstead workflow retry {} {id}", self.state.workflow.id);
-            wrong_state(format!("{id} is {}, so it cannot be {done}; `{retry}` runs it again", word(status)))
-        })
+        if !status.is_settled()
+            && let Some(def) = plan.node(id)
+        {
+            return Ok(def);
+        }
+        let retry = format!("runstead workflow retry {} {id}", self.state.workflow.id);
+        Err(wrong_state(format!("{id} is {}, so it cannot be {verb}; `{retry}` runs it again", word(status))))
     }
 
+    /// Adds a line of advice for an agent node. Its running tasks get it now, and later ones in their
+    /// prompts.
     pub fn steer(&mut self, SteerNodeRequest { node_id, text, .. }: &SteerNodeRequest) -> Result<()> {
         if self.state.node(node_id)?.r#type() != NodeType::Agent {
             return Err(Error::invalid(format!("{node_id} is not an agent, so nobody would read it"))
                 .with_value(node_id));
         }
-        self.unsettled(&self.state.plan, node_id, "steered")?;
+        self.require_unsettled(&self.state.plan, node_id, "steered")?;
         require_profiles(&self.state.plan, self.context.caller)?;
-        let lines = self.state.steering.get(node_id.as_str()).map_or(&[][..], |own| &own.lines);
+        let lines = self.state.steering_lines(node_id);
         let used_bytes: usize = lines.iter().map(|line| line.text.len()).sum();
         validate::room("lines of steering for this node", lines.len(), STEERING_LINES, "amend its goal")?;
         validate::filled("the text", text, STEERING_BYTES.saturating_sub(used_bytes))?;
@@ -130,9 +145,10 @@ impl Draft<'_> {
         let agents = self.state.attempts_at(node_id).filter(|attempt| attempt.kind() == AttemptKind::Agent);
         let task_ids: Vec<_> =
             agents.map(|attempt| attempt.task_id.clone()).filter(|id| !id.is_empty()).collect();
-        let is_heard = !task_ids.is_empty();
-        let steered = Happened::Steered(NodeSteered { node_id: node_id.clone(), line: Some(line), task_ids });
-        if is_heard {
+        let has_tasks = !task_ids.is_empty();
+        let steered =
+            EventKind::Steered(NodeSteered { node_id: node_id.clone(), line: Some(line), task_ids });
+        if has_tasks {
             self.tell_board(steered, None)
         } else {
             self.emit(steered, None)
@@ -140,18 +156,21 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// Stops the workflow. If it has ended and only its `on_exit` node is running, that node is killed.
     pub fn stop(&mut self) -> Result<()> {
-        let (plan, by) = (self.state.plan.clone(), self.context.caller.signature());
+        let plan = self.state.plan.clone();
+        let by = self.context.caller.signature();
         let exiting = plan.on_exit.as_ref().filter(|id| self.state.status_of(id) == NodeStatus::Running);
         match (self.state.workflow.verdict(), exiting) {
             (WorkflowStatus::Unspecified, _) => self.end(WorkflowStatus::Stopped, format!("{by} stopped it")),
             (_, Some(id)) => return self.kill(id),
             (WorkflowStatus::Stopped, None) => {}
-            _ => return Err(self.has_ended()),
+            _ => return Err(self.already_ended_error()),
         }
         Ok(())
     }
 
+    /// Takes a workflow that has ended out of the inbox.
     pub fn dismiss(&mut self) -> Result<()> {
         let workflow = self.workflow();
         if !workflow.status().is_finished() {
@@ -171,7 +190,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Stops a run that would go on by itself, since it may have done so after the backup. Gives it if so.
+    /// Stops a workflow that would go on by itself after a restore, because it may already have done that
+    /// work since the backup was taken. The response has the workflow only if it was stopped.
     pub fn hold_after_restore(&mut self) -> Result<StopWorkflowResponse> {
         let is_due = self.state.timer().is_some_and(|(time, _)| time <= self.context.now);
         let goes_on = match self.state.workflow.status() {
@@ -195,13 +215,16 @@ impl Draft<'_> {
 
     pub fn kill(&mut self, node_id: &str) -> Result<()> {
         let plan = self.state.plan.clone();
-        let def = self.unsettled(&plan, node_id, "killed")?;
-        let (node, error) = (self.node(def), format!("{} killed it", self.context.caller.signature()));
+        let def = self.require_unsettled(&plan, node_id, "killed")?;
+        let node = self.node(def);
+        let error = format!("{} killed it", self.context.caller.signature());
         if node.started_at.is_some() {
-            self.fail(def, Failure(ErrorClass::Killed, error));
+            self.fail(def, Failure { class: ErrorClass::Killed, error });
         } else {
-            // Were its `on_fail` to skip it now, its children would get past what it still waits for.
-            let (status, error_class) = (NodeStatus::Failed.into(), ErrorClass::Killed.into());
+            // Its `on_fail` is not applied. If that skipped it, its children would start without waiting
+            // for its own parents, which may include a gate.
+            let status = NodeStatus::Failed.into();
+            let error_class = ErrorClass::Killed.into();
             self.settle(def, Node { status, error_class, error, ..node }, &serde_json::Value::Null);
         }
         Ok(())

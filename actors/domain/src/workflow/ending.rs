@@ -1,17 +1,19 @@
-//! A run's status, and how it ends.
+//! Deriving a workflow's status from its nodes, and ending it. It first gets a verdict, then its `on_exit`
+//! node runs, and only then does the verdict become its status.
 
 use runstead_proto::{
-    v1::{workflow_event::Kind as Happened, *},
+    v1::{workflow_event::Kind as EventKind, *},
     word,
 };
 use serde_json::json;
 
-use super::{Draft, advance::Failure, inputs};
+use super::{Transaction, failure::Failure, inputs};
 use crate::{graph::OnFail, letters::quoted};
 
 const NAMED_FAILURES: usize = 5;
 
-impl Draft<'_> {
+impl Transaction<'_> {
+    /// All nodes but the `on_exit` node.
     fn ordinary_nodes(&self) -> impl Iterator<Item = &Node> {
         self.state.nodes().filter(|node| self.state.plan.on_exit.as_ref() != Some(&node.id))
     }
@@ -27,59 +29,68 @@ impl Draft<'_> {
         self.failed_nodes().any(|node| node.error_class() == ErrorClass::FanoutEmpty || aborts(node))
     }
 
-    /// Called when no node can move.
-    pub fn conclude(&mut self) {
+    /// Sets the status, or ends the workflow if nothing is left to do. It is called when no node can move.
+    pub fn update_status(&mut self) {
         if self.state.workflow.verdict() != WorkflowStatus::Unspecified {
-            return self.finish();
+            self.finish();
+            return;
         }
-        let has = |status| self.ordinary_nodes().any(|node| node.status() == status);
-        let is_live = self.state.attempts().any(|attempt| attempt.status() != AttemptStatus::Waiting);
-        let is_refused =
-            self.state.attempts().any(|attempt| attempt.not_before.is_none()) && self.is_over_budget();
-        let status = match () {
-            () if is_live => WorkflowStatus::Running,
-            () if self.is_aborting() => {
-                return self.end(WorkflowStatus::Failed, self.failures() + ", which aborted the run");
-            }
-            () if is_refused => {
-                let (spent, cap) =
-                    (self.totals.tokens, self.state.plan.budget.map_or(0, |budget| budget.tokens));
-                let error =
-                    format!("it has used {spent} of its {cap} tokens, and another attempt would reach that");
-                return self.end(WorkflowStatus::Partial, error);
-            }
-            () if has(NodeStatus::Running) => WorkflowStatus::Running,
-            () if has(NodeStatus::Held) => WorkflowStatus::Held,
-            () if has(NodeStatus::Failed) => return self.end(WorkflowStatus::Failed, self.failures()),
-            () => match self.state.shortfalls() {
-                Some(error) => return self.end(WorkflowStatus::Partial, error),
-                None => return self.end(WorkflowStatus::Done, String::new()),
-            },
-        };
+        let has_node = |status| self.ordinary_nodes().any(|node| node.status() == status);
+        let has_tasks = self.state.attempts().any(|attempt| attempt.status() != AttemptStatus::Waiting);
+        let has_due_attempt = self.state.attempts().any(|attempt| attempt.not_before.is_none());
+        if has_tasks {
+            self.set_status(WorkflowStatus::Running);
+        } else if self.is_aborting() {
+            self.end(WorkflowStatus::Failed, self.describe_failures() + ", which aborted the run");
+        } else if has_due_attempt && self.is_over_budget() {
+            let spent = self.totals.tokens;
+            let cap = self.state.plan.budget.map_or(0, |budget| budget.tokens);
+            let error =
+                format!("it has used {spent} of its {cap} tokens, and another attempt would reach that");
+            self.end(WorkflowStatus::Partial, error);
+        } else if has_node(NodeStatus::Running) {
+            self.set_status(WorkflowStatus::Running);
+        } else if has_node(NodeStatus::Held) {
+            self.set_status(WorkflowStatus::Held);
+        } else if has_node(NodeStatus::Failed) {
+            self.end(WorkflowStatus::Failed, self.describe_failures());
+        } else if let Some(error) = self.state.describe_incomplete() {
+            self.end(WorkflowStatus::Partial, error);
+        } else {
+            self.end(WorkflowStatus::Done, String::new());
+        }
+    }
+
+    fn set_status(&mut self, status: WorkflowStatus) {
         self.save(Workflow { status: status.into(), ..self.workflow() });
     }
 
-    fn failures(&self) -> String {
+    fn describe_failures(&self) -> String {
         let describe = |node: &Node| format!("{} ({})", node.id, word(node.error_class()));
         let mut names: Vec<_> = self.failed_nodes().take(NAMED_FAILURES).map(describe).collect();
         let more = self.failed_nodes().count() - names.len();
-        names.extend((more > 0).then(|| format!("{more} more")));
+        if more > 0 {
+            names.push(format!("{more} more"));
+        }
         format!("{} failed", names.join(", "))
     }
 
+    /// Records the workflow's own row, if it has changed.
     pub fn save(&mut self, workflow: Workflow) {
         if workflow != *self.state.workflow {
-            self.emit(Happened::Changed(workflow), None);
+            self.emit(EventKind::Changed(workflow), None);
         }
     }
 
-    /// Gives the run its verdict, and puts aside all that is under way so that it can go on later.
+    /// Gives the workflow its verdict. Running agents are suspended and open gates reset, so that it can be
+    /// resumed later.
     pub fn end(&mut self, verdict: WorkflowStatus, error: String) {
-        let (plan, cause) = (self.state.plan.clone(), format!("its run ended as {}", word(verdict)));
+        let plan = self.state.plan.clone();
+        let cause = format!("its run ended as {}", word(verdict));
         for def in &plan.nodes {
             match self.state.status_of(&def.id) {
                 NodeStatus::Running if def.is_agent() => {
-                    self.park_attempts(&def.id, &cause);
+                    self.suspend_attempts(&def.id, &cause);
                     self.change(
                         Node { status: NodeStatus::Pending.into(), suspended: true, ..self.node(def) },
                         &cause,
@@ -99,11 +110,13 @@ impl Draft<'_> {
         self.save(Workflow { verdict: verdict.into(), error, ..self.workflow() });
     }
 
-    /// Runs the `on_exit` node, and then lets the verdict stand. A stop does not wait for that node.
+    /// Runs the `on_exit` node, and then makes the verdict the status. A stop does not wait for that node.
     fn finish(&mut self) {
-        let (plan, workflow) = (self.state.plan.clone(), self.workflow());
-        let is_out_of_budget = workflow.verdict() == WorkflowStatus::Partial && !self.state.went_to_its_end();
-        // A run that a restore has stopped starts nothing until a person says so.
+        let plan = self.state.plan.clone();
+        let workflow = self.workflow();
+        let is_out_of_budget =
+            workflow.verdict() == WorkflowStatus::Partial && !self.state.are_all_nodes_settled();
+        // A workflow that a restore has stopped starts nothing until a person says so.
         let is_restored = workflow.verdict() == WorkflowStatus::Stopped && workflow.in_inbox;
         let exit_id = if is_out_of_budget || is_restored { None } else { plan.on_exit.as_deref() };
         let exit = exit_id.and_then(|id| plan.node(id));
@@ -113,34 +126,43 @@ impl Draft<'_> {
                 "failed_node_ids": self.failed_nodes().map(|node| &node.id).collect::<Vec<_>>(),
                 "error_classes": self.failed_nodes().map(|node| word(node.error_class())).collect::<Vec<_>>(),
             });
-            return self
-                .open_agent(def, inputs::block("run", &facts, usize::MAX))
-                .unwrap_or_else(|failure| self.fail(def, failure));
+            if let Err(failure) = self.open_agent(def, inputs::block("run", &facts, usize::MAX)) {
+                self.fail(def, failure);
+            }
+            return;
         }
         if workflow.status().is_finished() {
             return;
         }
         let is_exiting = exit.is_some_and(|def| !self.state.status_of(&def.id).is_settled());
         if is_exiting && workflow.verdict() != WorkflowStatus::Stopped {
-            return self.save(Workflow { status: WorkflowStatus::Running.into(), ..workflow });
+            self.set_status(WorkflowStatus::Running);
+            return;
         }
         let in_inbox =
             is_restored || matches!(workflow.verdict(), WorkflowStatus::Failed | WorkflowStatus::Partial);
         self.save(Workflow { status: workflow.verdict, finished_at: self.now(), in_inbox, ..workflow });
-        self.notify(Self::obituary);
+        self.notify(Self::ending_notice);
     }
 
-    fn obituary(&self) -> String {
-        let (workflow, plan) = (self.state.workflow(), &self.state.plan);
+    /// What the session that started the workflow is told of its end.
+    fn ending_notice(&self) -> String {
+        let workflow = self.state.workflow();
+        let plan = &self.state.plan;
         let colon = if workflow.error.is_empty() { "" } else { ": " };
-        let result = plan.result.as_deref().and_then(|id| plan.node(id));
-        let result = result.filter(|def| self.state.status_of(&def.id).is_success());
-        let result = result.map(|def| {
-            format!("\n\nIts result, from {}:\n{}", def.id, quoted(&self.output(def).to_string()))
-        });
-        let causes =
-            self.failed_nodes().take(NAMED_FAILURES).map(|node| format!("\n\n{}: {}", node.id, node.error));
-        let rest: String = causes.chain(result).collect();
-        format!("ended as {}{colon}{}.{rest}", word(workflow.status()), workflow.error)
+        let mut notice = format!("ended as {}{colon}{}.", word(workflow.status()), workflow.error);
+        for node in self.failed_nodes().take(NAMED_FAILURES) {
+            notice += &format!("\n\n{}: {}", node.id, node.error);
+        }
+        if let Some(def) = plan.result.as_deref().and_then(|id| plan.node(id))
+            && self.state.status_of(&def.id).is_success()
+        {
+            let result = match self.output(def) {
+                Ok(output) => quoted(&output.to_string()),
+                Err(unreadable) => unreadable.error,
+            };
+            notice += &format!("\n\nIts result, from {}:\n{result}", def.id);
+        }
+        notice
     }
 }

@@ -1,11 +1,12 @@
-//! Gates: those that wait for a person, for a time, and for a command to succeed.
+//! Opening and settling gates. A gate is a node that waits for a person's answer, for a time, or for a
+//! command, called its probe, to succeed.
 
-use runstead_proto::{Result, option_named, prefix, v1::*, word};
+use runstead_proto::{Result, option_named, prefix, time::micros, v1::*, word};
 use serde_json::{Value, json};
 
 use super::{
-    Draft,
-    advance::Failure,
+    Transaction,
+    failure::Failure,
     limits::{ANSWER_BYTES, ERROR_BYTES},
 };
 use crate::{
@@ -14,15 +15,17 @@ use crate::{
     validate, wrong_state,
 };
 
+/// How much of the end of a probe's output goes into its gate's output.
 const TAIL_CHARS: usize = 400;
-/// Each probe is several records, so a graph cannot have them come faster.
+/// Each probe adds several records to the log, so a graph cannot have them come faster than this.
 const LEAST_PAUSE_S: f64 = 0.1;
 
 fn tail(text: &str) -> &str {
     text.char_indices().nth_back(TAIL_CHARS - 1).map_or(text, |(start, _)| &text[start..])
 }
 
-/// A slip of the finger would otherwise match no branch, and pass for a decision.
+/// Holds an answer to the gate's options. A mistyped one would otherwise match no branch's condition, and
+/// still count as a decision.
 fn checked_answer<'a>(def: &'a NodeDef, request: &'a ReleaseGateRequest) -> Result<&'a str> {
     if def.options.is_empty() {
         return Ok(&request.answer);
@@ -43,10 +46,10 @@ fn checked_answer<'a>(def: &'a NodeDef, request: &'a ReleaseGateRequest) -> Resu
     }
 }
 
-impl Draft<'_> {
+impl Transaction<'_> {
     pub fn open_gate(&mut self, def: &NodeDef) {
         match def.wait() {
-            Some(wait) => self.begin_wait(def, &wait),
+            Some(wait) => self.begin_wait(def, wait),
             None if def.has_only_when() && self.state.plan.passes_when_gates => {
                 self.complete(def, &json!({"answer": "pass", "_machine": "when"}));
             }
@@ -55,22 +58,24 @@ impl Draft<'_> {
     }
 
     fn begin_wait(&mut self, def: &NodeDef, wait: &Wait) {
-        let (delay, has_probe) =
-            (wait.wait_s.and_then(|seconds| self.in_seconds(seconds)), !wait.until_argv.is_empty());
-        let (wake_at, deadline) = (delay.filter(|_| !has_probe), self.in_seconds(wait.timeout_s()));
+        let delay = wait.wait_s.and_then(|seconds| self.in_seconds(seconds));
+        let has_probe = !wait.until_argv.is_empty();
+        // With a probe, the delay puts off the first probe. Without one, it is all that the gate waits for.
+        let wake_at = if has_probe { None } else { delay };
+        let deadline = self.in_seconds(wait.timeout_s());
         self.begin(
             Node { status: NodeStatus::Running.into(), wake_at, deadline, ..self.node(def) },
             String::new(),
         );
         if has_probe {
-            self.start(
+            self.start_attempt(
                 def,
                 Attempt { kind: AttemptKind::Probe.into(), not_before: delay, ..Attempt::default() },
             );
         }
     }
 
-    /// `error` says why its `when` could not be evaluated.
+    /// Puts the gate's question to a person. `error` is empty, or says why its `when` could not be evaluated.
     pub fn hold(&mut self, def: &NodeDef, error: &str) {
         let question = match def.question.as_str() {
             "" => {
@@ -83,27 +88,33 @@ impl Draft<'_> {
             }
             question => question.to_owned(),
         };
+        // If the condition could not be evaluated, nobody knows whether the gate should have been
+        // reached, so it must not answer itself.
+        let default_option = match &def.default_option {
+            Some(option) if error.is_empty() => option.clone(),
+            _ => String::new(),
+        };
         let gate = Gate {
             node_id: def.id.clone(),
             hold_id: self.next_seq(),
             question,
             context: def.context.clone(),
             options: def.options.clone(),
-            // Nobody has seen whether it should have been asked at all, so it takes no answer by itself.
-            default_option: def.default_option.clone().filter(|_| error.is_empty()).unwrap_or_default(),
+            default_option,
             since: self.now(),
             expires_at: def.hold_timeout.and_then(|seconds| self.in_seconds(seconds)),
             error: prefix(error, ERROR_BYTES).to_owned(),
         };
         let held = Node { status: NodeStatus::Held.into(), wake_at: gate.expires_at, ..self.node(def) };
         self.begin(Node { gate: Some(gate.clone()), ..held }, String::new());
-        self.notify(|draft| {
+        self.notify(|transaction| {
             let options = if gate.options.is_empty() {
                 String::new()
             } else {
                 format!("\nOptions: {}", gate.options.join(", "))
             };
-            let release = format!("runstead workflow release {} {} ANSWER", draft.state.workflow.id, def.id);
+            let release =
+                format!("runstead workflow release {} {} ANSWER", transaction.state.workflow.id, def.id);
             let asked = quoted(&format!("{}{options}\n{}", gate.question, gate.error));
             format!("holds at the gate {}.\n\n{asked}\n\nA person answers with `{release}`.", def.id)
         });
@@ -113,12 +124,13 @@ impl Draft<'_> {
         (self.elapsed_micros(self.node(def).started_at) / 1000) as f64 / 1000.0
     }
 
-    pub fn tend_gate(&mut self, def: &NodeDef) {
+    /// Acts on an open gate's timer or deadline, if one has passed.
+    pub fn advance_gate(&mut self, def: &NodeDef) {
         let node = self.node(def);
         // After a restart both may have passed, and then the earlier one counts.
-        let micros = runstead_proto::time::micros;
         let is_woken = self.has_passed(node.wake_at)
             && (node.deadline.is_none() || micros(node.wake_at) <= micros(node.deadline));
+        // Only a gate that asks a person has a `gate`, which is its question.
         match &node.gate {
             Some(gate) if is_woken && !gate.default_option.is_empty() => {
                 self.complete(def, &json!({"answer": gate.default_option, "_machine": "auto_release"}));
@@ -130,23 +142,26 @@ impl Draft<'_> {
                 self.complete(def, &json!({"answer": "timer", "waited_s": self.waited_s(def)}))
             }
             None if self.has_passed(node.deadline) => {
-                let last = self.state.attempts_at(&def.id).find_map(|attempt| attempt.tries.as_ref());
-                let last = last.map(|tries| &tries.last_error).filter(|error| !error.is_empty());
-                let last = last.map(|error| format!("; its last probe: {error}")).unwrap_or_default();
-                let failure = Failure::new(
-                    ErrorClass::Timeout,
-                    format!("it waited {} s in vain{last}", self.waited_s(def)),
-                );
+                let mut error = format!("it waited {} s in vain", self.waited_s(def));
+                if let Some(tries) =
+                    self.state.attempts_at(&def.id).find_map(|attempt| attempt.tries.as_ref())
+                    && !tries.last_error.is_empty()
+                {
+                    error += &format!("; its last probe: {}", tries.last_error);
+                }
+                let failure = Failure::new(ErrorClass::Timeout, error);
                 self.fail_with(def, failure, &json!({"answer": Value::Null, "wait": "timeout"}));
             }
             _ => {}
         }
     }
 
-    pub fn take_probe(&mut self, def: &NodeDef, attempt: Attempt, run: &Run, stdout: &str) {
+    /// Completes the gate if its probe succeeded, and otherwise schedules the next probe.
+    pub fn on_probe_ended(&mut self, def: &NodeDef, attempt: Attempt, run: &Run, stdout: &str) {
         if run.outcome() != RunOutcome::Completed {
-            let pause_s = def.wait().unwrap_or_default().every_s().max(LEAST_PAUSE_S);
-            return self.start(def, Attempt { not_before: self.in_seconds(pause_s), ..attempt });
+            let pause_s = def.wait().map_or(0.0, Wait::every_s).max(LEAST_PAUSE_S);
+            self.start_attempt(def, Attempt { not_before: self.in_seconds(pause_s), ..attempt });
+            return;
         }
         let output = json!({
             "answer": "check",
@@ -159,9 +174,11 @@ impl Draft<'_> {
         self.complete(def, &output);
     }
 
+    /// Takes a person's answer to a gate.
     pub fn release(&mut self, request: &ReleaseGateRequest) -> Result<()> {
-        let (plan, node, id) =
-            (self.state.plan.clone(), self.state.node(&request.node_id)?, &request.node_id);
+        let plan = self.state.plan.clone();
+        let id = &request.node_id;
+        let node = self.state.node(id)?;
         let def = plan.node(id).filter(|def| def.is_gate());
         let def = def.ok_or_else(|| Error::invalid(format!("{id} is not a gate")).with_value(id))?;
         self.context.caller.require_person("answer a gate")?;
@@ -174,7 +191,7 @@ impl Draft<'_> {
                 let message = format!("the gate {id} is {} already, and takes no other answer", word(status));
                 Err(Error::new(Reason::AlreadyAnswered, message).with_value(id))
             }
-            _ if workflow.verdict() != WorkflowStatus::Unspecified => Err(self.has_ended()),
+            _ if workflow.verdict() != WorkflowStatus::Unspecified => Err(self.already_ended_error()),
             _ if is_stale => {
                 let message =
                     format!("that hold at {id} is over; `runstead inbox` shows what is being asked now");

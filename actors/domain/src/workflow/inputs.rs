@@ -1,4 +1,4 @@
-//! The part of a prompt that has what earlier nodes gave.
+//! Building the "Inputs" section of an agent's prompt from the outputs of earlier nodes.
 
 use runstead_proto::{
     v1::{ErrorClass, NodeStatus},
@@ -6,16 +6,20 @@ use runstead_proto::{
 };
 use serde_json::{Value, json};
 
-use super::{Draft, advance::Failure, limits::INPUTS_BYTES};
+use super::{Transaction, failure::Failure, limits::INPUTS_BYTES};
 use crate::graph::NodeDef;
 
+/// The limit for each output that a node gets without asking for it.
 const PARENT_CHARS: usize = 8000;
+/// The limit for each value that a node names in its `inputs`, and for each item of a batch.
 pub(super) const NAMED_CHARS: usize = 12_000;
 
-/// The JSON is on one line, so nothing in it can close the fence.
+/// A heading and a fenced block with the value. The JSON is on one line, so nothing in it can close the
+/// fence.
 pub(super) fn block(label: &str, value: &Value, limit_chars: usize) -> String {
     let json = value.to_string();
-    let (kept, rest) = json.split_at(json.char_indices().nth(limit_chars).map_or(json.len(), |(end, _)| end));
+    let end = json.char_indices().nth(limit_chars).map_or(json.len(), |(end, _)| end);
+    let (kept, rest) = json.split_at(end);
     let marker = if rest.is_empty() {
         String::new()
     } else {
@@ -24,7 +28,8 @@ pub(super) fn block(label: &str, value: &Value, limit_chars: usize) -> String {
     format!("### {label}\n```json\n{kept}{marker}\n```\n\n")
 }
 
-impl Draft<'_> {
+impl Transaction<'_> {
+    /// What stands in for the output of a node that was skipped.
     fn skip_record(&self, def: &NodeDef) -> Value {
         let node = self.node(def);
         match node.error_class() {
@@ -35,47 +40,40 @@ impl Draft<'_> {
         }
     }
 
-    /// By position: whether data can flow from that node to this one.
-    fn data_ancestors(&self, def: &NodeDef) -> Vec<bool> {
-        let (plan, mut open) = (&self.state.plan, vec![def]);
-        let mut is_ancestor = vec![false; plan.nodes.len()];
-        while let Some(node) = open.pop() {
-            open.extend(
-                plan.data_parents(node)
-                    .filter(|parent| !std::mem::replace(&mut is_ancestor[parent.position], true)),
-            );
-        }
-        is_ancestor
-    }
-
+    /// The outputs of the node's parents, the answers of all gates before it, and then the values that its
+    /// `inputs` name.
     pub fn inputs(&self, def: &NodeDef) -> Result<String, Failure> {
-        let (plan, status) = (&self.state.plan, |node: &NodeDef| self.state.status_of(&node.id));
+        let plan = &self.state.plan;
         let named: Vec<_> =
             def.inputs.iter().filter_map(|reference| Some((reference, plan.resolve(reference)?.0))).collect();
-        let is_taken_otherwise = |node: &NodeDef| {
-            named.iter().any(|(_, start)| start.id == node.id)
-                || def.consolidate.as_ref().is_some_and(|own| own.from == node.id)
+        // A node that `inputs` names, or whose items come in batches, is not also given whole.
+        let is_given_otherwise = |node: &NodeDef| {
+            named.iter().any(|(_, source)| source.id == node.id)
+                || def.consolidate.as_ref().is_some_and(|consolidate| consolidate.from == node.id)
         };
         let parents = plan.data_parents(def).filter(|parent| !parent.is_gate());
-        let is_ancestor = self.data_ancestors(def);
+        let is_ancestor = plan.data_ancestors(def);
         let gates = plan.nodes.iter().filter(|node| node.is_gate() && is_ancestor[node.position]);
-        let mut blocks = Vec::new();
-        for node in parents.chain(gates).filter(|node| !is_taken_otherwise(node)) {
-            if status(node).is_success() {
-                blocks.push(Ok(block(&node.id, &self.output(node), PARENT_CHARS)));
-            } else if self.state.was_caught(node) {
-                blocks.push(Ok(block(&node.id, &self.skip_record(node), PARENT_CHARS)));
+        let mut inputs = String::new();
+        for source in parents.chain(gates).filter(|source| !is_given_otherwise(source)) {
+            if self.state.status_of(&source.id).is_success() {
+                let output = self.output(source)?;
+                inputs += &block(&source.id, &output, PARENT_CHARS);
+            } else if self.state.was_caught(source) {
+                inputs += &block(&source.id, &self.skip_record(source), PARENT_CHARS);
             }
         }
-        for (reference, start) in named {
-            let value = match status(start) {
-                NodeStatus::Skipped => Some(self.skip_record(start)),
-                status => self.value(reference).filter(|_| status.is_success()),
+        for (reference, source) in named {
+            let value = match self.state.status_of(&source.id) {
+                NodeStatus::Skipped => Some(self.skip_record(source)),
+                status if status.is_success() => self.value(reference)?,
+                _ => None,
             };
-            let missing = || Failure::new(ErrorClass::Inputs, format!("there is nothing at {reference}"));
-            blocks.push(value.map(|value| block(reference, &value, NAMED_CHARS)).ok_or_else(missing));
+            let Some(value) = value else {
+                return Err(Failure::new(ErrorClass::Inputs, format!("there is nothing at {reference}")));
+            };
+            inputs += &block(reference, &value, NAMED_CHARS);
         }
-        let inputs = blocks.into_iter().collect::<Result<String, _>>()?;
         if inputs.len() > INPUTS_BYTES {
             let error = format!("its inputs are {} bytes, over the limit of {INPUTS_BYTES}", inputs.len());
             return Err(Failure::new(ErrorClass::Inputs, error));

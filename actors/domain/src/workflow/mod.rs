@@ -1,36 +1,42 @@
-//! Workflow runs. The state holds the graph, a small row per node and the attempts under way;
-//! outputs and items are cold rows, so a command costs the same however wide a fan-out is.
+//! The rules of a workflow, which is one execution of a graph.
 //!
-//! A command makes its own change, and then `advance` starts and settles all that follows from it.
+//! The state holds the graph, a small row for each node, and the open attempts. Outputs and items are cold
+//! rows, which are stored apart and read on demand, so a command costs the same however wide a fan-out is.
+//!
+//! Each command is decided in a `Transaction`. It makes its own change, and then `advance` opens and settles
+//! every node that this allows. A node is settled when it is done, partial, failed or skipped.
 
 mod advance;
 mod amend;
+mod answer;
 mod apply;
 mod attempts;
+mod batches;
+mod compare;
 mod control;
-mod draft;
-mod edges;
 mod ending;
+mod failure;
 mod fanout;
 mod gates;
-mod harvest;
+mod in_memory;
+mod incomplete;
 mod inputs;
 pub mod keys;
 pub(crate) mod limits;
 mod outputs;
 mod prompt;
+mod readiness;
 mod reply;
+mod results;
 mod retries;
 mod samples;
-mod sandbox;
-mod shortfalls;
 mod simulate;
+mod transaction;
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 pub use control::{Launch, id_from, require_profiles};
-use draft::Draft;
 use imbl::OrdMap;
 use runstead_proto::{
     Result, StreamName,
@@ -38,7 +44,8 @@ use runstead_proto::{
     v1::*,
     word,
 };
-pub use simulate::{Script, Step, Walk, simulate};
+pub use simulate::{Script, Simulation, Step, simulate};
+use transaction::Transaction;
 
 use crate::{
     Caller, Changes, Context, Decision, Effect, Kind, Need, Stamp, Untold,
@@ -49,9 +56,10 @@ use crate::{
 
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct WorkflowState {
-    /// Its id is empty until the run is launched.
+    /// Its id is empty until the workflow is launched.
     workflow: Arc<Workflow>,
     totals: WorkflowTotals,
+    /// The stored text of `plan`.
     graph_json: Arc<String>,
     plan: Arc<Plan>,
     nodes: OrdMap<Arc<str>, Arc<Node>>,
@@ -66,7 +74,7 @@ pub enum Command {
     Launch(Launch),
     Release(ReleaseGateRequest),
     Steer(SteerNodeRequest),
-    /// The graph that an amendment makes of this revision.
+    /// Replaces the graph, if the workflow is still at the `revision` that the new graph was made from.
     Amend {
         graph: Arc<Compiled>,
         revision: u32,
@@ -76,19 +84,22 @@ pub enum Command {
     Dismiss(DismissWorkflowRequest),
     Kill(KillNodeRequest),
     Retry(RetryNodeRequest),
-    /// From the board: a worker has the task of the attempt with this number.
+    /// From the board: a worker has started the task of the attempt with this number.
     Started {
         number: u64,
         run: Run,
     },
+    /// From the board: the task of the attempt with this number has ended.
     Ended {
         number: u64,
         run: Run,
         output: String,
     },
+    /// From the timer: a pause, a wait or a deadline has passed.
     Wake,
     /// The store has just been restored. The reply is a `StopWorkflowResponse`.
     HoldAfterRestore,
+    /// Another stream has received a record that was addressed to it.
     Delivered(Delivery),
 }
 
@@ -101,6 +112,7 @@ impl WorkflowState {
         &self.workflow
     }
 
+    /// Who launched the workflow, and where its work belongs. It is empty until the launch.
     pub fn origin(&self) -> Origin {
         self.workflow.origin.clone().unwrap_or_default()
     }
@@ -113,7 +125,7 @@ impl WorkflowState {
         &self.plan
     }
 
-    /// By position.
+    /// The nodes in the order of the plan, with parents first.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.plan.ids().filter_map(|id| self.nodes.get(id)).map(|node| &**node)
     }
@@ -129,25 +141,28 @@ impl WorkflowState {
         })
     }
 
-    /// Oldest first.
+    /// The attempts that have yet to end, oldest first.
     pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
         self.attempts.values().map(|attempt| &**attempt)
     }
 
+    /// The questions that wait for a person.
     pub fn gates(&self) -> impl Iterator<Item = &Gate> {
         self.nodes().filter_map(|node| node.gate.as_ref())
     }
 
     pub fn summary(&self) -> WorkflowSummary {
         let mut summary = WorkflowSummary { workflow: Some(self.workflow().clone()), ..Default::default() };
-        self.nodes.values().for_each(|node| *summary.counts.entry(word(node.status())).or_default() += 1);
+        for node in self.nodes.values() {
+            *summary.counts.entry(word(node.status())).or_default() += 1;
+        }
         summary
     }
 
     /// Whether it has ended, and has left nothing to do on any other stream.
     pub fn is_at_rest(&self) -> bool {
-        let is_parked = |attempt: &Attempt| attempt.status() == AttemptStatus::Waiting;
-        self.workflow.status().is_finished() && self.outbox.is_empty() && self.attempts().all(is_parked)
+        let is_waiting = |attempt: &Attempt| attempt.status() == AttemptStatus::Waiting;
+        self.workflow.status().is_finished() && self.outbox.is_empty() && self.attempts().all(is_waiting)
     }
 
     fn status_of(&self, id: &str) -> NodeStatus {
@@ -157,6 +172,15 @@ impl WorkflowState {
     fn attempts_at<'a>(&'a self, node_id: &'a str) -> impl Iterator<Item = &'a Attempt> {
         self.attempts().filter(move |attempt| attempt.node_id == node_id)
     }
+
+    fn steering_lines(&self, node_id: &str) -> &[Comment] {
+        self.steering.get(node_id).map_or(&[], |steering| &steering.lines)
+    }
+}
+
+/// The error for stored data that cannot be decoded.
+fn corrupt(what: &str, cause: impl Display) -> Error {
+    Error::new(Reason::Corrupt, format!("{what} cannot be read: {cause}; run `runstead verify`"))
 }
 
 fn workflow_event(event: &Event) -> Option<&WorkflowEvent> {
@@ -179,31 +203,32 @@ impl Kind for WorkflowState {
         }
     }
 
-    /// A rehearsal of the command shows which cold rows it reads.
+    /// A dry run of the command shows which cold rows it reads.
     fn needs(&self, command: &Command, context: &Context) -> Vec<Need> {
         if let Command::Launch(_) | Command::Started { .. } | Command::Delivered(_) = command {
             return Vec::new();
         }
-        let mut draft = Draft::new(self, context);
-        drop(draft.run(command));
-        draft.into_needs()
+        Transaction::new(self, context).dry_run(command)
     }
 
     fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
-        let mut draft = Draft::new(self, context);
-        draft.run(&command).map(|reply| draft.into_decision(reply))
+        // Every valid graph has a node. With none to wait for, the workflow would end as done.
+        if self.exists() && self.plan.nodes.is_empty() && !matches!(command, Command::Delivered(_)) {
+            return Err(corrupt(&format!("the graph of {}", self.workflow.id), "it is not a valid plan"));
+        }
+        Transaction::new(self, context).decide(&command)
     }
 
     fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {
-        let known = workflow_event(event).and_then(|event| event.kind.as_ref());
-        known
-            .map(drop)
-            .ok_or_else(|| "its event is not one that this version knows for a workflow".to_owned())
+        match workflow_event(event) {
+            Some(WorkflowEvent { kind: Some(_), .. }) => Ok(()),
+            _ => Err("its event is not one that this version knows for a workflow".to_owned()),
+        }
     }
 
     fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes) {
-        if let Some(own) = workflow_event(event) {
-            self.apply_event(own, &event.text, stamp.seq, changes);
+        if let Some(inner) = workflow_event(event) {
+            self.apply_event(inner, &event.text, stamp.seq, changes);
         }
     }
 
@@ -220,12 +245,20 @@ impl Kind for WorkflowState {
     }
 
     fn timer(&self) -> Option<(Micros, Command)> {
-        let of_nodes =
-            self.nodes.values().filter(|node| !node.suspended).flat_map(|node| [node.wake_at, node.deadline]);
-        let waiting = self.attempts().filter(|attempt| attempt.not_before.is_some());
-        let of_attempts = waiting.filter(|attempt| self.status_of(&attempt.node_id) == NodeStatus::Running);
-        let times = of_nodes.chain(of_attempts.map(|attempt| attempt.not_before)).flatten();
-        times.map(|time| micros(Some(time))).min().map(|time| (time, Command::Wake))
+        let mut times = Vec::new();
+        for node in self.nodes.values().filter(|node| !node.suspended) {
+            times.extend(node.wake_at);
+            times.extend(node.deadline);
+        }
+        for attempt in self.attempts() {
+            if let Some(time) = attempt.not_before
+                && self.status_of(&attempt.node_id) == NodeStatus::Running
+            {
+                times.push(time);
+            }
+        }
+        let earliest = times.into_iter().map(|time| micros(Some(time))).min()?;
+        Some((earliest, Command::Wake))
     }
 
     fn effects(&self) -> Vec<Effect<Untold>> {

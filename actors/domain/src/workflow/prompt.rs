@@ -1,73 +1,75 @@
-//! What an agent is told for one attempt, as Markdown.
+//! Writing the Markdown prompt that an agent gets for one attempt.
 
-use runstead_proto::{v1::*, word};
+use runstead_proto::{Result, text, v1::*, word};
 use serde_json::{Value, json};
 
 use super::{
-    Draft,
-    advance::Failure,
+    Transaction,
+    failure::Failure,
     inputs::{NAMED_CHARS, block},
     keys,
     limits::PROMPT_BYTES,
-    outputs::parsed,
+    outputs::{batch_indexes, item_output, item_value},
 };
-use crate::graph::{NodeDef, schema, template};
+use crate::graph::{NodeDef, json::keys_of, schema, template};
 
+/// A longer schema is shown only by its keys.
 const SCHEMA_CHARS: usize = 4000;
 const WORK_DIRECTORY: &str = "Your current directory is for this work alone, and is kept between attempts. \
     The directory in $RUNSTEAD_WORKFLOW_DIR is shared with the other nodes of this run on this machine.";
 const HOW_TO_ANSWER: &str = "End your reply with exactly one fenced ```json block that holds your answer. \
     If you cannot do the work, answer {\"node_outcome\": \"failure\", \"reason\": \"...\"} instead.";
 
-fn goal(def: &NodeDef, item: Option<&Item>) -> String {
+/// The node's goal, or for an item of a fan-out, the goal with the item's values filled in. A node has no
+/// goal of its own only if its fan-out or all its items have one.
+fn goal(def: &NodeDef, item: Option<&Item>) -> Result<String> {
+    let node_goal = def.goal.as_deref();
     let (Some(fan_out), Some(item)) = (&def.fanout, item) else {
-        return def.goal.clone().unwrap_or_default();
+        return Ok(node_goal.unwrap_or_default().to_owned());
     };
-    let value = parsed(&item.item_json);
+    let value = item_value(item)?;
     let fill = |text: &str| template::for_item(text, &value, item.index, PROMPT_BYTES);
-    match (value["goal"].as_str(), def.goal.as_deref()) {
-        (Some(own), shared) => {
-            // A goal that an agent wrote is data, and not a template.
-            let own = if fan_out.items_from.is_some() { own.to_owned() } else { fill(own) };
-            shared.map(|shared| fill(shared) + "\n\n").unwrap_or_default() + &own
-        }
-        (None, shared) => {
-            let written = fan_out.goal.as_deref().or(shared).unwrap_or_default();
-            let filled = fill(written);
-            // With no placeholder, every item would get the same prompt.
-            if filled == written { format!("{filled}\n\nYour item: {value}") } else { filled }
-        }
+    if let Some(item_goal) = value["goal"].as_str() {
+        // A goal that an agent wrote is data, and not a template.
+        let item_goal = if fan_out.items_from.is_some() { item_goal.to_owned() } else { fill(item_goal) };
+        return Ok(match node_goal {
+            Some(node_goal) => format!("{}\n\n{item_goal}", fill(node_goal)),
+            None => item_goal,
+        });
     }
+    let written = fan_out.goal.as_deref().or(node_goal).unwrap_or_default();
+    let filled = fill(written);
+    // With no placeholder, every item would get the same prompt.
+    Ok(if filled == written { format!("{filled}\n\nYour item: {value}") } else { filled })
 }
 
 fn answer_shape(schema: &Value) -> String {
     if schema.is_null() {
         return String::new();
     }
-    let (compact, properties) = (schema.to_string(), &schema["properties"]);
-    let shape = match compact.chars().count() {
-        ..=SCHEMA_CHARS => format!("```json\n{compact}\n```"),
-        _ => format!(
-            "Keys: {}",
-            Vec::from_iter(properties.as_object().into_iter().flatten().map(|(key, _)| &**key)).join(", ")
-        ),
+    let compact = schema.to_string();
+    let properties = &schema["properties"];
+    let mut shape = if compact.chars().count() <= SCHEMA_CHARS {
+        format!("```json\n{compact}\n```")
+    } else {
+        format!("Keys: {}", keys_of(properties).collect::<Vec<_>>().join(", "))
     };
-    let describe = |key: &str| {
-        properties[key]["type"].as_str().map_or_else(|| key.to_owned(), |own| format!("{key} ({own})"))
+    let describe = |key: &str| match properties[key]["type"].as_str() {
+        Some(value_type) => format!("{key} ({value_type})"),
+        None => key.to_owned(),
     };
     let required: Vec<_> = schema::required(schema).map(describe).collect();
-    let required = if required.is_empty() {
-        String::new()
-    } else {
-        format!("\n\nRequired keys: {}.", required.join(", "))
-    };
-    format!("## Required answer shape\n\n{shape}{required}")
+    if !required.is_empty() {
+        shape += &format!("\n\nRequired keys: {}.", required.join(", "));
+    }
+    section("Required answer shape", &shape)
 }
 
 fn section(title: &str, text: &str) -> String {
     if text.is_empty() { String::new() } else { format!("## {title}\n\n{text}") }
 }
 
+/// Tells the agent if an earlier attempt was cut short.
 fn preamble(tries: &Tries) -> String {
     match tries.last_error_class() {
         ErrorClass::Unspecified | ErrorClass::Schema => String::new(),
@@ -79,20 +81,32 @@ fn preamble(tries: &Tries) -> String {
     }
 }
 
-impl Draft<'_> {
-    fn batch(&self, def: &NodeDef, batch: Option<&Item>) -> String {
-        let Some((own, batch)) = def.consolidate.as_ref().zip(batch) else { return String::new() };
-        let count = parsed(&batch.item_json).as_array().map_or(0, Vec::len) as u32;
-        let show = |item: &Item| {
-            let value = json!({"item": parsed(&item.item_json), "output": parsed(&item.output_json)});
-            block(&format!("{} item {}", own.from, item.index), &value, NAMED_CHARS)
-        };
-        self.batch_items(def, batch.position, count).iter().map(show).collect()
+impl Transaction<'_> {
+    /// The inputs that were stored when the node opened, and then, for a batch, the items in it.
+    fn prompt_inputs(&self, def: &NodeDef, item: Option<&Item>) -> Result<String, Failure> {
+        let mut inputs = String::new();
+        if let Some(row) = self.read_row(keys::inputs(&def.id)) {
+            inputs += &text::decode("the row with its inputs", &row).map_err(Failure::unreadable)?;
+        }
+        let (Some(consolidate), Some(batch)) = (&def.consolidate, item) else { return Ok(inputs) };
+        // In a dry run, a batch that has yet to be looked up is empty.
+        if batch.item_json.is_empty() {
+            return Ok(inputs);
+        }
+        let count = batch_indexes(batch).map_err(Failure::unreadable)?.len() as u32;
+        for item in self.batch_items(def, batch.position, count)? {
+            let value = item_value(&item).map_err(Failure::unreadable)?;
+            let output = item_output(&item).map_err(Failure::unreadable)?;
+            let label = format!("{} item {}", consolidate.from, item.index);
+            inputs += &block(&label, &json!({"item": value, "output": output}), NAMED_CHARS);
+        }
+        Ok(inputs)
     }
 
     pub fn prompt(&self, def: &NodeDef, item: Option<&Item>, tries: &Tries) -> Result<String, Failure> {
-        let inputs = self.cold(keys::inputs(&def.id)).unwrap_or_default();
-        let steering = self.state.steering.get(def.id.as_str()).into_iter().flat_map(|own| &own.lines);
+        let inputs = self.prompt_inputs(def, item)?;
+        let lines = self.state.steering_lines(&def.id);
+        let steering: String = lines.iter().map(|line| format!("- {}\n", line.text)).collect();
         let correction = match tries.correction.as_str() {
             "" => String::new(),
             errors => format!(
@@ -101,11 +115,11 @@ impl Draft<'_> {
         };
         let parts = [
             preamble(tries),
-            goal(def, item),
+            goal(def, item).map_err(Failure::unreadable)?,
             def.context.clone(),
             WORK_DIRECTORY.to_owned(),
-            section("Inputs", &(String::from_utf8_lossy(&inputs).into_owned() + &self.batch(def, item))),
-            section("Steering", &steering.map(|line| format!("- {}\n", line.text)).collect::<String>()),
+            section("Inputs", &inputs),
+            section("Steering", &steering),
             answer_shape(def.answer_schema()),
             HOW_TO_ANSWER.to_owned(),
             section("Correction", &correction),

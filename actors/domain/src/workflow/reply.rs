@@ -1,11 +1,12 @@
-//! Reading a model's reply from its start, so that what a JSON string quotes is never taken for markup.
+//! Finding the fenced JSON blocks and the thinking tags in a model's reply. The reply is read from its start,
+//! a whole JSON value at a time, so that a fence or a tag inside a JSON string is never taken for a real one.
 
 use serde_json::Value;
 
 const FENCE: &str = "```json";
 const THINKING: [(&str, &str); 2] = [("<think>", "</think>"), ("<thinking>", "</thinking>")];
 
-/// A value at the start of the text, and what follows it.
+/// The JSON value at the start of the text, and what follows it.
 pub(super) fn leading_value(text: &str) -> Option<(Value, &str)> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter();
     Some((values.next()?.ok()?, &text[values.byte_offset()..]))
@@ -22,8 +23,8 @@ fn leading_block(text: &str) -> Option<(Value, &str)> {
     Some((value, rest.trim_start().strip_prefix("```")?))
 }
 
-/// What follows the block, the object or else the one character at the start of the text.
-fn step(text: &str) -> &str {
+/// Skips the fenced block or the JSON object at the start of the text, or else one character.
+fn skip_one(text: &str) -> &str {
     let is_object = text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
     let json = if is_object { leading_value(text) } else { leading_block(text) };
     json.map_or_else(|| &text[text.ceil_char_boundary(1)..], |(_, rest)| rest)
@@ -39,7 +40,8 @@ fn ends_line(after: &str) -> bool {
     after.is_empty() || after.starts_with('\n')
 }
 
-/// Thinking holds drafts. A tag in the middle of a line is only being spoken of.
+/// Takes out the model's thinking, which may hold drafts of the answer. A tag in the middle of a line is
+/// only a mention of that tag, and stays.
 pub(super) fn without_thinking(reply: &str) -> String {
     let mut kept = String::new();
     let mut rest = reply;
@@ -58,7 +60,7 @@ pub(super) fn without_thinking(reply: &str) -> String {
                 continue 'reading;
             }
         }
-        let after = step(rest);
+        let after = skip_one(rest);
         kept += &rest[..rest.len() - after.len()];
         rest = after;
     }
@@ -74,12 +76,12 @@ fn from_last_fence(reply: &str) -> Option<&str> {
         if is_opening || leading_block(rest).is_some() {
             last = Some(rest);
         }
-        rest = step(rest);
+        rest = skip_one(rest);
     }
     last
 }
 
-/// `None` if the last block is broken.
+/// The value of the last fenced block, and what follows it. It is `None` if that block is broken.
 pub(super) fn last_fenced(reply: &str) -> Option<(Value, &str)> {
     leading_block(from_last_fence(reply)?)
 }

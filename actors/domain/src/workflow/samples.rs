@@ -1,4 +1,5 @@
-//! Made-up answers that fit a node's schema, and have what later nodes look for.
+//! Making up agents' answers for a simulation. Each fits its node's schema, and has the values that later
+//! nodes look for, so that the simulation reaches as much of the graph as it can.
 
 use serde_json::{Value, json};
 
@@ -7,19 +8,31 @@ use crate::graph::{NodeDef, Plan, descend, schema, template, when};
 /// A number in a path makes a list this long at most.
 const LIST_LENGTH: usize = 100;
 
+/// A value that a node hopes to find in an earlier node's output.
+struct Expectation {
+    reference: String,
+    value: Value,
+    /// Whether any other value at that place would do as well.
+    accepts_any: bool,
+}
+
+/// Two items for a fan-out, with the fields that its goal uses.
 fn items_for(def: &NodeDef) -> Value {
-    let goal = def.fanout.as_ref().and_then(|own| own.goal.as_ref()).or(def.goal.as_ref());
+    let goal = def.fanout.as_ref().and_then(|fan_out| fan_out.goal.as_ref()).or(def.goal.as_ref());
     let fields = template::item_fields(goal.map_or("", String::as_str));
-    let item = |number: u32| match fields.is_empty() {
-        true => json!(format!("sample item {number}")),
-        false => fields.iter().map(|field| (field, format!("sample {field} {number}"))).collect(),
+    let item = |number: u32| {
+        if fields.is_empty() {
+            return json!(format!("sample item {number}"));
+        }
+        fields.iter().map(|field| (field, format!("sample {field} {number}"))).collect()
     };
     (1..=2).map(item).collect()
 }
 
-/// Puts a value at a path, unless something of another shape is in the way.
-fn plant(answer: &mut Value, path: &str, value: Value) -> Option<()> {
-    let mut place = answer;
+/// A copy of the answer with the value at a path. It is `None` if something of another shape is in the way.
+fn with_value_at(answer: &Value, path: &str, value: Value) -> Option<Value> {
+    let mut changed = answer.clone();
+    let mut place = &mut changed;
     for step in path.split('.') {
         let index = step.parse::<usize>().ok().filter(|index| *index < LIST_LENGTH);
         if place.is_null() {
@@ -28,58 +41,71 @@ fn plant(answer: &mut Value, path: &str, value: Value) -> Option<()> {
         place = match place {
             Value::Object(object) => object.entry(step).or_insert(Value::Null),
             Value::Array(list) => {
-                let (length, filler) =
-                    (list.len().max(index? + 1), list.first().cloned().unwrap_or_default());
-                list.resize(length, filler);
-                list.get_mut(index?)?
+                let index = index?;
+                let filler = list.first().cloned().unwrap_or(Value::Null);
+                list.resize(list.len().max(index + 1), filler);
+                &mut list[index]
             }
             _ => return None,
         };
     }
     *place = value;
-    Some(())
+    Some(changed)
 }
 
-/// What a node would like to find, by reference, and whether any other value would do.
-fn wishes(reader: &NodeDef) -> Vec<(String, Value, bool)> {
-    let condition = reader.when.as_deref().and_then(|text| when::parse(text).ok());
-    let compared = condition
-        .iter()
-        .flat_map(when::Expr::equalities)
-        .map(|(path, value)| (path.to_owned(), value.clone(), false));
-    let required = reader
-        .requires
-        .iter()
-        .flat_map(|(id, paths)| paths.iter().map(move |path| ("requires", format!("{id}.{path}"))));
-    let read = reader.references().into_iter().map(|(field, reference)| (field, reference.to_owned()));
-    let wish = |(field, reference): (&str, String)| match field {
-        "fanout.items_from" => (reference, items_for(reader), false),
-        "when" => (reference, json!(true), true),
-        _ => (reference.clone(), json!(format!("sample {reference}")), true),
+fn expectations(reader: &NodeDef) -> Vec<Expectation> {
+    let mut all = Vec::new();
+    let mut expect = |reference: &str, value: Value, accepts_any: bool| {
+        all.push(Expectation { reference: reference.to_owned(), value, accepts_any });
     };
-    compared.chain(read.chain(required).map(wish)).collect()
+    if let Some(Ok(condition)) = reader.when.as_deref().map(when::parse) {
+        for (reference, value) in condition.equalities() {
+            expect(reference, value.clone(), false);
+        }
+    }
+    for (field, reference) in reader.references() {
+        match field {
+            "fanout.items_from" => expect(reference, items_for(reader), false),
+            "when" => expect(reference, json!(true), true),
+            _ => expect(reference, json!(format!("sample {reference}")), true),
+        }
+    }
+    for (id, paths) in &reader.requires {
+        for path in paths {
+            expect(&format!("{id}.{path}"), json!(format!("sample {id}.{path}")), true);
+        }
+    }
+    all
 }
 
 pub(super) fn answer(plan: &Plan, def: &NodeDef) -> Value {
-    let own = def.answer_schema();
-    let mut answer = if own.is_null() {
+    let answer_schema = def.answer_schema();
+    let mut answer = if answer_schema.is_null() {
         json!({"result": format!("sample {}", def.id)})
     } else {
-        schema::sample(own, &def.id)
+        schema::sample(answer_schema, &def.id)
     };
-    for (reference, value, takes_any) in plan.nodes.iter().filter(|_| def.fanout.is_none()).flat_map(wishes) {
-        let Some((_, path)) = plan.resolve(&reference).filter(|(start, _)| start.id == def.id) else {
+    // Later nodes read a fan-out's combined output, and not the answer of one item.
+    if def.fanout.is_some() {
+        return answer;
+    }
+    for Expectation { reference, value, accepts_any } in plan.nodes.iter().flat_map(expectations) {
+        let Some((_, path)) = plan.resolve(&reference).filter(|(source, _)| source.id == def.id) else {
             continue;
         };
-        // Where the schema left the choice open, the first node that cares makes it.
-        let is_filler =
-            |found: &Value| !takes_any && found.as_str().is_some_and(|text| text.starts_with("sample "));
-        let mut changed = answer.clone();
-        if path.is_empty() && own.is_null() && value.is_array() {
+        if path.is_empty() && answer_schema.is_null() && value.is_array() {
             answer = value;
-        } else if descend(&answer, path).is_none_or(is_filler)
-            && plant(&mut changed, path, value).is_some()
-            && schema::violations(&changed, own).is_empty()
+            continue;
+        }
+        // Where the schema left the choice open, the first node that needs a certain value decides it.
+        let is_open = match descend(&answer, path) {
+            None => true,
+            Some(Value::String(text)) => !accepts_any && text.starts_with("sample "),
+            Some(_) => false,
+        };
+        if is_open
+            && let Some(changed) = with_value_at(&answer, path, value)
+            && schema::violations(&changed, answer_schema).is_empty()
         {
             answer = changed;
         }

@@ -1,17 +1,18 @@
-//! Walking a graph through the real rules, with made-up answers and no waiting.
+//! Simulating a workflow. The real rules run in memory, agents and people give made-up or scripted answers,
+//! and the clock jumps over every wait.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use runstead_proto::{
     Result,
-    v1::{workflow_event::Kind as Happened, *},
+    v1::{workflow_event::Kind as EventKind, *},
 };
 use serde_json::{Value, json};
 
-use super::{Command, samples, sandbox::Sandbox};
+use super::{Command, in_memory::InMemoryWorkflow, samples};
 use crate::{
     Kind as _,
-    graph::{Compiled, NodeDef},
+    graph::{Compiled, NodeDef, Plan},
 };
 
 /// What to say in place of the made-up answers, by node.
@@ -38,16 +39,18 @@ pub enum Step {
     },
 }
 
-pub struct Walk {
+pub struct Simulation {
     pub steps: Vec<Step>,
     pub workflow: Workflow,
-    /// By position, as they ended.
+    /// The nodes as they ended, with parents first.
     pub nodes: Vec<Node>,
 }
 
 impl Script {
+    /// The board's report of how a task ended. It is `None` for a probe that never passes.
     fn reply(&self, def: &NodeDef, task: &Task, sample: impl FnOnce() -> String) -> Option<Command> {
-        let (number, fails) = (task.node.as_ref()?.attempt_number, self.failures.contains(&def.id));
+        let number = task.node.as_ref()?.attempt_number;
+        let fails = self.failures.contains(&def.id);
         let output = match self.answers.get(&def.id) {
             _ if def.is_gate() && fails => return None,
             _ if task.kind() == TaskKind::Probe => String::new(),
@@ -63,71 +66,100 @@ impl Script {
     }
 
     fn release(&self, gate: &Gate) -> Command {
-        let answer = self
-            .answers
-            .get(&gate.node_id)
-            .map(|typed| gate.option_meant(typed).unwrap_or(typed))
-            .or(gate.options.first())
-            .map_or("yes", String::as_str)
-            .to_owned();
-        // A simulation costs nothing, and shows where an answer outside the options would lead.
+        let answer = match self.answers.get(&gate.node_id) {
+            Some(typed) => gate.option_meant(typed).unwrap_or(typed).clone(),
+            None => gate.options.first().map_or("yes", String::as_str).to_owned(),
+        };
+        // An answer outside the options is allowed, because a simulation costs nothing and can show where
+        // that answer would lead.
         let node_id = gate.node_id.clone();
         Command::Release(ReleaseGateRequest { node_id, answer, other: true, ..Default::default() })
     }
+
+    fn check_node_ids(&self, plan: &Plan) -> Result<()> {
+        let mut ids = self.answers.keys().chain(&self.failures);
+        let Some(id) = ids.find(|id| plan.node(id).is_none()) else { return Ok(()) };
+        let hint =
+            plan.nearest_id(id).map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default();
+        Err(Error::invalid(format!("the graph has no node {id:?}{hint}")))
+    }
 }
 
-pub fn simulate(graph: Compiled, script: &Script) -> Result<Walk> {
-    let (mut sandbox, mut steps, mut samples) = (Sandbox::new()?, Vec::new(), HashMap::new());
-    if let Some(id) = script.answers.keys().chain(&script.failures).find(|id| graph.plan.node(id).is_none()) {
-        let hint =
-            graph.plan.nearest_id(id).map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default();
-        return Err(Error::invalid(format!("the graph has no node {id:?}{hint}")));
-    }
-    let mut events = sandbox.run(Command::Launch(sandbox.launch(graph)))?;
-    let (plan, mut replies) = (sandbox.state.plan.clone(), VecDeque::new());
-    loop {
-        for event in events.iter().filter_map(super::workflow_event) {
-            let Some((node, def)) = event.node.as_ref().and_then(|node| Some((node, plan.node(&node.id)?)))
-            else {
-                continue;
-            };
-            match (&event.kind, &node.gate) {
-                (
-                    Some(Happened::AttemptDispatched(AttemptDispatched { task: Some(task), prompt, .. })),
-                    _,
-                ) => {
-                    let sample = || {
-                        samples
-                            .entry(def.position)
-                            .or_insert_with(|| samples::answer(&plan, def).to_string())
-                            .clone()
-                    };
-                    replies.extend(script.reply(def, task, sample));
-                    let (work, command) = (
-                        task.node.clone().unwrap_or_default(),
-                        task.setup.clone().unwrap_or_default().command,
-                    );
-                    steps.push(Step::Attempt { work: *work, prompt: prompt.clone(), command });
-                }
-                (Some(Happened::NodeOpened(_)), Some(gate)) => steps.push(Step::Question(gate.clone())),
-                (Some(Happened::NodeSettled(_)), _) => {
-                    steps.push(Step::Settled {
-                        node: node.clone(),
-                        output: sandbox.output(&node.id).unwrap_or_default(),
-                    });
-                }
-                _ => {}
+/// Stands in for the board, its workers, the people and the timer.
+struct Simulator<'a> {
+    script: &'a Script,
+    host: InMemoryWorkflow,
+    steps: Vec<Step>,
+    /// The results of dispatched tasks that the workflow has yet to be given, oldest first.
+    replies: VecDeque<Command>,
+    /// The made-up answer of each node so far, by position.
+    samples: HashMap<usize, String>,
+}
+
+impl Simulator<'_> {
+    /// Notes the step that an event stands for, and queues the result of a task that it dispatches.
+    fn observe(&mut self, event: &WorkflowEvent) -> Result<()> {
+        let plan = &self.host.state.plan;
+        let Some(node) = &event.node else { return Ok(()) };
+        let Some(def) = plan.node(&node.id) else { return Ok(()) };
+        match &event.kind {
+            Some(EventKind::AttemptDispatched(AttemptDispatched { task: Some(task), prompt, .. })) => {
+                let Task { node: Some(work), setup: Some(setup), .. } = task else { return Ok(()) };
+                let cached = self.samples.entry(def.position);
+                let sample = || cached.or_insert_with(|| samples::answer(plan, def).to_string()).clone();
+                self.replies.extend(self.script.reply(def, task, sample));
+                let work = NodeWork::clone(work);
+                self.steps.push(Step::Attempt {
+                    work,
+                    prompt: prompt.clone(),
+                    command: setup.command.clone(),
+                });
             }
+            Some(EventKind::NodeOpened(_)) => {
+                if let Some(gate) = &node.gate {
+                    self.steps.push(Step::Question(gate.clone()));
+                }
+            }
+            Some(EventKind::NodeSettled(_)) => {
+                let output = self.host.output(&node.id)?.unwrap_or(Value::Null);
+                self.steps.push(Step::Settled { node: node.clone(), output });
+            }
+            _ => {}
         }
-        let release = || sandbox.state.gates().next().map(|gate| script.release(gate));
-        let next = replies.pop_front().or_else(release).map(|command| (sandbox.now, command));
-        let Some((time, command)) = next.or_else(|| sandbox.state.timer()) else { break };
-        sandbox.now = sandbox.now.max(time);
-        events = sandbox.run(command)?;
+        Ok(())
     }
-    Ok(Walk {
+
+    /// Tasks end first, then gates are answered, and only then does time pass.
+    fn next_command(&mut self) -> Option<Command> {
+        if let Some(reply) = self.replies.pop_front() {
+            return Some(reply);
+        }
+        if let Some(gate) = self.host.state.gates().next() {
+            return Some(self.script.release(gate));
+        }
+        let (time, wake) = self.host.state.timer()?;
+        self.host.now = self.host.now.max(time);
+        Some(wake)
+    }
+}
+
+pub fn simulate(graph: Compiled, script: &Script) -> Result<Simulation> {
+    script.check_node_ids(&graph.plan)?;
+    let host = InMemoryWorkflow::new()?;
+    let mut next = Some(Command::Launch(host.launch(graph)));
+    let mut simulator =
+        Simulator { script, host, steps: Vec::new(), replies: VecDeque::new(), samples: HashMap::new() };
+    while let Some(command) = next {
+        let events = simulator.host.execute(command)?;
+        for event in events.iter().filter_map(super::workflow_event) {
+            simulator.observe(event)?;
+        }
+        next = simulator.next_command();
+    }
+    let Simulator { host, steps, .. } = simulator;
+    Ok(Simulation {
         steps,
-        workflow: sandbox.state.workflow().clone(),
-        nodes: sandbox.state.nodes().cloned().collect(),
+        workflow: host.state.workflow().clone(),
+        nodes: host.state.nodes().cloned().collect(),
     })
 }

@@ -1,5 +1,7 @@
+//! Tests of how an agent's answer is found and judged, and of which failures are tried again.
+
 use super::*;
-use crate::workflow::harvest::{Harvest, harvest};
+use crate::workflow::answer::{Outcome, evaluate};
 
 #[test]
 fn an_answer_is_found_wherever_agents_put_it() {
@@ -25,8 +27,8 @@ fn an_answer_is_found_wherever_agents_put_it() {
     ];
     for (output, answer) in cases {
         assert_eq!(
-            harvest(&ended(RunOutcome::Completed), output, &Value::Null),
-            Harvest::Whole(answer),
+            evaluate(&ended(RunOutcome::Completed), output, &Value::Null),
+            Outcome::Complete(answer),
             "{output}"
         );
     }
@@ -70,58 +72,67 @@ fn what_is_no_answer_gets_its_class() {
         (reported, "", ErrorClass::FatalQuota),
     ];
     for (run, output, class) in cases {
-        let harvest = harvest(&run, output, &json!({"type": "object", "required": ["a"]}));
-        assert!(matches!(&harvest, Harvest::Failed(failure) if failure.0 == class), "{class:?}: {harvest:?}");
+        let outcome = evaluate(&run, output, &json!({"type": "object", "required": ["a"]}));
+        assert!(
+            matches!(&outcome, Outcome::Failed(failure) if failure.class == class),
+            "{class:?}: {outcome:?}"
+        );
     }
 }
 
 #[test]
 fn a_bad_answer_gets_one_correction() {
-    let mut rig = Rig::of(&[agent("a", &[], json!({"schema": {"type": "object", "required": ["verdict"]}}))]);
-    rig.answer("a", json!({}));
-    assert!(rig.prompt("a").split("## Correction").nth(1).unwrap().contains("verdict"));
-    rig.answer("a", json!({}));
-    assert_eq!(rig.nodes(), "a:failed(schema)");
+    let mut harness =
+        Harness::of(&[agent("a", &[], json!({"schema": {"type": "object", "required": ["verdict"]}}))]);
+    harness.answer("a", json!({}));
+    assert!(harness.prompt("a").split("## Correction").nth(1).unwrap().contains("verdict"));
+    harness.answer("a", json!({}));
+    assert_eq!(harness.nodes(), "a:failed(schema)");
 }
 
 #[test]
 fn silent_failures_are_retried_after_5_and_20_seconds() {
-    let mut rig = Rig::of(&[plain("a", &[])]);
+    let mut harness = Harness::of(&[plain_agent("a", &[])]);
     for pause_s in [5.0, 20.0] {
-        rig.end("a", ended(RunOutcome::Failed), "");
-        rig.sleep(pause_s - 0.1);
-        assert!(rig.live().is_empty());
-        rig.sleep(0.11);
+        harness.end("a", ended(RunOutcome::Failed), "");
+        harness.sleep(pause_s - 0.1);
+        assert!(harness.live().is_empty());
+        harness.sleep(0.11);
     }
-    rig.end("a", ended(RunOutcome::Failed), "");
-    assert_eq!(rig.nodes(), "a:failed(transport_exhausted)");
+    harness.end("a", ended(RunOutcome::Failed), "");
+    assert_eq!(harness.nodes(), "a:failed(transport_exhausted)");
 }
 
 #[test]
 fn work_that_was_under_way_is_resumed_once_and_an_unexplained_exit_is_not_paid_for_again() {
-    let mut rig = Rig::of(&[plain("slow", &[]), plain("odd", &[])]);
-    rig.end("odd", ended(RunOutcome::Failed), "I changed three files");
-    rig.end("slow", ended(RunOutcome::TimedOut), "working");
-    rig.sleep(5.0);
-    assert!(rig.prompt("slow").starts_with("An earlier attempt at this work did not finish (timeout)."));
-    rig.end("slow", ended(RunOutcome::TimedOut), "working");
-    assert_eq!(rig.nodes(), "slow:failed(timeout) odd:failed(unknown)");
+    let mut harness = Harness::of(&[plain_agent("slow", &[]), plain_agent("odd", &[])]);
+    harness.end("odd", ended(RunOutcome::Failed), "I changed three files");
+    harness.end("slow", ended(RunOutcome::TimedOut), "working");
+    harness.sleep(5.0);
+    assert!(harness.prompt("slow").starts_with("An earlier attempt at this work did not finish (timeout)."));
+    harness.end("slow", ended(RunOutcome::TimedOut), "working");
+    assert_eq!(harness.nodes(), "slow:failed(timeout) odd:failed(unknown)");
 }
 
 #[test]
-fn a_run_has_six_retries_in_all_and_a_lost_worker_takes_none() {
-    let mut rig = Rig::of(&[agent("fan", &[], json!({"fanout": {"items": Vec::from_iter(0..8)}}))]);
+fn a_workflow_has_six_retries_in_all_and_a_lost_worker_takes_none() {
+    let mut harness = Harness::of(&[agent("fan", &[], json!({"fanout": {"items": Vec::from_iter(0..8)}}))]);
     for outcome in [RunOutcome::Crashed, RunOutcome::Failed] {
-        rig.live().iter().for_each(|label| rig.end(label, ended(outcome), ""));
+        for label in harness.live() {
+            harness.end(&label, ended(outcome), "");
+        }
     }
-    rig.sleep(5.0);
-    assert_eq!((rig.live().len(), rig.state().node("fan").unwrap().fan_out.unwrap().failed_count), (6, 2));
+    harness.sleep(5.0);
+    assert_eq!(
+        (harness.live().len(), harness.state().node("fan").unwrap().fan_out.unwrap().failed_count),
+        (6, 2)
+    );
 }
 
 #[test]
 fn a_retry_ends_a_pause() {
-    let mut rig = Rig::of(&[plain("a", &[])]);
-    rig.end("a", ended(RunOutcome::RateLimited), "");
-    rig.retry("a").unwrap();
-    assert_eq!((rig.live().len(), reason(rig.retry("a"))), (1, Some(Reason::WrongState)));
+    let mut harness = Harness::of(&[plain_agent("a", &[])]);
+    harness.end("a", ended(RunOutcome::RateLimited), "");
+    harness.retry("a").unwrap();
+    assert_eq!((harness.live().len(), reason(harness.retry("a"))), (1, Some(Reason::WrongState)));
 }

@@ -1,28 +1,30 @@
+//! The harness that the tests of workflows share, and helpers for writing graphs.
+
 #![allow(clippy::unwrap_used)]
 
 mod answers;
 mod control;
 mod fan_outs;
+mod guarantees;
 mod nodes;
-mod pitfalls;
 mod properties;
 
 use std::collections::BTreeMap;
 
-use runstead_proto::{Replica, v1::workflow_event::Kind as Happened};
+use runstead_proto::{Replica, v1::workflow_event::Kind as EventKind};
 use serde_json::{Value, json};
 
-use super::{sandbox::Sandbox, *};
+use super::{in_memory::InMemoryWorkflow, *};
 use crate::{
     Found,
     graph::{Purpose, Source},
     settings::Settings,
 };
 
-/// A run, with the test in the place of the board and its workers. Every command is also held to
-/// what the host and the clients rely on.
-struct Rig {
-    sandbox: Sandbox,
+/// A workflow in memory, with the test in the place of the board and its workers. After every command it
+/// also checks the invariants that the host and the clients rely on.
+struct Harness {
+    host: InMemoryWorkflow,
     source: Source,
     events: Vec<Event>,
     replica: Replica,
@@ -46,7 +48,7 @@ fn agent(id: &str, after: &[&str], extra: Value) -> Value {
     with(json!({"id": id, "type": "agent", "goal": format!("do {id}"), "after": after}), extra)
 }
 
-fn plain(id: &str, after: &[&str]) -> Value {
+fn plain_agent(id: &str, after: &[&str]) -> Value {
     agent(id, after, json!({}))
 }
 
@@ -62,7 +64,7 @@ fn fenced(answer: &Value) -> String {
     format!("Here it is.\n```json\n{answer}\n```")
 }
 
-impl Rig {
+impl Harness {
     #[track_caller]
     fn of(nodes: &[Value]) -> Self {
         Self::new(json!({"nodes": nodes}))
@@ -70,24 +72,33 @@ impl Rig {
 
     #[track_caller]
     fn new(graph: Value) -> Self {
-        let (sandbox, source) = (Sandbox::new().unwrap(), Source::parse(&graph.to_string()).unwrap());
-        let mut launch = sandbox.launch(source.compile(Purpose::Launch).accept().unwrap().0);
+        let host = InMemoryWorkflow::new().unwrap();
+        let source = Source::parse(&graph.to_string()).unwrap();
+        let mut launch = host.launch(source.compile(Purpose::Launch).accept().unwrap().0);
         launch.origin.session_id = "chat".into();
-        let (events, replica, tasks, dispatched, notices) = Default::default();
-        let mut rig = Self { sandbox, source, events, replica, tasks, dispatched, notices };
-        rig.run(Command::Launch(launch)).unwrap();
-        rig
+        let mut harness = Self {
+            host,
+            source,
+            events: Vec::new(),
+            replica: Replica::default(),
+            tasks: BTreeMap::new(),
+            dispatched: Vec::new(),
+            notices: Vec::new(),
+        };
+        harness.run(Command::Launch(launch)).unwrap();
+        harness
     }
 
     fn state(&self) -> &WorkflowState {
-        &self.sandbox.state
+        &self.host.state
     }
 
-    /// As the host decides: with only the rows that rehearsals have asked for.
+    /// Decides a command as the real host does, with only the rows that dry runs have asked for.
     fn decided_by_a_host(&self, command: &Command) -> Result<Vec<Event>> {
-        let (Sandbox { stream, state, now, seq, caller, found: all }, settings) =
-            (&self.sandbox, &Settings::default());
-        let (mut found, mut asked) = (Found::default(), std::collections::HashSet::new());
+        let InMemoryWorkflow { stream, state, now, seq, caller, found: all } = &self.host;
+        let settings = &Settings::default();
+        let mut found = Found::default();
+        let mut asked = std::collections::HashSet::new();
         loop {
             let context =
                 Context { stream, seq: *seq, now: *now, caller, settings, entropy: 0, found: &found };
@@ -101,15 +112,18 @@ impl Rig {
             }
             for need in fresh {
                 let Need::Row(key) = need else { unreachable!() };
-                found.rows.extend(all.rows.get(&key).map(|row| (key, row.clone())));
+                if let Some(row) = all.rows.get(&key) {
+                    found.rows.insert(key, row.clone());
+                }
             }
         }
     }
 
     fn run(&mut self, command: Command) -> Result<()> {
-        let (expected, mut state, seq) =
-            (self.decided_by_a_host(&command), self.state().clone(), self.sandbox.seq);
-        let events = self.sandbox.run(command);
+        let expected = self.decided_by_a_host(&command);
+        let mut state = self.state().clone();
+        let seq = self.host.seq;
+        let events = self.host.execute(command);
         assert_eq!(events, expected);
         for (event, seq) in events?.into_iter().zip(seq + 1..) {
             let mut changes = Changes::default();
@@ -123,16 +137,17 @@ impl Rig {
             };
             assert!(prost::Message::encoded_len(&record) < runstead_proto::limits::FRAME_BYTES);
             self.replica.apply_record(record).unwrap();
-            self.hear(workflow_event(&event).unwrap());
+            self.observe(workflow_event(&event).unwrap());
             self.events.push(event);
         }
         self.check();
         Ok(())
     }
 
-    fn hear(&mut self, event: &WorkflowEvent) {
+    /// Does with an event what the board or the session would.
+    fn observe(&mut self, event: &WorkflowEvent) {
         match event.kind.as_ref().unwrap() {
-            Happened::AttemptDispatched(AttemptDispatched {
+            EventKind::AttemptDispatched(AttemptDispatched {
                 attempt: Some(attempt),
                 task: Some(task),
                 prompt,
@@ -141,12 +156,16 @@ impl Rig {
                 assert!(self.tasks.insert(attempt.number, (task.clone(), prompt.clone())).is_none());
                 self.dispatched.push(label(task));
             }
-            Happened::AttemptEnded(ended) if !event.tell.is_empty() => drop(self.tasks.remove(&ended.number)),
-            Happened::Noticed(text) => self.notices.push(text.clone()),
+            EventKind::AttemptEnded(ended) if !event.tell.is_empty() => {
+                self.tasks.remove(&ended.number);
+            }
+            EventKind::Noticed(text) => self.notices.push(text.clone()),
             _ => {}
         }
     }
 
+    /// The rows give back the state, the open attempts are the board's tasks, and a workflow that has not
+    /// ended has something that will move it on.
     fn check(&self) {
         let state = self.state();
         assert_eq!(*state, WorkflowState::from_rows(state.rows()));
@@ -170,7 +189,7 @@ impl Rig {
                 "it has ended with work left: {state:#?}"
             ),
         }
-        assert!(state.timer().is_none_or(|(time, _)| time > self.sandbox.now), "its timer would spin");
+        assert!(state.timer().is_none_or(|(time, _)| time > self.host.now), "its timer would spin");
     }
 
     fn status(&self) -> WorkflowStatus {
@@ -186,6 +205,7 @@ impl Rig {
         Vec::from_iter(self.state().nodes().map(describe)).join(" ")
     }
 
+    /// The labels of the tasks that are on the board.
     fn live(&self) -> Vec<String> {
         self.tasks.values().map(|(task, _)| label(task)).collect()
     }
@@ -230,16 +250,16 @@ impl Rig {
     }
 
     fn sleep(&mut self, seconds: f64) {
-        let until = self.sandbox.now + (seconds * 1e6) as Micros;
+        let until = self.host.now + (seconds * 1e6) as Micros;
         while let Some((time, wake)) = self.state().timer().filter(|(time, _)| *time <= until) {
-            self.sandbox.now = time;
+            self.host.now = time;
             self.run(wake).unwrap();
         }
-        self.sandbox.now = until;
+        self.host.now = until;
     }
 
     fn output(&self, id: &str) -> Value {
-        self.sandbox.output(id).unwrap()
+        self.host.output(id).unwrap().unwrap()
     }
 
     fn release(&mut self, id: &str, answer: &str) -> Result<()> {

@@ -1,9 +1,11 @@
+//! Tests of each type of node, and of conditions, joins, fallbacks and budgets.
+
 use super::*;
 
 #[test]
 fn a_prompt_has_its_parts_in_order() {
     let schema = json!({"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}});
-    let mut rig = Rig::of(&[
+    let mut harness = Harness::of(&[
         gate("ask", &[], json!({})),
         json!({"id": "far", "type": "echo", "after": ["ask"], "output": {"x": null, "long": "é".repeat(13_000)}}),
         json!({"id": "near", "type": "echo", "after": ["far"], "output": "```"}),
@@ -15,14 +17,15 @@ fn a_prompt_has_its_parts_in_order() {
             json!({"order_only": ["silent"], "inputs": ["far.x", "far.long", "gone"], "context": "CONTEXT", "schema": schema}),
         ),
     ]);
-    rig.run(Command::Steer(SteerNodeRequest {
-        node_id: "a".into(),
-        text: "STEER".into(),
-        ..Default::default()
-    }))
-    .unwrap();
-    rig.release("ask", "sure").unwrap();
-    rig.answer("a", json!({"n": "1"}));
+    harness
+        .run(Command::Steer(SteerNodeRequest {
+            node_id: "a".into(),
+            text: "STEER".into(),
+            ..Default::default()
+        }))
+        .unwrap();
+    harness.release("ask", "sure").unwrap();
+    harness.answer("a", json!({"n": "1"}));
     let parts = [
         "do a\n\nCONTEXT\n\nYour current directory",
         "## Inputs\n\n### near\n```json\n\"```\"\n```",
@@ -36,13 +39,13 @@ fn a_prompt_has_its_parts_in_order() {
         "End your reply",
         "## Correction",
     ];
-    let places = parts.map(|part| rig.prompt("a").find(part).unwrap_or_else(|| panic!("{part}")));
-    assert!(places.is_sorted() && !rig.prompt("a").contains("unseen"));
+    let places = parts.map(|part| harness.prompt("a").find(part).unwrap_or_else(|| panic!("{part}")));
+    assert!(places.is_sorted() && !harness.prompt("a").contains("unseen"));
 }
 
 #[test]
 fn missing_values_fail_a_node_before_it_is_paid_for() {
-    let mut rig = Rig::of(&[
+    let mut harness = Harness::of(&[
         json!({"id": "a", "type": "echo", "output": {"x": null, "list": [1]}}),
         agent("input", &["a"], json!({"inputs": ["a.y"]})),
         agent("null", &["a"], json!({"requires": {"a": ["x"]}})),
@@ -55,92 +58,96 @@ fn missing_values_fail_a_node_before_it_is_paid_for() {
             json!({"when": "out.a.x > 1", "options": ["go"], "default_option": "go", "hold_timeout": 1}),
         ),
     ]);
-    rig.sleep(5.0);
+    harness.sleep(5.0);
     let failed = "input:failed(inputs) null:failed(precondition) fine:running unsure:failed(precondition) timer:failed(precondition)";
-    assert_eq!(rig.nodes(), format!("a:done {failed} person:held"));
-    assert!(rig.state().gates().next().unwrap().error.contains("None > 1"));
+    assert_eq!(harness.nodes(), format!("a:done {failed} person:held"));
+    assert!(harness.state().gates().next().unwrap().error.contains("None > 1"));
 }
 
 #[test]
 fn a_false_condition_prunes_or_passes_and_a_bare_one_holds_unless_told_otherwise() {
     let nodes = [
         gate("pruned", &[], json!({"when": "false"})),
-        plain("dead", &["pruned"]),
+        plain_agent("dead", &["pruned"]),
         gate("passed", &[], json!({"when": "false", "on_skip": "pass"})),
         agent("quiet", &[], json!({"when": "false", "on_skip": "pass"})),
-        plain("revived", &["dead", "passed"]),
+        plain_agent("revived", &["dead", "passed"]),
         gate("bare", &[], json!({"when": "true"})),
     ];
-    let rig = Rig::of(&nodes);
-    assert_eq!(rig.nodes(), "pruned:skipped dead:skipped passed:done quiet:done revived:running bare:held");
+    let harness = Harness::of(&nodes);
     assert_eq!(
-        (rig.output("passed"), rig.output("quiet")),
+        harness.nodes(),
+        "pruned:skipped dead:skipped passed:done quiet:done revived:running bare:held"
+    );
+    assert_eq!(
+        (harness.output("passed"), harness.output("quiet")),
         (json!({"gate": "skipped", "when": "false"}), json!({"agent": "skipped"}))
     );
-    let source = rig.source.clone().bound(&WorkflowSpec { pass_when_gates: true, ..Default::default() });
-    let walk = simulate(source.compile(Purpose::Launch).accept().unwrap().0, &Script::default()).unwrap();
+    let source = harness.source.clone().bound(&WorkflowSpec { pass_when_gates: true, ..Default::default() });
+    let simulation =
+        simulate(source.compile(Purpose::Launch).accept().unwrap().0, &Script::default()).unwrap();
     assert!(
-        walk.nodes[5].status() == NodeStatus::Done
-            && !walk.steps.iter().any(|step| matches!(step, Step::Question(_)))
+        simulation.nodes[5].status() == NodeStatus::Done
+            && !simulation.steps.iter().any(|step| matches!(step, Step::Question(_)))
     );
 }
 
 #[test]
 fn holds_expire_timers_ring_and_probes_repeat_until_their_timeout() {
-    let mut rig = Rig::of(&[
+    let mut harness = Harness::of(&[
         gate("auto", &[], json!({"options": ["a", "b"], "default_option": "b", "hold_timeout": 10})),
         gate("patient", &[], json!({"hold_timeout": 10})),
         gate("long", &[], json!({"wait": {"wait_s": 7200}})),
         gate("probe", &[], json!({"wait": {"wait_s": 5, "until_argv": ["check", "it"], "every_s": 30}})),
         gate("never", &[], json!({"wait": {"until_argv": ["no"], "timeout_s": 20}})),
     ]);
-    assert_eq!(rig.live(), ["never"]);
-    rig.sleep(5.0);
-    assert_eq!(rig.task("probe").1.setup.as_ref().unwrap().command, ["check", "it"]);
-    rig.end("probe", ended(RunOutcome::Failed), "");
-    rig.sleep(29.0);
-    assert!(rig.live().is_empty());
-    rig.sleep(1.0);
-    rig.end("probe", ended(RunOutcome::Completed), &"é".repeat(500));
-    rig.sleep(7200.0);
-    assert_eq!(rig.nodes(), "auto:done patient:held long:done probe:done never:failed(timeout)");
-    assert_eq!(rig.output("auto"), json!({"answer": "b", "_machine": "auto_release"}));
-    assert_eq!(rig.output("long"), json!({"answer": "timer", "waited_s": 7200.0}));
-    assert_eq!(rig.output("never"), json!({"answer": null, "wait": "timeout"}));
+    assert_eq!(harness.live(), ["never"]);
+    harness.sleep(5.0);
+    assert_eq!(harness.task("probe").1.setup.as_ref().unwrap().command, ["check", "it"]);
+    harness.end("probe", ended(RunOutcome::Failed), "");
+    harness.sleep(29.0);
+    assert!(harness.live().is_empty());
+    harness.sleep(1.0);
+    harness.end("probe", ended(RunOutcome::Completed), &"é".repeat(500));
+    harness.sleep(7200.0);
+    assert_eq!(harness.nodes(), "auto:done patient:held long:done probe:done never:failed(timeout)");
+    assert_eq!(harness.output("auto"), json!({"answer": "b", "_machine": "auto_release"}));
+    assert_eq!(harness.output("long"), json!({"answer": "timer", "waited_s": 7200.0}));
+    assert_eq!(harness.output("never"), json!({"answer": null, "wait": "timeout"}));
     let checked = json!({"answer": "check", "attempt": 2, "waited_s": 35.0, "last_exit": 0, "stdout_tail": "é".repeat(400), "stderr_tail": ""});
-    assert_eq!(rig.output("probe"), checked);
+    assert_eq!(harness.output("probe"), checked);
 }
 
 #[test]
 fn joins_take_what_is_live() {
     let join = |id: &str, after: &[&str], wait: &str, keys: Value| json!({"id": id, "type": "join", "after": after, "wait": wait, "keys": keys});
-    let mut rig = Rig::of(&[
-        plain("a", &[]),
-        plain("b", &[]),
-        plain("stranded", &["b"]),
+    let mut harness = Harness::of(&[
+        plain_agent("a", &[]),
+        plain_agent("b", &[]),
+        plain_agent("stranded", &["b"]),
         agent("off", &[], json!({"when": "false"})),
         join("first", &["a", "b"], "any", json!({"z": "a.from", "y": "b"})),
         join("all", &["a", "off"], "terminal", json!({"z": "a.from", "off": "off", "m": "a"})),
         join("lacking", &["a"], "terminal", json!({"x": "a.x"})),
         join("broken", &["a", "stranded"], "terminal", json!({"x": "a"})),
     ]);
-    rig.finish(&["a"]);
-    assert_eq!((rig.live(), rig.output("first")), (vec!["b".to_owned()], json!({"z": "a"})));
-    assert_eq!(rig.output("all").to_string(), r#"{"m":{"from":"a"},"z":"a"}"#);
-    rig.fail("b");
-    assert!(rig.nodes().ends_with("lacking:failed(precondition) broken:failed(precondition)"));
+    harness.finish(&["a"]);
+    assert_eq!((harness.live(), harness.output("first")), (vec!["b".to_owned()], json!({"z": "a"})));
+    assert_eq!(harness.output("all").to_string(), r#"{"m":{"from":"a"},"z":"a"}"#);
+    harness.fail("b");
+    assert!(harness.nodes().ends_with("lacking:failed(precondition) broken:failed(precondition)"));
 }
 
 #[test]
 fn a_partial_parent_needs_leave_unless_it_only_read_and_left_nothing() {
-    let mut rig = Rig::of(&[
-        plain("a", &[]),
-        plain("strict", &["a"]),
+    let mut harness = Harness::of(&[
+        plain_agent("a", &[]),
+        plain_agent("strict", &["a"]),
         agent("lenient", &["a"], json!({"after_partial": true})),
         agent("read", &[], json!({"shape": "recon"})),
-        plain("after_read", &["read"]),
+        plain_agent("after_read", &["read"]),
         agent("half_read", &[], json!({"shape": "recon", "harvest_policy": "validate"})),
-        plain("after_half", &["half_read"]),
+        plain_agent("after_half", &["half_read"]),
         agent("valid", &[], json!({"harvest_policy": "validate"})),
     ]);
     for (label, answer) in [
@@ -149,36 +156,40 @@ fn a_partial_parent_needs_leave_unless_it_only_read_and_left_nothing() {
         ("a", json!({})),
         ("read", json!({})),
     ] {
-        rig.end(label, ended(RunOutcome::TimedOut), &fenced(&answer));
+        harness.end(label, ended(RunOutcome::TimedOut), &fenced(&answer));
     }
     let expected = "a:partial(timeout) strict:failed(precondition) lenient:running read:partial(timeout) after_read:running \
                     half_read:partial(timeout) after_half:failed(precondition) valid:done";
-    assert_eq!(rig.nodes(), expected);
+    assert_eq!(harness.nodes(), expected);
 }
 
 #[test]
 fn an_ordering_passes_through_a_failure_to_the_node_before_it() {
     let ordered = |id: &str, after: &[&str], on: &str| agent(id, after, json!({"order_only": [on]}));
-    let mut rig = Rig::of(&[
-        plain("first", &[]),
-        plain("data", &[]),
+    let mut harness = Harness::of(&[
+        plain_agent("first", &[]),
+        plain_agent("data", &[]),
         ordered("second", &["first", "data"], "first"),
         ordered("third", &["second"], "second"),
     ]);
-    rig.fail("data");
-    assert_eq!(rig.live(), ["first"]);
-    rig.finish(&["first", "third"]);
+    harness.fail("data");
+    assert_eq!(harness.live(), ["first"]);
+    harness.finish(&["first", "third"]);
     assert_eq!(
-        (rig.nodes(), rig.status()),
+        (harness.nodes(), harness.status()),
         ("first:done data:failed(declared_failure) second:pending third:done".into(), WorkflowStatus::Failed)
     );
 }
 
 #[test]
 fn a_fallback_runs_only_on_failure() {
-    let nodes =
-        [agent("a", &[], json!({"on_fail": "spare"})), plain("spare", &[]), plain("end", &["a", "spare"])];
-    let (mut lucky, mut unlucky) = (Rig::of(&nodes), Rig::of(&nodes));
+    let nodes = [
+        agent("a", &[], json!({"on_fail": "spare"})),
+        plain_agent("spare", &[]),
+        plain_agent("end", &["a", "spare"]),
+    ];
+    let mut lucky = Harness::of(&nodes);
+    let mut unlucky = Harness::of(&nodes);
     lucky.finish(&["a", "end"]);
     assert_eq!(lucky.nodes(), "a:done spare:skipped end:done");
     unlucky.fail("a");
@@ -198,26 +209,26 @@ fn a_fallback_runs_only_on_failure() {
 fn an_abort_lets_live_work_finish_and_then_the_exit_node_hears_of_it() {
     let nodes = [
         agent("a", &[], json!({"on_fail": "abort"})),
-        plain("live", &[]),
-        plain("next", &["live"]),
+        plain_agent("live", &[]),
+        plain_agent("next", &["live"]),
         gate("g", &[], json!({})),
-        plain("bye", &[]),
+        plain_agent("bye", &[]),
     ];
-    let mut rig = Rig::new(json!({"nodes": nodes, "on_exit": "bye"}));
-    rig.fail("a");
-    rig.finish(&["live"]);
+    let mut harness = Harness::new(json!({"nodes": nodes, "on_exit": "bye"}));
+    harness.fail("a");
+    harness.finish(&["live"]);
     assert!(
-        rig.prompt("bye").contains(
+        harness.prompt("bye").contains(
             r#"{"run_status":"failed","failed_node_ids":["a"],"error_classes":["declared_failure"]}"#
         )
     );
-    assert_eq!(rig.status(), WorkflowStatus::Running);
-    rig.end("bye", ended(RunOutcome::Failed), "");
+    assert_eq!(harness.status(), WorkflowStatus::Running);
+    harness.end("bye", ended(RunOutcome::Failed), "");
     assert_eq!(
-        rig.nodes(),
+        harness.nodes(),
         "a:failed(declared_failure) live:done next:pending g:pending bye:failed(unknown)"
     );
-    assert_eq!(rig.state().workflow().error, "a (declared_failure) failed, which aborted the run");
+    assert_eq!(harness.state().workflow().error, "a (declared_failure) failed, which aborted the run");
 }
 
 #[test]
@@ -226,21 +237,49 @@ fn concurrency_and_budgets_bound_what_starts() {
         report: Some(RunReport { tokens: Some(40), ..Default::default() }),
         ..ended(RunOutcome::Completed)
     };
-    let mut rig = Rig::new(
-        json!({"concurrency": 1, "budget": {"tokens": 100}, "nodes": [plain("a", &[]), plain("b", &[]), plain("c", &[])]}),
+    let mut harness = Harness::new(
+        json!({"concurrency": 1, "budget": {"tokens": 100}, "nodes": [plain_agent("a", &[]), plain_agent("b", &[]), plain_agent("c", &[])]}),
     );
-    assert_eq!(rig.live(), ["a"]);
-    ["a", "b"].iter().for_each(|label| rig.end(label, costly(), "ok"));
-    assert_eq!((rig.nodes(), rig.status()), ("a:done b:done c:pending".into(), WorkflowStatus::Partial));
-    assert_eq!(reason(rig.resume()), Some(Reason::WrongState));
-    rig.amend_with(amendment::Graph::PatchJson(r#"{"budget": {"tokens": 200}}"#.into())).unwrap();
-    rig.finish(&["c"]);
-    assert_eq!((rig.status(), rig.dispatched.len()), (WorkflowStatus::Done, 3));
+    assert_eq!(harness.live(), ["a"]);
+    harness.end("a", costly(), "ok");
+    harness.end("b", costly(), "ok");
+    assert_eq!(
+        (harness.nodes(), harness.status()),
+        ("a:done b:done c:pending".into(), WorkflowStatus::Partial)
+    );
+    assert_eq!(reason(harness.resume()), Some(Reason::WrongState));
+    harness.amend_with(amendment::Graph::PatchJson(r#"{"budget": {"tokens": 200}}"#.into())).unwrap();
+    harness.finish(&["c"]);
+    assert_eq!((harness.status(), harness.dispatched.len()), (WorkflowStatus::Done, 3));
 
     let fan = agent("fan", &[], json!({"budget": {"tokens": 100}, "fanout": {"items": [0, 1, 2, 3]}}));
-    let mut rig = Rig::new(json!({"item_concurrency": 1, "nodes": [fan]}));
-    ["fan[0]", "fan[1]"].iter().for_each(|label| rig.end(label, costly(), "ok"));
-    assert_eq!(rig.nodes(), "fan:failed(budget_exhausted)");
-    rig.patch("fan", json!({"budget": null}));
-    assert_eq!(rig.live(), ["fan[2]"]);
+    let mut harness = Harness::new(json!({"item_concurrency": 1, "nodes": [fan]}));
+    harness.end("fan[0]", costly(), "ok");
+    harness.end("fan[1]", costly(), "ok");
+    assert_eq!(harness.nodes(), "fan:failed(budget_exhausted)");
+    harness.patch("fan", json!({"budget": null}));
+    assert_eq!(harness.live(), ["fan[2]"]);
+}
+
+#[test]
+fn an_output_that_cannot_be_decoded_fails_the_node_that_reads_it() {
+    let mut harness = Harness::of(&[
+        plain_agent("a", &[]),
+        plain_agent("slow", &[]),
+        plain_agent("reader", &["a", "slow"]),
+    ]);
+    harness.finish(&["a"]);
+    harness.host.found.rows.insert(keys::output("a"), "{broken".into());
+    assert!(harness.host.output("a").is_err());
+    harness.finish(&["slow"]);
+    assert_eq!(harness.nodes(), "a:done slow:done reader:failed(inputs)");
+}
+
+#[test]
+fn a_workflow_whose_graph_cannot_be_decoded_does_not_end_as_done() {
+    let mut harness = Harness::of(&[plain_agent("a", &[])]);
+    let mut rows = harness.state().rows();
+    rows.iter_mut().find(|row| row.key == "graph").unwrap().text = "{broken".into();
+    harness.host.state = WorkflowState::from_rows(rows);
+    assert_eq!(reason(harness.host.execute(Command::Wake)), Some(Reason::Corrupt));
 }

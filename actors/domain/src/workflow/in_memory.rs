@@ -1,4 +1,4 @@
-//! A run on its own, in memory, with a clock that moves only when it is told to.
+//! One workflow kept in memory, with no store, board or real clock. Simulations and tests drive it by hand.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::{
     settings::{DEFAULT_PROFILE, Settings},
 };
 
-pub(super) struct Sandbox {
+pub(super) struct InMemoryWorkflow {
     pub stream: StreamName,
     pub state: WorkflowState,
     pub now: Micros,
@@ -21,14 +21,16 @@ pub(super) struct Sandbox {
     pub found: Found,
 }
 
-impl Sandbox {
+impl InMemoryWorkflow {
     pub fn new() -> Result<Self> {
         let person =
             Token { name: "simulation".to_owned(), holder: Holder::Person.into(), ..Token::default() };
-        let (stream, caller) = (StreamName::workflow("wf_simulated")?, Caller::of(&person));
+        let stream = StreamName::workflow("wf_simulated")?;
+        let caller = Caller::of(&person);
         Ok(Self { stream, state: WorkflowState::default(), now: 0, seq: 0, caller, found: Found::default() })
     }
 
+    /// The command's argument for launching this graph under the default profile and board.
     pub fn launch(&self, graph: Compiled) -> Launch {
         let origin = Origin {
             profile: DEFAULT_PROFILE.to_owned(),
@@ -39,10 +41,17 @@ impl Sandbox {
         Launch { graph: Arc::new(graph), origin, lane_key: String::new() }
     }
 
-    pub fn run(&mut self, command: Command) -> Result<Vec<Event>> {
-        let (stream, caller, found, settings) =
-            (&self.stream, &self.caller, &self.found, &Settings::default());
-        let context = Context { stream, seq: self.seq, now: self.now, caller, settings, entropy: 0, found };
+    /// Decides a command, applies its events, and gives them.
+    pub fn execute(&mut self, command: Command) -> Result<Vec<Event>> {
+        let context = Context {
+            stream: &self.stream,
+            seq: self.seq,
+            now: self.now,
+            caller: &self.caller,
+            settings: &Settings::default(),
+            entropy: 0,
+            found: &self.found,
+        };
         let events = self.state.decide(command, &context)?.events;
         for event in &events {
             let mut changes = Changes::default();
@@ -52,12 +61,16 @@ impl Sandbox {
                 &Stamp { seq: self.seq, time: self.now, author: &self.caller.author },
                 &mut changes,
             );
-            self.found.rows.extend(changes.keyed.into_iter().filter_map(|(key, value)| Some((key, value?))));
+            for (key, value) in changes.keyed {
+                if let Some(value) = value {
+                    self.found.rows.insert(key, value);
+                }
+            }
         }
         Ok(events)
     }
 
-    pub fn output(&self, node_id: &str) -> Option<serde_json::Value> {
+    pub fn output(&self, node_id: &str) -> Result<Option<serde_json::Value>> {
         self.state.output(node_id, |key| self.found.rows.get(&key).cloned())
     }
 }

@@ -1,4 +1,5 @@
-//! Nodes that let their children run, though part of their work failed. They keep a run from being done.
+//! Finding incomplete nodes: those that let their children run although part of their work failed. A workflow
+//! that has one ends as partial, and not as done.
 
 use runstead_proto::{v1::*, word};
 
@@ -8,10 +9,10 @@ use crate::graph::{NodeDef, OnFail};
 const NAMED_NODES: usize = 5;
 
 impl WorkflowState {
-    /// Whether part of the node's work failed, and the graph does not say that this will do.
-    pub(super) fn falls_short(&self, def: &NodeDef) -> bool {
+    /// Whether part of the node's work failed, and no `on_fail`, `after_partial` or `quorum` allows for that.
+    pub(super) fn is_incomplete(&self, def: &NodeDef) -> bool {
         let Ok(node) = self.node(&def.id) else { return false };
-        if self.plan.is_exit(def) || matches!(def.on_fail(), OnFail::Skip | OnFail::Run(_)) {
+        if self.plan.is_exit(def) || matches!(def.on_fail(), OnFail::Skip | OnFail::Fallback(_)) {
             return false;
         }
         let takes_partial = |child: &NodeDef| child.after_partial && child.parents.contains(&def.position);
@@ -19,7 +20,7 @@ impl WorkflowState {
         match (node.status(), node.fan_out) {
             (NodeStatus::Partial, _) => !is_partial_taken(),
             (NodeStatus::Done, Some(items)) => {
-                let quorum = def.fanout.as_ref().and_then(|own| own.quorum);
+                let quorum = def.fanout.as_ref().and_then(|fan_out| fan_out.quorum);
                 let has_quorum = quorum.is_some_and(|quorum| items.success_count() >= quorum);
                 !has_quorum && (items.failed_count > 0 || (items.partial_count > 0 && !is_partial_taken()))
             }
@@ -27,19 +28,23 @@ impl WorkflowState {
         }
     }
 
-    /// Names what is lacking. `None` if nothing is.
-    pub(super) fn shortfalls(&self) -> Option<String> {
-        let short = self.plan.nodes.iter().filter(|def| self.falls_short(def));
-        let short: Vec<_> = short.filter_map(|def| self.node(&def.id).ok()).collect();
-        let mut parts: Vec<_> = short.iter().take(NAMED_NODES).map(|node| describe(node)).collect();
-        if short.len() > NAMED_NODES {
-            parts.push(format!("{} more nodes fell short", short.len() - NAMED_NODES));
+    /// A message that names the incomplete nodes. It is `None` if there are none.
+    pub(super) fn describe_incomplete(&self) -> Option<String> {
+        let defs = self.plan.nodes.iter().filter(|def| self.is_incomplete(def));
+        let nodes: Vec<_> = defs.filter_map(|def| self.node(&def.id).ok()).collect();
+        if nodes.is_empty() {
+            return None;
         }
-        (!parts.is_empty()).then(|| parts.join("; "))
+        let mut parts: Vec<_> = nodes.iter().take(NAMED_NODES).map(|node| describe(node)).collect();
+        if nodes.len() > NAMED_NODES {
+            parts.push(format!("{} more nodes fell short", nodes.len() - NAMED_NODES));
+        }
+        Some(parts.join("; "))
     }
 
-    /// A partial run did, unless it is its budget that ran out.
-    pub(super) fn went_to_its_end(&self) -> bool {
+    /// The `on_exit` node does not count. A partial workflow with unsettled nodes is one whose budget ran
+    /// out.
+    pub(super) fn are_all_nodes_settled(&self) -> bool {
         self.plan.nodes.iter().all(|def| self.plan.is_exit(def) || self.status_of(&def.id).is_settled())
     }
 }
