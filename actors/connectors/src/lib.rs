@@ -1,7 +1,7 @@
-//! The outside world of connections: MCP servers, their logins, and services of managed connectors.
+//! Clients for what agents connect to: MCP servers, their OAuth logins, and services of managed connectors.
 //!
-//! Nothing here is durable. A [`Link`] is one live connection, and all the text that comes out of
-//! one has been through its [`Scrubber`].
+//! Nothing here is stored. A [`Link`] is one live connection, and its [`Scrubber`] masks secrets in all the
+//! text that comes out of it.
 
 mod child;
 mod link;
@@ -16,12 +16,13 @@ pub use link::{Link, Setup};
 pub use scrub::Scrubber;
 pub use web::client_builder;
 
-/// Why a server gave no answer.
+/// Why a request to a server or a service failed.
 #[derive(Clone, PartialEq, Debug)]
-pub enum Trouble {
-    /// It wants a login or another token, and did nothing. This is its challenge, which may be empty.
+pub enum ConnectorError {
+    /// It wants a login or another token, and did not act on the request. The text is its
+    /// `WWW-Authenticate` challenge, which may be empty.
     Unauthorized(String),
-    /// It no longer knows the session, and did nothing.
+    /// It no longer knows the session, and did not act on the request.
     SessionLost,
     /// It answered, with an error.
     Refused(String),
@@ -30,7 +31,7 @@ pub enum Trouble {
     TimedOut(std::time::Duration),
 }
 
-impl std::fmt::Display for Trouble {
+impl std::fmt::Display for ConnectorError {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Unauthorized(_) => formatter.write_str("it did not accept the credentials"),

@@ -1,4 +1,5 @@
-//! One MCP session, over a child's pipes or over HTTP.
+//! One session with an MCP server, over a child process's pipes or over HTTP. The `rmcp` crate speaks the
+//! protocol, and this module sets it up and translates its errors.
 
 use std::sync::{
     Arc,
@@ -23,27 +24,27 @@ use runstead_proto::v1::{ProtocolChoice, ServerConfig, ServerTransport};
 use serde_json::{Map, Value};
 
 use crate::{
-    Setup, Trouble,
+    ConnectorError, Setup,
     child::{Child, MESSAGE_BYTES},
-    streamable::{self, Bearer},
+    streamable::{self, BearerClient},
     web,
 };
 
-const PAGES: usize = 100;
+const MAX_TOOL_PAGES: usize = 100;
 
 pub(crate) struct Session {
-    service: RunningService<RoleClient, Listener>,
+    service: RunningService<RoleClient, Handler>,
     child: Option<Arc<Child>>,
     token: Arc<Mutex<Option<String>>>,
 }
 
-/// It offers a server nothing: no roots, no sampling, no questions for people.
+/// Handles what a server sends unasked. It offers no roots, no sampling and no questions for people.
 #[derive(Default)]
-struct Listener {
-    has_other_tools: AtomicBool,
+struct Handler {
+    tools_have_changed: AtomicBool,
 }
 
-impl ClientHandler for Listener {
+impl ClientHandler for Handler {
     fn get_info(&self) -> ClientConfig {
         let mut config = ClientConfig::default();
         config.client_info = Implementation::new("runstead", env!("CARGO_PKG_VERSION"));
@@ -52,10 +53,11 @@ impl ClientHandler for Listener {
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.has_other_tools.store(true, Relaxed);
+        self.tools_have_changed.store(true, Relaxed);
     }
 }
 
+/// How a session begins: by the newer discovery, by the older handshake, or by whichever the server takes.
 fn lifecycle(choice: ProtocolChoice) -> ClientLifecycleMode {
     let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
     match choice {
@@ -68,55 +70,60 @@ fn lifecycle(choice: ProtocolChoice) -> ClientLifecycleMode {
     }
 }
 
-pub(crate) fn headers(config: &ServerConfig) -> Result<HeaderMap, Trouble> {
-    let header = |(name, value): (&String, &String)| {
-        let parsed = name.parse::<HeaderName>().ok().zip(value.parse::<HeaderValue>().ok());
-        let (name, mut value) = parsed.ok_or_else(|| {
-            Trouble::Broken(format!("its header {name} has a character that no header can have"))
-        })?;
+pub(crate) fn headers(config: &ServerConfig) -> Result<HeaderMap, ConnectorError> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in &config.headers {
+        let (Ok(parsed_name), Ok(mut value)) = (name.parse::<HeaderName>(), value.parse::<HeaderValue>())
+        else {
+            return Err(ConnectorError::Broken(format!(
+                "its header {name} has a character that no header can have"
+            )));
+        };
         value.set_sensitive(true);
-        Ok((name, value))
-    };
-    config.headers.iter().map(header).collect()
+        headers.append(parsed_name, value);
+    }
+    Ok(headers)
 }
 
-/// `None` if the other end has gone.
-fn of_transport(error: &DynamicTransportError) -> Option<Trouble> {
-    error.error.downcast_ref().map(streamable::trouble)
+/// This is `None` if the other end has gone, and [`error_or_disconnect`] then finds out why.
+fn transport_error(error: &DynamicTransportError) -> Option<ConnectorError> {
+    error.error.downcast_ref().map(streamable::connector_error)
 }
 
-fn of_startup(error: &ClientInitializeError) -> Option<Trouble> {
+fn startup_error(error: &ClientInitializeError) -> Option<ConnectorError> {
     match error {
-        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => of_startup(fallback),
-        ClientInitializeError::TransportError { error, .. } => of_transport(error),
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => startup_error(fallback),
+        ClientInitializeError::TransportError { error, .. } => transport_error(error),
         ClientInitializeError::ConnectionClosed(_) => None,
         ClientInitializeError::JsonRpcError(error) => {
-            Some(Trouble::Refused(format!("it refused to begin: {}", error.message)))
+            Some(ConnectorError::Refused(format!("it refused to begin: {}", error.message)))
         }
-        other => Some(Trouble::Refused(other.to_string())),
+        other => Some(ConnectorError::Refused(other.to_string())),
     }
 }
 
-async fn or_its_end(trouble: Option<Trouble>, child: Option<&Child>) -> Trouble {
-    match (trouble, child) {
-        (Some(trouble), _) => trouble,
+/// The error if there is one, and otherwise an explanation of why the other end has gone.
+async fn error_or_disconnect(error: Option<ConnectorError>, child: Option<&Child>) -> ConnectorError {
+    match (error, child) {
+        (Some(error), _) => error,
         (None, Some(child)) => child.explain_end().await,
-        (None, None) => Trouble::Broken("it closed the connection".to_owned()),
+        (None, None) => ConnectorError::Broken("it closed the connection".to_owned()),
     }
 }
 
 impl Session {
-    /// `started` gets the child, so that a timeout can say what it had printed.
+    /// `started` gets the child process, so that after a timeout the caller can say what it had printed.
     pub async fn open(
         setup: &Setup,
         choice: ProtocolChoice,
         started: &mut Option<Arc<Child>>,
-    ) -> Result<Self, Trouble> {
-        let (config, token) = (&setup.config, Arc::new(Mutex::new(setup.token.clone())));
+    ) -> Result<Self, ConnectorError> {
+        let config = &setup.config;
+        let token = Arc::new(Mutex::new(setup.token.clone()));
         let served = if config.transport() == ServerTransport::Stdio {
             let (child, messages) = Child::start(&setup.launcher, config)?;
             *started = Some(Arc::new(child));
-            Listener::default().serve_with_lifecycle(tokio::io::split(messages), lifecycle(choice)).await
+            Handler::default().serve_with_lifecycle(tokio::io::split(messages), lifecycle(choice)).await
         } else {
             let client = web::client_builder(&web::parse_url(&config.url)?)
                 .default_headers(headers(config)?)
@@ -126,17 +133,17 @@ impl Session {
                 .max_sse_event_size(MESSAGE_BYTES)
                 .max_json_response_size(MESSAGE_BYTES);
             let transport = StreamableHttpClientTransport::with_client(
-                Bearer { client, token: token.clone() },
+                BearerClient { client, token: token.clone() },
                 options.reinit_on_expired_session(false),
             );
-            Listener::default().serve_with_lifecycle(transport, lifecycle(choice)).await
+            Handler::default().serve_with_lifecycle(transport, lifecycle(choice)).await
         };
         match served {
             Ok(service) => {
                 service.set_response_cache_config(ClientCacheConfig::disabled()).await;
                 Ok(Self { service, child: started.clone(), token })
             }
-            Err(error) => Err(or_its_end(of_startup(&error), started.as_deref()).await),
+            Err(error) => Err(error_or_disconnect(startup_error(&error), started.as_deref()).await),
         }
     }
 
@@ -154,44 +161,51 @@ impl Session {
         self.service.cancellation_token().cancel();
     }
 
-    pub fn has_other_tools(&self) -> bool {
-        self.service.service().has_other_tools.load(Relaxed)
+    pub fn tools_have_changed(&self) -> bool {
+        self.service.service().tools_have_changed.load(Relaxed)
     }
 
-    pub fn protocol_version(&self) -> String {
-        self.service.peer_info().map(|info| info.protocol_version.to_string()).unwrap_or_default()
+    pub fn protocol_version(&self) -> Option<String> {
+        self.service.peer_info().map(|info| info.protocol_version.to_string())
     }
 
+    /// Awaits a request, and gives its answer as JSON.
     async fn ask<T: serde::Serialize>(
         &self,
         request: impl Future<Output = Result<T, ServiceError>>,
-    ) -> Result<Value, Trouble> {
-        self.child.iter().for_each(|child| child.note_request());
-        let trouble = match request.await {
-            Ok(answer) => return Ok(serde_json::to_value(answer).unwrap_or_default()),
-            Err(ServiceError::McpError(error)) if error.message.trim().is_empty() => {
-                Some(Trouble::Refused(format!("it gave the error {}", error.code.0)))
+    ) -> Result<Value, ConnectorError> {
+        if let Some(child) = &self.child {
+            child.note_request();
+        }
+        let error = match request.await {
+            Ok(answer) => {
+                return serde_json::to_value(answer)
+                    .map_err(|cause| ConnectorError::Refused(format!("its answer cannot be read: {cause}")));
             }
-            Err(ServiceError::McpError(error)) => Some(Trouble::Refused(error.message.into_owned())),
-            Err(ServiceError::TransportSend(error)) => of_transport(&error),
+            Err(ServiceError::McpError(error)) if error.message.trim().is_empty() => {
+                Some(ConnectorError::Refused(format!("it gave the error {}", error.code.0)))
+            }
+            Err(ServiceError::McpError(error)) => Some(ConnectorError::Refused(error.message.into_owned())),
+            Err(ServiceError::TransportSend(error)) => transport_error(&error),
             Err(ServiceError::TransportClosed) => None,
-            Err(other) => Some(Trouble::Refused(other.to_string())),
+            Err(other) => Some(ConnectorError::Refused(other.to_string())),
         };
-        Err(or_its_end(trouble, self.child.as_deref()).await)
+        Err(error_or_disconnect(error, self.child.as_deref()).await)
     }
 
-    pub async fn tools(&self) -> Result<Value, Trouble> {
-        self.service.service().has_other_tools.store(false, Relaxed);
-        let has_none = self.service.peer_info().is_some_and(|info| info.capabilities.tools.is_none());
-        let listing = async { Ok(self.service.list_all_tools_with_max_pages(PAGES).await?.items) };
+    pub async fn tools(&self) -> Result<Value, ConnectorError> {
+        self.service.service().tools_have_changed.store(false, Relaxed);
+        let declares_no_tools =
+            self.service.peer_info().is_some_and(|info| info.capabilities.tools.is_none());
+        let listing = async { Ok(self.service.list_all_tools_with_max_pages(MAX_TOOL_PAGES).await?.items) };
         match self.ask(listing).await {
-            Err(Trouble::Refused(_)) if has_none => Ok(Value::Array(Vec::new())),
+            Err(ConnectorError::Refused(_)) if declares_no_tools => Ok(Value::Array(Vec::new())),
             listed => listed,
         }
     }
 
-    /// Dropping the future tells the server that the call is off.
-    pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Value, Trouble> {
+    /// Dropping the future tells the server that the call is cancelled.
+    pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Value, ConnectorError> {
         self.ask(
             self.service.call_tool(CallToolRequestParams::new(name.to_owned()).with_arguments(arguments)),
         )

@@ -1,5 +1,7 @@
-//! The HTTP client under an MCP session: it can be given another token without ending the session,
-//! and it notes the answers after which a request is safe to send again.
+//! The client for MCP's streamable HTTP transport. It wraps the one in `rmcp`, which parses the server-sent
+//! events with `sse-stream`, and adds two things. Its bearer token can change without ending the session, and
+//! it recognises more of the answers that mean "unauthorised" or "unknown session", after which a request is
+//! safe to send again.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,40 +17,42 @@ use rmcp::{
 };
 use sse_stream::Sse;
 
-use crate::{Trouble, web};
+use crate::{ConnectorError, web};
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 pub(crate) type Failure = StreamableHttpError<reqwest::Error>;
 type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
 
 #[derive(Clone)]
-pub(crate) struct Bearer {
+pub(crate) struct BearerClient {
     pub client: reqwest::Client,
     pub token: Arc<Mutex<Option<String>>>,
 }
 
-pub(crate) fn trouble(failure: &Failure) -> Trouble {
+pub(crate) fn connector_error(failure: &Failure) -> ConnectorError {
     match failure {
         Failure::AuthRequired(_) | Failure::InsufficientScope(_) => {
-            Trouble::Unauthorized(failure.auth_challenge().unwrap_or_default().to_owned())
+            ConnectorError::Unauthorized(failure.auth_challenge().unwrap_or_default().to_owned())
         }
-        Failure::SessionExpired => Trouble::SessionLost,
+        Failure::SessionExpired => ConnectorError::SessionLost,
         Failure::Client(cause) => {
-            Trouble::Broken(format!("it cannot be reached: {}", web::root_cause(cause)))
+            ConnectorError::Broken(format!("it cannot be reached: {}", web::root_cause(cause)))
         }
-        Failure::UnexpectedServerResponse(said) => Trouble::Broken(format!("it answered {said}")),
-        Failure::UnexpectedContentType(_) => Trouble::Broken("its address does not speak MCP".to_owned()),
-        other => Trouble::Broken(other.to_string()),
+        Failure::UnexpectedServerResponse(said) => ConnectorError::Broken(format!("it answered {said}")),
+        Failure::UnexpectedContentType(_) => {
+            ConnectorError::Broken("its address does not speak MCP".to_owned())
+        }
+        other => ConnectorError::Broken(other.to_string()),
     }
 }
 
-impl Bearer {
+impl BearerClient {
     fn token(&self) -> Option<String> {
         self.token.lock().clone()
     }
 }
 
-impl StreamableHttpClient for Bearer {
+impl StreamableHttpClient for BearerClient {
     type Error = reqwest::Error;
 
     async fn post_message(
@@ -77,11 +81,15 @@ impl StreamableHttpClient for Bearer {
             has_session
                 && ["session", "not initialized"].iter().any(|word| said.to_lowercase().contains(word))
         };
-        match self
-            .client
-            .post_message_with_response_limits(uri, message, session, self.token(), headers, limits)
-            .await
-        {
+        let posting = self.client.post_message_with_response_limits(
+            uri,
+            message,
+            session,
+            self.token(),
+            headers,
+            limits,
+        );
+        match posting.await {
             Ok(StreamableHttpPostResponse::Json(ServerJsonRpcMessage::Error(error), _))
                 if (error.id.is_none() || error.error.message.starts_with("Bad Request"))
                     && is_about_session(&error.error.message) =>

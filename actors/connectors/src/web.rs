@@ -1,19 +1,27 @@
-//! What all HTTP clients here have in common.
+//! Building HTTP clients, and reading their answers and errors, for every module of this crate.
 
 use std::{error::Error, time::Duration};
 
 use reqwest::{ClientBuilder, Response, redirect::Policy};
 use url::{Host, Url};
 
-use crate::Trouble;
+use crate::ConnectorError;
 
 const REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// For requests to this address. It follows no redirect to another origin, which would get the credentials.
-pub fn client_builder(url: &Url) -> ClientBuilder {
+/// Gives TLS its cryptography. This must be done before any HTTP client is built.
+pub(crate) fn install_crypto_provider() {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
-    drop(tokio_rustls::rustls::crypto::ring::default_provider().install_default());
+    let provider = tokio_rustls::rustls::crypto::ring::default_provider();
+    // This fails only if a provider is installed already.
+    provider.install_default().ok();
+}
+
+/// A client for requests to this address. It follows no redirect to another origin, which would be given the
+/// credentials.
+pub fn client_builder(url: &Url) -> ClientBuilder {
+    install_crypto_provider();
     let origin = url.origin();
     let policy = Policy::custom(move |next| {
         if next.url().origin() == origin && next.previous().len() <= REDIRECTS {
@@ -37,34 +45,38 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
     }
 }
 
-pub(crate) fn parse_url(text: &str) -> Result<Url, Trouble> {
+pub(crate) fn parse_url(text: &str) -> Result<Url, ConnectorError> {
     let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    url.ok_or_else(|| Trouble::Broken("its address is not an http or https URL".to_owned()))
+    url.ok_or_else(|| ConnectorError::Broken("its address is not an http or https URL".to_owned()))
 }
 
 /// The innermost cause, which says more than the layers around it, and has no URL.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
+    let mut innermost = error;
+    while let Some(source) = innermost.source() {
+        innermost = source;
+    }
+    innermost.to_string()
 }
 
-pub(crate) fn unreachable(error: reqwest::Error) -> Trouble {
-    Trouble::Broken(format!("it cannot be reached: {}", root_cause(&error.without_url())))
+pub(crate) fn unreachable(error: reqwest::Error) -> ConnectorError {
+    ConnectorError::Broken(format!("it cannot be reached: {}", root_cause(&error.without_url())))
 }
 
-/// Null if the body is not JSON.
+/// Reads a response's body as JSON. Any other body gives null, because an error's body is often HTML or empty
+/// and the caller must still report its status. Callers refuse a null where they need a value.
 pub(crate) async fn json_body(
     mut response: Response,
     limit_bytes: usize,
-) -> Result<serde_json::Value, Trouble> {
+) -> Result<serde_json::Value, ConnectorError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
         body.extend(chunk);
         if body.len() > limit_bytes {
-            return Err(Trouble::Refused(format!("its answer is over the limit of {limit_bytes} bytes")));
+            return Err(ConnectorError::Refused(format!(
+                "its answer is over the limit of {limit_bytes} bytes"
+            )));
         }
     }
-    Ok(serde_json::from_slice(&body).unwrap_or_default())
+    Ok(serde_json::from_slice(&body).unwrap_or(serde_json::Value::Null))
 }
