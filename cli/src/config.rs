@@ -1,7 +1,6 @@
 //! `config.toml`: what is local to one node. Shared settings live in the log.
 
 use std::{
-    fs,
     io::ErrorKind,
     path::{Path, PathBuf},
 };
@@ -9,6 +8,8 @@ use std::{
 use anyhow::{Context, Result, bail};
 use runstead_store::SledOptions;
 use serde::{Deserialize, Serialize};
+
+use crate::input::read_text;
 
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,12 +46,10 @@ pub struct Webhook {
 
 impl Webhook {
     pub fn open(&self) -> Result<runstead_actors::Webhook> {
-        let unreadable =
-            || format!("the webhook's secret_file {} cannot be read", self.secret_file.display());
-        Ok(runstead_actors::Webhook::new(
-            &self.url,
-            decode(&fs::read(&self.secret_file).with_context(unreadable)?).trim(),
-        )?)
+        let secret = read_text(&self.secret_file).with_context(|| {
+            format!("the webhook's secret_file {} cannot be read", self.secret_file.display())
+        })?;
+        Ok(runstead_actors::Webhook::new(&self.url, secret.trim())?)
     }
 }
 
@@ -90,52 +89,64 @@ impl Default for Config {
 impl Config {
     /// The defaults, if there is no file. Relative paths in it start from its folder.
     pub fn load(path: &Path) -> Result<Self> {
-        let text = match fs::read(path) {
+        let text = match read_text(path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            bytes => decode(&bytes.with_context(|| format!("{} cannot be read", path.display()))?),
+            read => read.with_context(|| format!("{} cannot be read", path.display()))?,
         };
         let mut config: Self =
             toml::from_str(&text).with_context(|| format!("{} is not valid", path.display()))?;
-        if let Some(url) = config
-            .public_url
-            .as_ref()
-            .filter(|url| !runstead_proto::is_web_link(url) || url.contains(['?', '#']))
+        if let Some(url) = &config.public_url
+            && (!runstead_proto::is_web_link(url) || url.contains(['?', '#']))
         {
             bail!("the public_url {url:?} in {} is not like https://agents.example.com", path.display());
         }
-        if let Some((tls, folder)) = config.tls.as_mut().zip(path.parent()) {
-            (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
-        }
-        if let Some((webhook, folder)) = config.webhook.as_mut().zip(path.parent()) {
-            webhook.secret_file = folder.join(&webhook.secret_file);
-        }
-        if let Some((agent, folder)) = config.agent.as_mut().zip(path.parent()) {
-            [&mut agent.workdir, &mut agent.key_file].into_iter().flatten().for_each(|path| {
-                let in_home =
-                    path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-                *path = in_home.unwrap_or_else(|| folder.join(&path));
-            });
+        if let Some(folder) = path.parent() {
+            config.resolve_paths(folder);
         }
         Ok(config)
     }
 
-    pub fn secret_files(&self) -> Vec<PathBuf> {
-        let mut files = Vec::from_iter(self.tls.as_ref().map(|tls| tls.key.clone()));
-        files.extend(self.webhook.as_ref().map(|webhook| webhook.secret_file.clone()));
-        files.extend(self.agent.as_ref().and_then(|agent| agent.key_file.clone()));
-        files
+    fn resolve_paths(&mut self, folder: &Path) {
+        if let Some(tls) = &mut self.tls {
+            tls.certificate = folder.join(&tls.certificate);
+            tls.key = folder.join(&tls.key);
+        }
+        if let Some(webhook) = &mut self.webhook {
+            webhook.secret_file = folder.join(&webhook.secret_file);
+        }
+        if let Some(agent) = &mut self.agent {
+            for path in [&mut agent.workdir, &mut agent.key_file].into_iter().flatten() {
+                *path = match (path.strip_prefix("~"), std::env::home_dir()) {
+                    (Ok(rest), Some(user_home)) => user_home.join(rest),
+                    _ => folder.join(&path),
+                };
+            }
+        }
     }
 
-    /// Every name that this gives the gateway.
+    /// The files with secrets that this configuration names, which sandboxes must hide.
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        let tls_key = self.tls.as_ref().map(|tls| tls.key.clone());
+        let webhook_secret = self.webhook.as_ref().map(|webhook| webhook.secret_file.clone());
+        let model_key = self.agent.as_ref().and_then(|agent| agent.key_file.clone());
+        [tls_key, webhook_secret, model_key].into_iter().flatten().collect()
+    }
+
+    /// Every host name that this configuration gives the gateway.
     pub fn own_names(&self) -> Vec<String> {
-        let urls = self.public_url.iter().cloned().chain([format!("http://{}", self.listen)]);
-        let hosts = urls.filter_map(|url| {
-            Some(url::Url::parse(&url).ok()?.domain().filter(|name| *name != "localhost")?.to_owned())
-        });
-        hosts
-            .chain(self.tls.iter().filter_map(|tls| tls.name.clone()))
-            .chain(self.host_names.clone())
-            .collect()
+        let listen_url = format!("http://{}", self.listen);
+        let mut names = Vec::new();
+        for url in self.public_url.iter().chain([&listen_url]) {
+            if let Ok(url) = url::Url::parse(url)
+                && let Some(name) = url.domain()
+                && name != "localhost"
+            {
+                names.push(name.to_owned());
+            }
+        }
+        names.extend(self.tls.as_ref().and_then(|tls| tls.name.clone()));
+        names.extend(self.host_names.clone());
+        names
     }
 
     pub fn store_options(&self) -> SledOptions {
@@ -144,9 +155,4 @@ impl Config {
             reserve_bytes: u64::from(self.disk_reserve_mib) << 20,
         }
     }
-}
-
-/// UTF-8, unless a byte-order mark says otherwise.
-fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }

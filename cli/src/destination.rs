@@ -10,14 +10,14 @@ use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 pub enum Destination {
-    /// Private to its owner, and renamed into place at the end.
-    Draft(NamedTempFile, PathBuf),
+    /// A temporary file that only its owner can read, and the path to which it is renamed at the end.
+    Temporary(NamedTempFile, PathBuf),
     /// A device or a pipe, which a rename would destroy.
     Direct(File),
 }
 
 impl Destination {
-    /// A link is followed, not replaced.
+    /// If the path is a symbolic link, the file that it points to is written, and the link stays.
     pub fn open(path: &Path, may_replace: bool) -> Result<Self> {
         let unwritable = || format!("{} cannot be written", path.display());
         let target = match fs::metadata(path) {
@@ -28,23 +28,25 @@ impl Destination {
                 ensure!(may_replace, "{} exists; choose another name, or give --force", path.display());
                 path.canonicalize()
             }
-            Err(_) => std::path::absolute(
-                fs::read_link(path)
-                    .map_or_else(|_| path.to_owned(), |link| path.with_file_name("").join(link)),
-            ),
+            Err(_) => match fs::read_link(path) {
+                // The link points to a file that does not exist yet.
+                Ok(link) => std::path::absolute(path.with_file_name("").join(link)),
+                Err(_) => std::path::absolute(path),
+            },
         };
         let target = target.with_context(unwritable)?;
         let folder = target.parent().filter(|folder| folder.is_dir());
         let folder = folder.with_context(|| format!("{}: its folder does not exist", unwritable()))?;
-        let draft = NamedTempFile::new_in(folder)
+        let temporary = NamedTempFile::new_in(folder)
             .map_err(|cause| io::Error::from(cause.kind()))
             .with_context(unwritable)?;
-        Ok(Self::Draft(draft, target))
+        Ok(Self::Temporary(temporary, target))
     }
 
-    /// Has it appear beside a file that it would have replaced, with this added to its name. Gives that.
-    pub fn spare_existing(&mut self, suffix: &str) -> Option<PathBuf> {
-        let Self::Draft(_, path) = self else { return None };
+    /// If a file exists at the destination, keeps it by adding `suffix` to the new file's name, and returns
+    /// the new path.
+    pub fn keep_existing(&mut self, suffix: &str) -> Option<PathBuf> {
+        let Self::Temporary(_, path) = self else { return None };
         if !path.exists() {
             return None;
         }
@@ -54,18 +56,21 @@ impl Destination {
 
     /// Puts the file in place, durably.
     pub fn finish(self) -> Result<()> {
-        let Self::Draft(draft, path) = self else { return Ok(()) };
-        draft.as_file().sync_all()?;
-        draft
+        let Self::Temporary(temporary, path) = self else { return Ok(()) };
+        temporary.as_file().sync_all()?;
+        temporary
             .persist(&path)
             .map_err(|failure| failure.error)
             .with_context(|| format!("{} cannot be written", path.display()))?;
-        Ok(path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?)
+        if let Some(folder) = path.parent() {
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(())
     }
 
     fn file(&self) -> &File {
         match self {
-            Self::Draft(draft, _) => draft.as_file(),
+            Self::Temporary(temporary, _) => temporary.as_file(),
             Self::Direct(file) => file,
         }
     }
@@ -81,6 +86,7 @@ impl Write for Destination {
     }
 }
 
+/// Creates or replaces a file that only its owner can read.
 pub fn write_private(path: &Path, text: &str) -> Result<()> {
     let mut file = Destination::open(path, true)?;
     file.write_all(text.as_bytes()).with_context(|| format!("{} cannot be written", path.display()))?;

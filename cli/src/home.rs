@@ -1,4 +1,4 @@
-//! The data folder, and finding the gateway through it.
+//! The data folder (`RUNSTEAD_HOME`): the files in it, and connecting to the gateway that it names.
 
 use std::{
     env, fs, io,
@@ -6,11 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use runstead_client::{Client, Options, v1::Reason};
 use serde::{Deserialize, Serialize};
 
-use crate::{config::Config, destination::write_private};
+use crate::{config::Config, destination::write_private, input::read_text};
 
 /// Where the manual's systemd unit keeps its secrets.
 const SERVICE_ENVIRONMENT_FILE: &str = "/etc/runstead.env";
@@ -24,6 +24,7 @@ pub struct Address {
     pub certificate: Option<PathBuf>,
 }
 
+/// An environment variable. An empty one counts as unset.
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -45,7 +46,7 @@ impl Home {
         &self.0
     }
 
-    /// What no sandbox shows: this folder, any other that this user has by default, and the secret files
+    /// What every sandbox hides: this folder, any other that this user has by default, and the secret files
     /// that the configuration names.
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let mut paths = vec![self.0.clone(), SERVICE_ENVIRONMENT_FILE.into()];
@@ -62,15 +63,15 @@ impl Home {
 
     /// The tokens and passwords that this process could find, and a command must not.
     pub fn secrets(&self) -> Vec<String> {
-        let mut secrets = Vec::from_iter(self.token());
-        secrets.extend(self.owner_token());
-        secrets.extend(fs::read_to_string(self.0.join("secret.key")).map(|key| key.trim().to_owned()));
-        let store = self.config().ok().and_then(|config| url::Url::parse(&config.store?).ok());
-        secrets.extend(store.as_ref().and_then(url::Url::password).map(str::to_owned));
-        secrets
+        let token = self.token().ok();
+        let owner_token = self.owner_token().ok();
+        let vault_key = read_text(&self.0.join("secret.key")).ok().map(|key| key.trim().to_owned());
+        let store_url = self.config().ok().and_then(|config| url::Url::parse(&config.store?).ok());
+        let store_password = store_url.as_ref().and_then(url::Url::password).map(str::to_owned);
+        [token, owner_token, vault_key, store_password].into_iter().flatten().collect()
     }
 
-    /// A new folder is its owner's alone, since it holds every conversation.
+    /// Only its owner can open a new folder, since it holds every conversation.
     pub fn create(&self) -> Result<()> {
         let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
         created.with_context(|| format!("the data folder {} cannot be created", self.0.display()))
@@ -89,20 +90,22 @@ impl Home {
     }
 
     pub fn owner_token(&self) -> std::io::Result<String> {
-        fs::read_to_string(self.token_file()).map(|token| token.trim().to_owned())
+        read_text(&self.token_file()).map(|token| token.trim().to_owned())
     }
 
     /// The key that encrypts the vault and signs run tokens, made on first use.
     pub fn secret_key(&self) -> Result<[u8; 32]> {
-        let (file, mut key) = (self.0.join("secret.key"), [0; 32]);
+        let file = self.0.join("secret.key");
+        let mut key = [0; 32];
         if let Some(text) = env::var_os("RUNSTEAD_VAULT_KEY") {
             let decoded = hex::decode_to_slice(text.as_encoded_bytes().trim_ascii(), &mut key);
-            return decoded
-                .ok()
-                .map(|()| key)
-                .context("RUNSTEAD_VAULT_KEY is not 64 hex digits; `openssl rand -hex 32` makes one");
+            ensure!(
+                decoded.is_ok(),
+                "RUNSTEAD_VAULT_KEY is not 64 hex digits; `openssl rand -hex 32` makes one"
+            );
+            return Ok(key);
         }
-        match fs::read_to_string(&file) {
+        match read_text(&file) {
             Ok(text) => hex::decode_to_slice(text.trim(), &mut key).with_context(|| {
                 format!("{} is not 64 hex digits; put it back, or remove it, which loses the saved secrets and ends the runs under way", file.display())
             })?,
@@ -116,7 +119,7 @@ impl Home {
         Ok(key)
     }
 
-    /// The same, if it was given or made before. Nodes that each made one would have different ones.
+    /// Like `secret_key`, but it never makes a key, since the nodes of one database must all have the same.
     pub fn shared_secret_key(&self) -> Result<[u8; 32]> {
         ensure!(
             env::var_os("RUNSTEAD_VAULT_KEY").is_some() || self.0.join("secret.key").exists(),
@@ -146,22 +149,24 @@ impl Home {
     }
 
     pub fn forget_address(&self) {
-        drop(fs::remove_file(self.address_file()));
+        // A file that is left behind does no harm, since `try_connect` checks that something listens.
+        fs::remove_file(self.address_file()).ok();
     }
 
     /// The gateway that `RUNSTEAD_ADDR` names, or else this folder's.
     pub fn address(&self) -> Option<Address> {
-        let remote = variable("RUNSTEAD_ADDR").map(|url| Address { url, certificate: None });
-        let address =
-            remote.or_else(|| toml::from_str(&fs::read_to_string(self.address_file()).ok()?).ok())?;
-        Some(Address {
-            certificate: variable("RUNSTEAD_CA_FILE").map(PathBuf::from).or(address.certificate),
-            ..address
-        })
+        let mut address = match variable("RUNSTEAD_ADDR") {
+            Some(url) => Address { url, certificate: None },
+            None => toml::from_str(&read_text(&self.address_file()).ok()?).ok()?,
+        };
+        if let Some(file) = variable("RUNSTEAD_CA_FILE") {
+            address.certificate = Some(file.into());
+        }
+        Some(address)
     }
 
     pub fn token(&self) -> Result<String> {
-        // That is what a failed `export RUNSTEAD_TOKEN=$(...)` leaves, and it must not mean the owner.
+        // A failed `export RUNSTEAD_TOKEN=$(...)` leaves an empty value, which must not mean the owner.
         ensure!(
             env::var_os("RUNSTEAD_TOKEN").is_none_or(|token| !token.is_empty()),
             "RUNSTEAD_TOKEN is empty; give it a token, or unset it to use the owner's"
@@ -175,8 +180,9 @@ impl Home {
     /// `None` if this folder's gateway is meant, and is not running.
     pub async fn try_connect(&self) -> Result<Option<Client>> {
         let Some(address) = self.address() else { return Ok(None) };
-        let (token, is_remote) = (self.token()?, variable("RUNSTEAD_ADDR").is_some());
-        let authority = address.url.rsplit('/').next().unwrap_or_default();
+        let token = self.token()?;
+        let is_remote = variable("RUNSTEAD_ADDR").is_some();
+        let authority = address.url.rsplit('/').next().unwrap_or(&address.url);
         let mut options = Options::new(&address.url, token);
         if let Some(file) = address.certificate {
             options.ca_pem =
@@ -188,9 +194,12 @@ impl Home {
             Err(error) if error.message.contains("certificate") => Err(anyhow!(
                 "{error}; use a name that its certificate has, and trust it with RUNSTEAD_CA_FILE"
             )),
-            Err(error) if is_remote => {
-                Err(anyhow!("{error}; check RUNSTEAD_ADDR, or start one there with `runstead serve`"))
-            }
+            Err(error) if is_remote => match sandbox_advice() {
+                Some(advice) => Err(anyhow!("{error}; {advice}")),
+                None => {
+                    Err(anyhow!("{error}; check RUNSTEAD_ADDR, or start one there with `runstead serve`"))
+                }
+            },
             // Something listens there, so the trouble is the handshake.
             Err(error) if std::net::TcpStream::connect(authority).is_ok() => Err(error.into()),
             Err(_) => Ok(None),
@@ -198,9 +207,25 @@ impl Home {
     }
 }
 
+/// What to say when a command that a task's run started cannot reach the gateway. The gateway is
+/// most likely running then, and the sandbox is in the way. `None` outside a run.
+fn sandbox_advice() -> Option<String> {
+    variable("RUNSTEAD_TASK")?;
+    let profile = variable("RUNSTEAD_PROFILE").unwrap_or_else(|| "PROFILE".to_owned());
+    Some(format!(
+        "this command's sandbox may have no network; from outside the sandbox, \
+         `runstead profile grant {profile} --network` grants it to the profile's later runs"
+    ))
+}
+
+/// Connects to the gateway that `RUNSTEAD_ADDR` names, or else to the data folder's.
 pub async fn connect() -> Result<Client> {
     let home = Home::find()?;
-    let missing =
-        || anyhow!("no gateway is running for {}; start one with `runstead serve`", home.path().display());
-    home.try_connect().await?.ok_or_else(missing)
+    if let Some(client) = home.try_connect().await? {
+        return Ok(client);
+    }
+    match sandbox_advice() {
+        Some(advice) => bail!("the gateway cannot be reached; {advice}"),
+        None => bail!("no gateway is running for {}; start one with `runstead serve`", home.path().display()),
+    }
 }

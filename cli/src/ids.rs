@@ -1,8 +1,12 @@
-//! A unique prefix serves for an id.
+//! Turning what a user types for an id (the whole id, a unique prefix, or sometimes a name) into the id.
+//!
+//! Text that matches nothing is usually returned as it is, so that the gateway says what is wrong with it.
 
 use anyhow::{Result, bail, ensure};
 use futures::TryStreamExt;
 use runstead_client::{Client, StreamName, v1::*};
+
+use crate::reply::Required;
 
 const LISTED_CANDIDATES: u32 = 5;
 
@@ -28,7 +32,7 @@ pub fn positive(text: &str) -> Result<u64, &'static str> {
     text.parse().ok().filter(|number| *number > 0).ok_or("give a whole number, 1 or more")
 }
 
-/// What matches nothing is passed on as it is, for the gateway to say what is wrong with it.
+/// The session that the prefix means. If sessions cannot be listed, the prefix is taken for the whole id.
 pub async fn session(client: &Client, prefix: &str) -> Result<String> {
     let prefix = prefix.strip_prefix("session/").unwrap_or(prefix);
     StreamName::session(prefix)?;
@@ -53,7 +57,10 @@ pub async fn session(client: &Client, prefix: &str) -> Result<String> {
 
 /// The task on this board that the prefix means, which may leave out the `t_`.
 pub async fn task(client: &Client, board: &str, prefix: &str) -> Result<Option<String>> {
-    for id_prefix in [prefix.to_owned(), format!("t_{prefix}")].into_iter().filter(|_| !prefix.is_empty()) {
+    if prefix.is_empty() {
+        return Ok(None);
+    }
+    for id_prefix in [prefix.to_owned(), format!("t_{prefix}")] {
         let request = ListTasksRequest {
             board: board.to_owned(),
             id_prefix: id_prefix.clone(),
@@ -72,6 +79,7 @@ pub async fn task(client: &Client, board: &str, prefix: &str) -> Result<Option<S
     Ok(None)
 }
 
+/// Like [`session`], but no prefix gives an empty id, which in a request means no session.
 pub async fn session_if_any(client: &Client, prefix: Option<String>) -> Result<String> {
     match prefix.filter(|prefix| !prefix.is_empty()) {
         Some(prefix) => session(client, &prefix).await,
@@ -79,64 +87,70 @@ pub async fn session_if_any(client: &Client, prefix: Option<String>) -> Result<S
     }
 }
 
-/// A token that may not list passes the id on as it is.
-fn listed<T>(page: runstead_client::Result<Vec<T>>) -> Result<Vec<T>> {
-    Ok(page.or_else(
-        |error| if error.reason() == Reason::PermissionDenied { Ok(Vec::new()) } else { Err(error) },
-    )?)
+/// A token that may not list gets an empty list, so that it can still use a whole id.
+fn empty_if_denied<T>(page: runstead_client::Result<Vec<T>>) -> Result<Vec<T>> {
+    match page {
+        Err(error) if error.reason() == Reason::PermissionDenied => Ok(Vec::new()),
+        page => Ok(page?),
+    }
 }
 
-fn with_mark(mark: &str, prefix: &str) -> String {
-    if prefix.starts_with(mark) { prefix.to_owned() } else { format!("{mark}{prefix}") }
+/// Puts the start that all ids of a kind share, such as `wf_`, before a prefix that lacks it.
+fn with_kind_prefix(kind: &str, prefix: &str) -> String {
+    if prefix.starts_with(kind) { prefix.to_owned() } else { format!("{kind}{prefix}") }
 }
 
-/// The prefix may leave out the `wf_`. A graph's name means its latest run.
+async fn workflow_ids(client: &Client, request: ListWorkflowsRequest) -> Result<Vec<String>> {
+    let summaries = empty_if_denied(client.call(request).await.map(|page| page.workflows))?;
+    summaries.into_iter().map(|summary| Ok(summary.workflow.required("workflow")?.id)).collect()
+}
+
+/// The prefix may leave out the `wf_`. A graph's name means its latest workflow.
 pub async fn workflow(client: &Client, text: &str) -> Result<String> {
     let text = text.strip_prefix("workflow/").unwrap_or(text);
-    let id_prefix = with_mark("wf_", text);
+    ensure!(!text.is_empty(), "the run's id is empty");
+    let id_prefix = with_kind_prefix("wf_", text);
     let by_id = ListWorkflowsRequest {
         id_prefix: id_prefix.clone(),
         page_size: LISTED_CANDIDATES,
         ..Default::default()
     };
+    let candidates = workflow_ids(client, by_id).await?;
+    if let Some(id) = pick("run", &id_prefix, candidates.iter().map(String::as_str))? {
+        return Ok(id.to_owned());
+    }
     let by_name = ListWorkflowsRequest { name: text.to_owned(), page_size: 1, ..Default::default() };
-    let ids = async |request| {
-        let summaries =
-            listed(client.call::<ListWorkflowsRequest>(request).await.map(|page| page.workflows))?;
-        anyhow::Ok(summaries.into_iter().filter_map(|summary| Some(summary.workflow?.id)).collect::<Vec<_>>())
-    };
-    ensure!(!text.is_empty(), "the run's id is empty");
-    let found = pick("run", &id_prefix, ids(by_id).await?.iter().map(String::as_str))?.map(str::to_owned);
-    Ok(match found {
-        Some(id) => id,
-        None => ids(by_name).await?.pop().unwrap_or_else(|| text.to_owned()),
-    })
+    let latest = workflow_ids(client, by_name).await?.pop();
+    Ok(latest.unwrap_or_else(|| text.to_owned()))
 }
 
 /// The prefix may leave out the `sc_`. A name serves too.
 pub async fn schedule(client: &Client, text: &str) -> Result<String> {
     let text = text.strip_prefix("schedule/").unwrap_or(text);
     ensure!(!text.is_empty(), "the schedule's id is empty");
-    let all: Vec<Schedule> = listed(client.list(ListSchedulesRequest::default()).try_collect().await)?;
-    let by_id = || pick("schedule", &with_mark("sc_", text), all.iter().map(|schedule| schedule.id.as_str()));
-    Ok(match all.iter().filter(|schedule| schedule.name == text).collect::<Vec<_>>()[..] {
+    let all: Vec<Schedule> =
+        empty_if_denied(client.list(ListSchedulesRequest::default()).try_collect().await)?;
+    let by_id =
+        || pick("schedule", &with_kind_prefix("sc_", text), all.iter().map(|schedule| schedule.id.as_str()));
+    let named: Vec<_> = all.iter().filter(|schedule| schedule.name == text).collect();
+    Ok(match named[..] {
         [] => by_id()?.unwrap_or(text).to_owned(),
         [only] => only.id.clone(),
         [one, other, ..] => bail!("{text:?} names both {} and {}; give an id", one.id, other.id),
     })
 }
 
-/// The prefix of an open card's id may leave out the `co_`.
+/// The prefix of an open connection operation's id may leave out the `co_`.
 pub async fn connection(client: &Client, text: &str) -> Result<String> {
     let text = text.strip_prefix("connection/").unwrap_or(text);
     ensure!(!text.is_empty(), "the card's id is empty");
-    let open: Vec<InboxItem> = listed(client.list(ListInboxRequest::default()).try_collect().await)?;
-    Ok(pick("card", &with_mark("co_", text), open.iter().map(|item| item.id.as_str()))?
-        .unwrap_or(text)
-        .to_owned())
+    let open: Vec<InboxItem> = empty_if_denied(client.list(ListInboxRequest::default()).try_collect().await)?;
+    let id = pick("card", &with_kind_prefix("co_", text), open.iter().map(|item| item.id.as_str()))?;
+    Ok(id.unwrap_or(text).to_owned())
 }
 
-/// An id with no kind is a session's, unless it is marked as another kind's.
+/// The whole `KIND/ID` name of a stream. An id with no kind is a session's, unless it begins like the
+/// ids of another kind.
 pub async fn stream(client: &Client, name: &str) -> Result<String> {
     let kind = match name.split_once('/') {
         Some(_) => name.parse::<StreamName>()?.kind().to_owned(),

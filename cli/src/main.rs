@@ -9,6 +9,7 @@ mod home;
 mod ids;
 mod input;
 mod output;
+mod reply;
 mod sandbox;
 mod store;
 mod threads;
@@ -48,11 +49,13 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    // A helper starts for every run and server, so it does without the parser and the async runtime.
+    // A helper process starts for every run and every MCP server, so these skip the argument parser and
+    // the async runtime.
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     match words.split_first() {
         Some((first, arguments)) if first == helper::SUPERVISE => {
-            return runstead_worker::supervise(arguments).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+            let outcome = runstead_worker::supervise(arguments);
+            return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         }
         Some((first, command)) if first == helper::TETHER => return runstead_worker::tether(command).into(),
         Some((first, [])) if first == helper::FIND_SANDBOX => return sandbox::report_mechanism(),
@@ -69,10 +72,10 @@ fn main() -> ExitCode {
     if let Some(output::Exit(code)) = error.downcast_ref() {
         return ExitCode::from(*code);
     }
-    // The reader has all that it wanted, as with `| head`.
+    // A closed pipe is no failure: the reader has all that it wanted, as with `| head`.
     if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    output::complain("error", &format!("{error:#}"));
+    output::print_diagnostic("error", &format!("{error:#}"));
     ExitCode::FAILURE
 }

@@ -1,4 +1,7 @@
 //! Printing, for people or as JSON.
+//!
+//! Text from outside may hold control characters that a terminal would act on. Text is called harmless
+//! once `harmless` or `brief` has escaped them.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -7,8 +10,11 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use indicatif::ProgressBar;
-use runstead_proto::json::{self, Defaults};
 pub use runstead_proto::word;
+use runstead_proto::{
+    json::{self, Defaults},
+    v1::Author,
+};
 use runstead_tui::text::is_hazard;
 pub use runstead_tui::text::{brief, counted, harmless};
 use serde_json::{Map, Value};
@@ -26,7 +32,7 @@ pub fn styled(style: Style, text: impl std::fmt::Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
-/// One line of JSON. serde leaves some hazards unescaped, such as the one-byte CSI.
+/// One line of JSON. serde leaves some control characters unescaped, such as the one-byte CSI.
 pub fn json_line(value: &Value) -> String {
     let line = value.to_string();
     if !line.contains(is_hazard) {
@@ -42,6 +48,13 @@ pub fn object(message: &impl prost::Name) -> Map<String, Value> {
     json::to_json(message, Defaults::Keep)
 }
 
+/// Like [`object`], for a message whose name serves as its `id`.
+pub fn object_with_id(message: &impl prost::Name, id: &str) -> Map<String, Value> {
+    let mut json = object(message);
+    json.shift_insert(0, "id".to_owned(), id.into());
+    json
+}
+
 /// Writes text that is already harmless. Its styles reach only a terminal.
 pub fn write(text: &str) -> io::Result<()> {
     let mut stdout = anstream::stdout().lock();
@@ -49,7 +62,8 @@ pub fn write(text: &str) -> io::Result<()> {
     stdout.flush()
 }
 
-pub fn erasing(line_count: usize) -> String {
+/// The escape sequence that erases this many lines above the cursor.
+pub fn erase_lines(line_count: usize) -> String {
     if line_count == 0 { String::new() } else { format!("\x1b[{line_count}F\x1b[J") }
 }
 
@@ -58,13 +72,14 @@ pub fn is_terminal() -> bool {
 }
 
 /// A labelled message on standard error.
-pub fn complain(label: &str, message: &str) {
+pub fn print_diagnostic(label: &str, message: &str) {
     let colour = if label == "error" { AnsiColor::Red } else { AnsiColor::Yellow };
     let label = styled(colour.on_default().bold(), format_args!("{label}:"));
-    drop(writeln!(anstream::stderr(), "{label} {}", harmless(message.trim_end())));
+    // If standard error cannot be written, there is nowhere left to say so.
+    writeln!(anstream::stderr(), "{label} {}", harmless(message.trim_end())).ok();
 }
 
-/// A sign of life on standard error, when that is a terminal.
+/// A progress spinner on standard error, when that is a terminal.
 pub fn spinner() -> ProgressBar {
     let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(120));
@@ -74,9 +89,10 @@ pub fn spinner() -> ProgressBar {
 impl Output {
     /// Prints one thing. `for_people` must be harmless already.
     pub fn show(self, json: impl Into<Value>, for_people: impl FnOnce() -> String) -> io::Result<()> {
-        match self.json {
-            true => writeln!(io::stdout().lock(), "{}", json_line(&json.into())),
-            false => write(&(for_people() + "\n")),
+        if self.json {
+            writeln!(io::stdout().lock(), "{}", json_line(&json.into()))
+        } else {
+            write(&(for_people() + "\n"))
         }
     }
 
@@ -90,34 +106,17 @@ impl Output {
         if_empty: &str,
     ) -> io::Result<()> {
         if self.json {
-            return items.iter().try_for_each(|item| self.show(json(item), String::new));
+            for item in items {
+                self.show(json(item), String::new)?;
+            }
+            return Ok(());
         }
         if items.is_empty() {
             return self.remark(if_empty);
         }
         let rows: Vec<_> =
             items.iter().map(|item| cells(item).map(|cell| brief(&cell, usize::MAX))).collect();
-        let width = |column: usize| {
-            rows.iter().map(|row| row[column].width()).max().unwrap_or(0).max(headings[column].len())
-        };
-        let widths: [usize; N] = std::array::from_fn(width);
-        // Rows are cut to the terminal, since a table that wraps cannot be read.
-        let terminal = terminal_size::terminal_size_of(io::stdout());
-        let columns = terminal.map_or(usize::MAX, |(width, _)| usize::from(width.0).max(widths[0] + 1));
-        let line = |row: &[String; N]| {
-            let padded = row
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
-            brief(&padded.collect::<String>(), columns)
-        };
-        let heading = styled(BOLD, line(&headings.map(str::to_owned)));
-        write(
-            &std::iter::once(heading)
-                .chain(rows.iter().map(line))
-                .map(|line| line + "\n")
-                .collect::<String>(),
-        )
+        write(&table(headings, &rows))
     }
 
     /// A remark for people, on standard error, so that it never mixes with what a script reads.
@@ -126,16 +125,50 @@ impl Output {
     }
 }
 
+fn table<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> String {
+    let mut widths = headings.map(str::len);
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.width().max(*width);
+        }
+    }
+    // Rows are cut to the terminal, since a table that wraps cannot be read.
+    let terminal = terminal_size::terminal_size_of(io::stdout());
+    let columns = terminal.map_or(usize::MAX, |(width, _)| usize::from(width.0).max(widths[0] + 1));
+    let line = |row: &[String; N]| {
+        let mut padded = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            padded += cell;
+            padded += &" ".repeat(width - cell.width() + 2);
+        }
+        brief(&padded, columns)
+    };
+    let mut table = styled(BOLD, line(&headings.map(str::to_owned))) + "\n";
+    for row in rows {
+        table += &line(row);
+        table.push('\n');
+    }
+    table
+}
+
 /// Labelled values, a line each. Empty ones are left out.
-pub fn facts(facts: &[(&str, String)]) -> String {
-    let width = facts.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+pub fn labelled_lines(values: &[(&str, String)]) -> String {
+    let width = values.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     let line = |(label, value): &(&str, String)| {
         format!("{}  {}", styled(DIM, format_args!("{label:width$}")), brief(value, usize::MAX))
     };
-    facts.iter().filter(|(_, value)| !value.is_empty()).map(line).collect::<Vec<_>>().join("\n")
+    values.iter().filter(|(_, value)| !value.is_empty()).map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// Ends the program with this status, once all that there is to say has been printed.
+/// The name to show for whoever wrote a record. Runstead's own records have no author.
+pub fn author_name(author: Option<&Author>) -> &str {
+    match author {
+        Some(author) if !author.name.is_empty() => &author.name,
+        _ => "runstead",
+    }
+}
+
+/// An error that prints nothing. It ends the program with this status, once all that there is to say has been printed.
 #[derive(Debug)]
 pub struct Exit(pub u8);
 
@@ -147,7 +180,7 @@ impl std::fmt::Display for Exit {
 
 impl std::error::Error for Exit {}
 
-/// Harmless text with each line moved in.
+/// Harmless text with each line indented.
 pub fn indented(text: &str, columns: usize) -> String {
     let line = |line: &str| format!("{:columns$}{line}", "").trim_end().to_owned();
     harmless(text.trim_end()).lines().map(line).collect::<Vec<_>>().join("\n")

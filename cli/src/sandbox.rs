@@ -9,25 +9,25 @@ use runstead_sandbox::{Level, Mechanism, Sandbox};
 use crate::{helper, home::Home, output::word};
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Choice {
+pub struct SandboxFlags {
     /// Confine nothing. Whatever is started can then act as the owner
     #[arg(long)]
     pub no_sandbox: bool,
 }
 
-impl Choice {
+impl SandboxFlags {
     pub async fn sandbox(self, home: &Home, level: Level) -> Result<Sandbox> {
         let mechanism = if self.no_sandbox { Mechanism::None } else { find_mechanism().await? };
         Ok(Sandbox { mechanism, level, private_paths: home.private_paths(), ..Sandbox::default() })
     }
 }
 
-/// For the gateway's MCP servers.
+/// Builds the command line with which the gateway starts an MCP server in this sandbox.
 pub fn launcher(sandbox: Sandbox) -> runstead_actors::Launcher {
     Box::new(move |grants| helper::tether(&Sandbox { grants: grants.into(), ..sandbox.clone() }))
 }
 
-/// The role of the process that `find_mechanism` starts.
+/// The whole work of the helper process that `find_mechanism` starts.
 pub fn report_mechanism() -> ExitCode {
     match serde_json::to_writer(std::io::stdout(), &Mechanism::find()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -35,6 +35,7 @@ pub fn report_mechanism() -> ExitCode {
     }
 }
 
+/// Trying a mechanism confines the process that tries it, so a helper process does the trying.
 async fn find_mechanism() -> Result<Mechanism> {
     let words = helper::command_line(helper::FIND_SANDBOX)?;
     let output = tokio::process::Command::new(&words[0]).args(&words[1..]).output().await?;

@@ -1,4 +1,4 @@
-//! Which store a command means, and opening it.
+//! Which store a command means (the data folder's, or a PostgreSQL database), and opening it.
 
 use std::{
     ffi::OsString,
@@ -29,7 +29,7 @@ impl Store {
         self.store.is_some()
     }
 
-    /// For reading with no gateway.
+    /// Opens the store for reading, when no gateway is running.
     pub async fn open_offline(&self, home: &Home) -> Result<Arc<dyn Log>> {
         Ok(match self.url(&home.config()?)? {
             Some(url) => Arc::new(PostgresLog::inspect(&url).await.map_err(at(&url))?),
@@ -54,10 +54,11 @@ pub fn keep_password_off_command_line(words: &[OsString]) {
     let text = url.to_string_lossy();
     let has_password = text.contains("password=")
         || text.split_once('@').is_some_and(|(user, _)| user.matches(':').count() > 1);
-    if let (true, Ok(program)) = (has_password, std::env::current_exe()) {
+    if has_password && let Ok(program) = std::env::current_exe() {
         let mut command = std::process::Command::new(program);
         command.args(&words[..index]).args(&words[index + word_count..]).env("RUNSTEAD_STORE", &url);
-        let _failure = command.exec();
+        // `exec` returns only if it fails, and the command then goes on with the password where it is.
+        let _ = command.exec();
     }
 }
 
@@ -90,6 +91,7 @@ fn address_towards(url: &PostgresUrl, listening_on: IpAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip().to_canonical())
 }
 
+/// The URL at which other nodes reach this one.
 fn advertised(config: &Config, url: &PostgresUrl, mut socket: SocketAddr) -> Result<String> {
     let scheme = if config.tls.is_some() { "https" } else { "http" };
     let Some(text) = &config.advertise else {
@@ -111,6 +113,7 @@ fn advertised(config: &Config, url: &PostgresUrl, mut socket: SocketAddr) -> Res
     Ok(format!("{scheme}://{host}:{port}"))
 }
 
+/// Opens the database, and registers this process as one of its nodes.
 pub async fn join(
     config: &Config,
     url: &PostgresUrl,

@@ -1,4 +1,4 @@
-//! The threads that a command runs on.
+//! Choosing how many threads a command's async runtime has, and running the command on it.
 
 use std::{sync::Arc, thread, time::Duration};
 
@@ -14,7 +14,7 @@ const LAST_WAIT: Duration = Duration::from_millis(200);
 pub enum Threads {
     OnePerCore,
     Pool(u16),
-    /// For calls and actors alike.
+    /// A single thread, which serves calls and runs the actors too.
     One,
 }
 

@@ -22,15 +22,16 @@ pub fn parse_duration_ms(text: &str) -> Result<u32, String> {
 
 /// A date or time, local unless it has an offset, or a duration before now.
 pub fn parse_time(text: &str) -> Result<Timestamp, String> {
-    time_or(text, duration(text).map(|ago| -ago))
+    absolute_or_relative(text, duration(text).map(|ago| -ago))
 }
 
 /// As [`parse_time`], with a duration counting from now on.
 pub fn parse_coming_time(text: &str) -> Result<Timestamp, String> {
-    time_or(text, duration(text))
+    absolute_or_relative(text, duration(text))
 }
 
-fn time_or(text: &str, from_now: Option<SignedDuration>) -> Result<Timestamp, String> {
+/// The time that `text` names, or if it names none, now plus `from_now`.
+fn absolute_or_relative(text: &str, from_now: Option<SignedDuration>) -> Result<Timestamp, String> {
     if let Some(instant) = civil_time::parse(text, &TimeZone::system()) {
         return instant
             .map(|instant| time::timestamp(instant.as_microsecond()))
@@ -47,18 +48,22 @@ pub fn show_duration(duration_ms: u32) -> String {
     format!("{:#}", SignedDuration::from_millis(duration_ms.into()))
 }
 
-/// In the local time zone.
+/// In the local time zone. No time gives an empty string.
 pub fn show(timestamp: Option<Timestamp>) -> String {
-    let instant = timestamp.and_then(|timestamp| jiff::Timestamp::from_second(timestamp.seconds).ok());
-    instant
-        .map(|instant| {
-            instant.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
-        })
-        .unwrap_or_default()
+    let Some(instant) = timestamp.and_then(|timestamp| jiff::Timestamp::from_second(timestamp.seconds).ok())
+    else {
+        return String::new();
+    };
+    instant.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// The time if it is today, and otherwise the date.
 pub fn show_briefly(timestamp: Option<Timestamp>) -> String {
-    let (full, now) = (show(timestamp), show(Some(time::timestamp(jiff::Timestamp::now().as_microsecond()))));
-    full.split_once(' ').map_or("", |(date, time)| if now.starts_with(date) { time } else { date }).to_owned()
+    let full = show(timestamp);
+    let now = show(Some(time::timestamp(jiff::Timestamp::now().as_microsecond())));
+    match full.split_once(' ') {
+        Some((date, time)) if now.starts_with(date) => time.to_owned(),
+        Some((date, _)) => date.to_owned(),
+        None => String::new(),
+    }
 }

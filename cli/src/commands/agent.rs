@@ -1,24 +1,27 @@
-//! `agent`: a worker whose command is this program, as the built-in agent.
+//! `runstead agent`: runs the built-in agent. It is a worker whose command is this same program, started
+//! once for each card, workflow node or chat turn.
 
 use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
 use runstead_agent::{KEY_VARIABLE, Model, SETUP_VARIABLE, Settings, Setup};
-use runstead_client::v1::*;
+use runstead_client::{Client, v1::*};
 use runstead_sandbox::Level;
 use serde_json::json;
 
-use super::{stop_signal, worker};
+use super::{stop_signal, worker, worker_reports};
 use crate::{
     helper,
     home::{Home, connect},
     input,
-    output::{Exit, Output, complain},
+    output::{Exit, Output, print_diagnostic},
+    reply::Required,
     sandbox,
 };
 
-/// Most turns at any time only wait, for a model or a person.
+/// The least number of chat turns that can run at once. It is high because most turns only wait, for a
+/// model or a person.
 const TURN_SLOTS: u32 = 64;
 const NOTES: &str = "\
 The model's key, if it needs one, goes in RUNSTEAD_MODEL_KEY. The flags can also stand under [agent] in config.toml,
@@ -70,7 +73,7 @@ pub struct Agent {
     #[arg(long, value_name = "VARIABLE")]
     unmask: Vec<String>,
     #[command(flatten)]
-    choice: sandbox::Choice,
+    sandbox_flags: sandbox::SandboxFlags,
 }
 
 fn tier(text: &str) -> Result<(String, String), &'static str> {
@@ -80,7 +83,8 @@ fn tier(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Endpoint {
-    pub fn over(self, settings: Settings) -> Settings {
+    /// Flags that were given replace the settings from the file.
+    pub fn apply_to(self, settings: Settings) -> Settings {
         Settings {
             base_url: self.base_url.unwrap_or(settings.base_url),
             model: self.model.unwrap_or(settings.model),
@@ -95,18 +99,23 @@ pub fn checked_key(settings: &Settings) -> Result<String> {
     if let Some(folder) = settings.workdir.as_ref().filter(|folder| !folder.is_dir()) {
         anyhow::bail!("the workdir {} is not a folder", folder.display());
     }
-    let key = match (env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty()), &settings.key_file) {
-        (None, Some(file)) => input::text_file(file)?,
-        (key, _) => key.unwrap_or_default(),
+    let key = match (env::var(KEY_VARIABLE), &settings.key_file) {
+        (Ok(key), _) if !key.is_empty() => key,
+        (_, Some(file)) => input::text_file(file)?,
+        // A local model needs no key.
+        (_, None) => String::new(),
     };
     Ok(key.trim().to_owned())
 }
 
 impl Agent {
-    fn over(self, settings: Settings) -> Settings {
-        let mut settings = self.endpoint.over(settings);
+    /// Flags that were given replace the settings from the file, or add to its lists.
+    fn apply_to(self, settings: Settings) -> Settings {
+        let mut settings = self.endpoint.apply_to(settings);
         settings.workdir = self.workdir.or(settings.workdir);
-        settings.profiles = if self.profiles.is_empty() { settings.profiles } else { self.profiles };
+        if !self.profiles.is_empty() {
+            settings.profiles = self.profiles;
+        }
         settings.slots = self.slots.unwrap_or(settings.slots);
         settings.context_tokens = self.context_tokens.or(settings.context_tokens);
         settings.max_turns = self.max_turns.unwrap_or(settings.max_turns);
@@ -118,31 +127,25 @@ impl Agent {
     }
 
     pub async fn run(self, output: Output) -> Result<()> {
-        let (home, stop) = (Home::find()?, stop_signal()?.shared());
-        let sandbox = self.choice.sandbox(&home, Level::Strict).await?;
-        let mut settings = self.over(home.config()?.agent.unwrap_or_default());
+        let home = Home::find()?;
+        let stop = stop_signal()?.shared();
+        let sandbox = self.sandbox_flags.sandbox(&home, Level::Strict).await?;
+        let mut settings = self.apply_to(home.config()?.agent.unwrap_or_default());
         let key = checked_key(&settings)?;
-        let (model, client) =
-            (Model::new(&settings, &key).map_err(|problem| anyhow!(problem))?, connect().await?);
-        // The server may yet come up, so this is no reason not to start.
+        let model = Model::new(&settings, &key).map_err(|problem| anyhow!(problem))?;
+        let client = connect().await?;
+        // The model's server may yet come up, so a failed probe does not stop the agent from starting.
         match model.probe(&settings.model).await {
             Ok(context_tokens) => settings.context_tokens = settings.context_tokens.or(context_tokens),
-            Err(problem) => complain("warning", &problem),
+            Err(problem) => print_diagnostic("warning", &problem),
         }
-        let (kinds, roots) = (
-            vec![TaskKind::Card.into(), TaskKind::Node.into()],
-            worker::with_real_paths(settings.workdir.as_slice())?,
-        );
+        let kinds = vec![TaskKind::Card.into(), TaskKind::Node.into()];
+        let roots = worker::with_real_paths(settings.workdir.as_slice())?;
         let offer =
             Offer { profiles: settings.profiles.clone(), kinds, roots: roots.clone(), ..Offer::default() };
         let mut tasks = worker::config(&home, &client, offer, settings.slots, sandbox).await?;
         tasks.hello.name = settings.name.clone().unwrap_or(tasks.hello.name);
-        let own_profiles = match tasks.hello.offer.clone().unwrap_or_default().profiles {
-            named if !named.is_empty() => named,
-            _ => Some(client.call(GetStatusRequest {}).await?.token.unwrap_or_default().profiles)
-                .filter(|limited_to| !limited_to.is_empty())
-                .unwrap_or_else(|| vec!["default".to_owned()]),
-        };
+        let own_profiles = served_profiles(&client, &tasks.hello).await?;
         home.create()?;
         let model_name = settings.model.clone();
         let setup = Setup {
@@ -153,19 +156,14 @@ impl Agent {
         tasks
             .environment
             .extend([(SETUP_VARIABLE, serde_json::to_string(&setup)?.into()), (KEY_VARIABLE, key.into())]);
-        (tasks.command, tasks.is_built_in, tasks.turn_folder) =
-            (helper::command_line(helper::AGENT)?, true, roots.last().map(PathBuf::from));
-        // Turns have slots of their own, so that a person never waits behind a board.
-        let mut turns = tasks.clone();
-        turns.hello.offer.iter_mut().for_each(|offer| offer.kinds = vec![TaskKind::Turn.into()]);
-        (turns.hello.name, turns.hello.slots) =
-            (format!("{} (turns)", tasks.hello.name), tasks.hello.slots.max(TURN_SLOTS));
+        tasks.command = helper::command_line(helper::AGENT)?;
+        tasks.is_built_in = true;
+        tasks.turn_folder = roots.last().map(PathBuf::from);
+        let turns = worker_for_turns(&tasks);
         let report = |id: &str, news: &str| {
-            drop(worker::show_line(
-                json!({"id": id, "status": "triage", "news": news}),
-                &format!("{id}  {news}"),
-                output,
-            ));
+            let json = json!({"id": id, "status": "triage", "news": news});
+            // Triage goes on even if nobody reads standard output.
+            worker_reports::show_line(json, &format!("{id}  {news}"), output).ok();
         };
         let working = async {
             tokio::try_join!(
@@ -174,17 +172,41 @@ impl Agent {
             )
         };
         tokio::select! {
-            outcome = working => outcome.map(drop),
+            outcome = working => outcome.and(Ok(())),
             () = runstead_agent::triage(&client, &model, &model_name, &own_profiles, report) => Ok(()),
         }
     }
 }
 
-/// One card, node or turn, as the worker starts it.
+/// The profiles that the worker names, or else those that its token is limited to, or else `default`.
+async fn served_profiles(client: &Client, hello: &Hello) -> Result<Vec<String>> {
+    if let Some(offer) = &hello.offer
+        && !offer.profiles.is_empty()
+    {
+        return Ok(offer.profiles.clone());
+    }
+    let token = client.call(GetStatusRequest {}).await?.token.required("token")?;
+    if token.profiles.is_empty() { Ok(vec!["default".to_owned()]) } else { Ok(token.profiles) }
+}
+
+/// Chat turns get a worker with slots of its own, so that a person never waits behind a board's tasks.
+fn worker_for_turns(tasks: &runstead_worker::Config) -> runstead_worker::Config {
+    let mut turns = tasks.clone();
+    if let Some(offer) = &mut turns.hello.offer {
+        offer.kinds = vec![TaskKind::Turn.into()];
+    }
+    turns.hello.name = format!("{} (turns)", tasks.hello.name);
+    turns.hello.slots = tasks.hello.slots.max(TURN_SLOTS);
+    turns
+}
+
+/// Runs one card, node or turn. This is the process that the worker starts for it.
 pub async fn run_one() -> Result<()> {
     let setup =
         serde_json::from_str(&env::var(SETUP_VARIABLE).context("only `runstead agent` starts this")?)?;
-    match runstead_agent::run(&connect().await?, setup, &input::text_or_stdin("-".to_owned())?).await {
+    let client = connect().await?;
+    let prompt = input::text_or_stdin("-".to_owned())?;
+    match runstead_agent::run(&client, setup, &prompt).await {
         0 => Ok(()),
         status => Err(Exit(status).into()),
     }

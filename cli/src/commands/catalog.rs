@@ -1,4 +1,4 @@
-//! The servers that can be installed.
+//! `runstead catalog`: adding, listing and removing the MCP servers that can be installed.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,8 @@ use serde_json::json;
 use crate::{
     home::connect,
     input::text_file,
-    output::{Output, brief, complain, facts, object},
+    output::{Output, brief, labelled_lines, object, print_diagnostic},
+    reply::Required,
 };
 
 #[derive(clap::Subcommand)]
@@ -44,8 +45,12 @@ impl Command {
                     profile: profile.unwrap_or_default(),
                 };
                 let added = client.call(request).await?;
-                added.warnings.iter().for_each(|warning| complain("warning", warning));
-                added.skipped.iter().for_each(|why| complain("skipped", why));
+                for warning in &added.warnings {
+                    print_diagnostic("warning", warning);
+                }
+                for reason in &added.skipped {
+                    print_diagnostic("skipped", reason);
+                }
                 list(&added.entries, output)?;
                 let first = added.entries.first().map_or("NAME", |entry| &entry.name);
                 Ok(output.remark(&format!("Next: `runstead connect install {first}`."))?)
@@ -56,7 +61,8 @@ impl Command {
                 let entry = entry.ok_or_else(|| {
                     anyhow::anyhow!("the catalog has no server {name:?}; see `runstead catalog list`")
                 })?;
-                Ok(output.show(object(&entry), || describe(&entry))?)
+                let config = entry.config.as_ref().required("config")?;
+                Ok(output.show(object(&entry), || describe(&entry, config))?)
             }
             Self::Remove { name } => {
                 client.call(RemoveFromCatalogRequest { options: None, name: name.clone() }).await?;
@@ -68,24 +74,32 @@ impl Command {
     }
 }
 
-/// What installing it asks for.
+/// What installing the server asks for. Optional fields are in brackets.
 fn needs(entry: &CatalogEntry) -> String {
-    let name = |field: &SetupField| match entry.presets.contains_key(&field.name) {
-        true => format!("{} (in the vault)", field.name),
-        false if field.required && field.default_value.is_empty() => field.name.clone(),
-        false => format!("[{}]", field.name),
-    };
-    let login = entry.config.as_ref().and_then(|config| config.oauth.as_ref()).map(|_| "a login".to_owned());
-    entry.fields.iter().map(name).chain(login).collect::<Vec<_>>().join(", ")
+    let mut needs = Vec::new();
+    for field in &entry.fields {
+        if entry.presets.contains_key(&field.name) {
+            needs.push(format!("{} (in the vault)", field.name));
+        } else if field.required && field.default_value.is_empty() {
+            needs.push(field.name.clone());
+        } else {
+            needs.push(format!("[{}]", field.name));
+        }
+    }
+    if entry.config.as_ref().is_some_and(|config| config.oauth.is_some()) {
+        needs.push("a login".to_owned());
+    }
+    needs.join(", ")
 }
 
-fn place(entry: &CatalogEntry) -> String {
+fn command_or_url(entry: &CatalogEntry) -> String {
     entry.config.as_ref().map(summary).unwrap_or_default()
 }
 
 fn list(entries: &[CatalogEntry], output: Output) -> Result<()> {
     let cells = |entry: &CatalogEntry| {
-        let about = if entry.description.is_empty() { place(entry) } else { entry.description.clone() };
+        let about =
+            if entry.description.is_empty() { command_or_url(entry) } else { entry.description.clone() };
         [
             entry.name.clone(),
             if entry.built_in { "built in" } else { "added" }.to_owned(),
@@ -96,15 +110,14 @@ fn list(entries: &[CatalogEntry], output: Output) -> Result<()> {
     Ok(output.list(entries, object, ["NAME", "FROM", "NEEDS", "ABOUT"], cells, "The catalog is empty.")?)
 }
 
-fn describe(entry: &CatalogEntry) -> String {
-    let config = entry.config.clone().unwrap_or_default();
-    let seconds = |ms: u32| if ms == 0 { String::new() } else { crate::when::show_duration(ms) };
-    facts(&[
+fn describe(entry: &CatalogEntry, config: &ServerConfig) -> String {
+    let duration = |ms: u32| if ms == 0 { String::new() } else { crate::when::show_duration(ms) };
+    labelled_lines(&[
         ("name", entry.name.clone()),
         ("about", entry.description.clone()),
-        (if config.command.is_empty() { "address" } else { "command" }, place(entry)),
+        (if config.command.is_empty() { "address" } else { "command" }, command_or_url(entry)),
         ("trust", if config.untrusted { "untrusted".to_owned() } else { String::new() }),
-        ("timeout", seconds(config.timeout_ms)),
+        ("timeout", duration(config.timeout_ms)),
         ("needs", needs(entry)),
         ("include", config.include.join(", ")),
         ("exclude", config.exclude.join(", ")),

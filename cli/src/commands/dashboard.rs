@@ -1,3 +1,5 @@
+//! `runstead dashboard`: makes a token for a browser, and prints a link that signs in with it.
+
 use anyhow::{Context, Result};
 use runstead_client::v1::*;
 use serde_json::json;
@@ -8,12 +10,17 @@ use crate::{
 };
 
 pub async fn run(output: Output) -> Result<()> {
-    let (home, client, secret) = (Home::find()?, connect().await?, runstead_client::new_secret()?);
+    let home = Home::find()?;
+    let client = connect().await?;
+    let secret = runstead_client::new_secret()?;
     let token = Token::for_browser(&secret);
     client.call(CreateTokenRequest { token: Some(token.clone()), options: None }).await?;
-    let own_url = home.config()?.public_url.filter(|_| std::env::var_os("RUNSTEAD_ADDR").is_none());
-    let url = own_url.or(home.address().map(|address| address.url)).context("the gateway has stopped")?;
-    let url = url.split(',').next().unwrap_or_default().trim();
+    let url = match home.config()?.public_url {
+        Some(url) if std::env::var_os("RUNSTEAD_ADDR").is_none() => url,
+        _ => home.address().context("the gateway has stopped")?.url,
+    };
+    // RUNSTEAD_ADDR may list several gateways.
+    let url = url.split(',').next().unwrap_or(&url).trim();
     let scheme = if url.contains("://") { "" } else { "http://" };
     let link = format!("{scheme}{}/#token={secret}", url.trim_end_matches('/'));
     output.show(json!({"id": token.name, "dashboard": link}), || harmless(&link).into_owned())?;

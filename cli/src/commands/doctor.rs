@@ -1,3 +1,5 @@
+//! `runstead doctor`: lists the work that is stuck, each with its cause and its remedy.
+
 use std::collections::BTreeMap;
 
 use anstyle::AnsiColor;
@@ -12,7 +14,7 @@ use crate::{
     sandbox,
 };
 
-/// Which is in force for the gateway's servers, and for each worker.
+/// Says which sandbox is in force for the gateway's servers, and for each worker.
 async fn sandboxes(client: &Client) -> Result<String> {
     let own = client.call(GetStatusRequest {}).await?.confinement;
     let workers: Vec<_> = client.list(ListWorkersRequest::default()).try_collect().await?;
@@ -36,10 +38,8 @@ pub async fn run(output: Output) -> Result<()> {
             (AnsiColor::Yellow, "warning")
         };
         output.show(serde_json::to_value(found)?, || {
-            let (subject, remedy) = (
-                brief(&format!("{} {}: {}", found.kind, found.id, found.cause), 1000),
-                brief(&found.remedy, 1000),
-            );
+            let subject = brief(&format!("{} {}: {}", found.kind, found.id, found.cause), 1000);
+            let remedy = brief(&found.remedy, 1000);
             format!(
                 "{}  {subject}\n         {}",
                 styled(colour.on_default().bold(), label),

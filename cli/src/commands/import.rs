@@ -1,3 +1,5 @@
+//! `runstead import`: brings in sessions or a board from a file, and reports what was imported or skipped.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -7,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     home::connect,
-    output::{Output, complain, counted, spinner},
+    output::{Output, counted, print_diagnostic, spinner},
 };
 
 const SHOWN_PROBLEMS: usize = 50;
@@ -26,7 +28,8 @@ pub struct Import {
 
 impl Import {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, progress) = (connect().await?, spinner());
+        let client = connect().await?;
+        let progress = spinner();
         let path = if self.path.as_os_str() == "-" { "/dev/stdin".into() } else { self.path };
         let destination = Destination { profile: self.profile.as_deref(), board: &self.board };
         let report = runstead_import::import(&client, &path, destination, |report| {
@@ -42,8 +45,10 @@ impl Import {
         let report = report.await?;
         progress.finish_and_clear();
         output.show(report_json(&report), || summary(&report))?;
-        for (place, note) in report.notes.iter().take(SHOWN_PROBLEMS).filter(|_| !output.json) {
-            complain("note", &format!("{place}: {note}"));
+        if !output.json {
+            for (place, note) in report.notes.iter().take(SHOWN_PROBLEMS) {
+                print_diagnostic("note", &format!("{place}: {note}"));
+            }
         }
         if report.notes.len() > SHOWN_PROBLEMS {
             output.remark(&format!("{} more notes are not shown.", report.notes.len() - SHOWN_PROBLEMS))?;
@@ -59,7 +64,7 @@ impl Import {
                 .remark(&format!("Fields left out: {}", Vec::from_iter(report.ignored_fields).join(", ")))?;
         }
         for (place, cause) in report.problems.iter().take(SHOWN_PROBLEMS) {
-            complain("skipped", &format!("{place}: {cause}"));
+            print_diagnostic("skipped", &format!("{place}: {cause}"));
         }
         if !report.problems.is_empty() {
             bail!(
@@ -101,13 +106,14 @@ fn report_json(report: &Report) -> Value {
 }
 
 fn summary(report: &Report) -> String {
-    let (sessions, messages) =
-        (counted(report.session_count, "session"), counted(report.message_count, "message"));
+    let sessions = counted(report.session_count, "session");
+    let messages = counted(report.message_count, "message");
     let hidden = match report.newly_hidden_count {
         0 => String::new(),
         count => format!(" {} had since been compacted or rewound.", counted(count, "message")),
     };
-    let (new_sessions, new_messages) = (report.new_session_count, report.new_message_count);
+    let new_sessions = report.new_session_count;
+    let new_messages = report.new_message_count;
     let sessions =
         format!("Imported {sessions} ({new_sessions} new) with {messages} ({new_messages} new).{hidden}");
     let Some(board) = &report.board else { return sessions };

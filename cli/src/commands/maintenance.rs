@@ -1,24 +1,21 @@
-//! Verify, backup and purge. With no gateway running, the first two open the store itself.
+//! `runstead verify` and `runstead backup`. They go through the gateway, or with none running open the
+//! store themselves.
 
-use std::{
-    io::{IsTerminal, Write},
-    path::PathBuf,
-};
+use std::{io::Write, path::PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use futures::TryStreamExt;
 use indicatif::HumanBytes;
 use runstead_client::{
     Client,
-    v1::{Problem, PurgeRequest, Reason, VerifyResponse},
+    v1::{Problem, Reason, VerifyResponse},
 };
 use serde_json::json;
 
 use crate::{
     destination::Destination,
-    home::{Home, connect},
-    ids,
-    output::{Output, complain, counted, harmless, object, spinner},
+    home::Home,
+    output::{Output, counted, harmless, object, print_diagnostic, spinner},
     store::Store,
 };
 
@@ -35,10 +32,11 @@ pub async fn verify(store: Store, output: Output) -> Result<()> {
         Some(client) => client.verify().await?,
         None => runstead_actors::verify(store.open_offline(&home).await?),
     };
-    let (mut total, progress) = (VerifyResponse::default(), spinner());
+    let mut total = VerifyResponse::default();
+    let progress = spinner();
     let checked = |total: &VerifyResponse| {
-        let (streams, records) =
-            (counted(total.stream_count, "stream"), counted(total.record_count, "record"));
+        let streams = counted(total.stream_count, "stream");
+        let records = counted(total.record_count, "record");
         format!("{streams}, {records} and {}", counted(total.blob_count, "blob"))
     };
     while let Some(report) = reports.try_next().await? {
@@ -46,19 +44,20 @@ pub async fn verify(store: Store, output: Output) -> Result<()> {
         progress.set_message(checked(&total));
     }
     progress.finish_and_clear();
-    let (mut json, problem_count) = (object(&total), total.problems.len() as u64);
+    let mut json = object(&total);
+    let problem_count = total.problems.len() as u64;
     json.shift_insert(0, "status".to_owned(), if problem_count == 0 { "ok" } else { "damaged" }.into());
     output.show(json, || format!("Checked {}: {}.", checked(&total), counted(problem_count, "problem")))?;
     require_sound(&total.problems, "the store is damaged")
 }
 
-pub fn name_problem(problem: &Problem) {
+pub fn print_problem(problem: &Problem) {
     let place = match (problem.stream.as_str(), problem.seq) {
         ("", _) => "the store".to_owned(),
         (stream, 0) => stream.to_owned(),
         (stream, seq) => format!("{stream}, record {seq}"),
     };
-    complain("damaged", &format!("{place}: {}", problem.message));
+    print_diagnostic("damaged", &format!("{place}: {}", problem.message));
 }
 
 /// Names each problem, and fails with advice that suits them all.
@@ -66,7 +65,9 @@ fn require_sound(problems: &[Problem], trouble: &str) -> Result<()> {
     if problems.is_empty() {
         return Ok(());
     }
-    problems.iter().for_each(name_problem);
+    for problem in problems {
+        print_problem(problem);
+    }
     let can_be_purged = |problem: &Problem| {
         problem.stream.parse().is_ok_and(|stream| runstead_actors::can_be_purged(&stream))
     };
@@ -92,7 +93,7 @@ pub struct Backup {
 impl Backup {
     pub async fn run(self, output: Output) -> Result<()> {
         let home = Home::find()?;
-        let mut draft = Destination::open(&self.file, self.force)?;
+        let mut destination = Destination::open(&self.file, self.force)?;
         let mut chunks = match gateway(&home, &self.store).await? {
             Some(client) => client.backup().await?,
             None => runstead_actors::backup(self.store.open_offline(&home).await?),
@@ -104,19 +105,19 @@ impl Backup {
             let chunk = match chunks.try_next().await {
                 Ok(Some(chunk)) => chunk,
                 Ok(None) => break,
-                // The file is whole by the time that problems come.
+                // The backup of a damaged store ends with this error, after all the data and the problems.
                 Err(error) if error.reason() == Reason::Corrupt && !problems.is_empty() => break,
                 Err(error) => return Err(error.into()),
             };
-            draft.write_all(&chunk.data)?;
+            destination.write_all(&chunk.data)?;
             size_bytes += chunk.data.len() as u64;
             problems.extend(chunk.problems);
             progress.set_message(HumanBytes(size_bytes).to_string());
         }
         // A damaged store must not take the place of the last good backup.
-        let beside = if problems.is_empty() { None } else { draft.spare_existing(".partial") };
+        let beside = if problems.is_empty() { None } else { destination.keep_existing(".partial") };
         let file = beside.unwrap_or(self.file);
-        draft.finish()?;
+        destination.finish()?;
         progress.finish_and_clear();
         let file = file.to_string_lossy();
         let status = if problems.is_empty() { "ok" } else { "partial" };
@@ -130,40 +131,5 @@ impl Backup {
             output.remark(&format!("It does not have the agent's memory and skills; copy {folder} too."))?;
         }
         Ok(output.remark(KEY_REMARK)?)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Purge {
-    #[arg(value_name = "KIND/ID")]
-    stream: String,
-    /// Do not ask first. With no terminal to ask on, the whole id is needed in its place
-    #[arg(long)]
-    yes: bool,
-}
-
-impl Purge {
-    pub async fn run(self, output: Output) -> Result<()> {
-        let client = connect().await?;
-        let (stream, can_ask) = (ids::stream(&client, &self.stream).await?, std::io::stdin().is_terminal());
-        ensure!(
-            self.yes || can_ask || stream == self.stream,
-            "that would purge {stream}; write it in full, or give --yes"
-        );
-        if !self.yes && can_ask {
-            eprint!("Remove {} for good? [y/N] ", harmless(&stream));
-            if !std::io::stdin()
-                .lines()
-                .next()
-                .transpose()?
-                .is_some_and(|line| line.trim().to_lowercase().starts_with('y'))
-            {
-                bail!("nothing was purged");
-            }
-        }
-        let purged = client.call(PurgeRequest { stream: stream.clone() }).await?;
-        let json = json!({ "id": stream, "status": "purged", "record_count": purged.record_count, "blob_count": purged.blob_count });
-        let (records, blobs) = (counted(purged.record_count, "record"), counted(purged.blob_count, "blob"));
-        Ok(output.show(json, || format!("Purged {}: {records} and {blobs}.", harmless(&stream)))?)
     }
 }

@@ -1,3 +1,5 @@
+//! `runstead mcp`: serves Runstead's own tools to an agent, as an MCP server on standard input and output.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -42,7 +44,7 @@ pub struct Mcp {
     #[arg(long = "allow-address", value_name = "RANGE", value_parser = runstead_agent::address_range)]
     allowed_ranges: Vec<IpNet>,
     #[command(flatten)]
-    whose: InProfile,
+    in_profile: InProfile,
 }
 
 impl Mcp {
@@ -57,7 +59,7 @@ impl Mcp {
         let scope = Scope {
             tier,
             board: self.board.unwrap_or_default(),
-            profile: self.whose.profile,
+            profile: self.in_profile.profile,
             session_id: ids::session_if_any(&client, self.session).await?,
             host: Some(Host { workspace: self.workspace, allowed_ranges: self.allowed_ranges }),
             ..Scope::default()

@@ -1,3 +1,5 @@
+//! `runstead migrate`: copies the data folder's store into an empty PostgreSQL database.
+
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use runstead_store::PostgresLog;
@@ -24,7 +26,8 @@ pub struct Migrate {
 
 impl Migrate {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (home, progress) = (Home::find()?, spinner());
+        let home = Home::find()?;
+        let progress = spinner();
         let url = match self.to {
             Some(url) => url.parse()?,
             None => self
@@ -47,8 +50,8 @@ impl Migrate {
             "record_count": copied.record_count,
             "blob_count": copied.blob_count,
         });
-        let (streams, records) =
-            (counted(copied.stream_count, "stream"), counted(copied.record_count, "record"));
+        let streams = counted(copied.stream_count, "stream");
+        let records = counted(copied.record_count, "record");
         output.show(json, || {
             format!(
                 "Copied {streams}, {records} and {} to {url}, and checked the copy.",

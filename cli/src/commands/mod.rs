@@ -1,7 +1,11 @@
+//! The list of `runstead`'s subcommands. Each is carried out by a module of its own.
+
 pub mod agent;
 mod board;
 mod catalog;
 mod chat;
+mod child_agent;
+mod config;
 mod connect;
 mod dashboard;
 mod demo;
@@ -14,20 +18,23 @@ mod maintenance;
 mod mcp;
 mod migrate;
 mod origin;
-mod own_agent;
+mod profile;
+mod purge;
 mod restore;
 mod schedule;
 mod serve;
 mod session;
-mod settings;
 mod status;
 mod task;
+mod token;
 mod tool;
 mod tool_stats;
 mod toolset;
 mod trace;
 mod watch;
 mod worker;
+mod worker_list;
+mod worker_reports;
 mod workflow;
 
 use std::time::Duration;
@@ -41,7 +48,7 @@ use crate::{
     threads::Threads,
 };
 
-/// Commands that follow something wait for the gateway for as long as they run.
+/// How long a client retries. Commands that follow something wait for the gateway for as long as they run.
 const FOREVER: Duration = Duration::MAX;
 
 #[derive(Subcommand)]
@@ -110,13 +117,13 @@ pub enum Command {
     Answer(inbox::Answer),
     /// Manage profiles, the identities that agents work under
     #[command(subcommand)]
-    Profile(settings::ProfileCommand),
+    Profile(profile::Command),
     /// Manage tokens
     #[command(subcommand)]
-    Token(settings::TokenCommand),
+    Token(token::Command),
     /// Read and change settings
     #[command(subcommand)]
-    Config(settings::ConfigCommand),
+    Config(config::Command),
     /// Check every checksum and refold every stream, with or without a gateway running
     Verify(crate::store::Store),
     /// Write a backup file, with or without a gateway running
@@ -126,7 +133,7 @@ pub enum Command {
     /// Copy the data folder's store into an empty PostgreSQL database, with its gateway stopped
     Migrate(migrate::Migrate),
     /// Remove a stream for good
-    Purge(maintenance::Purge),
+    Purge(purge::Purge),
     /// Print completions for a shell, as in `source <(runstead completions bash)`
     Completions { shell: clap_complete::Shell },
 }
@@ -157,7 +164,7 @@ impl Command {
             Self::Mcp(command) => command.run().await,
             Self::Doctor => doctor::run(output).await,
             Self::Worker(command) => command.run(output).await,
-            Self::Workers => worker::list(output).await,
+            Self::Workers => worker_list::run(output).await,
             Self::Import(command) => command.run(output).await,
             Self::Watch(command) => command.run(output).await,
             Self::Trace(command) => command.run(output).await,
@@ -196,7 +203,8 @@ impl Command {
 
 /// Resolves on Ctrl-C or SIGTERM.
 fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

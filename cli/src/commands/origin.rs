@@ -1,4 +1,4 @@
-//! The flags that say whose a workflow run, a schedule or a server is.
+//! Flags that several commands share, which say what profile, board and session something belongs to.
 
 use anyhow::Result;
 use runstead_client::{Client, v1::Origin};
@@ -7,7 +7,7 @@ use crate::ids;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Whose it is")]
-pub struct Whose {
+pub struct OriginFlags {
     /// The profile for the work that names none [default: the token's, or default]
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
@@ -22,7 +22,7 @@ pub struct Whose {
     session: Option<String>,
 }
 
-impl Whose {
+impl OriginFlags {
     pub async fn origin(self, client: &Client) -> Result<Option<Origin>> {
         Ok(Some(Origin {
             profile: self.profile.unwrap_or_default(),

@@ -1,4 +1,5 @@
-//! `restore`: making a store from a backup, with the work that it would repeat held for a person.
+//! `runstead restore`: makes a store from a backup. Work that may have run since the backup is held for a
+//! person, so that it is not repeated.
 
 use std::{
     path::{Path, PathBuf},
@@ -11,7 +12,7 @@ use runstead_actors::{Held, hold_restored_work};
 use runstead_store::{Log, Node, PostgresLog, PostgresUrl, SledLog, StoreError};
 use serde_json::{Value, json};
 
-use super::maintenance::{KEY_REMARK, name_problem};
+use super::maintenance::{KEY_REMARK, print_problem};
 use crate::{
     home::Home,
     output::{Output, brief, harmless, spinner},
@@ -91,6 +92,7 @@ impl Item {
     }
 }
 
+/// Describes held work for the listing. A damaged stream is printed as a problem instead.
 fn item(held: &Held) -> Option<Item> {
     let (kind, id, stream, title) = match held {
         Held::Task { task, .. } if task.is_owned() => {
@@ -98,21 +100,23 @@ fn item(held: &Held) -> Option<Item> {
             ("session", &task.session_id, task.owner.clone(), title)
         }
         Held::Task { board, task } => ("task", &task.id, format!("board/{board}"), task.title.clone()),
-        Held::Run(run) => ("workflow", &run.id, format!("workflow/{}", run.id), run.name.clone()),
+        Held::Run(workflow) => {
+            ("workflow", &workflow.id, format!("workflow/{}", workflow.id), workflow.name.clone())
+        }
         Held::Slot(schedule) => {
             let title = format!("{}, due {}", schedule.name, when::show(schedule.held_slot));
             ("schedule", &schedule.id, format!("schedule/{}", schedule.id), title)
         }
         Held::Unreadable(problem) => {
-            name_problem(problem);
+            print_problem(problem);
             return None;
         }
     };
     Some(Item { kind, id: id.clone(), stream, title })
 }
 
-/// The store is made aside, so that none is ever in place with its work not yet held.
-async fn draft(home: &Home, file: &Path) -> Result<(tempfile::TempDir, Arc<SledLog>, Vec<Held>)> {
+/// Restores into a temporary folder, so that no store is ever in place with its work not yet held.
+async fn restore_aside(home: &Home, file: &Path) -> Result<(tempfile::TempDir, Arc<SledLog>, Vec<Held>)> {
     home.create()?;
     let folder = tempfile::TempDir::with_prefix_in("restoring-", home.path())?;
     SledLog::restore(folder.path(), file)?;
@@ -133,7 +137,7 @@ async fn into_folder(home: &Home, file: &Path) -> Result<Vec<Held>> {
     if SledLog::exists(home.path()) {
         return Err(StoreError::Exists(home.path().to_owned()).into());
     }
-    let (folder, log, held) = draft(home, file).await?;
+    let (folder, log, held) = restore_aside(home, file).await?;
     drop(log);
     std::fs::rename(folder.path().join("store"), home.path().join("store"))?;
     lock.sync_all()?;
@@ -142,7 +146,7 @@ async fn into_folder(home: &Home, file: &Path) -> Result<Vec<Held>> {
 
 async fn into_database(home: &Home, file: &Path, url: &PostgresUrl) -> Result<Vec<Held>> {
     let key = home.shared_secret_key()?;
-    let (_folder, log, held) = draft(home, file).await?;
+    let (_folder, log, held) = restore_aside(home, file).await?;
     PostgresLog::migrate(&log, url, &key, |_, _| {}).await.map_err(store::at(url))?;
     Ok(held)
 }

@@ -1,4 +1,5 @@
-//! `schedule`: tasks and workflow runs that start at set times.
+//! `runstead schedule`: tasks and workflows that start at set times. A slot is one such time, and a firing
+//! is what the schedule did at one.
 
 use std::time::Duration;
 
@@ -13,15 +14,16 @@ use runstead_proto::json::{Defaults, to_json};
 use serde_json::Value;
 
 use super::{
-    origin::Whose,
+    origin::OriginFlags,
     task::create::Setup,
-    workflow::graphs::{Bindings, named_graph, or_findings, warn_of},
+    workflow::graphs::{Bindings, named_graph, print_warnings, report_defects},
 };
 use crate::{
     home::connect,
     ids,
     input::text_or_stdin,
-    output::{Output, brief, facts, indented, object, word},
+    output::{Output, brief, indented, labelled_lines, object, word},
+    reply::Required,
     when,
 };
 
@@ -47,33 +49,33 @@ pub enum Command {
         #[command(flatten)]
         settings: Settings,
         #[command(flatten)]
-        whose: Whose,
+        origin: OriginFlags,
     },
     /// List the schedules
     List,
     /// Show a schedule, and what came of its last firing
-    Show(Named),
+    Show(ScheduleName),
     /// Change a schedule. What is not given stays
     Update {
         #[command(flatten)]
-        schedule: Named,
+        schedule: ScheduleName,
         #[arg(long, help = WHEN_HELP)]
         when: Option<String>,
         #[command(flatten)]
         settings: Settings,
     },
     /// Let its slots pass. They are not made up
-    Pause(Named),
+    Pause(ScheduleName),
     /// Go on from the next slot
-    Resume(Named),
+    Resume(ScheduleName),
     /// Start its action now, and print the id of what it started
-    Run(Named),
+    Run(ScheduleName),
     /// End a schedule for good. What it has started goes on
-    Remove(Named),
+    Remove(ScheduleName),
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct ScheduleName {
     /// The schedule's id, a unique prefix of it, or its name
     schedule: String,
 }
@@ -111,6 +113,7 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The changes that the flags ask for. `present` is what the schedule starts now, if it exists.
     fn changes(self, when: Option<String>, present: Option<Kind>) -> Result<ScheduleChanges> {
         let for_task = self.task.is_some() || self.body.is_some() || self.setup != Setup::default();
         let for_workflow = self.workflow.is_some() || self.bindings != Bindings::default();
@@ -120,15 +123,13 @@ impl Settings {
         );
         let kind = if for_task {
             let old = if let Some(Kind::Task(spec)) = present { spec } else { TaskSpec::default() };
-            let (title, body) = (
-                self.task.unwrap_or(old.title),
-                self.body.map(text_or_stdin).transpose()?.unwrap_or(old.body),
-            );
+            let title = self.task.unwrap_or(old.title);
+            let body = self.body.map(text_or_stdin).transpose()?.unwrap_or(old.body);
             ensure!(!title.is_empty(), "give the task's title with --task");
             Some(Kind::Task(TaskSpec {
                 title,
                 body,
-                setup: Some(self.setup.over(old.setup.unwrap_or_default())?),
+                setup: Some(self.setup.apply_to(old.setup.unwrap_or_default())?),
                 ..old
             }))
         } else if for_workflow {
@@ -137,7 +138,7 @@ impl Settings {
                 (None, Some(Kind::Workflow(spec))) => spec,
                 (None, _) => bail!("name the graph with --workflow"),
             };
-            Some(Kind::Workflow(self.bindings.over(spec)?))
+            Some(Kind::Workflow(self.bindings.apply_to(spec)?))
         } else {
             None
         };
@@ -147,17 +148,21 @@ impl Settings {
     }
 }
 
-/// Nobody will be there to read its graph's warnings when it fires.
-async fn checked<T>(
+/// Reports a refused graph's defects, or an accepted one's warnings. Nobody will be there to read them
+/// when the schedule fires.
+async fn report_findings<T>(
     outcome: runstead_client::Result<T>,
     client: &Client,
     graph: Option<&WorkflowSpec>,
     output: Output,
 ) -> Result<T> {
-    let accepted = or_findings(outcome, client, graph, output).await?;
+    let accepted = report_defects(outcome, client, graph, output).await?;
     if graph.is_some() {
         let report = client.call(ValidateWorkflowRequest { spec: graph.cloned(), for_launch: true }).await;
-        warn_of(&report.unwrap_or_default().warnings);
+        // The schedule is saved by now, so a failure to fetch warnings must not fail the command.
+        if let Ok(report) = report {
+            print_warnings(&report.warnings);
+        }
     }
     Ok(accepted)
 }
@@ -173,10 +178,12 @@ fn graph_of(changes: &ScheduleChanges) -> Option<WorkflowSpec> {
 fn next_time(schedule: &Schedule) -> String {
     let zone = jiff::tz::TimeZoneDatabase::bundled().get(&schedule.time_zone).ok();
     let instant = schedule.next_at.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
-    let show = |(instant, zone): (jiff::Timestamp, _)| {
-        instant.to_zoned_datetime(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
-    };
-    instant.zip(zone).map(show).unwrap_or_default()
+    match (instant, zone) {
+        (Some(instant), Some(zone)) => {
+            instant.to_zoned_datetime(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
+        }
+        _ => String::new(),
+    }
 }
 
 fn outcome(firing: &Firing) -> String {
@@ -188,16 +195,19 @@ fn outcome(firing: &Firing) -> String {
 }
 
 fn show_changed(schedule: Option<Schedule>, output: Output) -> Result<()> {
-    let schedule = schedule.unwrap_or_default();
-    let next = schedule.next_at.map(|_| format!("  next {}", next_time(&schedule))).unwrap_or_default();
+    let schedule = schedule.required("schedule")?;
+    let next =
+        if schedule.next_at.is_some() { format!("  next {}", next_time(&schedule)) } else { String::new() };
     let line =
         || format!("{}  {}  {}{next}", schedule.id, word(schedule.status()), brief(&schedule.name, 60));
     Ok(output.show(object(&schedule), line)?)
 }
 
 fn show(read: GetScheduleResponse, output: Output) -> Result<()> {
-    let (schedule, action) = (read.schedule.unwrap_or_default(), read.action.unwrap_or_default());
-    let (mut json, origin) = (object(&schedule), schedule.origin.clone().unwrap_or_default());
+    let schedule = read.schedule.required("schedule")?;
+    let action = read.action.required("action")?;
+    let mut json = object(&schedule);
+    let origin = schedule.origin.clone().required("origin")?;
     json.insert("action".to_owned(), Value::from(object(&action)));
     let meaning = match &schedule.timing {
         Some(Timing::Cron(cron)) if *cron != schedule.when => format!(" (cron {cron})"),
@@ -223,7 +233,7 @@ fn show(read: GetScheduleResponse, output: Output) -> Result<()> {
         }
         None => String::new(),
     };
-    let facts = facts(&[
+    let summary = labelled_lines(&[
         ("id", schedule.id.clone()),
         ("name", schedule.name.clone()),
         ("status", word(schedule.status())),
@@ -240,7 +250,7 @@ fn show(read: GetScheduleResponse, output: Output) -> Result<()> {
         ("tells", origin.session_id),
         ("starts", schedule.summary.clone()),
     ]);
-    Ok(output.show(json, || format!("{facts}\n{}", indented(&details, 4)).trim_end().to_owned())?)
+    Ok(output.show(json, || format!("{summary}\n{}", indented(&details, 4)).trim_end().to_owned())?)
 }
 
 async fn list(client: &Client, output: Output) -> Result<()> {
@@ -260,10 +270,11 @@ async fn list(client: &Client, output: Output) -> Result<()> {
     Ok(output.list(&schedules, object, ["ID", "NAME", "STATUS", "WHEN", "NEXT", "LAST"], cells, if_empty)?)
 }
 
+/// Fires the schedule now, and waits for the record that says what the firing started.
 async fn fire(client: &Client, schedule_id: String, output: Output) -> Result<()> {
     let stream = format!("schedule/{schedule_id}");
     let id =
-        client.call(RunScheduleRequest { schedule_id, options: None }).await?.firing.unwrap_or_default().id;
+        client.call(RunScheduleRequest { schedule_id, options: None }).await?.firing.required("firing")?.id;
     let subscriptions = vec![Subscription { stream, start: Some(subscription::Start::AfterSeq(id)) }];
     let mut responses = client.subscribe(SubscribeRequest { subscriptions, no_follow: false });
     while let Ok(response) = tokio::time::timeout(OUTCOME_WITHIN, responses.try_next()).await {
@@ -286,48 +297,52 @@ async fn fire(client: &Client, schedule_id: String, output: Output) -> Result<()
     bail!("it has fired, but has yet to start its action; `runstead schedule show` will say what came of it")
 }
 
+async fn create(
+    client: &Client,
+    mut changes: ScheduleChanges,
+    origin: OriginFlags,
+    output: Output,
+) -> Result<()> {
+    ensure!(changes.action.is_some(), "say what it starts, with --task or --workflow");
+    if changes.time_zone.is_none() {
+        changes.time_zone = jiff::tz::TimeZone::system().iana_name().map(str::to_owned);
+    }
+    let graph = graph_of(&changes);
+    let request =
+        CreateScheduleRequest { options: None, changes: Some(changes), origin: origin.origin(client).await? };
+    let created = client.call(request).await;
+    let schedule =
+        report_findings(created, client, graph.as_ref(), output).await?.schedule.required("schedule")?;
+    output.show(object(&schedule), || schedule.id.clone())?;
+    if schedule.next_at.is_some() {
+        let is_once = matches!(schedule.timing, Some(Timing::OnceAt(_)));
+        let often = if is_once { "once," } else { "again and again, first" };
+        output.remark(&format!("It fires {often} on {}.", next_time(&schedule)))?;
+    }
+    Ok(())
+}
+
+async fn update(
+    client: &Client,
+    schedule_id: String,
+    changes: ScheduleChanges,
+    output: Output,
+) -> Result<()> {
+    let graph = graph_of(&changes);
+    let updated =
+        client.call(UpdateScheduleRequest { schedule_id, options: None, changes: Some(changes) }).await;
+    show_changed(report_findings(updated, client, graph.as_ref(), output).await?.schedule, output)
+}
+
 impl Command {
     pub async fn run(self, output: Output) -> Result<()> {
         let client = &connect().await?;
-        let find = async |named: Named| ids::schedule(client, &named.schedule).await;
-        let update = async |schedule_id: String, changes: ScheduleChanges| {
-            let graph = graph_of(&changes);
-            let updated = client
-                .call(UpdateScheduleRequest { schedule_id, options: None, changes: Some(changes) })
-                .await;
-            show_changed(checked(updated, client, graph.as_ref(), output).await?.schedule, output)
-        };
+        let find = async |named: ScheduleName| ids::schedule(client, &named.schedule).await;
         let pausing = |paused| ScheduleChanges { paused: Some(paused), ..Default::default() };
         match self {
-            Self::Create { when, paused, settings, whose } => {
-                let changes = settings.changes(Some(when), None)?;
-                ensure!(changes.action.is_some(), "say what it starts, with --task or --workflow");
-                let time_zone = changes
-                    .time_zone
-                    .clone()
-                    .or_else(|| jiff::tz::TimeZone::system().iana_name().map(str::to_owned));
-                let (graph, changes) = (
-                    graph_of(&changes),
-                    Some(ScheduleChanges { time_zone, paused: Some(paused), ..changes }),
-                );
-                let created = client
-                    .call(CreateScheduleRequest {
-                        options: None,
-                        changes,
-                        origin: whose.origin(client).await?,
-                    })
-                    .await;
-                let schedule =
-                    checked(created, client, graph.as_ref(), output).await?.schedule.unwrap_or_default();
-                output.show(object(&schedule), || schedule.id.clone())?;
-                let often = if matches!(schedule.timing, Some(Timing::OnceAt(_))) {
-                    "once,"
-                } else {
-                    "again and again, first"
-                };
-                Ok(schedule.next_at.map_or(Ok(()), |_| {
-                    output.remark(&format!("It fires {often} on {}.", next_time(&schedule)))
-                })?)
+            Self::Create { when, paused, settings, origin } => {
+                let changes = ScheduleChanges { paused: Some(paused), ..settings.changes(Some(when), None)? };
+                create(client, changes, origin, output).await
             }
             Self::List => list(client, output).await,
             Self::Show(named) => {
@@ -342,18 +357,15 @@ impl Command {
                     changes != ScheduleChanges::default(),
                     "say what to change; --help lists what can be"
                 );
-                update(schedule_id, changes).await
+                update(client, schedule_id, changes, output).await
             }
-            Self::Pause(named) => update(find(named).await?, pausing(true)).await,
-            Self::Resume(named) => update(find(named).await?, pausing(false)).await,
+            Self::Pause(named) => update(client, find(named).await?, pausing(true), output).await,
+            Self::Resume(named) => update(client, find(named).await?, pausing(false), output).await,
             Self::Run(named) => fire(client, find(named).await?, output).await,
-            Self::Remove(named) => show_changed(
-                client
-                    .call(RemoveScheduleRequest { schedule_id: find(named).await?, options: None })
-                    .await?
-                    .schedule,
-                output,
-            ),
+            Self::Remove(named) => {
+                let request = RemoveScheduleRequest { schedule_id: find(named).await?, options: None };
+                show_changed(client.call(request).await?.schedule, output)
+            }
         }
     }
 }

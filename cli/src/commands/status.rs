@@ -1,9 +1,12 @@
+//! `runstead status`: the gateway's state and load, its nodes, and what the caller's token may do.
+
 use anyhow::Result;
 use runstead_client::v1::{Cluster, ClusterNode, GetStatusRequest};
 
 use crate::{
     home::connect,
-    output::{Output, counted, facts, object, word},
+    output::{Output, counted, labelled_lines, object, word},
+    reply::Required,
     when,
 };
 
@@ -15,7 +18,8 @@ fn shards(cluster: &Cluster) -> String {
 }
 
 fn node(node: &ClusterNode) -> (&'static str, String) {
-    let (shards, started) = (counted(node.shards.len() as u64, "shard"), when::show(node.started_at));
+    let shards = counted(node.shards.len() as u64, "shard");
+    let started = when::show(node.started_at);
     (
         if node.answered { "this node" } else { "node" },
         format!("{}, {shards}, version {}, started {started}", node.address, node.version),
@@ -31,7 +35,7 @@ pub async fn run(output: Output) -> Result<()> {
     };
     let mut json = object(&status);
     json.shift_insert(0, "status".to_owned(), state.into());
-    let token = status.token.unwrap_or_default();
+    let token = status.token.required("token")?;
     let count = |pick: fn(&runstead_client::v1::Load) -> u64| {
         status.load.as_ref().map(|load| pick(load).to_string()).unwrap_or_default()
     };
@@ -55,6 +59,6 @@ pub async fn run(output: Output) -> Result<()> {
             lines.push(("shards", shards(cluster)));
             lines.extend(cluster.nodes.iter().map(node));
         }
-        facts(&lines)
+        labelled_lines(&lines)
     })?)
 }

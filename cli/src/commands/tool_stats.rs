@@ -1,4 +1,4 @@
-//! `tool stats`: what became of tool calls, counted from the results in the log.
+//! `runstead tool stats`: what became of each tool's calls, counted from the results in sessions.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use anyhow::Result;
 use futures::TryStreamExt;
 use runstead_client::{Client, v1::*};
 use runstead_proto::time::micros;
-use serde_json::json;
+use serde_json::{Map, Value};
 
-use crate::{ids, output::Output, when};
+use crate::{ids, output::Output, reply::Required, when};
 
 #[derive(clap::Args)]
 pub struct Stats {
@@ -24,14 +24,25 @@ pub struct Stats {
 }
 
 #[derive(Default)]
-struct Tally {
+struct CallCounts {
     count: u64,
     /// By outcome. Results that another agent wrote have none.
     outcomes: BTreeMap<String, u64>,
     durations_ms: Vec<u64>,
 }
 
-impl Tally {
+impl CallCounts {
+    fn add(&mut self, result: &Message) {
+        self.count += 1;
+        if let Some(outcome) = result.attributes.get("outcome") {
+            *self.outcomes.entry(outcome.clone()).or_default() += 1;
+        }
+        if let Some(text) = result.attributes.get("duration_ms")
+            && let Ok(duration_ms) = text.parse()
+        {
+            self.durations_ms.push(duration_ms);
+        }
+    }
     fn success(&self) -> u64 {
         self.outcomes.get("ok").copied().unwrap_or(0)
     }
@@ -44,42 +55,38 @@ impl Tally {
         self.failures().map(|(_, count)| count).sum()
     }
 
+    /// The durations must have been sorted.
     fn median_ms(&self) -> Option<u64> {
         self.durations_ms.get(self.durations_ms.len() / 2).copied()
     }
 }
 
 impl Stats {
+    async fn sessions(&self, client: &Client) -> Result<Vec<SessionSummary>> {
+        if let Some(prefix) = &self.session {
+            let request = GetSessionRequest { session_id: ids::session(client, prefix).await?, at_seq: None };
+            return Ok(vec![client.call(request).await?.summary.required("summary")?]);
+        }
+        let request = ListSessionsRequest {
+            include_archived: true,
+            profile: self.profile.clone().unwrap_or_default(),
+            ..Default::default()
+        };
+        Ok(client.list(request).try_collect().await?)
+    }
+
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
-        let since = self
-            .last
-            .map_or(i64::MIN, |last_ms| jiff::Timestamp::now().as_microsecond() - i64::from(last_ms) * 1000);
-        let sessions: Vec<_> = match self.session {
-            Some(prefix) => Vec::from_iter(
-                client
-                    .call(GetSessionRequest {
-                        session_id: ids::session(client, &prefix).await?,
-                        at_seq: None,
-                    })
-                    .await?
-                    .summary,
-            ),
-            None => {
-                let request = ListSessionsRequest {
-                    include_archived: true,
-                    profile: self.profile.unwrap_or_default(),
-                    ..Default::default()
-                };
-                client.list(request).try_collect().await?
-            }
-        };
-        let mut tallies = BTreeMap::<String, Tally>::new();
-        let is_meant = |summary: &SessionSummary| {
-            summary
+        let now = jiff::Timestamp::now().as_microsecond();
+        let since = self.last.map_or(i64::MIN, |last_ms| now - i64::from(last_ms) * 1000);
+        let mut by_tool = BTreeMap::<String, CallCounts>::new();
+        for summary in self.sessions(client).await? {
+            let has_calls = summary
                 .totals
-                .is_some_and(|totals| totals.tool_call_count > 0 && micros(totals.last_active) >= since)
-        };
-        for session in sessions.into_iter().filter(is_meant).filter_map(|summary| summary.session) {
+                .is_some_and(|totals| totals.tool_call_count > 0 && micros(totals.last_active) >= since);
+            if !has_calls {
+                continue;
+            }
+            let session = summary.session.required("session")?;
             // What a fork copied is counted in its parent.
             let since = if session.relation() == Relation::Fork {
                 since.max(micros(session.started_at))
@@ -88,48 +95,43 @@ impl Stats {
             };
             let mut messages =
                 client.list(ListMessagesRequest { session_id: session.id, all: true, ..Default::default() });
-            while let Some(mut message) = messages.try_next().await? {
+            while let Some(message) = messages.try_next().await? {
                 if message.role == "tool" && micros(message.time) >= since {
-                    let tally = tallies.entry(message.tool_name).or_default();
-                    tally.count += 1;
-                    message
-                        .attributes
-                        .remove("outcome")
-                        .into_iter()
-                        .for_each(|outcome| *tally.outcomes.entry(outcome).or_default() += 1);
-                    tally.durations_ms.extend(
-                        message.attributes.get("duration_ms").and_then(|text| text.parse::<u64>().ok()),
-                    );
+                    by_tool.entry(message.tool_name.clone()).or_default().add(&message);
                 }
             }
         }
-        let mut rows = Vec::from_iter(tallies);
-        rows.iter_mut().for_each(|(_, tally)| tally.durations_ms.sort_unstable());
-        rows.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.count));
-        let json = |(name, tally): &(String, Tally)| {
-            let failures = BTreeMap::from_iter(tally.failures());
-            let row = json!({"id": name, "count": tally.count, "success": tally.success(), "failure": tally.failure(), "median_ms": tally.median_ms(), "failures": failures});
-            row.as_object().cloned().unwrap_or_default()
-        };
-        let cells = |(name, tally): &(String, Tally)| {
-            let failures: Vec<_> =
-                tally.failures().map(|(outcome, count)| format!("{outcome} {count}")).collect();
-            let median = tally.median_ms().map(|median| format!("{median} ms")).unwrap_or_default();
-            [
-                name.clone(),
-                tally.count.to_string(),
-                tally.success().to_string(),
-                tally.failure().to_string(),
-                median,
-                failures.join(", "),
-            ]
-        };
-        Ok(output.list(
-            &rows,
-            json,
-            ["TOOL", "CALLS", "OK", "FAILED", "MEDIAN", "FAILURES"],
-            cells,
-            "No tool has been called.",
-        )?)
+        let mut rows = Vec::from_iter(by_tool);
+        for (_, counts) in &mut rows {
+            counts.durations_ms.sort_unstable();
+        }
+        rows.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.count));
+        let headings = ["TOOL", "CALLS", "OK", "FAILED", "MEDIAN", "FAILURES"];
+        Ok(output.list(&rows, json, headings, cells, "No tool has been called.")?)
     }
+}
+
+fn json((name, counts): &(String, CallCounts)) -> Map<String, Value> {
+    let failures = counts.failures().map(|(outcome, count)| (outcome.clone(), *count));
+    Map::from_iter([
+        ("id".to_owned(), name.as_str().into()),
+        ("count".to_owned(), counts.count.into()),
+        ("success".to_owned(), counts.success().into()),
+        ("failure".to_owned(), counts.failure().into()),
+        ("median_ms".to_owned(), counts.median_ms().into()),
+        ("failures".to_owned(), failures.collect()),
+    ])
+}
+
+fn cells((name, counts): &(String, CallCounts)) -> [String; 6] {
+    let failures: Vec<_> = counts.failures().map(|(outcome, count)| format!("{outcome} {count}")).collect();
+    let median = counts.median_ms().map(|median| format!("{median} ms")).unwrap_or_default();
+    [
+        name.clone(),
+        counts.count.to_string(),
+        counts.success().to_string(),
+        counts.failure().to_string(),
+        median,
+        failures.join(", "),
+    ]
 }

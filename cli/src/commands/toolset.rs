@@ -1,4 +1,7 @@
-//! `toolset`.
+//! `runstead toolset`: shows and changes which tools a profile's agents get. A toolset is a named group of
+//! tools.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use runstead_client::v1::*;
@@ -6,7 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::{
     home::connect,
-    output::{Output, object},
+    output::{Output, harmless, object},
+    reply::Required,
 };
 
 #[derive(clap::Args)]
@@ -57,11 +61,14 @@ enum Command {
 }
 
 fn status(resolved: &ResolveToolsetsResponse, name: &String) -> &'static str {
-    match () {
-        () if resolved.profile.iter().any(|profile| profile.disabled_toolsets.contains(name)) => "disabled",
-        () if resolved.whole_toolsets.contains(name) => "on",
-        () if resolved.partial_toolsets.contains(name) => "partly",
-        () => "off",
+    if resolved.profile.iter().any(|profile| profile.disabled_toolsets.contains(name)) {
+        "disabled"
+    } else if resolved.whole_toolsets.contains(name) {
+        "on"
+    } else if resolved.partial_toolsets.contains(name) {
+        "partly"
+    } else {
+        "off"
     }
 }
 
@@ -87,34 +94,32 @@ impl Toolsets {
             }
         }
         let before = resolve(Vec::new()).await?;
-        client
-            .call(UpdateProfileRequest { name: before.profile.clone().unwrap_or_default().name, ..update })
-            .await?;
+        update.name.clone_from(&before.profile.as_ref().required("profile")?.name);
+        client.call(update).await?;
         let after = resolve(Vec::new()).await?;
-        let changed = |from: &ResolveToolsetsResponse, to: &ResolveToolsetsResponse| {
-            let names: std::collections::BTreeSet<_> =
-                [&from.tools, &to.tools, &from.hidden_tools, &to.hidden_tools]
-                    .into_iter()
-                    .flatten()
-                    .collect();
-            Vec::from_iter(names.into_iter().filter(|name| to.offers(name) && !from.offers(name)).cloned())
-                .join(", ")
-        };
-        let news = [("gains", changed(&before, &after)), ("loses", changed(&after, &before))]
-            .into_iter()
-            .filter(|(_, names)| !names.is_empty());
-        let news: Vec<_> = news
-            .map(|(verb, names)| format!("From its next turn, a {} agent {verb} {names}.", self.preset))
-            .collect();
-        let said = if news.is_empty() {
-            format!("Saved. A {} agent has the same tools as before.", self.preset)
-        } else {
-            news.join("\n")
-        };
-        Ok(output.show(object(&after.profile.unwrap_or_default()), || {
-            crate::output::harmless(&said).into_owned()
-        })?)
+        let mut lines = Vec::new();
+        for (verb, names) in [("gains", gained(&before, &after)), ("loses", gained(&after, &before))] {
+            if !names.is_empty() {
+                lines.push(format!(
+                    "From its next turn, a {} agent {verb} {}.",
+                    self.preset,
+                    names.join(", ")
+                ));
+            }
+        }
+        if lines.is_empty() {
+            lines.push(format!("Saved. A {} agent has the same tools as before.", self.preset));
+        }
+        let profile = after.profile.required("profile")?;
+        Ok(output.show(object(&profile), || harmless(&lines.join("\n")).into_owned())?)
     }
+}
+
+/// The tools that `to` offers and `from` does not.
+fn gained(from: &ResolveToolsetsResponse, to: &ResolveToolsetsResponse) -> Vec<String> {
+    let names: BTreeSet<_> =
+        [&from.tools, &to.tools, &from.hidden_tools, &to.hidden_tools].into_iter().flatten().collect();
+    names.into_iter().filter(|name| to.offers(name) && !from.offers(name)).cloned().collect()
 }
 
 fn list(resolved: &ResolveToolsetsResponse, output: Output) -> Result<()> {
@@ -123,10 +128,12 @@ fn list(resolved: &ResolveToolsetsResponse, output: Output) -> Result<()> {
         .profile
         .iter()
         .flat_map(|profile| profile.enabled_toolsets.iter().chain(&profile.disabled_toolsets));
+    // A profile can also enable or disable single tools. Each of those gets a row too.
     let singles: Vec<_> = named.filter(|name| sets.iter().all(|set| set.name != **name)).cloned().collect();
     sets.extend(singles.iter().map(|name| Toolset { name: name.clone(), ..Toolset::default() }));
-    let status = |name: &String| {
-        Some(status(resolved, name)).filter(|word| *word != "off" || !singles.contains(name)).unwrap_or("on")
+    let status = |name: &String| match status(resolved, name) {
+        "off" if singles.contains(name) => "on",
+        status => status,
     };
     let json = |set: &Toolset| {
         let start = [("id", set.name.as_str()), ("status", status(&set.name))]
@@ -143,12 +150,12 @@ fn tools(resolved: &ResolveToolsetsResponse, output: Output) -> Result<()> {
     if let Some(name) = resolved.unknown.first() {
         return Err(Error::not_found("toolset", name).into());
     }
-    let names: std::collections::BTreeSet<_> = resolved.tools.iter().chain(&resolved.hidden_tools).collect();
-    let is_meant =
+    let names: BTreeSet<_> = resolved.tools.iter().chain(&resolved.hidden_tools).collect();
+    let is_selected =
         |name: &&String| resolved.tools.iter().any(|entry| runstead_proto::tool_matches(entry, name));
     let rows: Vec<_> = names
         .into_iter()
-        .filter(is_meant)
+        .filter(is_selected)
         .map(|name| [name.as_str(), if resolved.offers(name) { "on" } else { "disabled" }])
         .collect();
     let json = |[name, status]: &[&str; 2]| {

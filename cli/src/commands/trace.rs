@@ -1,10 +1,12 @@
+//! `runstead trace`: prints a record, and the chain of records that caused it, across streams.
+
 use anyhow::Result;
 use runstead_client::v1::*;
 
 use crate::{
     home::connect,
     ids,
-    output::{BOLD, DIM, Output, brief, complain, object, styled},
+    output::{BOLD, DIM, Output, author_name, brief, object, print_diagnostic, styled},
     when,
 };
 
@@ -27,20 +29,16 @@ impl Trace {
             })
             .await?;
         for (index, event) in trace.events.iter().enumerate() {
-            let author = event
-                .author
-                .as_ref()
-                .map(|author| &*author.name)
-                .filter(|name| !name.is_empty())
-                .unwrap_or("runstead");
+            let author = author_name(event.author.as_ref());
             let context = format!("{} {}  {}  {}", event.stream, event.seq, when::show(event.time), author);
-            let (mark, summary) = (if index == 0 { "●" } else { "←" }, brief(&event.summary, usize::MAX));
+            let mark = if index == 0 { "●" } else { "←" };
+            let summary = brief(&event.summary, usize::MAX);
             output.show(object(event), || {
                 format!("{mark} {}\n  {}", styled(BOLD, summary), styled(DIM, brief(&context, usize::MAX)))
             })?;
         }
         if !trace.cut_short.is_empty() {
-            complain("cut short", &trace.cut_short);
+            print_diagnostic("cut short", &trace.cut_short);
         }
         Ok(())
     }

@@ -1,3 +1,5 @@
+//! `runstead watch`: prints any stream's records, one a line, and goes on printing new ones.
+
 use anyhow::Result;
 use futures::TryStreamExt;
 use runstead_client::{
@@ -11,7 +13,7 @@ use super::FOREVER;
 use crate::{
     home::connect,
     ids,
-    output::{BOLD, DIM, Output, brief, styled, word},
+    output::{BOLD, DIM, Output, author_name, brief, styled, word},
     when,
 };
 
@@ -39,10 +41,11 @@ impl Watch {
     pub async fn run(self, output: Output) -> Result<()> {
         let client = connect().await?;
         let stream = ids::stream(&client, &self.stream).await?;
-        let start = self
-            .cursor
-            .map(Start::Cursor)
-            .or((!self.snapshot).then_some(Start::AfterSeq(self.after.unwrap_or(0))));
+        let start = match self.cursor {
+            Some(cursor) => Some(Start::Cursor(cursor)),
+            None if self.snapshot => None,
+            None => Some(Start::AfterSeq(self.after.unwrap_or(0))),
+        };
         let request = SubscribeRequest {
             subscriptions: vec![Subscription { stream: stream.clone(), start }],
             no_follow: self.no_follow,
@@ -61,12 +64,10 @@ impl Watch {
                 }
                 Some(Kind::Frames(frames)) => {
                     for (record, number) in frames.decoded().zip(1..) {
-                        show_record(
-                            &stream,
-                            &record?,
-                            (number == frames.records.len()).then_some(&response.cursor),
-                            output,
-                        )?;
+                        // The response's cursor is that of its last record.
+                        let cursor =
+                            if number == frames.records.len() { Some(&response.cursor) } else { None };
+                        show_record(&stream, &record?, cursor, output)?;
                     }
                 }
                 Some(Kind::CaughtUp(_)) | None => {}
@@ -78,7 +79,13 @@ impl Watch {
 
 fn show_snapshot(stream: &str, snapshot: &Replica, cursor: &str, output: Output) -> Result<()> {
     let rows: Vec<_> = snapshot.rows().values().map(|row| to_json(row, Defaults::Omit)).collect();
-    let json = json!({ "stream": stream, "seq": snapshot.seq(), "type": "snapshot", "rows": rows, "cursor": cursor });
+    let json = json!({
+        "stream": stream,
+        "seq": snapshot.seq(),
+        "type": "snapshot",
+        "rows": rows,
+        "cursor": cursor,
+    });
     Ok(output.show(json, || {
         let line = |(key, row): (&String, &Map<String, Value>)| {
             let values = row.iter().filter(|(name, _)| *name != "key").map(|(_, value)| value.to_string());
@@ -103,38 +110,41 @@ fn show_record(stream: &str, record: &Record, cursor: Option<&String>, output: O
         .get("event")
         .and_then(Value::as_object)
         .and_then(|event| event.values().find_map(Value::as_object)?.iter().next());
-    let (name, details) = event
-        .map(|(name, details)| (name.clone(), if output.json { String::new() } else { details.to_string() }))
-        .unwrap_or_default();
+    let (name, details) = match event {
+        Some((name, _)) if output.json => (name.clone(), String::new()),
+        Some((name, details)) => (name.clone(), details.to_string()),
+        None => (String::new(), String::new()),
+    };
     json.shift_insert(0, "stream".to_owned(), stream.into());
     json.shift_insert(2, "type".to_owned(), name.as_str().into());
     json.insert("ends_commit".to_owned(), record.ends_commit.into());
-    json.extend(cursor.map(|cursor| ("cursor".to_owned(), cursor.as_str().into())));
+    if let Some(cursor) = cursor {
+        json.insert("cursor".to_owned(), cursor.as_str().into());
+    }
     Ok(output.show(json, || {
-        let details = match (
-            record.clone().into_message(),
-            record.event.as_ref().filter(|event| !event.text.is_empty()),
-        ) {
-            (Some(message), _) => {
-                format!("#{} {}: {}", message.id, message.role, super::session::gist(&message))
-            }
-            (None, Some(event)) => Value::from(event.text.as_str()).to_string(),
-            (None, None) => match record.board_event().and_then(|event| event.task.as_ref()) {
-                Some(task) => format!("{} {}  {details}", task.id, word(task.status())),
-                None => match record.workflow_event().and_then(|event| event.node.as_ref()) {
-                    Some(node) => format!("{} {}  {details}", node.id, word(node.status())),
-                    None => details,
-                },
-            },
-        };
-        let author = record
-            .author
-            .as_ref()
-            .map(|author| author.name.as_str())
-            .filter(|name| !name.is_empty())
-            .unwrap_or("runstead");
+        let details = describe(record, details);
+        let author = author_name(record.author.as_ref());
         let context =
             styled(DIM, format_args!("{}  {}", when::show(record.time), brief(author, DETAIL_COLUMNS)));
         format!("{:>6}  {context}  {}  {}", record.seq, styled(BOLD, name), brief(&details, DETAIL_COLUMNS))
     })?)
+}
+
+/// What a record is about, in one line. `details` is its event as JSON.
+fn describe(record: &Record, details: String) -> String {
+    if let Some(message) = record.clone().into_message() {
+        return format!("#{} {}: {}", message.id, message.role, super::session::one_line_summary(&message));
+    }
+    if let Some(event) = &record.event
+        && !event.text.is_empty()
+    {
+        return Value::from(event.text.as_str()).to_string();
+    }
+    if let Some(task) = record.board_event().and_then(|event| event.task.as_ref()) {
+        return format!("{} {}  {details}", task.id, word(task.status()));
+    }
+    if let Some(node) = record.workflow_event().and_then(|event| event.node.as_ref()) {
+        return format!("{} {}  {details}", node.id, word(node.status()));
+    }
+    details
 }

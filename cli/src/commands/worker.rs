@@ -1,4 +1,5 @@
-//! `worker` and `workers`.
+//! `runstead worker`: takes tasks from the gateway, and runs a command for each. This file turns the flags
+//! into the settings of the `runstead_worker` crate, which does the work.
 
 use std::{
     env,
@@ -8,19 +9,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::TryStreamExt;
-use runstead_client::{Client, v1::*};
-use runstead_proto::time::timestamp;
-use runstead_sandbox::{Level, Sandbox};
-use runstead_worker::{Config, Report};
-use serde_json::json;
 
-use super::stop_signal;
+use runstead_client::{Client, v1::*};
+
+use runstead_sandbox::{Level, Sandbox};
+use runstead_worker::Config;
+
+use super::{stop_signal, worker_reports};
 use crate::{
     helper,
     home::{Home, connect},
-    output::{DIM, Output, brief, complain, counted, object, styled, word},
-    sandbox, when,
+    output::{Output, print_diagnostic},
+    sandbox,
 };
 
 const CONTRACT: &str = "\
@@ -63,7 +63,7 @@ pub struct Work {
     #[arg(conflicts_with = "no_sandbox")]
     sandbox: String,
     #[command(flatten)]
-    choice: sandbox::Choice,
+    sandbox_flags: sandbox::SandboxFlags,
     /// Leave this variable's value unmasked in the command's output (repeatable)
     #[arg(long, value_name = "VARIABLE")]
     unmask: Vec<String>,
@@ -74,19 +74,22 @@ pub struct Work {
 
 impl Work {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (home, stop) = (Home::find()?, stop_signal()?);
-        let (command, roots) = (located(self.command)?, with_real_paths(&self.roots)?);
-        let kinds = [
-            (TaskKind::Card, command.is_empty()),
-            (TaskKind::Node, command.is_empty()),
-            (TaskKind::Probe, self.programs.is_empty()),
-        ];
-        let kinds =
-            kinds.into_iter().filter(|(_, is_lacking)| !is_lacking).map(|(kind, _)| kind.into()).collect();
+        let home = Home::find()?;
+        let stop = stop_signal()?;
+        let command = with_absolute_program(self.command)?;
+        let roots = with_real_paths(&self.roots)?;
+        let mut kinds = Vec::new();
+        if !command.is_empty() {
+            kinds.push(TaskKind::Card.into());
+            kinds.push(TaskKind::Node.into());
+        }
+        if !self.programs.is_empty() {
+            kinds.push(TaskKind::Probe.into());
+        }
         let offer =
             Offer { profiles: self.profiles, kinds, programs: self.programs, roots, boards: self.boards };
         let level = if self.sandbox == "strict" { Level::Strict } else { Level::Standard };
-        let sandbox = self.choice.sandbox(&home, level).await?;
+        let sandbox = self.sandbox_flags.sandbox(&home, level).await?;
         let client = connect().await?;
         let mut config = Config {
             command,
@@ -108,12 +111,14 @@ pub async fn config(
     slots: u32,
     mut sandbox: Sandbox,
 ) -> Result<Config> {
-    offer.profiles.iter_mut().for_each(|name| *name = name.to_lowercase());
+    for name in &mut offer.profiles {
+        *name = name.to_lowercase();
+    }
     create_profiles(client, &offer.profiles).await?;
     for board in &offer.boards {
         let read = client.call(GetBoardRequest { board: board.clone() }).await;
         if read.is_err_and(|error| error.reason() == Reason::NotFound) {
-            complain("warning", &format!("there is no board {board:?} yet"));
+            print_diagnostic("warning", &format!("there is no board {board:?} yet"));
         }
     }
     let name = format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
@@ -151,8 +156,16 @@ pub async fn work(
     stop: impl Future<Output = ()>,
     output: Output,
 ) -> Result<()> {
-    // Nobody reading standard output is no reason to stop working.
-    Ok(runstead_worker::work(client, config, stop, |report| drop(tell(report, output))).await?)
+    let show = |report: runstead_worker::Report| {
+        // The work goes on even if nobody reads standard output.
+        worker_reports::show(report, output).ok();
+    };
+    Ok(runstead_worker::work(client, config, stop, show).await?)
+}
+
+fn is_on_path(program: &Path) -> bool {
+    let folders = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&folders).any(|folder| is_executable(&folder.join(program)))
 }
 
 fn is_executable(path: &Path) -> bool {
@@ -160,22 +173,25 @@ fn is_executable(path: &Path) -> bool {
 }
 
 /// The command with its program's path made absolute, since it will run in another folder.
-fn located(mut command: Vec<OsString>) -> Result<Vec<OsString>> {
+fn with_absolute_program(mut command: Vec<OsString>) -> Result<Vec<OsString>> {
     let Some((program, arguments)) = command.split_first_mut() else { return Ok(command) };
     let path = Path::new(&program).to_owned();
     if path.components().count() > 1 {
         ensure!(is_executable(&path), "{} is not a file that can be run", path.display());
         *program = std::path::absolute(path)?.into();
-    } else if !env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|folder| is_executable(&folder.join(&path)))
-    {
+    } else if !is_on_path(&path) {
         bail!(
             "there is no program {:?} on PATH; no shell is involved, so give the program and each argument apart",
             path
         );
     }
+    warn_of_likely_mistakes(arguments);
+    Ok(command)
+}
+
+fn warn_of_likely_mistakes(arguments: &[OsString]) {
     for file in arguments.iter().map(Path::new).filter(|path| path.is_relative() && path.is_file()) {
-        complain(
+        print_diagnostic(
             "warning",
             &format!(
                 "the command runs in each task's workspace, where {} will not be; give its absolute path",
@@ -189,22 +205,25 @@ fn located(mut command: Vec<OsString>) -> Result<Vec<OsString>> {
         .filter_map(|word| word.to_str())
         .any(|word| embeds(word, "{prompt}") || embeds(word, "{prompt_file}"))
     {
-        complain("warning", "{prompt} and {prompt_file} are replaced only where they are a whole argument");
+        print_diagnostic(
+            "warning",
+            "{prompt} and {prompt_file} are replaced only where they are a whole argument",
+        );
     }
-    Ok(command)
 }
 
 /// Each root as given and with its links followed, since a task may name it either way.
 pub fn with_real_paths(roots: &[PathBuf]) -> Result<Vec<String>> {
+    let text = |path: &Path| path.to_str().map(str::to_owned).context("a root's path is not UTF-8");
     let mut paths = Vec::new();
     for root in roots {
         let real = root.canonicalize().ok().filter(|real| real.is_dir());
         let real = real.with_context(|| format!("the root {} is not a folder", root.display()))?;
-        let given = Some(std::path::absolute(root)?)
-            .filter(|given| *given != real && !given.iter().any(|part| part == ".."));
-        for path in given.into_iter().chain([real]) {
-            paths.push(path.to_str().context("a root's path is not UTF-8")?.to_owned());
+        let given = std::path::absolute(root)?;
+        if given != real && !given.iter().any(|part| part == "..") {
+            paths.push(text(&given)?);
         }
+        paths.push(text(&real)?);
     }
     Ok(paths)
 }
@@ -212,88 +231,12 @@ pub fn with_real_paths(roots: &[PathBuf]) -> Result<Vec<String>> {
 /// A token that may not create one leaves it to the gateway to say whether the profile exists.
 async fn create_profiles(client: &Client, names: &[String]) -> Result<()> {
     for name in names {
-        match client.call(CreateProfileRequest { name: name.clone(), ..Default::default() }).await {
-            Err(error) if !matches!(error.reason(), Reason::AlreadyExists | Reason::PermissionDenied) => {
-                return Err(error.into());
-            }
-            _ => {}
+        let created = client.call(CreateProfileRequest { name: name.clone(), ..Default::default() }).await;
+        if let Err(error) = created
+            && !matches!(error.reason(), Reason::AlreadyExists | Reason::PermissionDenied)
+        {
+            return Err(error.into());
         }
     }
     Ok(())
-}
-
-fn tell(report: Report, output: Output) -> std::io::Result<()> {
-    let about = |assignment: &Assignment| {
-        let number =
-            assignment.lease.as_ref().and_then(|lease| lease.run.as_ref()).map_or(0, |run| run.number);
-        (assignment.task.clone().unwrap_or_default(), number)
-    };
-    let (json, line) = match report {
-        Report::Connected(worker) => {
-            let profiles = worker.offer.as_ref().map(|offer| offer.profiles.join(", ")).unwrap_or_default();
-            let takes_turns = worker.offer.iter().flat_map(Offer::kinds).any(|kind| kind == TaskKind::Turn);
-            let what = if takes_turns { "turns" } else { "tasks" };
-            let line = format!(
-                "{} takes {what} for {profiles}, with {} (sandbox: {})",
-                worker.name,
-                counted(worker.slots.into(), "slot"),
-                sandbox::name(worker.confinement.as_ref())
-            );
-            (json!({ "id": worker.id, "status": "connected", "name": worker.name }), line)
-        }
-        Report::Disconnected(error) => (
-            json!({ "status": "disconnected", "error": error.message }),
-            format!("{error}; runs go on while it is tried again"),
-        ),
-        Report::Started(assignment) => {
-            let (task, run) = about(assignment);
-            (
-                json!({ "id": task.id, "status": "running", "board": assignment.board, "run": run }),
-                format!("{}  run {run}  {}", task.id, task.title),
-            )
-        }
-        Report::Ended { assignment, outcome, error, status } => {
-            let ((task, run), status) =
-                (about(assignment), status.filter(|status| *status != TaskStatus::Unspecified));
-            let status = status.map_or_else(|| "unknown".to_owned(), word);
-            let news = if task.is_owned() { word(outcome) } else { format!("is now {status}") };
-            let line = format!("{}  {news}  {error}", task.id);
-            (
-                json!({ "id": task.id, "status": status, "outcome": word(outcome), "board": assignment.board, "run": run, "error": error }),
-                line,
-            )
-        }
-    };
-    show_line(json, &line, output)
-}
-
-pub fn show_line(json: serde_json::Value, line: &str, output: Output) -> std::io::Result<()> {
-    let now = when::show_briefly(Some(timestamp(jiff::Timestamp::now().as_microsecond())));
-    output.show(json, || format!("{}  {}", styled(DIM, now), brief(line, 300)))
-}
-
-pub async fn list(output: Output) -> Result<()> {
-    let workers: Vec<_> = connect().await?.list(ListWorkersRequest::default()).try_collect().await?;
-    let cells = |worker: &Worker| {
-        let offer = worker.offer.clone().unwrap_or_default();
-        let boards = if offer.boards.is_empty() { "all".to_owned() } else { offer.boards.join(", ") };
-        let busy = format!("{}/{}", worker.busy_slots, worker.slots);
-        [
-            worker.name.clone(),
-            offer.profiles.join(", "),
-            busy,
-            boards,
-            sandbox::name(worker.confinement.as_ref()),
-            when::show(worker.connected_at),
-            [offer.roots, offer.programs].concat().join(", "),
-        ]
-    };
-    let if_empty = "No workers. Start one with `runstead agent`, or `runstead worker -- COMMAND`.";
-    Ok(output.list(
-        &workers,
-        object,
-        ["NAME", "PROFILES", "BUSY", "BOARDS", "SANDBOX", "CONNECTED", "ALLOWS"],
-        cells,
-        if_empty,
-    )?)
 }

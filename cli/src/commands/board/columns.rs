@@ -1,4 +1,5 @@
-//! The column view. It fetches only the cards that it has room for, so a board's size does not matter.
+//! `runstead board show`: draws a board as one column for each status. It fetches only the tasks that it
+//! has room for, so a board's size does not matter.
 
 use std::time::Duration;
 
@@ -15,14 +16,16 @@ use super::summary_json;
 use crate::{
     commands::FOREVER,
     output::{self, BOLD, DIM, Output, brief, object, styled, word},
+    reply::Required,
 };
 
-const LEAST_COLUMN_WIDTH: usize = 24;
-const MOST_COLUMN_WIDTH: usize = 44;
+const MIN_COLUMN_WIDTH: usize = 24;
+const MAX_COLUMN_WIDTH: usize = 44;
 const GAP: usize = 2;
-const LINES_PER_CARD: usize = 2;
-const CARDS_WITHOUT_TERMINAL: usize = 20;
-const BETWEEN_DRAWINGS: Duration = Duration::from_millis(100);
+const LINES_PER_TASK: usize = 2;
+const TASKS_WITHOUT_TERMINAL: usize = 20;
+const WIDTH_WITHOUT_TERMINAL: usize = 120;
+const REDRAW_DELAY: Duration = Duration::from_millis(100);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 struct Column {
@@ -44,7 +47,8 @@ pub async fn show(client: &Client, board: &str, follow: bool, output: Output) ->
         if let Some(subscribe_response::Kind::CaughtUp(_)) = response.kind {
             continue;
         }
-        tokio::time::sleep(BETWEEN_DRAWINGS).await;
+        tokio::time::sleep(REDRAW_DELAY).await;
+        // One drawing covers all the changes that have arrived meanwhile.
         while let Some(waiting) = responses.try_next().now_or_never() {
             waiting?;
         }
@@ -53,63 +57,88 @@ pub async fn show(client: &Client, board: &str, follow: bool, output: Output) ->
     Ok(())
 }
 
-/// Gives the `seq` that was drawn.
+/// How the columns fit the terminal. Those that do not fit side by side wrap into further rows.
+struct Layout {
+    columns_per_row: usize,
+    column_width: usize,
+    tasks_per_column: usize,
+}
+
+impl Layout {
+    fn fit(column_count: usize) -> Self {
+        let terminal = terminal_size::terminal_size_of(std::io::stdout());
+        let width = terminal.map_or(WIDTH_WITHOUT_TERMINAL, |(width, _)| usize::from(width.0));
+        let columns_per_row = (width / (MIN_COLUMN_WIDTH + GAP)).clamp(1, column_count.max(1));
+        let row_count = column_count.div_ceil(columns_per_row).max(1);
+        let tasks_per_column = match terminal {
+            Some((_, height)) => {
+                // The title and the shell's prompt take two lines. Each row needs three besides its tasks: a
+                // blank one, the headings, and "and N more".
+                let lines_per_row = usize::from(height.0).saturating_sub(2) / row_count;
+                (lines_per_row.saturating_sub(3) / LINES_PER_TASK).max(1)
+            }
+            None => TASKS_WITHOUT_TERMINAL,
+        };
+        let column_width = (width / columns_per_row).saturating_sub(GAP).clamp(1, MAX_COLUMN_WIDTH);
+        Self { columns_per_row, column_width, tasks_per_column }
+    }
+}
+
+/// Draws the board once, and returns the `seq` of the last record that the drawing reflects.
 async fn draw(client: &Client, board: &str, is_live: bool, output: Output) -> Result<u64> {
-    let summary = client.call(GetBoardRequest { board: board.to_owned() }).await?.summary.unwrap_or_default();
-    let terminal = terminal_size::terminal_size_of(std::io::stdout())
-        .map(|(width, height)| (usize::from(width.0), usize::from(height.0)));
+    let summary =
+        client.call(GetBoardRequest { board: board.to_owned() }).await?.summary.required("summary")?;
     let count_of = |status: &TaskStatus| summary.counts.get(&word(status)).copied();
     let statuses: Vec<_> = TaskStatus::ALL
         .into_iter()
         .filter(|status| *status != TaskStatus::Archived && count_of(status) != Some(0))
         .collect();
-    let width = terminal.map_or(120, |(width, _)| width);
-    let per_band = (width / (LEAST_COLUMN_WIDTH + GAP)).clamp(1, statuses.len().max(1));
-    let band_lines =
-        terminal.map(|(_, height)| height.saturating_sub(2) / statuses.len().div_ceil(per_band).max(1));
-    let card_count =
-        band_lines.map_or(CARDS_WITHOUT_TERMINAL, |lines| (lines.saturating_sub(3) / LINES_PER_CARD).max(1));
+    let layout = Layout::fit(statuses.len());
     let mut columns = Vec::new();
     for status in statuses {
         let request = ListTasksRequest {
             board: board.to_owned(),
             statuses: vec![status.into()],
-            page_size: card_count as u32,
+            page_size: layout.tasks_per_column as u32,
             ..Default::default()
         };
         let tasks = client.call(request).await?.tasks;
-        columns.extend((!tasks.is_empty()).then(|| Column {
-            status,
-            count: count_of(&status).unwrap_or(tasks.len() as u64),
-            tasks,
-        }));
+        if !tasks.is_empty() {
+            let count = count_of(&status).unwrap_or(tasks.len() as u64);
+            columns.push(Column { status, count, tasks });
+        }
     }
-    let mut json = summary_json(&summary);
+    let mut json = summary_json(summary.board.as_ref().required("board")?, &summary);
     json.insert("tasks".to_owned(), columns.iter().flat_map(|column| &column.tasks).map(object).collect());
     if is_live && !output.json && output::is_terminal() {
         print!("{CLEAR_SCREEN}");
     }
     output.show(json, || {
-        let column_width = (width / per_band).saturating_sub(GAP).clamp(1, MOST_COLUMN_WIDTH);
-        let bands: String = columns.chunks(per_band).map(|band| side_by_side(band, column_width)).collect();
-        let bands = if bands.is_empty() {
-            "\nNo tasks. Create one with `runstead task create`."
-        } else {
-            bands.trim_end()
-        };
-        format!("{}{bands}", styled(BOLD, format_args!("Board {board}")))
+        let title = styled(BOLD, format_args!("Board {board}"));
+        if columns.is_empty() {
+            return format!("{title}\nNo tasks. Create one with `runstead task create`.");
+        }
+        let rows: String = columns
+            .chunks(layout.columns_per_row)
+            .map(|row| side_by_side(row, layout.column_width))
+            .collect();
+        format!("{title}{}", rows.trim_end())
     })?;
     Ok(summary.seq)
 }
 
 fn side_by_side(columns: &[Column], width: usize) -> String {
-    let lines: Vec<_> = columns.iter().map(|column| lines(column, width)).collect();
-    let row = |index: usize| {
-        let cells =
-            lines.iter().map(|lines| lines.get(index).cloned().unwrap_or_else(|| " ".repeat(width + GAP)));
-        format!("\n{}", cells.collect::<String>().trim_end())
-    };
-    (0..=lines.iter().map(Vec::len).max().unwrap_or(0)).map(row).collect()
+    let cells: Vec<_> = columns.iter().map(|column| lines(column, width)).collect();
+    let height = cells.iter().map(Vec::len).max().unwrap_or(0);
+    let blank = " ".repeat(width + GAP);
+    let mut text = String::new();
+    // The index past the tallest column gives a blank line under the row.
+    for index in 0..=height {
+        let line: String = cells.iter().map(|column| column.get(index).unwrap_or(&blank).as_str()).collect();
+        text.push('\n');
+        text += line.trim_end();
+    }
+    text
 }
 
 fn lines(column: &Column, width: usize) -> Vec<String> {
@@ -126,10 +155,14 @@ fn lines(column: &Column, width: usize) -> Vec<String> {
     };
     let heading =
         cell(colour.on_default().bold(), &format!("{} {}", word(column.status).to_uppercase(), column.count));
-    let card = |task: &Task| {
-        [cell(anstyle::Style::new(), &task.title), cell(DIM, &format!("{} {}", task.id, task.assignee))]
-    };
+    let mut lines = vec![heading];
+    for task in &column.tasks {
+        lines.push(cell(anstyle::Style::new(), &task.title));
+        lines.push(cell(DIM, &format!("{} {}", task.id, task.assignee)));
+    }
     let left_count = column.count.saturating_sub(column.tasks.len() as u64);
-    let more = (left_count > 0).then(|| cell(DIM, &format!("and {left_count} more")));
-    std::iter::once(heading).chain(column.tasks.iter().flat_map(card)).chain(more).collect()
+    if left_count > 0 {
+        lines.push(cell(DIM, &format!("and {left_count} more")));
+    }
+    lines
 }

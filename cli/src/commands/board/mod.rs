@@ -1,15 +1,18 @@
+//! `runstead board`: creating, listing and configuring kanban boards.
+
 mod columns;
 
 use anyhow::Result;
 use clap::Subcommand;
 use futures::TryStreamExt;
-use runstead_client::v1::*;
+use runstead_client::{Client, v1::*};
 use runstead_proto::DEFAULT_BOARD;
 use serde_json::{Map, Value};
 
 use crate::{
     home::connect,
-    output::{Output, brief, facts, object, word},
+    output::{Output, brief, labelled_lines, object, word},
+    reply::Required,
     when,
 };
 
@@ -31,17 +34,17 @@ pub enum Command {
     /// Draw a board's columns
     Show {
         #[command(flatten)]
-        board: Named,
+        board: BoardName,
         /// Keep running, and draw it again as it changes
         #[arg(long, short)]
         follow: bool,
     },
     /// Draw a board's columns as they change, like `show --follow`
-    Watch(Named),
+    Watch(BoardName),
     /// Change a board's settings, or with no flag print them
     Set {
         #[command(flatten)]
-        board: Named,
+        board: BoardName,
         #[command(flatten)]
         settings: Settings,
     },
@@ -55,7 +58,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct BoardName {
     #[arg(env = "RUNSTEAD_BOARD", default_value = DEFAULT_BOARD, hide_env_values = true)]
     name: String,
 }
@@ -121,8 +124,8 @@ fn board_json(board: &Board) -> Map<String, Value> {
     json
 }
 
-fn summary_json(summary: &BoardSummary) -> Map<String, Value> {
-    let mut json = board_json(&summary.board.clone().unwrap_or_default());
+fn summary_json(board: &Board, summary: &BoardSummary) -> Map<String, Value> {
+    let mut json = board_json(board);
     json.extend(object(summary).into_iter().filter(|(key, _)| key != "board"));
     json
 }
@@ -130,68 +133,66 @@ fn summary_json(summary: &BoardSummary) -> Map<String, Value> {
 impl Command {
     pub async fn run(self, output: Output) -> Result<()> {
         let client = connect().await?;
-        let update = async |board: String, changes: BoardChanges| match changes == BoardChanges::default() {
-            true => client
-                .call(GetBoardRequest { board })
-                .await
-                .map(|read| read.summary.and_then(|summary| summary.board)),
-            false => client
-                .call(UpdateBoardRequest { board, options: None, changes: Some(changes) })
-                .await
-                .map(|updated| updated.board),
-        };
+
         let board = match self {
             Self::Show { board, follow } => return columns::show(&client, &board.name, follow, output).await,
             Self::Watch(board) => return columns::show(&client, &board.name, true, output).await,
-            Self::List { all } => {
-                let boards: Vec<_> = client
-                    .list(ListBoardsRequest {
-                        include_archived: all,
-                        include_system: all,
-                        ..Default::default()
-                    })
-                    .try_collect()
-                    .await?;
-                return Ok(output.list(
-                    &boards,
-                    summary_json,
-                    ["NAME", "STATUS", "TASKS", "DESCRIPTION"],
-                    cells,
-                    "No boards.",
-                )?);
-            }
+            Self::List { all } => return list(&client, all, output).await,
             Self::Create { name, settings } => {
-                client
-                    .call(CreateBoardRequest { board: name, options: None, changes: Some(settings.into()) })
-                    .await?
-                    .board
+                let request =
+                    CreateBoardRequest { board: name, options: None, changes: Some(settings.into()) };
+                client.call(request).await?.board.required("board")?
             }
-            Self::Set { board, settings } => update(board.name, settings.into()).await?,
+            Self::Set { board, settings } => update(&client, board.name, settings.into()).await?,
             Self::Archive { name, undo } => {
-                update(name, BoardChanges { archived: Some(!undo), ..BoardChanges::default() }).await?
+                update(&client, name, BoardChanges { archived: Some(!undo), ..BoardChanges::default() })
+                    .await?
             }
         };
-        let board = board.unwrap_or_default();
+
         Ok(output.show(board_json(&board), || describe(&board))?)
     }
 }
 
-fn cells(summary: &BoardSummary) -> [String; 4] {
-    let board = summary.board.clone().unwrap_or_default();
-    let count = |status| {
-        summary
-            .counts
-            .get(&word(status))
-            .filter(|count| **count > 0)
-            .map(|count| format!("{count} {}", word(status)))
-    };
-    let counts: Vec<_> = TaskStatus::ALL.into_iter().filter_map(count).collect();
-    [board.id.clone(), status(&board).to_owned(), counts.join(", "), brief(&board.description, 60)]
+/// With nothing to change, this only reads the board.
+async fn update(client: &Client, board: String, changes: BoardChanges) -> Result<Board> {
+    if changes == BoardChanges::default() {
+        let summary = client.call(GetBoardRequest { board }).await?.summary.required("summary")?;
+        return summary.board.required("board");
+    }
+    let request = UpdateBoardRequest { board, options: None, changes: Some(changes) };
+    client.call(request).await?.board.required("board")
+}
+
+async fn list(client: &Client, all: bool, output: Output) -> Result<()> {
+    let request = ListBoardsRequest { include_archived: all, include_system: all, ..Default::default() };
+    let summaries: Vec<_> = client.list(request).try_collect().await?;
+    let mut rows = Vec::new();
+    for summary in &summaries {
+        rows.push((summary.board.as_ref().required("board")?, summary));
+    }
+    Ok(output.list(
+        &rows,
+        |(board, summary)| summary_json(board, summary),
+        ["NAME", "STATUS", "TASKS", "DESCRIPTION"],
+        |(board, summary)| cells(board, summary),
+        "No boards.",
+    )?)
+}
+
+fn cells(board: &Board, summary: &BoardSummary) -> [String; 4] {
+    let mut counts = Vec::new();
+    for status in TaskStatus::ALL.map(word) {
+        if let Some(count @ 1..) = summary.counts.get(&status) {
+            counts.push(format!("{count} {status}"));
+        }
+    }
+    [board.id.clone(), status(board).to_owned(), counts.join(", "), brief(&board.description, 60)]
 }
 
 fn describe(board: &Board) -> String {
     let cap = |cap: u32| if cap == 0 { "no cap".to_owned() } else { cap.to_string() };
-    facts(&[
+    labelled_lines(&[
         ("board", board.id.clone()),
         ("status", status(board).to_owned()),
         ("description", board.description.clone()),

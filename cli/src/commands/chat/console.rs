@@ -1,16 +1,17 @@
-//! Where a chat is shown and typed. Away from a terminal, standard output has only the replies.
+//! A chat's input and output: an editable line on a terminal, or plain lines for a script. Away from a
+//! terminal, standard output has only the replies.
 
 use std::io::{self, IsTerminal, Write};
 
-use tokio::{
-    io::{AsyncBufReadExt, BufReader, Lines, Stdin},
-    signal::unix::{Signal, SignalKind, signal},
-};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::composer::Composer;
-use crate::output::{self, Output, harmless};
+use crate::{
+    input::StreamingStdin,
+    output::{self, Output, harmless},
+};
 
-pub enum Heard {
+pub enum UserInput {
     Line(String),
     Interrupt,
     End,
@@ -18,7 +19,7 @@ pub enum Heard {
 
 pub enum Console {
     Terminal(Box<Composer>),
-    Plain { lines: Lines<BufReader<Stdin>>, interrupts: Signal, output: Output },
+    Plain { stdin: Box<StreamingStdin>, interrupts: Signal, output: Output },
 }
 
 impl Console {
@@ -32,7 +33,7 @@ impl Console {
 
     pub fn plain(output: Output) -> io::Result<Self> {
         Ok(Self::Plain {
-            lines: BufReader::new(tokio::io::stdin()).lines(),
+            stdin: Box::new(StreamingStdin::open()),
             interrupts: signal(SignalKind::interrupt())?,
             output,
         })
@@ -42,7 +43,7 @@ impl Console {
         matches!(self, Self::Terminal(_))
     }
 
-    /// A piece of a reply. A pipe gets only the whole, since a reply that is cut off starts again.
+    /// Shows a piece of a reply. A pipe gets only whole replies, since one that is cut off starts again.
     pub fn stream(&mut self, text: &str) -> io::Result<()> {
         match self {
             Self::Terminal(composer) => composer.stream(&harmless(text)),
@@ -51,11 +52,15 @@ impl Console {
         }
     }
 
+    /// Whether replies are shown piece by piece.
     pub fn streams(&self) -> bool {
-        !matches!(self, Self::Plain { output, .. } if output.json || !output::is_terminal())
+        match self {
+            Self::Terminal(_) => true,
+            Self::Plain { output, .. } => !output.json && output::is_terminal(),
+        }
     }
 
-    /// Harmless lines about what is going on.
+    /// Shows lines about what is going on. Their control characters must be escaped already.
     pub fn note(&mut self, lines: &str) -> io::Result<()> {
         match self {
             Self::Terminal(composer) if std::env::var_os("NO_COLOR").is_some() => {
@@ -67,6 +72,7 @@ impl Console {
         }
     }
 
+    /// Returns a line that could not be sent to the input, so that it need not be typed again.
     pub fn put_back(&mut self, line: &str) {
         if let Self::Terminal(composer) = self {
             composer.insert(line);
@@ -77,15 +83,14 @@ impl Console {
         if let Self::Terminal(composer) = self { composer.set_state(status, prompt) } else { Ok(()) }
     }
 
-    /// Safe to cancel. A script's next line is read only when `wants_line`, so it cannot overtake a reply.
-    pub async fn hear(&mut self, wants_line: bool) -> io::Result<Heard> {
+    /// Waits for input, and is safe to cancel. A script's next line is read only when `wants_line`, so that it
+    /// cannot overtake a reply.
+    pub async fn read_input(&mut self, wants_line: bool) -> io::Result<UserInput> {
         match self {
-            Self::Terminal(composer) => composer.hear().await,
-            Self::Plain { lines, interrupts, .. } => tokio::select! {
-                _ = interrupts.recv() => Ok(Heard::Interrupt),
-                line = lines.next_line(), if wants_line => {
-                    Ok(line?.map_or(Heard::End, |line| Heard::Line(line.trim_start_matches('\u{FEFF}').to_owned())))
-                }
+            Self::Terminal(composer) => composer.read_input().await,
+            Self::Plain { stdin, interrupts, .. } => tokio::select! {
+                _ = interrupts.recv() => Ok(UserInput::Interrupt),
+                line = stdin.next_line(), if wants_line => Ok(line?.map_or(UserInput::End, UserInput::Line)),
             },
         }
     }

@@ -1,8 +1,9 @@
-//! `chat`. It draws a session's frames and sends commands, so any other surface can do the same meanwhile.
+//! `runstead chat`: talking with an agent. It only shows a session's records and sends commands, so the
+//! dashboard or another terminal can take part in the same session meanwhile.
 
 mod composer;
 mod console;
-mod talk;
+mod conversation;
 mod view;
 
 use anyhow::{Context, Result, ensure};
@@ -38,6 +39,7 @@ pub struct Chat {
 }
 
 impl Chat {
+    /// The session to resume, if any. For one that was continued in another, that is the latest of them.
     async fn session_id(&self, client: &Client) -> Result<Option<String>> {
         let session_id = match &self.session {
             Some(prefix) => ids::session(client, prefix).await?,
@@ -61,10 +63,11 @@ impl Chat {
         let client = connect().await?;
         let resumed = self.session_id(&client).await?;
         let profile = self.profile.unwrap_or_default();
+        // This fails if the profile cannot be used, before the person has typed anything.
         client.call(ResolveToolsetsRequest { profile: profile.clone(), ..Default::default() }).await?;
         let attributes = self.model.map(|model| ("agent_model".to_owned(), model)).into_iter().collect();
         let new_session =
             CreateSessionRequest { profile, source: SOURCE.to_owned(), attributes, ..Default::default() };
-        talk::talk(client.retrying_for(FOREVER), resumed, new_session, query, output).await
+        conversation::run(client.retrying_for(FOREVER), resumed, new_session, query, output).await
     }
 }

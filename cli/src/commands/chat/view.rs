@@ -1,4 +1,5 @@
-//! What a chat shows of its session.
+//! What a chat shows of its session: messages, tool calls, questions and the status line. It keeps a
+//! replica of the session's rows to know what is going on.
 
 use std::io;
 
@@ -8,17 +9,21 @@ use serde_json::Value;
 
 use super::console::Console;
 use crate::{
-    commands::{connect::inbox as cards, inbox},
+    commands::{connect::inbox as operations, inbox},
     output::{BOLD, DIM, Output, brief, harmless, styled, word},
 };
 
-const GIST_COLUMNS: usize = 100;
+const SUMMARY_COLUMNS: usize = 100;
 
+/// Defines a method of `View` for each row key, which returns that row's value if the replica has it.
 macro_rules! rows {
     ($($name:ident: $variant:ident,)*) => {
         impl View {$(
             pub fn $name(&self) -> Option<&$variant> {
-                if let row::Value::$variant(value) = self.replica.rows().get(stringify!($name))?.value.as_ref()? { Some(value) } else { None }
+                match self.replica.rows().get(stringify!($name))?.value.as_ref()? {
+                    row::Value::$variant(value) => Some(value),
+                    _ => None,
+                }
             }
         )*}
     };
@@ -43,23 +48,55 @@ pub struct View {
     is_streaming: bool,
     last_role: String,
     shown_prompts: Vec<String>,
-    shown_card: String,
+    shown_operation_id: String,
 }
 
+/// A tool call in one line: the tool's name and its first arguments.
 fn call_line(call: &ToolCall) -> String {
-    let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    // A model may write arguments that are not JSON, and then none are shown.
+    let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or(Value::Null);
+    // A call that wraps other calls is shown as the first of them.
     let (name, arguments) = match &arguments["calls"][0] {
         inner @ Value::Object(_) => (inner["name"].as_str().unwrap_or(&call.name), &inner["arguments"]),
         _ => (call.name.as_str(), &arguments),
     };
     let values = arguments.as_object().into_iter().flatten().filter(|(key, _)| *key != "content");
-    let gist =
+    let summary =
         values.take(3).map(|(_, value)| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-    styled(DIM, brief(&format!("· {name}  {}", gist.collect::<Vec<_>>().join("  ")), GIST_COLUMNS))
+    styled(DIM, brief(&format!("· {name}  {}", summary.collect::<Vec<_>>().join("  ")), SUMMARY_COLUMNS))
 }
 
-fn said(text: &str) -> String {
+fn user_message(text: &str) -> String {
     styled(BOLD, format!("> {}", harmless(text.trim()).replace('\n', "\n  ")))
+}
+
+/// Shows nothing for a tool call that succeeded.
+fn show_tool_failure(message: &Message, text: &str, console: &mut Console) -> io::Result<()> {
+    let Some(outcome) = message.attributes.get("outcome").filter(|outcome| *outcome != "ok") else {
+        return Ok(());
+    };
+    // A tool's result need not be JSON.
+    let result: Value = serde_json::from_str(text).unwrap_or(Value::Null);
+    let cause = format!("{}: {}", message.tool_name, result["error"].as_str().unwrap_or(outcome));
+    console.note(&format!("  {}", warning(&brief(&cause, 2 * SUMMARY_COLUMNS))))
+}
+
+/// How a question or an approval was settled, and by whom.
+fn prompt_outcome(prompt: &Prompt) -> String {
+    let is_answered = prompt.status() == PromptStatus::Answered;
+    let outcome = match &prompt.kind {
+        Some(prompt::Kind::Approval(approval)) if is_answered => word(approval.choice()),
+        Some(prompt::Kind::Clarify(clarify)) if is_answered => {
+            let answers: Vec<_> =
+                clarify.questions.iter().map(|question| question.answer.join(", ")).collect();
+            answers.join("; ")
+        }
+        _ => word(prompt.status()).replace('_', " "),
+    };
+    match &prompt.settled_by {
+        Some(author) if !author.name.is_empty() => format!("{outcome} ({})", author.name),
+        _ => outcome,
+    }
 }
 
 pub fn warning(text: &str) -> String {
@@ -67,6 +104,7 @@ pub fn warning(text: &str) -> String {
 }
 
 impl View {
+    /// The open questions and approvals, oldest first.
     pub fn prompts(&self) -> Vec<&Prompt> {
         let values = self.replica.rows().values().filter_map(|row| row.value.as_ref());
         let mut open: Vec<_> = values
@@ -96,7 +134,7 @@ impl View {
         }
     }
 
-    /// For the reply that was under way when the session was opened.
+    /// Shows the reply that was under way when the session was opened.
     pub fn show_draft(&mut self, console: &mut Console) -> io::Result<()> {
         let draft = self.replica.rows().get("reply/text").map(|row| row.text.clone()).unwrap_or_default();
         self.stream(&draft, console)
@@ -114,80 +152,66 @@ impl View {
             self.last_role.clone_from(&message.role);
         }
         match message.role.as_str() {
-            "assistant" => {
-                let is_answer = message.tool_calls.is_empty() && message.finish_reason != "interrupted";
-                if !self.is_streaming {
-                    self.stream(&text, console)?;
-                }
-                if std::mem::take(&mut self.is_streaming) && !text.ends_with('\n') {
-                    console.stream("\n")?;
-                }
-                if !console.streams() && !is_answer && !text.trim().is_empty() {
-                    console.note(&harmless(text.trim()))?;
-                }
-                if ["interrupted", "length"].contains(&message.finish_reason.as_str()) {
-                    console.note(&styled(DIM, "(cut off)"))?;
-                }
-                let goes_on = self.answer.last().is_some_and(|last| last.finish_reason == "length");
-                if !(is_answer && goes_on) {
-                    self.answer.clear();
-                }
-                if is_answer {
-                    self.answer.push(message.clone());
-                }
-                message.tool_calls.iter().try_for_each(|call| console.note(&call_line(call)))
-            }
-            // It answers a call of a turn that was interrupted, and would seem to be about this one.
+            "assistant" => self.show_reply(message, &text, console),
+            // This result is for a call of an interrupted turn, and would seem to be about the new one.
             "tool" if self.last_role == "user" => Ok(()),
-            "tool" => match message.attributes.get("outcome").filter(|outcome| *outcome != "ok") {
-                Some(outcome) => {
-                    let result: Value = serde_json::from_str(&text).unwrap_or_default();
-                    let why =
-                        format!("{}: {}", message.tool_name, result["error"].as_str().unwrap_or(outcome));
-                    console.note(&format!("  {}", warning(&brief(&why, 2 * GIST_COLUMNS))))
-                }
-                None => Ok(()),
-            },
+            "tool" => show_tool_failure(message, &text, console),
             _ if message.summary => {
                 console.note(&styled(DIM, "(the earlier conversation is now a summary; the history is kept)"))
             }
             _ if self.own_keys.contains(&message.key) => Ok(()),
             _ if text.starts_with("[Runstead]") => console.note(&styled(DIM, harmless(text.trim()))),
-            _ => console.note(&said(&text)),
+            _ => console.note(&user_message(&text)),
         }
     }
 
+    fn show_reply(&mut self, message: &Message, text: &str, console: &mut Console) -> io::Result<()> {
+        let is_answer = message.tool_calls.is_empty() && message.finish_reason != "interrupted";
+        if !self.is_streaming {
+            self.stream(text, console)?;
+        }
+        if self.is_streaming && !text.ends_with('\n') {
+            console.stream("\n")?;
+        }
+        self.is_streaming = false;
+        if !console.streams() && !is_answer && !text.trim().is_empty() {
+            console.note(&harmless(text.trim()))?;
+        }
+        if ["interrupted", "length"].contains(&message.finish_reason.as_str()) {
+            console.note(&styled(DIM, "(cut off)"))?;
+        }
+        let continues_last = self.answer.last().is_some_and(|last| last.finish_reason == "length");
+        if !(is_answer && continues_last) {
+            self.answer.clear();
+        }
+        if is_answer {
+            self.answer.push(message.clone());
+        }
+        for call in &message.tool_calls {
+            console.note(&call_line(call))?;
+        }
+        Ok(())
+    }
+
     pub fn show_event(&mut self, event: Event, console: &mut Console) -> io::Result<()> {
-        use session_event::Kind as Happened;
-        let Some(event::Kind::Session(SessionEvent { kind: Some(happened) })) = event.kind else {
+        use session_event::Kind as EventKind;
+        let Some(event::Kind::Session(SessionEvent { kind: Some(event_kind) })) = event.kind else {
             return Ok(());
         };
-        match happened {
-            Happened::ReplyExtended(extended) if extended.kind() == PartKind::Text => {
+        match event_kind {
+            EventKind::ReplyExtended(extended) if extended.kind() == PartKind::Text => {
                 self.stream(&event.text, console)
             }
-            Happened::MessageAdded(MessageAdded { message: Some(message), .. }) => {
+            EventKind::MessageAdded(MessageAdded { message: Some(message), .. }) => {
                 self.show_message(&message, console)
             }
-            Happened::PromptSettled(PromptSettled { prompt: Some(prompt) })
+            EventKind::PromptSettled(PromptSettled { prompt: Some(prompt) })
                 if self.shown_prompts.contains(&prompt.id) =>
             {
-                let how = match &prompt.kind {
-                    Some(prompt::Kind::Approval(approval)) if prompt.status() == PromptStatus::Answered => {
-                        word(approval.choice())
-                    }
-                    Some(prompt::Kind::Clarify(clarify)) if prompt.status() == PromptStatus::Answered => {
-                        Vec::from_iter(clarify.questions.iter().map(|question| question.answer.join(", ")))
-                            .join("; ")
-                    }
-                    _ => word(prompt.status()).replace('_', " "),
-                };
-                let by = prompt
-                    .settled_by
-                    .filter(|by| !by.name.is_empty())
-                    .map(|by| format!(" ({})", by.name))
-                    .unwrap_or_default();
-                console.note(&styled(DIM, format!("  → {}", brief(&(how + &by), 2 * GIST_COLUMNS))))
+                console.note(&styled(
+                    DIM,
+                    format!("  → {}", brief(&prompt_outcome(&prompt), 2 * SUMMARY_COLUMNS)),
+                ))
             }
             _ => Ok(()),
         }
@@ -195,8 +219,9 @@ impl View {
 
     /// Shows the oldest prompt once, since that is the one that a typed answer goes to.
     pub fn show_waiting(&mut self, console: &mut Console, output: Output) -> io::Result<()> {
-        if let Some(prompt) =
-            self.prompts().first().copied().filter(|prompt| !self.shown_prompts.contains(&prompt.id)).cloned()
+        let oldest = self.prompts().first().copied().cloned();
+        if let Some(prompt) = oldest
+            && !self.shown_prompts.contains(&prompt.id)
         {
             let hint = format!("  Answer with `runstead answer {} ANSWER`.", prompt.id);
             console.note(&inbox::describe(&prompt))?;
@@ -210,18 +235,25 @@ impl View {
         Ok(())
     }
 
-    /// The connection card, the first time that it is seen.
-    pub fn take_card(&mut self, console: &mut Console, output: Output) -> io::Result<Option<Connection>> {
-        let Some(card) = self.connection().filter(|card| card.id != self.shown_card && card.seq > 0).cloned()
+    /// Returns the session's connection operation the first time that it is seen, and prints it for a script.
+    pub fn announce_new_operation(
+        &mut self,
+        console: &mut Console,
+        output: Output,
+    ) -> io::Result<Option<Connection>> {
+        let Some(operation) = self
+            .connection()
+            .filter(|operation| operation.id != self.shown_operation_id && operation.seq > 0)
+            .cloned()
         else {
             return Ok(None);
         };
-        self.shown_card.clone_from(&card.id);
+        self.shown_operation_id.clone_from(&operation.id);
         if output.json {
-            output.show(cards::json(&card), String::new)?;
+            output.show(operations::json(&operation), String::new)?;
         } else if !console.is_terminal() {
-            console.note(&cards::describe(&card))?;
+            console.note(&operations::describe(&operation))?;
         }
-        Ok(Some(card))
+        Ok(Some(operation))
     }
 }

@@ -1,4 +1,9 @@
-//! `NAME=VALUE` lines. Nothing in a value is expanded, and no error repeats one.
+//! Reads the file of `--env-file`: `NAME=VALUE` lines with the values for a server's setup fields.
+//!
+//! The values are secrets, so nothing in one is expanded, and no error repeats one. That is why no crate
+//! does this job. `dotenvy` always replaces `$NAME` from the environment, and quotes a faulty line in its
+//! error. `env-file-reader` takes no `#` or `=` in an unquoted value, and does not say which line is
+//! faulty.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -6,7 +11,7 @@ use anyhow::{Result, anyhow};
 use runstead_client::v1::Connection;
 use runstead_domain::graph::nearest;
 
-use crate::{input::text_file, output::complain};
+use crate::{input::text_file, output::print_diagnostic};
 
 pub type Values = BTreeMap<String, String>;
 
@@ -15,21 +20,24 @@ pub fn read(file: Option<&Path>) -> Result<Values> {
     parse(&text_file(file)?).map_err(|(line, fault)| anyhow!("line {line} of {} {fault}", file.display()))
 }
 
-/// A file may serve other programs too, so only a name that is close to a field's is worth a word.
-pub fn warn_of_slips(values: &Values, connection: &Connection) {
+/// Warns of names that look like a misspelt field. Other names pass, since the file may serve other
+/// programs too.
+pub fn warn_of_misspellings(values: &Values, connection: &Connection) {
     let fields =
         || connection.targets.iter().flat_map(|target| &target.fields).map(|field| field.name.as_str());
     for field in fields().filter(|field| !values.contains_key(*field)) {
         let spare = values.keys().map(String::as_str).filter(|name| fields().all(|field| field != *name));
         if let Some(name) = nearest(field, spare) {
-            complain("warning", &format!("{name} is not a field; did you mean {field}?"));
+            print_diagnostic("warning", &format!("{name} is not a field; did you mean {field}?"));
         }
     }
 }
 
-/// The value, and what follows its closing quote. It can span lines.
+/// Given the text after an opening quote, returns the value and what follows the closing quote. The value
+/// can span lines.
 fn quoted(text: &str, quote: char) -> Option<(String, &str)> {
-    let (mut value, mut characters) = (String::new(), text.chars());
+    let mut value = String::new();
+    let mut characters = text.chars();
     loop {
         match characters.next()? {
             c if c == quote => return Some((value, characters.as_str())),
@@ -47,11 +55,20 @@ fn first_line(text: &str) -> (&str, &str) {
     text.split_once('\n').unwrap_or((text, ""))
 }
 
+/// An unquoted value ends where a `#` follows a space or a tab.
+fn without_comment(text: &str) -> &str {
+    let comment_start = [" #", "\t#"].iter().filter_map(|mark| text.find(mark)).min();
+    text[..comment_start.unwrap_or(text.len())].trim()
+}
+
+/// An error has the number of the line, and what is wrong with it.
 fn parse(text: &str) -> Result<Values, (usize, &'static str)> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let (mut values, mut rest) = (Values::new(), text.trim_start());
+    let mut values = Values::new();
+    let mut rest = text.trim_start();
     while !rest.is_empty() {
-        let (start, (line, later)) = (text.len() - rest.len(), first_line(rest));
+        let start = text.len() - rest.len();
+        let (line, later) = first_line(rest);
         let fault = |what| (text[..start].matches('\n').count() + 1, what);
         if line.starts_with('#') {
             rest = later.trim_start();
@@ -73,16 +90,7 @@ fn parse(text: &str) -> Result<Values, (usize, &'static str)> {
                 }
                 (value, later)
             }
-            _ => (
-                written[..[" #", "\t#"]
-                    .iter()
-                    .filter_map(|mark| written.find(mark))
-                    .min()
-                    .unwrap_or(written.len())]
-                    .trim()
-                    .to_owned(),
-                later,
-            ),
+            _ => (without_comment(written).to_owned(), later),
         };
         values.insert(name.to_owned(), value);
         rest = later.trim_start();

@@ -1,4 +1,5 @@
-//! Following an operation until it settles: as a card on a terminal, and a line per change elsewhere.
+//! Following a connection operation (installing servers, or logging in to them) until it settles. On a
+//! terminal it is a form to fill in, and elsewhere each change is printed as a line.
 
 use std::io::IsTerminal;
 
@@ -14,23 +15,26 @@ use super::{
 use crate::{
     commands::{FOREVER, stop_signal},
     output::{self, Exit, Output, object},
+    reply::Required,
 };
 
-pub type Copies = BoxStream<'static, runstead_client::Result<Connection>>;
+pub type Updates = BoxStream<'static, runstead_client::Result<Connection>>;
 
 /// The operation each time that it changes, across restarts of the gateway.
-fn copies(client: &Client, id: &str) -> Copies {
+fn updates(client: &Client, id: &str) -> Updates {
     let mut replica = Replica::default();
-    let copy = move |response| {
-        let outcome = replica.apply(response).map(|()| {
-            match replica.rows().get("connection").and_then(|row| row.value.clone()) {
-                Some(row::Value::Connection(connection)) => Some(*connection),
-                _ => None,
-            }
-        });
+    let apply = move |response| {
+        let outcome = replica.apply(response).map(|()| operation_in(&replica));
         std::future::ready(outcome)
     };
-    client.retrying_for(FOREVER).follow(format!("connection/{id}")).try_filter_map(copy).boxed()
+    client.retrying_for(FOREVER).follow(format!("connection/{id}")).try_filter_map(apply).boxed()
+}
+
+fn operation_in(replica: &Replica) -> Option<Connection> {
+    match replica.rows().get("connection")?.value.as_ref()? {
+        row::Value::Connection(connection) => Some(Connection::clone(connection)),
+        _ => None,
+    }
 }
 
 fn is_connected(connection: &Connection) -> bool {
@@ -46,14 +50,17 @@ pub fn leave(connection: &Connection, output: Output) -> Result<()> {
     if connection.targets.iter().any(Target::can_retry) { Err(Exit(1).into()) } else { Ok(()) }
 }
 
-/// The card on this terminal, until it has settled.
-pub async fn show_card(client: &Client, connection: Connection) -> Result<()> {
-    let (copies, mut relays) = (copies(client, &connection.id), Relays::new(client));
-    let settled = screen::show(client, connection, &Values::default(), copies, &mut relays).await?;
+/// Shows the operation's form on this terminal, until it has settled.
+pub async fn show_operation(client: &Client, connection: Connection) -> Result<()> {
+    let updates = updates(client, &connection.id);
+    let mut relays = Relays::new(client);
+    let settled = screen::show(client, connection, &Values::default(), updates, &mut relays).await?;
     relays.close().await;
     Ok(output::write(&(view::rows(&settled) + "\n"))?)
 }
 
+/// With `approves`, every target is approved with `values` and nobody is asked. It fails unless every
+/// target gets connected.
 pub async fn follow(
     client: &Client,
     connection: Connection,
@@ -61,10 +68,11 @@ pub async fn follow(
     approves: bool,
     output: Output,
 ) -> Result<()> {
-    env_file::warn_of_slips(values, &connection);
-    let (copies, mut relays) = (copies(client, &connection.id), Relays::new(client));
+    env_file::warn_of_misspellings(values, &connection);
+    let updates = updates(client, &connection.id);
+    let mut relays = Relays::new(client);
     let settled = if !approves && !output.json && output::is_terminal() && std::io::stdin().is_terminal() {
-        let settled = screen::show(client, connection, values, copies, &mut relays).await?;
+        let settled = screen::show(client, connection, values, updates, &mut relays).await?;
         output::write(&(view::rows(&settled) + "\n"))?;
         settled
     } else {
@@ -75,7 +83,7 @@ pub async fn follow(
             );
         }
         let connection = if approves { approve(client, connection, values).await? } else { connection };
-        narrate(client, connection, copies, &mut relays, approves, output).await?
+        print_changes(client, connection, updates, &mut relays, approves, output).await?
     };
     relays.close().await;
     if settled.targets.iter().any(|target| target.tool_count > 0) {
@@ -86,10 +94,10 @@ pub async fn follow(
 
 pub async fn interrupt(client: &Client, connection: &Connection) -> Result<Connection> {
     let request = InterruptConnectionRequest { connection_id: connection.id.clone(), options: None };
-    Ok(client.call(request).await?.connection.unwrap_or_default())
+    client.call(request).await?.connection.required("connection")
 }
 
-/// A card that cannot be approved is called off, so that a script leaves nothing in the inbox.
+/// An operation that cannot be approved is called off, so that a script leaves nothing in the inbox.
 async fn approve(client: &Client, connection: Connection, values: &Values) -> Result<Connection> {
     let answer = |target: &Target| {
         let own = values.iter().filter(|(name, _)| target.fields.iter().any(|field| field.name == **name));
@@ -108,40 +116,51 @@ async fn approve(client: &Client, connection: Connection, values: &Values) -> Re
         .call(AnswerConnectionRequest { connection_id: connection.id.clone(), answers, ..Default::default() })
         .await
     {
-        Ok(answered) => Ok(answered.connection.unwrap_or_default()),
+        Ok(answered) => answered.connection.required("connection"),
         Err(refusal) => {
-            drop(interrupt(client, &connection).await);
+            // The refusal is the error to report, whether or not this succeeds.
+            interrupt(client, &connection).await.ok();
             Err(refusal.into())
         }
     }
 }
 
-async fn narrate(
+/// Prints each target's row whenever it changes, and returns the operation once it has settled.
+async fn print_changes(
     client: &Client,
     mut connection: Connection,
-    mut copies: Copies,
+    mut updates: Updates,
     relays: &mut Relays,
     stops_at_failure: bool,
     output: Output,
 ) -> Result<Connection> {
-    let (mut stop, mut said) = (Box::pin(stop_signal()?), vec![String::new(); connection.targets.len()]);
+    let mut stop = Box::pin(stop_signal()?);
+    let mut printed_rows = vec![String::new(); connection.targets.len()];
     if !stops_at_failure && !connection.is_settled() {
-        output::complain(
+        output::print_diagnostic(
             "waiting",
             &format!("answer this card with `runstead connect open {}`; scripts give --yes", connection.id),
         );
     }
     loop {
         relays.listen_for(&connection).await;
-        let stuck =
-            connection.targets.iter().find(|target| stops_at_failure && target.takes_approval()).cloned();
+        // After an approval, a target that asks for another has failed or lacks a value.
+        let stuck = if stops_at_failure {
+            connection.targets.iter().find(|target| target.takes_approval()).cloned()
+        } else {
+            None
+        };
         let rows: Vec<_> = connection.targets.iter().map(|target| view::row(&connection, target)).collect();
-        let news: Vec<_> =
-            rows.iter().zip(&said).filter(|(row, old)| row != old).map(|(row, _)| row.as_str()).collect();
-        if output.json || (!news.is_empty() && stuck.is_none()) {
-            output.show(object(&connection), || news.join("\n"))?;
+        let changed_rows: Vec<_> = rows
+            .iter()
+            .zip(&printed_rows)
+            .filter(|(row, old)| row != old)
+            .map(|(row, _)| row.as_str())
+            .collect();
+        if output.json || (!changed_rows.is_empty() && stuck.is_none()) {
+            output.show(object(&connection), || changed_rows.join("\n"))?;
         }
-        said = rows;
+        printed_rows = rows;
         if let Some(Target { name, detail, attempt, .. }) = stuck {
             let settled = interrupt(client, &connection).await?;
             let others: Vec<_> = settled
@@ -162,9 +181,9 @@ async fn narrate(
             return Ok(connection);
         }
         let seq = connection.seq;
-        let mut newer = (&mut copies).try_filter(|copy| std::future::ready(copy.seq > seq));
+        let mut newer = (&mut updates).try_filter(|update| std::future::ready(update.seq > seq));
         connection = tokio::select! {
-            copy = newer.try_next() => copy?.unwrap_or(connection),
+            update = newer.try_next() => update?.unwrap_or(connection),
             () = &mut stop => interrupt(&client.retrying_for(std::time::Duration::ZERO), &connection).await?,
         };
     }

@@ -1,4 +1,5 @@
-//! Connection operations, and the servers that they leave.
+//! `runstead connect`: installing MCP servers, logging in to them, and connecting apps. Each such request
+//! opens a connection operation, which waits for a person's approval. Users see it as a card.
 
 mod env_file;
 mod follow;
@@ -11,11 +12,11 @@ mod view;
 use std::path::PathBuf;
 
 use anyhow::Result;
-pub use follow::show_card;
+pub use follow::show_operation;
 use runstead_client::v1::*;
 
 use super::origin::InProfile;
-use crate::{home::connect, ids, input::text_or_stdin, output::Output};
+use crate::{home::connect, ids, input::text_or_stdin, output::Output, reply::Required};
 
 const EXIT_STATUS: &str = "It exits with 0 only if all that it names gets connected.";
 
@@ -52,9 +53,9 @@ pub enum Command {
     /// List the apps that the service of managed connectors has
     Apps(InProfile),
     /// Stop a server and hide its tools, keeping its setup and login
-    Disable(servers::Named),
+    Disable(servers::ServerName),
     /// Stop a server, and forget its setup and login
-    Disconnect(servers::Named),
+    Disconnect(servers::ServerName),
 }
 
 #[derive(clap::Args)]
@@ -77,7 +78,7 @@ pub struct Open {
     #[arg(long, conflicts_with_all = ["yes", "env_file", "no_wait"])]
     no_card: bool,
     #[command(flatten)]
-    whose: InProfile,
+    in_profile: InProfile,
 }
 
 #[derive(clap::Args)]
@@ -101,15 +102,16 @@ impl Command {
             }
             Self::App { open, .. } => open.run(ConnectionAction::Connect, output).await,
             Self::Open { id, answers } => {
-                let (values, client) = (env_file::read(answers.env_file.as_deref())?, connect().await?);
+                let values = env_file::read(answers.env_file.as_deref())?;
+                let client = connect().await?;
                 let request =
                     GetConnectionRequest { connection_id: ids::connection(&client, &id).await?, wait: false };
-                let connection = client.call(request).await?.connection.unwrap_or_default();
+                let connection = client.call(request).await?.connection.required("connection")?;
                 follow::follow(&client, connection, &values, answers.yes, output).await
             }
             Self::Paste { url } => servers::paste(text_or_stdin(url)?, output).await,
-            Self::List(whose) => servers::list(whose, output).await,
-            Self::Apps(whose) => servers::apps(whose, output).await,
+            Self::List(in_profile) => servers::list(in_profile, output).await,
+            Self::Apps(in_profile) => servers::apps(in_profile, output).await,
             Self::Disable(server) => server.disable(output).await,
             Self::Disconnect(server) => server.disconnect(output).await,
         }
@@ -118,16 +120,17 @@ impl Command {
 
 impl Open {
     async fn run(self, action: ConnectionAction, output: Output) -> Result<()> {
-        let (values, client) = (env_file::read(self.answers.env_file.as_deref())?, connect().await?);
+        let values = env_file::read(self.answers.env_file.as_deref())?;
+        let client = connect().await?;
         let request = OpenConnectionRequest {
-            profile: self.whose.profile,
+            profile: self.in_profile.profile,
             session_id: ids::session_if_any(&client, self.session).await?,
             targets: self.names.into_iter().map(|name| TargetSpec { name, action: action.into() }).collect(),
             force: self.force,
             no_card: self.no_card,
             ..Default::default()
         };
-        let connection = client.call(request).await?.connection.unwrap_or_default();
+        let connection = client.call(request).await?.connection.required("connection")?;
         if self.no_wait || self.no_card {
             return follow::leave(&connection, output);
         }

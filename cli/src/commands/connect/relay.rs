@@ -4,41 +4,64 @@
 use std::{
     collections::HashSet,
     net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
+use futures::StreamExt;
 use runstead_client::{Client, v1::*};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
+    sync::RwLock,
     task::JoinSet,
 };
 use url::{Host, Url};
 
+use super::servers::{after_login, complete_login};
 use crate::home::Home;
 
 const REQUEST_BYTES: u64 = 64 * 1024;
 const REQUEST_WITHIN: Duration = Duration::from_secs(20);
 const BROWSERS: usize = 16;
+const HEADERS: &str = "content-type: text/plain; charset=utf-8\r\n\
+    x-content-type-options: nosniff\r\n\
+    cache-control: no-store\r\n\
+    connection: close";
 
 /// Dropping it closes its ports.
 pub struct Relays {
     client: Client,
-    /// The gateway's own port is never taken, not even while it restarts.
+    /// The sockets not to bind again. It starts with the gateway's own, which must stay free even while
+    /// the gateway restarts.
     tried: HashSet<SocketAddr>,
     listeners: JoinSet<()>,
-    /// Browsers hold this while they wait for their page.
-    pages: std::sync::Arc<tokio::sync::RwLock<()>>,
+    /// Each request holds a read lock until its page is sent, so that `close` can wait for them all.
+    pages: Arc<RwLock<()>>,
 }
 
 fn loopback_socket(url: &str) -> Option<SocketAddr> {
     let url = Url::parse(&if url.contains("://") { url.to_owned() } else { format!("http://{url}") }).ok()?;
-    let address = match url.host().filter(|_| url.scheme() == "http")? {
-        Host::Domain(name) => (name == "localhost").then_some(Ipv4Addr::LOCALHOST.into())?,
+    if url.scheme() != "http" {
+        return None;
+    }
+    let address = match url.host()? {
+        Host::Domain("localhost") => Ipv4Addr::LOCALHOST.into(),
+        Host::Domain(_) => return None,
         Host::Ipv4(address) => address.into(),
         Host::Ipv6(address) => address.into(),
     };
     Some(SocketAddr::new(address, url.port_or_known_default()?)).filter(|socket| socket.ip().is_loopback())
+}
+
+/// The loopback socket to which a target's login will redirect the browser, if it redirects to one.
+fn redirect_socket(target: &Target) -> Option<SocketAddr> {
+    if target.kind() != TargetKind::Mcp {
+        return None;
+    }
+    let link = Url::parse(&target.connect_url).ok()?;
+    let (_, redirect_uri) = link.query_pairs().find(|(name, _)| name == "redirect_uri")?;
+    loopback_socket(&redirect_uri)
 }
 
 impl Relays {
@@ -52,63 +75,46 @@ impl Relays {
         }
     }
 
-    /// Where the port is taken, pasting the address still works.
+    /// Listens for the operation's logins. Where a port is taken, `runstead connect paste` still works.
     pub async fn listen_for(&mut self, connection: &Connection) {
-        let links = connection
-            .targets
-            .iter()
-            .filter(|target| target.kind() == TargetKind::Mcp)
-            .filter_map(|target| Url::parse(&target.connect_url).ok());
-        let sockets = links.filter_map(|link| {
-            loopback_socket(&link.query_pairs().find(|(name, _)| name == "redirect_uri")?.1)
-        });
-        for socket in sockets.filter(|socket| self.tried.insert(*socket)).collect::<Vec<_>>() {
-            let Ok(listener) = TcpListener::bind(socket).await else { continue };
-            let (client, pages) = (self.client.clone(), self.pages.clone());
-            self.listeners.spawn(async move {
-                let browsers = futures::stream::unfold(&listener, async |listener| {
-                    Some((listener.accept().await.ok()?.0, listener))
-                });
-                let serve = |browser| tokio::time::timeout(REQUEST_WITHIN, relay(&client, browser, &pages));
-                futures::StreamExt::for_each_concurrent(browsers, BROWSERS, |browser| {
-                    futures::FutureExt::map(serve(browser), drop)
-                })
-                .await;
-            });
+        for socket in connection.targets.iter().filter_map(redirect_socket) {
+            let is_new = self.tried.insert(socket);
+            if is_new && let Ok(listener) = TcpListener::bind(socket).await {
+                self.listeners.spawn(serve(listener, self.client.clone(), self.pages.clone()));
+            }
         }
     }
 
-    /// The card can settle before the browser that settled it has its page.
+    /// Waits for pages under way, since the operation can settle before its browser has been answered.
     pub async fn close(self) {
-        drop(self.pages.write().await);
+        let _no_request_is_open = self.pages.write().await;
     }
 }
 
-async fn relay(
-    client: &Client,
-    mut browser: TcpStream,
-    pages: &tokio::sync::RwLock<()>,
-) -> std::io::Result<()> {
+async fn serve(listener: TcpListener, client: Client, pages: Arc<RwLock<()>>) {
+    let browsers = futures::stream::unfold(&listener, async |listener| {
+        let (browser, _) = listener.accept().await.ok()?;
+        Some((browser, listener))
+    });
+    let answer = |browser| async {
+        // A browser that goes away or stalls affects nothing else.
+        tokio::time::timeout(REQUEST_WITHIN, relay(&client, browser, &pages)).await.ok();
+    };
+    browsers.for_each_concurrent(BROWSERS, answer).await;
+}
+
+/// Passes the address in one HTTP request to the gateway, and answers with a page of plain text.
+async fn relay(client: &Client, mut browser: TcpStream, pages: &RwLock<()>) -> std::io::Result<()> {
     let mut lines = BufReader::new((&mut browser).take(REQUEST_BYTES)).lines();
-    let redirect_url =
-        lines.next_line().await?.unwrap_or_default().split(' ').nth(1).unwrap_or_default().to_owned();
+    let Some(request_line) = lines.next_line().await? else { return Ok(()) };
+    // The line is like `GET /callback?code=... HTTP/1.1`. The gateway refuses an empty address.
+    let redirect_url = request_line.split(' ').nth(1).unwrap_or("").to_owned();
     while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
     let _waiting = pages.read().await;
-    let (code, text) = match client.call(CompleteLoginRequest { redirect_url }).await {
-        Ok(done) => (
-            "200 OK",
-            format!(
-                "{} You can close this page.",
-                super::servers::after_login(&done.server.unwrap_or_default())
-            ),
-        ),
-        Err(error) => ("400 Bad Request", format!("The login was not taken: {}", error.message)),
+    let (code, text) = match complete_login(client, redirect_url).await {
+        Ok(server) => ("200 OK", format!("{} You can close this page.", after_login(&server))),
+        Err(error) => ("400 Bad Request", format!("The login was not taken: {error}")),
     };
-    let headers = "content-type: text/plain; charset=utf-8\r\nx-content-type-options: nosniff\r\ncache-control: no-store\r\nconnection: close";
-    browser
-        .write_all(
-            format!("HTTP/1.1 {code}\r\n{headers}\r\ncontent-length: {}\r\n\r\n{text}", text.len())
-                .as_bytes(),
-        )
-        .await
+    let response = format!("HTTP/1.1 {code}\r\n{HEADERS}\r\ncontent-length: {}\r\n\r\n{text}", text.len());
+    browser.write_all(response.as_bytes()).await
 }

@@ -1,4 +1,5 @@
-//! A card on a terminal, drawn over as frames and keys come.
+//! The form of a connection operation on a terminal. It is redrawn in place as the operation changes and
+//! keys are pressed.
 
 use std::{io, time::Duration};
 
@@ -16,16 +17,16 @@ use runstead_tui::{
 };
 use unicode_width::UnicodeWidthChar;
 
-use super::{env_file::Values, follow::Copies, relay::Relays};
+use super::{env_file::Values, follow::Updates, relay::Relays};
 use crate::{
     commands::stop_signal,
-    output::{erasing, styled},
+    output::{erase_lines, styled},
     when,
 };
 
 const OTHER_KEYS: &str = "Esc skip · Ctrl-D go on without the rest · Ctrl-C cancel";
 
-/// Dropping it takes the card away, and gives the terminal back as it was.
+/// Dropping it takes the form away, and gives the terminal back as it was.
 struct Screen {
     height: usize,
 }
@@ -33,55 +34,55 @@ struct Screen {
 impl Screen {
     fn open() -> io::Result<Self> {
         terminal::enable_raw_mode()?;
-        crossterm::execute!(io::stdout(), EnableBracketedPaste, crossterm::cursor::Hide)
-            .map(|()| Self { height: 0 })
+        crossterm::execute!(io::stdout(), EnableBracketedPaste, crossterm::cursor::Hide)?;
+        Ok(Self { height: 0 })
     }
 
-    fn draw(&mut self, card: &Card) -> io::Result<()> {
+    fn draw(&mut self, form: &Card) -> io::Result<()> {
         let (columns, rows) =
             terminal::size().ok().filter(|(columns, rows)| *columns >= 20 && *rows >= 4).unwrap_or((80, 24));
         let (lines, focused) =
-            picture(card, columns.into(), &when::show(card.connection.deadline), OTHER_KEYS);
+            picture(form, columns.into(), &when::show(form.connection.deadline), OTHER_KEYS);
         let lines: Vec<_> = lines.iter().map(|(style, text)| wrapped(text, *style, columns.into())).collect();
-        let (focused, lines) = (lines[..=focused].iter().map(Vec::len).sum::<usize>() - 1, lines.concat());
+        let focused = lines[..=focused].iter().map(Vec::len).sum::<usize>() - 1;
+        let lines = lines.concat();
         // What has scrolled away cannot be drawn over.
         let room = usize::from(rows) - 1;
         let shown = &lines[(focused + 1).saturating_sub(room)..];
         let shown = &shown[..shown.len().min(room)];
-        let picture = erasing(std::mem::replace(&mut self.height, shown.len())) + &shown.concat();
-        crossterm::execute!(io::stdout(), crossterm::style::Print(picture))
+        let text = erase_lines(self.height) + &shown.concat();
+        self.height = shown.len();
+        crossterm::execute!(io::stdout(), crossterm::style::Print(text))
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        drop(crossterm::execute!(
-            io::stdout(),
-            crossterm::style::Print(erasing(self.height)),
-            DisableBracketedPaste,
-            crossterm::cursor::Show
-        ));
-        drop(terminal::disable_raw_mode());
+        // Nothing can be done here about a terminal that has gone away.
+        let erase = crossterm::style::Print(erase_lines(self.height));
+        crossterm::execute!(io::stdout(), erase, DisableBracketedPaste, crossterm::cursor::Show).ok();
+        terminal::disable_raw_mode().ok();
     }
 }
 
-/// The terminal's rows for some harmless text. The terminal does the wrapping, so a link stays whole.
+/// Splits a line into the rows that it takes on the terminal. Only the last row ends in a line break:
+/// the terminal does the wrapping, so that a link stays whole.
 fn wrapped(text: &str, style: Style, columns: usize) -> Vec<String> {
-    let (mut rows, mut used) = (vec![String::new()], 0);
-    for c in text.chars().map(|c| if c == '\t' { ' ' } else { c }) {
+    let mut rows = Vec::new();
+    let mut row = String::new();
+    let mut used = 0;
+    for c in text.replace('\t', " ").chars() {
         let width = c.width().unwrap_or(0);
         if used + width > columns {
-            rows.push(String::new());
+            rows.push(coloured(style, &row));
+            row.clear();
             used = 0;
         }
         used += width;
-        rows.last_mut().into_iter().for_each(|row| row.push(c));
+        row.push(c);
     }
-    let last = rows.len() - 1;
-    rows.into_iter()
-        .enumerate()
-        .map(|(index, row)| coloured(style, &row) + if index == last { "\r\n" } else { "" })
-        .collect()
+    rows.push(coloured(style, &row) + "\r\n");
+    rows
 }
 
 fn coloured(style: Style, text: &str) -> String {
@@ -92,34 +93,51 @@ fn coloured(style: Style, text: &str) -> String {
     }
 }
 
-/// Gives the operation once it has settled.
+/// Runs the form, and returns the operation once it has settled.
 pub async fn show(
     client: &Client,
     connection: Connection,
     values: &Values,
-    mut copies: Copies,
+    mut updates: Updates,
     relays: &mut Relays,
 ) -> Result<Connection> {
-    let (mut card, mut screen, mut keys) =
-        (Card::new(connection, values), Screen::open()?, EventStream::new());
-    let (mut doing, mut stop) = (FuturesUnordered::<BoxFuture<Result<()>>>::new(), Box::pin(stop_signal()?));
-    while !card.connection.is_settled() {
-        relays.listen_for(&card.connection).await;
-        screen.draw(&card)?;
-        let deed = tokio::select! {
-            copy = copies.try_next() => copy?.and_then(|copy| { card.take_frame(copy); None }),
-            event = keys.next() => key_of(event.context("the terminal has closed")??).and_then(|key| card.press_at(key, std::time::Instant::now())),
-            Some(outcome) = doing.next() => outcome.err().and_then(|refusal| { card.take_refusal(refusal.to_string()); None }),
+    let mut form = Card::new(connection, values);
+    let mut screen = Screen::open()?;
+    let mut keys = EventStream::new();
+    let mut pending_calls = FuturesUnordered::<BoxFuture<Result<()>>>::new();
+    let mut stop = Box::pin(stop_signal()?);
+    while !form.connection.is_settled() {
+        relays.listen_for(&form.connection).await;
+        screen.draw(&form)?;
+        let action = tokio::select! {
+            update = updates.try_next() => {
+                if let Some(update) = update? {
+                    form.take_frame(update);
+                }
+                None
+            }
+            event = keys.next() => {
+                let key = key_of(event.context("the terminal has closed")??);
+                key.and_then(|key| form.press_at(key, std::time::Instant::now()))
+            }
+            Some(outcome) = pending_calls.next() => {
+                if let Err(refusal) = outcome {
+                    form.take_refusal(refusal.to_string());
+                }
+                None
+            }
             () = &mut stop => Some(Deed::Interrupt),
         };
-        match deed {
+        match action {
             Some(Deed::Interrupt) => {
-                return super::follow::interrupt(&client.retrying_for(Duration::ZERO), &card.connection)
+                return super::follow::interrupt(&client.retrying_for(Duration::ZERO), &form.connection)
                     .await;
             }
-            Some(deed) => doing.push(deed.carry_out(client, &card.connection).map(|done| Ok(done?)).boxed()),
+            Some(action) => {
+                pending_calls.push(action.carry_out(client, &form.connection).map(|done| Ok(done?)).boxed())
+            }
             None => {}
         }
     }
-    Ok(card.connection)
+    Ok(form.connection)
 }

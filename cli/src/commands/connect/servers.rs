@@ -1,8 +1,9 @@
-//! What a profile has installed.
+//! The `runstead connect` commands that act on a profile's installed servers and apps at once, with no
+//! approval: `list`, `apps`, `disable`, `disconnect` and `paste`.
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use runstead_client::v1::*;
+use runstead_client::{Client, v1::*};
 use runstead_domain::catalog::summary;
 use serde_json::json;
 
@@ -10,26 +11,29 @@ use crate::{
     commands::origin::InProfile,
     home::connect,
     output::{Output, brief, object, word},
+    reply::Required,
 };
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct ServerName {
     name: String,
     #[command(flatten)]
-    whose: InProfile,
+    in_profile: InProfile,
 }
 
-impl Named {
+impl ServerName {
     pub async fn disable(self, output: Output) -> Result<()> {
-        let request = DisableServerRequest { options: None, profile: self.whose.profile, name: self.name };
-        let server = connect().await?.call(request).await?.server.unwrap_or_default();
+        let request =
+            DisableServerRequest { options: None, profile: self.in_profile.profile, name: self.name };
+        let server = connect().await?.call(request).await?.server.required("server")?;
         Ok(output.show(object(&server), || {
             format!("Disabled {0}. `runstead connect enable {0}` brings it back.", server.name)
         })?)
     }
 
     pub async fn disconnect(self, output: Output) -> Result<()> {
-        let (name, profile) = (self.name, self.whose.profile);
+        let name = self.name;
+        let profile = self.in_profile.profile;
         connect().await?.call(DisconnectServerRequest { options: None, profile, name: name.clone() }).await?;
         Ok(output.show(json!({"name": name, "status": "disconnected"}), || {
             format!("Disconnected {name}, and forgot its setup and login. Any credentials from its file stay until `runstead catalog remove {name}`.")
@@ -86,8 +90,12 @@ pub fn after_login(server: &Server) -> String {
     )
 }
 
+/// Gives the gateway the address at which a browser's login ended.
+pub async fn complete_login(client: &Client, redirect_url: String) -> Result<Server> {
+    client.call(CompleteLoginRequest { redirect_url }).await?.server.required("server")
+}
+
 pub async fn paste(redirect_url: String, output: Output) -> Result<()> {
-    let server =
-        connect().await?.call(CompleteLoginRequest { redirect_url }).await?.server.unwrap_or_default();
+    let server = complete_login(&connect().await?, redirect_url).await?;
     Ok(output.show(object(&server), || after_login(&server))?)
 }

@@ -1,13 +1,14 @@
-//! A card's rows in words.
+//! The targets of a connection operation (its servers or apps) as lines of text.
 
 use runstead_client::v1::*;
 pub use runstead_tui::card_view::{link, mark, status};
 
 use crate::output::{BOLD, brief, styled};
 
-/// With its link, whole, on a line of its own.
+/// A target's name and status, with any login link, whole, on a line of its own.
 pub fn row(connection: &Connection, target: &Target) -> String {
-    let ((style, mark), status) = (mark(target), brief(&status(target, connection.settled_by()), usize::MAX));
+    let (style, mark) = mark(target);
+    let status = brief(&status(target, connection.settled_by()), usize::MAX);
     let link = link(target).map(|link| format!("\n  {link}")).unwrap_or_default();
     format!("{} {}  {status}{link}", styled(style, mark), styled(BOLD, brief(&target.name, 100)))
 }

@@ -1,4 +1,5 @@
-//! A scripted MCP server with its own OAuth issuer. It guards nothing, so its token is no secret.
+//! The demo's app: a scripted MCP server with its own OAuth issuer. It guards nothing, so its token is no
+//! secret.
 
 use std::collections::HashMap;
 
@@ -61,26 +62,47 @@ fn serve_mcp(url: &str, headers: &HeaderMap, request: &Value) -> Response {
     let result = match request["method"].as_str().unwrap_or_default() {
         _ if request["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
         "initialize" => {
-            json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": NAME, "version": "1"}})
+            json!({
+                "protocolVersion": "2025-11-25",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": NAME, "version": "1"},
+            })
         }
         "tools/list" => {
-            json!({"tools": [{"name": "free_berths", "description": "Lists the free berths (scripted).", "inputSchema": {"type": "object"}}]})
+            json!({"tools": [{
+                "name": "free_berths",
+                "description": "Lists the free berths (scripted).",
+                "inputSchema": {"type": "object"},
+            }]})
         }
         "tools/call" => {
             json!({"content": [{"type": "text", "text": "Berths 4 and 11 are free (scripted)."}]})
         }
         _ => {
-            return reply(
-                json!({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "Method not found"}}),
-            );
+            let error = json!({"code": -32601, "message": "Method not found"});
+            return reply(json!({"jsonrpc": "2.0", "id": request["id"], "error": error}));
         }
     };
     reply(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}))
 }
 
+/// Answers a request whose body must be JSON.
+fn with_json(body: &str, answer: impl FnOnce(&Value) -> Response) -> Response {
+    match serde_json::from_str(body) {
+        Ok(request) => answer(&request),
+        Err(_) => StatusCode::BAD_REQUEST.into_response(),
+    }
+}
+
+fn register(request: &Value) -> Response {
+    reply(json!({"client_id": "demo", "redirect_uris": request["redirect_uris"]}))
+}
+
 pub fn router(url: &str) -> Router {
-    let (own_url, parsed) =
-        (url.to_owned(), |body: &str| serde_json::from_str::<Value>(body).unwrap_or_default());
+    let own_url = url.to_owned();
+    let mcp = async move |headers: HeaderMap, body: String| {
+        with_json(&body, |request| serve_mcp(&own_url, &headers, request))
+    };
     let resource = json!({"resource": url, "authorization_servers": [url]});
     let issuer = json!({
         "issuer": url,
@@ -93,16 +115,8 @@ pub fn router(url: &str) -> Router {
     Router::new()
         .route("/.well-known/oauth-protected-resource", get(async move || reply(resource)))
         .route("/.well-known/oauth-authorization-server", get(async move || reply(issuer)))
-        .route(
-            "/register",
-            post(async move |body: String| {
-                reply(json!({"client_id": "demo", "redirect_uris": parsed(&body)["redirect_uris"]}))
-            }),
-        )
+        .route("/register", post(async |body: String| with_json(&body, register)))
         .route("/authorize", get(login))
         .route("/token", post(async || reply(json!({"access_token": TOKEN, "token_type": "Bearer"}))))
-        .route(
-            "/mcp",
-            post(async move |headers: HeaderMap, body: String| serve_mcp(&own_url, &headers, &parsed(&body))),
-        )
+        .route("/mcp", post(mcp))
 }

@@ -1,15 +1,20 @@
-//! `demo`: a real gateway in a temporary folder. Only the model, the workers and the app are scripted.
+//! `runstead demo`: a real gateway in a temporary folder, filled with example work. Only the model, the
+//! workers and the app are scripted.
 
 mod app;
 mod model;
 mod workers;
 
-use std::{io::IsTerminal, path::Path, process::Stdio};
+use std::{
+    io::IsTerminal,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use anyhow::{Context, Result, ensure};
 use runstead_client::{Client, Options, v1::*};
-use rustix::process::{Pid, Signal, kill_process};
-use serde_json::{Value, json};
+
+use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::TcpListener,
@@ -19,8 +24,10 @@ use tokio::{
 use super::stop_signal;
 use crate::{
     helper,
-    output::{BOLD, Output, facts, styled},
-    sandbox::Choice,
+    input::read_text,
+    output::{BOLD, Output, labelled_lines, styled},
+    reply::Required,
+    sandbox::SandboxFlags,
 };
 
 const GRAPH: &str = include_str!("graph.json");
@@ -59,25 +66,33 @@ pub struct Demo {
     #[arg(long)]
     tui: bool,
     #[command(flatten)]
-    choice: Choice,
+    sandbox_flags: SandboxFlags,
 }
 
-/// The gateway's process, and what it announced. It ends when its standard input closes.
+/// The line that `runstead serve --json` prints once it listens.
+#[derive(serde::Deserialize)]
+struct Announcement {
+    address: String,
+    token_file: PathBuf,
+    dashboard: String,
+}
+
+/// Starts `runstead serve` as a child process, which ends when its standard input closes.
 async fn start_gateway(
     home: &Path,
     listen: &str,
-    outside_url: &str,
-    choice: Choice,
-) -> Result<(Child, Value)> {
+    scripted_url: &str,
+    sandbox_flags: SandboxFlags,
+) -> Result<(Child, Announcement)> {
     let config = format!(
-        "log = \"error\"\n[agent]\nbase_url = \"{outside_url}/v1\"\nmodel = \"scripted\"\nname = \"scripted agent\"\n"
+        "log = \"error\"\n[agent]\nbase_url = \"{scripted_url}/v1\"\nmodel = \"scripted\"\nname = \"scripted agent\"\n"
     );
     std::fs::write(home.join("config.toml"), config)?;
     let tether = helper::tether(&runstead_sandbox::Sandbox::default())?;
     let serve = helper::command_line("serve")?;
     let mut command = Command::new(&tether[0]);
     command.args(&tether[1..]).args(serve).args(["--json", "--listen", listen]).process_group(0);
-    if choice.no_sandbox {
+    if sandbox_flags.no_sandbox {
         command.arg("--no-sandbox");
     }
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("RUNSTEAD_")) {
@@ -85,110 +100,125 @@ async fn start_gateway(
     }
     let mut child =
         command.env("RUNSTEAD_HOME", home).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let line =
-        BufReader::new(child.stdout.take().context("the gateway has no output")?).lines().next_line().await?;
+    let stdout = child.stdout.take().context("the gateway has no output")?;
+    let line = BufReader::new(stdout).lines().next_line().await?;
     Ok((child, serde_json::from_str(&line.context("the demo's gateway did not start")?)?))
 }
 
-async fn begin(client: &Client, outside_url: &str) -> Result<()> {
+async fn create_cards(client: &Client) -> Result<()> {
     for (name, description) in PROFILES {
-        client
-            .call(CreateProfileRequest {
-                name: name.to_owned(),
-                options: None,
-                description: description.to_owned(),
-            })
-            .await?;
+        let request = CreateProfileRequest {
+            name: name.to_owned(),
+            options: None,
+            description: description.to_owned(),
+        };
+        client.call(request).await?;
     }
     let mut ids: Vec<String> = Vec::new();
     for (title, assignee, body, parents) in CARDS {
-        let (parent_ids, triage) =
-            (parents.iter().map(|position| ids[*position].clone()).collect(), assignee.is_empty());
         let spec = TaskSpec {
             title: title.to_owned(),
             assignee: assignee.to_owned(),
             body: body.to_owned(),
-            parent_ids,
-            triage,
+            parent_ids: parents.iter().map(|position| ids[*position].clone()).collect(),
+            triage: assignee.is_empty(),
             ..Default::default()
         };
-        ids.push(
-            client
-                .call(CreateTaskRequest { spec: Some(spec), ..Default::default() })
-                .await?
-                .task
-                .unwrap_or_default()
-                .id,
-        );
+        let created = client.call(CreateTaskRequest { spec: Some(spec), ..Default::default() }).await?;
+        ids.push(created.task.required("task")?.id);
     }
+    Ok(())
+}
+
+async fn start_workflow(client: &Client) -> Result<()> {
     let spec =
         WorkflowSpec { graph: Some(workflow_spec::Graph::GraphJson(GRAPH.to_owned())), ..Default::default() };
     client.call(RunWorkflowRequest { spec: Some(spec), ..Default::default() }).await?;
-    client.call(AddToCatalogRequest { text: app::manifest(outside_url), ..Default::default() }).await?;
+    Ok(())
+}
+
+/// A visitor may look around for an hour before answering what is in the inbox.
+async fn lengthen_timeouts(client: &Client) -> Result<()> {
+    for key in ["connection.timeout_ms", "approval.timeout_ms"] {
+        let request =
+            SetConfigRequest { key: key.to_owned(), options: None, value: Some("3600000".to_owned()) };
+        client.call(request).await?;
+    }
+    Ok(())
+}
+
+async fn offer_app(client: &Client, scripted_url: &str) -> Result<()> {
+    client.call(AddToCatalogRequest { text: app::manifest(scripted_url), ..Default::default() }).await?;
     let targets = vec![TargetSpec { name: app::NAME.to_owned(), action: ConnectionAction::Install.into() }];
-    client
-        .call(SetConfigRequest {
-            key: "connection.timeout_ms".to_owned(),
-            options: None,
-            value: Some("3600000".to_owned()),
-        })
-        .await?;
-    client
-        .call(SetConfigRequest {
-            key: "approval.timeout_ms".to_owned(),
-            options: None,
-            value: Some("3600000".to_owned()),
-        })
-        .await?;
     client.call(OpenConnectionRequest { targets, ..Default::default() }).await?;
+    Ok(())
+}
+
+async fn start_chat(client: &Client) -> Result<()> {
     let request = CreateSessionRequest {
         title: "Plan a crossing (scripted)".to_owned(),
         source: "chat".to_owned(),
         ..Default::default()
     };
-    let (session_id, message) = (
-        client.call(request).await?.session.unwrap_or_default().id,
-        Some(Message::from_text("user", model::OPENING)),
-    );
+    let session_id = client.call(request).await?.session.required("session")?.id;
+    let message = Some(Message::from_text("user", model::OPENING));
     client
         .call(AppendMessageRequest { session_id, message, wants_reply: true, ..Default::default() })
         .await?;
     Ok(())
 }
 
+fn announce(gateway: &Announcement, home: &Path, output: Output) -> Result<()> {
+    let folder = home.display().to_string();
+    let json = json!({
+        "status": "serving",
+        "address": gateway.address,
+        "home": folder,
+        "dashboard": gateway.dashboard,
+    });
+    let title = styled(BOLD, "The demo is running.");
+    let places = labelled_lines(&[
+        ("dashboard", gateway.dashboard.clone()),
+        ("terminal", format!("RUNSTEAD_HOME={folder} runstead tui")),
+    ]);
+    let text = format!(
+        "{title} The gateway is real; its model, workers and app are scripted.\n{places}\n\
+         Ctrl-C ends it, and removes its folder."
+    );
+    Ok(output.show(json, || text)?)
+}
+
 impl Demo {
     pub async fn run(self, output: Output) -> Result<()> {
         ensure!(!self.tui || std::io::stdout().is_terminal(), "--tui needs a terminal");
-        let (home, stop) = (tempfile::Builder::new().prefix("runstead-demo-").tempdir()?, stop_signal()?);
-        let outside = TcpListener::bind("127.0.0.1:0").await?;
-        let outside_url = format!("http://{}", outside.local_addr()?);
-        tokio::spawn(axum::serve(outside, app::router(&outside_url).merge(model::router())).into_future());
+        let home = tempfile::Builder::new().prefix("runstead-demo-").tempdir()?;
+        let stop = stop_signal()?;
+        let scripted_server = TcpListener::bind("127.0.0.1:0").await?;
+        let scripted_url = format!("http://{}", scripted_server.local_addr()?);
+        tokio::spawn(
+            axum::serve(scripted_server, app::router(&scripted_url).merge(model::router())).into_future(),
+        );
         let (mut gateway, announced) =
-            start_gateway(home.path(), &self.listen, &outside_url, self.choice).await?;
-        let (text, folder) =
-            (|key: &str| announced[key].as_str().unwrap_or_default().to_owned(), home.path().display());
+            start_gateway(home.path(), &self.listen, &scripted_url, self.sandbox_flags).await?;
         let shown = async {
-            let client =
-                Client::connect(Options::new(text("address"), std::fs::read_to_string(text("token_file"))?))
-                    .await?;
-            begin(&client, &outside_url).await?;
+            let token = read_text(&announced.token_file)?;
+            let client = Client::connect(Options::new(&announced.address, token)).await?;
+            create_cards(&client).await?;
+            start_workflow(&client).await?;
+            lengthen_timeouts(&client).await?;
+            offer_app(&client, &scripted_url).await?;
+            start_chat(&client).await?;
             tokio::spawn(workers::work(client.clone(), PROFILES.map(|(name, _)| name.to_owned()).into()));
-            let places = [
-                ("dashboard", text("dashboard")),
-                ("terminal", format!("RUNSTEAD_HOME={folder} runstead tui")),
-            ];
-            output.show(json!({"status": "serving", "address": text("address"), "home": folder.to_string(), "dashboard": text("dashboard")}), || {
-                let title = styled(BOLD, "The demo is running.");
-                format!("{title} The gateway is real; its model, workers and app are scripted.\n{}\nCtrl-C ends it, and removes its folder.", facts(&places))
-            })?;
-            match self.tui {
-                true => runstead_tui::run(client, runstead_proto::DEFAULT_BOARD.to_owned(), stop).await?,
-                false => stop.await,
+            announce(&announced, home.path(), output)?;
+            if self.tui {
+                runstead_tui::run(client, runstead_proto::DEFAULT_BOARD.to_owned(), stop).await?;
+            } else {
+                stop.await;
             }
             anyhow::Ok(())
         };
         let outcome = shown.await;
-        gateway.id().and_then(|id| Pid::from_raw(id as i32)).map(|id| kill_process(id, Signal::TERM));
+        helper::terminate(&gateway);
         gateway.wait().await?;
         outcome
     }

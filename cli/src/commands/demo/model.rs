@@ -1,8 +1,14 @@
-//! A scripted model for the real built-in agent.
+//! The demo's model: an OpenAI-compatible endpoint that streams scripted replies to the real built-in agent.
 
-use std::{convert::Infallible, time::Duration};
+use std::{cmp::Ordering, convert::Infallible, time::Duration};
 
-use axum::{Router, body::Body, response::IntoResponse, routing::post};
+use axum::{
+    Router,
+    body::Body,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    routing::post,
+};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
@@ -15,17 +21,23 @@ const WINDOWS: &str = "With half a metre to spare you need **2.3 m** over the ba
 const CLOSING: &str = "That is the plan. *These replies are scripted;* the turn, the tools and the approval were real, and **History** below goes back through them.";
 const OTHERWISE: &str = "This is the demo's scripted model, so it cannot read what you wrote. For a real one, run `runstead serve --base-url URL --model NAME`.";
 
+/// A call of the tool that writes the todo list, with this many items done.
 fn todos(done_count: usize) -> (&'static str, Value) {
-    let todo = |(index, content): (usize, &&str)| {
-        let status = ["completed", "in_progress", "pending"][(index + 1).saturating_sub(done_count).min(2)];
-        json!({"id": index.to_string(), "content": content, "status": status})
-    };
-    (
-        "todo_list",
-        json!({"todos": (["Save Saturday's tides", "Work out the windows", "Check the table"].iter().enumerate().map(todo).collect::<Value>())}),
-    )
+    let mut todos = Vec::new();
+    for (index, content) in
+        ["Save Saturday's tides", "Work out the windows", "Check the table"].iter().enumerate()
+    {
+        let status = match index.cmp(&done_count) {
+            Ordering::Less => "completed",
+            Ordering::Equal => "in_progress",
+            Ordering::Greater => "pending",
+        };
+        todos.push(json!({"id": index.to_string(), "content": content, "status": status}));
+    }
+    ("todo_list", json!({"todos": todos}))
 }
 
+/// The next reply of the script: its text, and its tool calls as names with arguments.
 fn step(messages: &[Value]) -> (&'static str, Vec<(&'static str, Value)>) {
     let is_opening = messages
         .iter()
@@ -45,23 +57,25 @@ fn step(messages: &[Value]) -> (&'static str, Vec<(&'static str, Value)>) {
     }
 }
 
-async fn complete(body: String) -> impl IntoResponse {
-    let request: Value = serde_json::from_str(&body).unwrap_or_default();
+async fn complete(body: String) -> Response {
+    let Ok(request) = serde_json::from_str::<Value>(&body) else {
+        return StatusCode::BAD_REQUEST.into_response();
+    };
     let (text, calls) = step(request["messages"].as_array().map_or(&[], Vec::as_slice));
-    let call = |(index, (name, arguments)): (usize, (&str, Value))| json!({"tool_calls": [{"index": index, "function": {"name": name, "arguments": arguments.to_string()}}]});
-    let deltas = text
-        .split_inclusive(' ')
-        .map(|word| json!({"content": word}))
-        .chain(calls.into_iter().enumerate().map(call));
-    let end = json!({"choices": [{"delta": {}, "finish_reason": "stop"}]});
-    let events = deltas
-        .map(|delta| format!("data: {}\n\n", json!({"choices": [{"delta": delta}]})))
-        .chain([format!("data: {end}\n\n"), "data: [DONE]\n\n".to_owned()]);
+    let mut deltas: Vec<_> = text.split_inclusive(' ').map(|word| json!({"content": word})).collect();
+    for (index, (name, arguments)) in calls.into_iter().enumerate() {
+        let function = json!({"name": name, "arguments": arguments.to_string()});
+        deltas.push(json!({"tool_calls": [{"index": index, "function": function}]}));
+    }
+    let mut chunks: Vec<_> = deltas.into_iter().map(|delta| json!({"choices": [{"delta": delta}]})).collect();
+    chunks.push(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}));
+    let mut events: Vec<_> = chunks.iter().map(|chunk| format!("data: {chunk}\n\n")).collect();
+    events.push("data: [DONE]\n\n".to_owned());
     let paced = stream::iter(events).then(async |event| {
         tokio::time::sleep(WORD_EVERY).await;
         Ok::<_, Infallible>(event)
     });
-    ([("content-type", "text/event-stream")], Body::from_stream(paced))
+    ([("content-type", "text/event-stream")], Body::from_stream(paced)).into_response()
 }
 
 pub fn router() -> Router {

@@ -1,8 +1,11 @@
-//! Scripted workers on the real protocol. They print a few lines, slowly, and do no work.
+//! The demo's workers. They speak the real protocol, but only print a few lines, slowly, and do no work.
 
 use std::time::Duration;
 
-use runstead_client::{Client, Job, Result, WorkEvent, v1::*};
+use crate::reply::Required;
+
+use anyhow::Result;
+use runstead_client::{Client, Job, WorkEvent, v1::*};
 use serde_json::json;
 
 const SLOTS: u32 = 4;
@@ -30,8 +33,10 @@ fn answer(node: &NodeWork) -> String {
 }
 
 async fn run(client: Client, Job { assignment, mut reporter, .. }: Job) -> Result<()> {
-    let (task, board) = (assignment.task.unwrap_or_default(), assignment.board);
-    let (own, mut prompt) = (client.with_token(&assignment.run_token)?, assignment.prompt);
+    let task = assignment.task.required("task")?;
+    let board = assignment.board;
+    let own = client.with_token(&assignment.run_token)?;
+    let mut prompt = assignment.prompt;
     let (steps, pace) = if task.node.is_some() { (&CARD_STEPS[2..], 1) } else { (&CARD_STEPS[..], 4) };
     for step in steps {
         reporter
@@ -45,19 +50,15 @@ async fn run(client: Client, Job { assignment, mut reporter, .. }: Job) -> Resul
     }
     reporter.write(RunOutput { last: true, ..Default::default() }).await?;
     if task.title.contains("datum") && task.run_count == 1 {
-        let (reason, kind) = (
-            "Shall the charts keep the old datum, or take the gauge's?".to_owned(),
-            BlockKind::NeedsInput.into(),
-        );
+        let reason = "Shall the charts keep the old datum, or take the gauge's?".to_owned();
+        let kind = BlockKind::NeedsInput.into();
         own.call(BlockTaskRequest { board, options: None, task_id: task.id, reason, kind }).await?;
     }
     let result = task.node.as_deref().map(answer).unwrap_or_default();
     let handoff =
         Some(Handoff { summary: "Done by a scripted worker.".to_owned(), result, ..Default::default() });
-    reporter
-        .finish(Verdict { outcome: RunOutcome::Completed.into(), handoff, ..Default::default() })
-        .await
-        .map(drop)
+    reporter.finish(Verdict { outcome: RunOutcome::Completed.into(), handoff, ..Default::default() }).await?;
+    Ok(())
 }
 
 pub async fn work(client: Client, profiles: Vec<String>) {

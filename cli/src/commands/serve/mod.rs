@@ -1,21 +1,24 @@
+//! `runstead serve`: opens the store, starts the actors, and serves the gateway until it is told to stop.
+
+mod logging;
 mod owner;
 
-use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use runstead_actors::Runtime;
-use runstead_gateway::{LogTail, Peers};
+use runstead_gateway::Peers;
 use runstead_sandbox::Level;
 use runstead_store::{Log, SledLog};
 use serde_json::json;
 use tokio::net::TcpListener;
-use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 
-use super::{agent, own_agent, stop_signal};
+use super::{agent, child_agent, stop_signal};
 use crate::{
     config::{Config, Tls},
     home::{Address, Home},
-    output::{BOLD, Output, facts, styled},
+    input::read_text,
+    output::{BOLD, Output, labelled_lines, styled},
     sandbox,
     store::{self, Store},
     threads::Threads,
@@ -49,7 +52,7 @@ pub struct Serve {
     #[command(flatten)]
     endpoint: agent::Endpoint,
     #[command(flatten)]
-    choice: sandbox::Choice,
+    sandbox_flags: sandbox::SandboxFlags,
 }
 
 impl Serve {
@@ -62,29 +65,29 @@ impl Serve {
     pub async fn run(self, output: Output) -> Result<()> {
         let home = Home::find()?;
         let database = self.store.url(&home.config()?)?;
-        let choice = self.choice;
-        let config = self.over(home.config()?)?;
-        let mut sandbox = choice.sandbox(&home, Level::Standard).await?;
+        let sandbox_flags = self.sandbox_flags;
+        let config = self.apply_to(home.config()?)?;
+        let mut sandbox = sandbox_flags.sandbox(&home, Level::Standard).await?;
         sandbox.private_paths.extend(config.secret_files());
         let socket = checked_socket(&config).await?;
-        config.agent.as_ref().map(agent::checked_key).transpose()?;
+        // A mistake in the agent's settings is reported here, and not by a child that keeps restarting.
+        if let Some(settings) = &config.agent {
+            agent::checked_key(settings)?;
+        }
         let tls = config
             .tls
             .as_ref()
             .map(|tls| runstead_gateway::Tls::from_files(&tls.certificate, &tls.key))
             .transpose()?;
         let webhook = config.webhook.as_ref().map(|webhook| webhook.open()).transpose()?;
-        let log_tail = start_logging(&config)?;
+        let log_tail = logging::start(&config)?;
         allow_many_connections();
         home.create()?;
         let (own_log, _lock) = match &database {
             Some(_) => (None, Some(home.lock()?)),
             None => (Some(open_own(&home, &config)?), None),
         };
-        let listener = TcpListener::bind(socket).await;
-        let listener = listener.map_err(|cause| {
-            anyhow::anyhow!("cannot listen on {socket}: {cause}; choose another address with --listen")
-        })?;
+        let listener = listen(socket).await?;
         let address = address(&config, listener.local_addr()?);
         let secret_key = if database.is_some() { home.shared_secret_key() } else { home.secret_key() }?;
         let (log, is_first_node): (Arc<dyn Log>, _) = match &database {
@@ -97,7 +100,7 @@ impl Serve {
             }
             None => (Arc::new(own_log.context("the store is not open")?), false),
         };
-        let peers = database.as_ref().map(|_| Arc::new(Peers::new(&secret_key)));
+        let peers = if database.is_some() { Some(Arc::new(Peers::new(&secret_key))) } else { None };
         let public_url = config.public_url.as_ref().unwrap_or(&address.url).trim_end_matches('/');
         let options = runstead_actors::Options {
             callback_url: format!("{public_url}{}", runstead_gateway::CALLBACK_PATH),
@@ -120,21 +123,8 @@ impl Serve {
                 Some(_) => owner::install_shared(&home, &runtime, is_first_node).await?,
                 None => owner::install_own(&home, &runtime).await?,
             }
-            let (signal, mut dismissal) = (stop_signal()?, None);
-            let stop = async {
-                let Some(shards) = log.shards() else {
-                    return own_agent::keep(config.agent.clone(), choice, signal).await;
-                };
-                let stop = async {
-                    tokio::select! {
-                        () = signal => {}
-                        why = shards.dismissed() => dismissal = Some(why),
-                    }
-                };
-                own_agent::keep(config.agent.clone(), choice, stop).await;
-                // While this node still listens, so that no call falls in between.
-                shards.give_up_shards().await;
-            };
+            let mut dismissal = None;
+            let stop = run_agent_until_stopped(&*log, &config, sandbox_flags, stop_signal()?, &mut dismissal);
             if let Err(error) = home.record_address(&address) {
                 tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
             }
@@ -156,28 +146,23 @@ impl Serve {
                 peers,
             };
             runstead_gateway::serve(runtime.clone(), listener, options, stop).await?;
-            dismissal.map_or(anyhow::Ok(()), |why| Err(why.into()))
+            dismissal.map_or(Ok(()), Err)
         };
         let outcome = served.await;
         home.forget_address();
-        if let Some(shards) = log.shards() {
-            shards.leave().await;
-        }
-        if tokio::time::timeout(millis(config.shutdown_grace_ms), runtime.stop()).await.is_err() {
-            tracing::warn!("background work outlasted the grace period; it resumes at the next start");
-        }
+        shut_down(&*log, &runtime, &config).await;
         outcome
     }
 
     /// Flags win over the file.
-    fn over(self, mut config: Config) -> Result<Config> {
+    fn apply_to(self, mut config: Config) -> Result<Config> {
         config.listen = self.listen.unwrap_or(config.listen);
         config.insecure |= self.insecure;
         config.advertise = self.advertise.or(config.advertise);
         config.take_shards &= !self.no_shards;
-        let agent = self.endpoint.over(config.agent.unwrap_or_default());
-        config.agent =
-            (agent.start && !(agent.model.is_empty() && agent.base_url.is_empty())).then_some(agent);
+        let agent = self.endpoint.apply_to(config.agent.unwrap_or_default());
+        let is_configured = !agent.model.is_empty() || !agent.base_url.is_empty();
+        config.agent = if agent.start && is_configured { Some(agent) } else { None };
         if let Some((certificate, key)) = self.tls_cert.zip(self.tls_key) {
             config.tls = Some(Tls {
                 certificate: std::path::absolute(certificate)?,
@@ -189,10 +174,50 @@ impl Serve {
     }
 }
 
+/// Runs the configured agent, if there is one, and returns when the gateway should stop listening: on
+/// `signal`, or when the database dismisses this node. In that case the reason is put in `dismissal`.
+async fn run_agent_until_stopped(
+    log: &dyn Log,
+    config: &Config,
+    sandbox_flags: sandbox::SandboxFlags,
+    signal: impl Future<Output = ()>,
+    dismissal: &mut Option<anyhow::Error>,
+) {
+    let Some(shards) = log.shards() else {
+        return child_agent::supervise(config.agent.clone(), sandbox_flags, signal).await;
+    };
+    let stop = async {
+        tokio::select! {
+            () = signal => {}
+            why = shards.dismissed() => *dismissal = Some(why.into()),
+        }
+    };
+    child_agent::supervise(config.agent.clone(), sandbox_flags, stop).await;
+    // The shards move while this node still listens, so that no call finds them without an owner.
+    shards.give_up_shards().await;
+}
+
+async fn shut_down(log: &dyn Log, runtime: &Runtime, config: &Config) {
+    if let Some(shards) = log.shards() {
+        shards.leave().await;
+    }
+    if tokio::time::timeout(millis(config.shutdown_grace_ms), runtime.stop()).await.is_err() {
+        tracing::warn!("background work outlasted the grace period; it resumes at the next start");
+    }
+}
+
+async fn listen(socket: SocketAddr) -> Result<TcpListener> {
+    match TcpListener::bind(socket).await {
+        Ok(listener) => Ok(listener),
+        Err(cause) => bail!("cannot listen on {socket}: {cause}; choose another address with --listen"),
+    }
+}
+
 fn millis(duration_ms: u32) -> Duration {
     Duration::from_millis(duration_ms.into())
 }
 
+/// The socket to listen on. One beyond loopback needs TLS, or `--insecure`.
 async fn checked_socket(config: &Config) -> Result<SocketAddr> {
     let listen = &config.listen;
     let found = tokio::net::lookup_host(listen)
@@ -210,6 +235,7 @@ async fn checked_socket(config: &Config) -> Result<SocketAddr> {
     Ok(socket)
 }
 
+/// The address at which commands on this machine reach the gateway.
 fn address(config: &Config, mut socket: SocketAddr) -> Address {
     if socket.ip().is_unspecified() {
         socket.set_ip(if socket.is_ipv4() {
@@ -229,9 +255,9 @@ fn address(config: &Config, mut socket: SocketAddr) -> Address {
     Address { url, certificate: config.tls.as_ref().map(|tls| tls.certificate.clone()) }
 }
 
-/// Serving a store that has been migrated would give one log two futures.
+/// Opens the data folder's store, unless it has been migrated: it and its copy would then diverge.
 fn open_own(home: &Home, config: &Config) -> Result<SledLog> {
-    if let Ok(url) = std::fs::read_to_string(home.migration_file()) {
+    if let Ok(url) = read_text(&home.migration_file()) {
         bail!(
             "this folder's store was migrated to {}; give --store, or to go back to it as it was then, remove {}",
             url.trim(),
@@ -241,7 +267,7 @@ fn open_own(home: &Home, config: &Config) -> Result<SledLog> {
     Ok(SledLog::open(home.path(), config.store_options())?)
 }
 
-/// Nobody reading standard output is no reason to stop serving.
+/// Prints where the gateway listens, and what to try next.
 fn announce(
     home: &Home,
     address: &Address,
@@ -250,51 +276,31 @@ fn announce(
     model: Option<&str>,
     output: Output,
 ) {
-    let (folder, token_file) = (home.path().display().to_string(), home.token_file().display().to_string());
-    drop(output.show(
-        json!({ "status": "serving", "address": address.url, "home": folder, "token_file": token_file, "dashboard": link, "store": store }),
-        || {
-            let next = if model.is_some() {
-                "`runstead chat`"
-            } else {
-                "`runstead session new`, or `runstead import PATH`,"
-            };
-            let (model, next) = (model.unwrap_or_default().to_owned(), format!("{next} in another terminal"));
-            let details = facts(&[
-                ("dashboard", link.to_owned()), ("data", folder.clone()),
-                ("store", store.clone().unwrap_or_default()),
-                ("token", token_file.clone()),
-                ("agent", model),
-                ("next", next),
-            ]);
-            format!("Runstead is listening on {}\n{details}", styled(BOLD, &address.url))
-        },
-    ));
-}
-
-fn start_logging(config: &Config) -> Result<LogTail> {
-    let wanted = std::env::var("RUNSTEAD_LOG").unwrap_or_else(|_| config.log.clone());
-    // Below these levels the libraries are only noise, or would print headers, addresses and messages
-    // that hold secrets.
-    let quiet = "tantivy=error,sled=error,h2=warn,tokio_postgres=off,deadpool=off,deadpool_postgres=off,hyper=warn,hyper_util=off,reqwest=off,rmcp=off,oauth2=off,sse_stream=off";
-    let filter = EnvFilter::try_new(format!("{wanted},{quiet}"));
-    let (filter, tail) = (
-        filter.with_context(|| format!("{wanted:?} is not a log filter; try info or debug"))?,
-        LogTail::default(),
-    );
-    let printed = fmt::layer()
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .with_ansi(std::io::stderr().is_terminal());
-    let (printed, kept) =
-        (if config.log_json { printed.json().boxed() } else { printed.boxed() }, tail.clone());
-    // The layer with no colours comes first, since the two share the text of a span's fields.
-    tracing_subscriber::registry()
-        .with(filter)
-        .with(fmt::layer().with_ansi(false).with_writer(move || kept.clone()))
-        .with(printed)
-        .init();
-    Ok(tail)
+    let folder = home.path().display().to_string();
+    let token_file = home.token_file().display().to_string();
+    let json = json!({
+        "status": "serving",
+        "address": address.url,
+        "home": folder,
+        "token_file": token_file,
+        "dashboard": link,
+        "store": store,
+    });
+    let next = if model.is_some() {
+        "`runstead chat`"
+    } else {
+        "`runstead session new`, or `runstead import PATH`,"
+    };
+    let details = labelled_lines(&[
+        ("dashboard", link.to_owned()),
+        ("data", folder),
+        ("store", store.unwrap_or_default()),
+        ("token", token_file),
+        ("agent", model.unwrap_or_default().to_owned()),
+        ("next", format!("{next} in another terminal")),
+    ]);
+    // The gateway serves even if nobody reads standard output.
+    output.show(json, || format!("Runstead is listening on {}\n{details}", styled(BOLD, &address.url))).ok();
 }
 
 /// The usual soft limit of 1,024 open files is far below the gateway's own.

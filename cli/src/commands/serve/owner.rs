@@ -1,4 +1,5 @@
-//! Making sure at the start that the log has an owner's token, and that local commands have it.
+//! Makes sure, when the gateway starts, that the store has an owner's token, and that the data folder's
+//! `owner.token` file holds it for local commands.
 
 use std::time::Duration;
 

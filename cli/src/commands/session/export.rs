@@ -1,3 +1,5 @@
+//! `runstead session export`: writes a session out as JSON Lines, or as Markdown.
+
 use std::{
     io::{BufWriter, Write},
     path::PathBuf,
@@ -7,17 +9,18 @@ use anyhow::Result;
 use futures::TryStreamExt;
 use runstead_client::{Client, v1::*};
 
-use super::{Target, transcript};
+use super::{SessionId, transcript};
 use crate::{
     destination::Destination,
     output::{brief, harmless, json_line},
+    reply::Required,
     when,
 };
 
 #[derive(clap::Args)]
 pub struct Export {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// jsonl holds everything, and `runstead import` reads it; markdown is for reading [default: by the file's name, else jsonl]
     #[arg(long, value_parser = ["jsonl", "markdown", "md"])]
     format: Option<String>,
@@ -31,7 +34,7 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
+        let (client, session_id) = self.session.open().await?;
         let Some(path) = &self.output else {
             return self.write(&client, session_id, std::io::stdout().lock()).await;
         };
@@ -60,8 +63,8 @@ async fn markdown(client: &Client, session_id: String, to: &mut impl Write) -> R
         .call(GetSessionRequest { session_id: session_id.clone(), at_seq: None })
         .await?
         .summary
-        .unwrap_or_default();
-    let session = summary.session.unwrap_or_default();
+        .required("summary")?;
+    let session = summary.session.required("session")?;
     writeln!(to, "# {}\n", plain(if session.title.is_empty() { &session.id } else { &session.title }))?;
     writeln!(
         to,
@@ -108,10 +111,14 @@ async fn markdown(client: &Client, session_id: String, to: &mut impl Write) -> R
 
 /// One line that Markdown reads as text.
 fn plain(text: &str) -> String {
-    brief(text, usize::MAX)
-        .chars()
-        .flat_map(|c| "\\`*[]<>&#".contains(c).then_some('\\').into_iter().chain([c]))
-        .collect()
+    let mut escaped = String::new();
+    for c in brief(text, usize::MAX).chars() {
+        if "\\`*[]<>&#".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
 }
 
 /// In a quotation a message keeps its own Markdown, yet an open fence or a heading in it cannot
@@ -135,6 +142,7 @@ fn quoted(text: &str) -> String {
     harmless(text.trim_end()).lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// A code block, whose fence is longer than any row of backticks in the text.
 fn fenced(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);

@@ -1,13 +1,16 @@
+//! `runstead session list` and `runstead session show`.
+
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value, json};
 
-use super::Target;
+use super::SessionId;
 use crate::{
     commands::FOREVER,
     home::connect,
-    output::{Output, brief, facts, object, word},
+    output::{Output, brief, labelled_lines, object, word},
+    reply::Required,
     when,
 };
 
@@ -31,19 +34,19 @@ pub fn headline(session: &Session) -> String {
     brief(if session.title.is_empty() { &session.preview } else { &session.title }, TITLE_COLUMNS)
 }
 
-fn cells(summary: &SessionSummary) -> [String; 6] {
-    let (session, totals) = (summary.session.clone().unwrap_or_default(), summary.totals.unwrap_or_default());
+fn cells(session: &Session, summary: &SessionSummary) -> [String; 6] {
+    let totals = summary.totals.unwrap_or_default();
     let state = match summary.turn.as_ref().map(Turn::status) {
         _ if session.archived => "archived".to_owned(),
         _ if summary.open_prompt_count > 0 => "waiting".to_owned(),
         Some(TurnStatus::Running) => "running".to_owned(),
         _ => word(session.status()),
     };
-    let title = headline(&session);
+    let title = headline(session);
     [
-        session.id,
+        session.id.clone(),
         state,
-        session.profile,
+        session.profile.clone(),
         totals.message_count.to_string(),
         when::show_briefly(totals.last_active),
         title,
@@ -75,7 +78,8 @@ impl List {
         if self.follow {
             return self.follow(&client, output).await;
         }
-        let (profile, source) = (self.profile.unwrap_or_default(), self.source.unwrap_or_default());
+        let profile = self.profile.unwrap_or_default();
+        let source = self.source.unwrap_or_default();
         let request = ListSessionsRequest {
             include_archived: self.all,
             profile,
@@ -85,12 +89,16 @@ impl List {
         };
         let summaries: Vec<_> =
             client.list(request).take(self.limit.unwrap_or(usize::MAX)).try_collect().await?;
+        let mut rows = Vec::new();
+        for summary in &summaries {
+            rows.push((summary.session.as_ref().required("session")?, summary));
+        }
         let headings = ["ID", "STATUS", "PROFILE", "MSGS", "ACTIVE", "TITLE"];
         Ok(output.list(
-            &summaries,
-            summary_json,
+            &rows,
+            |(_, summary)| summary_json(summary),
             headings,
-            cells,
+            |(session, summary)| cells(session, summary),
             "No sessions. Try `runstead session new` or `runstead import PATH`.",
         )?)
     }
@@ -98,23 +106,28 @@ impl List {
     async fn follow(self, client: &Client, output: Output) -> Result<()> {
         let request =
             WatchSessionsRequest { profile: self.profile.unwrap_or_default(), cursor: String::new() };
-        let (mut changes, mut is_live) = (client.retrying_for(FOREVER).watch_sessions(request), false);
+        let mut changes = client.retrying_for(FOREVER).watch_sessions(request);
+        let mut is_live = false;
         while let Some(change) = changes.try_next().await? {
             // Being archived is a change worth a line, even without --all.
             let is_shown = |session: &Session| {
                 (self.all || is_live || !session.archived)
                     && self.source.as_ref().is_none_or(|source| *source == session.source)
             };
-            for summary in
-                change.sessions.iter().filter(|summary| summary.session.as_ref().is_some_and(is_shown))
-            {
-                output.show(summary_json(summary), || brief(&cells(summary).join("  "), usize::MAX))?;
+            for summary in &change.sessions {
+                let session = summary.session.as_ref().required("session")?;
+                if is_shown(session) {
+                    output.show(summary_json(summary), || {
+                        brief(&cells(session, summary).join("  "), usize::MAX)
+                    })?;
+                }
             }
             for id in change.purged_ids {
                 output.show(json!({ "id": id, "status": "purged" }), || {
                     format!("{}  purged", brief(&id, usize::MAX))
                 })?;
             }
+            // The first cursor comes once all the existing sessions have been sent.
             is_live |= !change.cursor.is_empty();
         }
         Ok(())
@@ -124,7 +137,7 @@ impl List {
 #[derive(clap::Args)]
 pub struct Show {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// As it was at this record
     #[arg(long, value_name = "SEQ")]
     at: Option<u64>,
@@ -132,12 +145,13 @@ pub struct Show {
 
 impl Show {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
+        let (client, session_id) = self.session.open().await?;
         let mut response = client.call(GetSessionRequest { session_id, at_seq: self.at }).await?;
-        let summary = response.summary.take().unwrap_or_default();
+        let summary = response.summary.take().required("summary")?;
         let mut json = summary_json(&summary);
         json.extend(object(&response).into_iter().filter(|(key, _)| key != "summary"));
-        let (session, totals) = (summary.session.unwrap_or_default(), summary.totals.unwrap_or_default());
+        let session = summary.session.required("session")?;
+        let totals = summary.totals.unwrap_or_default();
         let when_set = |is_set: bool, text: String| if is_set { text } else { String::new() };
         let GetSessionResponse { active_count, compacted_count, rewound_count, tip_id, .. } = response;
         let usage = totals.usage.map(|usage| {
@@ -179,6 +193,6 @@ impl Show {
             ("open prompts", when_set(summary.open_prompt_count > 0, summary.open_prompt_count.to_string())),
             ("seq", summary.seq.to_string()),
         ];
-        Ok(output.show(json, || facts(&lines))?)
+        Ok(output.show(json, || labelled_lines(&lines))?)
     }
 }

@@ -1,3 +1,5 @@
+//! `runstead session`: the subcommands that create, write, read and search sessions.
+
 mod export;
 mod list;
 mod prompts;
@@ -11,7 +13,7 @@ mod write;
 use anyhow::Result;
 use clap::Subcommand;
 use runstead_client::Client;
-pub use transcript::gist;
+pub use transcript::one_line_summary;
 
 use crate::{home::connect, ids, output::Output};
 
@@ -34,7 +36,7 @@ pub enum Command {
     /// Stream standard input into a session as the assistant's reply, in a turn of its own
     Stream(stream::Stream),
     /// Interrupt the running turn, keeping its partial reply
-    Interrupt(Target),
+    Interrupt(SessionId),
     /// Ask a person a question
     Ask(prompts::Ask),
     /// Ask a person to approve an action
@@ -52,18 +54,19 @@ pub enum Command {
     /// End a session
     End(write::End),
     /// Hide a session from the default listing
-    Archive(Target),
+    Archive(SessionId),
     /// Bring a session back from the archive
-    Unarchive(Target),
+    Unarchive(SessionId),
 }
 
 #[derive(clap::Args)]
-pub struct Target {
+pub struct SessionId {
     /// The session's id, or a unique prefix of it
     id: String,
 }
 
-impl Target {
+impl SessionId {
+    /// Connects to the gateway, and finds the session's whole id.
     async fn open(&self) -> Result<(Client, String)> {
         let client = connect().await?;
         let session_id = ids::session(&client, &self.id).await?;
@@ -82,7 +85,7 @@ impl Command {
             Self::Export(command) => command.run().await,
             Self::Append(command) => command.run(output).await,
             Self::Stream(command) => command.run(output).await,
-            Self::Interrupt(target) => write::interrupt(target, output).await,
+            Self::Interrupt(session) => write::interrupt(session, output).await,
             Self::Ask(command) => command.run(output).await,
             Self::RequestApproval(command) => command.run(output).await,
             Self::Todos(command) => command.run(output).await,
@@ -91,8 +94,8 @@ impl Command {
             Self::Compact(command) => command.run(output).await,
             Self::Title(command) => command.run(output).await,
             Self::End(command) => command.run(output).await,
-            Self::Archive(target) => write::archive(target, false, output).await,
-            Self::Unarchive(target) => write::archive(target, true, output).await,
+            Self::Archive(session) => write::archive(session, false, output).await,
+            Self::Unarchive(session) => write::archive(session, true, output).await,
         }
     }
 }

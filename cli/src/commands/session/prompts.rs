@@ -1,17 +1,18 @@
-//! Asking a person something, from a script.
+//! `runstead session ask` and `request-approval`: asking a person something from a script.
 
 use anyhow::{Result, ensure};
 use runstead_client::{Client, v1::*};
 
-use super::Target;
+use super::SessionId;
 use crate::{
     commands::{FOREVER, inbox::show_prompt},
     output::{Output, word},
+    reply::Required,
     when,
 };
 
 #[derive(clap::Args)]
-struct Waiting {
+struct WaitFlags {
     /// How long the prompt stays open, such as 90s or 2h [default: the shared setting]
     #[arg(long, value_name = "DURATION", value_parser = when::parse_duration_ms)]
     timeout: Option<u32>,
@@ -20,15 +21,16 @@ struct Waiting {
     wait: bool,
 }
 
-impl Waiting {
-    async fn conclude(
+impl WaitFlags {
+    /// Shows the new prompt, or with `--wait` its answer.
+    async fn show_outcome(
         &self,
         client: &Client,
         session_id: String,
         prompt: Option<Prompt>,
         output: Output,
     ) -> Result<()> {
-        let mut prompt = prompt.unwrap_or_default();
+        let mut prompt = prompt.required("prompt")?;
         if !self.wait {
             return show_prompt(&prompt, output);
         }
@@ -38,12 +40,13 @@ impl Waiting {
                 prompt.id
             ))?;
             let request = GetPromptRequest { session_id, prompt_id: prompt.id, wait: true };
-            prompt = client.retrying_for(FOREVER).call(request).await?.prompt.unwrap_or_default();
+            prompt = client.retrying_for(FOREVER).call(request).await?.prompt.required("prompt")?;
         }
         show_prompt(&prompt, output)?;
         ensure!(prompt.status() == PromptStatus::Answered, "there was no answer ({})", word(prompt.status()));
-        let is_denied = matches!(prompt.kind, Some(prompt::Kind::Approval(approval)) if approval.choice() == ApprovalChoice::Deny);
-        ensure!(!is_denied, "the action was denied");
+        if let Some(prompt::Kind::Approval(approval)) = &prompt.kind {
+            ensure!(approval.choice() != ApprovalChoice::Deny, "the action was denied");
+        }
         Ok(())
     }
 }
@@ -51,7 +54,7 @@ impl Waiting {
 #[derive(clap::Args)]
 pub struct Ask {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     question: String,
     /// Offer a choice (repeatable). The first shows as recommended
     #[arg(long = "choice", value_name = "TEXT")]
@@ -60,12 +63,12 @@ pub struct Ask {
     #[arg(long)]
     multi: bool,
     #[command(flatten)]
-    waiting: Waiting,
+    wait_flags: WaitFlags,
 }
 
 impl Ask {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
+        let (client, session_id) = self.session.open().await?;
         let questions = vec![Question {
             text: self.question,
             choices: self.choices,
@@ -75,17 +78,17 @@ impl Ask {
         let request = AskRequest {
             session_id: session_id.clone(),
             questions,
-            timeout_ms: self.waiting.timeout.unwrap_or(0),
+            timeout_ms: self.wait_flags.timeout.unwrap_or(0),
             ..Default::default()
         };
-        self.waiting.conclude(&client, session_id, client.call(request).await?.prompt, output).await
+        self.wait_flags.show_outcome(&client, session_id, client.call(request).await?.prompt, output).await
     }
 }
 
 #[derive(clap::Args)]
 pub struct RequestApproval {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// Exactly what will run
     action: String,
     /// Why it needs approval
@@ -95,20 +98,21 @@ pub struct RequestApproval {
     #[arg(long)]
     pattern: Option<String>,
     #[command(flatten)]
-    waiting: Waiting,
+    wait_flags: WaitFlags,
 }
 
 impl RequestApproval {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
-        let (description, pattern) = (self.description.unwrap_or_default(), self.pattern.unwrap_or_default());
+        let (client, session_id) = self.session.open().await?;
+        let description = self.description.unwrap_or_default();
+        let pattern = self.pattern.unwrap_or_default();
         let approval = Some(Approval { action: self.action, description, pattern, ..Approval::default() });
         let request = RequestApprovalRequest {
             session_id: session_id.clone(),
             approval,
-            timeout_ms: self.waiting.timeout.unwrap_or(0),
+            timeout_ms: self.wait_flags.timeout.unwrap_or(0),
             ..Default::default()
         };
-        self.waiting.conclude(&client, session_id, client.call(request).await?.prompt, output).await
+        self.wait_flags.show_outcome(&client, session_id, client.call(request).await?.prompt, output).await
     }
 }

@@ -1,28 +1,30 @@
+//! `runstead session replay`: prints a session's transcript, at once, at its original pace, or live.
+
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use runstead_client::{
     Client, Replica,
-    v1::{session_event::Kind as Happened, subscribe_response::Kind, *},
+    v1::{session_event::Kind as EventKind, subscribe_response::Kind, *},
 };
 use runstead_proto::time::{Micros, Timestamp, micros};
 
-use super::{Target, transcript};
+use super::{SessionId, transcript};
 use crate::{
     commands::{FOREVER, inbox},
     output::{self, DIM, Output, brief, styled},
 };
 
-/// On a terminal, unless --full is given.
+/// How much of a long text is shown on a terminal, unless --full is given.
 const SHOWN_BYTES: usize = 4000;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const AROUND: u64 = 5;
+const MESSAGES_EACH_SIDE: u64 = 5;
 
 #[derive(clap::Args)]
 pub struct Replay {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// Add compacted and rewound messages
     #[arg(long)]
     all: bool,
@@ -55,65 +57,68 @@ fn speed(text: &str) -> Result<f64, &'static str> {
 
 impl Replay {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
+        let (client, session_id) = self.session.open().await?;
         let limit_bytes = if self.full || !output::is_terminal() { usize::MAX } else { SHOWN_BYTES };
         let mut request = ListMessagesRequest {
             session_id: session_id.clone(),
             all: self.all || self.around.is_some(),
             at_seq: self.at,
-            after_message_id: self.around.map_or(0, |id| id.saturating_sub(AROUND + 1)),
+            after_message_id: self.around.map_or(0, |id| id.saturating_sub(MESSAGES_EACH_SIDE + 1)),
             last: self.last.unwrap_or(0),
-            page_size: if self.around.is_some() { 2 * AROUND as u32 + 1 } else { u32::MAX },
+            page_size: if self.around.is_some() { 2 * MESSAGES_EACH_SIDE as u32 + 1 } else { u32::MAX },
             page_token: String::new(),
         };
-        let mut screen = Screen { client, session_id, output, limit_bytes, last_id: 0, streaming: None };
+        let mut printer = Printer { client, session_id, output, limit_bytes, last_id: 0, streaming: None };
         if self.follow {
-            return screen.follow(request).await;
+            return printer.follow(request).await;
         }
         if let Some(speed) = self.pace {
-            let get = GetSessionRequest { session_id: screen.session_id.clone(), at_seq: self.at };
-            request.at_seq = screen.client.call(get).await?.summary.map(|summary| summary.seq);
-            return screen.play(request, speed).await;
+            let get = GetSessionRequest { session_id: printer.session_id.clone(), at_seq: self.at };
+            request.at_seq = printer.client.call(get).await?.summary.map(|summary| summary.seq);
+            return printer.play(request, speed).await;
         }
         if let Some(around_message_id) = self.around {
-            // For its error, which names a message that does not exist.
-            screen
+            // This call is made only for its error, if the message does not exist.
+            printer
                 .client
                 .call(ScrollRequest {
-                    session_id: screen.session_id.clone(),
+                    session_id: printer.session_id.clone(),
                     around_message_id,
                     window: 1,
                     ..Default::default()
                 })
                 .await?;
         }
-        let last_id = self.around.map_or(u64::MAX, |id| id.saturating_add(AROUND));
-        screen.history(request, last_id).await?;
+        let last_id = self.around.map_or(u64::MAX, |id| id.saturating_add(MESSAGES_EACH_SIDE));
+        printer.history(request, last_id).await?;
         if self.around.is_none() && !output.json {
-            screen
-                .draft(&screen.client.get(GetRequest { stream: screen.stream(), at_seq: self.at }).await?)?;
-            screen.end_line(" …")?;
+            let snapshot =
+                printer.client.get(GetRequest { stream: printer.stream(), at_seq: self.at }).await?;
+            printer.draft(&snapshot)?;
+            printer.end_line(" …")?;
         }
         Ok(())
     }
 }
 
-struct Screen {
+struct Printer {
     client: Client,
     session_id: String,
     output: Output,
     limit_bytes: usize,
+    /// The session's last message so far. A reply that is streaming will get the next id.
     last_id: u64,
     /// The kind of text that the open line is streaming.
     streaming: Option<PartKind>,
 }
 
-fn happened(record: Record) -> Option<(Happened, String)> {
+/// A record's session event, and the text that goes with it.
+fn session_event_of(record: Record) -> Option<(EventKind, String)> {
     let Event { kind: Some(event::Kind::Session(event)), text } = record.event? else { return None };
     Some((event.kind?, text))
 }
 
-impl Screen {
+impl Printer {
     fn stream(&self) -> String {
         format!("session/{}", self.session_id)
     }
@@ -130,7 +135,7 @@ impl Screen {
         Ok(())
     }
 
-    /// A reply that was shown as it streamed is only finished off.
+    /// Prints a message. Of a reply that was shown as it streamed, only the rest is printed.
     async fn message(&mut self, message: Message, ends_reply: bool) -> Result<()> {
         let message = self.client.fill(&self.session_id, message).await?;
         if ends_reply && self.streaming.is_some() {
@@ -144,18 +149,22 @@ impl Screen {
                 &message.tool_calls,
                 self.limit_bytes,
             );
-            let marks =
-                transcript::marks(&message).into_iter().map(|mark| styled(DIM, format_args!(" [{mark}]")));
-            return self.end_line(
-                &marks.chain(rest.iter().map(|piece| transcript::indented("\n") + piece)).collect::<String>(),
-            );
+            let mut ending = String::new();
+            for mark in transcript::marks(&message) {
+                ending += &styled(DIM, format_args!(" [{mark}]"));
+            }
+            for piece in rest {
+                ending += &transcript::indented("\n");
+                ending += &piece;
+            }
+            return self.end_line(&ending);
         }
-        match self.output.json {
-            true => Ok(self.output.show(transcript::message_json(&message), String::new)?),
-            false => Ok(output::write(&(transcript::draw(&message, self.limit_bytes) + "\n"))?),
-        }
+        Ok(self
+            .output
+            .show(transcript::message_json(&message), || transcript::draw(&message, self.limit_bytes))?)
     }
 
+    /// Prints a piece of a streaming reply.
     fn delta(&mut self, kind: PartKind, text: &str, time: Option<Timestamp>) -> Result<()> {
         if self.output.json {
             return Ok(());
@@ -166,11 +175,16 @@ impl Screen {
             Some(_) => transcript::indented("\n"),
         };
         let text = transcript::indented(text);
-        Ok(output::write(&(lead + &if kind == PartKind::Reasoning { styled(DIM, text) } else { text }))?)
+        let text = if kind == PartKind::Reasoning { styled(DIM, text) } else { text };
+        Ok(output::write(&(lead + &text))?)
     }
 
     fn end_line(&mut self, ending: &str) -> Result<()> {
-        Ok(self.streaming.take().map_or(Ok(()), |_| output::write(&format!("{ending}\n")))?)
+        if self.streaming.is_some() {
+            self.streaming = None;
+            output::write(&format!("{ending}\n"))?;
+        }
+        Ok(())
     }
 
     /// Shows the unfinished reply in a snapshot.
@@ -191,7 +205,8 @@ impl Screen {
 
     async fn follow(&mut self, request: ListMessagesRequest) -> Result<()> {
         self.client = self.client.retrying_for(FOREVER);
-        let (mut responses, mut snapshot) = (self.client.follow(self.stream()), Replica::default());
+        let mut responses = self.client.follow(self.stream());
+        let mut snapshot = Replica::default();
         while let Some(response) = responses.try_next().await? {
             match response.kind {
                 Some(Kind::Snapshot(page)) => {
@@ -219,30 +234,30 @@ impl Screen {
 
     async fn live(&mut self, record: Record) -> Result<()> {
         let time = record.time;
-        let aside = match happened(record) {
-            Some((Happened::ReplyExtended(extended), text)) => {
+        let remark = match session_event_of(record) {
+            Some((EventKind::ReplyExtended(extended), text)) => {
                 return self.delta(extended.kind(), &text, time);
             }
-            Some((Happened::MessageAdded(MessageAdded { message: Some(message), ends_reply, .. }), _)) => {
+            Some((EventKind::MessageAdded(MessageAdded { message: Some(message), ends_reply, .. }), _)) => {
                 self.last_id = message.id;
                 return self.message(message, ends_reply).await;
             }
-            Some((Happened::PromptOpened(PromptOpened { prompt: Some(prompt) }), _)) => {
+            Some((EventKind::PromptOpened(PromptOpened { prompt: Some(prompt) }), _)) => {
                 format!(
                     "waiting for `runstead answer {}`\n{}",
                     brief(&prompt.id, 64),
                     inbox::describe(&prompt)
                 )
             }
-            Some((Happened::Rewound(rewound), _)) => {
+            Some((EventKind::Rewound(rewound), _)) => {
                 format!("rewound to before message {}", rewound.message_id)
             }
-            Some((Happened::Ended(_), _)) => "the session ended".to_owned(),
+            Some((EventKind::Ended(_), _)) => "the session ended".to_owned(),
             _ => return Ok(()),
         };
         Ok(self
             .output
-            .remark(&format!("{}      {aside}", if self.streaming.is_some() { "\n" } else { "" }))?)
+            .remark(&format!("{}      {remark}", if self.streaming.is_some() { "\n" } else { "" }))?)
     }
 
     /// Plays the records behind the wanted messages, so that replies stream as they did.
@@ -250,21 +265,23 @@ impl Screen {
         let last_seq = request.at_seq.unwrap_or(u64::MAX);
         let wanted: HashMap<_, _> =
             self.client.list(request).map_ok(|message| (message.id, message.status)).try_collect().await?;
-        let (mut records, mut clock) = (self.client.records(self.stream(), last_seq), None);
+        let mut records = self.client.records(self.stream(), last_seq);
+        let mut previous_time = None;
         while let Some(record) = records.try_next().await? {
-            let (time, status) = (record.time, wanted.get(&(self.last_id + 1)).copied());
-            match happened(record) {
-                Some((Happened::ReplyExtended(extended), text)) if status.is_some() => {
-                    pause(&mut clock, time, speed).await;
+            let time = record.time;
+            let status = wanted.get(&(self.last_id + 1)).copied();
+            match session_event_of(record) {
+                Some((EventKind::ReplyExtended(extended), text)) if status.is_some() => {
+                    pause(&mut previous_time, time, speed).await;
                     self.delta(extended.kind(), &text, time)?;
                 }
                 Some((
-                    Happened::MessageAdded(MessageAdded { message: Some(message), ends_reply, .. }),
+                    EventKind::MessageAdded(MessageAdded { message: Some(message), ends_reply, .. }),
                     _,
                 )) => {
                     self.last_id = message.id;
                     if let Some(status) = status {
-                        pause(&mut clock, message.time, speed).await;
+                        pause(&mut previous_time, message.time, speed).await;
                         self.message(Message { status, ..message }, ends_reply).await?;
                     }
                 }
@@ -275,11 +292,11 @@ impl Screen {
     }
 }
 
-async fn pause(clock: &mut Option<Micros>, until: Option<Timestamp>, speed: f64) {
-    let elapsed_micros =
-        clock.replace(micros(until)).map_or(0, |earlier| micros(until).saturating_sub(earlier).max(0));
-    tokio::time::sleep(Duration::from_secs_f64(
-        (elapsed_micros as f64 / 1e6 / speed).min(LONGEST_PAUSE.as_secs_f64()),
-    ))
-    .await;
+/// Sleeps for the time between the previous record and this one, divided by `speed`.
+async fn pause(previous: &mut Option<Micros>, time: Option<Timestamp>, speed: f64) {
+    let now = micros(time);
+    let elapsed_micros = previous.map_or(0, |previous| now.saturating_sub(previous).max(0));
+    *previous = Some(now);
+    let seconds = (elapsed_micros as f64 / 1e6 / speed).min(LONGEST_PAUSE.as_secs_f64());
+    tokio::time::sleep(Duration::from_secs_f64(seconds)).await;
 }

@@ -1,3 +1,5 @@
+//! `runstead session search`: full-text search of all sessions, with one hit shown for each.
+
 use anyhow::Result;
 use runstead_client::v1::*;
 use runstead_proto::time::Timestamp;
@@ -60,10 +62,12 @@ impl Search {
         for prefix in &self.exclude {
             filter.exclude_session_ids.push(ids::session(&client, prefix).await?);
         }
-        let syntax = match (self.operators, self.literal) {
-            (true, _) => QuerySyntax::Operators,
-            (_, true) => QuerySyntax::Literal,
-            _ => QuerySyntax::Unspecified,
+        let syntax = if self.operators {
+            QuerySyntax::Operators
+        } else if self.literal {
+            QuerySyntax::Literal
+        } else {
+            QuerySyntax::Unspecified
         };
         let request = DiscoverRequest {
             query: [vec![self.query], self.more].concat().join(" "),
@@ -81,17 +85,20 @@ impl Search {
         };
         let nothing = format!("No session mentions {:?}.", request.query);
         let response = client.call(request).await?;
-        response.hits.iter().try_for_each(|hit| show(hit, output))?;
-        match (response.hits.len(), response.truncated) {
-            (0, _) => output.remark(&nothing)?,
-            (_, true) => output.remark("There are more; raise --limit, or narrow the query.")?,
-            _ => {}
+        for hit in &response.hits {
+            show(hit, output)?;
+        }
+        if response.hits.is_empty() {
+            output.remark(&nothing)?;
+        } else if response.truncated {
+            output.remark("There are more; raise --limit, or narrow the query.")?;
         }
         Ok(())
     }
 }
 
 fn show(hit: &SearchHit, output: Output) -> Result<()> {
+    // A hit in a damaged session may have no summary. Its snippet says so, and it must not hide the others.
     let session = hit.summary.as_ref().and_then(|summary| summary.session.clone()).unwrap_or_default();
     let in_message = hit.message_id > 0;
     let json = json!({

@@ -1,26 +1,24 @@
-//! `session stream`: any program's output as a streamed reply.
+//! `runstead session stream`: sends standard input into a session as the assistant's reply, as it arrives.
 
-use std::{io::Read, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use runstead_client::{Client, v1::*};
-use tokio::sync::mpsc;
 
-use super::{Target, write::acknowledged};
-use crate::output::Output;
+use super::{SessionId, write::acknowledged};
+use crate::{input::StreamingStdin, output::Output};
 
 const LEASE: Duration = Duration::from_secs(10);
-const READ_BYTES: usize = 32 * 1024;
 
 #[derive(clap::Args)]
 pub struct Stream {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
 }
 
 impl Stream {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
+        let (client, session_id) = self.session.open().await?;
         let begin = BeginTurnRequest {
             session_id: session_id.clone(),
             lease_ms: LEASE.as_millis() as u32,
@@ -33,56 +31,41 @@ impl Stream {
         };
         let error = relayed.as_ref().err().map(ToString::to_string).unwrap_or_default();
         let ended = client.call(EndTurnRequest { session_id, options: None, epoch, error }).await;
-        let (finished, _) = (relayed?, ended?);
+        let finished = relayed?;
+        ended?;
         Ok(output.show(acknowledged(finished.message_id, "added", &finished), || {
             format!("Added message {}.", finished.message_id)
         })?)
     }
 }
 
+/// Appends standard input to the reply, and renews the turn's lease while the input is silent.
 async fn relay(client: &Client, session_id: &str, epoch: u64) -> Result<FinishReplyResponse> {
-    let (sender, mut pieces) = mpsc::channel(4);
-    std::thread::spawn(move || {
-        if let Err(cause) = read_text(&sender) {
-            drop(sender.blocking_send(Err(cause)));
-        }
-    });
-    let (session_id, mut has_text) = (session_id.to_owned(), false);
+    let session_id = session_id.to_owned();
+    let renewal = RenewTurnRequest { session_id: session_id.clone(), options: None, epoch };
+    let mut stdin = StreamingStdin::open();
+    let mut has_text = false;
     loop {
-        match tokio::time::timeout(LEASE / 4, pieces.recv()).await {
+        let Ok(read) = tokio::time::timeout(LEASE / 4, stdin.next_text()).await else {
+            client.call(renewal.clone()).await?;
+            continue;
+        };
+        match read {
             Ok(Some(text)) => {
                 has_text = true;
-                client
-                    .call(AppendReplyRequest {
-                        session_id: session_id.clone(),
-                        epoch,
-                        text: text?,
-                        ..Default::default()
-                    })
-                    .await?;
+                let request =
+                    AppendReplyRequest { session_id: session_id.clone(), epoch, text, ..Default::default() };
+                client.call(request).await?;
             }
-            Err(_) => drop(
-                client
-                    .call(RenewTurnRequest { session_id: session_id.clone(), options: None, epoch })
-                    .await?,
-            ),
             Ok(None) => break,
+            Err(cause) => {
+                // If the turn was interrupted meanwhile, this fails, and that is the error to report.
+                client.call(renewal).await?;
+                return Err(cause.into());
+            }
         }
     }
     anyhow::ensure!(has_text, "standard input was empty, so there is no reply");
     let message = Some(Message { finish_reason: "stop".to_owned(), ..Message::default() });
     Ok(client.call(FinishReplyRequest { session_id, options: None, epoch, message }).await?)
-}
-
-/// Sends standard input on as it arrives, never splitting a character.
-fn read_text(pieces: &mpsc::Sender<std::io::Result<String>>) -> std::io::Result<()> {
-    let (mut decoder, mut buffer) = (encoding_rs::UTF_8.new_decoder(), vec![0; READ_BYTES]);
-    loop {
-        let count = std::io::stdin().read(&mut buffer)?;
-        let mut text = String::with_capacity(decoder.max_utf8_buffer_length(count).unwrap_or(0));
-        let _ = decoder.decode_to_string(&buffer[..count], &mut text, count == 0);
-        if (!text.is_empty() && pieces.blocking_send(Ok(text)).is_err()) || count == 0 {
-            return Ok(());
-        }
-    }
 }

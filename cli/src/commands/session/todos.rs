@@ -1,13 +1,15 @@
+//! `runstead session todos`: shows a session's todo list as a tree, or changes one item.
+
 use anyhow::Result;
 use runstead_client::v1::{row::Value, *};
 
-use super::Target;
+use super::SessionId;
 use crate::output::{DIM, Output, brief, object, styled};
 
 #[derive(clap::Args)]
 pub struct Todos {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// Add or change the item with this id
     #[arg(long, value_name = "ITEM")]
     set: Option<String>,
@@ -24,7 +26,7 @@ pub struct Todos {
 
 impl Todos {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
+        let (client, session_id) = self.session.open().await?;
         let stream = format!("session/{session_id}");
         if let Some(id) = self.set {
             let status = self
@@ -42,15 +44,18 @@ impl Todos {
         }
         let state = client.get(GetRequest { stream, at_seq: None }).await?;
         let value = |key: &str| state.rows().get(key)?.value.as_ref();
-        let Some(Value::Todos(order)) =
-            value("todos").filter(|_| state.rows().keys().any(|key| key.starts_with("todo/")))
-        else {
+        let mut todos = Vec::new();
+        if let Some(Value::Todos(order)) = value("todos") {
+            for id in &order.ids {
+                if let Some(Value::Todo(todo)) = value(&format!("todo/{id}")) {
+                    todos.push(todo);
+                }
+            }
+        }
+        if todos.is_empty() {
             return Ok(output.remark("No todos. Add one with --set ITEM --content TEXT.")?);
-        };
-        let todo = |id: &String| {
-            if let Some(Value::Todo(todo)) = value(&format!("todo/{id}")) { Some(todo) } else { None }
-        };
-        show(&order.ids.iter().filter_map(todo).collect::<Vec<_>>(), None, 0, output)
+        }
+        show(&todos, None, 0, output)
     }
 }
 

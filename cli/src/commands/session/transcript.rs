@@ -1,4 +1,4 @@
-//! Drawing messages.
+//! Formatting a session's messages for a transcript, as text or as JSON.
 
 use anstyle::AnsiColor;
 use indicatif::HumanBytes;
@@ -21,21 +21,19 @@ pub fn message_json(message: &Message) -> Map<String, Value> {
 }
 
 /// What a message says, or failing that what it calls.
-pub fn gist(message: &Message) -> String {
+pub fn one_line_summary(message: &Message) -> String {
     let calls = message.tool_calls.iter().map(|call| format!("→ {} {}", call.name, call.arguments));
-    Some(message.text())
-        .filter(|text| !text.is_empty())
-        .into_iter()
-        .chain(calls)
-        .collect::<Vec<_>>()
-        .join(" ")
+    let mut parts = vec![message.text()];
+    parts.extend(calls);
+    parts.retain(|part| !part.is_empty());
+    parts.join(" ")
 }
 
 pub fn indented(text: &str) -> String {
     harmless(text).replace('\n', INDENT)
 }
 
-/// Stands for an image, audio or file.
+/// A placeholder in brackets for an image, audio or file.
 pub fn media(part: &Part) -> String {
     let size_bytes = part.blob.as_ref().map_or(part.data.len() as u64, |blob| blob.size_bytes);
     let size = if size_bytes > 0 { HumanBytes(size_bytes).to_string() } else { String::new() };
@@ -45,12 +43,17 @@ pub fn media(part: &Part) -> String {
 
 /// What is unusual about a message, as words.
 pub fn marks(message: &Message) -> Vec<String> {
-    let hidden = (message.status() != MessageStatus::Active).then(|| word(message.status()));
-    let flags = [(message.summary, "summary"), (message.finish_reason == "interrupted", "interrupted")];
-    hidden
-        .into_iter()
-        .chain(flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, mark)| mark.to_owned()))
-        .collect()
+    let mut marks = Vec::new();
+    if message.status() != MessageStatus::Active {
+        marks.push(word(message.status()));
+    }
+    if message.summary {
+        marks.push("summary".to_owned());
+    }
+    if message.finish_reason == "interrupted" {
+        marks.push("interrupted".to_owned());
+    }
+    marks
 }
 
 pub fn heading(id: u64, time: Option<Timestamp>, role: &str, tool_name: &str) -> String {
@@ -72,13 +75,11 @@ pub fn pieces(parts: &[Part], calls: &[ToolCall], limit_bytes: usize) -> Vec<Str
     let shown = |text: &str| {
         let text = text.trim_end();
         let kept = runstead_proto::prefix(text, limit_bytes);
-        let rest = (kept.len() < text.len()).then(|| {
-            styled(
-                DIM,
-                format_args!("… {} more; --full shows it", HumanBytes((text.len() - kept.len()) as u64)),
-            )
-        });
-        indented(kept) + &rest.unwrap_or_default()
+        if kept.len() == text.len() {
+            return indented(text);
+        }
+        let left_out = HumanBytes((text.len() - kept.len()) as u64);
+        indented(kept) + &styled(DIM, format_args!("… {left_out} more; --full shows it"))
     };
     let parts = parts.iter().filter_map(|part| match part.kind() {
         PartKind::Opaque => None,

@@ -1,23 +1,22 @@
-//! The commands that change a session with one call.
+//! The `runstead session` commands that create or change a session with one call.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use runstead_client::v1::*;
 use serde_json::{Value, json};
 
-use super::Target;
+use super::SessionId;
 use crate::{
     home::connect,
     ids,
-    input::{read_bounded, text_or_stdin},
+    input::{binary_file, text_or_stdin},
     output::{Output, brief, counted, harmless, object},
+    reply::Required,
 };
 
-fn attachment(path: &PathBuf) -> Result<Part> {
-    let what = path.display().to_string();
-    let data =
-        read_bounded(&what, std::fs::File::open(path).with_context(|| format!("{what} cannot be read"))?)?;
+fn attachment(path: &Path) -> Result<Part> {
+    let data = binary_file(path)?;
     let media_type = mime_guess::from_path(path).first_or_octet_stream();
     let kind = match media_type.type_().as_str() {
         "image" => PartKind::Image,
@@ -39,7 +38,9 @@ pub fn acknowledged(id: impl Into<Value>, status: &str, response: &impl prost::N
     let mut fields = object(response);
     let seq = fields.shift_remove("receipt").map(|receipt| receipt["seq"].clone());
     let mut json = json!({ "id": id.into(), "status": status, "seq": seq });
-    json.as_object_mut().into_iter().for_each(|json| json.append(&mut fields));
+    if let Value::Object(json) = &mut json {
+        json.append(&mut fields);
+    }
     json
 }
 
@@ -90,14 +91,14 @@ impl New {
         if let Some(parent) = self.parent.or(self.continues) {
             request.parent_id = ids::session(&client, &parent).await?;
         }
-        show_created(&client.call(request).await?.session.unwrap_or_default(), output)
+        show_created(&client.call(request).await?.session.required("session")?, output)
     }
 }
 
 #[derive(clap::Args)]
 pub struct Append {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// The text, or - for standard input
     #[arg(allow_hyphen_values = true, required_unless_present = "attach")]
     text: Option<String>,
@@ -126,7 +127,7 @@ pub struct Append {
 
 impl Append {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
+        let (client, session_id) = self.session.open().await?;
         let text = self.text.unwrap_or_default();
         let is_like_a_flag =
             text.starts_with("--") && text.contains('=') && !text.contains(char::is_whitespace);
@@ -140,7 +141,9 @@ impl Append {
             tool_call_id: self.tool_call_id.unwrap_or_default(),
             ..Message::from_text(self.role, text_or_stdin(text)?)
         };
-        message.parts.extend(self.attach.iter().map(attachment).collect::<Result<Vec<_>>>()?);
+        for path in &self.attach {
+            message.parts.push(attachment(path)?);
+        }
         message.parts.retain(|part| !part.is_textual() || !part.text.is_empty());
         // A tool can well have nothing to say.
         ensure!(!message.parts.is_empty() || message.role == "tool", "the message is empty");
@@ -154,22 +157,22 @@ impl Append {
                 wants_reply: self.reply,
             })
             .await?;
-        let (status, said) = match (response.queued, response.duplicate) {
-            (true, _) => ("queued", "Queued behind the running turn.".to_owned()),
-            (_, true) => ("duplicate", format!("Message {} already has this key.", response.message_id)),
-            _ => ("added", format!("Added message {}.", response.message_id)),
+        let id = response.message_id;
+        let (id, status, text) = if response.queued {
+            (None, "queued", "Queued behind the running turn.".to_owned())
+        } else if response.duplicate {
+            (Some(id), "duplicate", format!("Message {id} already has this key."))
+        } else {
+            (Some(id), "added", format!("Added message {id}."))
         };
-        Ok(output.show(
-            acknowledged((!response.queued).then_some(response.message_id), status, &response),
-            || said,
-        )?)
+        Ok(output.show(acknowledged(id, status, &response), || text)?)
     }
 }
 
 #[derive(clap::Args)]
 pub struct Fork {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// The last message to copy [default: all of them]
     #[arg(long, value_name = "MESSAGE", value_parser = ids::positive)]
     at: Option<u64>,
@@ -180,42 +183,42 @@ pub struct Fork {
 
 impl Fork {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, session_id) = self.target.open().await?;
+        let (client, session_id) = self.session.open().await?;
         let request = ForkSessionRequest {
             session_id,
             message_id: self.at.unwrap_or(0),
             title: self.title.unwrap_or_default(),
             ..Default::default()
         };
-        show_created(&client.call(request).await?.session.unwrap_or_default(), output)
+        show_created(&client.call(request).await?.session.required("session")?, output)
     }
 }
 
 #[derive(clap::Args)]
 pub struct Rewind {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// The first message to hide, numbered as `replay` shows it
     message: u64,
 }
 
 impl Rewind {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, id) = self.target.open().await?;
+        let (client, id) = self.session.open().await?;
         let response = client
             .call(RewindRequest { session_id: id.clone(), message_id: self.message, ..Default::default() })
             .await?;
-        let said = || {
+        let text = || {
             format!("Rewound {}; `replay --all` still shows them.", counted(response.hidden_count, "message"))
         };
-        Ok(output.show(acknowledged(id, "rewound", &response), said)?)
+        Ok(output.show(acknowledged(id, "rewound", &response), text)?)
     }
 }
 
 #[derive(clap::Args)]
 pub struct Compact {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     /// The summary, or - for standard input
     summary: String,
     /// The first message to replace [default: the first in view]
@@ -228,7 +231,7 @@ pub struct Compact {
 
 impl Compact {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, id) = self.target.open().await?;
+        let (client, id) = self.session.open().await?;
         let request = CompactRequest {
             session_id: id.clone(),
             first_message_id: self.from.unwrap_or(0),
@@ -237,27 +240,27 @@ impl Compact {
             ..CompactRequest::default()
         };
         let response = client.call(request).await?;
-        let said = || {
+        let text = || {
             format!(
                 "Message {} now stands for {}.",
                 response.summary_message_id,
                 counted(response.hidden_count, "message")
             )
         };
-        Ok(output.show(acknowledged(id, "compacted", &response), said)?)
+        Ok(output.show(acknowledged(id, "compacted", &response), text)?)
     }
 }
 
 #[derive(clap::Args)]
 pub struct Title {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     title: String,
 }
 
 impl Title {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, id) = self.target.open().await?;
+        let (client, id) = self.session.open().await?;
         let response = client
             .call(SetTitleRequest { session_id: id.clone(), title: self.title, ..Default::default() })
             .await?;
@@ -270,14 +273,14 @@ impl Title {
 #[derive(clap::Args)]
 pub struct End {
     #[command(flatten)]
-    target: Target,
+    session: SessionId,
     #[arg(long)]
     reason: Option<String>,
 }
 
 impl End {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (client, id) = self.target.open().await?;
+        let (client, id) = self.session.open().await?;
         let response = client
             .call(EndSessionRequest {
                 session_id: id.clone(),
@@ -290,20 +293,20 @@ impl End {
     }
 }
 
-pub async fn archive(target: Target, undo: bool, output: Output) -> Result<()> {
-    let (client, id) = target.open().await?;
+pub async fn archive(session: SessionId, undo: bool, output: Output) -> Result<()> {
+    let (client, id) = session.open().await?;
     let response = client.call(ArchiveSessionRequest { session_id: id.clone(), options: None, undo }).await?;
     let (status, verb) = if undo { ("unarchived", "Unarchived") } else { ("archived", "Archived") };
     Ok(output.show(acknowledged(id.as_str(), status, &response), || format!("{verb} {}.", harmless(&id)))?)
 }
 
-pub async fn interrupt(target: Target, output: Output) -> Result<()> {
-    let (client, id) = target.open().await?;
+pub async fn interrupt(session: SessionId, output: Output) -> Result<()> {
+    let (client, id) = session.open().await?;
     let response = client.call(InterruptTurnRequest { session_id: id.clone(), ..Default::default() }).await?;
-    let (status, said) = if response.interrupted {
+    let (status, text) = if response.interrupted {
         ("interrupted", "Interrupted the turn.")
     } else {
         ("idle", "No turn was running.")
     };
-    Ok(output.show(acknowledged(id, status, &response), || said.to_owned())?)
+    Ok(output.show(acknowledged(id, status, &response), || text.to_owned())?)
 }

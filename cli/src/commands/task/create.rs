@@ -1,4 +1,4 @@
-//! Making tasks: from nothing, or from an idea in triage.
+//! `runstead task create`, `specify` and `decompose`: making tasks, from nothing or from an idea in triage.
 
 use std::path::PathBuf;
 
@@ -7,11 +7,12 @@ use runstead_client::v1::*;
 use runstead_proto::time::Timestamp;
 use serde::Deserialize;
 
-use super::{Desk, Found, Named};
+use super::{TaskContext, TaskId, TaskLocation};
 use crate::{
     ids,
     input::{text_file, text_or_stdin},
-    output::{complain, object},
+    output::{object, print_diagnostic},
+    reply::Required,
     when,
 };
 
@@ -52,9 +53,13 @@ pub struct Setup {
 
 impl Setup {
     /// What was not given stays as it is in `setup`.
-    pub fn over(self, mut setup: TaskSetup) -> Result<TaskSetup> {
-        let workspace = [(WorkspaceKind::Dir, self.dir), (WorkspaceKind::Worktree, self.worktree)];
-        if let Some((kind, path)) = workspace.into_iter().find_map(|(kind, path)| Some((kind, path?))) {
+    pub fn apply_to(self, mut setup: TaskSetup) -> Result<TaskSetup> {
+        let workspace = match (self.dir, self.worktree) {
+            (Some(path), _) => Some((WorkspaceKind::Dir, path)),
+            (_, Some(path)) => Some((WorkspaceKind::Worktree, path)),
+            (None, None) => None,
+        };
+        if let Some((kind, path)) = workspace {
             ensure!(
                 !path.starts_with("~"),
                 "no shell expanded the ~ in {}; give the whole path",
@@ -69,7 +74,8 @@ impl Setup {
             setup.workspace_path = path.to_str().context("the workspace's path is not UTF-8")?.to_owned();
             setup.set_workspace(kind);
         } else if self.scratch {
-            (setup.workspace, setup.workspace_path) = (WorkspaceKind::Scratch.into(), String::new());
+            setup.workspace = WorkspaceKind::Scratch.into();
+            setup.workspace_path = String::new();
         }
         let kept_branch =
             if setup.workspace() == WorkspaceKind::Worktree { setup.branch } else { String::new() };
@@ -127,12 +133,12 @@ pub struct Create {
 }
 
 impl Create {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
         let mut parent_ids = Vec::new();
         for prefix in &self.parents {
-            let Found { board, task_id } = desk.find(prefix).await?;
+            let TaskLocation { board, task_id } = context.find(prefix).await?;
             ensure!(
-                board == desk.board,
+                board == context.board,
                 "{task_id} is on the board {board}, and links never cross boards; give --board {board}"
             );
             parent_ids.push(task_id);
@@ -144,27 +150,27 @@ impl Create {
             priority: self.priority,
             tenant: self.tenant.unwrap_or_default(),
             parent_ids,
-            setup: Some(self.setup.over(TaskSetup { command: self.command, ..TaskSetup::default() })?),
+            setup: Some(self.setup.apply_to(TaskSetup { command: self.command, ..TaskSetup::default() })?),
             key: self.key.unwrap_or_default(),
             triage: self.triage,
             blocked: self.blocked,
             start_at: self.at,
-            session_id: ids::session_if_any(&desk.client, self.session).await?,
+            session_id: ids::session_if_any(&context.client, self.session).await?,
         };
-        let created = desk
+        let created = context
             .client
-            .call(CreateTaskRequest { board: desk.board.clone(), options: None, spec: Some(spec) })
+            .call(CreateTaskRequest { board: context.board.clone(), options: None, spec: Some(spec) })
             .await?;
-        let task = created.task.unwrap_or_default();
+        let task = created.task.required("task")?;
         let mut json = object(&task);
         json.insert("existing".to_owned(), created.existing.into());
         json.insert("warning".to_owned(), created.warning.as_ref().map(object).into());
-        desk.output.show(json, || task.id.clone())?;
+        context.output.show(json, || task.id.clone())?;
         if created.existing {
-            desk.output.remark("A task had this key already, so nothing was created.")?;
+            context.output.remark("A task had this key already, so nothing was created.")?;
         }
         if let Some(Obstacle { cause, remedy, .. }) = created.warning {
-            complain("warning", &format!("{cause}; {remedy}"));
+            print_diagnostic("warning", &format!("{cause}; {remedy}"));
         }
         Ok(())
     }
@@ -173,7 +179,7 @@ impl Create {
 #[derive(clap::Args)]
 pub struct Specify {
     #[command(flatten)]
-    task: Named,
+    task: TaskId,
     #[arg(long)]
     title: Option<String>,
     /// What is to be done, or - for standard input
@@ -184,9 +190,9 @@ pub struct Specify {
 }
 
 impl Specify {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let (Found { board, task_id }, body) =
-            (desk.find(&self.task.id).await?, self.body.map(text_or_stdin).transpose()?);
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let TaskLocation { board, task_id } = context.find(&self.task.id).await?;
+        let body = self.body.map(text_or_stdin).transpose()?;
         let request = SpecifyTaskRequest {
             board,
             options: None,
@@ -195,14 +201,14 @@ impl Specify {
             body,
             assignee: self.assignee,
         };
-        desk.changed(desk.client.call(request).await?.task)
+        context.show_changed(context.client.call(request).await?.task)
     }
 }
 
 #[derive(clap::Args)]
 pub struct Decompose {
     #[command(flatten)]
-    task: Named,
+    task: TaskId,
     /// A JSON list of {"title", "body", "assignee", "after"}, where `after` lists the positions, from 0, of
     /// the subtasks to wait for. Use - for standard input
     file: PathBuf,
@@ -216,7 +222,7 @@ pub struct Decompose {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Part {
+struct SubtaskJson {
     title: String,
     body: Option<String>,
     assignee: Option<String>,
@@ -225,17 +231,17 @@ struct Part {
 }
 
 impl Decompose {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let parts: Vec<Part> = serde_json::from_str(&text_file(&self.file)?)
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let parts: Vec<SubtaskJson> = serde_json::from_str(&text_file(&self.file)?)
             .with_context(|| format!("{} is not a JSON list of subtasks", self.file.display()))?;
-        let subtask = |Part { title, body, assignee, after }| Subtask {
+        let subtask = |SubtaskJson { title, body, assignee, after }| Subtask {
             title,
             body: body.unwrap_or_default(),
             assignee: assignee.unwrap_or_default(),
             after: after.unwrap_or_default(),
         };
-        let (Found { board, task_id }, subtasks) =
-            (desk.find(&self.task.id).await?, parts.into_iter().map(subtask).collect());
+        let TaskLocation { board, task_id } = context.find(&self.task.id).await?;
+        let subtasks = parts.into_iter().map(subtask).collect();
         let request = DecomposeTaskRequest {
             board,
             options: None,
@@ -244,9 +250,9 @@ impl Decompose {
             assignee: self.assignee,
             hold: self.hold,
         };
-        let split = desk.client.call(request).await?;
-        let mut json = object(&split.task.unwrap_or_default());
+        let split = context.client.call(request).await?;
+        let mut json = object(&split.task.required("task")?);
         json.insert("subtask_ids".to_owned(), split.subtask_ids.clone().into());
-        Ok(desk.output.show(json, || split.subtask_ids.join("\n"))?)
+        Ok(context.output.show(json, || split.subtask_ids.join("\n"))?)
     }
 }

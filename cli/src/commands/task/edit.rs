@@ -1,4 +1,4 @@
-//! Changing a task's fields, comments and links.
+//! The `runstead task` commands that change a task's fields, comments and links.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,11 @@ use anyhow::{Result, ensure};
 use runstead_client::v1::*;
 use runstead_proto::limits::BATCH_ITEMS;
 
-use super::{Desk, Found, Named, OwnBeforeText, create::Setup, moves::Tally, parse_status, prose};
-use crate::{input::text_or_stdin, output::object};
+use super::{
+    TaskContext, TaskId, TaskIdBeforeText, TaskLocation, create::Setup, moves::BatchReport, parse_status,
+    text_argument,
+};
+use crate::{input::text_or_stdin, output::object, reply::Required};
 
 #[derive(clap::Args)]
 pub struct Edit {
@@ -41,10 +44,10 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
         let mut boards = BTreeMap::<_, Vec<_>>::new();
         for prefix in &self.ids {
-            let Found { board, task_id } = desk.find(prefix).await?;
+            let TaskLocation { board, task_id } = context.find(prefix).await?;
             boards.entry(board).or_default().push(task_id);
         }
         let mut changes = TaskChanges {
@@ -58,41 +61,41 @@ impl Edit {
             reason: self.reason.unwrap_or_default(),
             ..TaskChanges::default()
         };
-        if let Some((board, ids)) = boards.first_key_value().filter(|_| self.setup != Setup::default()) {
+        if self.setup != Setup::default()
+            && let Some((board, ids)) = boards.first_key_value()
+        {
             ensure!(self.ids.len() == 1, "how a task runs is changed one task at a time");
-            let read = desk.read(&Found { board: board.clone(), task_id: ids[0].clone() }).await?;
-            changes.setup = Some(self.setup.over(read.task.and_then(|task| task.setup).unwrap_or_default())?);
+            let read = context.read(&TaskLocation { board: board.clone(), task_id: ids[0].clone() }).await?;
+            let present = read.task.required("task")?.setup.unwrap_or_default();
+            changes.setup = Some(self.setup.apply_to(present)?);
         }
         ensure!(changes != TaskChanges::default(), "nothing was to be changed; --help lists what can be");
-        let mut tally = Tally::new(desk, self.ids.len());
-        for (board, ids) in
-            boards.iter().flat_map(|(board, ids)| ids.chunks(BATCH_ITEMS).map(move |ids| (board, ids)))
-        {
-            let request = UpdateTasksRequest {
-                board: board.clone(),
-                options: None,
-                task_ids: ids.into(),
-                changes: Some(changes.clone()),
-            };
-            for TaskResult { id, outcome } in desk.client.call(request).await?.results {
-                tally.add(
-                    &id,
-                    match outcome {
-                        Some(task_result::Outcome::Error(error)) => Err(error),
-                        Some(task_result::Outcome::Task(task)) => Ok(Some(task)),
-                        None => Ok(None),
-                    },
-                )?;
+        let mut report = BatchReport::new(context, self.ids.len());
+        for (board, ids) in &boards {
+            for batch in ids.chunks(BATCH_ITEMS) {
+                let request = UpdateTasksRequest {
+                    board: board.clone(),
+                    options: None,
+                    task_ids: batch.into(),
+                    changes: Some(changes.clone()),
+                };
+                for TaskResult { id, outcome } in context.client.call(request).await?.results {
+                    let outcome = match outcome.required("outcome")? {
+                        task_result::Outcome::Task(task) => Ok(Some(task)),
+                        task_result::Outcome::Error(error) => Err(error),
+                    };
+                    report.add(&id, outcome)?;
+                }
             }
         }
-        tally.finish()
+        report.finish()
     }
 }
 
 #[derive(clap::Args)]
 pub struct Assign {
     #[command(flatten)]
-    task: Named,
+    task: TaskId,
     /// The profile, or "" for none
     profile: String,
     /// Stop its run first, if it has one
@@ -101,40 +104,41 @@ pub struct Assign {
 }
 
 impl Assign {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let Found { board, task_id } = desk.find(&self.task.id).await?;
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let TaskLocation { board, task_id } = context.find(&self.task.id).await?;
         let changes = Some(TaskChanges {
             assignee: Some(self.profile),
             reclaim: self.reclaim,
             ..TaskChanges::default()
         });
-        desk.changed(
-            desk.client.call(UpdateTaskRequest { board, options: None, task_id, changes }).await?.task,
+        context.show_changed(
+            context.client.call(UpdateTaskRequest { board, options: None, task_id, changes }).await?.task,
         )
     }
 }
 
 #[derive(clap::Args)]
 #[command(allow_missing_positional = true)]
-pub struct Remark {
+pub struct AddComment {
     #[command(flatten)]
-    task: OwnBeforeText,
+    task: TaskIdBeforeText,
     /// The text, or - for standard input
     #[arg(allow_hyphen_values = true)]
     text: String,
 }
 
-impl Remark {
-    pub(super) async fn run(self, desk: &Desk, steer: bool) -> Result<()> {
-        let (text, Found { board, task_id }) = (prose(self.text)?, self.task.find(desk).await?);
-        let added = desk
+impl AddComment {
+    pub(super) async fn run(self, context: &TaskContext, steer: bool) -> Result<()> {
+        let text = text_argument(self.text)?;
+        let TaskLocation { board, task_id } = self.task.find(context).await?;
+        let added = context
             .client
             .call(CommentOnTaskRequest { board, options: None, task_id: task_id.clone(), text, steer })
             .await?;
-        let (mut json, comment) =
-            (object(&added.task.unwrap_or_default()), added.comment.unwrap_or_default());
+        let mut json = object(&added.task.required("task")?);
+        let comment = added.comment.required("comment")?;
         json.insert("comment".to_owned(), object(&comment).into());
-        Ok(desk.output.show(json, || match comment.steers_run {
+        Ok(context.output.show(json, || match comment.steers_run {
             0 => format!("Added comment {} to {task_id}.", comment.number),
             run => format!("Sent to run {run} of {task_id}."),
         })?)
@@ -150,22 +154,24 @@ pub struct Link {
 }
 
 impl Link {
-    async fn find(&self, desk: &Desk) -> Result<(Found, String)> {
-        let child = desk.find(&self.child).await?;
-        desk.find_on(&child.board, &self.parent).await.map(|parent_id| (child, parent_id))
+    /// The child, and the id of the parent on the child's board.
+    async fn find(&self, context: &TaskContext) -> Result<(TaskLocation, String)> {
+        let child = context.find(&self.child).await?;
+        let parent_id = context.find_on(&child.board, &self.parent).await?;
+        Ok((child, parent_id))
     }
 
-    pub(super) async fn link(self, desk: &Desk) -> Result<()> {
-        let (Found { board, task_id }, parent_id) = self.find(desk).await?;
-        desk.changed(
-            desk.client.call(LinkTaskRequest { board, options: None, task_id, parent_id }).await?.task,
+    pub(super) async fn link(self, context: &TaskContext) -> Result<()> {
+        let (TaskLocation { board, task_id }, parent_id) = self.find(context).await?;
+        context.show_changed(
+            context.client.call(LinkTaskRequest { board, options: None, task_id, parent_id }).await?.task,
         )
     }
 
-    pub(super) async fn unlink(self, desk: &Desk) -> Result<()> {
-        let (Found { board, task_id }, parent_id) = self.find(desk).await?;
-        desk.changed(
-            desk.client.call(UnlinkTaskRequest { board, options: None, task_id, parent_id }).await?.task,
+    pub(super) async fn unlink(self, context: &TaskContext) -> Result<()> {
+        let (TaskLocation { board, task_id }, parent_id) = self.find(context).await?;
+        context.show_changed(
+            context.client.call(UnlinkTaskRequest { board, options: None, task_id, parent_id }).await?.task,
         )
     }
 }

@@ -1,8 +1,10 @@
+//! `runstead task list`: a board's tasks as a table.
+
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use runstead_client::v1::*;
 
-use super::{Desk, parse_status};
+use super::{TaskContext, parse_status};
 use crate::output::{brief, object, word};
 
 #[derive(clap::Args)]
@@ -25,10 +27,10 @@ pub struct List {
 }
 
 impl List {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
         let limit = self.limit.unwrap_or(u64::MAX);
         let request = ListTasksRequest {
-            board: desk.board.clone(),
+            board: context.board.clone(),
             statuses: self.statuses.into_iter().map(i32::from).collect(),
             include_archived: self.all,
             assignee: self.assignee,
@@ -36,7 +38,7 @@ impl List {
             page_size: limit.try_into().unwrap_or(u32::MAX),
             ..Default::default()
         };
-        let tasks: Vec<_> = desk.client.list(request).take(limit as usize).try_collect().await?;
+        let tasks: Vec<_> = context.client.list(request).take(limit as usize).try_collect().await?;
         let cells = |task: &Task| {
             [
                 task.id.clone(),
@@ -48,7 +50,7 @@ impl List {
             ]
         };
         let headings = ["ID", "STATUS", "ASSIGNEE", "PRIORITY", "TENANT", "TITLE"];
-        Ok(desk.output.list(
+        Ok(context.output.list(
             &tasks,
             object,
             headings,

@@ -1,17 +1,18 @@
-//! Following a task: its run's output, and its end.
+//! `runstead task log` and `runstead task wait`: following a run's output, and waiting for a task to end.
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use runstead_client::{
     Client,
-    v1::{session_event::Kind as Happened, subscribe_response::Kind, subscription::Start, *},
+    v1::{session_event::Kind as EventKind, subscribe_response::Kind, subscription::Start, *},
 };
 use serde_json::json;
 
-use super::{Desk, Found, Named, show::Dossier};
+use super::{TaskContext, TaskId, TaskLocation, show::TaskWithRuns};
 use crate::{
     commands::FOREVER,
     output::{self, harmless, object, word},
+    reply::Required,
 };
 
 /// Between a run's claim and its first output, its session does not exist yet.
@@ -20,7 +21,7 @@ const SESSION_CHECK_EVERY: std::time::Duration = std::time::Duration::from_milli
 #[derive(clap::Args)]
 pub struct Log {
     #[command(flatten)]
-    task: Named,
+    task: TaskId,
     /// Which run [default: the latest]
     #[arg(long, value_name = "NUMBER")]
     run: Option<u32>,
@@ -29,6 +30,7 @@ pub struct Log {
     follow: bool,
 }
 
+/// A stream's records after `after_seq`: up to its present end with `no_follow`, and otherwise for ever.
 fn records(
     client: &Client,
     stream: String,
@@ -44,41 +46,73 @@ fn records(
     responses.map_ok(decoded).try_flatten().boxed()
 }
 
-async fn read_board(desk: &Desk, found: &Found) -> Result<BoardSummary> {
-    Ok(desk.client.call(GetBoardRequest { board: found.board.clone() }).await?.summary.unwrap_or_default())
+async fn read_board(context: &TaskContext, location: &TaskLocation) -> Result<BoardSummary> {
+    context.client.call(GetBoardRequest { board: location.board.clone() }).await?.summary.required("summary")
 }
 
-/// Reads the task once it is as wanted.
-async fn until(desk: &Desk, found: &Found, is_wanted: impl Fn(&Task) -> bool) -> Result<Dossier> {
-    let BoardSummary { board, seq, .. } = read_board(desk, found).await?;
-    let board = board.unwrap_or_default().id;
-    let dossier = Dossier::read(desk, found).await?;
-    if is_wanted(&dossier.task) {
-        return Ok(dossier);
+/// Waits until `is_wanted` holds for the task, and returns it. Meanwhile it says what the task waits for.
+async fn wait_until(
+    context: &TaskContext,
+    location: &TaskLocation,
+    is_wanted: impl Fn(&Task) -> bool,
+) -> Result<TaskWithRuns> {
+    let BoardSummary { board, seq, .. } = read_board(context, location).await?;
+    let board = board.required("board")?.id;
+    let current = TaskWithRuns::read(context, location).await?;
+    if is_wanted(&current.task) {
+        return Ok(current);
     }
-    let explained =
-        desk.client.call(ExplainTaskRequest { board: board.clone(), task_id: found.task_id.clone() }).await?;
+    let explained = context
+        .client
+        .call(ExplainTaskRequest { board: board.clone(), task_id: location.task_id.clone() })
+        .await?;
     for obstacle in explained.obstacles.iter().filter(|obstacle| obstacle.kind() != ObstacleKind::Running) {
-        desk.output.remark(&format!("Waiting: {}", obstacle.cause))?;
+        context.output.remark(&format!("Waiting: {}", obstacle.cause))?;
     }
-    let mut records = records(&desk.client, format!("board/{board}"), seq, false);
+    let mut records = records(&context.client, format!("board/{board}"), seq, false);
     while let Some(record) = records.try_next().await? {
         let Some(BoardEvent { kind, task: Some(task), .. }) = record.board_event() else { continue };
-        let is_news = task.id == found.task_id && record.seq > dossier.task.records.unwrap_or_default().last;
-        if is_news && (is_wanted(task) || matches!(kind, Some(board_event::Kind::Deleted(_)))) {
+        let is_newer =
+            task.id == location.task_id && record.seq > current.task.records.unwrap_or_default().last;
+        if is_newer && (is_wanted(task) || matches!(kind, Some(board_event::Kind::Deleted(_)))) {
             break;
         }
     }
-    Dossier::read(desk, found).await
+    TaskWithRuns::read(context, location).await
+}
+
+/// Waits until the run's session exists, and fails if the run ends without one.
+async fn wait_for_output(context: &TaskContext, location: &TaskLocation, run: &Run) -> Result<()> {
+    let request = GetSessionRequest { session_id: run.session_id.clone(), at_seq: None };
+    while context.client.call(request.clone()).await.is_err_and(|error| error.reason() == Reason::NotFound) {
+        let runs = TaskWithRuns::read(context, location).await?.runs;
+        let ended =
+            runs.iter().find(|now| now.number == run.number && now.outcome() != RunOutcome::Unspecified);
+        // The session may have appeared just before the run ended.
+        if let Some(ended) = ended
+            && context.client.call(request.clone()).await.is_err()
+        {
+            bail!(
+                "run {} of {} left no output; it ended as {}. {}",
+                run.number,
+                location.task_id,
+                word(ended.outcome()),
+                ended.error
+            );
+        }
+        tokio::time::sleep(SESSION_CHECK_EVERY).await;
+    }
+    Ok(())
 }
 
 impl Log {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let found = desk.find(&self.task.id).await?;
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let location = context.find(&self.task.id).await?;
         let has_run = |task: &Task| {
             !self.follow || task.run_count >= self.run.unwrap_or(1) || task.status().is_finished()
         };
-        let (runs, id) = (until(desk, &found, has_run).await?.runs, &found.task_id);
+        let runs = wait_until(context, &location, has_run).await?.runs;
+        let id = &location.task_id;
         let run = runs
             .iter()
             .rev()
@@ -91,41 +125,29 @@ impl Log {
             "run {} of {id} was not on a worker, so there is no output",
             run.number
         );
-        let session = GetSessionRequest { session_id: run.session_id.clone(), at_seq: None };
-        while desk.client.call(session.clone()).await.is_err_and(|error| error.reason() == Reason::NotFound) {
-            let now = Dossier::read(desk, &found)
-                .await?
-                .runs
-                .into_iter()
-                .find(|later| later.number == run.number)
-                .unwrap_or_default();
-            if now.outcome() != RunOutcome::Unspecified && desk.client.call(session.clone()).await.is_err() {
-                bail!(
-                    "run {} of {id} left no output; it ended as {}. {}",
-                    run.number,
-                    word(now.outcome()),
-                    now.error
-                );
-            }
-            tokio::time::sleep(SESSION_CHECK_EVERY).await;
-        }
-        let mut records = records(&desk.client, format!("session/{}", run.session_id), 0, !self.follow);
+        wait_for_output(context, &location, run).await?;
+        let mut records = records(&context.client, format!("session/{}", run.session_id), 0, !self.follow);
         while let Some(record) = records.try_next().await? {
             let Some(Event { kind: Some(event::Kind::Session(event)), text }) = record.event else {
                 continue;
             };
             match event.kind {
-                Some(Happened::ReplyExtended(_)) if desk.output.json => {
-                    desk.output.show(json!({ "id": id, "run": run.number, "text": text }), String::new)?;
+                Some(EventKind::ReplyExtended(_)) if context.output.json => {
+                    context.output.show(json!({ "id": id, "run": run.number, "text": text }), String::new)?;
                 }
-                Some(Happened::ReplyExtended(_)) => output::write(&harmless(&text))?,
-                Some(Happened::Ended(_)) => break,
-                // Its worker fell silent, but may yet come back.
-                Some(Happened::TurnClosed(_)) if self.follow => {
-                    let lease = Dossier::read(desk, &found).await?.details.lease.and_then(|lease| lease.run);
+                Some(EventKind::ReplyExtended(_)) => output::write(&harmless(&text))?,
+                Some(EventKind::Ended(_)) => break,
+                // The worker fell silent. It may come back while it holds the lease. Otherwise only what is
+                // stored already is left to print.
+                Some(EventKind::TurnClosed(_)) if self.follow => {
+                    let lease = TaskWithRuns::read(context, &location)
+                        .await?
+                        .details
+                        .lease
+                        .and_then(|lease| lease.run);
                     if lease.is_none_or(|leased| leased.number != run.number) {
                         records = self::records(
-                            &desk.client,
+                            &context.client,
                             format!("session/{}", run.session_id),
                             record.seq,
                             true,
@@ -139,21 +161,21 @@ impl Log {
     }
 }
 
-pub(super) async fn wait(desk: &Desk, prefix: &str) -> Result<()> {
-    let found = desk.find(prefix).await?;
-    let manual_review = read_board(desk, &found).await?.board.is_some_and(|board| board.manual_review);
+pub(super) async fn wait(context: &TaskContext, prefix: &str) -> Result<()> {
+    let location = context.find(prefix).await?;
+    let manual_review = read_board(context, &location).await?.board.is_some_and(|board| board.manual_review);
     let has_come_to_rest = |task: &Task| match task.status() {
         TaskStatus::Triage => task.hold.is_some(),
         TaskStatus::Review => manual_review || task.needs_persons_review(),
         status => status == TaskStatus::Blocked || status.is_finished(),
     };
-    let Dossier { details, task, runs } = until(desk, &found, has_come_to_rest).await?;
-    let said =
+    let TaskWithRuns { details, task, runs } = wait_until(context, &location, has_come_to_rest).await?;
+    let text =
         if details.result.is_empty() { runs.last().map_or("", |run| &run.summary) } else { &details.result };
-    if desk.output.json || (task.status() == TaskStatus::Done && !said.is_empty()) {
+    if context.output.json || (task.status() == TaskStatus::Done && !text.is_empty()) {
         let mut json = object(&task);
         json.insert("result".to_owned(), details.result.as_str().into());
-        desk.output.show(json, || harmless(said).into_owned())?;
+        context.output.show(json, || harmless(text).into_owned())?;
     }
     let reason = task.hold.as_ref().map(|hold| format!(": {}", hold.reason)).unwrap_or_default();
     ensure!(

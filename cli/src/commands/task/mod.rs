@@ -1,3 +1,5 @@
+//! `runstead task`: the list of its subcommands, and finding the task that an id on the command line means.
+
 pub mod create;
 mod edit;
 mod files;
@@ -19,6 +21,7 @@ use crate::{
     ids,
     input::text_or_stdin,
     output::{Output, brief, object, word},
+    reply::Required,
 };
 
 #[derive(clap::Args)]
@@ -37,25 +40,25 @@ enum Command {
     /// List tasks: unfinished ones by column, then finished ones
     List(list::List),
     /// Show a task in full
-    Show(Own),
+    Show(TaskIdOrCurrent),
     /// Say what keeps a task from running, and what would release it
-    Why(Own),
+    Why(TaskIdOrCurrent),
     /// Print a run's output
     Log(log::Log),
     /// Wait until a task is finished or needs a person, and print its result. Fails unless it is done
-    Wait(Named),
+    Wait(TaskId),
     /// List all that has happened to a task
-    History(Own),
+    History(TaskIdOrCurrent),
     /// Print what an agent would be told about a task
-    Prompt(Own),
+    Prompt(TaskIdOrCurrent),
     /// Change one or several tasks
     Edit(edit::Edit),
     /// Give a task to a profile
     Assign(edit::Assign),
     /// Add a comment, which later runs will read
-    Comment(edit::Remark),
+    Comment(edit::AddComment),
     /// Add a comment, and send it to the run under way
-    Steer(edit::Remark),
+    Steer(edit::AddComment),
     /// Make a task wait for another
     Link(edit::Link),
     /// End a task's wait for another
@@ -83,21 +86,21 @@ enum Command {
     /// Split an idea in triage into subtasks, all at once
     Decompose(create::Decompose),
     /// Send tasks from todo or blocked to the queue
-    Promote(moves::Forceable),
+    Promote(moves::ForceableMove),
     /// Park tasks until a time, or until they are unblocked
     Schedule(moves::Schedule),
     /// Keep tasks in todo until they are promoted
-    Hold(moves::Several),
+    Hold(moves::MoveTasks),
     /// Send tasks to triage
-    Triage(moves::Several),
+    Triage(moves::MoveTasks),
     /// Stop a task's run, and send it back to the queue
-    Reclaim(moves::Forceable),
+    Reclaim(moves::ForceableMove),
     /// Send finished tasks, or ones in review, back to the queue
-    Reopen(moves::Several),
+    Reopen(moves::MoveTasks),
     /// Put tasks away. The children of one that is not done go to the inbox
-    Archive(moves::Several),
+    Archive(moves::MoveTasks),
     /// Take a task out of every list. Its records stay in the log
-    Delete(Named),
+    Delete(TaskId),
     /// Open a run by hand, and print its token
     Claim(verdicts::Claim),
     /// Renew the lease of the run whose token is in RUNSTEAD_TOKEN
@@ -105,13 +108,13 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct TaskId {
     /// The task's id, or a unique prefix of it
     id: String,
 }
 
 #[derive(clap::Args)]
-pub struct Own {
+pub struct TaskIdOrCurrent {
     /// The task's id, or a unique prefix of it. In a run, it defaults to that run's task
     #[arg(env = "RUNSTEAD_TASK", hide_env = true)]
     id: String,
@@ -119,20 +122,21 @@ pub struct Own {
 
 /// An id that a run can leave out, although more follows it.
 #[derive(clap::Args)]
-pub struct OwnBeforeText {
+pub struct TaskIdBeforeText {
     /// The task's id, or a unique prefix of it. In a run, it defaults to that run's task
     #[arg(env = "RUNSTEAD_TASK", hide_env = true)]
     id: Option<String>,
 }
 
-impl OwnBeforeText {
-    async fn find(&self, desk: &Desk) -> Result<Found> {
-        desk.find(self.id.as_deref().context("give the task's id, and then the text")?).await
+impl TaskIdBeforeText {
+    async fn find(&self, context: &TaskContext) -> Result<TaskLocation> {
+        context.find(self.id.as_deref().context("give the task's id, and then the text")?).await
     }
 }
 
-/// The text, or standard input for `-`. A lone id there is a slip, since other commands take several.
-fn prose(text: String) -> Result<String> {
+/// The text, or standard input for `-`. Text that is only a task's id is refused as a likely mistake,
+/// since other commands take several ids there.
+fn text_argument(text: String) -> Result<String> {
     let is_id = text
         .strip_prefix("t_")
         .is_some_and(|digits| digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
@@ -144,38 +148,37 @@ fn prose(text: String) -> Result<String> {
 }
 
 /// What every task command works with.
-struct Desk {
+struct TaskContext {
     client: Client,
     /// Empty unless one was named.
     board: String,
     output: Output,
 }
 
-/// A task that an id on the command line means.
-struct Found {
+/// A task's board and whole id.
+struct TaskLocation {
     board: String,
     task_id: String,
 }
 
-impl Desk {
-    /// What matches nothing is passed on as it is, for the gateway to say what is wrong with it.
-    async fn find(&self, prefix: &str) -> Result<Found> {
+impl TaskContext {
+    /// Finds the task that an id or a prefix means. Unless a board was named, a task that is not on the default
+    /// board is looked for on the others. What matches nothing is passed on as it is, for the gateway to say
+    /// what is wrong with it.
+    async fn find(&self, prefix: &str) -> Result<TaskLocation> {
+        // The attempts of a workflow's nodes are tasks on a system board, and their ids begin with `wf_`.
         let is_attempt = prefix.starts_with("wf_");
         let own_board = match self.board.as_str() {
             "" if is_attempt => system_board(DEFAULT_BOARD),
             board if is_attempt => system_board(board),
             board => board.to_owned(),
         };
+        let is_not_found = |error: &anyhow::Error| {
+            error.downcast_ref::<Error>().is_some_and(|error| error.reason() == Reason::NotFound)
+        };
         let first = match ids::task(&self.client, &own_board, prefix).await {
             // The token may be limited to other boards.
-            Err(error)
-                if self.board.is_empty()
-                    && error
-                        .downcast_ref::<Error>()
-                        .is_some_and(|error| error.reason() == Reason::NotFound) =>
-            {
-                None
-            }
+            Err(error) if self.board.is_empty() && is_not_found(&error) => None,
             first => first?,
         };
         let mut found = Vec::from_iter(first.map(|id| (own_board, id)));
@@ -186,19 +189,20 @@ impl Desk {
                 ..Default::default()
             };
             let boards: Vec<_> = self.client.list(every_board).try_collect().await?;
-            for board in boards
-                .into_iter()
-                .filter_map(|summary| summary.board)
-                .filter(|board| board.id != DEFAULT_BOARD)
-            {
-                found.extend(ids::task(&self.client, &board.id, prefix).await?.map(|id| (board.id, id)));
+            for summary in boards {
+                let board = summary.board.required("board")?.id;
+                if board != DEFAULT_BOARD
+                    && let Some(id) = ids::task(&self.client, &board, prefix).await?
+                {
+                    found.push((board, id));
+                }
             }
         }
         if let [(one, _), (other, _), ..] = &found[..] {
             bail!("{prefix:?} names tasks on the boards {one} and {other}; say which with --board");
         }
         let (board, task_id) = found.pop().unwrap_or_else(|| (self.board.clone(), prefix.to_owned()));
-        Ok(Found { board, task_id })
+        Ok(TaskLocation { board, task_id })
     }
 
     /// The id of another task of the same board.
@@ -206,20 +210,21 @@ impl Desk {
         Ok(ids::task(&self.client, board, prefix).await?.unwrap_or_else(|| prefix.to_owned()))
     }
 
-    async fn read(&self, Found { board, task_id }: &Found) -> Result<GetTaskResponse> {
+    async fn read(&self, TaskLocation { board, task_id }: &TaskLocation) -> Result<GetTaskResponse> {
         Ok(self
             .client
             .call(GetTaskRequest { board: board.clone(), task_id: task_id.clone(), with_prompt: false })
             .await?)
     }
 
-    fn changed(&self, task: Option<Task>) -> Result<()> {
+    fn show_changed(&self, task: Option<Task>) -> Result<()> {
         show_changed(task, self.output)
     }
 }
 
+/// Prints the task from the reply to a command that changed it.
 fn show_changed(task: Option<Task>, output: Output) -> Result<()> {
-    let task = task.unwrap_or_default();
+    let task = task.required("task")?;
     Ok(output.show(object(&task), || {
         format!("{}  {}  {}", task.id, word(task.status()), brief(&task.title, 100))
     })?)
@@ -235,43 +240,44 @@ fn parse_status(name: &str) -> Result<TaskStatus, String> {
 
 impl Tasks {
     pub async fn run(self, output: Output) -> Result<()> {
-        let desk = &Desk { client: connect().await?, board: self.board.unwrap_or_default(), output };
+        let context =
+            &TaskContext { client: connect().await?, board: self.board.unwrap_or_default(), output };
         match self.command {
-            Command::Create(command) => command.run(desk).await,
-            Command::List(command) => command.run(desk).await,
-            Command::Show(Own { id }) => show::show(desk, &id).await,
-            Command::Why(Own { id }) => show::why(desk, &id).await,
-            Command::Log(command) => command.run(desk).await,
-            Command::Wait(Named { id }) => log::wait(desk, &id).await,
-            Command::History(Own { id }) => show::history(desk, &id).await,
-            Command::Prompt(Own { id }) => show::prompt(desk, &id).await,
-            Command::Edit(command) => command.run(desk).await,
-            Command::Assign(command) => command.run(desk).await,
-            Command::Comment(command) => command.run(desk, false).await,
-            Command::Steer(command) => command.run(desk, true).await,
-            Command::Link(command) => command.link(desk).await,
-            Command::Unlink(command) => command.unlink(desk).await,
-            Command::Attach(command) => command.run(desk).await,
-            Command::Download(command) => command.run(desk).await,
-            Command::Detach(command) => command.run(desk).await,
-            Command::Complete(command) => command.run(desk, false).await,
-            Command::Approve(command) => command.run(desk, true).await,
-            Command::Block(command) => command.run(desk).await,
-            Command::Unblock(command) => command.run(desk).await,
-            Command::RequestReview(command) => command.run(desk).await,
-            Command::RequestChanges(command) => command.run(desk).await,
-            Command::Specify(command) => command.run(desk).await,
-            Command::Decompose(command) => command.run(desk).await,
-            Command::Promote(command) => command.run(desk, TaskMove::Promote).await,
-            Command::Reclaim(command) => command.run(desk, TaskMove::Reclaim).await,
-            Command::Schedule(command) => command.run(desk).await,
-            Command::Hold(command) => command.run(desk, TaskMove::Hold).await,
-            Command::Triage(command) => command.run(desk, TaskMove::Triage).await,
-            Command::Reopen(command) => command.run(desk, TaskMove::Reopen).await,
-            Command::Archive(command) => command.run(desk, TaskMove::Archive).await,
-            Command::Delete(Named { id }) => moves::delete(desk, &id).await,
-            Command::Claim(command) => command.run(desk).await,
-            Command::Heartbeat(command) => command.run(desk).await,
+            Command::Create(command) => command.run(context).await,
+            Command::List(command) => command.run(context).await,
+            Command::Show(TaskIdOrCurrent { id }) => show::show(context, &id).await,
+            Command::Why(TaskIdOrCurrent { id }) => show::why(context, &id).await,
+            Command::Log(command) => command.run(context).await,
+            Command::Wait(TaskId { id }) => log::wait(context, &id).await,
+            Command::History(TaskIdOrCurrent { id }) => show::history(context, &id).await,
+            Command::Prompt(TaskIdOrCurrent { id }) => show::prompt(context, &id).await,
+            Command::Edit(command) => command.run(context).await,
+            Command::Assign(command) => command.run(context).await,
+            Command::Comment(command) => command.run(context, false).await,
+            Command::Steer(command) => command.run(context, true).await,
+            Command::Link(command) => command.link(context).await,
+            Command::Unlink(command) => command.unlink(context).await,
+            Command::Attach(command) => command.run(context).await,
+            Command::Download(command) => command.run(context).await,
+            Command::Detach(command) => command.run(context).await,
+            Command::Complete(command) => command.run(context, false).await,
+            Command::Approve(command) => command.run(context, true).await,
+            Command::Block(command) => command.run(context).await,
+            Command::Unblock(command) => command.run(context).await,
+            Command::RequestReview(command) => command.run(context).await,
+            Command::RequestChanges(command) => command.run(context).await,
+            Command::Specify(command) => command.run(context).await,
+            Command::Decompose(command) => command.run(context).await,
+            Command::Promote(command) => command.run(context, TaskMove::Promote).await,
+            Command::Reclaim(command) => command.run(context, TaskMove::Reclaim).await,
+            Command::Schedule(command) => command.run(context).await,
+            Command::Hold(command) => command.run(context, TaskMove::Hold).await,
+            Command::Triage(command) => command.run(context, TaskMove::Triage).await,
+            Command::Reopen(command) => command.run(context, TaskMove::Reopen).await,
+            Command::Archive(command) => command.run(context, TaskMove::Archive).await,
+            Command::Delete(TaskId { id }) => moves::delete(context, &id).await,
+            Command::Claim(command) => command.run(context).await,
+            Command::Heartbeat(command) => command.run(context).await,
         }
     }
 }

@@ -1,38 +1,40 @@
-//! The moves that are no verdict.
+//! The `runstead task` commands that move tasks between statuses by hand, such as `promote`, `hold` and
+//! `archive`. Those that end a run are in `verdicts.rs`.
 
 use anyhow::{Result, ensure};
 use runstead_client::v1::*;
 use runstead_proto::time::Timestamp;
 use serde_json::json;
 
-use super::{Desk, Found, Named, prose};
+use super::{TaskContext, TaskId, TaskLocation, text_argument};
 use crate::{
-    output::{complain, object},
+    output::{object, print_diagnostic},
     when,
 };
 
 /// Shows what became of each of several tasks.
-pub(super) struct Tally<'a> {
-    desk: &'a Desk,
+pub(super) struct BatchReport<'a> {
+    context: &'a TaskContext,
     total_count: usize,
     refused_count: usize,
 }
 
-impl<'a> Tally<'a> {
-    pub fn new(desk: &'a Desk, total_count: usize) -> Self {
-        Self { desk, total_count, refused_count: 0 }
+impl<'a> BatchReport<'a> {
+    pub fn new(context: &'a TaskContext, total_count: usize) -> Self {
+        Self { context, total_count, refused_count: 0 }
     }
 
+    /// Prints a task or its refusal. A failure of the gateway, or the refusal of the only task, is an error.
     pub fn add(&mut self, id: &str, outcome: Result<Option<Task>, Error>) -> Result<()> {
         match outcome {
-            Ok(task) => return self.desk.changed(task),
+            Ok(task) => return self.context.show_changed(task),
             Err(error) if self.total_count == 1 || error.is_failure() => return Err(error.into()),
-            Err(error) if self.desk.output.json => {
-                self.desk
+            Err(error) if self.context.output.json => {
+                self.context
                     .output
                     .show(json!({ "id": id, "status": "refused", "error": object(&error) }), String::new)?;
             }
-            Err(error) => complain("refused", &format!("{id}: {error}")),
+            Err(error) => print_diagnostic("refused", &format!("{id}: {error}")),
         }
         self.refused_count += 1;
         Ok(())
@@ -50,7 +52,7 @@ impl<'a> Tally<'a> {
 }
 
 #[derive(clap::Args)]
-pub struct Several {
+pub struct MoveTasks {
     /// A refusal for one does not stop the rest
     #[arg(required = true, value_name = "ID")]
     ids: Vec<String>,
@@ -59,16 +61,17 @@ pub struct Several {
     reason: Option<String>,
 }
 
-impl Several {
-    pub(super) async fn run(self, desk: &Desk, wanted: TaskMove) -> Result<()> {
-        self.make(desk, MoveTaskRequest { r#move: wanted.into(), ..Default::default() }).await
+impl MoveTasks {
+    pub(super) async fn run(self, context: &TaskContext, wanted: TaskMove) -> Result<()> {
+        self.send_for_each(context, MoveTaskRequest { r#move: wanted.into(), ..Default::default() }).await
     }
 
-    async fn make(self, desk: &Desk, request: MoveTaskRequest) -> Result<()> {
-        let (mut tally, reason) = (Tally::new(desk, self.ids.len()), self.reason.unwrap_or_default());
+    async fn send_for_each(self, context: &TaskContext, request: MoveTaskRequest) -> Result<()> {
+        let mut report = BatchReport::new(context, self.ids.len());
+        let reason = self.reason.unwrap_or_default();
         for prefix in &self.ids {
-            let Found { board, task_id } = desk.find(prefix).await?;
-            let moved = desk
+            let TaskLocation { board, task_id } = context.find(prefix).await?;
+            let moved = context
                 .client
                 .call(MoveTaskRequest {
                     board,
@@ -77,25 +80,28 @@ impl Several {
                     ..request.clone()
                 })
                 .await;
-            tally.add(&task_id, moved.map(|moved| moved.task))?;
+            report.add(&task_id, moved.map(|moved| moved.task))?;
         }
-        tally.finish()
+        report.finish()
     }
 }
 
 #[derive(clap::Args)]
-pub struct Forceable {
+pub struct ForceableMove {
     #[command(flatten)]
-    tasks: Several,
+    tasks: MoveTasks,
     /// Do not wait: for open parents when promoting, or for the run's holder to stop when reclaiming
     #[arg(long)]
     force: bool,
 }
 
-impl Forceable {
-    pub(super) async fn run(self, desk: &Desk, wanted: TaskMove) -> Result<()> {
+impl ForceableMove {
+    pub(super) async fn run(self, context: &TaskContext, wanted: TaskMove) -> Result<()> {
         self.tasks
-            .make(desk, MoveTaskRequest { r#move: wanted.into(), force: self.force, ..Default::default() })
+            .send_for_each(
+                context,
+                MoveTaskRequest { r#move: wanted.into(), force: self.force, ..Default::default() },
+            )
             .await
     }
 }
@@ -103,17 +109,17 @@ impl Forceable {
 #[derive(clap::Args)]
 pub struct Schedule {
     #[command(flatten)]
-    tasks: Several,
+    tasks: MoveTasks,
     /// When to start: a time, or a duration from now such as 2h
     #[arg(long, value_name = "TIME", value_parser = when::parse_coming_time)]
     at: Option<Timestamp>,
 }
 
 impl Schedule {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
         self.tasks
-            .make(
-                desk,
+            .send_for_each(
+                context,
                 MoveTaskRequest {
                     r#move: TaskMove::Schedule.into(),
                     start_at: self.at,
@@ -127,24 +133,28 @@ impl Schedule {
 #[derive(clap::Args)]
 pub struct Unblock {
     #[command(flatten)]
-    task: Named,
+    task: TaskId,
     /// Added as a comment for its next run to read, or - for standard input
     answer: Option<String>,
 }
 
 impl Unblock {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let (Found { board, task_id }, answer) =
-            (desk.find(&self.task.id).await?, prose(self.answer.unwrap_or_default())?);
-        desk.changed(
-            desk.client.call(UnblockTaskRequest { board, task_id, answer, ..Default::default() }).await?.task,
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let TaskLocation { board, task_id } = context.find(&self.task.id).await?;
+        let answer = text_argument(self.answer.unwrap_or_default())?;
+        context.show_changed(
+            context
+                .client
+                .call(UnblockTaskRequest { board, task_id, answer, ..Default::default() })
+                .await?
+                .task,
         )
     }
 }
 
-pub(super) async fn delete(desk: &Desk, prefix: &str) -> Result<()> {
-    let Found { board, task_id } = desk.find(prefix).await?;
+pub(super) async fn delete(context: &TaskContext, prefix: &str) -> Result<()> {
+    let TaskLocation { board, task_id } = context.find(prefix).await?;
     ensure!(task_id == prefix, "that would delete {task_id}; write its id in full");
-    desk.client.call(DeleteTaskRequest { board, options: None, task_id }).await?;
-    Ok(desk.output.show(json!({ "id": prefix, "status": "deleted" }), || format!("Deleted {prefix}."))?)
+    context.client.call(DeleteTaskRequest { board, options: None, task_id }).await?;
+    Ok(context.output.show(json!({ "id": prefix, "status": "deleted" }), || format!("Deleted {prefix}."))?)
 }

@@ -1,35 +1,43 @@
-//! Reading one task.
+//! `runstead task show`, `why`, `prompt` and `history`: reading one task.
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use runstead_client::v1::{board_event::Kind as Happened, *};
+use runstead_client::v1::{board_event::Kind as EventKind, *};
 use runstead_proto::json::{Defaults, to_json};
 use serde_json::{Value, json};
 
-use super::{Desk, Found};
+use super::{TaskContext, TaskLocation};
 use crate::{
-    output::{BOLD, DIM, brief, facts, harmless, object, styled, word},
+    output::{BOLD, DIM, author_name, brief, harmless, labelled_lines, object, styled, word},
+    reply::Required,
     when,
 };
 
-/// A task with all its history, oldest first.
-pub(super) struct Dossier {
+/// A task with its details and all its runs.
+pub(super) struct TaskWithRuns {
     pub details: GetTaskResponse,
     pub task: Task,
-    /// With the open one, if there is one.
+    /// Oldest first, and with the open one, if there is one.
     pub runs: Vec<Run>,
 }
 
-impl Dossier {
-    pub async fn read(desk: &Desk, found: &Found) -> Result<Self> {
-        let (mut details, board, task_id) =
-            (desk.read(found).await?, found.board.clone(), found.task_id.clone());
-        let mut runs: Vec<_> =
-            desk.client.list(ListRunsRequest { board, task_id, ..Default::default() }).try_collect().await?;
+impl TaskWithRuns {
+    pub async fn read(context: &TaskContext, location: &TaskLocation) -> Result<Self> {
+        let mut details = context.read(location).await?;
+        let board = location.board.clone();
+        let task_id = location.task_id.clone();
+        let mut runs: Vec<_> = context
+            .client
+            .list(ListRunsRequest { board, task_id, ..Default::default() })
+            .try_collect()
+            .await?;
         runs.reverse();
-        let leased = details.lease.as_ref().and_then(|lease| lease.run.clone());
-        runs.extend(leased.filter(|run| runs.last().is_none_or(|last| last.number < run.number)));
-        Ok(Self { task: details.task.take().unwrap_or_default(), details, runs })
+        if let Some(open) = details.lease.as_ref().and_then(|lease| lease.run.clone())
+            && runs.last().is_none_or(|last| last.number < open.number)
+        {
+            runs.push(open);
+        }
+        Ok(Self { task: details.task.take().required("task")?, details, runs })
     }
 }
 
@@ -41,17 +49,18 @@ fn section(title: &str, content: String) -> String {
     if content.is_empty() { content } else { format!("\n\n{}{content}", styled(BOLD, title)) }
 }
 
-pub(super) async fn show(desk: &Desk, prefix: &str) -> Result<()> {
-    let found = desk.find(prefix).await?;
-    let Dossier { details, task, runs } = Dossier::read(desk, &found).await?;
-    let request = ListCommentsRequest { board: found.board, task_id: found.task_id, ..Default::default() };
-    let mut comments: Vec<_> = desk.client.list(request).try_collect().await?;
+pub(super) async fn show(context: &TaskContext, prefix: &str) -> Result<()> {
+    let location = context.find(prefix).await?;
+    let TaskWithRuns { details, task, runs } = TaskWithRuns::read(context, &location).await?;
+    let request =
+        ListCommentsRequest { board: location.board, task_id: location.task_id, ..Default::default() };
+    let mut comments: Vec<_> = context.client.list(request).try_collect().await?;
     comments.reverse();
     let mut json = object(&task);
     json.extend(object(&details).into_iter().filter(|(key, _)| !["task", "prompt"].contains(&key.as_str())));
     json.insert("runs".to_owned(), runs.iter().map(object).collect());
     json.insert("comments".to_owned(), comments.iter().map(object).collect());
-    Ok(desk.output.show(json, || {
+    Ok(context.output.show(json, || {
         let attachment = |file: &Attachment| {
             let size = file.content().map_or_else(
                 || "its file is missing".to_owned(),
@@ -86,7 +95,7 @@ fn summary(task: &Task, details: &GetTaskResponse) -> String {
         BlockKind::Unspecified => hold.reason.clone(),
         kind => format!("{}: {}", word(kind), hold.reason),
     });
-    facts(&[
+    labelled_lines(&[
         ("id", task.id.clone()),
         ("status", word(task.status())),
         ("hold", hold.unwrap_or_default()),
@@ -114,7 +123,12 @@ fn summary(task: &Task, details: &GetTaskResponse) -> String {
 }
 
 fn outcome(run: &Run) -> String {
-    if run.outcome() == RunOutcome::Unspecified { "running".to_owned() } else { word(run.outcome()) }
+    match run.outcome() {
+        RunOutcome::Unspecified => "running".to_owned(),
+        // A review that neither approves nor asks for changes leaves the task in review, and is stored so.
+        RunOutcome::ReviewRequested if run.is_review => "gave no verdict".to_owned(),
+        outcome => word(outcome),
+    }
 }
 
 fn run_entry(run: &Run) -> String {
@@ -132,105 +146,102 @@ fn run_entry(run: &Run) -> String {
     )
 }
 
-pub(super) async fn why(desk: &Desk, prefix: &str) -> Result<()> {
-    let Found { board, task_id } = desk.find(prefix).await?;
+pub(super) async fn why(context: &TaskContext, prefix: &str) -> Result<()> {
+    let TaskLocation { board, task_id } = context.find(prefix).await?;
     let ExplainTaskResponse { task, obstacles } =
-        desk.client.call(ExplainTaskRequest { board, task_id }).await?;
-    let (task, listed) = (task.unwrap_or_default(), obstacles.iter().map(object).collect::<Vec<_>>());
-    Ok(desk.output.show(
-        json!({ "id": task.id, "status": word(task.status()), "obstacles": listed }),
-        || {
-            let entry = |obstacle: &Obstacle| {
-                let until = obstacle
-                    .until
-                    .map(|time| format!(" (until {})", when::show(Some(time))))
-                    .unwrap_or_default();
-                let cause = indented(&format!("{}{until}", obstacle.cause)).replacen("\n    ", "\n  - ", 1);
-                format!("{cause}\n    {}", styled(DIM, format_args!("→ {}", harmless(&obstacle.remedy))))
-            };
-            let entries = if obstacles.is_empty() {
-                "\n  Nothing: it is about to start.".to_owned()
-            } else {
-                obstacles.iter().map(entry).collect()
-            };
-            format!("{}  {}  {}{entries}", task.id, word(task.status()), brief(&task.title, 100))
-        },
-    )?)
+        context.client.call(ExplainTaskRequest { board, task_id }).await?;
+    let task = task.required("task")?;
+    let listed: Vec<_> = obstacles.iter().map(object).collect();
+    let json = json!({ "id": task.id, "status": word(task.status()), "obstacles": listed });
+    let entries = if obstacles.is_empty() {
+        "\n  Nothing: it is about to start.".to_owned()
+    } else {
+        obstacles.iter().map(obstacle_entry).collect()
+    };
+    let text = format!("{}  {}  {}{entries}", task.id, word(task.status()), brief(&task.title, 100));
+    Ok(context.output.show(json, || text)?)
 }
 
-pub(super) async fn prompt(desk: &Desk, prefix: &str) -> Result<()> {
-    let Found { board, task_id } = desk.find(prefix).await?;
-    let prompt =
-        desk.client.call(GetTaskRequest { board, task_id: task_id.clone(), with_prompt: true }).await?.prompt;
-    Ok(desk
+/// A list item with the obstacle's cause, and its remedy under it.
+fn obstacle_entry(obstacle: &Obstacle) -> String {
+    let until = if obstacle.until.is_some() {
+        format!(" (until {})", when::show(obstacle.until))
+    } else {
+        String::new()
+    };
+    let cause = indented(&format!("{}{until}", obstacle.cause)).replacen("\n    ", "\n  - ", 1);
+    format!("{cause}\n    {}", styled(DIM, format_args!("→ {}", harmless(&obstacle.remedy))))
+}
+
+pub(super) async fn prompt(context: &TaskContext, prefix: &str) -> Result<()> {
+    let TaskLocation { board, task_id } = context.find(prefix).await?;
+    let prompt = context
+        .client
+        .call(GetTaskRequest { board, task_id: task_id.clone(), with_prompt: true })
+        .await?
+        .prompt;
+    Ok(context
         .output
         .show(json!({ "id": task_id, "prompt": prompt }), || harmless(prompt.trim_end()).into_owned())?)
 }
 
-pub(super) async fn history(desk: &Desk, prefix: &str) -> Result<()> {
-    let Found { board, task_id } = desk.find(prefix).await?;
-    let mut records: Vec<_> = desk
+pub(super) async fn history(context: &TaskContext, prefix: &str) -> Result<()> {
+    let TaskLocation { board, task_id } = context.find(prefix).await?;
+    let mut records: Vec<_> = context
         .client
         .list(ListTaskRecordsRequest { board, task_id, ..Default::default() })
         .try_collect()
         .await?;
     records.reverse();
-    let cells = |record: &Record| {
-        let event = record.board_event().cloned().unwrap_or_default();
-        let author =
-            record.author.as_ref().filter(|author| !author.name.is_empty()).map(|author| {
-                match author.holder() {
-                    Holder::Worker => format!("{} (worker)", author.name),
-                    _ => author.name.clone(),
-                }
-            });
-        let status = word(event.task.unwrap_or_default().status());
-        match event.kind {
-            Some(Happened::ImportedEvent(old)) => [
-                record.seq.to_string(),
-                when::show(old.time),
-                "(imported)".to_owned(),
-                String::new(),
-                format!("{} {}", old.kind, old.payload_json),
-            ],
-            kind => {
-                let author = author.unwrap_or_else(|| "runstead".to_owned());
-                [
-                    record.seq.to_string(),
-                    when::show(record.time),
-                    author,
-                    status,
-                    brief(&kind.map(gist).unwrap_or_default(), 120),
-                ]
-            }
-        }
-    };
-    let json = |record: &Record| {
+    let mut rows = Vec::new();
+    for record in &records {
+        rows.push((record, record.board_event().required("event")?));
+    }
+    let cells = |(record, event): &(&Record, &BoardEvent)| history_cells(record, event);
+    let json = |&(record, _): &(&Record, &BoardEvent)| {
         let mut json = to_json(record, Defaults::Omit);
         json.shift_insert(0, "id".to_owned(), Value::from(record.seq));
         json
     };
-    Ok(desk.output.list(&records, json, ["SEQ", "TIME", "BY", "STATUS", "WHAT"], cells, "")?)
+    Ok(context.output.list(&rows, json, ["SEQ", "TIME", "BY", "STATUS", "WHAT"], cells, "")?)
 }
 
-fn gist(happened: Happened) -> String {
-    match happened {
-        Happened::Created(_) => "created".to_owned(),
-        Happened::Moved(moved) => moved.reason,
-        Happened::Linked(parent) => format!("waits for {parent}"),
-        Happened::Unlinked(parent) => format!("no longer waits for {parent}"),
-        Happened::Commented(commented) => format!("comment: {}", commented.comment.unwrap_or_default().text),
-        Happened::Attached(attachment) => format!("attached {}", attachment.name),
-        Happened::Detached(name) => format!("detached {name}"),
-        Happened::FolderKept(folder) => format!("left files in {}", kept_folder(&folder)),
-        Happened::Claimed(lease) => {
-            lease.run.map(|run| format!("run {} began on {}", run.number, run.worker)).unwrap_or_default()
+fn history_cells(record: &Record, event: &BoardEvent) -> [String; 5] {
+    let seq = record.seq.to_string();
+    if let Some(EventKind::ImportedEvent(imported)) = &event.kind {
+        let what = format!("{} {}", imported.kind, imported.payload_json);
+        return [seq, when::show(imported.time), "(imported)".to_owned(), String::new(), what];
+    }
+    let author = match &record.author {
+        Some(author) if !author.name.is_empty() && author.holder() == Holder::Worker => {
+            format!("{} (worker)", author.name)
         }
-        Happened::Heartbeat(note) => format!("progress: {note}"),
-        Happened::RunEnded(ended) => ended
-            .run
-            .map(|run| format!("run {} {}  {}{}", run.number, outcome(&run), run.summary, run.error))
-            .unwrap_or_default(),
+        author => author_name(author.as_ref()).to_owned(),
+    };
+    let status = word(event.task.as_ref().map_or(TaskStatus::Unspecified, Task::status));
+    let what = event.kind.clone().map(one_line_summary).unwrap_or_default();
+    [seq, when::show(record.time), author, status, brief(&what, 120)]
+}
+
+fn one_line_summary(event_kind: EventKind) -> String {
+    match event_kind {
+        EventKind::Created(_) => "created".to_owned(),
+        EventKind::Moved(moved) => moved.reason,
+        EventKind::Linked(parent) => format!("waits for {parent}"),
+        EventKind::Unlinked(parent) => format!("no longer waits for {parent}"),
+        EventKind::Commented(TaskCommented { comment: Some(comment), .. }) => {
+            format!("comment: {}", comment.text)
+        }
+        EventKind::Attached(attachment) => format!("attached {}", attachment.name),
+        EventKind::Detached(name) => format!("detached {name}"),
+        EventKind::FolderKept(folder) => format!("left files in {}", kept_folder(&folder)),
+        EventKind::Claimed(Lease { run: Some(run), .. }) => {
+            format!("run {} began on {}", run.number, run.worker)
+        }
+        EventKind::Heartbeat(note) => format!("progress: {note}"),
+        EventKind::RunEnded(RunEnded { run: Some(run), .. }) => {
+            format!("run {} {}  {}{}", run.number, outcome(&run), run.summary, run.error)
+        }
         _ => "edited".to_owned(),
     }
 }

@@ -1,4 +1,5 @@
-//! What a run does: claim, heartbeat, and its verdicts.
+//! The `runstead task` commands of a run: `claim`, `heartbeat`, and the verdicts that end it (`complete`,
+//! `approve`, `block`, `request-review` and `request-changes`).
 
 use std::path::PathBuf;
 
@@ -7,15 +8,16 @@ use clap::ValueEnum;
 use runstead_client::v1::*;
 use serde_json::json;
 
-use super::{Desk, Found, Named, Own, OwnBeforeText, files, prose};
+use super::{TaskContext, TaskId, TaskIdBeforeText, TaskIdOrCurrent, TaskLocation, files, text_argument};
 use crate::{
     input::text_or_stdin,
     output::{object, word},
+    reply::Required,
     when,
 };
 
 #[derive(clap::Args)]
-struct Delivery {
+struct HandoffFlags {
     /// What was done, for the tasks that come after it, or - for standard input
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     summary: Option<String>,
@@ -36,21 +38,23 @@ struct Delivery {
     force: bool,
 }
 
-impl Delivery {
-    /// With the artifacts that the task declares, if it is its run that delivers.
-    async fn handoff(self, desk: &Desk, found: &Found, task: &Task) -> Result<Option<Handoff>> {
+impl HandoffFlags {
+    /// Uploads the artifacts, and builds the handoff. When the task's own run hands off, the artifacts that
+    /// the task declares are uploaded too.
+    async fn handoff(
+        self,
+        context: &TaskContext,
+        location: &TaskLocation,
+        task: &Task,
+    ) -> Result<Option<Handoff>> {
         let mut artifacts = Vec::new();
         if task.status() == TaskStatus::Running && !self.force {
             let workspace = PathBuf::from(std::env::var_os("RUNSTEAD_WORKSPACE").unwrap_or(".".into()));
-            artifacts = desk.client.upload_artifacts(&found.board, task, &workspace).await?;
+            artifacts = context.client.upload_artifacts(&location.board, task, &workspace).await?;
         }
         let declared: Vec<_> = artifacts.iter().map(|artifact| artifact.blob.clone()).collect();
-        artifacts.extend(
-            files::upload_all(desk, found, &self.artifacts)
-                .await?
-                .into_iter()
-                .filter(|file| !declared.contains(&file.blob)),
-        );
+        let named = files::upload_all(context, location, &self.artifacts).await?;
+        artifacts.extend(named.into_iter().filter(|file| !declared.contains(&file.blob)));
         Ok(Some(Handoff {
             summary: text_or_stdin(self.summary.unwrap_or_default())?,
             result: text_or_stdin(self.result.unwrap_or_default())?,
@@ -64,24 +68,27 @@ impl Delivery {
 #[derive(clap::Args)]
 pub struct Complete {
     #[command(flatten)]
-    task: Own,
+    task: TaskIdOrCurrent,
     #[command(flatten)]
-    delivery: Delivery,
+    handoff: HandoffFlags,
 }
 
 impl Complete {
-    pub(super) async fn run(self, desk: &Desk, is_approval: bool) -> Result<()> {
-        let (found, force) = (desk.find(&self.task.id).await?, self.delivery.force);
-        let task = desk.read(&found).await?.task.unwrap_or_default();
+    pub(super) async fn run(self, context: &TaskContext, is_approval: bool) -> Result<()> {
+        let location = context.find(&self.task.id).await?;
+        let force = self.handoff.force;
+        let task = context.read(&location).await?.task.required("task")?;
         ensure!(
             !is_approval || task.is_in_review(),
             "{} has the status {}, and is not up for review",
             task.id,
             word(task.status())
         );
-        let (handoff, Found { board, task_id }) = (self.delivery.handoff(desk, &found, &task).await?, found);
-        desk.changed(
-            desk.client
+        let handoff = self.handoff.handoff(context, &location, &task).await?;
+        let TaskLocation { board, task_id } = location;
+        context.show_changed(
+            context
+                .client
                 .call(CompleteTaskRequest { board, options: None, task_id, handoff, force, review_id: 0 })
                 .await?
                 .task,
@@ -92,22 +99,25 @@ impl Complete {
 #[derive(clap::Args)]
 pub struct RequestReview {
     #[command(flatten)]
-    task: Own,
+    task: TaskIdOrCurrent,
     /// The profile that is to review it [default: its last reviewer, else its assignee]
     #[arg(long, value_name = "PROFILE")]
     reviewer: Option<String>,
     #[command(flatten)]
-    delivery: Delivery,
+    handoff: HandoffFlags,
 }
 
 impl RequestReview {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let (found, force, reviewer) =
-            (desk.find(&self.task.id).await?, self.delivery.force, self.reviewer.unwrap_or_default());
-        let task = desk.read(&found).await?.task.unwrap_or_default();
-        let (handoff, Found { board, task_id }) = (self.delivery.handoff(desk, &found, &task).await?, found);
-        desk.changed(
-            desk.client
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let location = context.find(&self.task.id).await?;
+        let force = self.handoff.force;
+        let reviewer = self.reviewer.unwrap_or_default();
+        let task = context.read(&location).await?.task.required("task")?;
+        let handoff = self.handoff.handoff(context, &location, &task).await?;
+        let TaskLocation { board, task_id } = location;
+        context.show_changed(
+            context
+                .client
                 .call(RequestReviewRequest { board, options: None, task_id, handoff, reviewer, force })
                 .await?
                 .task,
@@ -119,7 +129,7 @@ impl RequestReview {
 #[command(allow_missing_positional = true)]
 pub struct RequestChanges {
     #[command(flatten)]
-    task: OwnBeforeText,
+    task: TaskIdBeforeText,
     /// What must change, or - for standard input
     #[arg(allow_hyphen_values = true)]
     reason: String,
@@ -129,10 +139,12 @@ pub struct RequestChanges {
 }
 
 impl RequestChanges {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let (reason, Found { board, task_id }) = (prose(self.reason)?, self.task.find(desk).await?);
-        desk.changed(
-            desk.client
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let reason = text_argument(self.reason)?;
+        let TaskLocation { board, task_id } = self.task.find(context).await?;
+        context.show_changed(
+            context
+                .client
                 .call(RequestChangesRequest {
                     board,
                     options: None,
@@ -165,7 +177,7 @@ enum Kind {
 #[command(allow_missing_positional = true)]
 pub struct Block {
     #[command(flatten)]
-    task: OwnBeforeText,
+    task: TaskIdBeforeText,
     /// Why, or the question, or - for standard input
     reason: String,
     #[arg(long)]
@@ -173,8 +185,9 @@ pub struct Block {
 }
 
 impl Block {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let (reason, Found { board, task_id }) = (prose(self.reason)?, self.task.find(desk).await?);
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let reason = text_argument(self.reason)?;
+        let TaskLocation { board, task_id } = self.task.find(context).await?;
         let kind = match self.kind {
             None => BlockKind::Unspecified,
             Some(Kind::NeedsInput) => BlockKind::NeedsInput,
@@ -182,8 +195,9 @@ impl Block {
             Some(Kind::Capability) => BlockKind::Capability,
             Some(Kind::Transient) => BlockKind::Transient,
         };
-        desk.changed(
-            desk.client
+        context.show_changed(
+            context
+                .client
                 .call(BlockTaskRequest { board, options: None, task_id, reason, kind: kind.into() })
                 .await?
                 .task,
@@ -194,16 +208,16 @@ impl Block {
 #[derive(clap::Args)]
 pub struct Claim {
     #[command(flatten)]
-    task: Named,
+    task: TaskId,
     /// How long the run may go without a heartbeat [default: the setting claim.lease_ms]
     #[arg(long, value_name = "DURATION", value_parser = when::parse_duration_ms)]
     lease: Option<u32>,
 }
 
 impl Claim {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let Found { board, task_id } = desk.find(&self.task.id).await?;
-        let claim = desk
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let TaskLocation { board, task_id } = context.find(&self.task.id).await?;
+        let claim = context
             .client
             .call(ClaimTaskRequest {
                 board,
@@ -212,18 +226,14 @@ impl Claim {
                 lease_ms: self.lease.unwrap_or(0),
             })
             .await?;
-        let (mut json, lease) = (object(&claim.task.unwrap_or_default()), claim.lease.unwrap_or_default());
-        json.extend(
-            [
-                ("lease", object(&lease).into()),
-                ("run_token", json!(claim.run_token)),
-                ("prompt", json!(claim.prompt)),
-            ]
-            .map(|(key, value)| (key.to_owned(), value)),
-        );
-        desk.output.show(json, || claim.run_token.clone())?;
+        let mut json = object(&claim.task.required("task")?);
+        let lease = claim.lease.required("lease")?;
+        json.insert("lease".to_owned(), object(&lease).into());
+        json.insert("run_token".to_owned(), json!(claim.run_token));
+        json.insert("prompt".to_owned(), json!(claim.prompt));
+        context.output.show(json, || claim.run_token.clone())?;
         let lease = when::show_duration(lease.lease_ms);
-        Ok(desk.output.remark(&format!(
+        Ok(context.output.remark(&format!(
             "Use it as RUNSTEAD_TOKEN, and run `runstead task heartbeat {task_id}` at least every {lease}."
         ))?)
     }
@@ -232,16 +242,17 @@ impl Claim {
 #[derive(clap::Args)]
 pub struct Heartbeat {
     #[command(flatten)]
-    task: Own,
+    task: TaskIdOrCurrent,
     /// How it is going
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
 }
 
 impl Heartbeat {
-    pub(super) async fn run(self, desk: &Desk) -> Result<()> {
-        let Found { board, task_id } = desk.find(&self.task.id).await?;
-        desk.client
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        let TaskLocation { board, task_id } = context.find(&self.task.id).await?;
+        context
+            .client
             .call(HeartbeatTaskRequest {
                 board,
                 options: None,
@@ -249,7 +260,7 @@ impl Heartbeat {
                 note: self.note.unwrap_or_default(),
             })
             .await?;
-        Ok(desk
+        Ok(context
             .output
             .show(json!({ "id": task_id, "status": "running" }), || format!("{task_id}  running"))?)
     }

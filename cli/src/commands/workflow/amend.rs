@@ -1,4 +1,5 @@
-//! `workflow amend` and `workflow diff`.
+//! `runstead workflow amend` and `diff`: changing the graph of a launched workflow, or only showing which
+//! nodes such a change would run again.
 
 use std::path::PathBuf;
 
@@ -6,16 +7,19 @@ use anyhow::Result;
 use runstead_client::v1::*;
 
 use super::{
-    Named,
-    graphs::{graph_file, once_each, pair, refusal, warn_of},
+    WorkflowId,
+    graphs::{graph_file, pair, print_warnings, refusal, unique_keys},
 };
-use crate::output::{Output, facts, object, word};
+use crate::{
+    output::{Output, labelled_lines, object, word},
+    reply::Required,
+};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Amend {
     #[command(flatten)]
-    run: Named,
+    workflow: WorkflowId,
     /// The whole new graph, or - for standard input. `runstead workflow export RUN_ID` prints the present one
     #[arg(group = "change", conflicts_with = "patch")]
     file: Option<PathBuf>,
@@ -38,11 +42,11 @@ fn describe(diff: &GraphDiff) -> String {
         ("cut short", will_reset_running),
         ("kept", unchanged),
     ];
-    facts(&lists.map(|(label, ids)| (label, ids.join(", "))))
+    labelled_lines(&lists.map(|(label, ids)| (label, ids.join(", "))))
 }
 
 impl Amend {
-    pub async fn run(self, is_for_real: bool, output: Output) -> Result<()> {
+    pub async fn run(self, applies: bool, output: Output) -> Result<()> {
         let graph = match (self.file, self.patch) {
             (Some(file), _) => Some(amendment::Graph::GraphJson(graph_file(&file)?)),
             (_, Some(patch)) if patch.trim_start().starts_with('{') => {
@@ -51,18 +55,19 @@ impl Amend {
             (_, Some(file)) => Some(amendment::Graph::PatchJson(graph_file(file.as_ref())?)),
             (None, None) => None,
         };
-        let (amendment, (client, workflow_id)) =
-            (Some(Amendment { graph, bindings: once_each(self.values)? }), self.run.open().await?);
+        let amendment = Some(Amendment { graph, bindings: unique_keys(self.values)? });
+        let (client, workflow_id) = self.workflow.open().await?;
         let tried = client
             .call(DiffWorkflowRequest { workflow_id: workflow_id.clone(), amendment: amendment.clone() })
             .await?;
         let diff = tried.diff.ok_or_else(|| refusal(&tried.defects, output))?;
-        warn_of(&tried.warnings);
-        if !is_for_real {
+        print_warnings(&tried.warnings);
+        if !applies {
             return Ok(output.show(object(&diff), || describe(&diff))?);
         }
         let amended = client.call(AmendWorkflowRequest { workflow_id, options: None, amendment }).await?;
-        let (workflow, diff) = (amended.workflow.unwrap_or_default(), amended.diff.unwrap_or_default());
+        let workflow = amended.workflow.required("workflow")?;
+        let diff = amended.diff.required("diff")?;
         let mut json = object(&workflow);
         json.insert("diff".to_owned(), object(&diff).into());
         let heading = format!("{}  {}  revision {}", workflow.id, word(workflow.status()), workflow.revision);

@@ -1,10 +1,11 @@
-//! Gates that wait for a person: showing them, and answering them.
+//! Gates, the workflow nodes that wait for a person: showing one, and `runstead workflow release`, which
+//! answers it.
 
 use anyhow::Result;
 use runstead_client::{Client, v1::*};
 use serde_json::{Map, Value};
 
-use super::{NamedNode, show_changed};
+use super::{WorkflowNode, show_changed};
 use crate::{
     commands::inbox::open_item,
     input::text_or_stdin,
@@ -40,14 +41,14 @@ fn chosen(gate: &Gate, answer: String, is_other: bool) -> String {
 
 pub async fn release(
     client: &Client,
-    run: &str,
+    workflow_id: &str,
     gate: &Gate,
     answer: String,
     other: bool,
     output: Output,
 ) -> Result<()> {
     let request = ReleaseGateRequest {
-        workflow_id: run.to_owned(),
+        workflow_id: workflow_id.to_owned(),
         options: None,
         node_id: gate.node_id.clone(),
         answer: chosen(gate, answer, other),
@@ -60,7 +61,7 @@ pub async fn release(
 #[derive(clap::Args)]
 pub struct Release {
     #[command(flatten)]
-    gate: NamedNode,
+    gate: WorkflowNode,
     /// An option or its number, your own words if it has no options, or - for standard input
     #[arg(required = true)]
     answer: Vec<String>,
@@ -71,17 +72,13 @@ pub struct Release {
 
 impl Release {
     pub async fn run(self, output: Output) -> Result<()> {
-        let ((client, id), answer) = (self.gate.run.open().await?, text_or_stdin(self.answer.join(" "))?);
-        let nodes = client
-            .call(GetWorkflowRequest { workflow_id: id.clone() })
-            .await
-            .map(|run| run.nodes)
-            .unwrap_or_default();
-        let gate = nodes
-            .into_iter()
-            .find(|node| node.id == self.gate.node)
-            .and_then(|node| node.gate)
-            .unwrap_or_else(|| Gate { node_id: self.gate.node, ..Gate::default() });
+        let (client, id) = self.gate.workflow.open().await?;
+        let answer = text_or_stdin(self.answer.join(" "))?;
+        // If the gate cannot be read, the answer is sent as written, and the gateway says what is wrong.
+        let read = client.call(GetWorkflowRequest { workflow_id: id.clone() }).await.ok();
+        let node = read.and_then(|reply| reply.nodes.into_iter().find(|node| node.id == self.gate.node));
+        let gate =
+            node.and_then(|node| node.gate).unwrap_or(Gate { node_id: self.gate.node, ..Gate::default() });
         release(&client, &id, &gate, answer.trim_end().to_owned(), self.other, output).await
     }
 }

@@ -1,8 +1,9 @@
-//! Reading a graph that the command line names, and saying what is wrong with it.
+//! Reading and compiling the graph that a command line names (a file, or a name from the library), and the
+//! commands that need only that: `runstead workflow validate` and `runstead workflow graph`.
 
 use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use runstead_client::{Client, v1::*};
 use runstead_domain::graph::{Compiled, Plan, Purpose, Report, Source, library};
 use runstead_proto::limits::GRAPH_BYTES;
@@ -13,7 +14,7 @@ use crate::{
     home::Home,
     ids,
     input::{text_file, text_or_stdin},
-    output::{Exit, Output, brief, complain, counted, object},
+    output::{Exit, Output, brief, counted, object, print_diagnostic},
 };
 
 pub fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -22,7 +23,7 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write it as NAME=VALUE")
 }
 
-pub fn once_each(pairs: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
+pub fn unique_keys(pairs: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
     let mut map = BTreeMap::new();
     for (key, value) in pairs {
         if map.insert(key.clone(), value).is_some() {
@@ -45,7 +46,7 @@ pub struct Bindings {
     pass_when_gates: bool,
 }
 
-/// The gateway would refuse it too, but only once it had all been sent.
+/// Reads a graph's file. The gateway would refuse one that is too large, but only once it was all sent.
 pub fn graph_file(path: &Path) -> Result<String> {
     let text = text_file(path)?;
     if text.len() > GRAPH_BYTES {
@@ -66,27 +67,28 @@ fn is_path(text: &str) -> bool {
 }
 
 pub fn named_graph(text: &str) -> Result<workflow_spec::Graph> {
-    Ok(match is_path(text) {
-        true => workflow_spec::Graph::GraphJson(graph_file(text.as_ref())?),
-        false => workflow_spec::Graph::LibraryName(text.to_owned()),
-    })
+    if is_path(text) {
+        Ok(workflow_spec::Graph::GraphJson(graph_file(text.as_ref())?))
+    } else {
+        Ok(workflow_spec::Graph::LibraryName(text.to_owned()))
+    }
 }
 
 impl Bindings {
     pub fn spec(self, graph: &str) -> Result<WorkflowSpec> {
-        self.over(WorkflowSpec { graph: Some(named_graph(graph)?), ..WorkflowSpec::default() })
+        self.apply_to(WorkflowSpec { graph: Some(named_graph(graph)?), ..WorkflowSpec::default() })
     }
 
     /// What was not given stays as it is in `spec`.
-    pub fn over(self, mut spec: WorkflowSpec) -> Result<WorkflowSpec> {
-        spec.bindings.extend(once_each(self.values)?);
+    pub fn apply_to(self, mut spec: WorkflowSpec) -> Result<WorkflowSpec> {
+        spec.bindings.extend(unique_keys(self.values)?);
         spec.context = self.context.map(text_or_stdin).transpose()?.unwrap_or(spec.context);
         spec.pass_when_gates |= self.pass_when_gates;
         Ok(spec)
     }
 }
 
-/// From the gateway's library, or with no gateway from the starters.
+/// A named graph from the gateway's library, or with no gateway from the built-in starter graphs.
 pub async fn library_text(name: String) -> Result<Option<String>> {
     let Some(client) = Home::find()?.try_connect().await? else {
         return Ok(library::starter(&name).map(str::to_owned));
@@ -97,13 +99,15 @@ pub async fn library_text(name: String) -> Result<Option<String>> {
     }
 }
 
-/// The run that a word means, if no file or graph of the library has that name.
-pub async fn run_meant(word: &str, output: Output) -> Result<Option<(Client, String)>> {
-    let client = if is_path(word) { None } else { Home::find()?.try_connect().await? };
-    let Some(client) = client else { return Ok(None) };
+/// The workflow that a word means, if no file or graph of the library has that name.
+pub async fn find_workflow(word: &str, output: Output) -> Result<Option<(Client, String)>> {
+    if is_path(word) {
+        return Ok(None);
+    }
+    let Some(client) = Home::find()?.try_connect().await? else { return Ok(None) };
     let id = ids::workflow(&client, word).await?;
     if library_text(word.to_owned()).await?.is_none() {
-        return Ok(id.starts_with("wf_").then_some((client, id)));
+        return if id.starts_with("wf_") { Ok(Some((client, id))) } else { Ok(None) };
     }
     if id != word {
         output.remark(&format!("This is the library's graph. For that of its latest run, give {id}."))?;
@@ -114,11 +118,12 @@ pub async fn run_meant(word: &str, output: Output) -> Result<Option<(Client, Str
 async fn compile(spec: &WorkflowSpec, purpose: Purpose) -> Result<Report> {
     let source = match spec.graph.as_ref().context("no graph is named")? {
         workflow_spec::Graph::GraphJson(text) => Source::parse(text),
-        workflow_spec::Graph::LibraryName(name) => Source::parse(
-            &library_text(name.clone())
-                .await?
-                .ok_or_else(|| anyhow!("there is no such file, and {}", library::not_found(name)))?,
-        ),
+        workflow_spec::Graph::LibraryName(name) => {
+            let Some(text) = library_text(name.clone()).await? else {
+                bail!("there is no such file, and {}", library::not_found(name));
+            };
+            Source::parse(&text)
+        }
     };
     let whole = match source {
         Ok(source) => source.bound(spec).include(library_text).await?,
@@ -134,26 +139,32 @@ pub async fn parameters(spec: &WorkflowSpec) -> Result<Vec<Parameter>> {
 pub async fn compiled(spec: &WorkflowSpec, purpose: Purpose, output: Output) -> Result<Compiled> {
     let Report { defects, warnings, compiled, .. } = compile(spec, purpose).await?;
     let compiled = compiled.ok_or_else(|| refusal(&defects, output))?;
-    warn_of(&warnings);
+    print_warnings(&warnings);
     Ok(compiled)
 }
 
-pub fn warn_of(warnings: &[Finding]) {
-    warnings.iter().for_each(|warning| complain("warning", &warning.to_string()));
+pub fn print_warnings(warnings: &[Finding]) {
+    for warning in warnings {
+        print_diagnostic("warning", &warning.to_string());
+    }
 }
 
-/// Prints every defect.
+/// Prints every defect, and returns the error with which the command ends.
 pub fn refusal(defects: &[Finding], output: Output) -> anyhow::Error {
     if output.json {
         let defects: Vec<_> = defects.iter().map(object).collect();
-        drop(output.show(json!({"status": "invalid", "defects": defects}), String::new));
+        // The command fails in any case, and the defects go to standard error too.
+        output.show(json!({"status": "invalid", "defects": defects}), String::new).ok();
     }
-    defects.iter().for_each(|defect| complain("error", &defect.to_string()));
+    for defect in defects {
+        print_diagnostic("error", &defect.to_string());
+    }
     Exit(1).into()
 }
 
-/// A refusal has room for only the first defects, so the rest are asked for.
-pub async fn or_findings<T>(
+/// Passes a call's outcome on, but if its graph was refused, prints every defect. The gateway's error has
+/// room for only the first few, so the whole list is asked for.
+pub async fn report_defects<T>(
     outcome: runstead_client::Result<T>,
     client: &Client,
     spec: Option<&WorkflowSpec>,
@@ -188,7 +199,7 @@ impl Validate {
     pub async fn run(self, output: Output) -> Result<()> {
         let report =
             ValidateWorkflowResponse::from(compile(&self.bindings.spec(&self.graph)?, Purpose::Check).await?);
-        warn_of(&report.warnings);
+        print_warnings(&report.warnings);
         if !report.defects.is_empty() {
             return Err(refusal(&report.defects, output));
         }
@@ -216,7 +227,7 @@ pub struct Draw {
 
 impl Draw {
     pub async fn run(self, output: Output) -> Result<()> {
-        let mermaid = if let Some((client, id)) = run_meant(&self.graph, output).await? {
+        let mermaid = if let Some((client, id)) = find_workflow(&self.graph, output).await? {
             let replica = follow::snapshot(&client, &id).await?;
             let plan = replica.rows().get("graph").and_then(|row| Plan::of_run(&row.text));
             plan.context("the run's graph cannot be read; upgrade this program")?

@@ -1,4 +1,4 @@
-//! The library of named graphs.
+//! `runstead workflow library`, `save`, `unsave` and `export`: the gateway's library of named graphs.
 
 use std::path::PathBuf;
 
@@ -8,10 +8,11 @@ use runstead_client::v1::*;
 use runstead_domain::graph::{Purpose, library};
 use serde_json::{Value, json};
 
-use super::graphs::{compiled, graph_file, library_text, run_meant};
+use super::graphs::{compiled, find_workflow, graph_file, library_text};
 use crate::{
     home::connect,
     output::{Output, brief, counted, object},
+    reply::Required,
 };
 
 #[derive(clap::Args)]
@@ -63,7 +64,8 @@ pub struct Save {
 
 impl Save {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (graph_json, client) = (graph_file(&self.file)?, connect().await?);
+        let graph_json = graph_file(&self.file)?;
+        let client = connect().await?;
         let spec = WorkflowSpec {
             graph: Some(workflow_spec::Graph::GraphJson(graph_json.clone())),
             ..Default::default()
@@ -75,7 +77,7 @@ impl Save {
             graph_json,
             tags: self.tags,
         };
-        let graph = client.call(request).await?.graph.unwrap_or_default();
+        let graph = client.call(request).await?.graph.required("graph")?;
         Ok(output.show(object(&graph), || {
             format!("Saved {}, with {}.", graph.name, counted(graph.node_count.into(), "node"))
         })?)
@@ -96,7 +98,7 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self, output: Output) -> Result<()> {
-        let text = match run_meant(&self.graph, output).await? {
+        let text = match find_workflow(&self.graph, output).await? {
             Some((client, id)) => {
                 client
                     .call(GetGraphRequest { source: Some(get_graph_request::Source::WorkflowId(id)) })

@@ -1,4 +1,5 @@
-//! `workflow`: graphs, and their runs.
+//! `runstead workflow`: the list of its subcommands, launching a workflow, and the commands that control one.
+//! A workflow is one execution of a graph. Help and output call it a run.
 
 mod amend;
 mod follow;
@@ -12,15 +13,16 @@ mod view;
 
 use anyhow::Result;
 use clap::Subcommand;
-use graphs::{Bindings, or_findings, warn_of};
+use graphs::{Bindings, print_warnings, report_defects};
 use runstead_client::{Client, v1::*};
 
-use super::origin::Whose;
+use super::origin::OriginFlags;
 use crate::{
     home::connect,
     ids,
     input::text_or_stdin,
     output::{Output, brief, object, word},
+    reply::Required,
 };
 
 const GRAPH_HELP: &str = "A JSON file, - for standard input, or a name from `runstead workflow library`";
@@ -36,7 +38,7 @@ pub enum Command {
     /// Launch a run, and print its id
     Run(Launch),
     /// Show a run, its nodes and what they wait for
-    Status(Named),
+    Status(WorkflowId),
     /// Follow a run until it ends or holds for a person
     Wait(follow::Wait),
     /// List runs, newest first
@@ -44,13 +46,13 @@ pub enum Command {
     /// Print a node's output
     Output(reads::NodeOutput),
     /// List the items of a fan-out
-    Items(NamedNode),
+    Items(WorkflowNode),
     /// Answer a gate, or cut its wait short
     Release(gates::Release),
     /// Say something to an agent node, whether it is running or still to come
     Steer {
         #[command(flatten)]
-        node: NamedNode,
+        node: WorkflowNode,
         /// Or - for standard input
         #[arg(required = true)]
         text: Vec<String>,
@@ -66,15 +68,15 @@ pub enum Command {
     )]
     Amend(amend::Amend),
     /// End a run's attempts, timers and gates. What has finished is kept
-    Stop(Named),
+    Stop(WorkflowId),
     /// Take up a stopped run, or try the failures of a failed or partial run again
-    Resume(Named),
+    Resume(WorkflowId),
     /// Take a failed or partial run out of the inbox
-    Dismiss(Named),
+    Dismiss(WorkflowId),
     /// Fail one node. The others go on
-    Kill(NamedNode),
+    Kill(WorkflowNode),
     /// Run one node again, and then what used its output. A run that has ended or was stopped goes on
-    Retry(NamedNode),
+    Retry(WorkflowNode),
     /// List the graphs that can be run by name
     Library(library::List),
     /// Put a graph into the library
@@ -86,22 +88,25 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct WorkflowId {
     /// The run's id, a unique prefix of it, or a graph's name for its latest run
-    run: String,
+    #[arg(value_name = "RUN")]
+    workflow: String,
 }
 
-impl Named {
+impl WorkflowId {
+    /// Connects to the gateway, and finds the workflow's whole id.
     async fn open(&self) -> Result<(Client, String)> {
         let client = connect().await?;
-        ids::workflow(&client, &self.run).await.map(|id| (client, id))
+        let id = ids::workflow(&client, &self.workflow).await?;
+        Ok((client, id))
     }
 }
 
 #[derive(clap::Args)]
-pub struct NamedNode {
+pub struct WorkflowNode {
     #[command(flatten)]
-    run: Named,
+    workflow: WorkflowId,
     node: String,
 }
 
@@ -118,27 +123,29 @@ pub struct Launch {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    patience: follow::Patience,
+    wait_flags: follow::WaitFlags,
     #[command(flatten)]
-    whose: Whose,
+    origin: OriginFlags,
 }
 
 impl Launch {
     async fn run(self, output: Output) -> Result<()> {
-        let (spec, client) = (self.bindings.spec(&self.graph)?, connect().await?);
-        let (origin, lane_key) = (self.whose.origin(&client).await?, self.lane_key.unwrap_or_default());
+        let spec = self.bindings.spec(&self.graph)?;
+        let client = connect().await?;
+        let origin = self.origin.origin(&client).await?;
+        let lane_key = self.lane_key.unwrap_or_default();
         let launched = client
             .call(RunWorkflowRequest { options: None, spec: Some(spec.clone()), origin, lane_key })
             .await;
         let RunWorkflowResponse { workflow, deduped, warnings, .. } =
-            or_findings(launched, &client, Some(&spec), output).await?;
-        let workflow = workflow.unwrap_or_default();
-        warn_of(&warnings);
+            report_defects(launched, &client, Some(&spec), output).await?;
+        let workflow = workflow.required("workflow")?;
+        print_warnings(&warnings);
         if deduped {
             output.remark("A run with this lane key is unfinished, so nothing was launched.")?;
         }
-        if self.wait || self.patience.is_set() {
-            return follow::follow(&client, &workflow.id, self.patience, output).await;
+        if self.wait || self.wait_flags.is_set() {
+            return follow::follow(&client, &workflow.id, self.wait_flags, output).await;
         }
         let mut json = object(&workflow);
         json.insert("deduped".to_owned(), deduped.into());
@@ -147,17 +154,19 @@ impl Launch {
 }
 
 fn show_changed(workflow: Option<Workflow>, output: Output) -> Result<()> {
-    let workflow = workflow.unwrap_or_default();
+    let workflow = workflow.required("workflow")?;
     let line = || format!("{}  {}  {}", workflow.id, word(workflow.status()), brief(&workflow.name, 100));
     Ok(output.show(object(&workflow), line)?)
 }
 
 impl Command {
     pub async fn run(self, output: Output) -> Result<()> {
-        macro_rules! tell {
-            ($run:expr, $request:ident { $($fields:tt)* }) => {{
-                let (client, workflow_id) = $run.open().await?;
-                show_changed(client.call($request { workflow_id, options: None, $($fields)* }).await?.workflow, output)
+        // Sends a request about the named workflow, and prints the workflow from the reply.
+        macro_rules! send {
+            ($named:expr, $request:ident { $($fields:tt)* }) => {{
+                let (client, workflow_id) = $named.open().await?;
+                let request = $request { workflow_id, options: None, $($fields)* };
+                show_changed(client.call(request).await?.workflow, output)
             }};
         }
         match self {
@@ -165,23 +174,25 @@ impl Command {
             Self::Simulate(command) => command.run(output).await,
             Self::Graph(command) => command.run(output).await,
             Self::Run(command) => command.run(output).await,
-            Self::Status(run) => reads::status(&run, output).await,
+            Self::Status(workflow) => reads::status(&workflow, output).await,
             Self::Wait(command) => command.run(output).await,
             Self::List(command) => command.run(output).await,
             Self::Output(command) => command.run(output).await,
             Self::Items(node) => reads::items(node, output).await,
             Self::Release(command) => command.run(output).await,
-            Self::Steer { node: NamedNode { run, node }, text } => {
-                tell!(run, SteerNodeRequest { node_id: node, text: text_or_stdin(text.join(" "))? })
+            Self::Steer { node: WorkflowNode { workflow, node }, text } => {
+                send!(workflow, SteerNodeRequest { node_id: node, text: text_or_stdin(text.join(" "))? })
             }
             Self::Inbox(command) => command.run(output).await,
             Self::Diff(command) => command.run(false, output).await,
             Self::Amend(command) => command.run(true, output).await,
-            Self::Stop(run) => tell!(run, StopWorkflowRequest {}),
-            Self::Resume(run) => tell!(run, ResumeWorkflowRequest {}),
-            Self::Dismiss(run) => tell!(run, DismissWorkflowRequest {}),
-            Self::Kill(NamedNode { run, node }) => tell!(run, KillNodeRequest { node_id: node }),
-            Self::Retry(NamedNode { run, node }) => tell!(run, RetryNodeRequest { node_id: node }),
+            Self::Stop(workflow) => send!(workflow, StopWorkflowRequest {}),
+            Self::Resume(workflow) => send!(workflow, ResumeWorkflowRequest {}),
+            Self::Dismiss(workflow) => send!(workflow, DismissWorkflowRequest {}),
+            Self::Kill(WorkflowNode { workflow, node }) => send!(workflow, KillNodeRequest { node_id: node }),
+            Self::Retry(WorkflowNode { workflow, node }) => {
+                send!(workflow, RetryNodeRequest { node_id: node })
+            }
             Self::Library(command) => command.run(output).await,
             Self::Save(command) => command.run(output).await,
             Self::Export(command) => command.run(output).await,

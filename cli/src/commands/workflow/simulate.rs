@@ -1,4 +1,5 @@
-//! `workflow simulate`.
+//! `runstead workflow simulate`: walks through a graph with made-up answers, and prints each step. It needs
+//! no gateway.
 
 use anyhow::Result;
 use runstead_client::v1::*;
@@ -10,15 +11,15 @@ use serde_json::{Value, json};
 
 use super::{
     GRAPH_HELP,
-    graphs::{Bindings, compiled, once_each, pair, parameters},
+    graphs::{Bindings, compiled, pair, parameters, unique_keys},
     view,
 };
 use crate::{
     input::text_file,
-    output::{BOLD, DIM, Output, brief, indented, object, styled, word},
+    output::{self, BOLD, DIM, Output, brief, indented, object, styled, word},
 };
 
-/// Of each fan-out, for people.
+/// How many of a fan-out's prompts are printed for people. JSON has them all.
 const SHOWN_PROMPTS: u32 = 2;
 
 #[derive(clap::Args)]
@@ -41,24 +42,27 @@ pub struct Simulate {
 
 impl Simulate {
     pub async fn run(self, output: Output) -> Result<()> {
-        let (mut spec, mut answers) = (self.bindings.spec(&self.graph)?, once_each(self.answers)?);
+        let mut spec = self.bindings.spec(&self.graph)?;
+        let mut answers = unique_keys(self.answers)?;
         for answer in answers.values_mut() {
-            *answer = answer
-                .strip_prefix('@')
-                .map_or_else(|| Ok(answer.clone()), |file| text_file(file.as_ref()))?;
+            if let Some(file) = answer.strip_prefix('@') {
+                *answer = text_file(file.as_ref())?;
+            }
         }
         for Parameter { name, choices, .. } in
             parameters(&spec).await?.into_iter().filter(|own| own.default_value.is_none())
         {
-            let stand_in =
+            let sample =
                 choices.first().cloned().unwrap_or_else(|| format!("sample-{}", name.to_lowercase()));
-            spec.bindings.entry(name).or_insert(stand_in);
+            spec.bindings.entry(name).or_insert(sample);
         }
         let script = Script { answers, failures: self.failures.into_iter().collect() };
         let walk = simulate(compiled(&spec, Purpose::Launch, output).await?, &script)?;
         for step in &walk.steps {
-            if let Some(text) = describe(step, !self.no_prompts).or_else(|| output.json.then(String::new)) {
-                output.show(step_json(step), || text)?;
+            if output.json {
+                output.show(step_json(step), String::new)?;
+            } else if let Some(text) = describe(step, !self.no_prompts) {
+                output::write(&(text + "\n"))?;
             }
         }
         Ok(output.show(ending_json(&walk), || ending(&walk))?)
@@ -68,11 +72,23 @@ impl Simulate {
 fn step_json(step: &Step) -> Value {
     match step {
         Step::Attempt { work, prompt, command } => {
-            json!({"type": "attempt", "node": work.node_id, "item_index": work.item_index, "prompt": prompt, "command": command})
+            json!({
+                "type": "attempt",
+                "node": work.node_id,
+                "item_index": work.item_index,
+                "prompt": prompt,
+                "command": command,
+            })
         }
         Step::Question(gate) => json!({"type": "question", "node": gate.node_id, "gate": object(gate)}),
         Step::Settled { node, output } => {
-            json!({"type": "settled", "node": node.id, "status": word(node.status()), "error": node.error, "output": output})
+            json!({
+                "type": "settled",
+                "node": node.id,
+                "status": word(node.status()),
+                "error": node.error,
+                "output": output,
+            })
         }
     }
 }
@@ -110,13 +126,15 @@ fn describe(step: &Step, with_prompts: bool) -> Option<String> {
     }
 }
 
+/// The nodes that ran, in the order in which they settled.
 fn path(walk: &Walk) -> Vec<&str> {
     let has_run =
         |node: &Node| node.status() != NodeStatus::Skipped || node.error_class() != ErrorClass::Unspecified;
     walk.steps
         .iter()
-        .filter_map(|step| {
-            if let Step::Settled { node, .. } = step { has_run(node).then_some(&*node.id) } else { None }
+        .filter_map(|step| match step {
+            Step::Settled { node, .. } if has_run(node) => Some(node.id.as_str()),
+            _ => None,
         })
         .collect()
 }
@@ -124,7 +142,13 @@ fn path(walk: &Walk) -> Vec<&str> {
 fn ending_json(walk: &Walk) -> Value {
     let nodes: serde_json::Map<_, _> =
         walk.nodes.iter().map(|node| (node.id.clone(), word(node.status()).into())).collect();
-    json!({"type": "end", "status": word(walk.workflow.status()), "error": walk.workflow.error, "path": path(walk), "nodes": nodes})
+    json!({
+        "type": "end",
+        "status": word(walk.workflow.status()),
+        "error": walk.workflow.error,
+        "path": path(walk),
+        "nodes": nodes,
+    })
 }
 
 fn ending(walk: &Walk) -> String {
@@ -138,7 +162,7 @@ fn ending(walk: &Walk) -> String {
         )
     };
     let colon = if walk.workflow.error.is_empty() { "" } else { ": " };
-    crate::output::facts(&[
+    output::labelled_lines(&[
         ("path", path.join(" → ")),
         ("skipped", left(NodeStatus::Skipped).join(", ")),
         ("not reached", left(NodeStatus::Pending).join(", ")),

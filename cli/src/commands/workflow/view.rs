@@ -1,4 +1,4 @@
-//! A run as people read it.
+//! Formatting a workflow for people: its heading, a line for each node, and notes on what it waits for.
 
 use anstyle::{AnsiColor, Style};
 use runstead_client::v1::*;
@@ -31,13 +31,17 @@ fn mark(status: NodeStatus) -> (&'static str, Style) {
     }
 }
 
-/// From one time to the other, or to now.
+/// How long it is from one time to the other, or to now. It is empty for what has not started.
 pub fn span(from: Option<Timestamp>, to: Option<Timestamp>) -> String {
-    let end = to.map_or_else(|| jiff::Timestamp::now().as_microsecond(), |_| micros(to));
-    match from.map(|_| (end - micros(from)).max(0) / 1000) {
-        None => String::new(),
-        Some(ms @ ..60_000) => format!("{:.1}s", ms as f64 / 1000.0),
-        Some(ms) => format!("{:#}", jiff::SignedDuration::from_secs(ms / 1000)),
+    if from.is_none() {
+        return String::new();
+    }
+    let end = if to.is_some() { micros(to) } else { jiff::Timestamp::now().as_microsecond() };
+    let elapsed_ms = (end - micros(from)).max(0) / 1000;
+    if elapsed_ms < 60_000 {
+        format!("{:.1}s", elapsed_ms as f64 / 1000.0)
+    } else {
+        format!("{:#}", jiff::SignedDuration::from_secs(elapsed_ms / 1000))
     }
 }
 
@@ -57,7 +61,7 @@ pub fn progress(fan_out: FanOut) -> String {
     format!("{}/{item_count} done{others}", fan_out.done_count)
 }
 
-pub fn trouble(class: ErrorClass, error: &str) -> String {
+pub fn describe_error(class: ErrorClass, error: &str) -> String {
     match (class, error) {
         (ErrorClass::Unspecified, _) => error.to_owned(),
         (_, "") => word(class),
@@ -69,7 +73,7 @@ fn activity(attempt: &Attempt) -> String {
     let tries = attempt.tries.clone().unwrap_or_default();
     let again = match tries.last_error_class() {
         ErrorClass::Unspecified => String::new(),
-        class => format!(", after {}", trouble(class, &tries.last_error)),
+        class => format!(", after {}", describe_error(class, &tries.last_error)),
     };
     match attempt.status() {
         AttemptStatus::Running => format!("on {}{again}", attempt.worker),
@@ -91,30 +95,36 @@ pub fn detail(node: &Node, attempts: &[Attempt]) -> String {
             Some(attempt) => activity(attempt),
             None => format!("until {}", when::show_briefly(node.wake_at)),
         },
-        _ => trouble(node.error_class(), &node.error),
+        _ => describe_error(node.error_class(), &node.error),
     }
 }
 
-pub fn node_line(node: &Node, run: &GetWorkflowResponse, columns: usize) -> String {
+pub fn node_line(node: &Node, state: &GetWorkflowResponse, columns: usize) -> String {
     let (mark, style) = mark(node.status());
-    let id_width =
-        run.nodes.iter().map(|node| node.id.len()).max().unwrap_or(0).min(columns.saturating_sub(12).max(4));
+    let id_width = state
+        .nodes
+        .iter()
+        .map(|node| node.id.len())
+        .max()
+        .unwrap_or(0)
+        .min(columns.saturating_sub(12).max(4));
     let time = if node.suspended { String::new() } else { span(node.started_at, node.finished_at) };
     let start =
         brief(&format!("{mark} {:id_width$}  {}", brief(&node.id, id_width), word(node.status())), columns);
-    let (padding, used) = (7_usize.saturating_sub(word(node.status()).len()), start.chars().count());
+    let padding = 7_usize.saturating_sub(word(node.status()).len());
+    let used = start.chars().count();
+    // `brief` trims leading spaces, so a bar stands in for the first one until the text has been cut.
     let rest = brief(
-        &format!("|{:padding$}{time:>7}  {}", "", detail(node, &run.attempts)),
+        &format!("|{:padding$}{time:>7}  {}", "", detail(node, &state.attempts)),
         columns.saturating_sub(used).min(DETAIL_COLUMNS),
     );
     format!("{}{}", styled(style, start), rest.replacen('|', " ", 1).trim_end())
 }
 
-pub fn heading(run: &GetWorkflowResponse, columns: usize) -> String {
-    let workflow = run.workflow.clone().unwrap_or_default();
+pub fn heading(workflow: &Workflow, state: &GetWorkflowResponse, columns: usize) -> String {
     let time = span(workflow.created_at, workflow.finished_at);
     let tokens =
-        run.totals.filter(|totals| totals.tokens > 0).map(|totals| format!("  {} tokens", totals.tokens));
+        state.totals.filter(|totals| totals.tokens > 0).map(|totals| format!("  {} tokens", totals.tokens));
     let text = format!(
         "{}  {}  {}  {time}{}",
         workflow.id,
@@ -125,43 +135,52 @@ pub fn heading(run: &GetWorkflowResponse, columns: usize) -> String {
     styled(BOLD, brief(&text, columns))
 }
 
-/// Busy workers are no news, and need no remedy.
-pub fn obstacles(run: &GetWorkflowResponse) -> Vec<String> {
-    let lasting = run.obstacles.iter().filter_map(|own| Some((&own.node_id, own.obstacle.as_ref()?)));
+/// Why nodes wait, a line each. Busy workers are left out, since that passes by itself.
+pub fn obstacles(state: &GetWorkflowResponse) -> Vec<String> {
+    let lasting = state.obstacles.iter().filter_map(|own| Some((&own.node_id, own.obstacle.as_ref()?)));
     let lasting = lasting.filter(|(_, obstacle)| obstacle.kind() != ObstacleKind::WorkersBusy);
     lasting.map(|(id, Obstacle { cause, remedy, .. })| format!("{id} waits: {cause}; {remedy}")).collect()
 }
 
-/// What comes after the nodes: what the run asks, why it waits or failed, and its result.
-pub fn notes(run: &GetWorkflowResponse, result: Option<&Value>) -> Vec<String> {
-    let Workflow { id, error, .. } = run.workflow.clone().unwrap_or_default();
-    let mut notes: Vec<_> = obstacles(run).iter().map(|line| indented(line, 0)).collect();
-    for node in &run.nodes {
-        notes.extend(node.gate.iter().map(|gate| {
-            let answer = styled(
-                DIM,
-                format_args!("  Answer with `runstead workflow release {id} {} ANSWER`.", node.id),
-            );
-            format!("{} asks:\n{}\n{answer}", styled(BOLD, &node.id), gates::describe(gate))
-        }));
-        let look = match node.fan_out {
-            Some(fan_out) if fan_out.failed_count > 0 => {
-                format!("`runstead workflow items {id} {}` shows each item.", node.id)
-            }
-            None if !node.task_id.is_empty() => {
-                format!("`runstead task log {}` shows what it printed.", node.task_id)
-            }
-            _ => String::new(),
-        };
+/// The paragraphs after the nodes: what the workflow asks, why it waits or failed, and its result.
+pub fn notes(workflow: &Workflow, state: &GetWorkflowResponse, result: Option<&Value>) -> Vec<String> {
+    let mut notes: Vec<_> = obstacles(state).iter().map(|line| indented(line, 0)).collect();
+    for node in &state.nodes {
+        if let Some(gate) = &node.gate {
+            let hint =
+                format!("  Answer with `runstead workflow release {} {} ANSWER`.", workflow.id, node.id);
+            notes.push(format!(
+                "{} asks:\n{}\n{}",
+                styled(BOLD, &node.id),
+                gates::describe(gate),
+                styled(DIM, hint)
+            ));
+        }
         if node.status() == NodeStatus::Failed {
-            let cause = indented(&trouble(node.error_class(), &node.error), 2);
-            let look = if look.is_empty() { look } else { format!("\n  {}", styled(DIM, look)) };
-            notes.push(format!("{} failed:\n{cause}{look}", styled(BOLD, &node.id)));
+            notes.push(failure_note(&workflow.id, node));
         }
     }
-    notes.extend((!error.is_empty()).then(|| indented(&error, 0)));
-    notes.extend(
-        result.map(|result| format!("{} gave:\n{}", styled(BOLD, &run.result_node_id), pretty(result))),
-    );
+    if !workflow.error.is_empty() {
+        notes.push(indented(&workflow.error, 0));
+    }
+    if let Some(result) = result {
+        notes.push(format!("{} gave:\n{}", styled(BOLD, &state.result_node_id), pretty(result)));
+    }
     notes
+}
+
+/// Why a node failed, and the command that shows more.
+fn failure_note(workflow_id: &str, node: &Node) -> String {
+    let cause = indented(&describe_error(node.error_class(), &node.error), 2);
+    let note = format!("{} failed:\n{cause}", styled(BOLD, &node.id));
+    let hint = match node.fan_out {
+        Some(fan_out) if fan_out.failed_count > 0 => {
+            format!("`runstead workflow items {workflow_id} {}` shows each item.", node.id)
+        }
+        None if !node.task_id.is_empty() => {
+            format!("`runstead task log {}` shows what it printed.", node.task_id)
+        }
+        _ => return note,
+    };
+    format!("{note}\n  {}", styled(DIM, hint))
 }

@@ -1,28 +1,29 @@
-//! The agent that `serve` runs as its child, on a tether, so that it ends when the gateway does.
+//! Runs `runstead agent` as a child of `runstead serve`, and restarts it if it ends. The child's standard
+//! input is a pipe from the gateway, and the child ends when that closes, so it never outlives the gateway.
 
 use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use runstead_agent::Settings;
 use runstead_sandbox::Sandbox;
-use rustix::process::{Pid, Signal, kill_process};
+
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
 };
 
-use crate::{helper, sandbox::Choice};
+use crate::{helper, sandbox::SandboxFlags};
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
 
-fn start(settings: &Settings, choice: Choice) -> Result<Child> {
+fn start(settings: &Settings, sandbox_flags: SandboxFlags) -> Result<Child> {
     // The agent is Runstead's own code, and confines the commands that it runs.
     let tether = helper::tether(&Sandbox::default())?;
     let agent = helper::command_line("agent")?;
     let mut command = Command::new(&tether[0]);
     command.args(&tether[1..]).args(agent).arg("--json");
     command.args([format!("--base-url={}", settings.base_url), format!("--model={}", settings.model)]);
-    if choice.no_sandbox {
+    if sandbox_flags.no_sandbox {
         command.arg("--no-sandbox");
     }
     for name in ["RUNSTEAD_ADDR", "RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY", "RUNSTEAD_STORE", "PGPASSWORD"] {
@@ -36,35 +37,51 @@ fn start(settings: &Settings, choice: Choice) -> Result<Child> {
         .context("no process could be started")
 }
 
-/// What it reports goes to the gateway's log.
+/// A line of `runstead agent --json`. Each kind of line has only some of these keys.
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Report {
+    id: String,
+    status: String,
+    news: String,
+    error: String,
+}
+
+/// Writes what the agent reports to the gateway's log, until its output closes.
 async fn relay(child: &mut Child) {
-    let Some(mut lines) = child.stdout.take().map(|output| BufReader::new(output).lines()) else { return };
+    let Some(stdout) = child.stdout.take() else { return };
+    let mut lines = BufReader::new(stdout).lines();
     while let Ok(Some(line)) = lines.next_line().await {
-        let report: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
-        let text = |key: &str| report[key].as_str().unwrap_or_default();
-        match text("error") {
-            "" if text("news").is_empty() => {
-                tracing::debug!(id = text("id"), status = text("status"), "the agent reports")
-            }
-            "" => tracing::info!(id = text("id"), news = text("news"), "the agent triaged"),
-            error => tracing::warn!(id = text("id"), error, "the agent's work did not finish"),
+        let Ok(Report { id, status, news, error }) = serde_json::from_str(&line) else { continue };
+        if !error.is_empty() {
+            tracing::warn!(id, error, "the agent's work did not finish");
+        } else if !news.is_empty() {
+            tracing::info!(id, news, "the agent triaged");
+        } else {
+            tracing::debug!(id, status, "the agent reports");
         }
     }
 }
 
-/// Keeps one running until `stop`, and lets it give its runs back first.
-pub async fn keep(settings: Option<Settings>, choice: Choice, stop: impl Future<Output = ()>) {
+/// Keeps the agent running until `stop`, and then waits while it gives its runs back. With no settings
+/// there is no agent, and this only waits for `stop`.
+pub async fn supervise(
+    settings: Option<Settings>,
+    sandbox_flags: SandboxFlags,
+    stop: impl Future<Output = ()>,
+) {
     let mut stop = std::pin::pin!(stop);
     let Some(settings) = settings else { return stop.await };
     loop {
-        match start(&settings, choice) {
+        match start(&settings, sandbox_flags) {
             Ok(mut child) => {
-                let _tether = child.stdin.take();
+                // `wait` would close the pipe, and so end the agent before it has given its runs back.
+                let _open_stdin = child.stdin.take();
                 let is_stopping = tokio::select! {
                     () = relay(&mut child) => false,
                     () = &mut stop => true,
                 };
-                child.id().and_then(|id| Pid::from_raw(id as i32)).map(|id| kill_process(id, Signal::TERM));
+                helper::terminate(&child);
                 let code = child.wait().await.ok().and_then(|status| status.code());
                 if is_stopping {
                     return;
