@@ -1,4 +1,4 @@
-//! Which of this process's variables a command gets.
+//! Decides which of this process's environment variables a sandboxed command inherits.
 
 use std::{collections::BTreeMap, ffi::OsString};
 
@@ -7,7 +7,7 @@ use crate::{Level, Mechanism, Sandbox};
 pub type Variables = BTreeMap<OsString, OsString>;
 
 /// A strict command gets these, and those of the locale.
-const SHORT_LIST: [&str; 11] = [
+const STRICT_VARIABLES: [&str; 11] = [
     "PATH",
     "HOME",
     "USER",
@@ -20,10 +20,10 @@ const SHORT_LIST: [&str; 11] = [
     "CARGO_HOME",
     "RUSTUP_HOME",
 ];
-/// Their values are Runstead's secrets, under whatever name they come.
-const SECRETS: [&str; 2] = ["RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY"];
+/// These hold Runstead's secrets. No other variable that has one of their values in it is passed on either.
+const SECRET_VARIABLES: [&str; 2] = ["RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY"];
 /// A shorter secret could be part of any value by chance.
-const LEAST_SECRET_BYTES: usize = 8;
+const MIN_SECRET_BYTES: usize = 8;
 
 /// Runstead sets these for each command itself, so none is ever passed through.
 fn is_reserved(name: &str) -> bool {
@@ -36,13 +36,14 @@ fn store_password(variables: &Variables) -> Option<String> {
 }
 
 impl Sandbox {
-    /// `secrets` are the ones of Runstead's that the caller knows from elsewhere, such as a file.
+    /// The variables that the command inherits. `secrets` are further secrets of Runstead's that the caller
+    /// knows from elsewhere, such as a file.
     pub fn passed_variables(&self, secrets: &[String]) -> Variables {
         let mut variables: Variables = std::env::vars_os().collect();
         let mut secrets = secrets.to_vec();
-        secrets.extend(SECRETS.iter().filter_map(|name| std::env::var(name).ok()));
+        secrets.extend(SECRET_VARIABLES.iter().filter_map(|name| std::env::var(name).ok()));
         secrets.extend(store_password(&variables));
-        secrets.retain(|secret| secret.len() >= LEAST_SECRET_BYTES);
+        secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
         variables.retain(|name, value| {
             let name = name.to_string_lossy();
             if is_reserved(&name) {
@@ -56,7 +57,7 @@ impl Sandbox {
                 return false;
             }
             let is_strict = self.level == Level::Strict && self.mechanism != Mechanism::None;
-            !is_strict || SHORT_LIST.contains(&&*name) || name.starts_with("LC_")
+            !is_strict || STRICT_VARIABLES.contains(&&*name) || name.starts_with("LC_")
         });
         variables
     }

@@ -1,4 +1,7 @@
-//! Which of git's files a command needs in order to commit, and which would have git run its code.
+//! Works out which of git's files a sandboxed command may write.
+//!
+//! It must be able to commit. It must not be able to change hooks or config, since git would later run
+//! that code outside the sandbox.
 
 use std::{
     fs::{self, File},
@@ -9,36 +12,39 @@ use std::{
 
 /// How far below the workspace repositories are looked for.
 const SEARCH_DEPTH: usize = 3;
-/// A workspace can be a whole home folder, and each command would pay for the search.
+/// The most folders that are searched. A workspace can be a whole home folder, and each command would pay
+/// for the search.
 const SEARCHED_FOLDERS: usize = 2000;
 const POINTER_BYTES: u64 = 4096;
 /// In git's own folder, these hold hooks or config, or say where those are.
 const SETTINGS: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "modules", "worktrees"];
-/// The branches that workers make by default. Each worktree's own log of `HEAD` outlasts a move of one.
+/// The folder of the branches that workers make by default. These are not protected from one another,
+/// since if one is moved, its worktree's own log of `HEAD` still has its commits.
 const TASK_REFERENCES: &str = "refs/heads/wt";
 /// A `commondir` that names its own folder changes nothing.
 const OWN_FOLDER: &str = ".\n";
 
 #[derive(Default)]
 pub struct Paths {
-    /// These lie outside the workspace.
+    /// What the command must write outside its workspace in order to commit.
     pub writable: Vec<PathBuf>,
-    /// Some may not exist.
+    /// What must stay read-only. Some of these may not exist.
     pub protected: Vec<PathBuf>,
     /// The `.git` folders in the workspace.
     pub folders: Vec<PathBuf>,
     /// The repository's own folder, if the workspace is a linked worktree of it.
     pub common: Option<PathBuf>,
-    /// What lets the command commit would also let it move branches that are not a task's.
+    /// Whether the writable paths also let the command move branches that are not a task's.
     pub opens_other_branches: bool,
 }
 
 /// The folder that git keeps for a linked worktree, and the repository's own.
-struct Linked {
+struct LinkedWorktree {
     own: PathBuf,
     common: PathBuf,
 }
 
+/// Reads one of the small files in which git keeps a path, such as `.git`, `gitdir` or `commondir`.
 fn read_pointer(file: &Path) -> Option<String> {
     // Opening a pipe would wait for ever.
     if !file.symlink_metadata().ok()?.is_file() {
@@ -48,8 +54,9 @@ fn read_pointer(file: &Path) -> Option<String> {
     Some(text.trim_end().to_owned())
 }
 
-/// A command can write a `.git` file that names any repository, so the repository must point back.
-fn linked(workspace: &Path) -> Option<Linked> {
+/// `None` unless the workspace is a linked worktree. A command can write a `.git` file that names any
+/// repository, so the repository must point back at the workspace.
+fn linked_worktree(workspace: &Path) -> Option<LinkedWorktree> {
     let file = workspace.join(".git");
     let own = workspace.join(read_pointer(&file)?.strip_prefix("gitdir: ")?).canonicalize().ok()?;
     let back = own.join(read_pointer(&own.join("gitdir"))?).canonicalize().ok()?;
@@ -57,12 +64,13 @@ fn linked(workspace: &Path) -> Option<Linked> {
     if back != file || own.starts_with(workspace) || !worktrees.ends_with("worktrees") {
         return None;
     }
-    Some(Linked { common: worktrees.parent()?.to_owned(), own })
+    Some(LinkedWorktree { common: worktrees.parent()?.to_owned(), own })
 }
 
-/// A sandbox hides other tasks' worktrees, so `git worktree prune` would take them for deleted.
+/// The paths for a standard command: git's records of the other worktrees are protected. A sandbox hides
+/// those worktrees, so `git worktree prune` would take them for deleted.
 pub fn other_worktrees(workspace: &Path) -> Paths {
-    let linked = linked(workspace);
+    let linked = linked_worktree(workspace);
     let common = linked.as_ref().map_or_else(|| workspace.join(".git"), |linked| linked.common.clone());
     let entries = fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten();
     let mut protected: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -70,9 +78,10 @@ pub fn other_worktrees(workspace: &Path) -> Paths {
     Paths { protected, ..Paths::default() }
 }
 
+/// The paths for a strict command, which may commit on `branch` and change none of git's settings.
 pub fn strict_paths(workspace: &Path, branch: Option<&str>) -> Paths {
     let mut paths = Paths::default();
-    for found in search(workspace) {
+    for found in find_repositories(workspace) {
         if found.is_dir() {
             paths.protected.extend(SETTINGS.map(|name| found.join(name)));
             paths.folders.push(found);
@@ -80,7 +89,7 @@ pub fn strict_paths(workspace: &Path, branch: Option<&str>) -> Paths {
             paths.protected.push(found);
         }
     }
-    let Some(Linked { own, common }) = linked(workspace) else {
+    let Some(LinkedWorktree { own, common }) = linked_worktree(workspace) else {
         return paths;
     };
     // git changes a branch by renaming a file beside it, so the whole of its folder must be writable.
@@ -114,10 +123,11 @@ fn reference_of(branch: Option<&str>) -> Option<PathBuf> {
     is_plain.then(|| Path::new("refs/heads").join(branch))
 }
 
-/// A branch that is only in `packed-refs` has no file to protect, and a new file would override it.
+/// Whether a branch in the same folder as `reference` exists only in `packed-refs`. Such a branch has no
+/// file to protect, and a new file would override it.
 fn has_packed_sibling(common: &Path, reference: &Path) -> bool {
     let folder = reference.parent().unwrap_or(reference);
-    let packed = fs::read(common.join("packed-refs")).unwrap_or_default();
+    let Ok(packed) = fs::read(common.join("packed-refs")) else { return false };
     let packed = String::from_utf8_lossy(&packed);
     let names = packed.lines().filter_map(|line| Some(Path::new(line.split_once(' ')?.1)));
     let mut entries =
@@ -126,18 +136,18 @@ fn has_packed_sibling(common: &Path, reference: &Path) -> bool {
 }
 
 /// Every `.git` near the top of the workspace.
-fn search(workspace: &Path) -> Vec<PathBuf> {
+fn find_repositories(workspace: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     let mut level = vec![workspace.to_owned()];
-    let mut room = SEARCHED_FOLDERS;
+    let mut folders_left = SEARCHED_FOLDERS;
     for _ in 0..SEARCH_DEPTH {
         let mut next_level = Vec::new();
         let entries = level.iter().flat_map(fs::read_dir).flatten().flatten();
         for entry in entries {
             if entry.file_name() == ".git" {
                 found.push(entry.path());
-            } else if room > 0 && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                room -= 1;
+            } else if folders_left > 0 && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders_left -= 1;
                 next_level.push(entry.path());
             }
         }
@@ -146,15 +156,17 @@ fn search(workspace: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// Only a path that exists can be mounted over. git would follow a `commondir` that a command had
-/// planted to hooks of the command's own, so a harmless one stands there while any command runs.
-pub struct Placeholder {
+/// A harmless `commondir` file that stands in a `.git` folder while any command runs.
+///
+/// git would follow a `commondir` that a command had planted to hooks of the command's own. Only a path
+/// that exists can be made read-only by a mount, so the file has to be there.
+pub struct CommondirPlaceholder {
     path: PathBuf,
     /// Each command holds a shared lock, and the last to leave removes the file.
     file: File,
 }
 
-impl Placeholder {
+impl CommondirPlaceholder {
     pub fn put(git_folder: &Path) -> io::Result<Self> {
         if let Err(cause) = fs::create_dir(git_folder.join("hooks"))
             && cause.kind() != io::ErrorKind::AlreadyExists
@@ -183,7 +195,7 @@ impl Placeholder {
     }
 }
 
-impl Drop for Placeholder {
+impl Drop for CommondirPlaceholder {
     fn drop(&mut self) {
         let is_last = self.file.try_lock().is_ok();
         if is_last && read_pointer(&self.path).as_deref() == Some(OWN_FOLDER.trim_end()) {

@@ -1,7 +1,7 @@
 //! Confines the commands and servers that Runstead starts. `docs/sandbox.md` says what is promised.
 //!
-//! A [`Sandbox`] says what one command may reach. It comes to a set of `rules` about paths, which
-//! `linux` enforces with namespaces or with Landlock when the command is started by `spawn`.
+//! A [`Sandbox`] says what one command may reach. [`Sandbox::rules`] turns that into [`Rules`] about
+//! paths, and [`Sandbox::spawn`] starts the command with those enforced by namespaces or by Landlock.
 
 mod environment;
 mod git;
@@ -24,7 +24,7 @@ use runstead_proto::v1::SandboxGrants;
 use serde::{Deserialize, Serialize};
 pub use spawn::Child;
 
-/// Gives the built-in agent the sandbox for its commands.
+/// The environment variable in which a worker gives the built-in agent the sandbox for its commands.
 pub const SANDBOX_VARIABLE: &str = "RUNSTEAD_SANDBOX";
 
 #[derive(Clone, Copy, Default, PartialEq, Debug, Serialize, Deserialize)]
@@ -43,9 +43,12 @@ pub struct Sandbox {
     pub level: Level,
     /// Runstead's data and secrets. No grant opens them.
     pub private_paths: Vec<PathBuf>,
-    /// It may lie in a private path, as may the next two. None of the three may have a link in it.
+    /// The folder in which the command works, and which it may write. Like `own_readable` and
+    /// `own_writable`, it may lie in a private path, and must have no symbolic link in it.
     pub workspace: Option<PathBuf>,
+    /// Further paths that Runstead gives this command to read, such as its attachments.
     pub own_readable: Vec<PathBuf>,
+    /// Further paths that Runstead gives this command to write, such as its temporary folder.
     pub own_writable: Vec<PathBuf>,
     /// The branch of a worktree that a worker made.
     pub branch: Option<String>,
@@ -122,7 +125,7 @@ impl Sandbox {
             }
             Mechanism::Landlock { .. } => {
                 let rules = self.rules();
-                let path = rules.first_beyond_landlock()?;
+                let path = rules.first_unenforceable_by_landlock()?;
                 Some(format!("Landlock cannot keep a command from writing {}.", path.display()))
             }
         }

@@ -1,4 +1,5 @@
-//! What this kernel offers to confine a process with.
+//! Finds out whether this kernel can confine a process with namespaces or with Landlock, and describes what
+//! the chosen mechanism cannot enforce.
 
 use runstead_proto::v1::{Confinement, SandboxMechanism};
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,7 @@ impl Mechanism {
     pub fn find() -> Result<Self, String> {
         let trial =
             crate::Sandbox { mechanism: Self::Namespaces, level: Level::Strict, ..Default::default() };
-        let Err(no_namespaces) = trial.try_out() else {
+        let Err(no_namespaces) = trial.probe() else {
             return Ok(Self::Namespaces);
         };
         match crate::linux::landlock_abi() {

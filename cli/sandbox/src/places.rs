@@ -1,4 +1,5 @@
-//! The usual places that a sandbox guards. A relative one is in the user's home.
+//! The well-known paths that a sandbox hides or protects, such as credentials and shell start-up files. A
+//! relative path in these lists is in the user's home.
 
 use std::path::PathBuf;
 
@@ -86,7 +87,7 @@ const START_UP_FILES: &[&str] = &[
     ".ssh/rc",
 ];
 
-/// Only root could write these in any case.
+/// These are made read-only for a command that runs as root. No other user could write them in any case.
 const SYSTEM: &[&str] = &["/bin", "/boot", "/etc", "/lib", "/lib64", "/sbin", "/sys", "/usr", "/var/spool"];
 
 /// `/dev` shows only these, since root owns the disks and a user owns their other terminals.

@@ -1,4 +1,5 @@
-//! What a sandbox comes to for each path. Both mechanisms enforce the same rules.
+//! Works out whether each path is hidden, readable or writable in a sandbox. Namespaces and Landlock both
+//! enforce these same rules.
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +25,8 @@ fn resolved(paths: &[PathBuf]) -> Vec<PathBuf> {
     paths.iter().filter_map(|path| path.canonicalize().ok()).collect()
 }
 
-/// A command may have left a link in place of a folder, and what that leads to is not its to have.
+/// Whether the path exists and has no symbolic link in it. A command may have left a link in place of a
+/// folder, and must not be given what that leads to.
 fn is_real(path: &Path) -> bool {
     path.canonicalize().is_ok_and(|real| real == path)
 }
@@ -34,36 +36,39 @@ impl Rules {
         path.ancestors().find_map(|ancestor| self.0.get(ancestor).copied()).unwrap_or(Access::Hidden)
     }
 
-    /// Each comes after those above it.
+    /// Each rule comes after those for the folders above it, so the first is the one for `/`.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Path, Access)> {
         self.0.iter().map(|(path, access)| (path.as_path(), *access))
     }
 
-    pub(crate) fn with(&self, wanted: Access) -> impl Iterator<Item = &Path> {
+    pub(crate) fn paths_with(&self, wanted: Access) -> impl Iterator<Item = &Path> {
         self.iter().filter(move |(_, access)| *access == wanted).map(|(path, _)| path)
     }
 
     pub(crate) fn hides_something_in(&self, folder: &Path) -> bool {
-        self.with(Access::Hidden).any(|hidden| hidden != folder && hidden.starts_with(folder))
+        self.paths_with(Access::Hidden).any(|hidden| hidden != folder && hidden.starts_with(folder))
     }
 
     /// The read-only paths whose folders are writable.
     pub(crate) fn protected(&self) -> impl Iterator<Item = &Path> {
-        self.with(Access::Read)
+        self.paths_with(Access::Read)
             .filter(|path| path.parent().is_some_and(|parent| self.at(parent) == Access::Write))
     }
 
-    /// Landlock only grants. It can leave a path out only where its folder is granted entry by entry.
-    pub(crate) fn first_beyond_landlock(&self) -> Option<&Path> {
+    /// A protected path that Landlock would leave writable. Landlock only grants, so it can leave a path out
+    /// only where its folder is granted entry by entry, as one with something hidden in it is.
+    pub(crate) fn first_unenforceable_by_landlock(&self) -> Option<&Path> {
         self.protected().find(|path| path.parent().is_some_and(|parent| !self.hides_something_in(parent)))
     }
 
+    /// Gives the path at least this access.
     fn raise(&mut self, path: PathBuf, access: Access) {
         if self.at(&path) < access {
             self.0.insert(path, access);
         }
     }
 
+    /// Gives the path at most this access.
     fn lower(&mut self, path: PathBuf, access: Access) {
         if self.at(&path) > access {
             self.0.insert(path, access);
@@ -72,6 +77,8 @@ impl Rules {
 }
 
 impl Sandbox {
+    /// The order matters, since each step overrides those before it: the level's defaults, the grants,
+    /// Runstead's private paths, the command's own folders, and last the protected files.
     pub fn rules(&self) -> Rules {
         let base = match self.level {
             Level::Standard => Access::Write,

@@ -1,4 +1,4 @@
-//! Starting a command in its sandbox.
+//! Starts a command in its sandbox: forks, confines the child, and reports why if the command cannot start.
 
 use std::{
     io::{self, PipeReader, PipeWriter, Write},
@@ -11,30 +11,31 @@ use nix::{sys::signal::SigSet, unistd::ForkResult};
 use rustix::process::{Pid, WaitOptions};
 use tempfile::TempDir;
 
-use crate::{Level, Mechanism, Sandbox, git::Placeholder};
+use crate::{Level, Mechanism, Sandbox, git::CommondirPlaceholder};
 
 /// A command that has started. Keep this until its whole tree has ended.
 pub struct Child {
     /// A child of the caller that leads a process group, and ends as the command does.
     pub pid: Pid,
     /// When this closes, for whatever reason, every process in the namespaces is killed.
-    _lifeline: PipeWriter,
-    _placeholders: Vec<Placeholder>,
+    _keep_alive_writer: PipeWriter,
+    _placeholders: Vec<CommondirPlaceholder>,
     _temporary_folder: Option<TempDir>,
 }
 
 /// What the forked process needs.
-pub(crate) struct Start<'a> {
-    /// `None` only tries the sandbox out.
+pub(crate) struct Startup<'a> {
+    /// With `None`, the sandbox is only set up, to see whether that works.
     pub command: Option<&'a mut Command>,
     /// Takes the reason why the command could not start. Closing it says that it did.
-    pub complaints: PipeWriter,
-    pub lifeline: PipeReader,
+    pub error_writer: PipeWriter,
+    /// Reaches its end when the parent drops its [`Child`], or dies.
+    pub keep_alive_reader: PipeReader,
 }
 
-impl Start<'_> {
+impl Startup<'_> {
     pub fn fail(mut self, why: &str) -> ! {
-        self.complaints.write_all(why.as_bytes()).ok();
+        self.error_writer.write_all(why.as_bytes()).ok();
         std::process::exit(1)
     }
 
@@ -78,7 +79,8 @@ impl Sandbox {
         self.start(Some(command))
     }
 
-    pub(crate) fn try_out(&self) -> Result<(), String> {
+    /// Sets the sandbox up with no command in it. `Err` says why that does not work.
+    pub(crate) fn probe(&self) -> Result<(), String> {
         let child = self.start(None)?;
         rustix::process::waitpid(Some(child.pid), WaitOptions::empty()).ok();
         Ok(())
@@ -91,51 +93,53 @@ impl Sandbox {
         if let (Some(folder), Some(command)) = (&temporary_folder, &mut command) {
             command.env("TMPDIR", folder.path());
         }
-        let (complaints_in, complaints) = io::pipe().map_err(no_process)?;
-        let (lifeline, lifeline_out) = io::pipe().map_err(no_process)?;
+        let (error_reader, error_writer) = io::pipe().map_err(no_process)?;
+        let (keep_alive_reader, keep_alive_writer) = io::pipe().map_err(no_process)?;
         let Some(pid) = fork().map_err(no_process)? else {
-            drop(lifeline_out);
+            drop(keep_alive_writer);
             rustix::process::setpgid(None, None).ok();
-            self.enter(Start { command, complaints, lifeline })
+            self.enter(Startup { command, error_writer, keep_alive_reader })
         };
-        drop(complaints);
-        let complaint = io::read_to_string(complaints_in).map_err(no_process)?;
-        if !complaint.is_empty() {
+        drop(error_writer);
+        let error = io::read_to_string(error_reader).map_err(no_process)?;
+        if !error.is_empty() {
             rustix::process::waitpid(Some(pid), WaitOptions::empty()).ok();
-            return Err(complaint);
+            return Err(error);
         }
         Ok(Child {
             pid,
-            _lifeline: lifeline_out,
+            _keep_alive_writer: keep_alive_writer,
             _placeholders: placeholders,
             _temporary_folder: temporary_folder,
         })
     }
 
-    fn enter(&self, start: Start) -> ! {
+    /// Runs in the forked child: confines it, and starts the command.
+    fn enter(&self, startup: Startup) -> ! {
         match self.mechanism {
-            Mechanism::None => start.exec(),
+            Mechanism::None => startup.exec(),
             #[cfg(target_os = "linux")]
-            Mechanism::Namespaces => crate::linux::run_in_namespaces(self, start),
+            Mechanism::Namespaces => crate::linux::run_in_namespaces(self, startup),
             #[cfg(target_os = "linux")]
             Mechanism::Landlock { .. } => match crate::linux::confine_with_landlock(self) {
-                Ok(()) => start.exec(),
-                Err(cause) => start.fail(&format!("its sandbox cannot be made: {cause}")),
+                Ok(()) => startup.exec(),
+                Err(cause) => startup.fail(&format!("its sandbox cannot be made: {cause}")),
             },
             #[cfg(not(target_os = "linux"))]
-            _ => start.fail("its sandbox needs Linux"),
+            _ => startup.fail("its sandbox needs Linux"),
         }
     }
 
-    fn placeholders(&self) -> Vec<Placeholder> {
+    fn placeholders(&self) -> Vec<CommondirPlaceholder> {
         if self.mechanism != Mechanism::Namespaces {
             return Vec::new();
         }
         // Where none can be put, the folder is not git's, or the command cannot write there either.
-        self.git_paths().folders.iter().filter_map(|folder| Placeholder::put(folder).ok()).collect()
+        self.git_paths().folders.iter().filter_map(|folder| CommondirPlaceholder::put(folder).ok()).collect()
     }
 
-    /// Under Landlock nothing can be made directly in a folder with something hidden beneath it.
+    /// A temporary folder for a command that cannot use the shared one. Under Landlock nothing can be made
+    /// directly in a folder with something hidden beneath it.
     fn own_temporary_folder(&self) -> io::Result<Option<TempDir>> {
         if self.level == Level::Strict || !matches!(self.mechanism, Mechanism::Landlock { .. }) {
             return Ok(None);

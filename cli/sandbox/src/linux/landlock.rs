@@ -1,4 +1,4 @@
-//! The rules as a Landlock ruleset.
+//! Enforces a sandbox's rules about paths with Landlock.
 //!
 //! Landlock only grants, and a grant covers all beneath it. So a folder with something hidden in it
 //! gets no grant of its own, and each of its other entries gets one.
@@ -16,7 +16,8 @@ use crate::{
     rules::{Access, Rules},
 };
 
-/// The crate leaves out the rights that an older kernel lacks, and `Mechanism` says what follows.
+/// The newest Landlock version that is used. The `landlock` crate leaves out the rights that an older
+/// kernel lacks, and `Mechanism::describe` tells the user what is then not enforced.
 const NEWEST: ABI = ABI::V9;
 
 fn ruleset() -> io::Result<RulesetCreated> {
@@ -25,7 +26,8 @@ fn ruleset() -> io::Result<RulesetCreated> {
     scoped.and_then(Ruleset::create).map_err(io::Error::other)
 }
 
-pub fn try_out() -> Option<u32> {
+/// Gives the kernel's Landlock version, if it has one. It confines the caller.
+pub fn probe() -> Option<u32> {
     match ruleset().ok()?.restrict_self().ok()?.landlock {
         LandlockStatus::Available { effective_abi, .. } => Some(effective_abi as u32),
         _ => None,
@@ -62,14 +64,16 @@ pub fn restrict(sandbox: &Sandbox) -> io::Result<()> {
     Ok(())
 }
 
-/// Namespaces do not cover abstract sockets where the network is shared. A ruleset with no rights of
-/// files in it leaves a nested sandbox free to mount.
+/// Keeps the command from abstract Unix sockets and signals outside its sandbox, if the kernel can.
+/// Namespaces do not cover those sockets where the network is shared. The ruleset handles no rights of
+/// files, since that would keep a nested sandbox from mounting.
 pub fn scope_if_offered() -> io::Result<()> {
     let ruleset = Ruleset::default().scope(Scope::from_all(NEWEST)).and_then(Ruleset::create);
     ruleset.and_then(RulesetCreated::restrict_self).map_err(io::Error::other)?;
     Ok(())
 }
 
+/// Grants what the rules allow at `path`, entry by entry if something beneath it is hidden.
 fn grant_around_hidden(ruleset: &mut RulesetCreated, rules: &Rules, path: &Path) -> io::Result<()> {
     if !rules.hides_something_in(path) {
         return grant(ruleset, path, rules.at(path));
@@ -79,8 +83,9 @@ fn grant_around_hidden(ruleset: &mut RulesetCreated, rules: &Rules, path: &Path)
     }
     // A folder that this user cannot list may still lead to others that they can.
     if fs::read_dir(path).is_err() {
-        let ways_down = rules.iter().filter_map(|(ruled, _)| ruled.strip_prefix(path).ok()?.iter().next());
-        for name in ways_down.collect::<std::collections::BTreeSet<_>>() {
+        let known_entries =
+            rules.iter().filter_map(|(ruled, _)| ruled.strip_prefix(path).ok()?.iter().next());
+        for name in known_entries.collect::<std::collections::BTreeSet<_>>() {
             grant_around_hidden(ruleset, rules, &path.join(name))?;
         }
     }

@@ -1,4 +1,5 @@
-//! The two mechanisms, and what both take from a command.
+//! Confinement on Linux, by namespaces or by Landlock. With either, a command also loses its capabilities
+//! and some system calls.
 
 mod git_lock;
 mod landlock;
@@ -16,9 +17,10 @@ use rustix::{
 
 use crate::{Level, Sandbox};
 
-/// It confines the caller, which is the only way to know that it works.
+/// The kernel's Landlock version, or why Landlock cannot be used. It confines the caller, which is the
+/// only way to know that it works.
 pub fn landlock_abi() -> Result<u32, String> {
-    let abi = landlock::try_out().ok_or("the kernel has no Landlock")?;
+    let abi = landlock::probe().ok_or("the kernel has no Landlock")?;
     let strict = Sandbox { level: Level::Strict, ..Sandbox::default() };
     seccomp::apply(&strict).map_err(|cause| format!("seccomp is refused: {cause}"))?;
     Ok(abi)
@@ -30,7 +32,8 @@ pub fn confine_with_landlock(sandbox: &Sandbox) -> io::Result<()> {
     seccomp::apply(sandbox)
 }
 
-/// Root keeps its say over files, so that it can work in a folder that another user owns.
+/// Drops the process's capabilities. Root keeps those that override file permissions, so that it can work
+/// in a folder that another user owns.
 fn drop_privileges(sandbox: &Sandbox) -> io::Result<()> {
     let mut kept = CapabilitySet::empty();
     if rustix::process::geteuid().is_root() {
@@ -47,7 +50,8 @@ fn drop_privileges(sandbox: &Sandbox) -> io::Result<()> {
     Ok(rustix::thread::set_no_new_privs(true)?)
 }
 
-/// Another command may be putting a link in the path's place at this moment, so none is followed.
+/// Opens the path with `O_PATH`. No symbolic link is followed, since another command may be putting one in
+/// the path's place at this moment.
 fn open_path(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)

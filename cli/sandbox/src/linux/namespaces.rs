@@ -1,4 +1,4 @@
-//! A command in namespaces of its own, where Runstead's processes do not exist.
+//! Runs a command in namespaces of its own, where Runstead's processes do not exist.
 //!
 //! That takes two more processes. A process cannot enter a new PID namespace itself, so the first
 //! stays outside and ends as the command does. The second is the namespace's `init`.
@@ -24,27 +24,35 @@ use rustix::{
 use super::{drop_privileges, landlock, mounts, seccomp};
 use crate::{
     Level, Sandbox,
-    spawn::{Start, fork, unblock_signals, unstartable},
+    spawn::{Startup, fork, unblock_signals, unstartable},
 };
 
-pub fn run(sandbox: &Sandbox, start: Start) -> ! {
-    let forked = leave_namespaces(sandbox).and_then(|()| Ok((io::pipe()?, fork()?)));
-    match forked {
-        Err(cause) => start.fail(&format!("the kernel grants no namespaces ({cause})")),
-        Ok(((_, status_out), None)) => be_init(sandbox, start, status_out),
-        Ok(((mut status_in, status_out), Some(_))) => {
-            drop(start);
-            drop(status_out);
-            let mut status = [0; 4];
-            match status_in.read_exact(&mut status) {
-                Ok(()) => end_as(ExitStatus::from_raw(i32::from_ne_bytes(status))),
-                Err(_) => end_as(ExitStatus::from_raw(libc::SIGKILL)),
-            }
-        }
+/// Runs in the first process. It forks `init`, which sends back the command's exit status through a pipe.
+pub fn run(sandbox: &Sandbox, startup: Startup) -> ! {
+    let (mut status_reader, status_writer) = match unshare_namespaces(sandbox).and_then(|()| io::pipe()) {
+        Ok(pipe) => pipe,
+        Err(cause) => fail_without_namespaces(startup, &cause),
+    };
+    match fork() {
+        Ok(Some(_init)) => {}
+        Ok(None) => run_as_init(sandbox, startup, status_writer),
+        Err(cause) => fail_without_namespaces(startup, &cause),
+    }
+    // Only `init` may hold these pipes open, or their readers would never see them close.
+    drop(startup);
+    drop(status_writer);
+    let mut status = [0; 4];
+    match status_reader.read_exact(&mut status) {
+        Ok(()) => exit_like(ExitStatus::from_raw(i32::from_ne_bytes(status))),
+        Err(_) => exit_like(ExitStatus::from_raw(libc::SIGKILL)),
     }
 }
 
-fn leave_namespaces(sandbox: &Sandbox) -> io::Result<()> {
+fn fail_without_namespaces(startup: Startup, cause: &io::Error) -> ! {
+    startup.fail(&format!("the kernel grants no namespaces ({cause})"))
+}
+
+fn unshare_namespaces(sandbox: &Sandbox) -> io::Result<()> {
     let mut kinds = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID;
     if sandbox.level == Level::Strict {
         kinds |= CloneFlags::CLONE_NEWIPC;
@@ -54,7 +62,7 @@ fn leave_namespaces(sandbox: &Sandbox) -> io::Result<()> {
     }
     let user = rustix::process::geteuid();
     let group = rustix::process::getegid();
-    // In a user namespace, root would lose its say over other users' files.
+    // In a user namespace, root would lose its access to other users' files.
     if !user.is_root() || unshare(kinds).is_err() {
         unshare(kinds | CloneFlags::CLONE_NEWUSER)?;
         fs::write("/proc/self/setgroups", "deny")?;
@@ -65,8 +73,9 @@ fn leave_namespaces(sandbox: &Sandbox) -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
+/// Ends this process with the same exit code, or by the same signal.
 #[allow(unsafe_code)]
-fn end_as(status: ExitStatus) -> ! {
+fn exit_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal().and_then(|number| Signal::try_from(number).ok()) {
         // SAFETY: The default action runs none of this program's code.
         unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }.ok();
@@ -76,29 +85,30 @@ fn end_as(status: ExitStatus) -> ! {
     process::exit(status.code().unwrap_or(1))
 }
 
-/// When this ends, the kernel kills all else in the namespace. It stays for as long as anything does, so
-/// that the supervisor can give what is left its time to stop.
-fn be_init(sandbox: &Sandbox, mut start: Start, mut status_out: PipeWriter) -> ! {
+/// Confines itself, starts the command, and reaps every process in the namespace. When it ends, the kernel
+/// kills them all. So it stays for as long as any does, and the supervisor can give them time to stop.
+fn run_as_init(sandbox: &Sandbox, mut startup: Startup, mut status_writer: PipeWriter) -> ! {
     if let Err(cause) = confine(sandbox) {
-        start.fail(&format!("its namespaces cannot be set up ({cause})"));
+        startup.fail(&format!("its namespaces cannot be set up ({cause})"));
     }
-    let Some(command) = start.command.take() else { process::exit(0) };
+    let Some(command) = startup.command.take() else { process::exit(0) };
     // The kernel gives an init no signal that it has no handler for.
     unblock_signals();
     let command_pid = match command.spawn() {
         Ok(child) => Pid::from_child(&child),
-        Err(cause) => start.fail(&unstartable(command, &cause)),
+        Err(cause) => startup.fail(&unstartable(command, &cause)),
     };
-    let Start { complaints, mut lifeline, .. } = start;
-    drop(complaints);
+    let Startup { error_writer, mut keep_alive_reader, .. } = startup;
+    drop(error_writer);
     thread::spawn(move || {
-        io::copy(&mut lifeline, &mut io::sink()).ok();
+        // Nothing is written to this pipe. It closes when the process that started the sandbox has gone.
+        io::copy(&mut keep_alive_reader, &mut io::sink()).ok();
         process::exit(0)
     });
     loop {
         match rustix::process::wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == command_pid => {
-                status_out.write_all(&status.as_raw().to_ne_bytes()).ok();
+                status_writer.write_all(&status.as_raw().to_ne_bytes()).ok();
             }
             Ok(_) | Err(Errno::INTR) => {}
             Err(_) => process::exit(0),
@@ -111,16 +121,16 @@ fn confine(sandbox: &Sandbox) -> io::Result<()> {
     rustix::process::setsid()?;
     mounts::arrange(sandbox)?;
     if !sandbox.has_network() {
-        raise_loopback()?;
+        bring_up_loopback()?;
     }
     drop_privileges(sandbox)?;
     landlock::scope_if_offered()?;
     seccomp::apply(sandbox)
 }
 
-/// A project's tests often start servers of their own.
+/// Turns on the loopback interface of a new network namespace, since a project's tests often start servers.
 #[allow(unsafe_code)]
-fn raise_loopback() -> io::Result<()> {
+fn bring_up_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let mut name = [0; libc::IFNAMSIZ];
     name[0] = b'l' as libc::c_char;

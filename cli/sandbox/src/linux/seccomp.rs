@@ -1,4 +1,4 @@
-//! The system calls that would lead round the other walls.
+//! A seccomp filter that refuses the system calls with which a command could get round its sandbox.
 
 use std::{collections::BTreeMap, io};
 
@@ -12,12 +12,13 @@ use crate::{Level, Mechanism, Sandbox};
 const X32_CALL: i64 = 0x4000_0000;
 /// That table has its own number for `ioctl`.
 const X32_IOCTL: i64 = 514;
-/// The rest of a socket's type is flags.
+/// The bits of a socket's type that are not flags.
 const SOCKET_TYPE_BITS: u64 = 0xf;
 
 /// A call is refused if any of its rules holds, or always if it has none.
 type Refusals = BTreeMap<i64, Vec<SeccompRule>>;
 
+/// A condition on one argument of a system call.
 fn argument(index: u8, comparison: SeccompCmpOp, value: i64) -> io::Result<SeccompCondition> {
     SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value as u64).map_err(io::Error::other)
 }
@@ -56,11 +57,11 @@ pub fn apply(sandbox: &Sandbox) -> io::Result<()> {
 
 /// With no namespaces, a command could type into the user's terminal or lower the gateway's limits.
 fn refuse_reaching_other_processes(refusals: &mut Refusals) -> io::Result<()> {
-    let mut typing = Vec::new();
+    let mut terminal_input_rules = Vec::new();
     for request in [libc::TIOCSTI, libc::TIOCLINUX] {
-        typing.push(all_of(vec![argument(1, SeccompCmpOp::Eq, request as i64)?])?);
+        terminal_input_rules.push(all_of(vec![argument(1, SeccompCmpOp::Eq, request as i64)?])?);
     }
-    refusals.insert(libc::SYS_ioctl, typing);
+    refusals.insert(libc::SYS_ioctl, terminal_input_rules);
     refusals.insert(libc::SYS_prlimit64, vec![all_of(vec![argument(0, SeccompCmpOp::Ne, 0)?])?]);
     Ok(())
 }
