@@ -1,21 +1,22 @@
-//! The sandbox, the variables and the masks of one run.
+//! What one run's command may reach: its sandbox, the environment variables that it inherits, and the
+//! secrets that are masked in its output.
 
 use std::path::PathBuf;
 
 use runstead_client::v1::Assignment;
 use runstead_proto::masks::Masks;
-use runstead_sandbox::{Level, Sandbox, Variables};
+use runstead_sandbox::{Grants, Level, Sandbox, Variables};
 
 use crate::{
     Config,
-    files::RunFolder,
+    run_folder::RunFolder,
     workspace::{self, Workspace},
 };
 
 const TOKEN_MARKER: &str = "[token]";
 
 pub struct Confinement {
-    /// It has no folder of its own yet.
+    /// The worker's sandbox with the profile's grants, before the run's own folders are added.
     base: Sandbox,
     /// What is passed through from the worker's environment.
     pub variables: Variables,
@@ -25,7 +26,7 @@ pub struct Confinement {
 impl Confinement {
     pub fn new(config: &Config, assignment: &Assignment) -> Self {
         let mut base = config.sandbox.clone();
-        base.grants = assignment.grants.clone().unwrap_or_default().into();
+        base.grants = assignment.grants.clone().map_or_else(Grants::default, Grants::from);
         base.private_paths.extend(assignment.private_paths.iter().map(PathBuf::from));
         base.private_paths.extend(workspace::KINDS.map(|kind| config.workspaces.join(kind)));
         let mut masks = Masks::default();
@@ -55,11 +56,13 @@ impl Confinement {
         Sandbox { level: Level::Standard, ..self.base.clone() }
     }
 
+    /// The variables that a command inherits at the standard level, whatever level this worker has.
     pub fn standard_variables(&self, config: &Config) -> Variables {
         self.standard().passed_variables(&config.secrets)
     }
 
-    /// git runs the repository's hooks and filters, which an earlier task may have written.
+    /// The sandbox for the worker's own git commands. They need one because git runs the repository's
+    /// hooks and filters, which an earlier task may have written.
     pub fn for_git(&self, worktrees: PathBuf) -> Sandbox {
         let mut sandbox = self.standard();
         sandbox.private_paths.retain(|path| *path != worktrees);
@@ -67,13 +70,13 @@ impl Confinement {
         sandbox
     }
 
-    /// For the built-in agent, this is the sandbox of the commands that it runs.
+    /// The sandbox for the run's command. For the built-in agent, it is for the commands that the agent runs.
     pub fn for_run(&self, config: &Config, folder: &RunFolder, workspace: &Workspace) -> Sandbox {
         let mut sandbox = self.base.clone();
         sandbox.workspace = Some(workspace.path.clone());
         sandbox.branch.clone_from(&workspace.branch);
         sandbox.own_writable.push(folder.temporary());
-        sandbox.own_writable.extend(workspace.run_folder.clone());
+        sandbox.own_writable.extend(workspace.workflow_folder.clone());
         if config.is_built_in {
             sandbox.own_readable.push(folder.attachments());
         } else {

@@ -1,10 +1,11 @@
-//! The end of a card's prompt: what only this kind of worker can tell the agent.
+//! The "How to finish" section that a worker adds to a card's prompt. It tells the agent which `runstead`
+//! commands give a verdict, and where its attachments and new messages are.
 
 use runstead_client::v1::{Assignment, Task};
 
-use crate::{Config, files::RunFolder};
+use crate::{Config, run_folder::RunFolder};
 
-/// With no network, the command cannot call `runstead`.
+/// A command with no network cannot call `runstead`, so it is only told to print its result.
 pub fn write(
     config: &Config,
     assignment: &Assignment,

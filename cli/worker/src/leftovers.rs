@@ -1,5 +1,5 @@
-//! What a run leaves in its scratch folder. The folder stays, and its first files go to the task too,
-//! since whoever wants them may be on another host.
+//! The files that a run leaves in its scratch folder. The folder is kept for a month. Its topmost files are
+//! also attached to the task, since whoever wants them may be on another host.
 
 use std::{
     fs,
@@ -14,10 +14,10 @@ use runstead_proto::{limits::ATTACHMENT_BYTES, masks::Masks, time::timestamp};
 use crate::workspace::{KEPT_FOR, touch};
 
 /// A folder with more holds a checkout or a build, and no file of those is the result.
-const FILES: usize = 20;
-const DEPTH: usize = 3;
+const MAX_FILES: usize = 20;
+const MAX_DEPTH: usize = 3;
 
-/// `None` if nothing is left in it.
+/// Marks the folder as just used, and says where it is and until when. `None` if it is empty.
 pub fn keep(folder: &Path) -> Option<KeptFolder> {
     fs::read_dir(folder).ok()?.next()?.ok()?;
     touch(folder).ok()?;
@@ -36,7 +36,8 @@ struct LeftFile {
     is_masked: bool,
 }
 
-/// A file that cannot be read or sent is still in the folder.
+/// Gives the attachments that were made. A file that cannot be read or sent is skipped, and stays in the
+/// folder.
 pub async fn upload(
     client: &Client,
     task: &TaskRef,
@@ -45,9 +46,11 @@ pub async fn upload(
 ) -> Vec<Attachment> {
     let folder = PathBuf::from(&kept.path);
     let masks = masks.clone();
-    let files = tokio::task::spawn_blocking(move || read_first(&folder, &masks)).await;
+    let Ok(files) = tokio::task::spawn_blocking(move || read_topmost(&folder, &masks)).await else {
+        return Vec::new();
+    };
     let mut uploaded = Vec::new();
-    for file in files.into_iter().flatten() {
+    for file in files {
         let Ok(attachment) = client.upload(task, &file.name, file.data.into()).await else { continue };
         if file.is_masked {
             kept.masked_files.push(attachment.name.clone());
@@ -59,11 +62,11 @@ pub async fn upload(
 
 /// All the files at the top, then those a level down, for as long as a whole level fits. Hidden files
 /// are left out.
-fn read_first(folder: &Path, masks: &Masks) -> Vec<LeftFile> {
+fn read_topmost(folder: &Path, masks: &Masks) -> Vec<LeftFile> {
     let mut files = Vec::new();
     let mut room_bytes = ATTACHMENT_BYTES;
     let mut folders = vec![folder.to_owned()];
-    for _ in 0..DEPTH {
+    for _ in 0..MAX_DEPTH {
         let mut level = Vec::new();
         let entries = std::mem::take(&mut folders).into_iter().flat_map(fs::read_dir).flatten().flatten();
         for entry in entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
@@ -72,7 +75,7 @@ fn read_first(folder: &Path, masks: &Masks) -> Vec<LeftFile> {
                 Ok(kind) if kind.is_file() => level.push(entry),
                 _ => {}
             }
-            if files.len() + level.len() > FILES {
+            if files.len() + level.len() > MAX_FILES {
                 return files;
             }
         }
@@ -91,6 +94,7 @@ fn read_first(folder: &Path, masks: &Masks) -> Vec<LeftFile> {
 fn read_masked(path: &Path, limit_bytes: usize, masks: &Masks) -> Option<LeftFile> {
     let mut data = Vec::new();
     open_file(path).ok()?.take(limit_bytes as u64 + 1).read_to_end(&mut data).ok()?;
+    // The lossy text serves only to find secrets. A file with none is sent byte for byte.
     let readable = String::from_utf8_lossy(&data);
     let masked = masks.apply(&readable);
     let is_masked = masked != readable;

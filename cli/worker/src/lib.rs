@@ -1,23 +1,26 @@
 //! Turns any command into a worker, as a plain gRPC client.
 //!
-//! Each `job` gets a `workspace` and a `process`, which runs under a `supervisor` of its own so that
-//! its whole tree ends even if the worker is killed, and within its `confinement`. Its `output` goes
-//! to the run's session.
-//! The `tether` does as much for the gateway's MCP servers.
+//! [`work`] takes assignments from the gateway. For each, `job` prepares a `workspace`, starts the command
+//! in a sandbox, sends its `output` to the run's session, and reports a verdict.
+//!
+//! Two small helper processes make sure that no command outlives whoever started it, even if that is
+//! killed: [`supervise`] for a run's command, and [`tether`] for MCP servers, git and the built-in agent's
+//! commands.
 
 mod confinement;
-mod files;
 mod instructions;
 mod job;
+mod launch;
+mod lease;
 mod leftovers;
 mod node;
 mod output;
 mod process;
+mod process_tree;
+mod run_folder;
 mod supervisor;
 mod sweep;
-mod tenure;
 mod tether;
-mod tree;
 mod workspace;
 mod worktree;
 
@@ -29,11 +32,12 @@ pub use supervisor::supervise;
 pub use tether::tether;
 use tokio::{sync::watch, task::JoinSet};
 
-/// For runs to stop and their verdicts to be taken, once the worker is asked to stop.
+/// How long a worker that is asked to stop waits for its runs to end and their verdicts to be taken.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Config {
+    /// What the worker tells the gateway about itself when it connects.
     pub hello: Hello,
     /// The program and arguments that work on a card or a node.
     pub command: Vec<OsString>,
@@ -47,7 +51,7 @@ pub struct Config {
     pub workspaces: PathBuf,
     /// The command line that calls [`supervise`] with the arguments that follow.
     pub supervisor: Vec<OsString>,
-    /// The same for [`tether`].
+    /// The command line that calls [`tether`] with the arguments that follow.
     pub tether: Vec<OsString>,
     /// For the built-in agent, this is what its commands get. Each run adds its own folders and grants.
     pub sandbox: Sandbox,
@@ -80,17 +84,17 @@ pub async fn work(
     stop: impl Future<Output = ()>,
     report: impl Fn(Report),
 ) -> Result<()> {
-    config.workspaces = workspace::create_private(&config.workspaces)
-        .and_then(|()| config.workspaces.canonicalize())
-        .map_err(|cause| {
-            Error::invalid(format!("{} cannot be used: {cause}", config.workspaces.display()))
-        })?;
+    let unusable = |cause| Error::invalid(format!("{} cannot be used: {cause}", config.workspaces.display()));
+    workspace::create_private(&config.workspaces).map_err(unusable)?;
+    config.workspaces = config.workspaces.canonicalize().map_err(unusable)?;
     config.hello.confinement = Some(config.sandbox.mechanism.describe(config.sandbox.level));
     config.hello.process = runstead_proto::local_process::own();
     let mut sweeper = JoinSet::new();
-    let (mut work, config) = (client.work(config.hello.clone()), Arc::new(config));
-    let (mut jobs, (stopping, is_stopping), mut stop) =
-        (JoinSet::new(), watch::channel(false), std::pin::pin!(stop));
+    let mut work = client.work(config.hello.clone());
+    let config = Arc::new(config);
+    let mut jobs = JoinSet::new();
+    let (stopping, is_stopping) = watch::channel(false);
+    let mut stop = std::pin::pin!(stop);
     let report_end = |ended: Result<job::Ended, _>| match ended {
         Ok(job::Ended { assignment, outcome, error, status }) => {
             report(Report::Ended { assignment: &assignment, outcome, error: &error, status })
@@ -129,6 +133,7 @@ pub async fn work(
             }
         }
     };
-    drop(tokio::time::timeout(STOP_TIMEOUT, winding_down).await);
+    // A run that has not ended by then is stopped by its supervisor, once its job is dropped.
+    tokio::time::timeout(STOP_TIMEOUT, winding_down).await.ok();
     outcome
 }

@@ -1,4 +1,5 @@
-//! What is special about a task of a workflow run: its variables, its timeout and its report.
+//! What a worker does only for the task of a workflow's node: its environment variables, its timeout, and
+//! the report that goes to the workflow with its verdict.
 
 use std::{ffi::OsString, io::Read, path::Path, time::Duration};
 
@@ -6,57 +7,67 @@ use runstead_client::{files::open_file, v1::*};
 use runstead_proto::masks::Masks;
 use tokio::{sync::watch, time::Instant};
 
-use crate::{files::RunFolder, output::Tails};
+use crate::{output::OutputTails, run_folder::RunFolder};
 
-/// An agent that printed something this recently gets half as long again.
-const SIGN_OF_LIFE: Duration = Duration::from_secs(120);
+/// A node that printed something this shortly before its timeout gets half as long again.
+const RECENT_OUTPUT: Duration = Duration::from_secs(120);
 const REPORT_BYTES: u64 = 16 * 1024;
 
-/// Empty values take the variables away, so that a card never inherits them from its worker.
-pub fn environment(task: &Task, run_folder: &Path, folder: &RunFolder) -> [(&'static str, OsString); 9] {
+/// For a task that is no node, the node's values are empty. That unsets the variables, so that a card never
+/// inherits them from its worker.
+pub fn environment(
+    task: &Task,
+    workflow_folder: Option<&Path>,
+    folder: &RunFolder,
+) -> [(&'static str, OsString); 9] {
     let node = task.node.clone().unwrap_or_default();
-    let max_turns = (node.max_turns > 0).then_some(node.max_turns);
-    let number = |number: Option<u32>| number.map(|number| number.to_string()).unwrap_or_default().into();
+    let workflow_folder = workflow_folder.unwrap_or(Path::new(""));
+    let item_index = node.item_index.map_or_else(String::new, |index| index.to_string());
+    let max_turns = if node.max_turns > 0 { node.max_turns.to_string() } else { String::new() };
     [
         ("RUNSTEAD_WORKFLOW", node.workflow_id.clone().into()),
-        ("RUNSTEAD_WORKFLOW_DIR", run_folder.into()),
+        ("RUNSTEAD_WORKFLOW_DIR", workflow_folder.into()),
         ("RUNSTEAD_NODE", node.node_id.into()),
-        ("RUNSTEAD_ITEM", number(node.item_index)),
-        ("RUNSTEAD_MAX_TURNS", number(max_turns)),
+        ("RUNSTEAD_ITEM", item_index.into()),
+        ("RUNSTEAD_MAX_TURNS", max_turns.into()),
         ("RUNSTEAD_NODE_OPTIONS", node.options_json.into()),
         ("RUNSTEAD_REPORT_FILE", folder.report().into()),
         ("HERMES_WF_RUN_ID", node.workflow_id.into()),
-        ("HERMES_WF_RUN_DIR", run_folder.into()),
+        ("HERMES_WF_RUN_DIR", workflow_folder.into()),
     ]
 }
 
-/// Resolves when the command's time is up, and says so. A card's cap is the board's to enforce.
+/// Resolves with the error's text when a node's time is up. For any other task it never resolves, since the
+/// board enforces a card's time limit.
 pub async fn timeout(task: &Task, printed_at: watch::Receiver<Option<Instant>>) -> String {
     let Some(node) = &task.node else { return std::future::pending().await };
-    let (started, allowed) = (Instant::now(), Duration::from_millis(node.timeout_ms.into()));
+    let started = Instant::now();
+    let allowed = Duration::from_millis(node.timeout_ms.into());
     tokio::time::sleep(allowed).await;
-    let is_alive = printed_at.borrow().is_some_and(|time| time.elapsed() < SIGN_OF_LIFE);
+    let is_alive = printed_at.borrow().is_some_and(|time| time.elapsed() < RECENT_OUTPUT);
     if is_alive && task.kind() == TaskKind::Node {
         tokio::time::sleep(allowed / 2).await;
     }
     format!("it was stopped after {:.1} s", started.elapsed().as_secs_f64())
 }
 
-/// What the command wrote to its report file. Whatever cannot be read there counts as not said.
-fn own_report(file: &Path) -> Option<serde_json::Value> {
+/// What the command wrote to its report file. The report is optional, so one that cannot be read is ignored.
+fn read_report(file: &Path) -> Option<serde_json::Value> {
     serde_json::from_reader(open_file(file).ok()?.take(REPORT_BYTES)).ok()
 }
 
-/// An owner judges the answer, so it gets what was printed however the command ended.
+/// Adds the command's report to the verdict. The workflow or session that owns a task judges its answer
+/// itself, so it gets what was printed however the command ended.
 pub fn with_report(
     mut verdict: Verdict,
     task: &Task,
-    tails: &Tails,
+    tails: &OutputTails,
     folder: &RunFolder,
     masks: &Masks,
 ) -> Verdict {
-    let json = own_report(&folder.report()).unwrap_or_default();
-    if let Some(error) = json["error"].as_str().filter(|_| verdict.exit_code.is_some_and(|code| code != 0)) {
+    let json = read_report(&folder.report()).unwrap_or(serde_json::Value::Null);
+    let has_failed = verdict.exit_code.is_some_and(|code| code != 0);
+    if has_failed && let Some(error) = json["error"].as_str() {
         verdict.error = masks.apply(error);
     }
     if !task.is_owned() {
@@ -66,7 +77,7 @@ pub fn with_report(
         .as_str()
         .and_then(|word| ErrorClass::from_str_name(&format!("ERROR_CLASS_{}", word.to_uppercase())));
     let report = RunReport {
-        error_class: class.unwrap_or_default().into(),
+        error_class: class.unwrap_or(ErrorClass::Unspecified).into(),
         tokens: json["tokens"].as_u64(),
         stderr_tail: tails.last_errors(),
     };

@@ -1,4 +1,5 @@
-//! A command's output, on its way to the run's session.
+//! Reads a command's standard output and standard error, masks secrets, and sends the text to the run's
+//! session. The end of each is kept for the run's result and its error message.
 
 use runstead_client::{Reporter, v1::RunOutput};
 use runstead_proto::{
@@ -12,7 +13,7 @@ use tokio::{
 };
 
 const READ_BYTES: usize = 16 * KIB;
-/// Reads that wait while the gateway is away. After that the command's writes block.
+/// How many reads may queue while the gateway is away. After that the command's writes block.
 const WAITING_READS: usize = 4096;
 /// What a session keeps of one run.
 const KEPT_BYTES: usize = 64 * MIB;
@@ -40,12 +41,12 @@ impl Tail {
     }
 }
 
-pub struct Tails {
+pub struct OutputTails {
     stdout: Tail,
     stderr: Tail,
 }
 
-impl Tails {
+impl OutputTails {
     pub fn result(&self) -> String {
         let note = if self.stdout.is_cut {
             "[This is the end of a longer output, which the run's session has.]\n"
@@ -59,7 +60,7 @@ impl Tails {
         self.stderr.last(STDERR_BYTES).0.to_owned()
     }
 
-    /// What happened, with the command's last words.
+    /// What happened, followed by the end of the command's errors, or of its output if it printed no errors.
     pub fn explain(&self, what: &str) -> String {
         let tail = if self.stderr.text.trim().is_empty() { &self.stdout } else { &self.stderr };
         let (words, is_cut) = tail.last(ERROR_BYTES);
@@ -80,14 +81,14 @@ pub async fn relay(
     prompt: String,
     reporter: Option<&mut Reporter>,
     printed_at: watch::Sender<Option<Instant>>,
-) -> Tails {
+) -> OutputTails {
     let (sender, texts) = mpsc::channel(WAITING_READS);
     let (stdout, stderr, ()) = tokio::join!(
         read(stdout, is_closing.clone(), masks, sender.clone(), &printed_at),
         read(stderr, is_closing, masks, sender, &printed_at),
         forward(texts, prompt, reporter)
     );
-    Tails { stdout, stderr }
+    OutputTails { stdout, stderr }
 }
 
 async fn read(
@@ -97,56 +98,75 @@ async fn read(
     texts: mpsc::Sender<String>,
     printed_at: &watch::Sender<Option<Instant>>,
 ) -> Tail {
-    let (mut decoder, mut buffer) = (encoding_rs::UTF_8.new_decoder_with_bom_removal(), vec![0; READ_BYTES]);
-    let (mut unsent, mut tail) = (String::new(), Tail::default());
+    // A read can end within a character, so this needs a streaming decoder. Bad bytes are replaced.
+    let mut decoder = encoding_rs::UTF_8.new_decoder_with_bom_removal();
+    let mut buffer = vec![0; READ_BYTES];
+    // Text is held back here while its end may be the start of a secret.
+    let mut unsent = String::new();
+    let mut tail = Tail::default();
     loop {
-        // Unconstrained, a read is pending only when the pipe is empty.
+        // `unconstrained` keeps tokio from pausing the read to be fair to other tasks. So `is_closing` wins
+        // only when the pipe is really empty.
         let count = tokio::select! {
             biased;
             count = tokio::task::unconstrained(pipe.read(&mut buffer)) => count.unwrap_or(0),
             _ = is_closing.wait_for(|is_closing| *is_closing) => 0,
         };
+        let is_last = count == 0;
+        // With this much room the decoder takes all of its input, so its result says nothing new.
         unsent.reserve(decoder.max_utf8_buffer_length(count).unwrap_or(0));
-        let _ = decoder.decode_to_string(&buffer[..count], &mut unsent, count == 0);
-        let text = masks.take(&mut unsent, count == 0);
+        let _ = decoder.decode_to_string(&buffer[..count], &mut unsent, is_last);
+        let text = masks.take(&mut unsent, is_last);
         tail.text.push_str(&text);
-        if count == 0 || tail.text.len() > 2 * RESULT_BYTES {
+        if is_last || tail.text.len() > 2 * RESULT_BYTES {
             tail.trim_to(RESULT_BYTES);
         }
         if !text.is_empty() {
             printed_at.send_replace(Some(Instant::now()));
-            drop(texts.send(text).await);
+            // With no session to write to there is no receiver, and the pipe must still be drained.
+            texts.send(text).await.ok();
         }
-        if count == 0 {
+        if is_last {
             return tail;
         }
     }
 }
 
-/// One piece is in flight at a time, and the next is whatever has come meanwhile.
+/// Writes the prompt and then the texts to the session. One write is in flight at a time, and the next has
+/// whatever has come meanwhile.
 async fn forward(mut texts: mpsc::Receiver<String>, prompt: String, reporter: Option<&mut Reporter>) {
     let Some(reporter) = reporter else { return };
-    let (mut piece, mut total_bytes) = (RunOutput { prompt, ..RunOutput::default() }, 0);
+    let mut piece = RunOutput { prompt, ..RunOutput::default() };
+    let mut total_bytes = 0;
     loop {
-        let last = piece.last;
-        if reporter.write(std::mem::take(&mut piece)).await.is_err() || last {
+        let is_last = piece.last;
+        let written = reporter.write(piece).await;
+        if written.is_err() || is_last {
             return;
         }
-        while piece.text.len() < TASK_TEXT_BYTES / 2
-            && !piece.last
-            && (piece.text.is_empty() || !texts.is_empty() || texts.is_closed())
-        {
-            let Some(text) = texts.recv().await else {
-                piece.last = true;
-                continue;
-            };
-            let before = total_bytes;
-            total_bytes += text.len();
-            if total_bytes <= KEPT_BYTES {
-                piece.text += &text;
-            } else if before <= KEPT_BYTES {
-                piece.text += "\n[The rest is left out: a run's session keeps 64 MiB.]\n";
-            }
+        piece = next_piece(&mut texts, &mut total_bytes).await;
+    }
+}
+
+/// Waits for some text, and adds what is queued behind it. `total_bytes` counts all of the run's output.
+async fn next_piece(texts: &mut mpsc::Receiver<String>, total_bytes: &mut usize) -> RunOutput {
+    let mut piece = RunOutput::default();
+    while piece.text.len() < TASK_TEXT_BYTES / 2 {
+        let would_wait = texts.is_empty() && !texts.is_closed();
+        if would_wait && !piece.text.is_empty() {
+            break;
+        }
+        let Some(text) = texts.recv().await else {
+            piece.last = true;
+            break;
+        };
+        let had_room = *total_bytes <= KEPT_BYTES;
+        *total_bytes += text.len();
+        if *total_bytes <= KEPT_BYTES {
+            piece.text += &text;
+        } else if had_room {
+            piece.text += "\n[The rest is left out: a run's session keeps 64 MiB.]\n";
         }
     }
+    piece
 }

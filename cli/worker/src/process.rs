@@ -1,4 +1,6 @@
-//! Starting a command under a supervisor, and talking to that.
+//! The worker's side of a running command. It starts a supervisor process, which starts the command, and
+//! exchanges lines with it over a socket: lease renewals and stops go out, and how the command ended
+//! comes back.
 
 use std::{ffi::OsString, io, os::fd::OwnedFd, path::PathBuf, pin::Pin, process::Stdio, time::Duration};
 
@@ -14,7 +16,7 @@ use tokio::{
 
 use crate::Config;
 
-/// Between SIGTERM and SIGKILL, when the run is revoked.
+/// The time between SIGTERM and SIGKILL when the worker stops a command.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Launch {
@@ -23,7 +25,7 @@ pub struct Launch {
     /// The file for its standard input.
     pub input: Option<PathBuf>,
     pub sandbox: Sandbox,
-    /// All that it gets.
+    /// The command's whole environment. Nothing else is inherited.
     pub environment: Variables,
     pub lease: Duration,
 }
@@ -32,7 +34,7 @@ pub enum Exit {
     Code(i32),
     Killed(String),
     Unstartable(String),
-    /// By its supervisor, for this reason.
+    /// Its supervisor stopped it, for this reason.
     Stopped(String),
 }
 
@@ -44,7 +46,7 @@ pub struct Process {
     pub stderr: ChildStderr,
 }
 
-/// Dropping it stops the command too.
+/// Sends orders to the supervisor. Dropping it closes the socket, which stops the command.
 pub struct Control(unix::OwnedWriteHalf);
 
 impl Control {
@@ -56,43 +58,47 @@ impl Control {
         self.send("stop", STOP_GRACE).await;
     }
 
-    /// A supervisor that has gone is noticed by `exit`.
+    /// Sends one line of the form `WORD MILLISECONDS`.
     async fn send(&mut self, word: &str, duration: Duration) {
-        drop(self.0.write_all(format!("{word} {}\n", duration.as_millis()).as_bytes()).await);
+        let line = format!("{word} {}\n", duration.as_millis());
+        // This fails only if the supervisor has gone, which `Process::exit` reports.
+        self.0.write_all(line.as_bytes()).await.ok();
     }
 }
 
 pub async fn start(config: &Config, launch: Launch, leased_until: Instant) -> Result<Process, String> {
     let sandbox = launch.sandbox.to_argument()?;
-    let spawn = || {
-        let (own_end, its_end) = UnixStream::pair()?;
-        let its_end = its_end.into_std()?;
-        its_end.set_nonblocking(false)?;
-        let (program, arguments) = config.supervisor.split_first().ok_or(io::ErrorKind::NotFound)?;
-        let mut command = Command::new(program);
-        command.args(arguments).arg(ORPHAN_GRACE.min(launch.lease / 10).as_millis().to_string());
-        command.arg(launch.input.unwrap_or_default()).arg(sandbox).args(launch.command);
-        command.current_dir(launch.folder).env_clear().envs(launch.environment);
-        // In a group of its own, it outlives a signal to the worker's, and cleans up after it.
-        command.process_group(0).stdin(OwnedFd::from(its_end)).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn()?;
-        let (stdout, stderr) =
-            child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        let (reports, orders) = own_end.into_split();
-        io::Result::Ok(Process {
-            control: Control(orders),
-            exit: Box::pin(exit(child, reports)),
-            stdout,
-            stderr,
-        })
-    };
-    let mut process = spawn().map_err(|cause| format!("no process could be started: {cause}"))?;
+    let mut process = spawn_supervisor(config, launch, sandbox)
+        .map_err(|cause| format!("no process could be started: {cause}"))?;
     process.control.allow_until(leased_until).await;
     Ok(process)
 }
 
-async fn exit(mut supervisor: Child, reports: unix::OwnedReadHalf) -> Exit {
-    let (mut lines, mut group, mut exit) = (BufReader::new(reports).lines(), None, None);
+fn spawn_supervisor(config: &Config, launch: Launch, sandbox: OsString) -> io::Result<Process> {
+    let (worker_end, supervisor_end) = UnixStream::pair()?;
+    let supervisor_end = supervisor_end.into_std()?;
+    supervisor_end.set_nonblocking(false)?;
+    let (program, arguments) = config.supervisor.split_first().ok_or(io::ErrorKind::NotFound)?;
+    let grace = ORPHAN_GRACE.min(launch.lease / 10);
+    let mut command = Command::new(program);
+    command.args(arguments).arg(grace.as_millis().to_string());
+    // An empty argument says that the command has no input.
+    command.arg(launch.input.unwrap_or_default()).arg(sandbox).args(launch.command);
+    command.current_dir(launch.folder).env_clear().envs(launch.environment);
+    // In a process group of its own, the supervisor survives a signal to the worker's group, and cleans up.
+    command.process_group(0);
+    command.stdin(OwnedFd::from(supervisor_end)).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn()?;
+    let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let stderr = child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let (reports, orders) = worker_end.into_split();
+    Ok(Process { control: Control(orders), exit: Box::pin(wait_for_exit(child, reports)), stdout, stderr })
+}
+
+async fn wait_for_exit(mut supervisor: Child, reports: unix::OwnedReadHalf) -> Exit {
+    let mut lines = BufReader::new(reports).lines();
+    let mut group = None;
+    let mut exit = None;
     while let Ok(Some(line)) = lines.next_line().await {
         let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
         match word {
@@ -103,9 +109,14 @@ async fn exit(mut supervisor: Child, reports: unix::OwnedReadHalf) -> Exit {
             _ => exit = Some(Exit::Unstartable(rest.to_owned())),
         }
     }
-    drop(supervisor.wait().await);
-    exit.unwrap_or_else(|| {
-        group.map(|group| kill_process_group(group, Signal::KILL));
-        Exit::Killed("its supervisor was killed".to_owned())
-    })
+    // This only reaps the supervisor. Its lines have said how the command ended.
+    supervisor.wait().await.ok();
+    if let Some(exit) = exit {
+        return exit;
+    }
+    if let Some(group) = group {
+        // This fails if the group has ended already.
+        kill_process_group(group, Signal::KILL).ok();
+    }
+    Exit::Killed("its supervisor was killed".to_owned())
 }

@@ -20,7 +20,7 @@ use std::{
 use runstead_sandbox::Sandbox;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::tree::{self, Event};
+use crate::process_tree::{self, Event};
 
 const CLOCK_CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -33,22 +33,30 @@ pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
     let grace = milliseconds(&grace_ms.to_string_lossy()).ok_or(io::ErrorKind::InvalidInput)?;
     let sandbox = Sandbox::from_argument(sandbox).map_err(io::Error::other)?;
     let mut worker = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut orders = BufReader::new(worker.try_clone()?).lines().map_while(Result::ok).filter_map(order);
-    let Some(Event::Allowed(allowed)) = orders.next() else { return Ok(()) };
+    let mut orders =
+        BufReader::new(worker.try_clone()?).lines().map_while(Result::ok).filter_map(parse_order);
+    let Some(Event::LeaseRenewed(allowed)) = orders.next() else { return Ok(()) };
     let mut deadline = uptime() + allowed;
     let input = if input.is_empty() { Stdio::null() } else { File::open(input)?.into() };
     let (sender, events) = mpsc::channel();
     let mut command = Command::new(program);
     command.args(arguments).stdin(input);
-    let child = match tree::start(&sandbox, &mut command, grace, sender.clone()) {
+    let child = match process_tree::start(&sandbox, &mut command, grace, sender.clone()) {
         Ok(child) => child,
         Err(why) => return writeln!(worker, "unstartable {why}"),
     };
-    thread::spawn(move || orders.chain([Event::Stop(grace)]).try_for_each(|event| sender.send(event)));
-    drop(writeln!(worker, "started {}", child.pid.as_raw_nonzero()));
+    thread::spawn(move || {
+        for order in orders {
+            sender.send(order)?;
+        }
+        // The socket has closed, so the worker has gone.
+        sender.send(Event::Stop(grace))
+    });
+    // If the worker has gone, the thread above sends a stop.
+    writeln!(worker, "started {}", child.pid.as_raw_nonzero()).ok();
     let (report, grace) = loop {
         match events.recv_timeout(deadline.saturating_sub(uptime()).min(CLOCK_CHECK_EVERY)) {
-            Ok(Event::Allowed(allowed)) => deadline = uptime() + allowed,
+            Ok(Event::LeaseRenewed(allowed)) => deadline = uptime() + allowed,
             Ok(Event::Stop(grace)) => break ("stopped its supervisor was told to stop".to_owned(), grace),
             Ok(Event::Exited(status)) => match status.exit_status() {
                 Some(code) => break (format!("exited {code}"), grace),
@@ -60,27 +68,29 @@ pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
             }
         }
     };
-    tree::end(child.pid, grace, &events);
+    process_tree::end(child.pid, grace, &events);
     drop(child);
     writeln!(worker, "{report}")
 }
 
-/// Unlike `Instant`, on Linux it counts the time that a laptop sleeps, as the gateway does.
+/// The time since boot. Unlike `Instant`, on Linux it counts the time that a laptop sleeps, during which
+/// the lease runs out at the gateway.
 fn uptime() -> Duration {
     #[cfg(target_os = "linux")]
     let now = clock_gettime(ClockId::Boottime);
     #[cfg(not(target_os = "linux"))]
     let now = clock_gettime(ClockId::Monotonic);
-    now.try_into().unwrap_or_default()
+    // The conversion fails only for a negative time, which these clocks never give.
+    now.try_into().unwrap_or(Duration::ZERO)
 }
 
 fn milliseconds(text: &str) -> Option<Duration> {
     text.parse::<u32>().ok().map(|count| Duration::from_millis(count.into()))
 }
 
-fn order(line: String) -> Option<Event> {
+fn parse_order(line: String) -> Option<Event> {
     match line.split_once(' ')? {
-        ("allow", time) => milliseconds(time).map(Event::Allowed),
+        ("allow", time) => milliseconds(time).map(Event::LeaseRenewed),
         (_, time) => milliseconds(time).map(Event::Stop),
     }
 }

@@ -1,4 +1,4 @@
-//! Removing the scratch, run and workflow folders that no run has used for a month.
+//! Removes the scratch, run and workflow folders that no run has used for a month.
 
 use std::{
     fs,
@@ -11,7 +11,8 @@ use runstead_client::{Client, Result, v1::*};
 use crate::workspace::{KEPT_FOR, RUNS, SCRATCH, WORKFLOWS};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
-/// For a folder whose task or run this worker's token may not ask about.
+/// How long a folder is kept if the gateway does not say whether its work is finished, as when this
+/// worker's token may not ask.
 const KEPT_IN_DOUBT_FOR: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// It goes by the gateway's time, since a clock that was set far ahead here would make every folder old.
@@ -29,31 +30,39 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }
 
 async fn sweep(client: &Client, workspaces: &Path, now: SystemTime) {
     for folder in entries(&workspaces.join(RUNS)) {
-        remove_if_spent(&folder, now, async { Ok(true) }).await;
+        remove_if_expired(&folder, now, async { Ok(true) }).await;
     }
     for board in entries(&workspaces.join(SCRATCH)) {
         for folder in entries(&board) {
-            let request = GetTaskRequest { board: name(&board), task_id: name(&folder), with_prompt: false };
-            let is_finished =
-                async { Ok(client.call(request).await?.task.unwrap_or_default().status().is_finished()) };
-            remove_if_spent(&folder, now, is_finished).await;
+            remove_if_expired(&folder, now, is_task_finished(client, name(&board), name(&folder))).await;
         }
     }
     for folder in entries(&workspaces.join(WORKFLOWS)) {
-        let request = GetWorkflowRequest { workflow_id: name(&folder) };
-        let is_finished =
-            async { Ok(client.call(request).await?.workflow.unwrap_or_default().status().is_finished()) };
-        remove_if_spent(&folder, now, is_finished).await;
+        remove_if_expired(&folder, now, is_workflow_finished(client, name(&folder))).await;
     }
 }
 
-/// Work can wait for a person for longer than a month, and then goes on in its folder.
-async fn remove_if_spent(folder: &Path, now: SystemTime, is_finished: impl Future<Output = Result<bool>>) {
+async fn is_task_finished(client: &Client, board: String, task_id: String) -> Result<bool> {
+    let reply = client.call(GetTaskRequest { board, task_id, with_prompt: false }).await?;
+    let task = reply.task.ok_or_else(|| Error::new(Reason::Internal, "the gateway's reply has no task"))?;
+    Ok(task.status().is_finished())
+}
+
+async fn is_workflow_finished(client: &Client, workflow_id: String) -> Result<bool> {
+    let reply = client.call(GetWorkflowRequest { workflow_id }).await?;
+    let workflow =
+        reply.workflow.ok_or_else(|| Error::new(Reason::Internal, "the gateway's reply has no workflow"))?;
+    Ok(workflow.status().is_finished())
+}
+
+/// The folder of unfinished work is never removed: work can wait for a person for longer than a month, and
+/// then goes on in its folder. `is_finished` is awaited only for a folder that is old enough.
+async fn remove_if_expired(folder: &Path, now: SystemTime, is_finished: impl Future<Output = Result<bool>>) {
     let is_older_than = |limit: Duration| {
         let used_at = folder.symlink_metadata().and_then(|found| found.modified()).unwrap_or(now);
         now.duration_since(used_at).is_ok_and(|age| age > limit)

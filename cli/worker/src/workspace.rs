@@ -1,4 +1,5 @@
-//! Where a run works.
+//! Chooses and prepares the folder in which a run's command works: a scratch folder, a folder that the task
+//! names, a git worktree, a folder for chat turns, or a node's folder within its workflow's.
 
 use std::{
     fs, io,
@@ -31,50 +32,54 @@ pub const KINDS: [&str; 5] = [RUNS, CHAT, SCRATCH, WORKFLOWS, WORKTREES];
 /// How long a folder stays after its last run. That is longer than any run lasts.
 pub const KEPT_FOR: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
-const TURN_CHECK_EVERY: Duration = Duration::from_millis(100);
+const LOCK_CHECK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Workspace {
-    /// With no links in it.
+    /// It has no symbolic link in it.
     pub path: PathBuf,
-    /// For a worktree.
+    /// Set for a worktree.
     pub branch: Option<String>,
-    /// What the nodes of a workflow run share.
-    pub run_folder: Option<PathBuf>,
+    /// The folder that the nodes of a workflow share.
+    pub workflow_folder: Option<PathBuf>,
     /// It is a card's own folder among the workspaces.
     pub is_scratch: bool,
-    /// Tasks that name one branch share its worktree, as attempts at one node do their folder.
-    turn: Option<fs::File>,
+    /// Keeps other runs out. Tasks that name one branch share its worktree, and attempts at one node share
+    /// its folder.
+    lock: Option<fs::File>,
 }
 
 pub fn create_private(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Creates the folder if need be, and keeps the sweep from it.
+/// Creates the folder if need be, and marks it as just used, so that the daily sweep keeps it.
 pub fn touch(path: &Path) -> io::Result<()> {
     create_private(path).and_then(|()| fs::File::open(path)?.set_modified(SystemTime::now()))
 }
 
-fn plain(name: &str) -> Result<&str, String> {
-    let is_plain = file_name(name).is_some_and(|plain| plain == name);
-    is_plain.then_some(name).ok_or_else(|| format!("{name:?} cannot name a folder"))
+/// Gives the name back if it is safe as one part of a path.
+fn folder_name(name: &str) -> Result<&str, String> {
+    if file_name(name).as_deref() != Some(name) {
+        return Err(format!("{name:?} cannot name a folder"));
+    }
+    Ok(name)
 }
 
-fn own_folder(config: &Config, kind: &str, board: &str, task_id: &str) -> Result<PathBuf, String> {
-    Ok(config.workspaces.join(kind).join(plain(board)?).join(plain(task_id)?))
+fn task_folder(config: &Config, kind: &str, board: &str, task_id: &str) -> Result<PathBuf, String> {
+    Ok(config.workspaces.join(kind).join(folder_name(board)?).join(folder_name(task_id)?))
 }
 
-/// It is kept. One tenant's turns must not find another's files there.
+/// The folder for the turns of sessions, which is never removed. Each tenant has its own, since one
+/// tenant's turns must not find another's files.
 fn turn_folder(config: &Config, task: &Task) -> Result<PathBuf, String> {
-    let path = match (&config.turn_folder, task.tenant.is_empty()) {
-        (Some(folder), true) => folder.clone(),
-        (None, true) => config.workspaces.join(CHAT).join(plain(&task.assignee)?),
-        (_, false) => config.workspaces.join(CHAT).join(format!(
-            "{}.{}",
-            plain(&task.assignee)?,
-            &sha256(task.tenant.as_bytes())[..16]
-        )),
+    let path = if !task.tenant.is_empty() {
+        let tenant_hash = &sha256(task.tenant.as_bytes())[..16];
+        config.workspaces.join(CHAT).join(format!("{}.{tenant_hash}", folder_name(&task.assignee)?))
+    } else if let Some(folder) = &config.turn_folder {
+        folder.clone()
+    } else {
+        config.workspaces.join(CHAT).join(folder_name(&task.assignee)?)
     };
     create_private(&path).map_err(unusable(&path))?;
     Ok(path)
@@ -96,17 +101,19 @@ impl Workspace {
         let path = match setup.workspace() {
             _ if task.kind() == TaskKind::Turn => turn_folder(config, task)?,
             WorkspaceKind::Dir => {
-                let path = allowed(config, confinement, named)?;
+                let path = within_roots(config, confinement, named)?;
                 fs::create_dir_all(&path).map_err(unusable(named))?;
-                allowed(config, confinement, named)?
+                within_roots(config, confinement, named)?
             }
             WorkspaceKind::Worktree => {
                 let branch = if setup.branch.is_empty() { format!("wt/{}", task.id) } else { setup.branch };
-                let path = allowed(config, confinement, named)?.canonicalize().map_err(unusable(named))?;
+                let path =
+                    within_roots(config, confinement, named)?.canonicalize().map_err(unusable(named))?;
                 let repository = Repository { path, config, confinement };
                 let path =
-                    repository.worktree(&branch, own_folder(config, WORKTREES, board, &task.id)?).await?;
-                workspace.turn = Some(take_turn(&worktree::marker(&path)).await.map_err(unusable(&path))?);
+                    repository.worktree(&branch, task_folder(config, WORKTREES, board, &task.id)?).await?;
+                workspace.lock =
+                    Some(wait_for_lock(&worktree::marker(&path)).await.map_err(unusable(&path))?);
                 workspace.branch = Some(branch);
                 if config.sandbox.level == Level::Strict {
                     repository.pack_history().await?;
@@ -114,7 +121,7 @@ impl Workspace {
                 path
             }
             WorkspaceKind::Scratch | WorkspaceKind::Unspecified => {
-                let path = own_folder(config, SCRATCH, board, &task.id)?;
+                let path = task_folder(config, SCRATCH, board, &task.id)?;
                 touch(&path).map_err(unusable(&path))?;
                 workspace.is_scratch = true;
                 path
@@ -126,29 +133,37 @@ impl Workspace {
         Ok(workspace)
     }
 
-    /// A gate's probe, which has no turns, runs in the run's own folder.
+    /// An agent's node gets a folder of its own. A gate's check, which has no turns, runs in the workflow's
+    /// shared folder.
     async fn of_node(config: &Config, node: &NodeWork) -> Result<Self, String> {
-        let run_folder = config.workspaces.join(WORKFLOWS).join(plain(&node.workflow_id)?);
-        touch(&run_folder).map_err(unusable(&run_folder))?;
+        let workflow_folder = config.workspaces.join(WORKFLOWS).join(folder_name(&node.workflow_id)?);
+        touch(&workflow_folder).map_err(unusable(&workflow_folder))?;
         if node.max_turns == 0 {
-            return Ok(Self { path: run_folder.clone(), run_folder: Some(run_folder), ..Self::default() });
+            return Ok(Self {
+                path: workflow_folder.clone(),
+                workflow_folder: Some(workflow_folder),
+                ..Self::default()
+            });
         }
-        let mut path = run_folder.join("work").join(plain(&node.node_id)?);
-        path.extend(node.item_index.map(|index| index.to_string()));
-        // Other nodes can write here, and the attempt that had the turn may have removed the folder.
+        let mut path = workflow_folder.join("work").join(folder_name(&node.node_id)?);
+        if let Some(index) = node.item_index {
+            path.push(index.to_string());
+        }
+        // `open_folder` creates it and refuses links, which other nodes could have put here. It is called
+        // again because the attempt that held the lock may have removed the folder.
         let entered = async {
             open_folder(&path, Some(Mode::RWXU))?;
-            let turn = take_turn(&path).await?;
+            let lock = wait_for_lock(&path).await?;
             open_folder(&path, Some(Mode::RWXU))?;
-            Ok(turn)
+            Ok(lock)
         };
-        let turn = entered.await.map_err(unusable(&path))?;
-        Ok(Self { path, run_folder: Some(run_folder), turn: Some(turn), ..Self::default() })
+        let lock = entered.await.map_err(unusable(&path))?;
+        Ok(Self { path, workflow_folder: Some(workflow_folder), lock: Some(lock), ..Self::default() })
     }
 
     /// Removes its folder if that is empty. A wide fan-out would otherwise leave one for each item.
     pub fn leave(self) {
-        if self.is_scratch || (self.turn.is_some() && self.branch.is_none()) {
+        if self.is_scratch || (self.lock.is_some() && self.branch.is_none()) {
             fs::remove_dir(&self.path).ok();
         }
     }
@@ -158,9 +173,9 @@ pub fn unusable(path: &Path) -> impl Fn(io::Error) -> String {
     move |cause| format!("the workspace {} cannot be used: {cause}", path.display())
 }
 
-/// The folder itself, if it lies under a root even with its links followed. A root that has Runstead's
-/// data folder in it does not open that.
-fn allowed(config: &Config, confinement: &Confinement, path: &Path) -> Result<PathBuf, String> {
+/// The path with its links followed, if that lies under one of the roots that the worker offers. A root
+/// that has Runstead's data folder in it does not make that folder usable.
+fn within_roots(config: &Config, confinement: &Confinement, path: &Path) -> Result<PathBuf, String> {
     let refusal = |why: &str| format!("the workspace {} {why}", path.display());
     let leads_out = || refusal("leads out of the roots that this worker allows");
     let (start, rest) = path
@@ -178,12 +193,12 @@ fn allowed(config: &Config, confinement: &Confinement, path: &Path) -> Result<Pa
     Ok(real)
 }
 
-async fn take_turn(lock: &Path) -> io::Result<fs::File> {
-    let file = fs::File::open(lock)?;
-    // Waiting on a thread could not be called off when the run is revoked.
+async fn wait_for_lock(path: &Path) -> io::Result<fs::File> {
+    let file = fs::File::open(path)?;
+    // It polls, because a blocking wait could not be called off when the run is revoked.
     while let Err(refusal) = file.try_lock() {
         match refusal {
-            fs::TryLockError::WouldBlock => tokio::time::sleep(TURN_CHECK_EVERY).await,
+            fs::TryLockError::WouldBlock => tokio::time::sleep(LOCK_CHECK_EVERY).await,
             fs::TryLockError::Error(cause) => return Err(cause),
         }
     }

@@ -1,4 +1,4 @@
-//! The git worktree of a task's branch.
+//! Finds or creates the git worktree for a task's branch.
 
 use std::{
     ffi::OsStr,
@@ -19,7 +19,8 @@ pub struct Repository<'a> {
     pub confinement: &'a Confinement,
 }
 
-/// Written last, so that a checkout which was cut short is not taken for a whole one.
+/// The file beside a worktree that names its branch and repository. It is written last, so that a checkout
+/// which was cut short is not taken for a whole one.
 pub fn marker(worktree: &Path) -> PathBuf {
     worktree.with_extension("ready")
 }
@@ -51,7 +52,7 @@ impl Repository<'_> {
         }
         // This fails unless an earlier checkout was cut short.
         self.git(&[&"worktree", &"remove", &"--force", &"--force", &"--", &path]).await.ok();
-        if self.has(&reference).await {
+        if self.has_reference(&reference).await {
             self.git(&[&"worktree", &"add", &"--", &path, &branch]).await?;
         } else {
             let start = self.start_of(branch).await?;
@@ -61,21 +62,25 @@ impl Repository<'_> {
         Ok(path)
     }
 
-    /// A strict command must write among the repository's objects to commit, and cannot write its packs.
+    /// Moves the repository's history into packs. A strict command must be able to write loose objects in
+    /// order to commit, but cannot write packs, so it cannot damage what is packed.
     pub async fn pack_history(&self) -> Result<(), String> {
-        self.git(&[&"repack", &"-d", &"-q"]).await.map(drop)
+        self.git(&[&"repack", &"-d", &"-q"]).await?;
+        Ok(())
     }
 
     /// Where a branch that is not local yet starts: at a remote's branch of that name, or else at HEAD.
     async fn start_of(&self, branch: &str) -> Result<String, String> {
-        let mut holders = Vec::new();
+        let mut remotes = Vec::new();
         for remote in self.git(&[&"remote"]).await?.lines() {
-            if self.has(&format!("refs/remotes/{remote}/{branch}")).await {
-                holders.push(remote.to_owned());
+            if self.has_reference(&format!("refs/remotes/{remote}/{branch}")).await {
+                remotes.push(remote.to_owned());
             }
         }
-        match &holders[..] {
-            [] if self.has(&format!("refs/remotes/{branch}")).await => Ok(format!("refs/remotes/{branch}")),
+        match &remotes[..] {
+            [] if self.has_reference(&format!("refs/remotes/{branch}")).await => {
+                Ok(format!("refs/remotes/{branch}"))
+            }
             [] => Ok("HEAD".to_owned()),
             [remote] => Ok(format!("refs/remotes/{remote}/{branch}")),
             several => Err(format!(
@@ -85,7 +90,7 @@ impl Repository<'_> {
         }
     }
 
-    async fn has(&self, reference: &str) -> bool {
+    async fn has_reference(&self, reference: &str) -> bool {
         self.git(&[&"show-ref", &"--verify", &"--quiet", &reference]).await.is_ok()
     }
 
@@ -95,12 +100,13 @@ impl Repository<'_> {
         let is_on_branch = |line: &str| line.strip_prefix("branch refs/heads/") == Some(branch);
         let entry = listing.split("\n\n").find(|entry| entry.lines().any(is_on_branch))?;
         let path = Path::new(entry.lines().next()?.strip_prefix("worktree ")?).canonicalize().ok()?;
-        // A command can write what git lists, and markers within its own worktree.
+        // A command can forge what git lists, and markers within its own worktree, so the place is checked too.
         let is_own = path.parent()?.parent()? == self.config.workspaces.join(WORKTREES);
         let is_whole = fs::read_to_string(marker(&path)).is_ok_and(|found| found == self.describe(branch));
         (is_own && is_whole).then_some(path)
     }
 
+    /// The text of the marker file.
     fn describe(&self, branch: &str) -> String {
         format!("{branch} of {}", self.path.display())
     }
@@ -115,7 +121,8 @@ impl Repository<'_> {
         command.env_clear().envs(self.confinement.standard_variables(self.config));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(unstartable)?;
-        // The tether ends git when this closes, as it does if the run is revoked.
+        // git runs under the tether, a helper process that ends it when this pipe closes, as it does if
+        // the run is revoked.
         let _input = child.stdin.take();
         let output = child.wait_with_output().await.map_err(unstartable)?;
         if !output.status.success() {

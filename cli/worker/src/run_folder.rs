@@ -1,4 +1,5 @@
-//! The files that go into a run.
+//! The temporary folder of one run. It holds the prompt, the task's attachments, the comments that arrive
+//! during the run, and the report that the command may write.
 
 use std::{
     fs,
@@ -12,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::workspace::{RUNS, create_private};
 
-/// What a run is given besides its workspace. It goes when the run ends.
+/// The folder is removed when this is dropped.
 pub struct RunFolder(TempDir);
 
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> String {
@@ -22,11 +23,8 @@ fn unwritable(path: &Path) -> impl Fn(io::Error) -> String {
 impl RunFolder {
     pub fn create(workspaces: &Path) -> Result<Self, String> {
         let runs = workspaces.join(RUNS);
-        let folder = Self(
-            create_private(&runs)
-                .and_then(|()| TempDir::with_prefix_in("run-", &runs))
-                .map_err(unwritable(&runs))?,
-        );
+        create_private(&runs).map_err(unwritable(&runs))?;
+        let folder = Self(TempDir::with_prefix_in("run-", &runs).map_err(unwritable(&runs))?);
         for inner in [folder.attachments(), folder.temporary(), folder.outbox()] {
             fs::create_dir(inner).map_err(unwritable(&runs))?;
         }
@@ -52,6 +50,7 @@ impl RunFolder {
         self.0.path().join("prompt.md")
     }
 
+    /// The file to which new comments on the task are appended.
     pub fn steering(&self) -> PathBuf {
         self.0.path().join("steering.md")
     }
@@ -64,33 +63,33 @@ impl RunFolder {
         self.0.path().join("attachments")
     }
 
-    pub async fn fill(&self, client: &Client, assignment: &Assignment, prompt: &str) -> Result<(), String> {
+    /// Writes the prompt, and downloads the task's attachments.
+    pub async fn fill(
+        &self,
+        client: &Client,
+        assignment: &Assignment,
+        task_id: &str,
+        prompt: &str,
+    ) -> Result<(), String> {
         fs::write(self.prompt(), prompt).map_err(unwritable(&self.prompt()))?;
-        let id = assignment.task.as_ref().map(|task| task.id.clone()).unwrap_or_default();
-        let scope =
-            blob_scope::Kind::Task(TaskRef { board: assignment.board.clone(), id, tenant: String::new() });
+        let task = TaskRef { board: assignment.board.clone(), id: task_id.to_owned(), tenant: String::new() };
+        let scope = blob_scope::Kind::Task(task);
         for attachment in &assignment.attachments {
-            let Some((name, blob)) = file_name(&attachment.name).zip(attachment.content()) else { continue };
+            let Some(name) = file_name(&attachment.name) else { continue };
+            let Some(blob) = attachment.content() else { continue };
             let unfetched = |error| format!("the attachment {name:?} cannot be fetched: {error}");
             let run_client = client.with_token(&assignment.run_token).map_err(unfetched)?;
-            let (data, path) = (
-                run_client.get_blob(scope.clone(), &blob.sha256).await.map_err(unfetched)?,
-                self.attachments().join(&name),
-            );
+            let data = run_client.get_blob(scope.clone(), &blob.sha256).await.map_err(unfetched)?;
+            let path = self.attachments().join(&name);
             tokio::fs::write(&path, data).await.map_err(unwritable(&path))?;
         }
         Ok(())
     }
 
-    /// The comment stays on the task, so failing to write it here loses nothing.
-    pub fn steer(&self, comment: &Comment) {
+    /// Appends a comment to the steering file.
+    pub fn steer(&self, comment: &Comment) -> io::Result<()> {
         let entry = format!("{}: {}\n", comment.author, comment.text.trim_end());
-        drop(
-            fs::File::options()
-                .create(true)
-                .append(true)
-                .open(self.steering())
-                .and_then(|mut file| file.write_all(entry.as_bytes())),
-        );
+        let mut file = fs::File::options().create(true).append(true).open(self.steering())?;
+        file.write_all(entry.as_bytes())
     }
 }

@@ -1,4 +1,4 @@
-//! Starting a command as this process's only child, and ending all that descends from it.
+//! Starts a command as this process's only child, and later ends it and all its descendants.
 
 use std::{
     collections::HashMap,
@@ -17,14 +17,18 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 const SEARCH_EVERY: Duration = Duration::from_millis(20);
 
 pub enum Event {
-    Allowed(Duration),
+    /// The command may go on for this much longer.
+    LeaseRenewed(Duration),
+    /// The command must stop, with this long between SIGTERM and SIGKILL.
     Stop(Duration),
+    /// The command itself has ended. Its descendants may not have.
     Exited(WaitStatus),
+    /// No descendant is left.
     NoneLeft,
 }
 
-/// `Err` says why it cannot be run. A signal to this process comes as a stop with this grace. No other
-/// thread may have been started yet.
+/// `Err` says why the command cannot be run. SIGTERM, SIGINT or SIGHUP to this process becomes an
+/// [`Event::Stop`] with this grace. It forks, so no other thread may have been started yet.
 pub fn start(
     sandbox: &Sandbox,
     command: &mut Command,
@@ -46,20 +50,25 @@ pub fn start(
     Ok(child)
 }
 
+/// Waits for every child, adopted ones too. A send fails only once nobody waits for events any more.
 fn reap(command: Pid, events: &mpsc::Sender<Event>) {
     loop {
         match process::wait(WaitOptions::empty()) {
-            Ok(Some((pid, status))) if pid == command => drop(events.send(Event::Exited(status))),
+            Ok(Some((pid, status))) if pid == command => {
+                events.send(Event::Exited(status)).ok();
+            }
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
-            Err(_) => return drop(events.send(Event::NoneLeft)),
+            Err(_) => break,
         }
     }
+    events.send(Event::NoneLeft).ok();
 }
 
-/// SIGTERM, and after the grace SIGKILL, until there is no child left to wait for.
+/// Sends SIGTERM once, and after the grace SIGKILL, until there is no child left to wait for.
 pub fn end(command: Pid, grace: Duration, events: &mpsc::Receiver<Event>) {
-    let (mut kill_at, mut has_warned, mut search_at) =
-        (Instant::now() + grace, false, Instant::now() + Duration::from_millis(1));
+    let mut kill_at = Instant::now() + grace;
+    let mut has_sent_term = false;
+    let mut search_at = Instant::now() + Duration::from_millis(1);
     loop {
         match events.recv_timeout(search_at.saturating_duration_since(Instant::now())) {
             Ok(Event::NoneLeft) | Err(RecvTimeoutError::Disconnected) => break,
@@ -69,7 +78,8 @@ pub fn end(command: Pid, grace: Duration, events: &mpsc::Receiver<Event>) {
             Err(RecvTimeoutError::Timeout) => {
                 if Instant::now() >= kill_at {
                     signal_tree(command, Signal::KILL);
-                } else if !std::mem::replace(&mut has_warned, true) {
+                } else if !has_sent_term {
+                    has_sent_term = true;
                     signal_tree(command, Signal::TERM);
                 }
                 search_at = Instant::now() + SEARCH_EVERY;
@@ -81,27 +91,38 @@ pub fn end(command: Pid, grace: Duration, events: &mpsc::Receiver<Event>) {
     }
 }
 
-/// Without Linux's `/proc`, only the command's own group can be reached.
+/// Signals every descendant of this process. Without Linux's `/proc`, only the command's own process group
+/// can be reached. A process may have ended meanwhile, so a signal that fails is no error.
 fn signal_tree(command: Pid, signal: Signal) {
     let Ok(entries) = fs::read_dir("/proc") else {
-        process::kill_process_group(command, signal).unwrap_or_default();
+        process::kill_process_group(command, signal).ok();
         return;
     };
-    let mut children = HashMap::<i32, Vec<i32>>::new();
-    for pid in entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
-        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        // `PID (NAME) STATE PARENT ...`, where the name can hold anything.
-        let parent = String::from_utf8_lossy(&stat)
-            .rsplit(')')
-            .next()
-            .and_then(|rest| rest.split_whitespace().nth(1)?.parse().ok());
-        children.entry(parent.unwrap_or(0)).or_default().push(pid);
+    let mut children = HashMap::<Pid, Vec<Pid>>::new();
+    for entry in entries.flatten() {
+        if let Some(pid) = entry.file_name().to_str().and_then(parse_pid)
+            && let Some(parent) = parent_of(pid)
+        {
+            children.entry(parent).or_default().push(pid);
+        }
     }
-    let mut unvisited = vec![process::getpid().as_raw_nonzero().get()];
+    let mut unvisited = vec![process::getpid()];
     while let Some(parent) = unvisited.pop() {
         for pid in children.remove(&parent).unwrap_or_default() {
-            Pid::from_raw(pid).map(|pid| process::kill_process(pid, signal));
+            process::kill_process(pid, signal).ok();
             unvisited.push(pid);
         }
     }
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok()?)
+}
+
+fn parent_of(pid: Pid) -> Option<Pid> {
+    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    // The file has `PID (NAME) STATE PARENT ...`, where the name can hold any bytes.
+    let stat = String::from_utf8_lossy(&stat);
+    let (_, after_name) = stat.rsplit_once(')')?;
+    parse_pid(after_name.split_whitespace().nth(1)?)
 }
