@@ -1,47 +1,61 @@
 //! The built-in agent, a plain gRPC client. A worker starts it once for each card, node or turn.
 //!
-//! All that it knows is in its `conversation`, a session, so any other agent can take over. The
-//! `agent` alternates between the `model` and the `calls` that it asks for, of the tools on `offer`.
+//! [`run`] is the entry. The loop in `agent` alternates between asking the `model` and making the tool
+//! `calls` in its reply. All of the agent's state is in its `conversation`, which is a session at the
+//! gateway, so after a crash another agent can take over.
 
 mod agent;
 mod answers;
 mod calls;
 mod compaction;
 mod conversation;
-mod host;
 mod instructions;
 mod model;
-mod offer;
+mod offered_tools;
 mod pairing;
 mod run;
+mod run_context;
+mod secrets;
 mod settings;
 mod stop;
 mod tools;
 mod triage;
 
+use std::io::Write;
+
 pub use model::Model;
 pub use run::run;
+use runstead_client::v1::{Error, Reason};
 pub use settings::{KEY_VARIABLE, SETUP_VARIABLE, Settings, Setup, address_range};
 pub use triage::triage;
 
-/// A line of progress. A worker keeps it in the run's output.
-fn tell(line: impl std::fmt::Display) {
-    use std::io::Write;
-    drop(writeln!(std::io::stderr(), "{line}"));
+/// Prints a line of progress to standard error, which a worker keeps in the run's output.
+fn print_progress(line: impl std::fmt::Display) {
+    // Unlike `eprintln!`, this does not panic when the pipe has closed.
+    writeln!(std::io::stderr(), "{line}").ok();
+}
+
+/// A field that the gateway's reply must have. `name` names it in the error.
+fn required<T>(field: Option<T>, name: &str) -> Result<T, Error> {
+    field.ok_or_else(|| Error::new(Reason::Internal, format!("the gateway's reply has no {name}")))
 }
 
 /// The start and the end of a long text, cut between lines where there are some.
-fn clip(text: &str, limit_bytes: usize) -> String {
+fn cut_middle(text: &str, limit_bytes: usize) -> String {
     if text.len() <= limit_bytes {
         return text.to_owned();
     }
-    let start = runstead_proto::prefix(text, limit_bytes / 2);
-    let end = &text[text.ceil_char_boundary(text.len() - limit_bytes / 2)..];
-    let start = start
-        .rsplit_once('\n')
-        .filter(|(_, rest)| rest.len() < start.len() / 2)
-        .map_or(start, |(lines, _)| lines);
-    let end =
-        end.split_once('\n').filter(|(rest, _)| rest.len() < end.len() / 2).map_or(end, |(_, lines)| lines);
+    let mut start = runstead_proto::prefix(text, limit_bytes / 2);
+    if let Some((whole_lines, partial_line)) = start.rsplit_once('\n')
+        && partial_line.len() < start.len() / 2
+    {
+        start = whole_lines;
+    }
+    let mut end = &text[text.ceil_char_boundary(text.len() - limit_bytes / 2)..];
+    if let Some((partial_line, whole_lines)) = end.split_once('\n')
+        && partial_line.len() < end.len() / 2
+    {
+        end = whole_lines;
+    }
     format!("{start}\n[{} bytes are left out]\n{end}", text.len() - start.len() - end.len())
 }

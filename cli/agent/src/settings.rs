@@ -1,4 +1,4 @@
-//! What is local to an agent's host: the `[agent]` table of `config.toml`, and the flags over it.
+//! The built-in agent's settings: the `[agent]` table of `config.toml`, with any flags applied over it.
 
 use std::{collections::BTreeMap, ffi::OsString, net::IpAddr, path::PathBuf};
 
@@ -55,12 +55,14 @@ pub enum Stage {
     PostToolCall,
 }
 
+/// What the worker hands to each run of the agent.
 #[derive(Deserialize, Serialize)]
 pub struct Setup {
     pub settings: Settings,
     /// It has the profiles' memory and skills, and hooks run there.
     pub data_folder: PathBuf,
-    /// The command line that takes a sandbox and a program, and runs that so that its whole tree can be ended.
+    /// The command line of the tether, a helper process. Given a sandbox and a command as further arguments,
+    /// it runs the command, and ends all its processes when its own standard input closes.
     pub tether: Vec<OsString>,
 }
 
@@ -92,48 +94,58 @@ pub fn address_range(text: &str) -> Result<IpNet, String> {
     range.map_err(|_| format!("{text:?} is not an address, or a range such as 10.0.0.0/8"))
 }
 
+fn is_profile_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+}
+
 impl Settings {
     /// Names the first thing that is wrong.
     pub fn check(&self) -> Result<(), String> {
-        self.allow_addresses.iter().try_for_each(|text| address_range(text).map(drop))?;
-        let own_key =
-            ["model", "messages", "tools", "stream"].into_iter().find(|key| self.request.contains_key(*key));
-        let problems = [
-            (
-                self.model.trim().is_empty(),
-                "no model is named; give --model, or `model` under [agent]".to_owned(),
-            ),
-            (
-                self.base_url.is_empty(),
-                "the model's address is missing; give --base-url, or `base_url` under [agent]".to_owned(),
-            ),
-            (self.slots == 0 || self.max_turns == 0, "slots and max_turns must be at least 1".to_owned()),
-            (
-                self.context_tokens.is_some_and(|tokens| tokens < 1024),
-                "context_tokens must be at least 1024".to_owned(),
-            ),
-            (
-                self.allow.iter().any(|rule| rule.trim().is_empty()),
-                "a rule in `allow` is blank; * allows every command".to_owned(),
-            ),
-            (self.hooks.iter().any(|hook| hook.command.is_empty()), "a hook's command is empty".to_owned()),
-            (
-                self.profiles.iter().any(|name| {
-                    name.is_empty()
-                        || name.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
-                }),
-                "a profile's name takes letters, digits, - and _".to_owned(),
-            ),
-            (own_key.is_some(), format!("`request` cannot set {}", own_key.unwrap_or_default())),
-        ];
-        problems.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, problem)| Err(problem))?;
-        crate::model::endpoint(&self.base_url).map(drop)
+        for text in &self.allow_addresses {
+            address_range(text)?;
+        }
+        if self.model.trim().is_empty() {
+            return Err("no model is named; give --model, or `model` under [agent]".to_owned());
+        }
+        if self.base_url.is_empty() {
+            return Err(
+                "the model's address is missing; give --base-url, or `base_url` under [agent]".to_owned()
+            );
+        }
+        if self.slots == 0 || self.max_turns == 0 {
+            return Err("slots and max_turns must be at least 1".to_owned());
+        }
+        if self.context_tokens.is_some_and(|tokens| tokens < 1024) {
+            return Err("context_tokens must be at least 1024".to_owned());
+        }
+        if self.allow.iter().any(|rule| rule.trim().is_empty()) {
+            return Err("a rule in `allow` is blank; * allows every command".to_owned());
+        }
+        if self.hooks.iter().any(|hook| hook.command.is_empty()) {
+            return Err("a hook's command is empty".to_owned());
+        }
+        if !self.profiles.iter().all(|name| is_profile_name(name)) {
+            return Err("a profile's name takes letters, digits, - and _".to_owned());
+        }
+        for key in ["model", "messages", "tools", "stream"] {
+            if self.request.contains_key(key) {
+                return Err(format!("`request` cannot set {key}"));
+            }
+        }
+        crate::model::endpoint(&self.base_url)?;
+        Ok(())
     }
 
     /// The model for work that names a model, a tier or neither.
     pub(crate) fn model_for(&self, model: &str, tier: &str) -> String {
-        let is_tier = ["", "worker", "manager"].contains(&model);
-        let of_tier = self.tiers.get(model).or_else(|| self.tiers.get(tier).filter(|_| is_tier));
-        of_tier.map_or(if is_tier { &self.model } else { model }, String::as_str).to_owned()
+        if let Some(configured) = self.tiers.get(model) {
+            return configured.clone();
+        }
+        // `worker` and `manager` are the names of tiers, even where they are not configured.
+        let names_model = !["", "worker", "manager"].contains(&model);
+        if names_model {
+            return model.to_owned();
+        }
+        self.tiers.get(tier).unwrap_or(&self.model).clone()
     }
 }

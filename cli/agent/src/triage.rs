@@ -1,4 +1,5 @@
-//! Turning the ideas in `triage` into tasks that can run, for the profiles that ask for it.
+//! Has the model turn each rough idea in the `triage` status into a task that can run, or into subtasks. It
+//! does so only for the profiles that have triage turned on.
 
 use std::time::Duration;
 
@@ -7,13 +8,14 @@ use runstead_client::{Client, v1::*};
 use runstead_proto::{limits::KIB, prefix};
 use serde::Deserialize;
 
-use crate::{Model, clip, model::Trouble, stop::Stop};
+use crate::{Model, cut_middle, model::FailureKind, required, stop::Stop};
 
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+const POLL_EVERY: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
-const CARDS_PER_LOOK: usize = 3;
+const CARDS_PER_POLL: usize = 3;
 const BODY_BYTES: usize = 16 * KIB;
-/// A card whose latest record is such a comment is left until someone changes it.
+/// The start of the comment that says planning failed. A card whose latest record is such a comment is left
+/// alone until someone changes it.
 const GAVE_UP: &str = "Triage could not plan this";
 const PLAN: &str = r#"You turn a rough idea into work for agents, who will see only what you write. Reply with one JSON object:
 {"title": "one line", "body": "the goal, the approach, and what counts as done", "assignee": "a profile",
@@ -47,14 +49,10 @@ pub async fn triage(
 ) {
     let mut planner = Planner { client: client.as_agent(), model, model_name, profiles: Vec::new() };
     loop {
-        let pause = match planner.look(own_profiles, &report).await {
-            Ok(()) => LOOK_EVERY,
+        let pause = match planner.poll(own_profiles, &report).await {
+            Ok(()) => POLL_EVERY,
             Err(stop) => {
-                if planner
-                    .profiles
-                    .iter()
-                    .any(|profile| profile.triages && own_profiles.contains(&profile.name))
-                {
+                if !planner.triaging_profiles(own_profiles).is_empty() {
                     report("", &format!("triage waits a minute: {}", stop.message()));
                 }
                 PAUSE_AFTER_FAILURE
@@ -64,27 +62,32 @@ pub async fn triage(
     }
 }
 
+/// Reads the first JSON object in the answer, since models often put words or a code fence around it.
 fn parse(answer: &str) -> Result<Plan, String> {
-    let object =
-        answer.find('{').map(|start| &answer[start..]).ok_or("the model's answer has no JSON object")?;
-    let plan = serde_json::Deserializer::from_str(object)
-        .into_iter::<Plan>()
-        .next()
-        .ok_or("the model's answer is empty")?;
+    let start = answer.find('{').ok_or("the model's answer has no JSON object")?;
+    let mut plans = serde_json::Deserializer::from_str(&answer[start..]).into_iter::<Plan>();
+    let plan = plans.next().ok_or("the model's answer is empty")?;
     let plan = plan.map_err(|cause| format!("the model's answer is not a plan: {cause}"))?;
-    let is_empty = plan.body.as_ref().is_none_or(|body| body.trim().is_empty())
-        && plan.subtasks.as_ref().is_none_or(Vec::is_empty);
-    if is_empty { Err("the model's plan has no body and no subtasks".to_owned()) } else { Ok(plan) }
+    let has_body = plan.body.as_ref().is_some_and(|body| !body.trim().is_empty());
+    let has_subtasks = plan.subtasks.as_ref().is_some_and(|subtasks| !subtasks.is_empty());
+    if !has_body && !has_subtasks {
+        return Err("the model's plan has no body and no subtasks".to_owned());
+    }
+    Ok(plan)
 }
 
 impl Planner<'_> {
-    async fn look(&mut self, own_profiles: &[String], report: &impl Fn(&str, &str)) -> Result<(), Stop> {
-        self.profiles = self.client.list(ListProfilesRequest::default()).try_collect().await?;
-        let triaging: Vec<_> = self
-            .profiles
+    fn triaging_profiles(&self, own_profiles: &[String]) -> Vec<&Profile> {
+        self.profiles
             .iter()
             .filter(|profile| profile.triages && own_profiles.contains(&profile.name))
-            .collect();
+            .collect()
+    }
+
+    /// Plans a few of the waiting cards of each board.
+    async fn poll(&mut self, own_profiles: &[String], report: &impl Fn(&str, &str)) -> Result<(), Stop> {
+        self.profiles = self.client.list(ListProfilesRequest::default()).try_collect().await?;
+        let triaging = self.triaging_profiles(own_profiles);
         if triaging.is_empty() {
             return Ok(());
         }
@@ -95,14 +98,17 @@ impl Planner<'_> {
                 statuses: vec![TaskStatus::Triage.into()],
                 ..Default::default()
             };
-            let (mut tasks, mut planned_count) = (self.client.list(request), 0);
-            while planned_count < CARDS_PER_LOOK
+            let mut tasks = self.client.list(request);
+            let mut planned_count = 0;
+            while planned_count < CARDS_PER_POLL
                 && let Some(task) = tasks.try_next().await?
             {
                 let profile =
                     triaging.iter().find(|profile| task.assignee.is_empty() || task.assignee == profile.name);
                 // One that has a hold or has run was sent here for a person to look at.
-                if let Some(profile) = profile.filter(|_| task.hold.is_none() && task.run_count == 0)
+                let is_new = task.hold.is_none() && task.run_count == 0;
+                if is_new
+                    && let Some(profile) = profile
                     && !self.has_given_up(&board.id, &task).await?
                 {
                     planned_count += 1;
@@ -136,23 +142,24 @@ impl Planner<'_> {
             })
         };
         let before = read().await?;
-        let roster: String = self
+        let profile_list: String = self
             .profiles
             .iter()
             .map(|own| format!("- {}: {}\n", own.name, prefix(&own.description, 200)))
             .collect();
         let question = format!(
             "The profiles:\n{}\nThe idea:\n\n{}",
-            clip(&roster, BODY_BYTES),
-            clip(&before.prompt, BODY_BYTES)
+            cut_middle(&profile_list, BODY_BYTES),
+            cut_middle(&before.prompt, BODY_BYTES)
         );
         let plan = match self.model.ask(self.model_name, PLAN, &question).await {
             Ok(reply) => {
                 let plan = parse(&reply.text());
-                drop(self.keep(profile, task_id, question, reply).await);
+                // The plan is good whether or not its record could be made.
+                self.record_exchange(profile, task_id, question, reply).await.ok();
                 plan
             }
-            Err(failure) if matches!(failure.trouble, Trouble::Overflow | Trouble::Refused) => {
+            Err(failure) if matches!(failure.kind, FailureKind::Overflow | FailureKind::Refused) => {
                 Err(failure.message)
             }
             Err(failure) => return Err(failure.into()),
@@ -164,7 +171,10 @@ impl Planner<'_> {
             Ok(plan) => self.apply(board, before, plan, profile).await.map_err(|refusal| refusal.message),
             Err(problem) => Err(problem),
         };
-        let Err(problem) = applied else { return Ok(applied.unwrap_or_default()) };
+        let problem = match applied {
+            Ok(outcome) => return Ok(outcome),
+            Err(problem) => problem,
+        };
         let text = format!("{GAVE_UP}: {}. It tries again when the card changes.", prefix(&problem, KIB));
         self.client
             .call(CommentOnTaskRequest {
@@ -177,23 +187,21 @@ impl Planner<'_> {
         Ok(text)
     }
 
-    /// The exchange and its usage go on record, like any other.
-    async fn keep(
+    /// Keeps the question and the reply as a session, so that they can be read and their usage is counted.
+    async fn record_exchange(
         &self,
         profile: &str,
         task_id: &str,
         question: String,
         reply: Message,
     ) -> Result<(), Error> {
-        let (profile, title, source) =
-            (profile.to_owned(), format!("Triage of {task_id}"), "triage".to_owned());
-        let session_id = self
-            .client
-            .call(CreateSessionRequest { profile, title, source, ..Default::default() })
-            .await?
-            .session
-            .unwrap_or_default()
-            .id;
+        let request = CreateSessionRequest {
+            profile: profile.to_owned(),
+            title: format!("Triage of {task_id}"),
+            source: "triage".to_owned(),
+            ..Default::default()
+        };
+        let session_id = required(self.client.call(request).await?.session, "session")?.id;
         for message in [Message::from_text("user", question), reply] {
             self.client
                 .call(AppendMessageRequest {
@@ -203,9 +211,11 @@ impl Planner<'_> {
                 })
                 .await?;
         }
-        self.client.call(EndSessionRequest { session_id, ..Default::default() }).await.map(drop)
+        self.client.call(EndSessionRequest { session_id, ..Default::default() }).await?;
+        Ok(())
     }
 
+    /// Splits the card into the plan's subtasks, or else gives it the plan's title and body. Says which it did.
     async fn apply(
         &self,
         board: &str,
@@ -213,17 +223,22 @@ impl Planner<'_> {
         plan: Plan,
         profile: &str,
     ) -> Result<String, Error> {
-        let known = |name: Option<String>| {
+        let known_profile = |name: Option<String>| {
             name.map(|name| name.to_lowercase())
                 .filter(|name| self.profiles.iter().any(|own| own.name == *name))
         };
-        let (task, board) = (idea.task.unwrap_or_default(), board.to_owned());
-        let assignee =
-            task.assignee.is_empty().then(|| known(plan.assignee).unwrap_or_else(|| profile.to_owned()));
+        let task = required(idea.task, "task")?;
+        let board = board.to_owned();
+        // A card that has an assignee keeps it.
+        let assignee = if task.assignee.is_empty() {
+            Some(known_profile(plan.assignee).unwrap_or_else(|| profile.to_owned()))
+        } else {
+            None
+        };
         let subtask = |part: Plan| Subtask {
             title: part.title.unwrap_or_default(),
             body: part.body.unwrap_or_default(),
-            assignee: known(part.assignee).unwrap_or_default(),
+            assignee: known_profile(part.assignee).unwrap_or_default(),
             after: part.after.unwrap_or_default(),
         };
         let subtasks: Vec<_> = plan.subtasks.into_iter().flatten().map(subtask).collect();

@@ -1,9 +1,9 @@
-//! Asking a person for leave, by the session's durable prompts.
+//! Asks a person to approve a tool call. The request is a prompt in the session, so it outlasts a crash.
 
 use runstead_client::v1::*;
 
-use super::{Call, Instead, failure};
-use crate::{agent::Agent, conversation::held};
+use super::{Call, EarlyResult, failure};
+use crate::{agent::Agent, conversation::call_in_turn, required};
 
 fn approval_of(prompt: &Prompt) -> Option<&Approval> {
     if let prompt::Kind::Approval(approval) = prompt.kind.as_ref()? { Some(approval) } else { None }
@@ -12,46 +12,54 @@ fn approval_of(prompt: &Prompt) -> Option<&Approval> {
 impl Agent<'_> {
     async fn prompt(&self, prompt_id: &str, wait: bool) -> Result<Prompt, Error> {
         let request = GetPromptRequest {
-            session_id: self.root.session_id.clone(),
+            session_id: self.root_turn.session_id.clone(),
             prompt_id: prompt_id.to_owned(),
             wait,
         };
-        Ok(self.root.client.call(request).await?.prompt.unwrap_or_default())
+        required(self.root_turn.client.call(request).await?.prompt, "prompt")
     }
 
-    /// Gives the id of the prompt that allows it. One that an earlier agent opened for the same action counts.
-    pub(super) async fn approve(&self, mut approval: Approval, call: &mut Call) -> Result<String, Instead> {
-        approval.action = self.host.secrets.mask(&approval.action);
-        let earlier = self
-            .prompt(&call.progress.awaited_id, false)
-            .await
-            .ok()
-            .filter(|prompt| prompt.status() != PromptStatus::Cancelled);
-        let prompt = match earlier
-            .filter(|prompt| approval_of(prompt).is_some_and(|own| own.action == approval.action))
-        {
+    /// The prompt that an earlier agent opened for this call, if it is for the same action and still counts.
+    async fn earlier_prompt(&self, call: &Call, action: &str) -> Option<Prompt> {
+        let prompt = self.prompt(&call.progress.awaited_id, false).await.ok()?;
+        let counts = prompt.status() != PromptStatus::Cancelled && approval_of(&prompt)?.action == action;
+        counts.then_some(prompt)
+    }
+
+    /// Waits for a person's answer, and gives the id of the prompt that allows the call.
+    pub(super) async fn approve(
+        &self,
+        mut approval: Approval,
+        call: &mut Call,
+    ) -> Result<String, EarlyResult> {
+        approval.action = self.run.secrets.mask(&approval.action);
+        let prompt = match self.earlier_prompt(call, &approval.action).await {
             Some(prompt) => prompt,
-            None => held!(self.root, RequestApprovalRequest { approval: Some(approval), timeout_ms: 0 })
-                .await?
-                .prompt
-                .unwrap_or_default(),
+            None => {
+                let opened = call_in_turn!(
+                    self.root_turn,
+                    RequestApprovalRequest { approval: Some(approval), timeout_ms: 0 }
+                )
+                .await?;
+                required(opened.prompt, "prompt")?
+            }
         };
         if prompt.status() == PromptStatus::Open && !call.progress.running {
             call.progress.awaited_id.clone_from(&prompt.id);
-            self.note(call).await?;
-            self.host
+            self.save_progress(call).await?;
+            self.run
                 .report(format!("{} asked for approval {}; see `runstead inbox`", call.name(), prompt.id))
                 .await;
         }
         let prompt = self.prompt(&prompt.id, true).await?;
-        let Approval { choice, comment, .. } = approval_of(&prompt).cloned().unwrap_or_default();
+        let Approval { choice, comment, .. } = required(approval_of(&prompt).cloned(), "approval")?;
         let why = match (prompt.status(), comment.trim()) {
             (PromptStatus::Answered, _) if choice != i32::from(ApprovalChoice::Deny) => return Ok(prompt.id),
             (PromptStatus::Answered, "") => "a person denied it".to_owned(),
             (PromptStatus::Answered, comment) => format!("a person denied it, saying: {comment}"),
             _ => "nobody approved it in time, so it is denied".to_owned(),
         };
-        Err(Instead(failure(
+        Err(EarlyResult(failure(
             "denied",
             why,
             "Do not try it again, or the same by other means. Go on without it, or say what you need.",

@@ -1,14 +1,15 @@
-//! Reading arguments as models really write them: numbers in quotes, lists as JSON text, null for none.
+//! Parses a tool call's arguments, and converts them to the types that the tool's schema asks for. Models
+//! often write numbers in quotes, lists as JSON text, and null for an argument that they mean to leave out.
 
 use runstead_tools::kit::Object;
 use serde_json::Value;
 
 use super::failure;
 
-/// `Err` is the result for the model.
+/// Also takes an object that was encoded twice, as a JSON string. `Err` is the result for the model.
 pub fn parse(text: &str) -> Result<Object, Value> {
     let parsed = match serde_json::from_str(if text.trim().is_empty() { "{}" } else { text }) {
-        Ok(Value::String(twice)) => serde_json::from_str(&twice),
+        Ok(Value::String(quoted)) => serde_json::from_str(&quoted),
         other => other,
     };
     let problem = match parsed {
@@ -27,15 +28,17 @@ pub fn parse(text: &str) -> Result<Object, Value> {
     ))
 }
 
-fn forms(schema: &Value) -> impl Iterator<Item = &Value> {
+/// The schema itself, and those in its `anyOf` and `oneOf`.
+fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
     std::iter::once(schema)
         .chain(["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten())
 }
 
+/// Whether the schema allows this JSON type.
 fn takes(schema: &Value, kind: &str) -> bool {
-    forms(schema).any(|form| {
-        form["type"] == kind
-            || form["type"].as_array().is_some_and(|kinds| kinds.iter().any(|own| own == kind))
+    alternatives(schema).any(|alternative_with| {
+        alternative_with["type"] == kind
+            || alternative_with["type"].as_array().is_some_and(|kinds| kinds.iter().any(|own| own == kind))
     })
 }
 
@@ -69,23 +72,31 @@ fn fit_value(value: Value, schema: &Value) -> Value {
         None if !value.is_null() && !fits(&value, schema) && takes(schema, "array") => vec![value].into(),
         None => value,
     };
-    let form = |key: &str| forms(schema).find(|form| form[key].is_object()).unwrap_or(&Value::Null);
+    let alternative_with = |key: &str| {
+        alternatives(schema)
+            .find(|alternative_with| alternative_with[key].is_object())
+            .unwrap_or(&Value::Null)
+    };
     match value {
         Value::Array(items) => {
-            items.into_iter().map(|item| fit_value(item, &form("items")["items"])).collect()
+            items.into_iter().map(|item| fit_value(item, &alternative_with("items")["items"])).collect()
         }
-        Value::Object(object) => fit(object, form("properties")).into(),
+        Value::Object(object) => fit(object, alternative_with("properties")).into(),
         other => other,
     }
 }
 
+/// Converts each argument to its type, and leaves out a null that the schema does not allow.
 pub fn fit(arguments: Object, schema: &Value) -> Object {
-    let fitted = arguments.into_iter().filter_map(|(key, value)| {
-        let own = &schema["properties"][&key];
-        let means_none = value.is_null() && !own["type"].is_null() && !fits(&value, own);
-        (!means_none).then(|| (key, fit_value(value, own)))
-    });
-    fitted.collect()
+    let mut fitted = Object::new();
+    for (key, value) in arguments {
+        let property = &schema["properties"][&key];
+        let means_none = value.is_null() && !property["type"].is_null() && !fits(&value, property);
+        if !means_none {
+            fitted.insert(key, fit_value(value, property));
+        }
+    }
+    fitted
 }
 
 #[cfg(test)]
@@ -116,9 +127,9 @@ mod tests {
             (json!({}), json!("12"), json!("12")),
         ];
         for (schema, given, expected) in cases {
-            let twice = Value::from(json!({"x": given}).to_string()).to_string();
+            let quoted = Value::from(json!({"x": given}).to_string()).to_string();
             assert_eq!(
-                fit(parse(&twice).unwrap(), &json!({"properties": {"x": schema}}))["x"],
+                fit(parse(&quoted).unwrap(), &json!({"properties": {"x": schema}}))["x"],
                 expected,
                 "{schema}"
             );

@@ -1,12 +1,16 @@
-//! The life of a tool call: coercion, request middleware, approval, execution, execution middleware,
-//! the post-call hook, and its result in the log, which statistics come from.
+//! Takes one tool call from the model's request to its result in the session. The steps are: find the tool
+//! and convert the arguments, run the request hooks, ask for approval, run the tool, run the hooks on its
+//! result, and record that. The gateway's statistics of tools come from the recorded results.
 
 mod approval;
 mod coerce;
+mod gateway;
 mod hooks;
-mod shared;
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Instant,
+};
 
 use runstead_client::v1::{self, *};
 use runstead_proto::{limits::KIB, prefix};
@@ -18,47 +22,54 @@ use serde_json::{Value, json};
 
 use crate::{
     agent::Agent,
-    clip,
-    conversation::held,
-    tell,
+    conversation::call_in_turn,
+    cut_middle, print_progress,
     tools::{self, Prepared, bridge},
 };
 
-const NOTED_BYTES: usize = 16 * KIB;
-const TOLD_BYTES: usize = 160;
-/// Some providers take no longer id, and one takes only this length.
+/// The most of a call's changed arguments that is saved with its progress.
+const SAVED_BYTES: usize = 16 * KIB;
+/// The limit for a name, or for a line of progress.
+const SHORT_TEXT_BYTES: usize = 160;
+/// The length of an id that is made up for a call. One provider takes only this length.
 const ID_CHARS: usize = 9;
 const CHECK_FIRST: &str = "Find out whether it took effect before you call it again.";
 
 /// What is known of a call that has no result, and will not be made.
-pub enum StandIn {
+pub enum AbandonReason {
+    /// It had begun when its turn was interrupted.
     Interrupted,
+    /// Its turn was interrupted before it began.
     NotRun,
+    /// It had a result, which a rewind took away.
     Rewound,
-    /// As in a fork or an import that ends with the call.
+    /// Nothing is known, as in a fork or an import that ends with the call.
     Unrecorded,
 }
 
 /// A call under way.
 pub struct Call {
+    /// What is saved in the session, so that another agent can take the call over.
     pub progress: ToolProgress,
-    /// For its result's message.
+    /// These go on the message that has the call's result.
     pub attributes: BTreeMap<String, String>,
     arguments: Object,
     started: Option<Instant>,
 }
 
 enum Target {
-    Own(&'static tools::Entry),
-    /// One that the MCP server has too.
-    Shared,
-    Deferred(v1::Tool),
+    /// A tool that works on the agent's own host.
+    Local(&'static tools::Entry),
+    /// A tool that works on the gateway's state. `runstead mcp` serves the same ones.
+    Gateway,
+    /// A tool of a connected MCP server.
+    Mcp(v1::Tool),
 }
 
-/// A result that stands in for the tool's own.
-struct Instead(Value);
+/// The result of a call that ends before its tool runs, as when it is refused.
+struct EarlyResult(Value);
 
-impl From<Error> for Instead {
+impl From<Error> for EarlyResult {
     fn from(error: Error) -> Self {
         Self(refusal(&error))
     }
@@ -72,17 +83,19 @@ fn outcome_unknown(why: &str) -> Value {
     failure("outcome_unknown", format!("{why} while this call ran, so its outcome is unknown"), CHECK_FIRST)
 }
 
-/// One call for each in a batch, so that each is logged by itself, and each with an id of its own.
+/// Splits each batch of calls, so that every call is recorded by itself, and gives each an id that no other
+/// call in the conversation has.
 pub fn separate(calls: Vec<ToolCall>, earlier: &[Message]) -> Vec<ToolCall> {
-    let mut taken: std::collections::HashSet<_> =
-        earlier.iter().flat_map(|message| &message.tool_calls).map(|call| call.id.clone()).collect();
-    let named = |mut call: ToolCall| {
-        while call.id.is_empty() || !taken.insert(call.id.clone()) {
+    let earlier_calls = earlier.iter().flat_map(|message| &message.tool_calls);
+    let mut taken_ids: HashSet<_> = earlier_calls.map(|call| call.id.clone()).collect();
+    let mut calls: Vec<_> = calls.into_iter().flat_map(bridge::split).collect();
+    for call in &mut calls {
+        while call.id.is_empty() || taken_ids.contains(&call.id) {
             call.id = uuid::Uuid::now_v7().simple().to_string().split_off(32 - ID_CHARS);
         }
-        call
-    };
-    calls.into_iter().flat_map(bridge::split).map(named).collect()
+        taken_ids.insert(call.id.clone());
+    }
+    calls
 }
 
 impl Call {
@@ -103,12 +116,17 @@ impl Call {
     fn name(&self) -> &str {
         &self.progress.tool_name
     }
+
+    /// The tool's name and its arguments, as a person is shown them.
+    fn text(&self) -> String {
+        format!("{} {}", self.name(), Value::from(self.arguments.clone()))
+    }
 }
 
 impl Target {
     fn prepare(&self, arguments: &Object) -> Result<Option<Box<dyn Prepared>>, Error> {
         match self {
-            Self::Own(entry) => entry.prepare(arguments.clone()).map(Some),
+            Self::Local(entry) => entry.prepare(arguments.clone()).map(Some),
             _ => Ok(None),
         }
     }
@@ -120,46 +138,47 @@ impl Target {
             changed => serde_json::from_str(changed).ok(),
         };
         arguments.is_some_and(|arguments| match self {
-            Self::Own(entry) => entry.prepare(arguments).is_ok_and(|tool| tool.is_repeatable()),
-            Self::Shared => {
+            Self::Local(entry) => entry.prepare(arguments).is_ok_and(|tool| tool.is_repeatable()),
+            Self::Gateway => {
                 Toolbox::only_reads(call.name(), &arguments) || !call.progress.awaited_id.is_empty()
             }
-            Self::Deferred(tool) => tool.read_only,
+            Self::Mcp(tool) => tool.read_only,
         })
     }
 }
 
 impl Agent<'_> {
-    /// `progress` is how far an earlier agent came with it.
+    /// Makes the call, and records its result. `progress` is how far an earlier agent came with it.
     pub async fn call(&mut self, asked: ToolCall, progress: Option<ToolProgress>) -> Result<(), Error> {
         let mut call = Call::new(&asked, progress);
-        let result = self.flow(&asked, &mut call).await.unwrap_or_else(|Instead(result)| result);
+        let result = self.execute(&asked, &mut call).await.unwrap_or_else(|EarlyResult(result)| result);
         let result = self.bounded(result);
         self.after_call(&call, &result).await;
         self.record(call, &result).await
     }
 
-    /// For a call of a turn that was closed. Whoever closed it did not want it to run.
+    /// Records a result for a call of a turn that was closed, without making the call: whoever closed the
+    /// turn did not want it to run.
     pub async fn abandon(
         &mut self,
         asked: ToolCall,
         progress: Option<ToolProgress>,
-        stand_in: StandIn,
+        reason: AbandonReason,
     ) -> Result<(), Error> {
         let call = Call::new(&asked, progress);
-        let result = match stand_in {
-            StandIn::Interrupted => outcome_unknown("the turn was interrupted"),
-            StandIn::NotRun => failure(
+        let result = match reason {
+            AbandonReason::Interrupted => outcome_unknown("the turn was interrupted"),
+            AbandonReason::NotRun => failure(
                 "not_run",
                 "the turn was interrupted before this call ran",
                 "Call it again only if it is still wanted.",
             ),
-            StandIn::Rewound => failure(
+            AbandonReason::Rewound => failure(
                 "outcome_unknown",
                 "this call was made, and a rewind then took its result away; what it did was not undone",
                 CHECK_FIRST,
             ),
-            StandIn::Unrecorded => failure(
+            AbandonReason::Unrecorded => failure(
                 "outcome_unknown",
                 "this conversation has no result for this call, so it may or may not have run",
                 CHECK_FIRST,
@@ -168,123 +187,142 @@ impl Agent<'_> {
         self.record(call, &result).await
     }
 
-    async fn flow(&self, asked: &ToolCall, call: &mut Call) -> Result<Value, Instead> {
+    async fn execute(&self, asked: &ToolCall, call: &mut Call) -> Result<Value, EarlyResult> {
         let found = self.find(asked, call).await;
         if call.progress.running && !found.as_ref().is_ok_and(|target| target.is_repeatable(call)) {
             return Ok(outcome_unknown("the agent stopped"));
         }
-        let (target, as_asked) = (found?, call.arguments.clone());
+        let target = found?;
+        let asked_arguments = call.arguments.clone();
         let reason_to_ask = self.before_call(call).await?;
         let tool = target.prepare(&call.arguments)?;
-        let whole = format!("{} {}", call.name(), Value::from(call.arguments.clone()));
-        let described =
-            |description: String| Approval { action: whole.clone(), description, ..Approval::default() };
-        let approval = match (&target, &tool) {
-            (_, Some(tool)) => tool.approval(self)?,
-            (Target::Deferred(own), _) if own.needs_approval => {
-                Some(described(format!("{} is not a trusted server.", own.server)))
-            }
-            _ => None,
-        };
-        // No standing grant answers what middleware asks.
-        let insisting = |reason: String| {
-            let own = approval.clone().unwrap_or_else(|| described(String::new()));
-            let description =
-                format!("{} {}", prefix(&reason, NOTED_BYTES / 4), own.description).trim().to_owned();
-            Approval { description, choices: vec![ApprovalChoice::Once.into()], ..own }
-        };
-        let approval_id = match reason_to_ask.map(insisting).or(approval) {
+        let approval_id = match self.needed_approval(call, &target, tool.as_deref(), reason_to_ask)? {
             Some(approval) => self.approve(approval, call).await?,
             None => String::new(),
         };
-        if call.arguments != as_asked {
-            let changed = self.host.secrets.mask(&Value::from(call.arguments.clone()).to_string());
-            prefix(&changed, NOTED_BYTES).clone_into(&mut call.progress.changed_arguments);
+        if call.arguments != asked_arguments {
+            let changed = self.run.secrets.mask(&Value::from(call.arguments.clone()).to_string());
+            prefix(&changed, SAVED_BYTES).clone_into(&mut call.progress.changed_arguments);
         }
-        if !std::mem::replace(&mut call.progress.running, true) {
+        if !call.progress.running {
+            call.progress.running = true;
+            // Until now this named an approval. From here on it names what the tool itself waits for.
             call.progress.awaited_id.clear();
         }
-        self.note(call).await?;
-        tell(format_args!("→ {}", prefix(&self.host.secrets.mask(&whole), TOLD_BYTES)));
+        self.save_progress(call).await?;
+        print_progress(format_args!("→ {}", prefix(&self.run.secrets.mask(&call.text()), SHORT_TEXT_BYTES)));
         call.started = Some(Instant::now());
         let outcome = match (tool, target) {
             (Some(tool), _) => tool.run(self, call).await.map(|result| merged(json!({"ok": true}), result)),
-            (None, Target::Deferred(_)) => self.call_deferred(call, approval_id).await,
-            (None, _) => self.call_shared(call).await,
+            (None, Target::Mcp(_)) => self.call_mcp_tool(call, approval_id).await,
+            (None, _) => self.call_gateway_tool(call).await,
         };
         let mut result = outcome.unwrap_or_else(|error| refusal(&error));
-        self.host.secrets.mask_within(&mut result);
+        self.run.secrets.mask_within(&mut result);
         Ok(self.after_execution(call, result).await)
     }
 
-    /// Gives the call its real name and its coerced arguments.
-    async fn find(&self, asked: &ToolCall, call: &mut Call) -> Result<Target, Instead> {
-        if !self.offer.has(&asked.name) && !asked.name.starts_with("mcp__") {
-            return Err(Instead(no_such_tool(&asked.name)));
-        }
-        let (name, arguments) =
-            bridge::unwrap(&asked.name, coerce::parse(&asked.arguments).map_err(Instead)?)?;
-        prefix(&name, TOLD_BYTES).clone_into(&mut call.progress.tool_name);
-        let (target, schema) = match self.offer.schema(&name) {
-            Some(schema) => (
-                tools::ALL.iter().find(|entry| entry.name == name).map_or(Target::Shared, Target::Own),
-                schema.clone(),
-            ),
-            None => {
-                let found = self.offer.deferred().await?.into_iter().find(|tool| tool.name == name);
-                let hint = json!({"next_action": "Find its exact name with tool_search."});
-                let tool = found.ok_or_else(|| {
-                    Instead(merged(
-                        no_such_tool(&name),
-                        if self.offer.has(bridge::CALL) { hint } else { json!({}) },
-                    ))
-                })?;
-                let schema = serde_json::from_str(&tool.input_schema_json).unwrap_or_default();
-                (Target::Deferred(tool), schema)
+    /// What a person must approve before the call runs, if anything. `reason_to_ask` is a hook's.
+    fn needed_approval(
+        &self,
+        call: &Call,
+        target: &Target,
+        tool: Option<&dyn Prepared>,
+        reason_to_ask: Option<String>,
+    ) -> Result<Option<Approval>, Error> {
+        let described = |description| Approval { action: call.text(), description, ..Approval::default() };
+        let approval = match (target, tool) {
+            (_, Some(tool)) => tool.approval(self)?,
+            (Target::Mcp(tool), None) if tool.needs_approval => {
+                Some(described(format!("{} is not a trusted server.", tool.server)))
             }
+            _ => None,
         };
-        call.arguments = coerce::fit(arguments, &schema);
-        Ok(target)
+        let Some(reason) = reason_to_ask else { return Ok(approval) };
+        let approval = approval.unwrap_or_else(|| described(String::new()));
+        let description = format!("{} {}", prefix(&reason, SAVED_BYTES / 4), approval.description);
+        Ok(Some(Approval {
+            description: description.trim().to_owned(),
+            // With only this choice, an earlier "always" does not answer what a hook asks.
+            choices: vec![ApprovalChoice::Once.into()],
+            ..approval
+        }))
     }
 
-    async fn note(&self, call: &Call) -> Result<(), Error> {
-        held!(self.conversation.hold, NoteToolProgressRequest { progress: Some(call.progress.clone()) })
-            .await
-            .map(drop)
+    /// Finds the tool, and gives the call that tool's name and the arguments converted to its schema.
+    async fn find(&self, asked: &ToolCall, call: &mut Call) -> Result<Target, EarlyResult> {
+        if !self.offered.has(&asked.name) && !asked.name.starts_with("mcp__") {
+            return Err(EarlyResult(no_such_tool(&asked.name)));
+        }
+        let arguments = coerce::parse(&asked.arguments).map_err(EarlyResult)?;
+        let (name, arguments) = bridge::inner_call(&asked.name, arguments)?;
+        prefix(&name, SHORT_TEXT_BYTES).clone_into(&mut call.progress.tool_name);
+        if let Some(schema) = self.offered.schema(&name) {
+            call.arguments = coerce::fit(arguments, schema);
+            let entry = tools::ALL.iter().find(|entry| entry.name == name);
+            return Ok(entry.map_or(Target::Gateway, Target::Local));
+        }
+        let Some(tool) = self.offered.mcp_tools().await?.into_iter().find(|tool| tool.name == name) else {
+            let mut result = no_such_tool(&name);
+            if self.offered.has(bridge::CALL) {
+                result["next_action"] = "Find its exact name with tool_search.".into();
+            }
+            return Err(EarlyResult(result));
+        };
+        call.arguments = coerce::fit(arguments, &bridge::schema(&tool));
+        Ok(Target::Mcp(tool))
     }
 
-    /// Masked first, so that no cut leaves a part of a secret.
+    async fn save_progress(&self, call: &Call) -> Result<(), Error> {
+        call_in_turn!(
+            self.conversation.held_turn,
+            NoteToolProgressRequest { progress: Some(call.progress.clone()) }
+        )
+        .await?;
+        Ok(())
+    }
+
+    /// Cuts a result down to its share of the model's context. It is masked first, so that no cut leaves a
+    /// part of a secret.
     fn bounded(&self, mut result: Value) -> Value {
-        self.host.secrets.mask_within(&mut result);
-        let (limit_bytes, text) = (self.context.result_bytes(), result.to_string());
+        self.run.secrets.mask_within(&mut result);
+        let limit_bytes = self.context.result_bytes();
+        let text = result.to_string();
         if text.len() <= limit_bytes {
             return result;
         }
-        let excerpt = json!({"ok": result["ok"] != false, "error_code": result["error_code"], "excerpt": clip(&text, limit_bytes / 3)});
-        let note = json!({"truncated": format!("the result was {} bytes, and the limit is {limit_bytes}; ask for less at a time", text.len())});
-        merged(
-            Some(result)
-                .filter(Value::is_object)
-                .and_then(|result| within(result, limit_bytes - TOLD_BYTES).ok())
-                .unwrap_or(excerpt),
-            note,
-        )
+        let note = format!(
+            "the result was {} bytes, and the limit is {limit_bytes}; ask for less at a time",
+            text.len()
+        );
+        let note = json!({"truncated": note});
+        if result.is_object()
+            && let Ok(shortened) = within(result.clone(), limit_bytes - SHORT_TEXT_BYTES)
+        {
+            return merged(shortened, note);
+        }
+        let excerpt = json!({
+            "ok": result["ok"] != false,
+            "error_code": result["error_code"],
+            "excerpt": cut_middle(&text, limit_bytes / 3),
+        });
+        merged(excerpt, note)
     }
 
     async fn record(&mut self, mut call: Call, result: &Value) -> Result<(), Error> {
         let outcome =
             if result["ok"] == false { result["error_code"].as_str().unwrap_or("failed") } else { "ok" };
         if outcome != "ok" {
-            tell(format_args!(
+            print_progress(format_args!(
                 "  {} failed: {}",
                 call.name(),
-                prefix(result["error"].as_str().unwrap_or(outcome), TOLD_BYTES)
+                prefix(result["error"].as_str().unwrap_or(outcome), SHORT_TEXT_BYTES)
             ));
         }
-        call.attributes.insert("outcome".to_owned(), prefix(outcome, TOLD_BYTES).to_owned());
-        call.attributes.extend(
-            call.started.map(|started| ("duration_ms".to_owned(), started.elapsed().as_millis().to_string())),
-        );
+        call.attributes.insert("outcome".to_owned(), prefix(outcome, SHORT_TEXT_BYTES).to_owned());
+        if let Some(started) = call.started {
+            call.attributes.insert("duration_ms".to_owned(), started.elapsed().as_millis().to_string());
+        }
         let text = result.as_str().map_or_else(|| result.to_string(), str::to_owned);
         let ToolProgress { tool_call_id, tool_name, .. } = call.progress;
         self.conversation

@@ -1,4 +1,5 @@
-//! What a model's refusals mean, and which are worth waiting out.
+//! Turns a failed request to the model into a message that names the cause, and decides which failures are
+//! worth waiting out.
 
 use std::{error::Error, sync::LazyLock, time::Duration};
 
@@ -17,7 +18,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const QUOTED_BYTES: usize = 400;
 
-/// No two servers say it alike.
+/// The ways in which servers say that a request is too long for the model's context.
 static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
     secrets::pattern(
         r"(?i)context[ _-](length|size|window)|maximum context|(prompt|input) is too long|too many (input )?tokens|maximum (model length|number of tokens)|reduce the length",
@@ -25,135 +26,163 @@ static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Trouble {
+pub enum FailureKind {
+    /// The API key is missing or refused.
     Key,
+    /// Something answers at the base URL, but not with chat completions.
     Address,
     Unreachable,
     UnknownModel,
+    /// The request is too long for the model's context.
     Overflow,
     RateLimited,
     OutOfCredit,
     /// The server failed, or its stream was cut.
-    Passing,
+    Transient,
     Refused,
 }
 
 #[derive(Debug)]
 pub struct Failure {
-    pub trouble: Trouble,
+    pub kind: FailureKind,
     pub message: String,
     pub retry_after: Option<Duration>,
 }
 
 impl Failure {
-    pub fn new(trouble: Trouble, message: String) -> Self {
-        Self { trouble, message, retry_after: None }
+    pub fn new(kind: FailureKind, message: String) -> Self {
+        Self { kind, message, retry_after: None }
     }
 }
 
 impl From<Failure> for Stop {
     fn from(failure: Failure) -> Self {
-        let class = match failure.trouble {
-            Trouble::Key | Trouble::Address => ErrorClass::ConfigInput,
-            Trouble::Unreachable | Trouble::Passing => ErrorClass::Transport,
-            Trouble::UnknownModel => ErrorClass::UnresolvedModel,
-            Trouble::RateLimited => ErrorClass::Ratelimit,
-            Trouble::OutOfCredit => ErrorClass::QuotaExhausted,
-            Trouble::Overflow | Trouble::Refused => ErrorClass::Provider400,
+        let class = match failure.kind {
+            FailureKind::Key | FailureKind::Address => ErrorClass::ConfigInput,
+            FailureKind::Unreachable | FailureKind::Transient => ErrorClass::Transport,
+            FailureKind::UnknownModel => ErrorClass::UnresolvedModel,
+            FailureKind::RateLimited => ErrorClass::Ratelimit,
+            FailureKind::OutOfCredit => ErrorClass::QuotaExhausted,
+            FailureKind::Overflow | FailureKind::Refused => ErrorClass::Provider400,
         };
         Self::Failed(class, failure.message)
     }
 }
 
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |error| (*error).source());
+/// The text of the innermost error.
+pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    let mut text = error.to_string();
     // reqwest adds the whole URL, whose query may hold a key.
-    let text = causes.last().map(ToString::to_string).unwrap_or_default();
-    text.split(" for url (").next().unwrap_or_default().to_owned()
+    if let Some(url_start) = text.find(" for url (") {
+        text.truncate(url_start);
+    }
+    text
 }
 
 impl Model {
-    fn place(&self) -> &str {
+    /// The base URL without its query, which may hold a key.
+    fn address(&self) -> &str {
         self.base[..url::Position::AfterPath].trim_end_matches('/')
     }
 
     pub(super) fn unreachable(&self, cause: reqwest::Error) -> Failure {
-        let (place, why) = (self.place(), root_cause(&cause));
-        match cause.is_connect() {
-            true => Failure::new(
-                Trouble::Unreachable,
-                format!("no model answers at {place}: {why}; check the base URL, and that the server runs"),
-            ),
-            false => Failure::new(Trouble::Passing, format!("the model at {place} gave no answer: {why}")),
+        let address = self.address();
+        let why = root_cause(&cause);
+        if cause.is_connect() {
+            let message =
+                format!("no model answers at {address}: {why}; check the base URL, and that the server runs");
+            return Failure::new(FailureKind::Unreachable, message);
         }
+        Failure::new(FailureKind::Transient, format!("the model at {address} gave no answer: {why}"))
     }
 
     pub(super) fn cut(&self, how: &str) -> Failure {
         Failure::new(
-            Trouble::Passing,
-            format!("the stream from the model at {} was cut: {how}", self.place()),
+            FailureKind::Transient,
+            format!("the stream from the model at {} was cut: {how}", self.address()),
         )
     }
 
     pub(super) fn not_a_model(&self, how: &str) -> Failure {
         let hint = if self.base.path().contains("/v1") { "" } else { ", which usually ends in /v1" };
         Failure::new(
-            Trouble::Address,
-            format!("{} serves no chat completions: {how}; check the base URL{hint}", self.place()),
+            FailureKind::Address,
+            format!("{} serves no chat completions: {how}; check the base URL{hint}", self.address()),
         )
     }
 
-    pub(super) fn refused(&self, status: u16, body: &str, model: &str) -> Failure {
-        let json = serde_json::from_str::<Value>(body).unwrap_or_default();
-        let places = ["/error/message", "/0/error/message", "/error", "/message", "/detail"];
-        let said = places.into_iter().find_map(|place| json.pointer(place)?.as_str());
-        let said = said.unwrap_or(if body.trim_start().starts_with('<') { "" } else { body });
+    /// The server's own words in the body of an error, masked and on one line.
+    fn server_message(&self, body: &str) -> String {
+        let json = serde_json::from_str(body).unwrap_or(Value::Null);
+        let pointers = ["/error/message", "/0/error/message", "/error", "/message", "/detail"];
+        let is_html = body.trim_start().starts_with('<');
+        let mut message = match pointers.into_iter().find_map(|pointer| json.pointer(pointer)?.as_str()) {
+            Some(message) => message.to_owned(),
+            None if is_html => String::new(),
+            None => body.to_owned(),
+        };
         // Some servers repeat the key that they refuse.
-        let said = secrets::mask(&secrets::mask_known(
-            said,
-            Some(&self.key).filter(|key| key.len() >= 4).into_iter(),
-        ));
-        let said = prefix(&said, QUOTED_BYTES).split_whitespace().collect::<Vec<_>>().join(" ");
-        let (place, answer) =
-            (self.place(), format!("{status}{}{said}", if said.is_empty() { "" } else { ": " }));
+        if self.key.len() >= 4 {
+            message = secrets::mask_known(&message, std::iter::once(&self.key));
+        }
+        prefix(&secrets::mask(&message), QUOTED_BYTES).split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    pub(super) fn refused(&self, status: u16, body: &str, model: &str) -> Failure {
+        let address = self.address();
+        let said = self.server_message(body);
+        let answer = if said.is_empty() { status.to_string() } else { format!("{status}: {said}") };
         let names_model = said.to_lowercase().contains("model");
-        let (trouble, message) = match status {
+        let (kind, message) = match status {
             401 | 403 if self.key.is_empty() => {
-                (Trouble::Key, format!("{place} wants a key ({answer}); put it in {KEY_VARIABLE}"))
+                (FailureKind::Key, format!("{address} wants a key ({answer}); put it in {KEY_VARIABLE}"))
             }
-            401 | 403 => (Trouble::Key, format!("{place} refused the key in {KEY_VARIABLE} ({answer})")),
+            401 | 403 => {
+                (FailureKind::Key, format!("{address} refused the key in {KEY_VARIABLE} ({answer})"))
+            }
             400 if said.contains("API key") => {
-                (Trouble::Key, format!("{place} refused the key in {KEY_VARIABLE} ({answer})"))
+                (FailureKind::Key, format!("{address} refused the key in {KEY_VARIABLE} ({answer})"))
             }
             402 | 429 if status == 402 || body.contains("insufficient_quota") => {
-                (Trouble::OutOfCredit, format!("the account at {place} is out of credit ({answer})"))
+                (FailureKind::OutOfCredit, format!("the account at {address} is out of credit ({answer})"))
             }
-            429 => (Trouble::RateLimited, format!("the model at {place} is rate limited ({answer})")),
+            429 => (FailureKind::RateLimited, format!("the model at {address} is rate limited ({answer})")),
             _ if status == 413 || OVERFLOW.is_match(body) => {
-                (Trouble::Overflow, format!("the context of {model} overflows ({answer})"))
+                (FailureKind::Overflow, format!("the context of {model} overflows ({answer})"))
             }
             404 if names_model => {
-                (Trouble::UnknownModel, format!("{place} has no model {model:?} ({answer})"))
+                (FailureKind::UnknownModel, format!("{address} has no model {model:?} ({answer})"))
             }
             300..400 | 404 | 405 | 501 => return self.not_a_model(&format!("it answered {answer}")),
-            408 | 409 | 500.. => (Trouble::Passing, format!("the model at {place} failed ({answer})")),
-            _ => (Trouble::Refused, format!("the model at {place} refused the request ({answer})")),
+            408 | 409 | 500.. => {
+                (FailureKind::Transient, format!("the model at {address} failed ({answer})"))
+            }
+            _ => (FailureKind::Refused, format!("the model at {address} refused the request ({answer})")),
         };
-        Failure::new(trouble, message)
+        Failure::new(kind, message)
     }
 }
 
+/// Counts the retries of one request, and waits twice as long before each.
 #[derive(Default)]
-pub struct Patience {
+pub struct Backoff {
     retry_count: u32,
 }
 
-impl Patience {
-    /// Waits if the failure may pass, and otherwise gives it back.
-    pub async fn bear(&mut self, failure: Failure, report: impl AsyncFnOnce(String)) -> Result<(), Failure> {
-        let retries = match failure.trouble {
-            Trouble::Passing | Trouble::RateLimited => RETRIES,
-            Trouble::Unreachable => RETRIES_WHEN_UNREACHABLE,
+impl Backoff {
+    /// Waits if the request is to be tried again, and otherwise gives the failure back. `report` is told of
+    /// the wait.
+    pub async fn wait_to_retry(
+        &mut self,
+        failure: Failure,
+        report: impl AsyncFnOnce(String),
+    ) -> Result<(), Failure> {
+        let retries = match failure.kind {
+            FailureKind::Transient | FailureKind::RateLimited => RETRIES,
+            FailureKind::Unreachable => RETRIES_WHEN_UNREACHABLE,
             _ => 0,
         };
         if self.retry_count >= retries || failure.retry_after.is_some_and(|pause| pause > LONGEST_PAUSE) {

@@ -1,13 +1,14 @@
-//! Putting a reply together from the chunks of its stream.
+//! Puts a model's reply together from the chunks of its stream.
 
 use runstead_client::v1::{Message, Part, PartKind, ToolCall, Usage};
 use runstead_proto::{limits::MIB, prefix};
 use serde_json::{Value, json};
 
-use super::{Failure, Trouble, wire::ECHO};
+use super::{Failure, FailureKind, wire::ECHO};
 
 const REPLY_BYTES: usize = 4 * MIB;
-const CALLS: usize = 50;
+const MAX_CALLS: usize = 50;
+/// The limit on a call's id and name, and on the finish reason.
 const LABEL_BYTES: usize = 200;
 
 /// The finish reason of a message that was cut at the limit of its length.
@@ -28,7 +29,7 @@ pub struct Delta {
 }
 
 #[derive(Default)]
-struct Call {
+struct PartialCall {
     index: Option<u64>,
     call: ToolCall,
     /// A provider's signature, which it wants back with the call.
@@ -38,7 +39,7 @@ struct Call {
 #[derive(Default)]
 pub struct Reply {
     whole: Delta,
-    calls: Vec<Call>,
+    calls: Vec<PartialCall>,
     finish_reason: String,
     usage: Option<Usage>,
     has_choices: bool,
@@ -48,9 +49,11 @@ pub struct Reply {
 
 /// Some servers give content as a list of parts.
 fn text_of(content: &Value) -> String {
-    let parts =
-        || content.as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()).collect();
-    content.as_str().map_or_else(parts, str::to_owned)
+    match content {
+        Value::String(text) => text.clone(),
+        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        _ => String::new(),
+    }
 }
 
 fn usage(given: &Value) -> Option<Usage> {
@@ -104,15 +107,15 @@ impl Reply {
         self.whole.text += &delta.text;
         self.whole.reasoning += &delta.reasoning;
         self.size_bytes += delta.text.len() + delta.reasoning.len();
-        given["tool_calls"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .take(CALLS + 1)
-            .for_each(|piece| self.take_call(piece));
-        if self.size_bytes > REPLY_BYTES || self.calls.len() > CALLS {
-            let message = format!("the model's reply is over the limit of 4 MiB, or of {CALLS} tool calls");
-            return Err(Failure::new(Trouble::Refused, message));
+        if let Some(pieces) = given["tool_calls"].as_array() {
+            for piece in pieces.iter().take(MAX_CALLS + 1) {
+                self.take_call(piece);
+            }
+        }
+        if self.size_bytes > REPLY_BYTES || self.calls.len() > MAX_CALLS {
+            let message =
+                format!("the model's reply is over the limit of 4 MiB, or of {MAX_CALLS} tool calls");
+            return Err(Failure::new(FailureKind::Refused, message));
         }
         Ok(delta)
     }
@@ -120,9 +123,10 @@ impl Reply {
     /// Some servers give every call the same index or none, so a new id also begins a new call.
     fn take_call(&mut self, piece: &Value) {
         let label = |value: &Value| prefix(value.as_str().unwrap_or_default(), LABEL_BYTES).to_owned();
-        let (index, id, name) =
-            (piece["index"].as_u64(), label(&piece["id"]), label(&piece["function"]["name"]));
-        let is_continued = |old: &Call| {
+        let index = piece["index"].as_u64();
+        let id = label(&piece["id"]);
+        let name = label(&piece["function"]["name"]);
+        let is_continued = |old: &PartialCall| {
             let has_other_id = !id.is_empty() && !old.call.id.is_empty() && old.call.id != id;
             name.is_empty() || !(has_other_id || (index.is_none() && id.is_empty()))
         };
@@ -132,24 +136,25 @@ impl Reply {
             .rposition(|old| old.index == index)
             .filter(|position| is_continued(&self.calls[*position]));
         let position = position.unwrap_or_else(|| {
-            self.calls.push(Call { index, ..Call::default() });
+            self.calls.push(PartialCall { index, ..PartialCall::default() });
             self.calls.len() - 1
         });
-        let own = &mut self.calls[position];
-        for (field, given) in [(&mut own.call.id, id), (&mut own.call.name, name)] {
-            if field.is_empty() {
-                *field = given;
-            }
+        let partial = &mut self.calls[position];
+        if partial.call.id.is_empty() {
+            partial.call.id = id;
+        }
+        if partial.call.name.is_empty() {
+            partial.call.name = name;
         }
         let arguments = match &piece["function"]["arguments"] {
             Value::Null => String::new(),
             Value::String(text) => text.clone(),
             other => other.to_string(),
         };
-        own.call.arguments += &arguments;
+        partial.call.arguments += &arguments;
         self.size_bytes += arguments.len();
         if !piece["extra_content"].is_null() {
-            own.extra_content = piece["extra_content"].clone();
+            partial.extra_content = piece["extra_content"].clone();
         }
     }
 
@@ -165,9 +170,9 @@ impl Reply {
             .filter(|(_, text)| !text.is_empty())
             .map(|(kind, text)| Part::new(kind, text))
             .collect();
-        let signature = self.calls.first().map(|first| &first.extra_content);
-        if let Some(signature) =
-            signature.filter(|signature| self.has_reasoning_content || !signature.is_null())
+        // This part notes what the provider wants back when the reply is sent to it again.
+        if let Some(PartialCall { extra_content: signature, .. }) = self.calls.first()
+            && (self.has_reasoning_content || !signature.is_null())
         {
             let echo = json!({"reasoning_content": self.has_reasoning_content, "extra_content": signature});
             parts.push(Part { name: ECHO.to_owned(), ..Part::new(PartKind::Opaque, echo.to_string()) });
@@ -175,7 +180,7 @@ impl Reply {
         Message {
             role: "assistant".to_owned(),
             parts,
-            tool_calls: self.calls.into_iter().map(|own| own.call).collect(),
+            tool_calls: self.calls.into_iter().map(|partial| partial.call).collect(),
             finish_reason: self.finish_reason,
             model: model.to_owned(),
             usage: self.usage,
@@ -191,7 +196,10 @@ mod tests {
 
     #[test]
     fn calls_are_told_apart_by_index_by_id_or_by_a_new_name() {
-        let piece = |index: Option<u64>, id: &str, name: &str, arguments: &str| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+        let piece = |index: Option<u64>, id: &str, name: &str, arguments: &str| {
+            let function = json!({"name": name, "arguments": arguments});
+            json!({"index": index, "id": id, "function": function})
+        };
         let interleaved = [
             piece(Some(0), "x", "a", "{"),
             piece(Some(1), "y", "b", "["),

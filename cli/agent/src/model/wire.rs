@@ -1,8 +1,11 @@
-//! A transcript as a model takes it. Anyone can have written it, and strict servers refuse a call
-//! without its result right after it, a result without a call, and two user messages in a row.
+//! Turns a session's messages into the `messages` of a chat completions request.
+//!
+//! Any client can have written the session, so it is tidied on the way. Strict servers refuse a call without
+//! its result right after it, a result without a call, and two user messages in a row.
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use runstead_client::v1::{Message, Part, PartKind};
+use runstead_proto::text::decode;
 use serde_json::{Value, json};
 
 use crate::pairing;
@@ -19,37 +22,48 @@ pub fn size_bytes(message: &Message) -> usize {
     let part = |part: &Part| match part.kind() {
         PartKind::Image => IMAGE_BYTES,
         PartKind::Reasoning | PartKind::Opaque => 0,
-        _ => said(part).len(),
+        _ => part_text(part).len(),
     };
     let calls = message.tool_calls.iter().map(|call| FRAMING_BYTES + call.name.len() + call.arguments.len());
     FRAMING_BYTES + message.parts.iter().map(part).chain(calls).sum::<usize>()
 }
 
-fn said(part: &Part) -> String {
-    match (part.kind(), std::str::from_utf8(&part.data)) {
-        (PartKind::Reasoning | PartKind::Opaque, _) => String::new(),
-        (PartKind::Text | PartKind::Unspecified, _) => part.text.clone(),
-        (PartKind::File, Ok(text)) if !text.is_empty() => format!("[The file {}]\n{text}", part.name),
-        _ => format!("[An attachment that you cannot read: {} {}]", part.name, part.media_type),
+/// What the model is shown of a part that is not an image.
+fn part_text(part: &Part) -> String {
+    match part.kind() {
+        PartKind::Reasoning | PartKind::Opaque => return String::new(),
+        PartKind::Text | PartKind::Unspecified => return part.text.clone(),
+        _ => {}
     }
+    if part.kind() == PartKind::File
+        && let Ok(text) = decode(&part.name, &part.data)
+        && !text.is_empty()
+    {
+        return format!("[The file {}]\n{text}", part.name);
+    }
+    format!("[An attachment that you cannot read: {} {}]", part.name, part.media_type)
 }
 
 fn user_part(part: &Part) -> Option<Value> {
     if part.kind() != PartKind::Image {
-        return Some(said(part))
-            .filter(|text| !text.is_empty())
-            .map(|text| json!({"type": "text", "text": text}));
+        let text = part_text(part);
+        return if text.is_empty() { None } else { Some(json!({"type": "text", "text": text})) };
     }
-    let inline = || format!("data:{};base64,{}", part.media_type, BASE64.encode(&part.data));
-    Some(
-        json!({"type": "image_url", "image_url": {"url": if part.data.is_empty() { part.url.clone() } else { inline() }}}),
-    )
+    let url = if part.data.is_empty() {
+        part.url.clone()
+    } else {
+        format!("data:{};base64,{}", part.media_type, BASE64.encode(&part.data))
+    };
+    Some(json!({"type": "image_url", "image_url": {"url": url}}))
 }
 
-/// Plain text where it can be, which every server takes.
+/// A user's message. Without an image its content is one string, which every server takes.
 fn user(parts: Vec<Value>) -> Value {
     let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
-    json!({"role": "user", "content": texts.map_or_else(|| Value::from(parts.clone()), |texts| texts.join("\n\n").into())})
+    match texts {
+        Some(texts) => json!({"role": "user", "content": texts.join("\n\n")}),
+        None => json!({"role": "user", "content": parts}),
+    }
 }
 
 /// Servers want each call to have an id of its own. One provider takes only nine letters or digits.
@@ -63,39 +77,47 @@ fn call_ids(message: &Message, position: usize) -> Vec<String> {
 }
 
 fn assistant(message: &Message, ids: &[String]) -> Value {
-    let mut said = json!({"role": "assistant", "content": message.text()});
+    let mut reply = json!({"role": "assistant", "content": message.text()});
     if message.tool_calls.is_empty() {
-        return said;
+        return reply;
     }
     let calls = message.tool_calls.iter().zip(ids).map(|(call, id)| {
         // Servers parse earlier arguments, and fail on those that a model got wrong.
-        let is_object = serde_json::from_str::<Value>(&call.arguments).is_ok_and(|arguments| arguments.is_object());
+        let is_object =
+            serde_json::from_str::<Value>(&call.arguments).is_ok_and(|arguments| arguments.is_object());
         let name = if call.name.is_empty() { "unnamed" } else { &call.name };
-        json!({"id": id, "type": "function", "function": {"name": name, "arguments": if is_object { &call.arguments } else { "{}" }}})
+        let arguments = if is_object { &call.arguments } else { "{}" };
+        json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
     });
-    said["tool_calls"] = calls.collect();
-    let text = |is_meant: fn(&Part) -> bool| {
-        message.parts.iter().find(|part| is_meant(part)).map_or("", |part| &part.text)
+    reply["tool_calls"] = calls.collect();
+    let Some(echo) = message.parts.iter().find(|part| part.kind() == PartKind::Opaque && part.name == ECHO)
+    else {
+        return reply;
     };
-    let echo: Value = serde_json::from_str(text(|part| part.kind() == PartKind::Opaque && part.name == ECHO))
-        .unwrap_or_default();
+    // Any client can write such a part, so one that is not JSON is passed over.
+    let Ok(echo) = serde_json::from_str::<Value>(&echo.text) else { return reply };
     if echo["reasoning_content"] == true {
-        said["reasoning_content"] = text(|part| part.kind() == PartKind::Reasoning).into();
+        let reasoning = message.parts.iter().find(|part| part.kind() == PartKind::Reasoning);
+        reply["reasoning_content"] = reasoning.map_or("", |part| &part.text).into();
     }
     if !echo["extra_content"].is_null() {
-        said["tool_calls"][0]["extra_content"] = echo["extra_content"].clone();
+        reply["tool_calls"][0]["extra_content"] = echo["extra_content"].clone();
     }
-    said
+    reply
 }
 
 pub fn messages(instructions: &str, transcript: &[Message]) -> Vec<Value> {
-    let (mut all, mut heard) = (vec![json!({"role": "system", "content": instructions})], Vec::new());
+    let mut all = vec![json!({"role": "system", "content": instructions})];
+    // All that others have said since the last reply becomes one message.
+    let mut user_parts = Vec::new();
     for (position, message) in transcript.iter().enumerate() {
         match message.role.as_str() {
             _ if pairing::is_result(message) => {}
             "assistant" if message.tool_calls.is_empty() && message.text().trim().is_empty() => {}
             "assistant" => {
-                all.extend((!heard.is_empty()).then(|| user(std::mem::take(&mut heard))));
+                if !user_parts.is_empty() {
+                    all.push(user(std::mem::take(&mut user_parts)));
+                }
                 let ids = call_ids(message, position);
                 all.push(assistant(message, &ids));
                 let results = pairing::results(&message.tool_calls, &transcript[position + 1..]);
@@ -104,10 +126,12 @@ pub fn messages(instructions: &str, transcript: &[Message]) -> Vec<Value> {
                     all.push(json!({"role": "tool", "tool_call_id": id, "content": content}));
                 }
             }
-            _ => heard.extend(message.parts.iter().filter_map(user_part)),
+            _ => user_parts.extend(message.parts.iter().filter_map(user_part)),
         }
     }
-    all.extend((!heard.is_empty()).then(|| user(heard)));
+    if !user_parts.is_empty() {
+        all.push(user(user_parts));
+    }
     all
 }
 

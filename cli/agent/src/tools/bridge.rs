@@ -1,4 +1,5 @@
-//! Three tools that stand for all those of MCP servers.
+//! The "bridge": the tools `tool_search`, `tool_describe` and `tool_call`, through which the model finds and
+//! calls the tools of MCP servers. There can be too many of those to define each in every request.
 
 use std::collections::BTreeSet;
 
@@ -7,71 +8,35 @@ use runstead_client::{
     v1::{self, Error, ToolCall},
 };
 use runstead_tools::kit::Object;
-use rust_stemmers::{Algorithm, Stemmer};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Tool;
-use crate::{agent::Agent, calls::Call, instructions::gist};
+use super::{
+    Tool,
+    ranking::{rank, words},
+};
+use crate::{agent::Agent, calls::Call, instructions::summary_line};
 
 pub const CALL: &str = "tool_call";
-const BATCH: usize = 10;
-const USUAL_LIMIT: usize = 5;
-const MOST_LIMIT: usize = 25;
-/// BM25's usual constants.
-const SATURATION: f64 = 1.2;
-const LENGTH_WEIGHT: f64 = 0.75;
+const MAX_BATCH: usize = 10;
+const DEFAULT_LIMIT: usize = 5;
+const MAX_LIMIT: usize = 25;
 
-fn schema(tool: &v1::Tool) -> Value {
-    serde_json::from_str(&tool.input_schema_json).unwrap_or_default()
+/// A server's schema that is not JSON says nothing about the arguments. The server checks them in any case.
+pub fn schema(tool: &v1::Tool) -> Value {
+    serde_json::from_str(&tool.input_schema_json).unwrap_or(Value::Null)
 }
 
-/// Stemmed, with `listIssues` as two words.
-fn words(text: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    for c in text.chars() {
-        if c.is_uppercase() && spaced.ends_with(char::is_lowercase) {
-            spaced.push(' ');
+/// The words by which a tool is found. Its name counts twice.
+fn search_words(tool: &v1::Tool) -> Vec<String> {
+    let mut text = format!("{0} {0} {1} {2}", tool.own_name, tool.server, tool.description);
+    if let Some(parameters) = schema(tool)["properties"].as_object() {
+        for name in parameters.keys() {
+            text += &format!(" {name}");
         }
-        spaced.push(c);
     }
-    let (stemmer, lower) = (Stemmer::create(Algorithm::English), spaced.to_lowercase());
-    lower
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .map(|word| stemmer.stem(word).into_owned())
-        .collect()
-}
-
-/// Positions by BM25, best first. A hit has the rarest word of the query that any has.
-fn rank(documents: &[Vec<String>], query: &str) -> Vec<usize> {
-    let (count, mean_length) = (
-        documents.len() as f64,
-        documents.iter().map(Vec::len).sum::<usize>() as f64 / documents.len() as f64,
-    );
-    let counted = BTreeSet::from_iter(words(query))
-        .into_iter()
-        .map(|word| (documents.iter().filter(|own| own.contains(&word)).count(), word));
-    let known: Vec<_> = counted.filter(|(holders, _)| *holders > 0).collect();
-    let fewest = known.iter().map(|(holders, _)| *holders).min();
-    let score = |own: &Vec<String>| {
-        let weight = |(holders, word): &(usize, String)| {
-            let (holders, times) =
-                (*holders as f64, own.iter().filter(|other| *other == word).count() as f64);
-            let length = 1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * own.len() as f64 / mean_length;
-            ((count - holders + 0.5) / (holders + 0.5)).ln_1p() * times * (SATURATION + 1.0)
-                / (times + SATURATION * length)
-        };
-        known
-            .iter()
-            .any(|(holders, word)| Some(*holders) == fewest && own.contains(word))
-            .then(|| known.iter().map(weight).sum::<f64>())
-    };
-    let mut hits: Vec<_> =
-        documents.iter().enumerate().filter_map(|(position, own)| Some((score(own)?, position))).collect();
-    hits.sort_by(|one, other| other.0.total_cmp(&one.0));
-    hits.into_iter().map(|(_, position)| position).collect()
+    words(&text)
 }
 
 /// Finds the tools of connected servers, also of those that were connected in this turn.
@@ -95,43 +60,25 @@ impl Tool for Search {
     }
 
     async fn run(self, agent: &Agent<'_>, _: &mut Call) -> Result<Value> {
-        let (tools, queries) =
-            (agent.offer.deferred().await?, Vec::from_iter(self.queries.into_iter().chain(self.query)));
-        if !(1..=BATCH).contains(&queries.len()) {
-            return Err(Error::invalid(format!("`queries` takes 1 to {BATCH} texts")));
+        let tools = agent.offered.mcp_tools().await?;
+        let queries = Vec::from_iter(self.queries.into_iter().chain(self.query));
+        if !(1..=MAX_BATCH).contains(&queries.len()) {
+            return Err(Error::invalid(format!("`queries` takes 1 to {MAX_BATCH} texts")));
         }
-        let document = |tool: &v1::Tool| {
-            let parameters: Vec<_> = schema(tool)["properties"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, _)| name.clone())
-                .collect();
-            words(&format!(
-                "{0} {0} {1} {2} {3}",
-                tool.own_name,
-                tool.server,
-                tool.description,
-                parameters.join(" ")
-            ))
-        };
-        let (documents, mut result) =
-            (Vec::from_iter(tools.iter().map(document)), json!({"results": {}, "tools": {}}));
+        let documents: Vec<_> = tools.iter().map(search_words).collect();
+        let limit = self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT);
+        let mut result = json!({"results": {}, "tools": {}});
         for query in queries {
-            let is_exact = |tool: &&v1::Tool| [&tool.name, &tool.own_name].contains(&&query);
-            let ranked = rank(&documents, &query)
-                .into_iter()
-                .map(|position| &tools[position])
-                .filter(|tool| !is_exact(tool));
-            let hits: Vec<_> = tools
-                .iter()
-                .filter(is_exact)
-                .chain(ranked)
-                .take(self.limit.unwrap_or(USUAL_LIMIT).clamp(1, MOST_LIMIT))
-                .collect();
+            // A tool whose name is the query comes first.
+            let is_exact = |tool: &&v1::Tool| tool.name == query || tool.own_name == query;
+            let mut hits: Vec<_> = tools.iter().filter(is_exact).collect();
+            let ranked = rank(&documents, &query).into_iter().map(|position| &tools[position]);
+            hits.extend(ranked.filter(|tool| !is_exact(tool)));
+            hits.truncate(limit);
             for tool in &hits {
+                let description = summary_line(&tool.description);
                 result["tools"][&tool.name] =
-                    json!({"description": gist(&tool.description), "required": schema(tool)["required"]});
+                    json!({"description": description, "required": schema(tool)["required"]});
             }
             if hits.is_empty() {
                 result["available_sources"] =
@@ -161,17 +108,16 @@ impl Tool for Describe {
     }
 
     async fn run(self, agent: &Agent<'_>, _: &mut Call) -> Result<Value> {
-        let (tools, names) =
-            (agent.offer.deferred().await?, Vec::from_iter(self.names.into_iter().chain(self.name)));
-        let found = tools.iter().filter(|tool| names.contains(&tool.name));
-        let found: Object = found
-            .map(|tool| {
-                (tool.name.clone(), json!({"description": tool.description, "parameters": schema(tool)}))
-            })
-            .collect();
-        Ok(
-            json!({"not_found": Vec::from_iter(names.iter().filter(|name| !found.contains_key(*name))), "tools": found}),
-        )
+        let names = Vec::from_iter(self.names.into_iter().chain(self.name));
+        let mut found = Object::new();
+        for tool in agent.offered.mcp_tools().await? {
+            if names.contains(&tool.name) {
+                let described = json!({"description": tool.description, "parameters": schema(&tool)});
+                found.insert(tool.name, described);
+            }
+        }
+        let not_found: Vec<_> = names.iter().filter(|name| !found.contains_key(*name)).collect();
+        Ok(json!({"not_found": not_found, "tools": found}))
     }
 }
 
@@ -180,12 +126,12 @@ impl Tool for Describe {
 #[serde(deny_unknown_fields)]
 pub struct Calls {
     /// Up to ten.
-    calls: Vec<Inner>,
+    calls: Vec<InnerCall>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Inner {
+struct InnerCall {
     name: String,
     #[serde(default)]
     arguments: Object,
@@ -194,64 +140,57 @@ struct Inner {
 impl Tool for Calls {
     const NAME: &'static str = CALL;
 
-    /// A batch that [`split`] could take apart never comes here.
+    /// Only a batch of a wrong size comes here. Any other is taken apart by [`split`] and [`inner_call`].
     async fn run(self, _: &Agent<'_>, _: &mut Call) -> Result<Value> {
-        Err(Error::invalid(format!("`calls` takes 1 to {BATCH} calls, and not {}", self.calls.len())))
+        Err(Error::invalid(format!("`calls` takes 1 to {MAX_BATCH} calls, and not {}", self.calls.len())))
     }
 }
 
-/// The calls in the arguments of a `tool_call`, which may also be one bare call.
+/// Models sometimes give JSON as a string that holds it.
+fn unquoted(value: &Value) -> Value {
+    let parsed = value.as_str().and_then(|text| serde_json::from_str(text).ok());
+    parsed.unwrap_or_else(|| value.clone())
+}
+
+/// The calls in the arguments of a `tool_call`. The arguments may also be one bare call.
 fn inner_calls(arguments: &Object) -> Vec<Value> {
-    let unquoted = |value: &Value| {
-        value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| value.clone())
+    let given = match arguments.get("calls") {
+        Some(calls) if arguments.len() == 1 => unquoted(calls),
+        _ => arguments.clone().into(),
     };
-    let mut calls = match arguments.get("calls").filter(|_| arguments.len() == 1).map(unquoted) {
-        Some(Value::Array(calls)) => calls,
-        only => vec![only.unwrap_or_else(|| arguments.clone().into())],
+    let mut calls = match given {
+        Value::Array(calls) => calls,
+        only => vec![only],
     };
-    calls
-        .iter_mut()
-        .filter_map(|call| call.get_mut("arguments"))
-        .for_each(|own| *own = if own.is_null() { json!({}) } else { unquoted(own) });
-    calls
-}
-
-pub fn split(call: ToolCall) -> Vec<ToolCall> {
-    let inner = serde_json::from_str(&call.arguments)
-        .ok()
-        .filter(|_| call.name == CALL)
-        .map(|arguments| inner_calls(&arguments));
-    match inner.filter(|inner| (2..=BATCH).contains(&inner.len())) {
-        Some(inner) => inner
-            .iter()
-            .map(|one| ToolCall { arguments: json!({"calls": [one]}).to_string(), ..call.clone() })
-            .collect(),
-        None => vec![call],
+    for call in &mut calls {
+        if let Some(arguments) = call.get_mut("arguments") {
+            *arguments = if arguments.is_null() { json!({}) } else { unquoted(arguments) };
+        }
     }
+    calls
 }
 
-/// The real name and arguments of a call.
-pub fn unwrap(name: &str, arguments: Object) -> Result<(String, Object)> {
+/// Makes one `tool_call` of each call in a batch. Any other call stays as it is.
+pub fn split(call: ToolCall) -> Vec<ToolCall> {
+    if call.name != CALL {
+        return vec![call];
+    }
+    let Ok(arguments) = serde_json::from_str(&call.arguments) else { return vec![call] };
+    let batch = inner_calls(&arguments);
+    if !(2..=MAX_BATCH).contains(&batch.len()) {
+        return vec![call];
+    }
+    let alone = |inner: &Value| ToolCall { arguments: json!({"calls": [inner]}).to_string(), ..call.clone() };
+    batch.iter().map(alone).collect()
+}
+
+/// For a `tool_call` with one call in it, the name and arguments of that call. Otherwise those given.
+pub fn inner_call(name: &str, arguments: Object) -> Result<(String, Object)> {
     if name != CALL {
         return Ok((name.to_owned(), arguments));
     }
     match <[Value; 1]>::try_from(inner_calls(&arguments)) {
-        Ok([only]) => runstead_tools::kit::parse(only).map(|Inner { name, arguments }| (name, arguments)),
+        Ok([only]) => runstead_tools::kit::parse(only).map(|InnerCall { name, arguments }| (name, arguments)),
         Err(calls) => Ok((name.to_owned(), Object::from_iter([("calls".to_owned(), calls.into())]))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_search_stems_its_words_and_needs_the_rarest_that_is_known() {
-        let documents =
-            ["listIssues in a project", "create_issue: creates an issue", "create a page", "delete a page"]
-                .map(words);
-        assert_eq!(rank(&documents, "creating issues")[0], 1);
-        assert_eq!(rank(&documents, "please delete a page"), [3]);
-        assert!(rank(&documents, "weather").is_empty() && rank(&[], "page").is_empty());
     }
 }

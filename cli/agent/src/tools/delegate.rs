@@ -1,4 +1,5 @@
-//! Subagents. Each has a child session whose key follows from the call, so after a crash it goes on.
+//! The tool `delegate_task`, which runs subagents. Each has a child session whose key follows from the call,
+//! so when the call is made again after a crash, the subagent goes on where it was.
 
 use futures::future::join_all;
 use runstead_client::{Result, v1::*};
@@ -9,18 +10,19 @@ use serde_json::{Value, json};
 
 use super::Tool;
 use crate::{
-    agent::{Agent, Brief, Role},
+    agent::{Agent, AgentConfig, Role},
     calls::Call,
     conversation::Conversation,
+    required,
     stop::Stop,
 };
 
-const TASKS: usize = 5;
+const MAX_TASKS: usize = 5;
 const TITLE_BYTES: usize = 80;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Piece {
+struct Subtask {
     goal: String,
     context: Option<String>,
     toolsets: Option<Vec<String>>,
@@ -37,35 +39,35 @@ pub struct Delegate {
     toolsets: Option<Vec<String>>,
     /// Up to five, which run at the same time.
     #[serde(default)]
-    tasks: Vec<Piece>,
+    tasks: Vec<Subtask>,
 }
 
-async fn work(parent: &Agent<'_>, session_id: &str, piece: Piece) -> Result<String, Stop> {
-    let host = parent.host;
-    let conversation = Conversation::begin(&host.client, session_id, None).await?;
+async fn run_subagent(parent: &Agent<'_>, session_id: &str, subtask: Subtask) -> Result<String, Stop> {
+    let run = parent.run;
+    let conversation = Conversation::begin(&run.client, session_id, None).await?;
     let conversation = conversation.ok_or_else(|| Stop::TurnLost("its session is busy".to_owned()))?;
-    host.children.borrow_mut().push(conversation.hold.clone());
-    let toolsets = piece.toolsets.unwrap_or_default();
-    let brief = Brief {
+    run.children.borrow_mut().push(conversation.held_turn.clone());
+    let toolsets = subtask.toolsets.unwrap_or_default();
+    let config = AgentConfig {
         role: Role::Subagent,
         toolsets,
         verdict_turns: 0,
         steering_file: None,
-        ..parent.brief.clone()
+        ..parent.config.clone()
     };
-    let hold = conversation.hold.clone();
+    let held_turn = conversation.held_turn.clone();
     let work = async {
-        let mut agent = Agent::new(host, brief, conversation, Some(parent)).await?;
+        let mut agent = Agent::new(run, config, conversation, Some(parent)).await?;
         if agent.conversation.messages.is_empty() {
             let text =
-                [Some(piece.goal), piece.context].into_iter().flatten().collect::<Vec<_>>().join("\n\n");
+                [Some(subtask.goal), subtask.context].into_iter().flatten().collect::<Vec<_>>().join("\n\n");
             agent.conversation.append(Message::from_text("user", text)).await?;
         }
         agent.recover().await?;
         agent.work().await
     };
-    let outcome = hold.during(work).await;
-    host.children.borrow_mut().retain(|child| child.session_id != session_id);
+    let outcome = held_turn.during(work).await;
+    run.children.borrow_mut().retain(|child| child.session_id != session_id);
     outcome
 }
 
@@ -77,50 +79,51 @@ impl Tool for Delegate {
     }
 
     async fn run(self, agent: &Agent<'_>, call: &mut Call) -> Result<Value> {
-        let pieces = match (self.goal, self.tasks.len()) {
-            (Some(goal), 0) => vec![Piece { goal, context: self.context, toolsets: self.toolsets }],
-            (None, 1..=TASKS) => {
-                let shared = |piece: Piece| {
+        let subtasks = match (self.goal, self.tasks.len()) {
+            (Some(goal), 0) => vec![Subtask { goal, context: self.context, toolsets: self.toolsets }],
+            (None, 1..=MAX_TASKS) => {
+                let shared = |subtask: Subtask| {
                     let context =
-                        Vec::from_iter(self.context.clone().into_iter().chain(piece.context)).join("\n\n");
-                    Piece {
+                        Vec::from_iter(self.context.clone().into_iter().chain(subtask.context)).join("\n\n");
+                    Subtask {
                         context: Some(context),
-                        toolsets: piece.toolsets.or(self.toolsets.clone()),
-                        ..piece
+                        toolsets: subtask.toolsets.or(self.toolsets.clone()),
+                        ..subtask
                     }
                 };
                 self.tasks.into_iter().map(shared).collect()
             }
-            _ => return Err(Error::invalid(format!("give `goal`, or 1 to {TASKS} `tasks`"))),
+            _ => return Err(Error::invalid(format!("give `goal`, or 1 to {MAX_TASKS} `tasks`"))),
         };
-        // An id is unique only among the messages in view, so the key has the reply's too.
+        // A call's id is unique only among the messages that the model sees, so the key has the reply's id too.
         let reply_id = agent
             .conversation
             .messages
             .iter()
             .rfind(|message| message.role == "assistant")
             .map_or(0, |reply| reply.id);
-        let (parent_id, call_id) = (&agent.conversation.hold.session_id, &call.progress.tool_call_id);
-        let delegate = async |(index, piece): (usize, Piece)| {
+        let parent_id = &agent.conversation.held_turn.session_id;
+        let call_id = &call.progress.tool_call_id;
+        let delegate = async |(index, subtask): (usize, Subtask)| {
             let request = CreateSessionRequest {
                 key: format!(
                     "delegate/{}",
                     sha256(format!("{parent_id}/{reply_id}/{call_id}/{index}").as_bytes())
                 ),
                 parent_id: parent_id.clone(),
-                title: prefix(&piece.goal, TITLE_BYTES).to_owned(),
+                title: prefix(&subtask.goal, TITLE_BYTES).to_owned(),
                 source: "subagent".to_owned(),
                 ..Default::default()
             };
-            let session_id = agent.host.client.call(request).await?.session.unwrap_or_default().id;
-            Ok(match work(agent, &session_id, piece).await {
+            let session_id = required(agent.run.client.call(request).await?.session, "session")?.id;
+            Ok(match run_subagent(agent, &session_id, subtask).await {
                 Ok(summary) => json!({"session_id": session_id, "status": "completed", "summary": summary}),
                 // The parent is being stopped too, and must not log this as its result.
                 Err(Stop::Released) => std::future::pending().await,
                 Err(stop) => json!({"session_id": session_id, "status": "failed", "error": stop.message()}),
             })
         };
-        let results = join_all(pieces.into_iter().enumerate().map(delegate)).await;
+        let results = join_all(subtasks.into_iter().enumerate().map(delegate)).await;
         Ok(json!({"results": results.into_iter().collect::<Result<Value>>()?}))
     }
 }

@@ -1,5 +1,7 @@
-//! Reading and changing files. What the model has seen of a file is noted on the result's message, so
-//! it is known after a crash, and forgotten when that message is compacted.
+//! The tools `read_file`, `write_file` and `patch`.
+//!
+//! A file may be replaced only if the model has seen all of it. What it has seen is noted on the message with
+//! the tool's result, so that is still known after a crash, and is forgotten when the message is compacted.
 
 use std::path::Path;
 
@@ -9,10 +11,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Text, Tool, wrong_state};
+use super::{TextFile, Tool, wrong_state};
 use crate::{agent::Agent, calls::Call};
 
-const USUAL_LINES: usize = 2000;
+const DEFAULT_LINES: usize = 2000;
 /// What a result has besides its lines.
 const FRAMING_BYTES: usize = 400;
 
@@ -29,17 +31,43 @@ fn seen(agent: &Agent, path: &Path) -> Option<(String, usize)> {
     Some((note.get("file_sha256")?.clone(), note.get("lines_seen")?.parse().ok()?))
 }
 
-fn lines_seen(agent: &Agent, path: &Path, text: &Text) -> usize {
+/// How many lines the model has seen of the file as it is now.
+fn lines_seen(agent: &Agent, path: &Path, text: &TextFile) -> usize {
     seen(agent, path).filter(|(sha256, _)| *sha256 == text.sha256).map_or(0, |(_, count)| count)
 }
 
-fn note_seen(call: &mut Call, path: &Path, text: &Text, line_count: usize) {
+fn note_seen(call: &mut Call, path: &Path, text: &TextFile, line_count: usize) {
     let note = [
         ("file", path.to_string_lossy().into_owned()),
         ("file_sha256", text.sha256.clone()),
         ("lines_seen", line_count.to_string()),
     ];
     call.attributes.extend(note.map(|(key, value)| (key.to_owned(), value)));
+}
+
+/// Numbered lines of a file, as many as fit in a result.
+struct Page {
+    lines: Vec<String>,
+    /// Not even the first line fitted, so only its start is here.
+    is_cut: bool,
+}
+
+fn page(content: &str, skipped: usize, line_limit: usize, mut left_bytes: usize) -> Page {
+    let mut lines = Vec::new();
+    for (index, line) in content.lines().enumerate().skip(skipped).take(line_limit) {
+        let line = format!("{}|{line}", index + 1);
+        let json_bytes = Value::from(line.as_str()).to_string().len();
+        if json_bytes > left_bytes {
+            if lines.is_empty() {
+                let start = format!("{}… [the line is cut]", prefix(&line, left_bytes / 2));
+                return Page { lines: vec![start], is_cut: true };
+            }
+            break;
+        }
+        left_bytes -= json_bytes;
+        lines.push(line);
+    }
+    Page { lines, is_cut: false }
 }
 
 /// Reads a text file. Each line comes as NUMBER|TEXT.
@@ -61,39 +89,27 @@ impl Tool for Read {
     }
 
     async fn run(self, agent: &Agent<'_>, call: &mut Call) -> Result<Value> {
-        let path = agent.host.workspace.readable(&self.path)?;
-        let (text, skipped) = (Text::read(&path)?, self.offset.unwrap_or(1).saturating_sub(1));
-        let (masked, mut left_bytes) =
-            (agent.host.secrets.mask(&text.content), agent.context.result_bytes() - FRAMING_BYTES);
-        let (mut shown, mut is_line_cut) = (Vec::new(), false);
-        for (index, line) in
-            masked.lines().enumerate().skip(skipped).take(self.limit.unwrap_or(USUAL_LINES).max(1))
-        {
-            let line = format!("{}|{line}", index + 1);
-            match left_bytes.checked_sub(Value::from(line.as_str()).to_string().len()) {
-                Some(rest) => left_bytes = rest,
-                None if shown.is_empty() => is_line_cut = true,
-                None => break,
-            }
-            shown.push(if is_line_cut {
-                format!("{}… [the line is cut]", prefix(&line, left_bytes / 2))
-            } else {
-                line
-            });
-            if is_line_cut {
-                break;
-            }
+        let path = agent.run.workspace.readable(&self.path)?;
+        let text = TextFile::read(&path)?;
+        let masked = agent.run.secrets.mask(&text.content);
+        let skipped = self.offset.unwrap_or(1).saturating_sub(1);
+        let line_limit = self.limit.unwrap_or(DEFAULT_LINES).max(1);
+        let page = page(&masked, skipped, line_limit, agent.context.result_bytes() - FRAMING_BYTES);
+        let total = masked.lines().count();
+        let end = skipped + page.lines.len();
+
+        // Lines count as seen only if they are whole, and leave no gap after those seen before.
+        let mut seen_count = lines_seen(agent, &path, &text);
+        if skipped <= seen_count && !page.is_cut {
+            seen_count = seen_count.max(end);
         }
-        let (total, end, known) =
-            (masked.lines().count(), skipped + shown.len(), lines_seen(agent, &path, &text));
-        let seen_count = if skipped <= known && !is_line_cut { known.max(end) } else { known };
-        note_seen(
-            call,
-            &path,
-            &text,
-            if seen_count >= total { text.content.lines().count() } else { seen_count },
-        );
-        let mut result = json!({"content": shown.join("\n"), "total_lines": total});
+        if seen_count >= total {
+            // Masking a secret of several lines leaves fewer lines than the file has.
+            seen_count = text.content.lines().count();
+        }
+        note_seen(call, &path, &text, seen_count);
+
+        let mut result = json!({"content": page.lines.join("\n"), "total_lines": total});
         if end < total {
             result["next_offset"] = (end + 1).into();
         }
@@ -113,8 +129,9 @@ impl Tool for Write {
     const NAME: &'static str = "write_file";
 
     async fn run(self, agent: &Agent<'_>, call: &mut Call) -> Result<Value> {
-        let (path, name) = (agent.host.workspace.writable(&self.path)?, &self.path);
-        let mut text = Text::read_or_new(&path)?;
+        let name = &self.path;
+        let path = agent.run.workspace.writable(name)?;
+        let mut text = TextFile::read_or_new(&path)?;
         let problem = match seen(agent, &path) {
             _ if !text.exists() || text.content.is_empty() => None,
             None => Some("exists, and you have not read it"),
@@ -126,9 +143,8 @@ impl Tool for Write {
         };
         if let Some(problem) = problem {
             return Err(wrong_state(format!("{name} {problem}; read it with read_file first, or use patch")));
-        } else if self.content.contains(MARKER_START)
-            && agent.host.secrets.mask(&text.content) != text.content
-        {
+        }
+        if self.content.contains(MARKER_START) && agent.run.secrets.mask(&text.content) != text.content {
             return Err(wrong_state(format!(
                 "{name} has a secret that you saw only as {MASK}, and this would lose it; use patch"
             )));
@@ -136,9 +152,8 @@ impl Tool for Write {
         text.set(&self.content);
         text.write(&path)?;
         note_seen(call, &path, &text, text.content.lines().count());
-        Ok(
-            json!({"path": agent.host.workspace.relative(&path).to_string_lossy(), "bytes_written": self.content.len()}),
-        )
+        let relative = agent.run.workspace.relative(&path).to_string_lossy();
+        Ok(json!({"path": relative, "bytes_written": self.content.len()}))
     }
 }
 
@@ -164,12 +179,12 @@ impl Tool for Patch {
         if self.mode.is_some_and(|mode| mode != "replace") {
             return Err(Error::invalid("the only `mode` is replace"));
         }
-        let path = agent.host.workspace.writable(&self.path)?;
-        let mut text = Text::read(&path)?;
+        let path = agent.run.workspace.writable(&self.path)?;
+        let mut text = TextFile::read(&path)?;
         let was_seen = lines_seen(agent, &path, &text) >= text.content.lines().count();
         let count = text.replace(&self.old_string, &self.new_string, self.replace_all)?;
         text.write(&path)?;
         note_seen(call, &path, &text, if was_seen { text.content.lines().count() } else { 0 });
-        Ok(json!({"path": agent.host.workspace.relative(&path).to_string_lossy(), "replacements": count}))
+        Ok(json!({"path": agent.run.workspace.relative(&path).to_string_lossy(), "replacements": count}))
     }
 }

@@ -1,4 +1,4 @@
-//! Notes that outlast a session, in two small files of the profile's that a person can edit.
+//! The tool `memory`: notes that outlast a session, in two small files of the profile's that a person can edit.
 
 use std::{fs, path::PathBuf};
 
@@ -11,13 +11,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Text, Tool, file_error};
-use crate::{agent::Agent, calls::Call, clip, host::Host};
+use super::{TextFile, Tool, file_error};
+use crate::{agent::Agent, calls::Call, cut_middle, run_context::RunContext};
 
-/// All of it is in every prompt.
+/// The limit on each file. It is small because both are in every prompt.
 const STORE_BYTES: usize = 4 * KIB;
-/// As Hermes Agent has it, so that its files can be copied in.
-const BETWEEN: &str = "\n§\n";
+/// What stands between entries. Hermes Agent uses the same, so its files can be copied in.
+const SEPARATOR: &str = "\n§\n";
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -28,28 +28,30 @@ pub enum Store {
 }
 
 impl Store {
-    fn path(self, host: &Host) -> PathBuf {
-        host.own_folder().join("memories").join(if matches!(self, Self::User) {
-            "USER.md"
-        } else {
-            "MEMORY.md"
-        })
+    fn path(self, run: &RunContext) -> PathBuf {
+        let name = match self {
+            Self::Memory => "MEMORY.md",
+            Self::User => "USER.md",
+        };
+        run.tenant_folder().join("memories").join(name)
     }
 }
 
 fn entries(content: &str) -> Vec<String> {
-    content.split(BETWEEN).map(str::trim).filter(|entry| !entry.is_empty()).map(str::to_owned).collect()
+    content.split(SEPARATOR).map(str::trim).filter(|entry| !entry.is_empty()).map(str::to_owned).collect()
 }
 
-pub fn recall(host: &Host) -> String {
-    let listed = |(store, title): (Store, &str)| {
-        let lines: String = entries(&Text::read_linked(&store.path(host)).ok()?.content)
-            .iter()
-            .map(|entry| format!("- {entry}\n"))
-            .collect();
-        (!lines.is_empty()).then(|| format!("{title}:\n{}\n", clip(&lines, 2 * STORE_BYTES)))
-    };
-    [(Store::Memory, "Your notes"), (Store::User, "About the user")].into_iter().filter_map(listed).collect()
+/// Both files as lists for the system prompt. One that is missing or cannot be read is left out.
+pub fn recall(run: &RunContext) -> String {
+    let mut lists = String::new();
+    for (store, title) in [(Store::Memory, "Your notes"), (Store::User, "About the user")] {
+        let Ok(text) = TextFile::read_linked(&store.path(run)) else { continue };
+        let list: String = entries(&text.content).iter().map(|entry| format!("- {entry}\n")).collect();
+        if !list.is_empty() {
+            lists += &format!("{title}:\n{}\n", cut_middle(&list, 2 * STORE_BYTES));
+        }
+    }
+    lists
 }
 
 /// Keeps short, lasting facts, which you are shown at the start of every turn. The `target` is memory for your own
@@ -74,19 +76,20 @@ impl Tool for Action {
             Self::Replace { target, old_text, content } => (target, Some(old_text), Some(content)),
             Self::Remove { target, old_text } => (target, Some(old_text), None),
         };
-        if old_text.iter().chain(&content).any(|text| text.trim().is_empty() || text.contains(BETWEEN)) {
+        if old_text.iter().chain(&content).any(|text| text.trim().is_empty() || text.contains(SEPARATOR)) {
             return Err(Error::invalid(
                 "`content` and `old_text` cannot be blank, or have a line that is only §",
             ));
         }
-        let path = super::workspace::real(&target.unwrap_or_default().path(agent.host))?;
+        let path = super::workspace::real_path(&target.unwrap_or_default().path(agent.run))?;
         let folder = path.parent().unwrap_or(&path);
         // Other runs of the profile change it too.
         let lock =
             fs::create_dir_all(folder).and_then(|()| fs::File::open(folder)).map_err(file_error(folder))?;
         lock.lock().map_err(file_error(folder))?;
-        let mut text = Text::read_or_new(&path)?;
-        let (mut all, before_bytes) = (entries(&text.content), text.content.len());
+        let mut text = TextFile::read_or_new(&path)?;
+        let mut all = entries(&text.content);
+        let before_bytes = text.content.len();
         let mut position = all.len();
         if let Some(old_text) = old_text {
             let found: Vec<_> =
@@ -105,7 +108,7 @@ impl Tool for Action {
         {
             all.insert(position, entry);
         }
-        text.content = all.join(BETWEEN);
+        text.content = all.join(SEPARATOR);
         if text.content.len() > STORE_BYTES.max(before_bytes) {
             return Err(Error::new(
                 Reason::TooLarge,

@@ -1,16 +1,20 @@
-//! The tools that work on the agent's own host. A tool is the type of its arguments.
+//! The tools that work on the agent's own host, and the table of them.
+//!
+//! A tool is a type that holds its arguments. The doc comments of that type and its fields become the
+//! descriptions that the model reads.
 
+mod allow_list;
 pub mod bridge;
 mod delegate;
 mod files;
 pub mod memory;
 mod needs;
 mod processes;
-mod rules;
+mod ranking;
 mod search;
 pub mod skills;
 mod terminal;
-mod text;
+mod text_file;
 mod web;
 mod workspace;
 
@@ -26,12 +30,12 @@ use runstead_tools::kit::{Object, Shape, parse};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-pub use text::Text;
+pub use text_file::TextFile;
 pub use workspace::Workspace;
 
 use crate::{agent::Agent, calls::Call};
 
-/// An enum is a tool with an `action`, whose variants are the actions.
+/// If the type is an enum, the tool takes an `action` argument that names the variant.
 trait Tool: DeserializeOwned + JsonSchema + 'static {
     const NAME: &'static str;
 
@@ -48,7 +52,7 @@ trait Tool: DeserializeOwned + JsonSchema + 'static {
     async fn run(self, agent: &Agent, call: &mut Call) -> Result<Value>;
 }
 
-/// A [`Tool`] of any type.
+/// A [`Tool`] with its arguments parsed, in a form that can be boxed.
 pub trait Prepared {
     fn is_repeatable(&self) -> bool;
     fn approval(&self, agent: &Agent) -> Result<Option<Approval>>;
@@ -69,10 +73,12 @@ impl<T: Tool> Prepared for T {
     }
 }
 
+/// One row of the table of tools.
 pub struct Entry {
     pub name: &'static str,
     pub shape: Shape,
-    /// It is in no toolset, and comes with the tools that it stands for.
+    /// Whether it is one of the three through which the tools of MCP servers are reached. Those are in no
+    /// toolset, and are offered whenever such tools are.
     pub is_bridge: bool,
     parse: fn(Value) -> Result<Box<dyn Prepared>>,
 }
@@ -124,7 +130,7 @@ fn file_error(path: &std::path::Path) -> impl Fn(std::io::Error) -> Error {
     }
 }
 
-/// For work that would hold up the turn's lease, and its interrupts.
+/// Runs slow work on another thread, so that the turn's lease is still renewed and an interrupt is noticed.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work)
         .await

@@ -1,6 +1,7 @@
-//! What the model asks for one command beyond its sandbox.
+//! The `needs` argument of the `terminal` tool: the paths, variables and network access that the model asks
+//! for one command, beyond what its sandbox allows.
 
-use std::path::PathBuf;
+use std::{io::ErrorKind, path::PathBuf};
 
 use runstead_client::{Result, v1::Error};
 use runstead_sandbox::{Grants, Mechanism, in_home};
@@ -8,10 +9,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::file_error;
-use crate::host::Host;
+use crate::run_context::RunContext;
 
-/// A person has to read them all.
-const ENTRIES: usize = 20;
+/// The list is kept short, since a person has to read all of it.
+const MAX_ENTRIES: usize = 20;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -26,31 +27,39 @@ pub struct Needs {
 }
 
 /// A link could be changed between the approval and the command, so the path must have none.
-fn real_path(host: &Host, given: &str) -> Result<PathBuf> {
-    let path: PathBuf = host.workspace.root().join(in_home(given)).components().collect();
-    let real = path.canonicalize().map_err(file_error(&path))?;
+fn grantable_path(run: &RunContext, given: &str) -> Result<PathBuf> {
+    let path: PathBuf = run.workspace.root().join(in_home(given)).components().collect();
+    let real = match path.canonicalize() {
+        Ok(real) => real,
+        Err(cause) if cause.kind() == ErrorKind::NotFound => {
+            return Err(Error::invalid(format!(
+                "the path {given} in `needs` does not exist; ask for a folder that does, such as one above it"
+            )));
+        }
+        Err(cause) => return Err(file_error(&path)(cause)),
+    };
     if real != path {
         return Err(Error::invalid(format!("{given} leads to {}; ask for that path", real.display())));
     }
-    let mut private_paths = host.sandbox.private_paths.iter().filter_map(|path| path.canonicalize().ok());
-    if !real.starts_with(host.workspace.root()) && private_paths.any(|private| real.starts_with(private)) {
+    let mut private_paths = run.sandbox.private_paths.iter().filter_map(|path| path.canonicalize().ok());
+    if !real.starts_with(run.workspace.root()) && private_paths.any(|private| real.starts_with(private)) {
         return Err(Error::denied(format!("{given} is Runstead's own, and no command can have it")));
     }
     Ok(real)
 }
 
 impl Needs {
-    /// Less what the profile grants already.
-    pub fn grants(&self, host: &Host) -> Result<Grants> {
-        if self.read.len() + self.write.len() + self.variables.len() > ENTRIES {
-            return Err(Error::invalid(format!("`needs` takes at most {ENTRIES} paths and variables")));
+    /// What is asked for, less what the profile grants already.
+    pub fn grants(&self, run: &RunContext) -> Result<Grants> {
+        if self.read.len() + self.write.len() + self.variables.len() > MAX_ENTRIES {
+            return Err(Error::invalid(format!("`needs` takes at most {MAX_ENTRIES} paths and variables")));
         }
-        if host.sandbox.mechanism == Mechanism::None {
+        if run.sandbox.mechanism == Mechanism::None {
             return Ok(Grants::default());
         }
         let paths =
-            |given: &[String]| given.iter().map(|path| real_path(host, path)).collect::<Result<Vec<_>>>();
-        let granted = &host.sandbox.grants;
+            |given: &[String]| given.iter().map(|path| grantable_path(run, path)).collect::<Result<Vec<_>>>();
+        let granted = &run.sandbox.grants;
         let mut grants = Grants {
             readable: paths(&self.read)?,
             writable: paths(&self.write)?,
@@ -64,8 +73,8 @@ impl Needs {
     }
 
     /// One line for the person who is asked. `None` if it needs nothing more.
-    pub fn describe(&self, host: &Host) -> Result<Option<String>> {
-        let grants = self.grants(host)?;
+    pub fn describe(&self, run: &RunContext) -> Result<Option<String>> {
+        let grants = self.grants(run)?;
         let mut parts = Vec::new();
         if grants.network {
             parts.push("the network".to_owned());
@@ -73,6 +82,6 @@ impl Needs {
         parts.extend(grants.readable.iter().map(|path| format!("read {path:?}")));
         parts.extend(grants.writable.iter().map(|path| format!("write {path:?}")));
         parts.extend(grants.variables.iter().map(|name| format!("the variable {name:?}")));
-        Ok((!parts.is_empty()).then(|| parts.join(", ")))
+        Ok(if parts.is_empty() { None } else { Some(parts.join(", ")) })
     }
 }

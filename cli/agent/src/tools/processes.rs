@@ -1,4 +1,7 @@
-//! The commands that an agent runs. Each is on a tether, so that all it starts ends with it.
+//! Starts the agent's shell commands in their sandbox, and collects their output.
+//!
+//! Each runs under the tether, a helper process that ends the command and all its descendants when the
+//! tether's standard input closes or it gets SIGTERM.
 
 use std::{
     cell::RefCell,
@@ -21,20 +24,21 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
-    process::{Child, ChildStdin},
+    process::{Child, ChildStdin, Command},
     sync::{Notify, watch},
 };
 
 use super::wrong_state;
-use crate::host::{Host, Secrets};
+use crate::{run_context::RunContext, secrets::Secrets};
 
-const RUNNING: usize = 16;
-const KEPT: usize = 64;
+const MAX_RUNNING: usize = 16;
+/// With this many background commands listed, the oldest that has ended is forgotten.
+const MAX_KEPT: usize = 64;
 /// Of unread output, this much of the start and of the end is kept.
 const END_BYTES: usize = 128 * KIB;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 static COLOURS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
-/// What the worker says of the run, for its commands to have too.
+/// The variables in which the worker describes the run. The agent's commands get them too.
 const RUN_VARIABLES: [&str; 13] = [
     "TMPDIR",
     "RUNSTEAD_TASK",
@@ -54,18 +58,32 @@ const RUN_VARIABLES: [&str; 13] = [
 const GATEWAY_VARIABLES: [&str; 3] = ["RUNSTEAD_ADDR", "RUNSTEAD_CA_FILE", "RUNSTEAD_TOKEN"];
 
 /// A command to start.
-pub struct Order<'a> {
+pub struct CommandSpec<'a> {
     pub command: &'a str,
     pub folder: &'a Path,
-    pub takes_input: bool,
+    /// A background command is listed for `process_manage`, and can be sent input.
+    pub is_background: bool,
     /// What a person has allowed this one command beyond its sandbox.
     pub grants: Grants,
 }
 
+/// Output that the model has not been given yet.
 #[derive(Default)]
 struct Unread {
     bytes: Vec<u8>,
     dropped_bytes: usize,
+}
+
+impl Unread {
+    /// Once there is much, the middle is dropped.
+    fn push(&mut self, bytes: &[u8]) {
+        self.bytes.extend(bytes);
+        if self.bytes.len() >= 3 * END_BYTES {
+            let middle = END_BYTES..self.bytes.len() - END_BYTES;
+            self.dropped_bytes += middle.len();
+            self.bytes.drain(middle);
+        }
+    }
 }
 
 pub struct Process {
@@ -81,6 +99,7 @@ pub struct Process {
     exit_code: watch::Receiver<Option<i32>>,
 }
 
+/// The background commands, running or ended.
 #[derive(Default)]
 pub struct Processes(RefCell<Vec<Rc<Process>>>);
 
@@ -88,7 +107,8 @@ pub fn shell() -> Option<PathBuf> {
     ["/bin/bash", "/usr/bin/bash", "/bin/sh"].into_iter().map(PathBuf::from).find(|path| path.is_file())
 }
 
-async fn follow(
+/// Reads the output until its pipe closes, and then publishes the exit code.
+async fn collect_output(
     mut child: Child,
     mut output: pipe::Receiver,
     unread: Arc<Mutex<Unread>>,
@@ -98,97 +118,94 @@ async fn follow(
     let mut buffer = vec![0; 16 * KIB];
     loop {
         tokio::select! {
-            () = stop.notified() => drop(child.id().and_then(|id| Pid::from_raw(id as i32)).map(|id| kill_process(id, Signal::TERM))),
+            () = stop.notified() => terminate(&child),
             count = output.read(&mut buffer) => {
                 let Ok(count @ 1..) = count else { break };
-                let mut unread = unread.lock();
-                unread.bytes.extend(&buffer[..count]);
-                if let Some(excess) = unread.bytes.len().checked_sub(3 * END_BYTES).map(|over| over + END_BYTES) {
-                    unread.bytes.drain(END_BYTES..END_BYTES + excess);
-                    unread.dropped_bytes += excess;
-                }
+                unread.lock().push(&buffer[..count]);
             }
         }
     }
-    exit_code.send_replace(Some(child.wait().await.ok().and_then(|status| status.code()).unwrap_or(-1)));
+    let code = child.wait().await.ok().and_then(|status| status.code());
+    exit_code.send_replace(Some(code.unwrap_or(-1)));
 }
 
-fn environment(host: &Host, sandbox: &Sandbox) -> runstead_sandbox::Variables {
+fn terminate(child: &Child) {
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+        // This fails only if it has ended already.
+        kill_process(pid, Signal::TERM).ok();
+    }
+}
+
+/// The command line that runs the command in a shell, under the tether.
+fn tethered_command(run: &RunContext, session_id: &str, spec: &CommandSpec) -> Result<Command, String> {
+    let mut sandbox = run.sandbox.clone();
+    sandbox.grants.add(spec.grants.clone());
+    let shell = shell().ok_or("there is no shell")?;
+    let (program, arguments) = run.setup.tether.split_first().ok_or("the tether's command line is empty")?;
+    // The tether's input must stay open, so an outer shell gives a foreground command an empty one.
+    let redirection = if spec.is_background { "" } else { " </dev/null" };
+    let script = format!("exec \"$0\" -c \"$1\"{redirection}");
+
+    let mut command = Command::new(program);
+    command.args(arguments).arg(sandbox.to_argument()?);
+    command.arg(&shell).arg("-c").arg(script).arg(&shell).arg(spec.command);
+    command.current_dir(spec.folder).env_clear().envs(environment(run, &sandbox));
+    command.env("PWD", spec.folder).env("RUNSTEAD_SESSION", session_id);
+    command.envs([("TERM", "dumb"), ("NO_COLOR", "1"), ("GIT_TERMINAL_PROMPT", "0")]);
+    Ok(command)
+}
+
+/// Standard output and standard error share one pipe, on which the tether also says why a sandbox could not
+/// be made.
+fn spawn(mut command: Command) -> std::io::Result<(Child, pipe::Receiver)> {
+    let (reader, writer) = std::io::pipe()?;
+    let output = pipe::Receiver::from_owned_fd(reader.into())?;
+    let child = command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    Ok((child, output))
+}
+
+fn environment(run: &RunContext, sandbox: &Sandbox) -> runstead_sandbox::Variables {
     let mut variables = sandbox.passed_variables(&[]);
     let mut own = RUN_VARIABLES.to_vec();
     if sandbox.has_network() {
         own.extend(GATEWAY_VARIABLES);
     }
-    host.secrets.add(&variables);
+    run.secrets.add(&variables);
     variables.extend(own.into_iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
     variables
 }
 
 impl Processes {
-    pub fn start(&self, host: &Host, session_id: &str, order: Order) -> Result<Rc<Process>> {
-        let Order { command, folder, takes_input, grants } = order;
-        let is_beyond_sandbox = grants != Grants::default();
-        let mut sandbox = host.sandbox.clone();
-        sandbox.grants.add(grants);
+    pub fn start(&self, run: &RunContext, session_id: &str, spec: CommandSpec) -> Result<Rc<Process>> {
         let mut all = self.0.borrow_mut();
-        if all.iter().filter(|process| process.exit_code().is_none()).count() >= RUNNING {
+        if all.iter().filter(|process| process.exit_code().is_none()).count() >= MAX_RUNNING {
             return Err(wrong_state(format!(
-                "{RUNNING} commands are running, which is the limit; kill one with process_manage"
+                "{MAX_RUNNING} commands are running, which is the limit; kill one with process_manage"
             )));
         }
         let unstartable = |cause: String| wrong_state(format!("the command cannot be started: {cause}"));
-        let ((program, tether), shell) = host
-            .setup
-            .tether
-            .split_first()
-            .zip(shell())
-            .ok_or_else(|| unstartable("there is no shell".to_owned()))?;
-        let script = format!("exec \"$0\" -c \"$1\"{}", if takes_input { "" } else { " </dev/null" });
-        let mut launch = tokio::process::Command::new(program);
-        launch.env_clear().envs(environment(host, &sandbox));
-        launch
-            .args(tether)
-            .arg(sandbox.to_argument().map_err(unstartable)?)
-            .arg(&shell)
-            .arg("-c")
-            .arg(script)
-            .arg(&shell)
-            .arg(command)
-            .current_dir(folder)
-            .env("PWD", folder);
-        launch.env("RUNSTEAD_SESSION", session_id).envs([
-            ("TERM", "dumb"),
-            ("NO_COLOR", "1"),
-            ("GIT_TERMINAL_PROMPT", "0"),
-        ]);
-        // The tether says on its standard error why a sandbox could not be made.
-        let (output, printing) = std::io::pipe().map_err(|cause| unstartable(cause.to_string()))?;
-        let output =
-            pipe::Receiver::from_owned_fd(output.into()).map_err(|cause| unstartable(cause.to_string()))?;
-        let mut child = launch
-            .stdin(Stdio::piped())
-            .stdout(printing.try_clone().map_err(|cause| unstartable(cause.to_string()))?)
-            .stderr(printing)
-            .spawn()
-            .map_err(|cause| unstartable(cause.to_string()))?;
+        let command = tethered_command(run, session_id, &spec).map_err(unstartable)?;
+        let (mut child, output) = spawn(command).map_err(|cause| unstartable(cause.to_string()))?;
         let (exiting, exit_code) = watch::channel(None);
         let process = Rc::new(Process {
             id: format!("proc_{}", &uuid::Uuid::now_v7().simple().to_string()[24..]),
-            command: command.to_owned(),
-            is_beyond_sandbox,
+            command: spec.command.to_owned(),
+            is_beyond_sandbox: spec.grants != Grants::default(),
             held_back: RefCell::default(),
             input: child.stdin.take().into(),
             unread: Arc::default(),
             stop: Arc::default(),
             exit_code,
         });
-        tokio::spawn(follow(child, output, process.unread.clone(), process.stop.clone(), exiting));
-        if let Some(oldest) =
-            all.iter().position(|old| old.exit_code().is_some()).filter(|_| all.len() >= KEPT)
+        tokio::spawn(collect_output(child, output, process.unread.clone(), process.stop.clone(), exiting));
+        if all.len() >= MAX_KEPT
+            && let Some(oldest) = all.iter().position(|old| old.exit_code().is_some())
         {
             all.remove(oldest);
         }
-        all.extend(takes_input.then(|| process.clone()));
+        if spec.is_background {
+            all.push(process.clone());
+        }
         Ok(process)
     }
 
@@ -224,11 +241,10 @@ impl Process {
 
     pub async fn write(&self, data: &str) -> Result<()> {
         let writing = async { self.input.lock().await.as_mut()?.write_all(data.as_bytes()).await.ok() };
-        tokio::time::timeout(WRITE_TIMEOUT, writing)
-            .await
-            .ok()
-            .flatten()
-            .ok_or_else(|| wrong_state("it has ended, or does not read its input"))
+        match tokio::time::timeout(WRITE_TIMEOUT, writing).await {
+            Ok(Some(())) => Ok(()),
+            Ok(None) | Err(_) => Err(wrong_state("it has ended, or does not read its input")),
+        }
     }
 
     /// What it has printed since the last time, masked, and how many bytes more there were in the middle.

@@ -1,11 +1,11 @@
-//! Searching the workspace as ripgrep does: it follows no link, and passes over what git ignores.
+//! The tool `search_files`. It searches as ripgrep does: it follows no link, and passes over what git ignores.
 
 use std::{
     path::Path,
     time::{Duration, Instant},
 };
 
-use grep_regex::RegexMatcherBuilder;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use runstead_client::{Result, v1::Error};
 use runstead_proto::{limits::MIB, prefix};
@@ -16,9 +16,9 @@ use serde_json::{Value, json};
 use super::{Tool, Workspace, blocking, file_error};
 use crate::{agent::Agent, calls::Call};
 
-const USUAL_LIMIT: usize = 50;
-const MOST_LIMIT: usize = 500;
-const MOST_CONTEXT: usize = 10;
+const DEFAULT_LIMIT: usize = 50;
+const MAX_LIMIT: usize = 500;
+const MAX_CONTEXT: usize = 10;
 /// A line is kept well beyond what is shown, so that a secret across the cut is still masked.
 const KEPT_LINE_BYTES: usize = 4000;
 const SHOWN_LINE_BYTES: usize = 500;
@@ -60,6 +60,7 @@ pub struct Search {
     offset: Option<usize>,
 }
 
+/// The entries between `offset` and `limit`. It takes one too many, to know that there are more.
 #[derive(Default)]
 struct Page {
     entries: Vec<String>,
@@ -68,13 +69,13 @@ struct Page {
 }
 
 impl Page {
-    /// Says whether more is wanted. It takes one too many, to know that there is more.
-    fn push(&mut self, entry: impl FnOnce() -> String) -> bool {
-        match self.to_skip.checked_sub(1) {
-            Some(rest) => self.to_skip = rest,
-            None => self.entries.push(entry()),
+    /// The entry is made only if it is not to be skipped.
+    fn push(&mut self, entry: impl FnOnce() -> String) {
+        if self.to_skip > 0 {
+            self.to_skip -= 1;
+        } else {
+            self.entries.push(entry());
         }
-        self.has_room()
     }
 
     fn has_room(&self) -> bool {
@@ -82,22 +83,27 @@ impl Page {
     }
 }
 
-struct Lines<'a> {
+/// Takes the lines that are found in one file.
+struct LineSink<'a> {
     /// `None` when the lines are only counted.
     page: Option<&'a mut Page>,
     name: &'a str,
     match_count: usize,
 }
 
-impl Lines<'_> {
+impl LineSink<'_> {
+    /// Says whether more lines are wanted.
     fn take(&mut self, mark: char, number: Option<u64>, line: &[u8]) -> std::io::Result<bool> {
-        let text = || String::from_utf8_lossy(&line[..line.len().min(KEPT_LINE_BYTES)]);
-        let entry = || format!("{}{mark}{}{mark}{}", self.name, number.unwrap_or(0), text().trim_end());
-        Ok(self.page.as_mut().is_none_or(|page| page.push(entry)))
+        let Some(page) = &mut self.page else { return Ok(true) };
+        page.push(|| {
+            let text = String::from_utf8_lossy(&line[..line.len().min(KEPT_LINE_BYTES)]);
+            format!("{}{mark}{}{mark}{}", self.name, number.unwrap_or(0), text.trim_end())
+        });
+        Ok(page.has_room())
     }
 }
 
-impl Sink for Lines<'_> {
+impl Sink for LineSink<'_> {
     type Error = std::io::Error;
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch) -> std::io::Result<bool> {
@@ -124,57 +130,81 @@ fn glob(pattern: &str) -> Result<impl Fn(&Path) -> bool + use<>> {
     Ok(move |path: &Path| matcher.is_match(path))
 }
 
+/// All beneath `start` in the order of the paths, but for `.git` and what the sandbox hides.
+fn walk(start: &Path, workspace: Workspace) -> ignore::Walk {
+    ignore::WalkBuilder::new(start)
+        .hidden(false)
+        .sort_by_file_path(Path::cmp)
+        .filter_entry(move |entry| entry.file_name() != ".git" && !workspace.is_hidden(entry.path()))
+        .build()
+}
+
 impl Search {
-    /// Says whether it ran out of time.
-    fn fill(self, workspace: &Workspace, page: &mut Page) -> Result<bool> {
-        let (start, started) = (workspace.readable(self.path.as_deref().unwrap_or("."))?, Instant::now());
-        start.metadata().map_err(file_error(&start))?;
-        let by_name = self.target == Some(Target::Files);
-        let globs = [self.file_glob.as_deref(), by_name.then_some(&*self.pattern)]
-            .into_iter()
-            .flatten()
-            .filter(|pattern| !pattern.is_empty());
-        let globs = globs.map(glob).collect::<Result<Vec<_>>>()?;
-        let matcher = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(if by_name {
-            ""
-        } else {
-            &self.pattern
-        });
-        let matcher = matcher
-            .map_err(|cause| Error::invalid(format!("`pattern` is not a regular expression: {cause}")))?;
-        let (context, mode) =
-            (self.context.unwrap_or(0).min(MOST_CONTEXT), self.output_mode.unwrap_or(Mode::Content));
-        let mut searcher = SearcherBuilder::new()
+    /// `None` when only the names of files are searched.
+    fn matcher(&self) -> Result<Option<RegexMatcher>> {
+        if self.target == Some(Target::Files) {
+            return Ok(None);
+        }
+        match RegexMatcherBuilder::new().multi_line(true).crlf(true).build(&self.pattern) {
+            Ok(matcher) => Ok(Some(matcher)),
+            Err(cause) => Err(Error::invalid(format!("`pattern` is not a regular expression: {cause}"))),
+        }
+    }
+
+    /// The globs that a file's path must match.
+    fn globs(&self) -> Result<Vec<impl Fn(&Path) -> bool + use<>>> {
+        let mut patterns = Vec::from_iter(self.file_glob.as_deref());
+        if self.target == Some(Target::Files) {
+            patterns.push(&self.pattern);
+        }
+        patterns.into_iter().filter(|pattern| !pattern.is_empty()).map(glob).collect()
+    }
+
+    fn searcher(&self) -> Searcher {
+        let context = self.context.unwrap_or(0).min(MAX_CONTEXT);
+        SearcherBuilder::new()
             .line_terminator(grep_matcher::LineTerminator::crlf())
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(HEAP_BYTES))
             .before_context(context)
             .after_context(context)
-            .build();
-        let (mut walk, own) = (ignore::WalkBuilder::new(&start), workspace.clone());
-        walk.hidden(false)
-            .sort_by_file_path(Path::cmp)
-            .filter_entry(move |entry| entry.file_name() != ".git" && !own.is_hidden(entry.path()));
-        for entry in walk.build().flatten().take_while(|_| started.elapsed() < TIME_LIMIT) {
-            let (path, is_file) = (entry.path(), entry.file_type().is_some_and(|kind| kind.is_file()));
+            .build()
+    }
+
+    /// Fills the page, and says whether it ran out of time.
+    fn fill(self, workspace: &Workspace, page: &mut Page) -> Result<bool> {
+        let started = Instant::now();
+        let start = workspace.readable(self.path.as_deref().unwrap_or("."))?;
+        start.metadata().map_err(file_error(&start))?;
+        let globs = self.globs()?;
+        let matcher = self.matcher()?;
+        let mut searcher = self.searcher();
+        let mode = self.output_mode.unwrap_or(Mode::Content);
+        for entry in walk(&start, workspace.clone()).flatten() {
+            if !page.has_room() || started.elapsed() >= TIME_LIMIT {
+                break;
+            }
+            let path = entry.path();
+            let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
+            // A glob may be relative to the folder that is searched, or to the workspace.
             let names = [path.strip_prefix(&start).unwrap_or(path), workspace.relative(path)];
             if !is_file || !globs.iter().all(|matches| names.into_iter().any(matches)) {
                 continue;
             }
             let name = workspace.relative(path).to_string_lossy();
-            let mut lines =
-                Lines { page: (mode == Mode::Content).then_some(&mut *page), name: &name, match_count: 0 };
-            if !by_name && let Ok(file) = runstead_client::files::open_file(path) {
-                drop(searcher.search_file(&matcher, &file, &mut lines));
-            }
+            let Some(matcher) = &matcher else {
+                page.push(|| name.to_string());
+                continue;
+            };
+            // One file that cannot be opened, or read to its end, does not fail the search.
+            let Ok(file) = runstead_client::files::open_file(path) else { continue };
+            let page_for_lines = if mode == Mode::Content { Some(&mut *page) } else { None };
+            let mut lines = LineSink { page: page_for_lines, name: &name, match_count: 0 };
+            searcher.search_file(matcher, &file, &mut lines).ok();
             match (lines.match_count, &mode) {
-                _ if by_name => drop(page.push(|| name.to_string())),
-                (1.., Mode::FilesOnly) => drop(page.push(|| name.to_string())),
-                (count @ 1.., Mode::Count) => drop(page.push(|| format!("{name}:{count}"))),
+                (1.., Mode::FilesOnly) => page.push(|| name.to_string()),
+                (count @ 1.., Mode::Count) => page.push(|| format!("{name}:{count}")),
                 _ => {}
-            }
-            if !page.has_room() {
-                break;
             }
         }
         Ok(started.elapsed() >= TIME_LIMIT)
@@ -189,26 +219,23 @@ impl Tool for Search {
     }
 
     async fn run(self, agent: &Agent<'_>, _: &mut Call) -> Result<Value> {
-        let (offset, limit, workspace) = (
-            self.offset.unwrap_or(0),
-            self.limit.unwrap_or(USUAL_LIMIT).clamp(1, MOST_LIMIT),
-            agent.host.workspace.clone(),
-        );
+        let offset = self.offset.unwrap_or(0);
+        let limit = self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT);
+        let workspace = agent.run.workspace.clone();
         let (entries, is_late) = blocking(move || {
             let mut page = Page { to_skip: offset, limit, ..Page::default() };
             self.fill(&workspace, &mut page).map(|is_late| (page.entries, is_late))
         })
         .await?;
         let mut left_bytes = agent.context.result_bytes() * 3 / 4;
-        let shown = entries
-            .iter()
-            .take(limit)
-            .map(|entry| prefix(&agent.host.secrets.mask(entry), SHOWN_LINE_BYTES).to_owned());
-        let shown: Vec<_> = shown
-            .take_while(|entry| {
-                left_bytes.checked_sub(entry.len() + 4).map(|rest| left_bytes = rest).is_some()
-            })
-            .collect();
+        let mut shown = Vec::new();
+        for entry in entries.iter().take(limit) {
+            let entry = prefix(&agent.run.secrets.mask(entry), SHOWN_LINE_BYTES).to_owned();
+            // Its quotes and comma take a few bytes more.
+            let Some(rest) = left_bytes.checked_sub(entry.len() + 4) else { break };
+            left_bytes = rest;
+            shown.push(entry);
+        }
         let mut result = json!({"matches": shown});
         if shown.len() < entries.len() {
             result["next_offset"] = offset.saturating_add(shown.len()).into();

@@ -1,3 +1,6 @@
+//! The tools `terminal`, which runs a shell command, and `process_manage`, which works with those that run in
+//! the background. It also decides which commands a person must approve.
+
 use std::{path::PathBuf, time::Duration};
 
 use runstead_client::{
@@ -10,32 +13,34 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Tool,
+    Tool, allow_list,
     needs::Needs,
-    processes::{Order, Process},
-    rules,
+    processes::{CommandSpec, Process},
 };
 use crate::{
     agent::Agent,
     calls::{Call, failure},
-    clip,
+    cut_middle,
 };
 
-const SIGNALLED: i32 = 128;
+/// An exit code from this up means that a signal ended the command.
+const SIGNAL_STATUS_BASE: i32 = 128;
+/// How long the agent then waits to see whether it gets a signal too.
 const OWN_SIGNAL_WITHIN: Duration = Duration::from_secs(1);
-const USUAL_TIMEOUT_S: u32 = 180;
+const DEFAULT_TIMEOUT_S: u32 = 180;
 const LONGEST_TIMEOUT_S: u32 = 3600;
 
-fn limit(seconds: Option<u32>) -> Duration {
-    Duration::from_secs(seconds.unwrap_or(USUAL_TIMEOUT_S).clamp(1, LONGEST_TIMEOUT_S).into())
+fn time_limit(seconds: Option<u32>) -> Duration {
+    Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_S).clamp(1, LONGEST_TIMEOUT_S).into())
 }
 
-fn state(agent: &Agent, process: &Process) -> Value {
+/// The command's exit code, if it has ended, and its output since the last time.
+fn take_status(agent: &Agent, process: &Process) -> Value {
     let exit_code = process.exit_code();
-    let (output, dropped_bytes) = process.take_output(&agent.host.secrets);
+    let (output, dropped_bytes) = process.take_output(&agent.run.secrets);
     let size_bytes = output.len() + dropped_bytes;
     let limit_bytes = agent.context.result_bytes() * 2 / 3;
-    let mut state = json!({"exit_code": exit_code, "output": clip(&output, limit_bytes)});
+    let mut state = json!({"exit_code": exit_code, "output": cut_middle(&output, limit_bytes)});
     if output.len() > limit_bytes {
         state["truncated"] =
             format!("it printed {size_bytes} bytes; to see the rest, send it to a file and search that")
@@ -65,12 +70,14 @@ pub struct Terminal {
 
 impl Terminal {
     fn folder(&self, agent: &Agent) -> Result<PathBuf> {
-        let folder = agent.host.workspace.readable(self.workdir.as_deref().unwrap_or("."))?;
-        match (folder.is_dir(), self.command.trim().is_empty()) {
-            (false, _) => Err(Error::invalid("`workdir` is not a folder")),
-            (_, true) => Err(Error::invalid("`command` is empty")),
-            _ => Ok(folder),
+        let folder = agent.run.workspace.readable(self.workdir.as_deref().unwrap_or("."))?;
+        if !folder.is_dir() {
+            return Err(Error::invalid("`workdir` is not a folder"));
         }
+        if self.command.trim().is_empty() {
+            return Err(Error::invalid("`command` is empty"));
+        }
+        Ok(folder)
     }
 }
 
@@ -78,8 +85,9 @@ impl Tool for Terminal {
     const NAME: &'static str = "terminal";
 
     fn approval(&self, agent: &Agent) -> Result<Option<Approval>> {
-        let (folder, workspace) = (self.folder(agent)?, &agent.host.workspace);
-        // A grant is for the action, so that has the folder too.
+        let folder = self.folder(agent)?;
+        let workspace = &agent.run.workspace;
+        // An answer of "always" covers every later call with the same action, so that names the folder too.
         let action = match workspace.relative(&folder).to_string_lossy().as_ref() {
             "" => self.command.clone(),
             inner => format!("cd '{}'\n{}", inner.replace('\'', r"'\''"), self.command),
@@ -87,23 +95,24 @@ impl Tool for Terminal {
         let how = if self.background {
             "in the background".to_owned()
         } else {
-            format!("for up to {} s", limit(self.timeout).as_secs())
+            format!("for up to {} s", time_limit(self.timeout).as_secs())
         };
         let description = format!("A command in {}, {how}.", workspace.root().display());
-        if let Some(needs) = self.needs.describe(agent.host)? {
-            // No rule and no standing grant covers this.
+        if let Some(needs) = self.needs.describe(agent.run)? {
+            // This is asked each time, whatever the `allow` setting or an earlier answer says.
             return Ok(Some(Approval {
                 action: format!("# Beyond the sandbox: {needs}\n{action}"),
-                description: format!("{description} It asks for more than the sandbox allows: {needs}."),
+                description,
                 choices: vec![ApprovalChoice::Once.into()],
                 ..Approval::default()
             }));
         }
-        if rules::allow(&agent.host.setup.settings.allow, &self.command) || agent.host.runs_commands_unasked()
+        if allow_list::allow(&agent.run.setup.settings.allow, &self.command)
+            || agent.run.runs_commands_unasked()
         {
             return Ok(None);
         }
-        let description = match agent.host.sandbox.shortfall() {
+        let description = match agent.run.sandbox.shortfall() {
             Some(shortfall) => format!("{description} {shortfall}"),
             None => description,
         };
@@ -111,18 +120,19 @@ impl Tool for Terminal {
     }
 
     async fn run(self, agent: &Agent<'_>, _: &mut Call) -> Result<Value> {
-        let (host, limit) = (agent.host, limit(self.timeout));
-        let order = Order {
+        let run = agent.run;
+        let limit = time_limit(self.timeout);
+        let spec = CommandSpec {
             command: &self.command,
             folder: &self.folder(agent)?,
-            takes_input: self.background,
-            grants: self.needs.grants(host)?,
+            is_background: self.background,
+            grants: self.needs.grants(run)?,
         };
-        let process = host.processes.start(host, &agent.conversation.hold.session_id, order)?;
+        let process = run.processes.start(run, &agent.conversation.held_turn.session_id, spec)?;
         if self.background {
             return Ok(json!({"session_id": process.id}));
         }
-        let verdict = if !process.wait(limit).await {
+        let outcome = if !process.wait(limit).await {
             process.kill().await;
             failure(
                 "timed_out",
@@ -132,7 +142,7 @@ impl Tool for Terminal {
         } else if let Some(code) = process.exit_code().filter(|code| *code != 0) {
             // A worker that stops signals the agent and its commands together. The agent's own
             // signal must win, or a call that was cut short is logged as one that failed.
-            if code >= SIGNALLED {
+            if code >= SIGNAL_STATUS_BASE {
                 tokio::time::sleep(OWN_SIGNAL_WITHIN).await;
             }
             failure(
@@ -143,7 +153,7 @@ impl Tool for Terminal {
         } else {
             json!({})
         };
-        Ok(merged(verdict, state(agent, &process)))
+        Ok(merged(outcome, take_status(agent, &process)))
     }
 }
 
@@ -163,6 +173,10 @@ pub enum Manage {
     Submit { session_id: String, data: String },
 }
 
+fn list_row(process: &Process) -> Value {
+    json!({"session_id": process.id, "command": process.command, "exit_code": process.exit_code()})
+}
+
 impl Tool for Manage {
     const NAME: &'static str = "process_manage";
 
@@ -173,14 +187,15 @@ impl Tool for Manage {
     /// Input to a shell or an interpreter is as good as a command.
     fn approval(&self, agent: &Agent) -> Result<Option<Approval>> {
         let Self::Submit { session_id, data } = self else { return Ok(None) };
-        let process = agent.host.processes.get(session_id)?;
+        let process = agent.run.processes.get(session_id)?;
         let action = format!("{} <<INPUT\n{data}\nINPUT", process.command);
         if process.is_beyond_sandbox {
             let description = "Input for a running command that has more than the sandbox allows.".to_owned();
             let choices = vec![ApprovalChoice::Once.into()];
             return Ok(Some(Approval { action, description, choices, ..Approval::default() }));
         }
-        if rules::allow_everything(&agent.host.setup.settings.allow) || agent.host.runs_commands_unasked() {
+        if allow_list::allow_everything(&agent.run.setup.settings.allow) || agent.run.runs_commands_unasked()
+        {
             return Ok(None);
         }
         let description = "Input for a command that is running.".to_owned();
@@ -188,22 +203,29 @@ impl Tool for Manage {
     }
 
     async fn run(self, agent: &Agent<'_>, _: &mut Call) -> Result<Value> {
-        let processes = &agent.host.processes;
-        let (Self::Poll { session_id }
-        | Self::Wait { session_id, .. }
-        | Self::Kill { session_id }
-        | Self::Submit { session_id, .. }) = &self
-        else {
-            let row = |process: std::rc::Rc<Process>| json!({"session_id": process.id, "command": process.command, "exit_code": process.exit_code()});
-            return Ok(json!({"processes": processes.all().into_iter().map(row).collect::<Value>()}));
+        let processes = &agent.run.processes;
+        let process = match self {
+            Self::List {} => {
+                let rows: Value = processes.all().iter().map(|process| list_row(process)).collect();
+                return Ok(json!({"processes": rows}));
+            }
+            Self::Poll { session_id } => processes.get(&session_id)?,
+            Self::Wait { session_id, timeout } => {
+                let process = processes.get(&session_id)?;
+                process.wait(time_limit(timeout)).await;
+                process
+            }
+            Self::Kill { session_id } => {
+                let process = processes.get(&session_id)?;
+                process.kill().await;
+                process
+            }
+            Self::Submit { session_id, data } => {
+                let process = processes.get(&session_id)?;
+                process.write(&(data + "\n")).await?;
+                process
+            }
         };
-        let process = processes.get(session_id)?;
-        match self {
-            Self::Wait { timeout, .. } => drop(process.wait(limit(timeout)).await),
-            Self::Kill { .. } => process.kill().await,
-            Self::Submit { data, .. } => process.write(&(data + "\n")).await?,
-            Self::List {} | Self::Poll { .. } => {}
-        }
-        Ok(state(agent, &process))
+        Ok(take_status(agent, &process))
     }
 }

@@ -1,3 +1,5 @@
+//! The tool `web_extract`, which fetches public web pages and gives their text.
+
 use encoding_rs::{Encoding, UTF_8};
 use futures::future::join_all;
 use runstead_client::{Result, v1::Error};
@@ -10,12 +12,12 @@ use serde_json::{Value, json};
 use super::{Tool, blocking, wrong_state};
 use crate::{agent::Agent, calls::Call};
 
-const URLS: usize = 5;
+const MAX_URLS: usize = 5;
 const PAGE_BYTES: usize = 5 * MIB;
 const READ_WITHIN: std::time::Duration = std::time::Duration::from_secs(20);
 /// Wide enough that no paragraph is wrapped.
 const COLUMNS: usize = 10_000;
-/// Where a page declares its own encoding.
+/// How much of the start of a page is searched for the encoding that it declares.
 const HEAD_BYTES: usize = 1024;
 
 /// Reads public web pages as text.
@@ -29,7 +31,9 @@ pub struct Extract {
     offset: usize,
 }
 
-fn text(data: &[u8], media_type: &str, charset: Option<String>) -> Result<String> {
+/// Unlike a file, a page names its encoding in a header or a `meta` tag, so `runstead_proto::text::decode`
+/// cannot serve. As in a browser, a byte that does not fit is replaced.
+fn page_text(data: &[u8], media_type: &str, charset: Option<String>) -> Result<String> {
     let head = String::from_utf8_lossy(&data[..data.len().min(HEAD_BYTES)]).to_lowercase();
     let declared = || Some(pattern(r#"<meta[^>]*charset=["']?([\w-]+)"#).captures(&head)?[1].to_owned());
     let encoding =
@@ -37,7 +41,8 @@ fn text(data: &[u8], media_type: &str, charset: Option<String>) -> Result<String
     let text = encoding.decode(data).0;
     if text.contains('\0') || media_type.ends_with("pdf") {
         return Err(wrong_state(format!("it is {media_type}, and not text")));
-    } else if !media_type.contains("html") {
+    }
+    if !media_type.contains("html") {
         return Ok(text.into_owned());
     }
     let reader = html2text::config::plain().raw_mode(true).allow_width_overflow().link_footnotes(true);
@@ -54,25 +59,28 @@ impl Tool for Extract {
     }
 
     async fn run(self, agent: &Agent<'_>, _: &mut Call) -> Result<Value> {
-        if !(1..=URLS).contains(&self.urls.len()) {
-            return Err(Error::invalid(format!("`urls` takes 1 to {URLS} addresses")));
+        if !(1..=MAX_URLS).contains(&self.urls.len()) {
+            return Err(Error::invalid(format!("`urls` takes 1 to {MAX_URLS} addresses")));
         }
-        let (ranges, share_bytes) =
-            (agent.host.allowed_ranges(), agent.context.result_bytes() * 3 / 4 / self.urls.len());
+        let ranges = agent.run.allowed_ranges();
+        let share_bytes = agent.context.result_bytes() * 3 / 4 / self.urls.len();
         let extract = async |url: &String| {
             let page = fetch(url, PAGE_BYTES, &ranges).await?;
             let reading = blocking(move || {
-                text(&page.data, &page.media_type.unwrap_or_default().to_lowercase(), page.charset)
+                page_text(&page.data, &page.media_type.unwrap_or_default().to_lowercase(), page.charset)
             });
             let read = tokio::time::timeout(READ_WITHIN, reading)
                 .await
                 .map_err(|_| wrong_state("the page is nested too deeply to be read"))?;
-            let whole = agent.host.secrets.mask(&read?);
+            let whole = agent.run.secrets.mask(&read?);
             let start = whole.floor_char_boundary(self.offset);
             let content = prefix(&whole[start..], share_bytes);
-            let more =
-                (start + content.len() < whole.len()).then(|| json!({"next_offset": start + content.len()}));
-            Ok::<_, Error>(merged(json!({"url": url, "content": content}), more.unwrap_or_default()))
+            let end = start + content.len();
+            let mut result = json!({"url": url, "content": content});
+            if end < whole.len() {
+                result["next_offset"] = end.into();
+            }
+            Ok::<_, Error>(result)
         };
         let outcomes = join_all(self.urls.iter().map(extract)).await;
         if let [Err(only)] = &outcomes[..] {

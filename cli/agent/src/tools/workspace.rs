@@ -1,4 +1,5 @@
-//! Which files the file tools may touch. Every path is judged with its links followed.
+//! Decides which paths the agent's file tools may read or write. Every path is judged with its symbolic links
+//! followed.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -7,24 +8,25 @@ use runstead_sandbox::{Access, Rules, Sandbox};
 
 use crate::run::path_in;
 
-const SHARED_VARIABLE: &str = "$RUNSTEAD_WORKFLOW_DIR";
+/// A path may begin with this, as it could in a shell.
+const WORKFLOW_VARIABLE: &str = "$RUNSTEAD_WORKFLOW_DIR";
 const PATH_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub struct Workspace {
     root: PathBuf,
-    /// What the nodes of a workflow run share.
-    shared: Option<PathBuf>,
-    /// Read only.
+    /// The folder that the nodes of a workflow share.
+    workflow_folder: Option<PathBuf>,
+    /// The folder of the task's attachments, which is only read.
     attachments: Option<PathBuf>,
     /// What the profile grants, and the temporary folder.
-    further: Vec<PathBuf>,
+    granted: Vec<PathBuf>,
     /// The file tools reach nothing that a command could not.
     rules: Rules,
 }
 
-/// With no link in it, whether or not its end exists.
-pub fn real(path: &Path) -> Result<PathBuf> {
+/// The path with every symbolic link in it followed, whether or not its last parts exist.
+pub fn real_path(path: &Path) -> Result<PathBuf> {
     let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(path);
     let rest = path.strip_prefix(existing).unwrap_or(Path::new(""));
     if path.as_os_str().len() > PATH_BYTES || rest.components().any(|part| part == Component::ParentDir) {
@@ -36,16 +38,27 @@ pub fn real(path: &Path) -> Result<PathBuf> {
     Ok(start.components().chain(rest.components()).collect())
 }
 
+/// Whether git would take the folder for a repository once `written` exists. It goes by the entries,
+/// whatever the folder is called.
+fn would_be_git_folder(folder: &Path, written: &Path) -> bool {
+    let new_entry = written.strip_prefix(folder).ok().and_then(|rest| rest.iter().next());
+    let has = |name: &str| {
+        folder.join(name).symlink_metadata().is_ok()
+            || new_entry.is_some_and(|entry| entry.eq_ignore_ascii_case(name))
+    };
+    has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
+}
+
 impl Workspace {
     pub fn of_run(sandbox: &Sandbox, has_attachments: bool) -> Result<Self, String> {
         let root = sandbox.workspace.clone().ok_or("it was given no workspace")?;
-        let mut further = [&sandbox.grants.readable[..], &sandbox.grants.writable].concat();
-        further.extend(path_in("TMPDIR"));
+        let mut granted = [&sandbox.grants.readable[..], &sandbox.grants.writable].concat();
+        granted.extend(path_in("TMPDIR"));
         Ok(Self {
             root,
-            shared: path_in("RUNSTEAD_WORKFLOW_DIR"),
+            workflow_folder: path_in("RUNSTEAD_WORKFLOW_DIR"),
             attachments: if has_attachments { path_in("RUNSTEAD_ATTACHMENTS") } else { None },
-            further,
+            granted,
             rules: sandbox.rules(),
         })
     }
@@ -55,34 +68,26 @@ impl Workspace {
     }
 
     pub fn describe(&self) -> String {
-        let attachments = self
-            .attachments
-            .as_ref()
-            .map(|folder| format!(" The task's attachments are in {}.", folder.display()));
-        format!(
-            "Your workspace is {}, where relative paths start.{}",
-            self.root.display(),
-            attachments.unwrap_or_default()
-        )
+        let mut text = format!("Your workspace is {}, where relative paths start.", self.root.display());
+        if let Some(folder) = &self.attachments {
+            text += &format!(" The task's attachments are in {}.", folder.display());
+        }
+        text
     }
 
     pub fn is_hidden(&self, path: &Path) -> bool {
         self.rules.at(path) == Access::Hidden
     }
 
+    /// The real path, if it lies in the workspace, in a granted path or in one of `folders`, and is not hidden.
     fn within<'a>(&'a self, given: &str, folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<PathBuf> {
-        let path = match given.strip_prefix(SHARED_VARIABLE).zip(self.shared.as_ref()) {
-            Some((rest, shared)) => shared.join(rest.trim_start_matches('/')),
+        let path = match given.strip_prefix(WORKFLOW_VARIABLE).zip(self.workflow_folder.as_ref()) {
+            Some((rest, workflow_folder)) => workflow_folder.join(rest.trim_start_matches('/')),
             None => self.root.join(given),
         };
-        let path = real(&path)?;
-        if given.starts_with("~/")
-            || !folders
-                .into_iter()
-                .chain([&self.root])
-                .chain(&self.further)
-                .any(|folder| path.starts_with(folder))
-        {
+        let path = real_path(&path)?;
+        let mut allowed = folders.into_iter().chain([&self.root]).chain(&self.granted);
+        if given.starts_with("~/") || !allowed.any(|folder| path.starts_with(folder)) {
             return Err(Error::denied(format!("{given} is outside the workspace {}", self.root.display())));
         }
         if self.is_hidden(&path) {
@@ -93,25 +98,15 @@ impl Workspace {
     }
 
     pub fn readable(&self, given: &str) -> Result<PathBuf> {
-        self.within(given, self.shared.iter().chain(&self.attachments))
+        self.within(given, self.workflow_folder.iter().chain(&self.attachments))
     }
 
-    /// git runs what its own folder names, which would be a way round approval.
+    /// It refuses git's own folders, since git runs the hooks and commands that are named there, which would
+    /// be a way round approval.
     pub fn writable(&self, given: &str) -> Result<PathBuf> {
-        let path = self.within(given, &self.shared)?;
-        // git takes any folder with these in it for its own, whatever it is called.
-        let would_be_gits = |folder: &Path| {
-            let has = |name: &str| {
-                folder.join(name).symlink_metadata().is_ok()
-                    || path.strip_prefix(folder).is_ok_and(|rest| {
-                        rest.iter().next().is_some_and(|first| first.eq_ignore_ascii_case(name))
-                    })
-            };
-            has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
-        };
-        if self.relative(&path).iter().any(|part| part.eq_ignore_ascii_case(".git"))
-            || path.ancestors().any(would_be_gits)
-        {
+        let path = self.within(given, &self.workflow_folder)?;
+        let is_in_dot_git = self.relative(&path).iter().any(|part| part.eq_ignore_ascii_case(".git"));
+        if is_in_dot_git || path.ancestors().any(|folder| would_be_git_folder(folder, &path)) {
             return Err(Error::denied(format!("{given} would be in a folder of git's own; use git for it")));
         }
         if self.rules.at(&path) != Access::Write {

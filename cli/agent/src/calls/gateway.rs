@@ -1,6 +1,8 @@
-//! Calling what lives in the gateway: the tools that keep state there, and those of MCP servers.
+//! Calls the tools that work through the gateway: those that read or change its state, such as the kanban
+//! tools, and those of connected MCP servers.
 
 use runstead_client::{Result, v1::*};
+use runstead_tools::kit::Object;
 use serde_json::{Value, json};
 
 use super::{Call, failure, outcome_unknown};
@@ -9,7 +11,8 @@ use crate::agent::Agent;
 /// The longest that a tool waits at a time.
 const WAIT_S: u32 = 1800;
 
-/// For a tool that waits for a person: the argument and result that name what it waits for.
+/// For a tool that waits for a person: the key under which its result names what it waits for. The same
+/// key as an argument makes it wait again.
 fn awaited_key(call: &Call) -> Option<&'static str> {
     match call.name() {
         "clarify" => Some("prompt_id"),
@@ -21,13 +24,16 @@ fn awaited_key(call: &Call) -> Option<&'static str> {
 }
 
 impl Agent<'_> {
-    /// A wait for a person lasts until they answer or their time is up, and outlasts this agent.
-    pub(super) async fn call_shared(&self, call: &mut Call) -> Result<Value> {
-        let (toolbox, name) = (&self.offer.toolbox, call.name().to_owned());
+    /// A tool that waits for a person is first called with no wait, and the id of what it opened is saved. So
+    /// after a crash the next agent waits for the same answer, and does not ask again.
+    pub(super) async fn call_gateway_tool(&self, call: &mut Call) -> Result<Value> {
+        let toolbox = &self.offered.toolbox;
+        let name = call.name().to_owned();
+        // The model must not upload a file as an artifact that it could not read.
         let artifacts = call.arguments.get("artifacts").and_then(Value::as_array).into_iter().flatten();
-        artifacts
-            .filter_map(Value::as_str)
-            .try_for_each(|path| self.host.workspace.readable(path).map(drop))?;
+        for path in artifacts.filter_map(Value::as_str) {
+            self.run.workspace.readable(path)?;
+        }
         let Some(key) = awaited_key(call) else {
             return Ok(toolbox.call(&name, call.arguments.clone()).await);
         };
@@ -37,29 +43,31 @@ impl Agent<'_> {
             let opened = toolbox.call(&name, arguments).await;
             let Some(id) = opened[key].as_str() else { return Ok(opened) };
             id.clone_into(&mut call.progress.awaited_id);
-            self.note(call).await?;
+            self.save_progress(call).await?;
         }
-        let mut again = vec![(key, call.progress.awaited_id.clone().into()), ("wait_seconds", WAIT_S.into())];
-        again.extend((name == "manage_connections").then(|| ("action", Value::from("status"))));
+        let mut waiting = Object::new();
+        waiting.insert(key.to_owned(), call.progress.awaited_id.clone().into());
+        waiting.insert("wait_seconds".to_owned(), WAIT_S.into());
+        if name == "manage_connections" {
+            waiting.insert("action".to_owned(), "status".into());
+        }
         loop {
-            let result = toolbox
-                .call(&name, again.iter().map(|(key, value)| ((*key).to_owned(), value.clone())).collect())
-                .await;
+            let result = toolbox.call(&name, waiting.clone()).await;
             if result["status"] != "open" && result["settled"] != false {
                 return Ok(result);
             }
         }
     }
 
-    pub(super) async fn call_deferred(&self, call: &Call, approval_id: String) -> Result<Value> {
+    pub(super) async fn call_mcp_tool(&self, call: &Call, approval_id: String) -> Result<Value> {
         let request = CallToolRequest {
             name: call.name().to_owned(),
             arguments_json: Value::from(call.arguments.clone()).to_string(),
-            session_id: self.root.session_id.clone(),
+            session_id: self.root_turn.session_id.clone(),
             approval_id,
             ..Default::default()
         };
-        Ok(match self.host.client.call(request).await {
+        Ok(match self.run.client.call(request).await {
             Ok(CallToolResponse { is_error: false, text, .. }) => json!({"ok": true, "result": text}),
             Ok(CallToolResponse { text, .. }) => failure(
                 "tool_failed",

@@ -1,5 +1,5 @@
-//! A text file in UTF-8, or in what its byte-order mark says. The model sees plain text, and an edit
-//! keeps the file's form.
+//! Reads and writes a text file for the agent's tools. The file is in UTF-8, or in what its byte-order mark
+//! says. The model sees plain text, and a write keeps the file's encoding, mark and line ends.
 
 use std::{
     fs::{self, File},
@@ -13,24 +13,24 @@ use runstead_client::{
     files::{open_file, open_folder},
     v1::{Error, Reason},
 };
-use runstead_proto::{blob::sha256, limits::MIB};
+use runstead_proto::{blob::sha256, limits::MIB, text::decode};
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::{file_error, wrong_state};
 
 const FILE_BYTES: usize = 16 * MIB;
 
-pub struct Text {
-    /// With LF for CRLF, if every line ends so.
+pub struct TextFile {
+    /// If every line of the file ends in CRLF, they end in LF here.
     pub content: String,
-    /// Of the file as it was last read or written.
+    /// The hash of the file as it was last read or written. It is empty for a file that does not exist yet.
     pub sha256: String,
     encoding: &'static Encoding,
     has_mark: bool,
     has_crlf: bool,
 }
 
-impl Default for Text {
+impl Default for TextFile {
     fn default() -> Self {
         Self {
             content: String::new(),
@@ -42,7 +42,7 @@ impl Default for Text {
     }
 }
 
-impl Text {
+impl TextFile {
     /// For a file of Runstead's own, which may be a link to where its user keeps it.
     pub fn read_linked(path: &Path) -> Result<Self> {
         Self::read(&path.canonicalize().map_err(file_error(path))?)
@@ -50,12 +50,14 @@ impl Text {
 
     /// The path must have no link in it, so that a command cannot swap one in after it was judged.
     pub fn read(path: &Path) -> Result<Self> {
-        let (found, name) = (path.metadata().map_err(file_error(path))?, path.display());
+        let found = path.metadata().map_err(file_error(path))?;
+        let name = path.display().to_string();
         if !found.is_file() {
             return Err(Error::invalid(format!(
                 "{name} is not a file; search_files with the target files lists a folder"
             )));
-        } else if found.len() > FILE_BYTES as u64 {
+        }
+        if found.len() > FILE_BYTES as u64 {
             return Err(Error::new(
                 Reason::TooLarge,
                 format!("{name} is over the limit of 16 MiB; search_files can search it"),
@@ -64,15 +66,14 @@ impl Text {
         let mut bytes = Vec::new();
         let file = open_file(path).map_err(file_error(path))?;
         file.take(2 * FILE_BYTES as u64).read_to_end(&mut bytes).map_err(file_error(path))?;
-        let (encoding, mark_bytes) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-        let decoded = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_bytes..]);
-        let Some(content) = decoded.filter(|text| !text.contains('\0')) else {
+        let content = decode(&name, &bytes)?;
+        if content.contains('\0') {
             return Err(Error::invalid(format!(
-                "{name} is not text in {}, so it is neither read nor changed; if it is text in another \
-                 encoding, convert it with iconv",
-                encoding.name()
+                "{name} is not text, since it has NUL bytes; if it is text in another encoding, convert it to UTF-8"
             )));
-        };
+        }
+        // The encoding is noted so that the file can be written back in it.
+        let (encoding, mark_bytes) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
         let has_crlf =
             content.contains("\r\n") && content.matches("\r\n").count() == content.matches('\n').count();
         let content = if has_crlf { content.replace("\r\n", "\n") } else { content.into_owned() };
@@ -80,32 +81,35 @@ impl Text {
     }
 
     pub fn read_or_new(path: &Path) -> Result<Self> {
-        Self::read(path).or_else(|error| {
-            if error.reason() == Reason::NotFound { Ok(Self::default()) } else { Err(error) }
-        })
+        match Self::read(path) {
+            Err(error) if error.reason() == Reason::NotFound => Ok(Self::default()),
+            read => read,
+        }
     }
 
     pub fn exists(&self) -> bool {
         !self.sha256.is_empty()
     }
 
-    fn plain(&self, text: &str) -> String {
+    fn normalised(&self, text: &str) -> String {
         if self.has_crlf { text.replace("\r\n", "\n") } else { text.to_owned() }
     }
 
     pub fn set(&mut self, content: &str) {
-        self.content = self.plain(content);
+        self.content = self.normalised(content);
     }
 
     /// Gives the number of places that it changed.
     pub fn replace(&mut self, old: &str, new: &str, everywhere: bool) -> Result<usize> {
-        let (mut old, mut new) = (self.plain(old), self.plain(new));
+        let mut old = self.normalised(old);
+        let mut new = self.normalised(new);
         if old.is_empty() || old == new {
             return Err(Error::invalid("`old_string` is empty, or the same as `new_string`"));
         }
         // Where a file mixes its line ends, the model has seen only LF.
         if !self.content.contains(&old) && !old.contains('\r') {
-            (old, new) = (old.replace('\n', "\r\n"), new.replace('\n', "\r\n"));
+            old = old.replace('\n', "\r\n");
+            new = new.replace('\n', "\r\n");
         }
         match self.content.matches(&old).count() {
             0 => Err(Error::invalid(
@@ -124,6 +128,7 @@ impl Text {
         }
     }
 
+    /// UTF-16 is encoded here because encoding_rs only decodes it.
     fn encoded(&self) -> Vec<u8> {
         let content = if self.has_crlf { self.content.replace('\n', "\r\n") } else { self.content.clone() };
         let content = if self.has_mark { format!("\u{FEFF}{content}") } else { content };
@@ -143,11 +148,11 @@ impl Text {
         if bytes.len() > FILE_BYTES {
             return Err(Error::too_large("the file", bytes.len(), FILE_BYTES));
         }
-        let kept = path.metadata().ok().map(|found| found.permissions());
-        if kept.as_ref().is_some_and(fs::Permissions::readonly) {
+        let permissions = path.metadata().ok().map(|found| found.permissions());
+        if permissions.as_ref().is_some_and(fs::Permissions::readonly) {
             return Err(wrong_state(format!("{} is read-only", path.display())));
         }
-        replace_file(path, &bytes, kept).map_err(file_error(path))?;
+        replace_file(path, &bytes, permissions).map_err(file_error(path))?;
         self.sha256 = sha256(&bytes);
         Ok(())
     }
@@ -171,7 +176,7 @@ fn replace_file(path: &Path, bytes: &[u8], permissions: Option<fs::Permissions>)
         rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()).ok();
         return Err(cause);
     }
-    // The log is about to say that it is written.
+    // The session is about to record that the file is written, so the rename must be on disk first.
     let listing = rustix::fs::openat(&folder, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     File::from(listing).sync_all()
 }

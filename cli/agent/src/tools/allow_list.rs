@@ -1,7 +1,8 @@
-//! Which commands need no approval.
+//! Matches a shell command against the rules of the `allow` setting, which name the commands that need no
+//! approval.
 
 /// With any of these, what runs or where it writes cannot be read off the first words.
-const OPAQUE: [char; 8] = ['$', '`', '<', '>', '(', ')', '\\', '{'];
+const SHELL_SYNTAX: [char; 8] = ['$', '`', '<', '>', '(', ')', '\\', '{'];
 
 pub fn allow_everything(rules: &[String]) -> bool {
     rules.iter().any(|rule| rule.trim() == "*")
@@ -10,25 +11,29 @@ pub fn allow_everything(rules: &[String]) -> bool {
 /// Each command of a list or pipeline must begin with the words of a rule. Quotes are not heeded, which
 /// can only split it more often than the shell does.
 pub fn allow(rules: &[String], command: &str) -> bool {
-    let words = |text: &str| {
-        Vec::from_iter(text.split([' ', '\t']).filter(|word| !word.is_empty()).map(str::to_owned))
-    };
+    if allow_everything(rules) {
+        return true;
+    }
+    // This one redirection writes no file.
     let command = format!("{command} ").replace(" 2>&1 ", " ");
-    let is_allowed =
-        |part: &str| words(part).is_empty() || rules.iter().any(|rule| words(part).starts_with(&words(rule)));
-    allow_everything(rules)
-        || (!rules.is_empty()
-            && !command.contains(OPAQUE)
-            && command.split([';', '&', '|', '\n']).all(is_allowed))
+    if rules.is_empty() || command.contains(SHELL_SYNTAX) {
+        return false;
+    }
+    let mut parts = command.split([';', '&', '|', '\n']).map(words);
+    parts.all(|part| part.is_empty() || rules.iter().any(|rule| part.starts_with(&words(rule))))
+}
+
+fn words(text: &str) -> Vec<&str> {
+    text.split([' ', '\t']).filter(|word| !word.is_empty()).collect()
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_rule_covers_whole_words_and_nothing_that_rides_along() {
+    fn a_rule_covers_whole_words_and_no_command_that_is_attached_to_them() {
         let allows = |command: &&str| super::allow(&["git status".into(), "ls".into()], command);
         assert!(["ls", "git  status -s", "ls -l 2>&1 | ls && git status;"].iter().all(allows));
-        let riders = [
+        let refused = [
             "lsof",
             "git push",
             "ls; rm x",
@@ -43,6 +48,6 @@ mod tests {
             "ls\u{a0}x",
             "ls\rx",
         ];
-        assert_eq!(riders.into_iter().find(allows), None);
+        assert_eq!(refused.into_iter().find(allows), None);
     }
 }
