@@ -1,4 +1,5 @@
-//! Moving a message's large fields out to blobs, and back.
+//! Moving a message's large fields out to the blob store ("spilling"), putting them back, and finding
+//! the blobs that a record refers to.
 
 use std::mem;
 
@@ -10,11 +11,11 @@ use sha2::{Digest, Sha256};
 use crate::{
     limits::{INLINE_FIELD_BYTES, INLINE_MESSAGE_BYTES},
     prefix,
-    v1::{session_event::Kind, *},
+    v1::*,
 };
 
 const PREVIEW_BYTES: usize = 200;
-/// Below this, the reference would be about as large as the field.
+/// A smaller field stays inline, because its reference would be about as large as it is.
 const SMALLEST_SPILL_BYTES: usize = 512;
 
 /// A field's content, on its way to the blob store.
@@ -47,18 +48,22 @@ pub trait Field: Send {
     /// Replaces the content with a reference to it.
     fn spill(&mut self) -> Blob;
     /// Replaces the reference with its content.
+    ///
+    /// Text is not read with `text::decode`, which would remove a leading byte-order mark that the
+    /// inline field had. Invalid UTF-8 is replaced, so that one bad upload leaves a transcript readable.
     fn fill(&mut self, data: Bytes);
 }
 
-fn referenced(data: Bytes, preview: String, slot: &mut Option<BlobRef>) -> Blob {
+/// Makes a blob of `data`, and stores the reference to it in `reference`.
+fn spill_bytes(data: Bytes, preview: String, reference: &mut Option<BlobRef>) -> Blob {
     let blob = Blob::new(data);
-    *slot = Some(BlobRef { preview, ..blob.reference() });
+    *reference = Some(BlobRef { preview, ..blob.reference() });
     blob
 }
 
-fn spill_text(text: &mut String, slot: &mut Option<BlobRef>) -> Blob {
+fn spill_text(text: &mut String, reference: &mut Option<BlobRef>) -> Blob {
     let preview = prefix(text, PREVIEW_BYTES).to_owned();
-    referenced(mem::take(text).into(), preview, slot)
+    spill_bytes(mem::take(text).into(), preview, reference)
 }
 
 impl Field for Part {
@@ -74,7 +79,7 @@ impl Field for Part {
         if self.is_textual() {
             spill_text(&mut self.text, &mut self.blob)
         } else {
-            referenced(mem::take(&mut self.data), String::new(), &mut self.blob)
+            spill_bytes(mem::take(&mut self.data), String::new(), &mut self.blob)
         }
     }
 
@@ -123,7 +128,7 @@ impl Message {
         self.blobs().fold(self.encoded_len(), |total, blob| total.saturating_add(blob.size_bytes as usize))
     }
 
-    /// Turns large fields into blobs, largest first, until the message fits in a frame.
+    /// Turns large fields into blobs, largest first, until the message fits in a record.
     pub fn spill(&mut self) -> Vec<Blob> {
         let mut blobs = Vec::new();
         let mut size_bytes = self.encoded_len();
@@ -143,43 +148,38 @@ impl Message {
 impl Record {
     /// The blobs that the record's event refers to.
     pub fn blobs(&self) -> Vec<&BlobRef> {
-        let event = match self.event.as_ref().and_then(|event| event.kind.as_ref()) {
-            Some(event::Kind::Session(event)) => event,
-            Some(event::Kind::Board(event)) => match &event.kind {
-                Some(board_event::Kind::Attached(attachment)) => return Vec::from_iter(attachment.content()),
-                _ => return Vec::new(),
-            },
-            Some(event::Kind::Workflow(event)) => match &event.kind {
-                Some(workflow_event::Kind::Launched(workflow) | workflow_event::Kind::Amended(workflow)) => {
-                    return Vec::from_iter(&workflow.source);
-                }
-                _ => return Vec::new(),
-            },
-            Some(event::Kind::Schedule(event)) => match &event.kind {
-                Some(schedule_event::Kind::Created(_) | schedule_event::Kind::Changed(_)) => {
-                    return event.schedule.iter().flat_map(|schedule| &schedule.action).collect();
-                }
-                _ => return Vec::new(),
-            },
-            Some(event::Kind::Settings(event)) => match &event.kind {
-                Some(settings_event::Kind::GraphSaved(graph)) => return Vec::from_iter(&graph.source),
-                _ => return Vec::new(),
-            },
-            Some(event::Kind::Server(event)) => match &event.kind {
-                Some(server_event::Kind::ToolsListed(_)) => {
-                    return event.server.iter().flat_map(|server| &server.tools).collect();
-                }
-                _ => return Vec::new(),
-            },
-            Some(event::Kind::Connection(_)) | None => return Vec::new(),
+        let Some(kind) = self.event.as_ref().and_then(|event| event.kind.as_ref()) else {
+            return Vec::new();
         };
-        match &event.kind {
-            Some(Kind::MessageAdded(added)) => added.message.iter().flat_map(Message::blobs).collect(),
-            Some(Kind::InputQueued(queued)) => queued.message.iter().flat_map(Message::blobs).collect(),
-            Some(Kind::Created(created)) => {
-                created.session.iter().filter_map(|session| session.system_prompt.as_ref()?.blob()).collect()
-            }
-            _ => Vec::new(),
+        match kind {
+            event::Kind::Session(event) => session_blobs(event),
+            event::Kind::Board(event) => match &event.kind {
+                Some(board_event::Kind::Attached(attachment)) => Vec::from_iter(attachment.content()),
+                _ => Vec::new(),
+            },
+            event::Kind::Workflow(event) => match &event.kind {
+                Some(workflow_event::Kind::Launched(workflow) | workflow_event::Kind::Amended(workflow)) => {
+                    Vec::from_iter(&workflow.source)
+                }
+                _ => Vec::new(),
+            },
+            event::Kind::Schedule(event) => match &event.kind {
+                Some(schedule_event::Kind::Created(_) | schedule_event::Kind::Changed(_)) => {
+                    event.schedule.iter().flat_map(|schedule| &schedule.action).collect()
+                }
+                _ => Vec::new(),
+            },
+            event::Kind::Settings(event) => match &event.kind {
+                Some(settings_event::Kind::GraphSaved(graph)) => Vec::from_iter(&graph.source),
+                _ => Vec::new(),
+            },
+            event::Kind::Server(event) => match &event.kind {
+                Some(server_event::Kind::ToolsListed(_)) => {
+                    event.server.iter().flat_map(|server| &server.tools).collect()
+                }
+                _ => Vec::new(),
+            },
+            event::Kind::Connection(_) => Vec::new(),
         }
     }
 
@@ -187,10 +187,23 @@ impl Record {
     pub fn into_message(self) -> Option<Message> {
         match self.event?.kind? {
             event::Kind::Session(event) => match event.kind? {
-                Kind::MessageAdded(added) => added.message,
+                session_event::Kind::MessageAdded(added) => added.message,
                 _ => None,
             },
             _ => None,
         }
+    }
+}
+
+fn session_blobs(event: &SessionEvent) -> Vec<&BlobRef> {
+    use session_event::Kind;
+    match &event.kind {
+        Some(Kind::MessageAdded(added)) => added.message.iter().flat_map(Message::blobs).collect(),
+        Some(Kind::InputQueued(queued)) => queued.message.iter().flat_map(Message::blobs).collect(),
+        Some(Kind::Created(created)) => {
+            let system_prompt = created.session.as_ref().and_then(|session| session.system_prompt.as_ref());
+            Vec::from_iter(system_prompt.and_then(Field::blob))
+        }
+        _ => Vec::new(),
     }
 }

@@ -1,4 +1,4 @@
-//! Dates and times as people write them, as instants.
+//! Turning a date or time, as a person writes it, into an instant.
 
 use jiff::{
     Timestamp,
@@ -7,7 +7,8 @@ use jiff::{
     tz::{AmbiguousOffset, TimeZone, TimeZoneDatabase},
 };
 
-/// A time that the clocks skip is the end of the gap, and one that comes twice is the first.
+/// The instant at which the clocks of `zone` show `time`. When a change of the clocks skips that time,
+/// it is the end of the gap. When the time comes twice, it is the first.
 pub fn instant_in(zone: &TimeZone, time: DateTime) -> Option<Timestamp> {
     let ambiguous = zone.to_ambiguous_timestamp(time);
     let is_skipped = matches!(ambiguous.offset(), AmbiguousOffset::Gap { .. });
@@ -22,14 +23,14 @@ pub fn parse(text: &str, zone: &TimeZone) -> Option<Result<Timestamp, String>> {
     Some(instant_of(&pieces, zone))
 }
 
-fn instant_of(pieces: &Pieces, usual_zone: &TimeZone) -> Result<Timestamp, String> {
+fn instant_of(pieces: &Pieces, default_zone: &TimeZone) -> Result<Timestamp, String> {
     let out_of_range = || "is out of range".to_owned();
     let time = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
     let named_zone = pieces
         .to_time_zone_with(&TimeZoneDatabase::bundled())
         .map_err(|_| "names no time zone; use a name such as Europe/Paris".to_owned())?;
     let Some(offset) = pieces.offset() else {
-        return instant_in(named_zone.as_ref().unwrap_or(usual_zone), time).ok_or_else(out_of_range);
+        return instant_in(named_zone.as_ref().unwrap_or(default_zone), time).ok_or_else(out_of_range);
     };
     let instant = offset.to_numeric_offset().to_timestamp(time).map_err(|_| out_of_range())?;
     let is_contradicted =

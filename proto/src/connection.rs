@@ -1,16 +1,17 @@
+//! Helpers on a connection operation (`Connection`), which asks a person to connect MCP servers or
+//! apps, and on its targets, which are those servers and apps.
+
 use crate::v1::*;
 
 /// The name under which a profile installs its service of managed connectors.
 pub const CONNECTORS_SERVER: &str = "connectors";
 
-/// Whether a browser can safely be given this.
+/// Whether the text is an http or https URL with a host, and so can safely be opened in a browser.
 pub fn is_web_link(text: &str) -> bool {
-    let rest = text
-        .split_once("://")
-        .filter(|(scheme, _)| ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web)));
-    rest.is_some_and(|(_, rest)| {
-        !rest.is_empty() && !rest.starts_with('/') && rest.bytes().all(|byte| byte.is_ascii_graphic())
-    })
+    let Some((scheme, rest)) = text.split_once("://") else { return false };
+    let is_web_scheme = scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
+    let has_host = !rest.is_empty() && !rest.starts_with('/');
+    is_web_scheme && has_host && rest.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 impl Connection {
@@ -28,7 +29,7 @@ impl Target {
         matches!(self.state(), TargetState::Connected | TargetState::Skipped)
     }
 
-    /// Whether an attempt at it is under way.
+    /// Whether an attempt to connect it is under way.
     pub fn is_live(&self) -> bool {
         self.attempt > 0 && matches!(self.state(), TargetState::Pending | TargetState::Initiated)
     }

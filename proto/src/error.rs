@@ -1,3 +1,5 @@
+//! Building and classifying `Error`, the one error type of the API.
+
 use std::fmt::{self, Display};
 
 use crate::{
@@ -44,6 +46,13 @@ impl Error {
             .with_value(id)
     }
 
+    /// For a reply that lacks a field which the gateway always sets.
+    pub fn missing_from_reply(field: &str) -> Self {
+        let message =
+            format!("the gateway's reply has no `{field}`; check that its version suits this client");
+        Self::new(Reason::Internal, message).with_value(field)
+    }
+
     /// Whether the same call, under the same command id, may succeed shortly.
     pub fn is_transient(&self) -> bool {
         matches!(self.reason(), Reason::Unavailable | Reason::Overloaded)
@@ -55,7 +64,7 @@ impl Error {
     }
 }
 
-/// Cuts the middle, because the way forward comes last.
+/// Cuts out the middle of a long text, because a message ends with its advice on what to do.
 fn shortened(text: String, limit_bytes: usize) -> String {
     if text.len() <= limit_bytes {
         return text;

@@ -1,3 +1,6 @@
+//! `Frames`, the batch of encoded records that a subscriber gets, and a quick way to read the text of
+//! the messages in it.
+
 use std::borrow::Cow;
 
 use bytes::Bytes;
@@ -16,7 +19,7 @@ pub struct Frames {
     pub records: Vec<Bytes>,
 }
 
-/// What a message says.
+/// A message's id, role and text, borrowed from its encoded record where that is possible.
 #[derive(Clone, PartialEq, Eq, Default, Debug)]
 #[non_exhaustive]
 pub struct MessageText<'a> {
@@ -32,8 +35,8 @@ impl Frames {
         self.records.iter().map(decode)
     }
 
-    /// The messages that the records add to a transcript. A plain one is read in place, which is
-    /// several times as quick as decoding its record.
+    /// The messages that the records add to a transcript. A message with a single inline text part is
+    /// read in place, which is several times as quick as decoding its record.
     pub fn texts(&self) -> impl Iterator<Item = Result<MessageText<'_>>> {
         let owned = |message: Message| MessageText {
             id: message.id,
@@ -52,35 +55,80 @@ fn decode(record: &Bytes) -> Result<Record> {
         .map_err(|cause| Error::new(Reason::Corrupt, format!("a record cannot be decoded: {cause}")))
 }
 
-/// Takes a field off `bytes`: its number, its varint, and what that is the length of.
-fn next_field<'a>(bytes: &mut &'a [u8]) -> Option<(u64, u64, &'a [u8])> {
-    let (key, varint) = (decode_varint(bytes).ok()?, decode_varint(bytes).ok()?);
-    match key & 7 {
-        0 => Some((key >> 3, varint, &[])),
-        2 => Some((key >> 3, varint, bytes.split_off(..usize::try_from(varint).ok()?)?)),
-        _ => None,
+/// The field numbers that lead from a record to the message that it adds: `Record.event`,
+/// `Event.session`, `SessionEvent.message_added` and `MessageAdded.message`.
+const PATH_TO_MESSAGE: [u64; 4] = [5, 1, 1, 1];
+const MESSAGE_ID: u64 = 1;
+const MESSAGE_ROLE: u64 = 2;
+const MESSAGE_PARTS: u64 = 3;
+const PART_KIND: u64 = 1;
+const PART_TEXT: u64 = 2;
+
+const WIRE_TYPE_VARINT: u64 = 0;
+const WIRE_TYPE_LENGTH_DELIMITED: u64 = 2;
+
+/// One field of an encoded protobuf message.
+struct WireField<'a> {
+    number: u64,
+    /// The value of an integer field, or the length of `content`.
+    varint: u64,
+    /// The bytes of a string or a nested message. It is empty for an integer.
+    content: &'a [u8],
+}
+
+/// Takes the next field off `bytes`. `None` if there is none, or it is of a fixed-width type.
+fn next_field<'a>(bytes: &mut &'a [u8]) -> Option<WireField<'a>> {
+    let key = decode_varint(bytes).ok()?;
+    let varint = decode_varint(bytes).ok()?;
+    let content = match key & 7 {
+        WIRE_TYPE_VARINT => &[],
+        WIRE_TYPE_LENGTH_DELIMITED => bytes.split_off(..usize::try_from(varint).ok()?)?,
+        _ => return None,
+    };
+    Some(WireField { number: key >> 3, varint, content })
+}
+
+/// The content of the first field with this number.
+fn find_field(mut bytes: &[u8], number: u64) -> Option<&[u8]> {
+    loop {
+        let field = next_field(&mut bytes)?;
+        if field.number == number {
+            return Some(field.content);
+        }
     }
 }
 
-/// `None` unless the record adds a message whose one part is inline text.
-fn plain_text(mut bytes: &[u8]) -> Option<MessageText<'_>> {
-    // Record.event, Event.session, SessionEvent.message_added, MessageAdded.message.
-    for wanted in [5, 1, 1, 1] {
-        bytes = std::iter::from_fn(|| next_field(&mut bytes)).find(|field| field.0 == wanted)?.2;
+/// Reads a record in place. `None` unless it adds a message whose one part is inline text.
+fn plain_text(record: &[u8]) -> Option<MessageText<'_>> {
+    let mut bytes = record;
+    for number in PATH_TO_MESSAGE {
+        bytes = find_field(bytes, number)?;
     }
-    let (mut message, mut only_part) = (MessageText::default(), None);
+    let mut message = MessageText::default();
+    let mut only_part = None;
     while !bytes.is_empty() {
-        match next_field(&mut bytes)? {
-            (1, id, _) => message.id = id,
-            (2, _, role) => message.role = str::from_utf8(role).ok()?.into(),
-            (3, _, part) if only_part.replace(part).is_some() => return None,
+        let field = next_field(&mut bytes)?;
+        match field.number {
+            MESSAGE_ID => message.id = field.varint,
+            MESSAGE_ROLE => message.role = str::from_utf8(field.content).ok()?.into(),
+            MESSAGE_PARTS if only_part.is_some() => return None,
+            MESSAGE_PARTS => only_part = Some(field.content),
             _ => {}
         }
     }
-    let mut part = only_part?;
-    let ((1, kind, _), (2, _, text)) = (next_field(&mut part)?, next_field(&mut part)?) else { return None };
-    message.text = str::from_utf8(text).ok()?.into();
-    (kind == PartKind::Text as u64 && part.is_empty()).then_some(message)
+    message.text = inline_text(only_part?)?.into();
+    Some(message)
+}
+
+/// The text of an encoded part. `None` unless it is a text part with no other field.
+fn inline_text(mut part: &[u8]) -> Option<&str> {
+    let kind = next_field(&mut part)?;
+    let text = next_field(&mut part)?;
+    let is_text = kind.number == PART_KIND && kind.varint == PartKind::Text as u64;
+    if !is_text || text.number != PART_TEXT || !part.is_empty() {
+        return None;
+    }
+    str::from_utf8(text.content).ok()
 }
 
 #[cfg(test)]
@@ -90,7 +138,8 @@ mod tests {
 
     #[test]
     fn texts_are_those_of_the_decoded_messages() {
-        let (text, thought) = (Part::new(PartKind::Text, "é"), Part::new(PartKind::Reasoning, "hm"));
+        let text = Part::new(PartKind::Text, "é");
+        let thought = Part::new(PartKind::Reasoning, "hm");
         let blob = Some(BlobRef { preview: "The start".into(), ..BlobRef::default() });
         let spilled = Part { blob, ..Part::new(PartKind::Text, "") };
         let all = [vec![text.clone()], vec![], vec![thought], vec![text.clone(), text], vec![spilled]];
@@ -108,7 +157,8 @@ mod tests {
         let texts: Vec<_> = frames.texts().flatten().collect();
         let expected =
             messages.map(|message| MessageText { id: 7, role: "user".into(), text: message.text().into() });
-        assert!(texts == expected && matches!(texts[0].text, Cow::Borrowed(_)));
+        assert_eq!(texts, expected);
+        assert!(matches!(texts[0].text, Cow::Borrowed(_)));
         let cut = Frames { records: vec![frames.records[0].slice(..12)] };
         assert!(cut.texts().next().is_some_and(|text| text.is_err()));
     }

@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Name;
 use prost_reflect::{
-    DescriptorPool, DynamicMessage, EnumDescriptor, EnumValueDescriptor, FieldDescriptor, Kind, MapKey,
-    MessageDescriptor, ReflectMessage, Value,
+    DescriptorPool, DynamicMessage, EnumDescriptor, FieldDescriptor, Kind, MapKey, MessageDescriptor,
+    ReflectMessage, Value,
 };
 use prost_types::Timestamp;
 use serde_json::{Map, Value as Json};
@@ -46,6 +46,7 @@ pub fn from_json<M: Name + Default>(json: &Json) -> Result<M> {
     dynamic.transcode_to().map_err(|cause| Error::invalid(cause.to_string()))
 }
 
+/// [`to_json`] for a message whose type is known only at run time.
 #[doc(hidden)]
 pub fn object(message: &DynamicMessage, defaults: Defaults) -> Map<String, Json> {
     let mut object = Map::new();
@@ -74,7 +75,8 @@ fn print(value: &Value, kind: &Kind, defaults: Defaults) -> Json {
         Value::String(value) => value.as_str().into(),
         Value::Bytes(value) => BASE64_STANDARD.encode(value).into(),
         Value::EnumNumber(number) => {
-            kind.as_enum().and_then(|words| word(words, *number)).map_or((*number).into(), Json::from)
+            let word = kind.as_enum().and_then(|descriptor| word(descriptor, *number));
+            word.map_or((*number).into(), Json::from)
         }
         Value::Message(message) if message.descriptor().full_name() == TIMESTAMP => {
             message.transcode_to::<Timestamp>().map_or(Json::Null, |time| time.to_string().into())
@@ -90,13 +92,16 @@ fn print(value: &Value, kind: &Kind, defaults: Defaults) -> Json {
     }
 }
 
-/// `TURN_STATUS_RUNNING` is `running`. The linter makes the zero value `PREFIX_UNSPECIFIED`.
-fn word(words: &EnumDescriptor, number: i32) -> Option<String> {
-    let zero = words.default_value();
-    let value = words.get_value(number)?;
-    Some(value.name().strip_prefix(zero.name().strip_suffix("UNSPECIFIED")?)?.to_ascii_lowercase())
+/// An enum's value without its prefix and in lower case: `TURN_STATUS_RUNNING` is `running`. The prefix
+/// is taken from the zero value, which `buf lint` requires to be `PREFIX_UNSPECIFIED`.
+fn word(descriptor: &EnumDescriptor, number: i32) -> Option<String> {
+    let zero = descriptor.default_value();
+    let prefix = zero.name().strip_suffix("UNSPECIFIED")?;
+    let value = descriptor.get_value(number)?;
+    Some(value.name().strip_prefix(prefix)?.to_ascii_lowercase())
 }
 
+/// [`from_json`] for a message whose type is known only at run time.
 #[doc(hidden)]
 pub fn parse_message(descriptor: &MessageDescriptor, json: &Json) -> Result<DynamicMessage, String> {
     let mut message = DynamicMessage::new(descriptor.clone());
@@ -110,26 +115,28 @@ pub fn parse_message(descriptor: &MessageDescriptor, json: &Json) -> Result<Dyna
         let field = descriptor
             .get_field_by_name(name)
             .or_else(|| descriptor.get_field_by_json_name(name))
-            .ok_or_else(|| {
-                let names: Vec<_> = descriptor.fields().map(|field| field.name().to_owned()).collect();
-                format!(
-                    "unknown field {name:?}; {} has {}",
-                    descriptor.name(),
-                    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
-                )
-            })?;
+            .ok_or_else(|| unknown_field(descriptor, name))?;
         if json.is_null() {
             continue;
         }
-        let rivals =
-            field.containing_oneof().map_or_else(|| vec![field.clone()], |oneof| oneof.fields().collect());
-        if let Some(rival) = rivals.iter().find(|rival| message.has_field(rival)) {
-            return Err(format!("give only one of {} and {name}", rival.name()));
+        // A field may be given twice under its two spellings, or beside another of its `oneof`.
+        let exclusive_fields = match field.containing_oneof() {
+            Some(oneof) => oneof.fields().collect(),
+            None => vec![field.clone()],
+        };
+        if let Some(given) = exclusive_fields.iter().find(|other| message.has_field(other)) {
+            return Err(format!("give only one of {} and {name}", given.name()));
         }
         let value = parse_field(&field, json).map_err(|cause| format!("{name}: {cause}"))?;
         message.try_set_field(&field, value).map_err(|_| format!("{name} is not valid"))?;
     }
     Ok(message)
+}
+
+fn unknown_field(descriptor: &MessageDescriptor, name: &str) -> String {
+    let names: Vec<_> = descriptor.fields().map(|field| field.name().to_owned()).collect();
+    let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    format!("unknown field {name:?}; {} has {known}", descriptor.name())
 }
 
 fn parse_field(field: &FieldDescriptor, json: &Json) -> Result<Value, String> {
@@ -148,33 +155,32 @@ fn parse_field(field: &FieldDescriptor, json: &Json) -> Result<Value, String> {
     }
 }
 
-/// Also from a string, which is how JavaScript keeps 64 bits.
+/// Reads a number, or digits in a string, which is how JavaScript keeps all 64 bits.
 fn integer<T: std::str::FromStr>(json: &Json) -> Option<T> {
-    json.as_number().map(ToString::to_string).as_deref().or(json.as_str())?.parse().ok()
+    match json {
+        Json::Number(number) => number.to_string().parse().ok(),
+        Json::String(digits) => digits.parse().ok(),
+        _ => None,
+    }
 }
 
-/// No error repeats the value, which may be a secret.
+/// Reads either the plain word or the full protobuf name.
+fn parse_enum(descriptor: &EnumDescriptor, json: &Json) -> Result<Value, String> {
+    for value in descriptor.values() {
+        if *json == value.name() || word(descriptor, value.number()).is_some_and(|word| *json == word) {
+            return Ok(Value::EnumNumber(value.number()));
+        }
+    }
+    let words: Vec<_> =
+        descriptor.values().skip(1).filter_map(|value| word(descriptor, value.number())).collect();
+    Err(format!("expected one of {}", words.join(", ")))
+}
+
+/// Reads one value. No error repeats the value, because it may be a secret.
 fn parse(kind: &Kind, json: &Json) -> Result<Value, String> {
     let (value, expected) = match kind {
         Kind::Message(descriptor) => return parse_message(descriptor, json).map(Value::Message),
-        Kind::Enum(words) => {
-            let is_meant = |value: &EnumValueDescriptor| {
-                *json == value.name() || word(words, value.number()).is_some_and(|word| *json == word)
-            };
-            let all = || {
-                words
-                    .values()
-                    .skip(1)
-                    .filter_map(|value| word(words, value.number()))
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            };
-            return words
-                .values()
-                .find(is_meant)
-                .map(|value| Value::EnumNumber(value.number()))
-                .ok_or_else(|| format!("expected one of {}", all()));
-        }
+        Kind::Enum(descriptor) => return parse_enum(descriptor, json),
         Kind::Bool => (json.as_bool().map(Value::Bool), "true or false"),
         Kind::Int32 => (integer(json).map(Value::I32), "a whole number of 32 bits"),
         Kind::Int64 => (integer(json).map(Value::I64), "a whole number"),

@@ -31,7 +31,8 @@ pub const TASK_TEXT_BYTES: usize = 256 * KIB;
 pub const REMARK_BYTES: usize = 64 * KIB;
 /// A workflow graph, as it is written.
 pub const GRAPH_BYTES: usize = MIB;
-/// The usual 16 KiB would cost a full response a system call for each.
+/// The largest HTTP/2 frame. At the default of 16 KiB, a large response costs a system call for each
+/// 16 KiB of it.
 #[doc(hidden)]
 pub const HTTP2_FRAME_BYTES: u32 = 512 * 1024;
 

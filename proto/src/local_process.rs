@@ -1,4 +1,4 @@
-//! Naming a process so that another on the same host can look for it.
+//! Identifying this process, so that a gateway on the same host can check whether it is still alive.
 
 use std::fs;
 
@@ -11,6 +11,7 @@ pub fn host() -> Option<String> {
     Some(format!("{} {}", boot.trim(), namespace.display()))
 }
 
+/// This process's host and id. `None` off Linux.
 pub fn own() -> Option<LocalProcess> {
     Some(LocalProcess { host: host()?, id: std::process::id() })
 }

@@ -1,11 +1,12 @@
-//! Masking the values that a command was given, in what it prints.
+//! Replacing known secrets, such as the values of a command's environment variables, with markers in
+//! the command's output. The output may arrive in pieces that cut a secret in two.
 
 use std::{cmp::Reverse, ffi::OsStr, path::Path};
 
 use crate::secrets::forms;
 
 /// A shorter value is more likely a word or a number than a secret.
-const LEAST_BYTES: usize = 8;
+const MIN_SECRET_BYTES: usize = 8;
 const PUBLIC_NAMES: [&str; 15] = [
     "PATH",
     "HOME",
@@ -24,9 +25,10 @@ const PUBLIC_NAMES: [&str; 15] = [
     "DEBIAN_FRONTEND",
 ];
 const PUBLIC_PREFIXES: [&str; 2] = ["LC_", "XDG_"];
-/// How each marker but a token's begins.
+/// How every marker begins, except the one that replaces a Runstead token.
 pub const MARKER_START: &str = "[secret";
 
+/// A secret, and the text that replaces it.
 #[derive(Clone)]
 struct Mask {
     value: String,
@@ -36,6 +38,7 @@ struct Mask {
 #[derive(Clone, Default)]
 pub struct Masks(Vec<Mask>);
 
+/// Whether a variable is plainly no secret: its name is well known, or it lists only existing paths.
 fn is_public(name: &str, value: &str) -> bool {
     let is_existing_path = |path: &str| path.starts_with('/') && Path::new(path).exists();
     PUBLIC_NAMES.contains(&name)
@@ -43,7 +46,8 @@ fn is_public(name: &str, value: &str) -> bool {
         || value.split(':').filter(|path| !path.is_empty()).all(is_existing_path)
 }
 
-/// A program that cannot connect often prints the parts of its URL.
+/// The password in a URL. It is masked by itself too, because a program that cannot connect often
+/// prints the parts of its URL apart.
 fn password_in(url: &str) -> Option<&str> {
     let (_, rest) = url.split_once("://")?;
     let (credentials, _) = rest.rsplit_once('@')?;
@@ -51,20 +55,20 @@ fn password_in(url: &str) -> Option<&str> {
 }
 
 impl Masks {
-    /// Of two markers for one value, the earlier stands.
+    /// Masks the secret and its common encodings. A value that is already masked keeps its marker.
     pub fn add(&mut self, secret: &str, marker: &str) {
         let secret = secret.trim();
-        if secret.len() < LEAST_BYTES {
+        if secret.len() < MIN_SECRET_BYTES {
             return;
         }
         for value in forms(secret) {
-            if value.len() >= LEAST_BYTES && self.0.iter().all(|mask| mask.value != value) {
+            if value.len() >= MIN_SECRET_BYTES && self.0.iter().all(|mask| mask.value != value) {
                 self.0.push(Mask { value, marker: marker.to_owned() });
             }
         }
     }
 
-    /// Each is masked as `[secret:NAME]`, unless it is plainly public or is named in `exempt`.
+    /// Masks each variable's value as `[secret:NAME]`, unless it is plainly public or named in `exempt`.
     pub fn add_variables(
         &mut self,
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
@@ -88,8 +92,8 @@ impl Masks {
         self.take(&mut text.to_owned(), true)
     }
 
-    /// Takes the text with its secrets masked. Unless it is the last, an end that may be the start of a
-    /// secret is left for the next time.
+    /// Removes the text from `unsent`, and returns it with its secrets masked. Unless `is_last`, an
+    /// ending that may be the start of a secret stays in `unsent`, to be judged with the next piece.
     pub fn take(&self, unsent: &mut String, is_last: bool) -> String {
         let undecided_from = if is_last { unsent.len() } else { self.start_of_unfinished_secret(unsent) };
         let mut found = Vec::new();
@@ -115,12 +119,15 @@ impl Masks {
     }
 
     fn start_of_unfinished_secret(&self, text: &str) -> usize {
-        let starts = self.0.iter().flat_map(|mask| {
-            let value = &mask.value;
-            value.char_indices().map(|(length, _)| &value[..length])
-        });
-        let longest = starts.filter(|start| text.ends_with(start)).map(str::len).max();
-        text.len() - longest.unwrap_or(0)
+        let mut longest_bytes = 0;
+        for mask in &self.0 {
+            for (length, _) in mask.value.char_indices() {
+                if text.ends_with(&mask.value[..length]) {
+                    longest_bytes = longest_bytes.max(length);
+                }
+            }
+        }
+        text.len() - longest_bytes
     }
 }
 

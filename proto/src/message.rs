@@ -1,8 +1,15 @@
+//! Helpers on a session's messages and token usage, and for cutting text at a character boundary.
+
 use crate::v1::{Message, Part, PartKind, Usage};
 
 /// The longest start of `text` that fits in `limit_bytes`.
 pub fn prefix(text: &str, limit_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(limit_bytes)]
+}
+
+/// The longest end of `text` that fits in `limit_bytes`.
+pub fn suffix(text: &str, limit_bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(limit_bytes))..]
 }
 
 impl Message {
@@ -11,7 +18,7 @@ impl Message {
         Self { role: role.into(), parts: vec![Part::new(PartKind::Text, text)], ..Self::default() }
     }
 
-    /// The text parts, a line apart. A part that is still a blob gives its preview.
+    /// The text parts, joined by line breaks. A part that is still a blob gives its preview.
     pub fn text(&self) -> String {
         let parts = self.parts.iter().filter(|part| part.kind() == PartKind::Text);
         parts.map(Part::text_or_preview).collect::<Vec<_>>().join("\n")
@@ -39,7 +46,7 @@ impl Usage {
         self.combine(other, u64::saturating_add, (self.cost_usd + other.cost_usd).min(f64::MAX))
     }
 
-    /// Never below zero.
+    /// Subtracts each figure, stopping at zero.
     #[must_use]
     pub fn minus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_sub, (self.cost_usd - other.cost_usd).max(0.0))
@@ -55,9 +62,4 @@ impl Usage {
             cost_usd,
         }
     }
-}
-
-/// The end of the text, of at most this many bytes.
-pub fn suffix(text: &str, limit_bytes: usize) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(limit_bytes))..]
 }

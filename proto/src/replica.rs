@@ -1,3 +1,6 @@
+//! `Replica`, a client's copy of a stream's state, built from the snapshot and the records that a
+//! subscription delivers.
+
 use std::collections::BTreeMap;
 
 use crate::{
@@ -24,7 +27,7 @@ impl Replica {
         &self.rows
     }
 
-    /// The record that the rows reflect.
+    /// The sequence number of the last record that the rows reflect.
     pub fn seq(&self) -> u64 {
         self.seq
     }
@@ -38,6 +41,7 @@ impl Replica {
         }
     }
 
+    /// Takes one page of a snapshot. The rows change when the last page arrives.
     pub fn apply_page(&mut self, page: SnapshotPage) -> Result<()> {
         if page.first {
             self.partial_snapshot.clear();
@@ -54,7 +58,7 @@ impl Replica {
         Ok(())
     }
 
-    /// Fails on a gap or a repeat.
+    /// Takes one record. The rows change when its commit is complete. It fails on a gap or a repeat.
     pub fn apply_record(&mut self, record: Record) -> Result<()> {
         let expected_seq = self.seq + self.partial_commit.len() as u64 + 1;
         if record.seq != expected_seq {
@@ -74,12 +78,17 @@ impl Replica {
     }
 
     fn change_rows(&mut self, record: Record) -> Result<()> {
-        let text = record.event.map(|event| event.text).unwrap_or_default();
+        // An append carries no text of its own, and adds that of the record's event.
+        let text = record.event.as_ref().map_or("", |event| &event.text);
         for change in record.changes {
             match change.operation {
-                Some(Operation::Upsert(row)) => drop(self.rows.insert(row.key.clone(), row)),
-                Some(Operation::Remove(key)) => drop(self.rows.remove(&key)),
-                Some(Operation::Append(to)) => append(&mut self.rows, &to.key, to.offset, &text)?,
+                Some(Operation::Upsert(row)) => {
+                    self.rows.insert(row.key.clone(), row);
+                }
+                Some(Operation::Remove(key)) => {
+                    self.rows.remove(&key);
+                }
+                Some(Operation::Append(to)) => append(&mut self.rows, &to.key, to.offset, text)?,
                 None => {
                     let message =
                         format!("record {} has an unknown row operation; upgrade this client", record.seq);
@@ -93,9 +102,13 @@ impl Replica {
 }
 
 fn append(rows: &mut BTreeMap<String, Row>, key: &str, offset: u64, text: &str) -> Result<()> {
-    let row = rows.get_mut(key).filter(|row| row.text.len() as u64 == offset);
-    let missing =
-        || Error::new(Reason::Corrupt, format!("row {key:?} has no text that ends at offset {offset}"));
-    row.ok_or_else(missing)?.text.push_str(text);
-    Ok(())
+    match rows.get_mut(key) {
+        Some(row) if row.text.len() as u64 == offset => {
+            row.text.push_str(text);
+            Ok(())
+        }
+        _ => {
+            Err(Error::new(Reason::Corrupt, format!("row {key:?} has no text that ends at offset {offset}")))
+        }
+    }
 }

@@ -1,3 +1,5 @@
+//! Helpers on tasks, their attachments, and the names of boards.
+
 use crate::{
     prefix,
     v1::{Attachment, BlobRef, BoardEvent, Record, Task, TaskStatus, event},
@@ -8,7 +10,7 @@ pub const DEFAULT_BOARD: &str = "default";
 /// Leaves room for a number within the 255 bytes that file systems allow.
 const FILE_NAME_BYTES: usize = 200;
 
-/// The board that holds the tasks of this board's workflow runs.
+/// The hidden board that holds the tasks of this board's workflows.
 pub fn system_board(board_id: &str) -> String {
     format!("_{}", home_board(board_id))
 }
@@ -50,12 +52,12 @@ impl TaskStatus {
 }
 
 impl Task {
-    /// Whether another stream made it, and decides what becomes of it.
+    /// Whether another stream, such as a workflow, made the task and decides what becomes of it.
     pub fn is_owned(&self) -> bool {
         !self.owner.is_empty()
     }
 
-    /// For the person to whom its reviewer left the review.
+    /// What to tell the person who must finish a review that the reviewing agent left without a verdict.
     pub fn reviewers_words(&self) -> Option<String> {
         let review = self.review.as_ref().filter(|review| review.pending && review.needs_person)?;
         Some(match review.remarks.trim() {
@@ -64,7 +66,7 @@ impl Task {
         })
     }
 
-    /// Its reviewer gave no verdict.
+    /// Whether a person must review it, because the reviewing agent gave no verdict.
     pub fn needs_persons_review(&self) -> bool {
         self.review.as_ref().is_some_and(|review| review.pending && review.needs_person)
     }

@@ -1,4 +1,4 @@
-//! Token secrets.
+//! The form of an access token's secret, and the hash by which the gateway knows it.
 
 use crate::v1::{Holder, Tier, Token};
 
@@ -16,15 +16,14 @@ pub fn secret_sha256(secret: &str) -> String {
 }
 
 impl Token {
-    /// What the dashboard signs in as.
+    /// The token with which the dashboard signs in.
     #[doc(hidden)]
     pub fn for_browser(secret: &str) -> Self {
         let secret_sha256 = secret_sha256(secret);
-        let (holder, tier) = (Holder::Person.into(), Tier::Operate.into());
         Self {
             name: format!("browser-{}", &secret_sha256[..6]),
-            holder,
-            tier,
+            holder: Holder::Person.into(),
+            tier: Tier::Operate.into(),
             secret_sha256,
             ..Self::default()
         }

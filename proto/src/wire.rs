@@ -1,4 +1,5 @@
-//! Within what one gateway sends another, a message travels as its protobuf bytes.
+//! Borsh encoding for the API's types. Gateways in a cluster send each other borsh, and a protobuf
+//! message within that is encoded as its protobuf bytes.
 
 use std::io::{self, Read, Write};
 
@@ -32,6 +33,7 @@ macro_rules! messages {
         }
     )*};
 }
+// The build script writes one call of `messages!`, with the name of every message.
 include!(concat!(env!("OUT_DIR"), "/wire.rs"));
 
 impl BorshSerialize for StreamName {

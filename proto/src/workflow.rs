@@ -1,3 +1,6 @@
+//! Helpers on workflows: statuses, a gate's options, a fan-out's counts, and showing a finding from
+//! the validation of a graph.
+
 use std::fmt;
 
 use crate::v1::*;
@@ -13,7 +16,7 @@ impl NodeStatus {
         !matches!(self, Self::Unspecified | Self::Pending | Self::Running | Self::Held)
     }
 
-    /// Whether it has an answer.
+    /// Whether the node ended with an output that later nodes can use.
     pub fn is_success(self) -> bool {
         matches!(self, Self::Done | Self::Partial)
     }
@@ -27,11 +30,14 @@ impl Gate {
 
     /// The option that someone typed, in any case or by its number.
     pub fn option_meant(&self, typed: &str) -> Option<&String> {
-        let by_number = || {
-            self.options
-                .get(typed.trim().parse::<usize>().ok().filter(|_| self.takes_numbers())?.checked_sub(1)?)
-        };
-        option_named(&self.options, typed).or_else(by_number)
+        if let Some(option) = option_named(&self.options, typed) {
+            return Some(option);
+        }
+        if !self.takes_numbers() {
+            return None;
+        }
+        let number: usize = typed.trim().parse().ok()?;
+        self.options.get(number.checked_sub(1)?)
     }
 }
 
@@ -58,19 +64,24 @@ impl FanOut {
 
 impl fmt::Display for Finding {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = [
-            (self.line > 0).then(|| format!("line {}, column {}", self.line, self.column)),
-            (!self.node.is_empty()).then(|| format!("node {}", self.node)),
-            (!self.field.is_empty()).then(|| self.field.clone()),
-        ];
-        let place: Vec<_> = place.into_iter().flatten().collect();
-        let colon = if place.is_empty() { "" } else { ": " };
-        write!(formatter, "{}{colon}{}", place.join(", "), self.message)?;
-        if self.suggestion.is_empty() {
-            Ok(())
-        } else {
-            write!(formatter, "; did you mean {}?", self.suggestion)
+        let mut place = Vec::new();
+        if self.line > 0 {
+            place.push(format!("line {}, column {}", self.line, self.column));
         }
+        if !self.node.is_empty() {
+            place.push(format!("node {}", self.node));
+        }
+        if !self.field.is_empty() {
+            place.push(self.field.clone());
+        }
+        if !place.is_empty() {
+            write!(formatter, "{}: ", place.join(", "))?;
+        }
+        formatter.write_str(&self.message)?;
+        if !self.suggestion.is_empty() {
+            write!(formatter, "; did you mean {}?", self.suggestion)?;
+        }
+        Ok(())
     }
 }
 
