@@ -12,7 +12,8 @@ use runstead_proto::{Result, limits::ATTACHMENT_BYTES, v1::*};
 use crate::Client;
 
 impl Client {
-    /// The media type is guessed from the name.
+    /// Uploads the data, and returns the attachment to put in a command. The media type is guessed
+    /// from the name.
     pub async fn upload(&self, task: &TaskRef, name: &str, data: Bytes) -> Result<Attachment> {
         if data.len() > ATTACHMENT_BYTES {
             let message = format!(
@@ -48,21 +49,24 @@ impl Client {
         self.upload(task, name, data.into()).await
     }
 
-    /// The files that the task's setup names as artifacts, unless it is in review. No link may lead
-    /// out of the workspace.
+    /// Uploads the files that the task's setup names as artifacts. A review uploads none.
     pub async fn upload_artifacts(
         &self,
         board: &str,
         task: &Task,
         workspace: &Path,
     ) -> Result<Vec<Attachment>> {
+        if task.is_in_review() {
+            return Ok(Vec::new());
+        }
         let mut uploaded = Vec::new();
-        for name in task.setup.iter().flat_map(|setup| &setup.artifacts).filter(|_| !task.is_in_review()) {
+        for name in task.setup.iter().flat_map(|setup| &setup.artifacts) {
             uploaded.push(self.upload_artifact(board, &task.id, workspace, name).await?);
         }
         Ok(uploaded)
     }
 
+    /// Uploads one file of the workspace. A symbolic link that leads out of the workspace is refused.
     pub async fn upload_artifact(
         &self,
         board: &str,
@@ -70,12 +74,12 @@ impl Client {
         workspace: &Path,
         name: &str,
     ) -> Result<Attachment> {
-        let real = |path: &Path| {
+        let canonical = |path: &Path| {
             path.canonicalize()
                 .map_err(|cause| Error::invalid(format!("the artifact {name:?} cannot be read: {cause}")))
         };
-        let path = real(&workspace.join(name))?;
-        if !(path.starts_with(real(workspace)?) && path.is_file()) {
+        let path = canonical(&workspace.join(name))?;
+        if !(path.starts_with(canonical(workspace)?) && path.is_file()) {
             return Err(Error::invalid(format!("the artifact {name:?} is not a file within the workspace")));
         }
         let task = TaskRef { board: board.to_owned(), id: task_id.to_owned(), tenant: String::new() };

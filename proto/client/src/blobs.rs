@@ -1,4 +1,5 @@
-//! Moving large content in chunks, so that callers need not know about blobs.
+//! Uploading and downloading blobs in chunks, and moving a message's large content to and from blobs
+//! so that callers need not know about them.
 
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
@@ -8,10 +9,11 @@ use runstead_proto::{
     v1::*,
 };
 
-use crate::{Call, Client, client::hung_up};
+use crate::{Call, Client, client::ended_early};
 
-/// The gateway spills what it is sent, but hashing much there would hold up other sessions.
-const SEND_AHEAD_BYTES: usize = 2 * MIB;
+/// A larger request has its content uploaded as blobs first. The gateway could make the blobs itself,
+/// but hashing that much there would hold up other sessions.
+const UPLOAD_FIRST_BYTES: usize = 2 * MIB;
 
 impl Client {
     pub async fn put_blob(&self, scope: blob_scope::Kind, data: Bytes) -> Result<BlobRef> {
@@ -26,11 +28,8 @@ impl Client {
         self.retrying(|| async {
             let mut responses =
                 self.open("/runstead.v1.BlobService/PutBlob", stream::iter(chunks.clone())).await?;
-            responses
-                .try_next()
-                .await?
-                .and_then(|response: PutBlobResponse| response.blob)
-                .ok_or_else(hung_up)
+            let response: PutBlobResponse = responses.try_next().await?.ok_or_else(ended_early)?;
+            response.blob.ok_or_else(|| Error::missing_from_reply("blob"))
         })
         .await
     }
@@ -55,9 +54,8 @@ impl Client {
         let fields: Vec<_> = message.fields_mut().collect();
         for field in fields {
             if let Some(sha256) = field.blob().map(|blob| blob.sha256.clone()) {
-                field.fill(
-                    self.get_blob(blob_scope::Kind::Stream(format!("session/{session_id}")), &sha256).await?,
-                );
+                let scope = blob_scope::Kind::Stream(format!("session/{session_id}"));
+                field.fill(self.get_blob(scope, &sha256).await?);
             }
         }
         Ok(message)
@@ -65,16 +63,20 @@ impl Client {
 
     /// A transcript from the requested page on, with whole content in place of blobs.
     pub fn messages(&self, request: ListMessagesRequest) -> BoxStream<'static, Result<Message>> {
-        let (client, session_id) = (self.clone(), request.session_id.clone());
+        let client = self.clone();
+        let session_id = request.session_id.clone();
         let fill = move |message| {
-            let (client, session_id) = (client.clone(), session_id.clone());
+            let client = client.clone();
+            let session_id = session_id.clone();
             async move { client.fill(&session_id, message).await }
         };
         self.list(request).and_then(fill).boxed()
     }
 
-    pub(crate) async fn send_blobs_ahead(&self, request: &mut impl Call) -> Result<()> {
-        if request.encoded_len() <= SEND_AHEAD_BYTES {
+    /// Uploads the large fields of a large request's messages as blobs, and leaves references in their
+    /// place. It fails if the request is still too large to send.
+    pub(crate) async fn upload_large_content(&self, request: &mut impl Call) -> Result<()> {
+        if request.encoded_len() <= UPLOAD_FIRST_BYTES {
             return Ok(());
         }
         if let Some((scope, messages)) = request.messages() {
@@ -88,11 +90,10 @@ impl Client {
                 self.put_blob(scope.clone(), blob.data).await?;
             }
         }
-        match request.encoded_len() {
-            size_bytes if size_bytes > REQUEST_BYTES => {
-                Err(Error::too_large("the request", size_bytes, REQUEST_BYTES))
-            }
-            _ => Ok(()),
+        let size_bytes = request.encoded_len();
+        if size_bytes > REQUEST_BYTES {
+            return Err(Error::too_large("the request", size_bytes, REQUEST_BYTES));
         }
+        Ok(())
     }
 }

@@ -1,3 +1,5 @@
+//! `Client`: connecting to a gateway, authenticating each call, and retrying with backoff.
+
 use std::{sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
@@ -23,7 +25,7 @@ use crate::{
 };
 
 /// Longer than it takes for the shards of a lost node to be taken over.
-const TAKEOVER: Duration = Duration::from_secs(12);
+const TAKEOVER_TIME: Duration = Duration::from_secs(12);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -68,7 +70,7 @@ impl Client {
         Ok(Self { gateways, is_agent: false, authorization, retry_for })
     }
 
-    /// For the gateway to call itself.
+    /// A client that calls these routes directly, with which the gateway calls itself.
     #[doc(hidden)]
     pub fn in_process(routes: tonic::service::Routes, token: &str) -> Result<Self> {
         let transport =
@@ -87,7 +89,7 @@ impl Client {
         Self { is_agent: true, ..self.clone() }
     }
 
-    /// The same connection, with another patience.
+    /// The same connection, with another limit on how long a call is retried.
     #[must_use]
     pub fn retrying_for(&self, retry_for: Duration) -> Self {
         Self { retry_for, ..self.clone() }
@@ -99,12 +101,13 @@ impl Client {
     }
 
     /// Makes a unary call. A command gets an id if it has none, so that retrying it is safe, and
-    /// content too large for one request goes ahead as blobs. A call of a tool is never retried.
+    /// content too large for one request is first uploaded as blobs. A call of a tool is never retried.
     pub async fn call<C: Call>(&self, mut request: C) -> Result<C::Response> {
         request.prepare();
-        self.send_blobs_ahead(&mut request).await?;
+        self.upload_large_content(&mut request).await?;
         let attempt = || async {
-            let (request, path) = (self.request(request.clone()), PathAndQuery::from_static(C::PATH));
+            let request = self.request(request.clone());
+            let path = PathAndQuery::from_static(C::PATH);
             let response = self.grpc().await?.unary(request, path, ProstCodec::default()).await;
             response.map(tonic::Response::into_inner).map_err(error_of)
         };
@@ -115,14 +118,15 @@ impl Client {
         }
     }
 
+    /// Repeats `attempt` until it succeeds, fails for good, or has failed for `retry_for`.
     pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T> {
-        let mut patience = self.patience();
+        let mut backoff = self.backoff();
         loop {
             match attempt().await {
-                Err(error) => patience.bear(error).await?,
+                Err(error) => backoff.wait_to_retry(error).await?,
                 done => return done,
             }
         }
@@ -138,15 +142,16 @@ impl Client {
         Q: prost::Message + 'static,
         R: prost::Message + Default + 'static,
     {
-        let (request, path) = (self.request(requests.boxed()), PathAndQuery::from_static(path));
+        let request = self.request(requests.boxed());
+        let path = PathAndQuery::from_static(path);
         let responses = self.grpc().await?.streaming(request, path, ProstCodec::<Q, R>::default()).await;
         Ok(responses.map_err(error_of)?.into_inner().map_err(error_of).boxed())
     }
 
-    pub(crate) fn patience(&self) -> Patience {
-        Patience {
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff {
             gateways: self.gateways.clone(),
-            turn: self.gateways.turn(),
+            gateway_number: self.gateways.current_number(),
             retry_for: self.retry_for,
             failing_since: None,
             pause: FIRST_PAUSE,
@@ -178,25 +183,26 @@ fn bearer(token: &str) -> Result<AsciiMetadataValue> {
 }
 
 /// Backs off between attempts, and says when to give up.
-pub(crate) struct Patience {
+pub(crate) struct Backoff {
     gateways: Arc<Gateways>,
-    /// That of the last attempt.
-    turn: usize,
+    /// The gateway that the last attempt used.
+    gateway_number: usize,
     retry_for: Duration,
     failing_since: Option<Instant>,
     pause: Duration,
 }
 
-impl Patience {
+impl Backoff {
     /// Waits if the error is worth another attempt, and otherwise gives it back.
-    pub async fn bear(&mut self, error: Error) -> Result<()> {
+    pub async fn wait_to_retry(&mut self, error: Error) -> Result<()> {
         if !error.is_transient() {
             return Err(error);
         }
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
-        // An error with a value is about another node, which the next gateway would need too.
-        if error.value.is_empty() || failing_for > TAKEOVER {
-            self.gateways.turn_from(self.turn);
+        // A transient error with a value names another node that is down. The next gateway would need
+        // that node too, so moving on helps only if its takeover is overdue.
+        if error.value.is_empty() || failing_for > TAKEOVER_TIME {
+            self.gateways.fail_over_from(self.gateway_number);
         }
         if failing_for >= self.retry_for {
             return Err(error);
@@ -204,15 +210,19 @@ impl Patience {
         // Jitter keeps the clients of a restarted gateway from returning all at once.
         let jitter = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
         tokio::time::sleep(self.pause.mul_f64(0.5 + jitter / 2.0)).await;
-        (self.pause, self.turn) = (LONGEST_PAUSE.min(self.pause * 2), self.gateways.turn());
+        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        self.gateway_number = self.gateways.current_number();
         Ok(())
     }
 
-    pub fn restore(&mut self) {
-        (self.failing_since, self.pause) = (None, FIRST_PAUSE);
+    /// Forgets the failures so far, after an attempt has made progress.
+    pub fn reset(&mut self) {
+        self.failing_since = None;
+        self.pause = FIRST_PAUSE;
     }
 }
 
-pub(crate) fn hung_up() -> Error {
+/// The error for a stream that ended before its expected response. It is worth a retry.
+pub(crate) fn ended_early() -> Error {
     Error::new(Reason::Unavailable, "the gateway ended the call early")
 }

@@ -1,7 +1,8 @@
-//! Opening paths in which a confined command can put links.
+//! Opening a path without following any symbolic link in it.
 //!
-//! Such a path is judged with its links followed, and the command may swap a link in just after that.
-//! So it is then opened with no link followed at all.
+//! A sandboxed command can put links in its workspace. A caller resolves a path and checks where it
+//! leads, but the command may swap a link in just after that check. Opening the resolved path with these
+//! functions then fails, and does not reach the link's target.
 
 use std::{
     fs::File,
@@ -15,15 +16,15 @@ use rustix::{
     io::Errno,
 };
 
-/// This needs only the right to pass through a folder.
+/// How each folder on the way is opened. `O_PATH` needs only the right to pass through it.
 #[cfg(target_os = "linux")]
-const PASS: OFlags = OFlags::PATH;
+const TRAVERSE: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
-const PASS: OFlags = OFlags::RDONLY;
+const TRAVERSE: OFlags = OFlags::RDONLY;
 
-/// With a mode, the folders that are missing are made.
+/// Opens a folder by its absolute path. Given a `mode`, it creates the folders that are missing.
 pub fn open_folder(path: &Path, mode: Option<Mode>) -> io::Result<OwnedFd> {
-    let flags = PASS | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let flags = TRAVERSE | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let mut folder = rustix::fs::openat(CWD, "/", flags, Mode::empty())?;
     for part in path.components().filter(|part| *part != Component::RootDir) {
         let name = part.as_os_str();

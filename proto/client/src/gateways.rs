@@ -1,4 +1,5 @@
-//! The gateways that a client may use. It stays with one until that fails it.
+//! The connections to the gateways that a client was given. It uses one until that fails, and then
+//! fails over to the next.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -22,14 +23,14 @@ use crate::status::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// For connecting, and for each half of a keepalive, when there is another gateway to turn to.
-const TIMEOUT_WITH_A_CHOICE: Duration = Duration::from_secs(3);
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
 
 pub struct Gateways {
     transports: Vec<Transport>,
-    /// How often it has turned to the next.
-    turn: AtomicUsize,
+    /// Rises by one at each failover. Modulo the count of transports, it is the index of the one in use.
+    current_number: AtomicUsize,
 }
 
 fn endpoint(address: &str, ca_pem: Option<&[u8]>, timeout: Duration) -> Result<Endpoint> {
@@ -41,55 +42,64 @@ fn endpoint(address: &str, ca_pem: Option<&[u8]>, timeout: Duration) -> Result<E
         .connect_timeout(timeout)
         .http2_keep_alive_interval(timeout)
         .keep_alive_timeout(timeout);
-    match ca_pem {
-        _ if !url.starts_with("https://") => Ok(endpoint),
-        Some(pem) => endpoint.tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))),
-        None => endpoint.tls_config(ClientTlsConfig::new().with_native_roots()),
+    if !url.starts_with("https://") {
+        return Ok(endpoint);
     }
-    .map_err(bad_address)
+    let tls = match ca_pem {
+        Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    endpoint.tls_config(tls).map_err(bad_address)
+}
+
+fn transport(channel: Channel) -> Transport {
+    Transport::new(channel.map_err(|cause| Status::from_error(cause.into())))
 }
 
 impl Gateways {
     pub fn only(transport: Transport) -> Self {
-        Self { transports: vec![transport], turn: AtomicUsize::new(0) }
+        Self { transports: vec![transport], current_number: AtomicUsize::new(0) }
     }
 
-    /// Begins with the first that answers.
+    /// Connects to the first address of a comma-separated list that answers. The others are connected
+    /// when they are first used.
     pub async fn connect(list: &str, ca_pem: Option<&[u8]>) -> Result<Self> {
         let addresses: Vec<_> = list.trim_end_matches([',', ' ']).split(',').map(str::trim).collect();
-        let timeout = if addresses.len() > 1 { TIMEOUT_WITH_A_CHOICE } else { TIMEOUT };
+        let timeout = if addresses.len() > 1 { FAILOVER_TIMEOUT } else { TIMEOUT };
         let endpoints =
             addresses.iter().map(|address| endpoint(address, ca_pem, timeout)).collect::<Result<Vec<_>>>()?;
-        let transport =
-            |channel: Channel| Transport::new(channel.map_err(|cause| Status::from_error(cause.into())));
         let mut causes = Vec::new();
-        for (turn, first) in endpoints.iter().enumerate() {
-            match first.connect().await {
-                Ok(channel) => {
-                    let channel = |(index, other): (usize, &Endpoint)| {
-                        if index == turn { channel.clone() } else { other.connect_lazy() }
-                    };
-                    return Ok(Self {
-                        transports: endpoints.iter().enumerate().map(channel).map(transport).collect(),
-                        turn: turn.into(),
-                    });
-                }
-                Err(cause) => causes.push(format!("{}: {}", addresses[turn], root_cause(&cause))),
+        for (index, endpoint) in endpoints.iter().enumerate() {
+            match endpoint.connect().await {
+                Ok(channel) => return Ok(Self::starting_at(index, &channel, &endpoints)),
+                Err(cause) => causes.push(format!("{}: {}", addresses[index], root_cause(&cause))),
             }
         }
         Err(Error::new(Reason::Unavailable, format!("no gateway answers at {}", causes.join(", or at "))))
     }
 
-    pub fn turn(&self) -> usize {
-        self.turn.load(Ordering::Relaxed)
+    fn starting_at(connected_index: usize, connected: &Channel, endpoints: &[Endpoint]) -> Self {
+        let mut transports = Vec::new();
+        for (index, endpoint) in endpoints.iter().enumerate() {
+            let channel = if index == connected_index { connected.clone() } else { endpoint.connect_lazy() };
+            transports.push(transport(channel));
+        }
+        Self { transports, current_number: connected_index.into() }
+    }
+
+    pub fn current_number(&self) -> usize {
+        self.current_number.load(Ordering::Relaxed)
     }
 
     pub fn current(&self) -> Transport {
-        self.transports[self.turn() % self.transports.len()].clone()
+        self.transports[self.current_number() % self.transports.len()].clone()
     }
 
-    /// Calls that fail together move it on only once.
-    pub fn turn_from(&self, turn: usize) {
-        let _ = self.turn.compare_exchange(turn, turn + 1, Ordering::Relaxed, Ordering::Relaxed);
+    /// Moves to the next gateway, if the one that failed is still in use.
+    pub fn fail_over_from(&self, failed: usize) {
+        // The exchange fails when another call has already moved on, so calls that fail together skip
+        // only one gateway.
+        let _ =
+            self.current_number.compare_exchange(failed, failed + 1, Ordering::Relaxed, Ordering::Relaxed);
     }
 }

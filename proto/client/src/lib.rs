@@ -5,7 +5,8 @@
 //! use runstead_client::{Client, Options, v1::*};
 //!
 //! let client = Client::connect(Options::new("127.0.0.1:7411", "rst_...")).await?;
-//! let session = client.call(CreateSessionRequest::default()).await?.session.unwrap_or_default();
+//! let created = client.call(CreateSessionRequest::default()).await?;
+//! let session = created.session.ok_or_else(|| Error::missing_from_reply("session"))?;
 //! let message = Some(Message::from_text("user", "Hello"));
 //! client.call(AppendMessageRequest { session_id: session.id, message, ..Default::default() }).await?;
 //! # Ok(())
@@ -36,7 +37,7 @@ pub use work::{Job, Notice, Notices, Reporter, Work, WorkEvent};
 /// With the value `agent`, a call gives up what only a person may do.
 pub const ACTING_HEADER: &str = "runstead-acting-as";
 
-/// The generated tonic clients and servers, for those who want no help.
+/// The generated tonic clients and servers, which neither retry nor resume.
 pub mod stubs {
     include!(concat!(env!("OUT_DIR"), "/runstead.v1.rs"));
 }

@@ -1,3 +1,5 @@
+//! Reading a paged listing as one stream of items.
+
 use futures::stream::BoxStream;
 use runstead_proto::{Result, v1::*};
 

@@ -1,3 +1,5 @@
+//! Turning a gRPC status into the API's typed `Error`.
+
 use runstead_proto::v1::{Error, Reason};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
@@ -17,7 +19,7 @@ pub fn error_of(status: Status) -> Error {
         Code::Unimplemented => {
             Error::new(Reason::Internal, "the server does not know this call; is it a Runstead gateway?")
         }
-        // What a TLS alert, or an HTTP/1 response, reads as.
+        // This is how the HTTP/2 library reports a TLS alert or an HTTP/1 response.
         _ if root_cause(&status).contains("frame with invalid size") => Error::invalid(
             "the server does not speak plain gRPC; if it serves TLS, begin its address with https://",
         ),
@@ -28,7 +30,7 @@ pub fn error_of(status: Status) -> Error {
     }
 }
 
-/// The outer layers of a transport error say nothing.
+/// The message of the innermost error, because the outer layers of a transport error say nothing.
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     root.downcast_ref::<Status>().map_or_else(|| root.to_string(), |status| status.message().to_owned())

@@ -12,7 +12,7 @@ use runstead_proto::{
     v1::{subscribe_response::Kind, subscription::Start, *},
 };
 
-use crate::{Client, client::hung_up};
+use crate::{Client, client::ended_early};
 
 type Responses<T> = BoxStream<'static, Result<T>>;
 
@@ -20,22 +20,23 @@ impl Client {
     /// Follows streams across reconnections, with no gap and no repeat. A snapshot that is cut off
     /// starts again from its first page.
     pub fn subscribe(&self, request: SubscribeRequest) -> Responses<SubscribeResponse> {
-        let (is_endless, mut caught_up) = (!request.no_follow, HashSet::new());
-        self.resuming(
-            "/runstead.v1.StreamService/Subscribe",
-            request,
-            is_endless,
-            move |request, response: &SubscribeResponse| {
-                let own = request
-                    .subscriptions
-                    .iter_mut()
-                    .find(|subscription| subscription.stream == response.stream);
-                if let Some(subscription) = own.filter(|_| !response.cursor.is_empty()) {
-                    subscription.start = Some(Start::Cursor(response.cursor.clone()));
-                }
-                !matches!(response.kind, Some(Kind::CaughtUp(_))) || caught_up.insert(response.stream.clone())
-            },
-        )
+        let is_endless = !request.no_follow;
+        let mut caught_up_streams = HashSet::new();
+        let advance = move |request: &mut SubscribeRequest, response: &SubscribeResponse| {
+            let subscription =
+                request.subscriptions.iter_mut().find(|subscription| subscription.stream == response.stream);
+            if let Some(subscription) = subscription
+                && !response.cursor.is_empty()
+            {
+                subscription.start = Some(Start::Cursor(response.cursor.clone()));
+            }
+            match response.kind {
+                // Each reconnection catches up again, and the caller is told only the first time.
+                Some(Kind::CaughtUp(_)) => caught_up_streams.insert(response.stream.clone()),
+                _ => true,
+            }
+        };
+        self.resuming("/runstead.v1.StreamService/Subscribe", request, is_endless, advance)
     }
 
     /// Follows one stream from a snapshot.
@@ -85,7 +86,7 @@ impl Client {
                 self.open("/runstead.v1.StreamService/Get", stream::iter([request.clone()])).await?;
             let mut replica = Replica::default();
             while let Some(GetResponse { snapshot, .. }) = pages.try_next().await? {
-                replica.apply_page(snapshot.unwrap_or_default())?;
+                replica.apply_page(snapshot.ok_or_else(|| Error::missing_from_reply("snapshot"))?)?;
             }
             Ok(replica)
         })
@@ -103,7 +104,10 @@ impl Client {
             .await
     }
 
-    /// `advance` points the request past a response, and says whether to pass that response on.
+    /// Makes a streaming call, and makes it again whenever it is cut off. If `is_endless`, an orderly end
+    /// counts as being cut off too.
+    ///
+    /// `advance` points the request past a response, and returns whether to pass that response on.
     fn resuming<Q, R>(
         &self,
         path: &'static str,
@@ -117,25 +121,25 @@ impl Client {
     {
         let client = self.clone();
         Box::pin(try_stream! {
-            let mut patience = client.patience();
+            let mut backoff = client.backoff();
             'calls: loop {
                 let error = match client.open(path, stream::iter([request.clone()])).await {
                     Err(error) => error,
                     Ok(mut responses) => loop {
                         match responses.try_next().await {
                             Ok(Some(response)) => {
-                                patience.restore();
+                                backoff.reset();
                                 if advance(&mut request, &response) {
                                     yield response;
                                 }
                             }
-                            Ok(None) if is_endless => break hung_up(),
+                            Ok(None) if is_endless => break ended_early(),
                             Ok(None) => break 'calls,
                             Err(error) => break error,
                         }
                     },
                 };
-                patience.bear(error).await?;
+                backoff.wait_to_retry(error).await?;
             }
         })
     }

@@ -1,6 +1,7 @@
-//! The worker's side of `WorkerService.Work`: jobs that outlast reconnections and gateway restarts.
+//! The worker's side of `WorkerService.Work`. A worker gets a [`Job`] for each run that it is assigned,
+//! and the job outlasts reconnections and restarts of the gateway.
 
-mod link;
+mod connection;
 
 use std::time::Duration;
 
@@ -10,34 +11,48 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{Client, client::hung_up};
+use crate::{Client, client::ended_early};
 
-/// What a job asks of its link.
+/// What a worker or one of its jobs tells the background task that owns the connection.
 #[allow(clippy::large_enum_variant)]
-enum Ask {
+enum Instruction {
+    /// Renew the leases now.
     Pulse,
     Slots(u32),
+    /// Send a piece of output, and report when the gateway has stored it.
     Write(RunOutput, oneshot::Sender<()>),
+    /// Send a verdict, and report the task's status when the gateway has stored it.
     Finish(Verdict, oneshot::Sender<TaskStatus>),
+}
+
+#[derive(Clone)]
+struct InstructionSender(mpsc::UnboundedSender<Instruction>);
+
+impl InstructionSender {
+    fn send(&self, instruction: Instruction) {
+        // If the background task has ended, `Work::next` gives the reason, and whoever awaits an
+        // acknowledgement sees its channel close.
+        self.0.send(instruction).ok();
+    }
 }
 
 /// A worker's stream. Dropping it ends the stream, and with it the leases of its jobs.
 pub struct Work {
     events: mpsc::UnboundedReceiver<Result<WorkEvent>>,
-    asks: mpsc::UnboundedSender<Ask>,
+    instructions: InstructionSender,
 }
 
 #[non_exhaustive]
 #[allow(clippy::large_enum_variant)]
 pub enum WorkEvent {
-    /// For the first time, or again.
+    /// The stream is open, for the first time or again.
     Connected(Worker),
     /// The client goes on trying, and jobs go on running.
     Disconnected(Error),
     Assigned(Job),
 }
 
-/// One run.
+/// One run: what to do, what the gateway says about it meanwhile, and where to report.
 #[non_exhaustive]
 pub struct Job {
     pub assignment: Assignment,
@@ -59,16 +74,16 @@ pub enum Notice {
 
 pub struct Notices {
     receiver: mpsc::UnboundedReceiver<Notice>,
-    /// Until the first renewal has been asked for.
-    unasked: Option<mpsc::UnboundedSender<Ask>>,
+    /// Present until the first renewal of the lease has been asked for.
+    first_pulse: Option<InstructionSender>,
 }
 
 impl Notices {
     /// An assignment may have been long on its way, so begin work that others could notice only after
     /// the first [`Notice::LeasedUntil`]. `None` means that the worker's stream has ended.
     pub async fn next(&mut self) -> Option<Notice> {
-        if let Some(asks) = self.unasked.take() {
-            drop(asks.send(Ask::Pulse));
+        if let Some(instructions) = self.first_pulse.take() {
+            instructions.send(Instruction::Pulse);
         }
         self.receiver.recv().await
     }
@@ -79,32 +94,28 @@ pub struct Reporter {
     /// Empty once the verdict is sent.
     run_token: String,
     piece_count: u32,
-    asks: mpsc::UnboundedSender<Ask>,
+    instructions: InstructionSender,
 }
 
 impl Reporter {
     /// Adds to the run's session, and waits until that is durable. The token and number are filled in.
     pub async fn write(&mut self, piece: RunOutput) -> Result<()> {
         self.piece_count += 1;
-        let (piece, (sender, taken)) = (
-            RunOutput { run_token: self.run_token.clone(), number: self.piece_count, ..piece },
-            oneshot::channel(),
-        );
-        drop(self.asks.send(Ask::Write(piece, sender)));
-        taken.await.map_err(|_| hung_up())
+        let piece = RunOutput { run_token: self.run_token.clone(), number: self.piece_count, ..piece };
+        let (sender, taken) = oneshot::channel();
+        self.instructions.send(Instruction::Write(piece, sender));
+        taken.await.map_err(|_| ended_early())
     }
 
     /// Says that the work has stopped, and gives the task's status once that is durable.
     pub async fn finish(mut self, verdict: Verdict) -> Result<TaskStatus> {
-        self.send(verdict).await.map_err(|_| hung_up())
+        self.send(verdict).await.map_err(|_| ended_early())
     }
 
     fn send(&mut self, verdict: Verdict) -> oneshot::Receiver<TaskStatus> {
         let (sender, taken) = oneshot::channel();
-        drop(self.asks.send(Ask::Finish(
-            Verdict { run_token: std::mem::take(&mut self.run_token), ..verdict },
-            sender,
-        )));
+        let verdict = Verdict { run_token: std::mem::take(&mut self.run_token), ..verdict };
+        self.instructions.send(Instruction::Finish(verdict, sender));
         taken
     }
 }
@@ -120,23 +131,29 @@ impl Drop for Reporter {
 impl Client {
     /// Takes assignments. The hello's id and runs are filled in, and it reconnects for as long as it lives.
     pub fn work(&self, hello: Hello) -> Work {
-        let ((events_in, events), (asks, asks_out)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (event_sender, events) = mpsc::unbounded_channel();
+        let (instruction_sender, instruction_receiver) = mpsc::unbounded_channel();
+        let instructions = InstructionSender(instruction_sender);
         let hello = Hello { worker_id: uuid::Uuid::now_v7().simple().to_string(), ..hello };
-        tokio::spawn(
-            link::Link::new(hello, events_in, asks.clone(), asks_out).run(self.retrying_for(Duration::MAX)),
+        let connection = connection::WorkerConnection::new(
+            hello,
+            event_sender,
+            instructions.clone(),
+            instruction_receiver,
         );
-        Work { events, asks }
+        tokio::spawn(connection.run(self.retrying_for(Duration::MAX)));
+        Work { events, instructions }
     }
 }
 
 impl Work {
-    /// An error is final, as when the token is revoked.
+    /// The next event. An error is final, as when the token is revoked.
     pub async fn next(&mut self) -> Result<WorkEvent> {
-        self.events.recv().await.unwrap_or_else(|| Err(hung_up()))
+        self.events.recv().await.unwrap_or_else(|| Err(ended_early()))
     }
 
-    /// 0 takes no more work.
+    /// Sets how many runs the worker takes at once. With 0, it takes no more.
     pub fn set_slots(&self, slots: u32) {
-        drop(self.asks.send(Ask::Slots(slots)));
+        self.instructions.send(Instruction::Slots(slots));
     }
 }
