@@ -1,5 +1,8 @@
-//! A tool's schema, and checking arguments against it. Schemas are flat objects with plain types,
-//! since model providers refuse much else.
+//! Deriving a tool's JSON Schema from the type of its arguments, and reading a call's arguments into
+//! that type.
+//!
+//! `schemars` writes the schema and serde does the checking. The schema is then made a flat object with
+//! plain types, because model providers refuse much else.
 
 use runstead_client::{Result, v1::Error};
 use schemars::{JsonSchema, generate::SchemaSettings};
@@ -8,45 +11,93 @@ use serde_json::{Value, json};
 
 use crate::tool::Object;
 
+/// A tool's description, and the arguments that it takes.
 pub struct Shape {
     pub description: String,
-    /// Each action's name, description and arguments. A tool with no actions has one with no name.
-    forms: Vec<(String, String, Value)>,
+    /// A tool that has no `action` argument has one of these, with an empty name.
+    actions: Vec<Action>,
 }
 
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().replace('\n', " ")
+struct Action {
+    name: String,
+    description: String,
+    /// The schema of its arguments.
+    schema: Value,
 }
 
-/// Leaving an argument out is the one way to give none.
+impl Action {
+    /// Reads the schema of an enum's variant, which is an object with one property: the variant's name.
+    fn from_variant(variant: &Value) -> Option<Self> {
+        let (name, schema) = properties(variant).next()?;
+        Some(Self {
+            name: name.clone(),
+            description: one_line(&variant["description"]),
+            schema: schema.clone(),
+        })
+    }
+
+    /// Such as `wait(run_id, wait_seconds?): What it does.`
+    fn summary(&self) -> String {
+        let required = self.schema["required"].as_array();
+        let mut arguments = Vec::new();
+        for (name, _) in properties(&self.schema) {
+            let is_required = required.is_some_and(|names| names.contains(&name.as_str().into()));
+            arguments.push(if is_required { name.clone() } else { format!("{name}?") });
+        }
+        format!("{}({}): {}", self.name, arguments.join(", "), self.description)
+    }
+}
+
+/// A description without the line breaks of the doc comment that it came from. It is empty if absent.
+fn one_line(description: &Value) -> String {
+    description.as_str().unwrap_or("").replace('\n', " ")
+}
+
+fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    schema["properties"].as_object().into_iter().flatten()
+}
+
+/// Removes the keywords that a model does not need, and `null` as a value, at every depth.
 fn simplify(schema: &mut Value) {
     let Some(object) = schema.as_object_mut() else { return };
     object.retain(|key, _| !["$schema", "title", "format", "default"].contains(&key.as_str()));
-    for key in ["type", "enum", "anyOf"] {
-        if let Some(choices) = object.get_mut(key).and_then(Value::as_array_mut) {
-            choices.retain(|choice| !choice.is_null() && *choice != "null" && choice["type"] != "null");
-        }
-    }
-    if let Some([only]) = object.get("type").and_then(Value::as_array).map(Vec::as_slice) {
-        object["type"] = only.clone();
-    }
-    if let Some([Value::Object(only)]) = object.get("anyOf").and_then(Value::as_array).cloned().as_deref() {
-        object.shift_remove("anyOf");
-        only.iter().for_each(|(key, value)| _ = object.entry(key).or_insert(value.clone()));
-    }
+    remove_null_choices(object);
     for (key, value) in object {
         match (key.as_str(), value) {
-            ("description", value) => *value = text(value).into(),
-            ("properties", Value::Object(each)) => each.values_mut().for_each(simplify),
-            ("anyOf" | "oneOf", Value::Array(each)) => each.iter_mut().for_each(simplify),
+            ("description", value) => *value = one_line(value).into(),
+            ("properties", Value::Object(properties)) => {
+                for property in properties.values_mut() {
+                    simplify(property);
+                }
+            }
+            ("anyOf" | "oneOf", Value::Array(choices)) => {
+                for choice in choices {
+                    simplify(choice);
+                }
+            }
             ("items" | "additionalProperties", inner) => simplify(inner),
             _ => {}
         }
     }
 }
 
-fn properties(form: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    form["properties"].as_object().into_iter().flatten()
+/// `schemars` lets an `Option` be null, but here the one way to give no value is to leave the argument
+/// out. A list of choices that is left with one member is replaced by that member.
+fn remove_null_choices(schema: &mut Object) {
+    for key in ["type", "enum", "anyOf"] {
+        if let Some(choices) = schema.get_mut(key).and_then(Value::as_array_mut) {
+            choices.retain(|choice| !choice.is_null() && *choice != "null" && choice["type"] != "null");
+        }
+    }
+    if let Some([only]) = schema.get("type").and_then(Value::as_array).map(Vec::as_slice) {
+        schema["type"] = only.clone();
+    }
+    if let Some([Value::Object(only)]) = schema.get("anyOf").and_then(Value::as_array).cloned().as_deref() {
+        schema.shift_remove("anyOf");
+        for (key, value) in only {
+            schema.entry(key).or_insert(value.clone());
+        }
+    }
 }
 
 impl Shape {
@@ -55,78 +106,75 @@ impl Shape {
             SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
         let mut schema = generator.into_root_schema_for::<T>().to_value();
         simplify(&mut schema);
-        let description = schema
-            .as_object_mut()
-            .and_then(|object| object.shift_remove("description"))
-            .map(|about| text(&about))
-            .unwrap_or_default();
-        let action = |variant: &Value| {
-            properties(variant)
-                .next()
-                .map(|(name, form)| (name.clone(), text(&variant["description"]), form.clone()))
+        let description = one_line(&schema["description"]);
+        if let Some(object) = schema.as_object_mut() {
+            object.shift_remove("description");
+        }
+        let actions = match schema["oneOf"].as_array() {
+            Some(variants) => variants.iter().filter_map(Action::from_variant).collect(),
+            None => vec![Action { name: String::new(), description: String::new(), schema }],
         };
-        let forms = schema["oneOf"].as_array().map(|variants| variants.iter().filter_map(action).collect());
-        Self { description, forms: forms.unwrap_or_else(|| vec![(String::new(), String::new(), schema)]) }
+        Self { description, actions }
     }
 
+    /// The names of the actions. A tool that has none gives one empty name.
     pub fn actions(&self) -> impl Iterator<Item = &str> {
-        self.forms.iter().map(|(name, ..)| name.as_str())
+        self.actions.iter().map(|action| action.name.as_str())
     }
 
-    /// With the arguments of all these actions side by side.
-    pub fn schema(&self, actions: &[&str]) -> Object {
-        let (mut all, mut lines) = (Object::new(), Vec::new());
-        all.insert("action".to_owned(), Value::Null);
-        for (name, about, form) in self.forms.iter().filter(|(name, ..)| actions.contains(&name.as_str())) {
-            if name.is_empty() {
-                let mut schema = form.as_object().cloned().unwrap_or_default();
+    /// The schema that offers these actions. Their arguments stand side by side in one object, and the
+    /// description of `action` says which go with which.
+    pub fn schema(&self, offered: &[&str]) -> Object {
+        let mut all_properties = Object::new();
+        // This keeps `action` first. Its schema is filled in below.
+        all_properties.insert("action".to_owned(), Value::Null);
+        let mut summaries = Vec::new();
+        for action in self.actions.iter().filter(|action| offered.contains(&action.name.as_str())) {
+            if action.name.is_empty() {
+                let mut schema = action.schema.as_object().cloned().unwrap_or_default();
                 schema.entry("properties").or_insert(json!({}));
                 return schema;
             }
-            let is_required = |key: &str| {
-                form["required"].as_array().is_some_and(|required| required.contains(&key.into()))
-            };
-            let takes: Vec<_> = properties(form)
-                .map(|(key, _)| format!("{key}{}", if is_required(key) { "" } else { "?" }))
-                .collect();
-            lines.push(format!("{name}({}): {about}", takes.join(", ")));
-            for (key, property) in properties(form) {
-                if all.get(key).is_none_or(|known| known["description"].is_null()) {
-                    all.insert(key.clone(), property.clone());
+            summaries.push(action.summary());
+            for (name, property) in properties(&action.schema) {
+                // Where actions share an argument, the first that describes it gives its schema.
+                if all_properties.get(name).is_none_or(|known| known["description"].is_null()) {
+                    all_properties.insert(name.clone(), property.clone());
                 }
             }
         }
-        all["action"] = json!({"type": "string", "enum": actions, "description": lines.join("\n")});
-        let schema = [
-            ("type", "object".into()),
-            ("properties", all.into()),
-            ("required", json!(["action"])),
-            ("additionalProperties", false.into()),
-        ];
-        schema.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+        all_properties["action"] =
+            json!({"type": "string", "enum": offered, "description": summaries.join("\n")});
+        let mut schema = Object::new();
+        schema.insert("type".to_owned(), "object".into());
+        schema.insert("properties".to_owned(), all_properties.into());
+        schema.insert("required".to_owned(), json!(["action"]));
+        schema.insert("additionalProperties".to_owned(), false.into());
+        schema
     }
 
-    /// The action, and the arguments as the tool's type reads them. Models often send null for none.
+    /// Returns a call's action, and its arguments in the form that serde reads an enum from:
+    /// `{"action": "stop", "run_id": "x"}` becomes `{"stop": {"run_id": "x"}}`. Null arguments are
+    /// dropped, since models often send null for one that they mean to leave out.
     pub fn arrange(&self, mut given: Object) -> Result<(&str, Value)> {
         given.retain(|_, value| !value.is_null());
         if self.actions().all(str::is_empty) {
             return Ok(("", given.into()));
         }
-        let asked = given.shift_remove("action").unwrap_or_default();
-        let action = self.actions().find(|action| asked == *action).ok_or_else(|| {
-            Error::invalid(format!(
-                "`action` must be one of {}, and not {asked}",
-                self.actions().collect::<Vec<_>>().join(", ")
-            ))
-            .with_value("action")
-        })?;
+        let asked = given.shift_remove("action").unwrap_or(Value::Null);
+        let Some(action) = self.actions().find(|action| asked == *action) else {
+            let known = self.actions().collect::<Vec<_>>().join(", ");
+            let message = format!("`action` must be one of {known}, and not {asked}");
+            return Err(Error::invalid(message).with_value("action"));
+        };
         Ok((action, json!({ action: given })))
     }
 }
 
+/// Reads the arguments that [`Shape::arrange`] returned. An error names the argument that is wrong.
 pub fn parse<T: DeserializeOwned>(given: Value) -> Result<T> {
     serde_path_to_error::deserialize(given).map_err(|error| {
-        // The action is the first part of the path, and no argument.
+        // The path begins with the action, if there is one, and that is not an argument.
         let mut parts = error.path().iter().peekable();
         parts.next_if(|part| matches!(part, serde_path_to_error::Segment::Enum { .. }));
         let path = parts.map(ToString::to_string).collect::<Vec<_>>().join(".").replace(".[", "[");

@@ -1,3 +1,6 @@
+//! The `manage_connections` tool, with which an agent asks a person to connect MCP servers and apps. It
+//! opens a connection operation, which the person sees as a card, and waits for the answer.
+
 use futures::TryStreamExt;
 use runstead_client::{Result, v1::*};
 use runstead_proto::{CONNECTORS_SERVER, word};
@@ -6,14 +9,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    results::{all_shown, merged, shown},
+    context::ToolContext,
+    results::{required, to_array, to_value},
     tool::Tool,
-    toolbox::{Desk, waiting},
+    tool::wait_up_to,
 };
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected a name, or an object with `name` and `mcp`")]
-pub enum Named {
+pub enum Connector {
     Name(String),
     Object { name: String, mcp: Option<bool> },
 }
@@ -25,29 +29,29 @@ pub enum Named {
 pub enum Action {
     /// Lists what is connected and what can be; or with `operation_id`, waits for that card again.
     Status {
-        connectors: Option<Vec<Named>>,
+        connectors: Option<Vec<Connector>>,
         operation_id: Option<String>,
         /// Default 50.
         wait_seconds: Option<u32>,
     },
     /// Installs MCP servers of the catalog.
-    Install { connectors: Vec<Named>, wait_seconds: Option<u32> },
+    Install { connectors: Vec<Connector>, wait_seconds: Option<u32> },
     /// Turns installed MCP servers back on.
-    Enable { connectors: Vec<Named>, wait_seconds: Option<u32> },
+    Enable { connectors: Vec<Connector>, wait_seconds: Option<u32> },
     /// Logs in to installed MCP servers.
-    Authorize { connectors: Vec<Named>, force: Option<bool>, wait_seconds: Option<u32> },
+    Authorize { connectors: Vec<Connector>, force: Option<bool>, wait_seconds: Option<u32> },
     /// Connects managed apps.
-    Connect { connectors: Vec<Named>, wait_seconds: Option<u32> },
+    Connect { connectors: Vec<Connector>, wait_seconds: Option<u32> },
     /// Gets new accounts for the managed apps that are not connected.
     Reconnect {
-        connectors: Vec<Named>,
+        connectors: Vec<Connector>,
         /// Even where the saved login works.
         force: Option<bool>,
         wait_seconds: Option<u32>,
     },
 }
 
-impl Named {
+impl Connector {
     fn name(&self) -> &str {
         let (Self::Name(name) | Self::Object { name, .. }) = self;
         name
@@ -64,59 +68,71 @@ impl Named {
     }
 }
 
-/// Links, accounts and instructions are for the person, and are left out.
-async fn outcome(desk: &Desk, connection_id: String, wait_seconds: Option<u32>) -> Result<Value> {
-    let read = |wait| desk.client.call(GetConnectionRequest { connection_id: connection_id.clone(), wait });
-    waiting(wait_seconds, read(true)).await?;
-    let connection = read(false).await?.connection.unwrap_or_default();
-    let row = |own: &Target| {
-        let Target { name, kind, action, state, detail, tools, tool_count, discovery_error, .. } =
-            own.clone();
-        shown(&Target {
-            name,
-            kind,
-            action,
-            state,
-            detail,
-            tools,
-            tool_count,
-            discovery_error,
-            ..Target::default()
-        })
-    };
-    let ending = match connection.is_settled() {
-        true => json!({"settled_by": word(connection.settled_by())}),
-        false => {
-            json!({"next_action": "A person has yet to answer the card. Call again with the action status and this operation_id."})
-        }
-    };
-    Ok(merged(
-        json!({"operation_id": connection.id, "settled": connection.is_settled(), "targets": connection.targets.iter().map(row).collect::<Value>()}),
-        ending,
-    ))
+/// A target as the model sees it. Links, accounts and instructions are for the person, and are left out.
+fn target_result(target: &Target) -> Value {
+    let Target { name, kind, action, state, detail, tools, tool_count, discovery_error, .. } = target.clone();
+    to_value(&Target {
+        name,
+        kind,
+        action,
+        state,
+        detail,
+        tools,
+        tool_count,
+        discovery_error,
+        ..Target::default()
+    })
 }
 
-async fn overview(desk: &Desk, names: &[Named]) -> Result<Value> {
-    let (client, profile) = (&desk.client, &desk.scope.profile);
-    let is_meant = |name: &str| names.is_empty() || names.iter().any(|named| named.name() == name);
-    let servers: Vec<_> = client
-        .list(ListServersRequest { profile: profile.clone(), page_token: String::new() })
-        .try_collect()
-        .await?;
-    let catalog: Vec<_> = client.list(ListCatalogRequest::default()).try_collect().await?;
-    let is_installed = |name: &str| servers.iter().any(|server| server.name == name);
-    let installed = servers
-        .iter()
-        .filter(|own| is_meant(&own.name))
-        .map(|own| json!({"name": own.name, "status": word(own.status()), "tool_count": own.tool_count}));
-    let others = catalog.iter().filter(|entry| is_meant(&entry.name) && !is_installed(&entry.name));
-    let mut overview = json!({
-        "installed": installed.collect::<Value>(),
-        "installable": others.map(|entry| json!({"name": entry.name, "description": entry.description})).collect::<Value>(),
+/// Waits for the operation to settle, and reports it as it then is, settled or not.
+async fn await_operation(
+    context: &ToolContext,
+    connection_id: String,
+    wait_seconds: Option<u32>,
+) -> Result<Value> {
+    let read =
+        |wait| context.client.call(GetConnectionRequest { connection_id: connection_id.clone(), wait });
+    wait_up_to(wait_seconds, read(true)).await?;
+    let operation = required(read(false).await?.connection, "connection")?;
+    let mut result = json!({
+        "operation_id": operation.id,
+        "settled": operation.is_settled(),
+        "targets": operation.targets.iter().map(target_result).collect::<Value>(),
     });
+    if operation.is_settled() {
+        result["settled_by"] = word(operation.settled_by()).into();
+    } else {
+        result["next_action"] =
+            "A person has yet to answer the card. Call again with the action status and this operation_id."
+                .into();
+    }
+    Ok(result)
+}
+
+/// Lists what is installed and what could be. If any connectors are named, it lists only those.
+async fn overview(context: &ToolContext, named: &[Connector]) -> Result<Value> {
+    let client = &context.client;
+    let profile = &context.scope.profile;
+    let request = ListServersRequest { profile: profile.clone(), page_token: String::new() };
+    let servers: Vec<_> = client.list(request).try_collect().await?;
+    let catalog: Vec<_> = client.list(ListCatalogRequest::default()).try_collect().await?;
+
+    let is_wanted = |name: &str| named.is_empty() || named.iter().any(|connector| connector.name() == name);
+    let is_installed = |name: &str| servers.iter().any(|server| server.name == name);
+    let installed: Value = servers
+        .iter()
+        .filter(|server| is_wanted(&server.name))
+        .map(|server| json!({"name": server.name, "status": word(server.status()), "tool_count": server.tool_count}))
+        .collect();
+    let installable: Value = catalog
+        .iter()
+        .filter(|entry| is_wanted(&entry.name) && !is_installed(&entry.name))
+        .map(|entry| json!({"name": entry.name, "description": entry.description}))
+        .collect();
+    let mut overview = json!({"installed": installed, "installable": installable});
     if is_installed(CONNECTORS_SERVER) {
         overview["apps"] = match client.call(ListConnectorsRequest { profile: profile.clone() }).await {
-            Ok(listed) => all_shown(listed.connectors.iter().filter(|app| is_meant(&app.name))),
+            Ok(listed) => to_array(listed.connectors.iter().filter(|app| is_wanted(&app.name))),
             Err(error) => error.message.into(),
         };
     }
@@ -126,16 +142,18 @@ async fn overview(desk: &Desk, names: &[Named]) -> Result<Value> {
 impl Tool for Action {
     const NAME: &'static str = "manage_connections";
 
-    fn needs(action: &str) -> Permission {
+    fn permission(action: &str) -> Permission {
         if action == "status" { Permission::Read } else { Permission::UseTools }
     }
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let (action, names, force, wait_seconds) = match self {
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let (action, connectors, force, wait_seconds) = match self {
             Self::Status { operation_id: Some(id), wait_seconds, .. } => {
-                return outcome(desk, id, wait_seconds).await;
+                return await_operation(context, id, wait_seconds).await;
             }
-            Self::Status { connectors, .. } => return overview(desk, &connectors.unwrap_or_default()).await,
+            Self::Status { connectors, .. } => {
+                return overview(context, &connectors.unwrap_or_default()).await;
+            }
             Self::Install { connectors, wait_seconds } => {
                 (ConnectionAction::Install, connectors, None, wait_seconds)
             }
@@ -153,12 +171,13 @@ impl Tool for Action {
             }
         };
         let request = OpenConnectionRequest {
-            profile: desk.scope.profile.clone(),
-            session_id: desk.scope.session_id.clone(),
-            targets: names.iter().map(|named| named.target(action)).collect::<Result<_>>()?,
+            profile: context.scope.profile.clone(),
+            session_id: context.scope.session_id.clone(),
+            targets: connectors.iter().map(|connector| connector.target(action)).collect::<Result<_>>()?,
             force: force.unwrap_or(false),
             ..Default::default()
         };
-        outcome(desk, desk.client.call(request).await?.connection.unwrap_or_default().id, wait_seconds).await
+        let operation = required(context.client.call(request).await?.connection, "connection")?;
+        await_operation(context, operation.id, wait_seconds).await
     }
 }

@@ -1,4 +1,5 @@
-//! Finding work that will not move by itself. The gateway's own explanations say why.
+//! Finding work that is stuck, or that has waited long for a person, for `runstead doctor` and the
+//! `cockpit_doctor` tool. Each diagnosis has a cause and a remedy, most of them from the gateway.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +10,10 @@ use runstead_proto::{
     word,
 };
 
-/// Of each kind of thing, and of each board's tasks.
-const LOOKED_AT: usize = 5000;
-const EXPLAINED: usize = 200;
+/// The most items that are read from one listing. Each board's tasks are a listing of their own.
+const MAX_LISTED: usize = 5000;
+/// The most items of one listing that the gateway is asked to explain, at one call each.
+const MAX_EXPLAINED: usize = 200;
 const LONG_WAIT_MINUTES: i64 = 60;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -34,238 +36,207 @@ pub struct Diagnosis {
 
 struct Doctor<'a> {
     client: &'a Client,
-    found: Vec<Diagnosis>,
+    diagnoses: Vec<Diagnosis>,
 }
 
-/// The worst come first. It sees what the client's token sees.
+/// Checks all that the client's token can see, and returns the worst findings first.
 pub async fn diagnose(client: &Client) -> Result<Vec<Diagnosis>> {
-    let mut doctor = Doctor { client, found: Vec::new() };
-    let GetStatusResponse { write_problem: problem, confinement, .. } =
-        client.call(GetStatusRequest {}).await?;
-    if !problem.is_empty() {
-        doctor.note(
-            Severity::Stuck,
-            "gateway",
-            "store",
-            problem,
-            "see \"A full disk\" in docs/operations.md".to_owned(),
-        );
+    let mut doctor = Doctor { client, diagnoses: Vec::new() };
+    let status = client.call(GetStatusRequest {}).await?;
+    if !status.write_problem.is_empty() {
+        let remedy = "see \"A full disk\" in docs/operations.md".to_owned();
+        doctor.report(Severity::Stuck, "gateway", "store", status.write_problem, remedy);
     }
-    for board in doctor
-        .all("boards", ListBoardsRequest { include_system: true, ..Default::default() })
-        .await?
-        .into_iter()
-        .filter_map(|summary| summary.board)
-    {
-        doctor.queue(&board.id).await?;
+    let boards =
+        doctor.list("boards", ListBoardsRequest { include_system: true, ..Default::default() }).await?;
+    for board in boards.into_iter().filter_map(|summary| summary.board) {
+        doctor.check_waiting_tasks(&board.id).await?;
     }
-    doctor.sandbox("gateway", confinement);
-    for worker in doctor.all("workers", ListWorkersRequest::default()).await? {
-        doctor.sandbox(&worker.name, worker.confinement);
+    doctor.check_sandbox("gateway", status.confinement);
+    for worker in doctor.list("workers", ListWorkersRequest::default()).await? {
+        doctor.check_sandbox(&worker.name, worker.confinement);
     }
-    doctor.workflows().await?;
-    doctor.inbox().await?;
-    doctor.schedules().await?;
-    doctor.servers().await?;
-    doctor.found.sort_by_key(|found| found.status);
-    Ok(doctor.found)
+    doctor.check_workflows().await?;
+    doctor.check_inbox().await?;
+    doctor.check_schedules().await?;
+    doctor.check_servers().await?;
+    doctor.diagnoses.sort_by_key(|diagnosis| diagnosis.status);
+    Ok(doctor.diagnoses)
 }
 
-fn needs_someone(obstacle: &Obstacle) -> bool {
+/// Whether the obstacle stays until a person acts.
+fn needs_person(obstacle: &Obstacle) -> bool {
     matches!(obstacle.kind(), ObstacleKind::NoWorker | ObstacleKind::Unassigned | ObstacleKind::BoardArchived)
 }
 
-fn minutes_since(time: Option<Timestamp>) -> i64 {
-    (jiff::Timestamp::now().as_microsecond() - micros(time)) / 60_000_000
+fn minutes_since(time: Timestamp) -> i64 {
+    (jiff::Timestamp::now().as_microsecond() - micros(Some(time))) / 60_000_000
 }
 
-/// It may have gone since it was listed.
-fn if_there<T>(outcome: Result<T>) -> Result<Option<T>> {
-    outcome.map(Some).or_else(|error| if error.is_failure() { Err(error) } else { Ok(None) })
+/// Turns a refusal into `None`, since an item may have gone after it was listed.
+fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.is_failure() => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+/// Since when an inbox item has waited for a person.
+fn waiting_since(kind: inbox_item::Kind) -> Option<Timestamp> {
+    match kind {
+        inbox_item::Kind::Schedule(schedule) => schedule.held_slot,
+        inbox_item::Kind::Task(task) => {
+            let held_since = task.hold.and_then(|hold| hold.since);
+            held_since.or(task.review.and_then(|review| review.requested_at))
+        }
+        inbox_item::Kind::Gate(gate) => gate.since,
+        inbox_item::Kind::Prompt(prompt) => prompt.asked_at,
+        inbox_item::Kind::Workflow(_) | inbox_item::Kind::Connection(_) => None,
+    }
 }
 
 impl Doctor<'_> {
-    fn note(&mut self, status: Severity, kind: &'static str, id: &str, cause: String, remedy: String) {
-        self.found.push(Diagnosis { id: id.to_owned(), status, kind, cause, remedy });
+    fn report(&mut self, status: Severity, kind: &'static str, id: &str, cause: String, remedy: String) {
+        self.diagnoses.push(Diagnosis { id: id.to_owned(), status, kind, cause, remedy });
     }
 
-    fn first<T>(&mut self, what: &str, mut all: Vec<T>, most: usize) -> Vec<T> {
-        if all.len() > most {
-            self.note(
-                Severity::Warning,
-                "check",
-                what,
-                format!("only the first {most} were looked at"),
-                "look again once those are dealt with".to_owned(),
-            );
+    /// Keeps the first `limit` items, and warns if there were more.
+    fn truncate<T>(&mut self, what: &str, mut items: Vec<T>, limit: usize) -> Vec<T> {
+        if items.len() > limit {
+            let cause = format!("only the first {limit} were looked at");
+            let remedy = "look again once those are dealt with".to_owned();
+            self.report(Severity::Warning, "check", what, cause, remedy);
         }
-        all.truncate(most);
-        all
+        items.truncate(limit);
+        items
     }
 
-    async fn all<P: Paged>(&mut self, what: &str, request: P) -> Result<Vec<P::Item>> {
-        let all = self.client.list(request).take(LOOKED_AT + 1).try_collect().await?;
-        Ok(self.first(what, all, LOOKED_AT))
+    async fn list<P: Paged>(&mut self, what: &str, request: P) -> Result<Vec<P::Item>> {
+        let items = self.client.list(request).take(MAX_LISTED + 1).try_collect().await?;
+        Ok(self.truncate(what, items, MAX_LISTED))
     }
 
-    fn sandbox(&mut self, holder: &str, confinement: Option<Confinement>) {
-        let Some(confinement) = confinement.filter(|own| !own.shortfalls.is_empty()) else { return };
+    fn check_sandbox(&mut self, process_name: &str, confinement: Option<Confinement>) {
+        let Some(confinement) = confinement else { return };
+        if confinement.shortfalls.is_empty() {
+            return;
+        }
         let remedy = match confinement.mechanism() {
             SandboxMechanism::None => "start it without --no-sandbox",
             _ => "allow user namespaces on that host; see docs/sandbox.md",
         };
         let cause = format!("{}: {}", word(confinement.mechanism()), confinement.shortfalls.join("; "));
-        self.note(Severity::Warning, "sandbox", holder, cause, remedy.to_owned());
+        self.report(Severity::Warning, "sandbox", process_name, cause, remedy.to_owned());
     }
 
-    /// Tasks that ask the same of a worker have the same obstacles, so one speaks for all.
-    async fn queue(&mut self, board: &str) -> Result<()> {
-        let (what, mut groups) = (format!("tasks of {board}"), BTreeMap::<_, Vec<String>>::new());
-        let statuses = vec![TaskStatus::Ready.into(), TaskStatus::Review.into()];
-        for task in self
-            .all(
-                &what,
-                ListTasksRequest { board: board.to_owned(), statuses, page_size: 1000, ..Default::default() },
-            )
-            .await?
-            .into_iter()
-            // A node's run speaks for it.
-            .filter(|task| task.node.is_none())
-        {
+    /// Tasks that need the same of a worker have the same obstacles, so one of each group is explained.
+    async fn check_waiting_tasks(&mut self, board: &str) -> Result<()> {
+        let what = format!("tasks of {board}");
+        let request = ListTasksRequest {
+            board: board.to_owned(),
+            statuses: vec![TaskStatus::Ready.into(), TaskStatus::Review.into()],
+            page_size: 1000,
+            ..Default::default()
+        };
+        let mut groups = BTreeMap::<_, Vec<String>>::new();
+        for task in self.list(&what, request).await? {
+            // The task of a workflow's node is reported with its workflow.
+            if task.node.is_some() {
+                continue;
+            }
             let setup = task.setup.unwrap_or_default();
+            let program = setup.command.into_iter().next();
             groups
-                .entry((task.assignee, task.status, setup.workspace_path, setup.command.into_iter().next()))
+                .entry((task.assignee, task.status, setup.workspace_path, program))
                 .or_default()
                 .push(task.id);
         }
-        for ids in self.first(&what, groups.into_values().collect(), EXPLAINED) {
-            let explained = if_there(
-                self.client
-                    .call(ExplainTaskRequest { board: board.to_owned(), task_id: ids[0].clone() })
-                    .await,
-            )?;
-            for Obstacle { cause, remedy, .. } in
-                explained.unwrap_or_default().obstacles.into_iter().filter(needs_someone)
-            {
-                let others =
-                    if ids.len() > 1 { format!(", as for {} more", ids.len() - 1) } else { String::new() };
-                self.note(
-                    Severity::Stuck,
-                    "task",
-                    &ids[0],
-                    format!("{cause}{others} (board {board})"),
-                    remedy,
-                );
+        for ids in self.truncate(&what, groups.into_values().collect(), MAX_EXPLAINED) {
+            let request = ExplainTaskRequest { board: board.to_owned(), task_id: ids[0].clone() };
+            let Some(explained) = unless_refused(self.client.call(request).await)? else { continue };
+            let others =
+                if ids.len() > 1 { format!(", as for {} more", ids.len() - 1) } else { String::new() };
+            for obstacle in explained.obstacles.into_iter().filter(needs_person) {
+                let cause = format!("{}{others} (board {board})", obstacle.cause);
+                self.report(Severity::Stuck, "task", &ids[0], cause, obstacle.remedy);
             }
         }
         Ok(())
     }
 
-    async fn workflows(&mut self) -> Result<()> {
-        let running = self
-            .all(
-                "workflow runs",
-                ListWorkflowsRequest { statuses: vec![WorkflowStatus::Running.into()], ..Default::default() },
-            )
-            .await?;
-        for Workflow { id, .. } in
-            self.first("workflow runs", running, EXPLAINED).into_iter().filter_map(|summary| summary.workflow)
-        {
-            let run = if_there(self.client.call(GetWorkflowRequest { workflow_id: id.clone() }).await)?
-                .unwrap_or_default();
-            let mut obstacles = run
-                .obstacles
-                .into_iter()
-                .filter_map(|own| Some((own.node_id, own.obstacle.filter(needs_someone)?)));
-            if let Some((node, Obstacle { cause, remedy, .. })) = obstacles.next() {
-                self.note(
-                    Severity::Stuck,
-                    "workflow",
-                    &id,
-                    format!("its node {node} cannot start: {cause}"),
-                    remedy,
-                );
-            }
-        }
-        Ok(())
-    }
-
-    async fn inbox(&mut self) -> Result<()> {
-        for InboxItem { id, title, kind, .. } in self.all("the inbox", ListInboxRequest::default()).await? {
-            let remedy = format!("see `runstead inbox`, then `runstead answer {id} ANSWER`");
-            let since = match kind {
-                Some(inbox_item::Kind::Task(Task { id: task_id, hold: Some(hold), .. }))
-                    if hold.kind() == BlockKind::GaveUp =>
-                {
-                    self.note(
-                        Severity::Stuck,
-                        "task",
-                        &task_id,
-                        format!("{title:?} was given up on: {}", hold.reason),
-                        remedy,
-                    );
-                    continue;
+    /// Reports the first node of each running workflow that cannot start.
+    async fn check_workflows(&mut self) -> Result<()> {
+        let what = "workflow runs";
+        let request =
+            ListWorkflowsRequest { statuses: vec![WorkflowStatus::Running.into()], ..Default::default() };
+        let running = self.list(what, request).await?;
+        let running = self.truncate(what, running, MAX_EXPLAINED);
+        for workflow in running.into_iter().filter_map(|summary| summary.workflow) {
+            let request = GetWorkflowRequest { workflow_id: workflow.id.clone() };
+            let Some(details) = unless_refused(self.client.call(request).await)? else { continue };
+            for waiting in details.obstacles {
+                if let Some(obstacle) = waiting.obstacle.filter(needs_person) {
+                    let cause = format!("its node {} cannot start: {}", waiting.node_id, obstacle.cause);
+                    self.report(Severity::Stuck, "workflow", &workflow.id, cause, obstacle.remedy);
+                    break;
                 }
-                Some(inbox_item::Kind::Workflow(run)) => {
-                    let is_failed = run.status() == WorkflowStatus::Failed;
-                    let severity = if is_failed { Severity::Stuck } else { Severity::Warning };
-                    let cause = format!("{title:?} ended as {}: {}", word(run.status()), run.error);
-                    let remedy =
-                        format!("`runstead workflow resume {id}`, or `runstead workflow dismiss {id}`");
-                    self.note(severity, "workflow", &id, cause, remedy);
-                    continue;
-                }
-                Some(inbox_item::Kind::Schedule(schedule)) => schedule.held_slot,
-                Some(inbox_item::Kind::Task(task)) => task
-                    .hold
-                    .and_then(|hold| hold.since)
-                    .or(task.review.and_then(|review| review.requested_at)),
-                Some(inbox_item::Kind::Gate(gate)) => gate.since,
-                Some(inbox_item::Kind::Prompt(prompt)) => prompt.asked_at,
-                _ => None,
-            };
-            if since.is_some() && minutes_since(since) >= LONG_WAIT_MINUTES {
-                self.note(
-                    Severity::Warning,
-                    "inbox",
-                    &id,
-                    format!("{title:?} has waited {} h for a person", minutes_since(since) / 60),
-                    remedy,
-                );
             }
         }
         Ok(())
     }
 
-    async fn schedules(&mut self) -> Result<()> {
-        for schedule in self
-            .all("schedules", ListSchedulesRequest::default())
-            .await?
-            .iter()
-            .filter(|own| own.status() == ScheduleStatus::Active)
-        {
-            if let Some(Firing { error, .. }) =
-                schedule.last_firing.as_ref().filter(|firing| !firing.error.is_empty() && !firing.overlapped)
+    async fn check_inbox(&mut self) -> Result<()> {
+        for item in self.list("the inbox", ListInboxRequest::default()).await? {
+            self.check_inbox_item(item);
+        }
+        Ok(())
+    }
+
+    fn check_inbox_item(&mut self, InboxItem { id, title, kind, .. }: InboxItem) {
+        let Some(kind) = kind else { return };
+        let how_to_answer = format!("see `runstead inbox`, then `runstead answer {id} ANSWER`");
+        match kind {
+            inbox_item::Kind::Task(Task { id: task_id, hold: Some(hold), .. })
+                if hold.kind() == BlockKind::GaveUp =>
             {
+                let cause = format!("{title:?} was given up on: {}", hold.reason);
+                self.report(Severity::Stuck, "task", &task_id, cause, how_to_answer);
+            }
+            inbox_item::Kind::Workflow(workflow) => {
+                let is_failed = workflow.status() == WorkflowStatus::Failed;
+                let severity = if is_failed { Severity::Stuck } else { Severity::Warning };
+                let cause = format!("{title:?} ended as {}: {}", word(workflow.status()), workflow.error);
+                let remedy = format!("`runstead workflow resume {id}`, or `runstead workflow dismiss {id}`");
+                self.report(severity, "workflow", &id, cause, remedy);
+            }
+            other => {
+                let Some(minutes) = waiting_since(other).map(minutes_since) else { return };
+                if minutes >= LONG_WAIT_MINUTES {
+                    let cause = format!("{title:?} has waited {} h for a person", minutes / 60);
+                    self.report(Severity::Warning, "inbox", &id, cause, how_to_answer);
+                }
+            }
+        }
+    }
+
+    async fn check_schedules(&mut self) -> Result<()> {
+        for schedule in self.list("schedules", ListSchedulesRequest::default()).await? {
+            let Some(firing) = &schedule.last_firing else { continue };
+            let has_failed = !firing.error.is_empty() && !firing.overlapped;
+            if has_failed && schedule.status() == ScheduleStatus::Active {
+                let cause = format!("{:?} last started nothing: {}", schedule.name, firing.error);
                 let remedy = format!("mend that, and try it with `runstead schedule run {}`", schedule.id);
-                self.note(
-                    Severity::Stuck,
-                    "schedule",
-                    &schedule.id,
-                    format!("{:?} last started nothing: {error}", schedule.name),
-                    remedy,
-                );
+                self.report(Severity::Stuck, "schedule", &schedule.id, cause, remedy);
             }
         }
         Ok(())
     }
 
-    async fn servers(&mut self) -> Result<()> {
-        for Profile { name: profile, .. } in self.all("profiles", ListProfilesRequest::default()).await? {
-            for server in self
-                .all("servers", ListServersRequest { profile: profile.clone(), page_token: String::new() })
-                .await?
-            {
+    async fn check_servers(&mut self) -> Result<()> {
+        for Profile { name: profile, .. } in self.list("profiles", ListProfilesRequest::default()).await? {
+            let request = ListServersRequest { profile: profile.clone(), page_token: String::new() };
+            for server in self.list("servers", request).await? {
                 let (cause, action) = match server.status() {
                     ServerStatus::LoginRequired => {
                         ("it needs a login".to_owned(), ConnectionAction::Authorize)
@@ -275,13 +246,9 @@ impl Doctor<'_> {
                     }
                     _ => continue,
                 };
-                self.note(
-                    Severity::Warning,
-                    "server",
-                    &server.name,
-                    cause,
-                    format!("`runstead connect {} {} --profile {profile}`", word(action), server.name),
-                );
+                let remedy =
+                    format!("`runstead connect {} {} --profile {profile}`", word(action), server.name);
+                self.report(Severity::Warning, "server", &server.name, cause, remedy);
             }
         }
         Ok(())

@@ -1,11 +1,14 @@
-//! The tools that agents get, defined once over the client.
+//! The tools that agents get, such as `kanban_create` and `workflow`. Each is written once, on top of the
+//! client, and serves both the built-in agent and MCP.
 //!
-//! A tool is the type of its arguments: that gives its schema and description, and checks a call.
-//! A [`Toolbox`] offers those that its [`Scope`] and token allow, directly or as an MCP server.
+//! A tool is the type of its arguments. That type gives the tool's JSON Schema and checks a call, and its
+//! doc comments are the descriptions that a model reads. A [`Toolbox`] offers the tools that its
+//! [`Scope`] and token allow, directly or as an MCP server.
 
 mod arguments;
 mod cockpit;
 mod connections;
+mod context;
 mod doctor;
 mod fetch;
 mod kanban;
@@ -19,11 +22,13 @@ mod tool;
 mod toolbox;
 mod workflow;
 
+pub use context::{Host, Scope};
 pub use doctor::{Diagnosis, Severity, diagnose};
 pub use mcp::MCP_MESSAGE_BYTES;
-pub use toolbox::{Description, Host, Scope, Toolbox};
+pub use toolbox::{Description, Toolbox};
 
-/// What the built-in agent's own tools are made of, so that they look and refuse alike.
+/// The parts that the built-in agent uses for its own tools, so that their schemas, results and errors
+/// have the same form as these.
 #[doc(hidden)]
 pub mod kit {
     pub use crate::{

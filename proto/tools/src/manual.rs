@@ -1,4 +1,5 @@
-//! The manual, built in, in parts that a model can take.
+//! The pages of the manual, built into the program and offered as MCP resources. A long page is split
+//! into parts that are small enough for a model to read.
 
 use runstead_proto::{limits::KIB, prefix};
 
@@ -22,26 +23,36 @@ pub struct Part {
     pub text: &'static str,
 }
 
-fn parts_of((name, page): (&'static str, &'static str)) -> Vec<Part> {
-    let (heading, mut rest, mut parts) =
-        (page.lines().next().unwrap_or_default().trim_start_matches("# "), page, Vec::new());
+/// The start of `text` that fits in one part. If that is not all of it, it ends before a heading.
+fn first_part(text: &str) -> &str {
+    if text.len() <= PART_BYTES {
+        return text;
+    }
+    let longest = prefix(text, PART_BYTES);
+    match longest.rfind("\n#") {
+        Some(line_break) => &longest[..=line_break],
+        None => longest,
+    }
+}
+
+fn split_page(name: &str, page: &'static str) -> Vec<Part> {
+    let heading = page.lines().next().unwrap_or("").trim_start_matches("# ");
+    let mut parts = Vec::new();
+    let mut rest = page;
     while !rest.is_empty() {
-        let most = prefix(rest, PART_BYTES);
-        let end = most.rfind("\n#").filter(|_| most.len() < rest.len()).map_or(most.len(), |end| end + 1);
-        let (place, number) = match parts.len() + 1 {
-            1 => Default::default(),
-            number => (format!("/{number}"), format!(", part {number}")),
-        };
-        parts.push(Part {
-            uri: format!("runstead://manual/{name}{place}"),
-            title: format!("{heading}{number}"),
-            text: &rest[..end],
-        });
-        rest = &rest[end..];
+        let text = first_part(rest);
+        let mut part = Part { uri: format!("runstead://manual/{name}"), title: heading.to_owned(), text };
+        let number = parts.len() + 1;
+        if number > 1 {
+            part.uri += &format!("/{number}");
+            part.title += &format!(", part {number}");
+        }
+        parts.push(part);
+        rest = &rest[text.len()..];
     }
     parts
 }
 
 pub fn parts() -> impl Iterator<Item = Part> {
-    PAGES.iter().copied().flat_map(parts_of)
+    PAGES.iter().flat_map(|(name, page)| split_page(name, page))
 }

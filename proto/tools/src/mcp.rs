@@ -1,4 +1,6 @@
-//! The toolbox as an MCP server.
+//! Serving a `Toolbox` over MCP: its tools, and the manual as resources.
+
+use std::io::Write;
 
 use futures::StreamExt;
 use rmcp::{
@@ -7,12 +9,12 @@ use rmcp::{
 };
 use runstead_client::v1::{Error, Reason};
 use runstead_proto::limits::{KIB, MIB};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
 use crate::{Toolbox, manual};
 
-/// The largest attachment fits, in base64.
+/// The limit on one MCP message. It leaves room for the largest attachment, in base64.
 pub const MCP_MESSAGE_BYTES: usize = 36 * MIB;
 
 const INSTRUCTIONS: &str = "Runstead keeps tasks, workflow runs, schedules and sessions, and they outlast you. \
@@ -23,49 +25,62 @@ const INSTRUCTIONS: &str = "Runstead keeps tasks, workflow runs, schedules and s
 impl Toolbox {
     /// Serves until standard input ends. Standard output carries only the protocol.
     pub async fn serve_stdio(self) -> runstead_client::Result<()> {
-        self.desk().await?;
-        let (mut checked, input) = tokio::io::duplex(64 * KIB);
-        let bounded = async move {
-            let mut lines = FramedRead::new(
-                tokio::io::stdin(),
-                AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MCP_MESSAGE_BYTES),
-            );
-            while let Some(line) = lines.next().await {
-                let line = line.map_err(|cause| {
-                    Error::new(
-                        Reason::TooLarge,
-                        format!("a message cannot be read, or is over the limit of 36 MiB: {cause}"),
-                    )
-                })?;
-                let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&line).trim_ascii();
-                match serde_json::from_slice::<serde::de::IgnoredAny>(line) {
-                    Ok(_) => drop((checked.write_all(line).await, checked.write_all(b"\n").await)),
-                    Err(_) if line.is_empty() => {}
-                    // rmcp would drop it, and leave the client waiting.
-                    Err(cause) => {
-                        let error = ErrorData::parse_error(format!("the line is not JSON: {cause}"), None);
-                        let reply = serde_json::json!({"jsonrpc": "2.0", "id": null, "error": error});
-                        drop(std::io::Write::write_all(
-                            &mut std::io::stdout(),
-                            format!("{reply}\n").as_bytes(),
-                        ));
-                    }
-                }
-            }
-            Ok(())
-        };
-        let serving = async {
-            match self.serve(AsyncRwTransport::new_server(input, tokio::io::stdout())).await {
-                Ok(running) => drop(running.waiting().await),
-                Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => {}
-                Err(cause) => {
-                    return Err(Error::invalid(format!("the client did not begin as MCP asks: {cause}")));
-                }
-            }
-            Ok(())
-        };
-        tokio::try_join!(bounded, serving).map(drop)
+        self.context().await?;
+        let (to_server, server_input) = tokio::io::duplex(64 * KIB);
+        tokio::try_join!(forward_json_lines(to_server), self.serve_from(server_input))?;
+        Ok(())
     }
+
+    async fn serve_from(self, input: DuplexStream) -> runstead_client::Result<()> {
+        match self.serve(AsyncRwTransport::new_server(input, tokio::io::stdout())).await {
+            Ok(running) => {
+                // However the session ends, no client is left to tell.
+                running.waiting().await.ok();
+                Ok(())
+            }
+            Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            Err(cause) => Err(Error::invalid(format!("the client did not begin as MCP asks: {cause}"))),
+        }
+    }
+}
+
+/// Passes the lines of standard input on to the server, and refuses one that is too long. A line that is
+/// not JSON is answered here, because rmcp would drop it and leave the client waiting.
+async fn forward_json_lines(mut to_server: DuplexStream) -> runstead_client::Result<()> {
+    let codec = AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MCP_MESSAGE_BYTES);
+    let mut lines = FramedRead::new(tokio::io::stdin(), codec);
+    while let Some(line) = lines.next().await {
+        let line = line.map_err(|cause| {
+            let message = format!("a message cannot be read, or is over the limit of 36 MiB: {cause}");
+            Error::new(Reason::TooLarge, message)
+        })?;
+        let text = match runstead_proto::text::decode("the line", &line) {
+            Ok(text) => text,
+            Err(error) => {
+                reply_with_parse_error(error.message);
+                continue;
+            }
+        };
+        let text = text.trim_ascii();
+        if text.is_empty() {
+            continue;
+        }
+        if let Err(cause) = serde_json::from_str::<serde::de::IgnoredAny>(text) {
+            reply_with_parse_error(format!("the line is not JSON: {cause}"));
+            continue;
+        }
+        // These fail only if the server has ended, which `serve_from` reports.
+        to_server.write_all(text.as_bytes()).await.ok();
+        to_server.write_all(b"\n").await.ok();
+    }
+    Ok(())
+}
+
+fn reply_with_parse_error(message: String) {
+    let error = ErrorData::parse_error(message, None);
+    let reply = serde_json::json!({"jsonrpc": "2.0", "id": null, "error": error});
+    // If the client has closed its end, it needs no reply.
+    std::io::stdout().write_all(format!("{reply}\n").as_bytes()).ok();
 }
 
 impl ServerHandler for Toolbox {
@@ -81,9 +96,9 @@ impl ServerHandler for Toolbox {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tool = |own: crate::Description| {
-            Tool::new(own.name, own.description, own.input_schema)
-                .with_annotations(ToolAnnotations::new().read_only(own.is_read_only))
+        let tool = |offered: crate::Description| {
+            Tool::new(offered.name, offered.description, offered.input_schema)
+                .with_annotations(ToolAnnotations::new().read_only(offered.is_read_only))
         };
         let listed = self.list().await.map_err(|error| ErrorData::internal_error(error.message, None))?;
         Ok(ListToolsResult::with_all_items(listed.into_iter().map(tool).collect()))
@@ -95,18 +110,17 @@ impl ServerHandler for Toolbox {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let called = context
-            .ct
-            .run_until_cancelled(self.call(&request.name, request.arguments.unwrap_or_default()))
-            .await;
-        let result = called.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))?;
+        let call = self.call(&request.name, request.arguments.unwrap_or_default());
+        let Some(result) = context.ct.run_until_cancelled(call).await else {
+            return Err(ErrorData::internal_error("the call was cancelled", None));
+        };
         let content = vec![ContentBlock::text(result.to_string())];
-        Ok(if result["ok"] == true {
+        let result = if result["ok"] == true {
             CallToolResult::success(content)
         } else {
             CallToolResult::error(content)
-        }
-        .into())
+        };
+        Ok(result.into())
     }
 
     async fn list_resources(
@@ -128,9 +142,7 @@ impl ServerHandler for Toolbox {
         let part = part.ok_or_else(|| {
             ErrorData::resource_not_found("the manual has no such page; list the resources", None)
         })?;
-        Ok(ReadResourceResult::new(vec![
-            ResourceContents::text(part.text, part.uri).with_mime_type("text/markdown"),
-        ])
-        .into())
+        let contents = ResourceContents::text(part.text, part.uri).with_mime_type("text/markdown");
+        Ok(ReadResourceResult::new(vec![contents]).into())
     }
 }

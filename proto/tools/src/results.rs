@@ -1,4 +1,5 @@
-//! What a model gets back: compact, within a budget, and with a way forward when it is a refusal.
+//! Building the JSON that a model gets back from a tool: compact, within a size limit, and with advice on
+//! what to do next when the call failed.
 
 use runstead_client::{
     Result,
@@ -12,16 +13,21 @@ use serde_json::{Value, json};
 
 const SHORTEST_CUT_BYTES: usize = 128;
 
-/// With the fields that hold their default left out.
-pub fn shown(message: &impl prost::Name) -> Value {
+/// Unwraps a field that the gateway sets in every reply of its kind.
+pub fn required<T>(value: Option<T>, field: &str) -> Result<T> {
+    value.ok_or_else(|| Error::missing_from_reply(field))
+}
+
+/// A message as JSON, without the fields that hold their default.
+pub fn to_value(message: &impl prost::Name) -> Value {
     to_json(message, Defaults::Omit).into()
 }
 
-pub fn all_shown<'a, M: prost::Name + 'a>(messages: impl IntoIterator<Item = &'a M>) -> Value {
-    messages.into_iter().map(shown).collect()
+pub fn to_array<'a, M: prost::Name + 'a>(messages: impl IntoIterator<Item = &'a M>) -> Value {
+    messages.into_iter().map(to_value).collect()
 }
 
-/// The keys of both objects.
+/// The first object with the keys of the second added to it.
 pub fn merged(mut first: Value, second: Value) -> Value {
     if let (Some(first), Value::Object(second)) = (first.as_object_mut(), second) {
         first.extend(second);
@@ -29,20 +35,35 @@ pub fn merged(mut first: Value, second: Value) -> Value {
     first
 }
 
-/// JSON that travelled as text.
-pub fn parsed(json: &str) -> Value {
-    serde_json::from_str(json).unwrap_or_default()
+/// Reads a reply's field that holds JSON as text. An empty one stands for null.
+pub fn parse_json_field(json: &str, field: &str) -> Result<Value> {
+    if json.is_empty() {
+        return Ok(Value::Null);
+    }
+    serde_json::from_str(json).map_err(|cause| {
+        Error::new(Reason::Corrupt, format!("`{field}` in the gateway's reply is not JSON: {cause}"))
+    })
 }
 
+/// Calls `change` on every string within the value, other than the keys of objects.
 pub fn each_text(value: &mut Value, change: &mut impl FnMut(&mut String)) {
     match value {
         Value::String(text) => change(text),
-        Value::Array(list) => list.iter_mut().for_each(|each| each_text(each, change)),
-        Value::Object(object) => object.values_mut().for_each(|each| each_text(each, change)),
+        Value::Array(items) => {
+            for item in items {
+                each_text(item, change);
+            }
+        }
+        Value::Object(object) => {
+            for item in object.values_mut() {
+                each_text(item, change);
+            }
+        }
         _ => {}
     }
 }
 
+/// Masks whatever looks like a secret.
 pub fn redact(value: &mut Value) {
     each_text(value, &mut |text| *text = secrets::mask(text));
 }
@@ -51,9 +72,10 @@ pub fn size_bytes(value: &Value) -> usize {
     value.to_string().len()
 }
 
-/// Cuts the longest texts first, and says in each how much is missing.
+/// Fits a value in the budget by cutting its longest strings, each of which then says how much is missing.
 pub fn within(whole: Value, budget_bytes: usize) -> Result<Value> {
-    let (mut cut, mut limit_bytes) = (whole.clone(), budget_bytes);
+    let mut cut = whole.clone();
+    let mut limit_bytes = budget_bytes;
     while size_bytes(&cut) > budget_bytes {
         limit_bytes = limit_bytes * 2 / 3;
         if limit_bytes < SHORTEST_CUT_BYTES {
@@ -113,9 +135,16 @@ fn next_action(reason: Reason) -> &'static str {
     }
 }
 
+/// The result of a call that failed.
 pub fn refusal(error: &Error) -> Value {
     let reason = error.reason();
-    json!({"ok": false, "error": error.message, "error_code": word(reason), "retryable": error.is_transient(), "next_action": next_action(reason)})
+    json!({
+        "ok": false,
+        "error": error.message,
+        "error_code": word(reason),
+        "retryable": error.is_transient(),
+        "next_action": next_action(reason),
+    })
 }
 
 pub fn no_such_tool(name: &str) -> Value {

@@ -1,15 +1,21 @@
+//! The `cronjob_manage` tool, with which an agent creates and manages schedules. The tool calls a
+//! schedule a job.
+
 use futures::TryStreamExt;
-use runstead_client::{Result, v1::*};
+use runstead_client::{
+    Client, Result,
+    v1::{schedule_action::Kind, *},
+};
 use runstead_proto::prefix;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    results::{merged, shown},
+    context::ToolContext,
+    results::{merged, required, to_value},
     tool::Tool,
-    toolbox::Desk,
-    workflow::{RunContext, spec},
+    workflow::{RunContext, spec_with_context},
 };
 
 const TITLE_BYTES: usize = 80;
@@ -60,138 +66,150 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// `old` is what the job starts now, if it exists.
-    fn changes(self, old: Option<schedule_action::Kind>) -> Result<Option<ScheduleChanges>> {
-        use schedule_action::Kind;
-        let is_task = self.prompt.is_some()
+    /// `current` is what the schedule starts now, if it exists.
+    fn into_changes(self, current: Option<Kind>) -> Result<ScheduleChanges> {
+        let sets_task = self.prompt.is_some()
             || self.assignee.is_some()
             || self.skills.is_some()
             || self.model.is_some()
             || self.workdir.is_some();
-        let kind = match (is_task, self.workflow.is_some() || self.run_context.is_some(), old) {
-            (false, false, Some(_)) => None,
-            (false, true, old) => {
-                let mut spec = spec(None, Some(self.workflow.clone().unwrap_or_default()), self.run_context)?;
-                match (self.workflow, old) {
-                    (None, Some(Kind::Workflow(old))) => spec.graph = old.graph,
-                    (None, _) => return Err(Error::invalid("`run_context` needs `workflow`")),
-                    _ => {}
-                }
-                Some(Kind::Workflow(spec))
-            }
-            (true, false, old) if self.prompt.is_some() || matches!(old, Some(Kind::Task(_))) => {
-                let mut task = if let Some(Kind::Task(task)) = old { task } else { TaskSpec::default() };
-                if let Some(prompt) = self.prompt {
-                    let first_line =
-                        prefix(prompt.trim().lines().next().unwrap_or_default(), TITLE_BYTES).to_owned();
-                    (task.title, task.body) = (self.name.clone().unwrap_or(first_line), prompt);
-                }
-                let mut setup = task.setup.take().unwrap_or_default();
-                (setup.skills, setup.model) =
-                    (self.skills.unwrap_or(setup.skills), self.model.unwrap_or(setup.model));
-                if let Some(path) = self.workdir {
-                    setup.set_workspace(if path.is_empty() {
-                        WorkspaceKind::Scratch
-                    } else {
-                        WorkspaceKind::Dir
-                    });
-                    setup.workspace_path = path;
-                }
-                Some(Kind::Task(TaskSpec {
-                    assignee: self.assignee.unwrap_or(task.assignee),
-                    setup: Some(setup),
-                    ..task
-                }))
-            }
+        let sets_workflow = self.workflow.is_some() || self.run_context.is_some();
+        let mut changes = ScheduleChanges {
+            name: self.name.clone(),
+            when: self.schedule.clone(),
+            time_zone: self.time_zone.clone(),
+            repeat: self.repeat,
+            ..Default::default()
+        };
+        let kind = match (sets_task, sets_workflow, current) {
+            (false, false, Some(_)) => return Ok(changes),
+            (false, true, current) => Kind::Workflow(self.into_workflow(current)?),
+            (true, false, Some(Kind::Task(task))) => Kind::Task(self.apply_to_task(task)),
+            (true, false, _) if self.prompt.is_some() => Kind::Task(self.apply_to_task(TaskSpec::default())),
             _ => {
                 return Err(Error::invalid(
                     "give `prompt` or `workflow`; `assignee`, `skills`, `model` and `workdir` go with a prompt",
                 ));
             }
         };
-        let action = kind.map(|kind| ScheduleAction { kind: Some(kind) });
-        Ok(Some(ScheduleChanges {
-            name: self.name,
-            when: self.schedule,
-            time_zone: self.time_zone,
-            repeat: self.repeat,
-            action,
-            ..Default::default()
-        }))
+        changes.action = Some(ScheduleAction { kind: Some(kind) });
+        Ok(changes)
+    }
+
+    /// Without a `workflow` argument, the schedule keeps its current graph.
+    fn into_workflow(self, current: Option<Kind>) -> Result<WorkflowSpec> {
+        let graph = match (self.workflow, current) {
+            (Some(name), _) => Some(workflow_spec::Graph::LibraryName(name)),
+            (None, Some(Kind::Workflow(current))) => current.graph,
+            (None, _) => return Err(Error::invalid("`run_context` needs `workflow`")),
+        };
+        Ok(WorkflowSpec { graph, ..spec_with_context(self.run_context) })
+    }
+
+    /// What the arguments leave out stays as it is in `task`.
+    fn apply_to_task(self, mut task: TaskSpec) -> TaskSpec {
+        if let Some(prompt) = self.prompt {
+            let first_line = prompt.trim().lines().next().unwrap_or("");
+            task.title = self.name.unwrap_or_else(|| prefix(first_line, TITLE_BYTES).to_owned());
+            task.body = prompt;
+        }
+        if let Some(assignee) = self.assignee {
+            task.assignee = assignee;
+        }
+        let setup = task.setup.get_or_insert_default();
+        if let Some(skills) = self.skills {
+            setup.skills = skills;
+        }
+        if let Some(model) = self.model {
+            setup.model = model;
+        }
+        if let Some(path) = self.workdir {
+            setup.set_workspace(if path.is_empty() { WorkspaceKind::Scratch } else { WorkspaceKind::Dir });
+            setup.workspace_path = path;
+        }
+        task
     }
 }
 
+/// A schedule as the model sees it.
 fn job(schedule: Schedule) -> Value {
     merged(
         json!({"job_id": schedule.id}),
-        shown(&Schedule { id: String::new(), origin: None, action: None, action_set_at: None, ..schedule }),
+        to_value(&Schedule {
+            id: String::new(),
+            origin: None,
+            action: None,
+            action_set_at: None,
+            ..schedule
+        }),
     )
+}
+
+async fn create(context: &ToolContext, settings: Settings) -> Result<Value> {
+    if settings.job_id.is_some() {
+        return Err(Error::invalid("`job_id` goes with update, and create makes its own"));
+    }
+    if settings.schedule.is_none() {
+        return Err(Error::invalid("give `schedule`"));
+    }
+    let request = CreateScheduleRequest {
+        options: None,
+        changes: Some(settings.into_changes(None)?),
+        origin: Some(context.origin(None)),
+    };
+    let created = context.client.call(request).await?;
+    Ok(job(required(created.schedule, "schedule")?))
+}
+
+async fn update(client: &Client, schedule_id: String, changes: ScheduleChanges) -> Result<Value> {
+    let request = UpdateScheduleRequest { schedule_id, options: None, changes: Some(changes) };
+    let updated = client.call(request).await?;
+    Ok(job(required(updated.schedule, "schedule")?))
+}
+
+async fn set_paused(client: &Client, schedule_id: String, paused: bool) -> Result<Value> {
+    update(client, schedule_id, ScheduleChanges { paused: Some(paused), ..Default::default() }).await
 }
 
 impl Tool for Action {
     const NAME: &'static str = "cronjob_manage";
 
-    fn needs(action: &str) -> Permission {
+    fn permission(action: &str) -> Permission {
         if action == "list" { Permission::Read } else { Permission::WriteWorkflows }
     }
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let client = &desk.client;
-        let update = async |schedule_id, changes| {
-            Ok::<_, Error>(
-                client.call(UpdateScheduleRequest { schedule_id, options: None, changes }).await?.schedule,
-            )
-        };
-        let pausing = |paused| Some(ScheduleChanges { paused: Some(paused), ..Default::default() });
-        let schedule = match self {
-            Self::Create(Settings { job_id: Some(_), .. }) => {
-                return Err(Error::invalid("`job_id` goes with update, and create makes its own"));
-            }
-            Self::Create(Settings { schedule: None, .. }) => return Err(Error::invalid("give `schedule`")),
-            Self::Create(settings) => {
-                client
-                    .call(CreateScheduleRequest {
-                        options: None,
-                        changes: settings.changes(None)?,
-                        origin: desk.origin(None),
-                    })
-                    .await?
-                    .schedule
-            }
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let client = &context.client;
+        match self {
+            Self::Create(settings) => create(context, settings).await,
             Self::List { job_id: Some(schedule_id) } => {
                 let read = client.call(GetScheduleRequest { schedule_id }).await?;
-                return Ok(merged(
-                    job(read.schedule.unwrap_or_default()),
-                    json!({"starts": read.action.as_ref().map(shown)}),
-                ));
+                let schedule = required(read.schedule, "schedule")?;
+                Ok(merged(job(schedule), json!({"starts": read.action.as_ref().map(to_value)})))
             }
             Self::List { job_id: None } => {
-                return Ok(
-                    json!({"jobs": client.list(ListSchedulesRequest::default()).map_ok(job).try_collect::<Vec<_>>().await?}),
-                );
+                let jobs: Vec<_> =
+                    client.list(ListSchedulesRequest::default()).map_ok(job).try_collect().await?;
+                Ok(json!({"jobs": jobs}))
             }
             Self::Update(settings) => {
                 let schedule_id = settings.job_id.clone().ok_or_else(|| Error::invalid("give `job_id`"))?;
-                let old = client
-                    .call(GetScheduleRequest { schedule_id: schedule_id.clone() })
-                    .await?
-                    .action
-                    .and_then(|action| action.kind);
-                update(schedule_id, settings.changes(old)?).await?
+                let read = client.call(GetScheduleRequest { schedule_id: schedule_id.clone() }).await?;
+                let changes = settings.into_changes(read.action.and_then(|action| action.kind))?;
+                update(client, schedule_id, changes).await
             }
-            Self::Pause { job_id } => update(job_id, pausing(true)).await?,
-            Self::Resume { job_id } => update(job_id, pausing(false)).await?,
+            Self::Pause { job_id } => set_paused(client, job_id, true).await,
+            Self::Resume { job_id } => set_paused(client, job_id, false).await,
             Self::Run { job_id } => {
-                let firing = client
-                    .call(RunScheduleRequest { schedule_id: job_id.clone(), options: None })
-                    .await?
-                    .firing;
-                return Ok(json!({"job_id": job_id, "firing": firing.as_ref().map(shown)}));
+                let started =
+                    client.call(RunScheduleRequest { schedule_id: job_id.clone(), options: None }).await?;
+                Ok(json!({"job_id": job_id, "firing": started.firing.as_ref().map(to_value)}))
             }
             Self::Remove { job_id } => {
-                client.call(RemoveScheduleRequest { schedule_id: job_id, options: None }).await?.schedule
+                let removed =
+                    client.call(RemoveScheduleRequest { schedule_id: job_id, options: None }).await?;
+                Ok(job(required(removed.schedule, "schedule")?))
             }
-        };
-        Ok(job(schedule.unwrap_or_default()))
+        }
     }
 }

@@ -1,3 +1,6 @@
+//! The `session_search` tool, with which an agent finds, lists and reads past sessions.
+
+use jiff::tz::TimeZone;
 use runstead_client::{Result, v1::*};
 use runstead_proto::time::{Timestamp, timestamp};
 use schemars::JsonSchema;
@@ -5,12 +8,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    results::{merged, shown},
+    context::ToolContext,
+    results::{merged, to_value},
     tool::{Tool, declare},
-    toolbox::Desk,
 };
 
-const MOST_HITS: u32 = 10;
+const MAX_HITS: u32 = 10;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -51,174 +54,197 @@ pub struct Search {
     window: Option<u32>,
 }
 
-/// A time with no offset is in UTC.
-fn instant(name: &str, text: Option<&str>) -> Result<Option<Timestamp>> {
+/// What a call does, which follows from the arguments that it gives.
+enum Mode {
+    /// Reads the messages around one message.
+    Scroll { session_id: String, around_message_id: u64 },
+    /// Reads one session.
+    Read { session_id: String },
+    /// Finds the sessions that match a query.
+    Discover { query: String },
+    /// Lists recent sessions.
+    Browse,
+}
+
+/// Reads an instant, a date or time in UTC, or an age such as `7d`.
+fn parse_time(text: &str) -> Option<jiff::Timestamp> {
+    if let Ok(instant) = text.parse::<jiff::Timestamp>() {
+        return Some(instant);
+    }
+    if let Ok(time) = text.parse::<jiff::civil::DateTime>() {
+        return Some(time.to_zoned_datetime(TimeZone::UTC).ok()?.timestamp());
+    }
+    let age: jiff::Span = text.parse().ok()?;
+    let now = jiff::Timestamp::now().to_zoned_datetime(TimeZone::UTC);
+    Some(now.checked_sub(age.abs()).ok()?.timestamp())
+}
+
+fn time_argument(name: &str, text: Option<&str>) -> Result<Option<Timestamp>> {
     let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };
-    let in_utc =
-        |time: jiff::civil::DateTime| Some(time.to_zoned_datetime(jiff::tz::TimeZone::UTC).ok()?.timestamp());
-    let ago = |age: jiff::Span| {
-        Some(
-            jiff::Timestamp::now()
-                .to_zoned_datetime(jiff::tz::TimeZone::UTC)
-                .checked_sub(age.abs())
-                .ok()?
-                .timestamp(),
-        )
+    let Some(time) = parse_time(text) else {
+        return Err(Error::invalid(format!("`{name}` must be like 2026-01-31, 2026-01-31T09:00Z or 7d")));
     };
-    let time = text
-        .parse::<jiff::Timestamp>()
-        .ok()
-        .or_else(|| in_utc(text.parse().ok()?))
-        .or_else(|| ago(text.parse().ok()?));
-    let time = time.ok_or_else(|| {
-        Error::invalid(format!("`{name}` must be like 2026-01-31, 2026-01-31T09:00Z or 7d"))
-    })?;
     Ok(Some(timestamp(time.as_microsecond())))
 }
 
 fn transcript(messages: &[Message]) -> Value {
-    let line = |own: &Message| {
-        let calls = (!own.tool_calls.is_empty()).then(
-            || json!({"tool_calls": own.tool_calls.iter().map(|call| &*call.name).collect::<Vec<_>>()}),
-        );
-        merged(json!({"id": own.id, "role": own.role, "content": own.text()}), calls.unwrap_or_default())
-    };
-    messages.iter().map(line).collect()
+    messages.iter().map(message_result).collect()
 }
 
-fn heading(summary: Option<&SessionSummary>) -> Value {
+fn message_result(message: &Message) -> Value {
+    let mut result = json!({"id": message.id, "role": message.role, "content": message.text()});
+    if !message.tool_calls.is_empty() {
+        result["tool_calls"] = message.tool_calls.iter().map(|call| call.name.as_str()).collect();
+    }
+    result
+}
+
+/// The facts that identify a session. They are empty for a hit in a damaged session, which may have no
+/// summary and must not hide the other hits.
+fn session_result(summary: Option<&SessionSummary>) -> Value {
     let SessionSummary { session, totals, .. } = summary.cloned().unwrap_or_default();
-    let own = session.unwrap_or_default();
-    let (when, count) =
-        (own.started_at.map(|time| time.to_string()), totals.map_or(0, |totals| totals.message_count));
-    merged(
-        json!({"session_id": own.id, "when": when, "message_count": count}),
-        shown(&Session {
-            title: own.title,
-            source: own.source,
-            model: own.model,
-            preview: own.preview,
-            ..Default::default()
-        }),
-    )
+    let Session { id, started_at, title, source, model, preview, .. } = session.unwrap_or_default();
+    let facts = json!({
+        "session_id": id,
+        "when": started_at.map(|time| time.to_string()),
+        "message_count": totals.map_or(0, |totals| totals.message_count),
+    });
+    merged(facts, to_value(&Session { title, source, model, preview, ..Default::default() }))
 }
 
-fn hit(hit: &SearchHit) -> Value {
+fn hit_result(hit: &SearchHit) -> Value {
     let found = json!({
-        "matched_role": hit.role, "match_message_id": hit.message_id, "snippet": hit.snippet,
-        "messages": transcript(&hit.messages), "bookend_start": transcript(&hit.opening), "bookend_end": transcript(&hit.closing),
+        "matched_role": hit.role,
+        "match_message_id": hit.message_id,
+        "snippet": hit.snippet,
+        "messages": transcript(&hit.messages),
+        "bookend_start": transcript(&hit.opening),
+        "bookend_end": transcript(&hit.closing),
     });
-    merged(heading(hit.summary.as_ref()), found)
+    merged(session_result(hit.summary.as_ref()), found)
 }
 
 impl Search {
+    fn mode(&self) -> Mode {
+        let session_id = self.session_id.clone().filter(|id| !id.is_empty());
+        let query = self.query.clone().filter(|query| !query.trim().is_empty());
+        match (session_id, self.around_message_id, query) {
+            (Some(session_id), Some(around_message_id), _) => Mode::Scroll { session_id, around_message_id },
+            (Some(session_id), None, _) => Mode::Read { session_id },
+            (None, _, Some(query)) => Mode::Discover { query },
+            (None, _, None) => Mode::Browse,
+        }
+    }
+
     /// The arguments that were given and that the mode has no use for.
-    fn unused(&self, is_read: bool, is_query: bool) -> Vec<&'static str> {
-        let is_scroll = is_read && self.around_message_id.is_some();
-        let all = [
-            (
-                is_scroll,
-                [("around_message_id", self.around_message_id.is_some()), ("window", self.window.is_some())]
-                    .to_vec(),
-            ),
-            (
-                is_query,
-                [
-                    ("query", self.query.is_some()),
-                    ("sort", self.sort.is_some()),
-                    ("role_filter", self.role_filter.is_some()),
-                    ("detail", self.detail.is_some()),
-                ]
-                .to_vec(),
-            ),
-            (
-                !is_read,
-                [
-                    ("limit", self.limit.is_some()),
-                    ("after", self.after.is_some()),
-                    ("before", self.before.is_some()),
-                    ("exclude_session_ids", self.exclude_session_ids.is_some()),
-                ]
-                .to_vec(),
-            ),
-        ];
-        all.into_iter()
-            .filter(|(is_used, _)| !is_used)
-            .flat_map(|(_, names)| names)
-            .filter(|(_, is_given)| *is_given)
-            .map(|(name, _)| name)
-            .collect()
+    fn unused_arguments(&self, mode: &Mode) -> Vec<&'static str> {
+        let mut ignored = Vec::new();
+        if !matches!(mode, Mode::Scroll { .. }) {
+            ignored.push(("around_message_id", self.around_message_id.is_some()));
+            ignored.push(("window", self.window.is_some()));
+        }
+        if !matches!(mode, Mode::Discover { .. }) {
+            ignored.push(("query", self.query.is_some()));
+            ignored.push(("sort", self.sort.is_some()));
+            ignored.push(("role_filter", self.role_filter.is_some()));
+            ignored.push(("detail", self.detail.is_some()));
+        }
+        if matches!(mode, Mode::Scroll { .. } | Mode::Read { .. }) {
+            ignored.push(("limit", self.limit.is_some()));
+            ignored.push(("after", self.after.is_some()));
+            ignored.push(("before", self.before.is_some()));
+            ignored.push(("exclude_session_ids", self.exclude_session_ids.is_some()));
+        }
+        ignored.into_iter().filter(|(_, is_given)| *is_given).map(|(name, _)| name).collect()
+    }
+
+    fn filter(&self, context: &ToolContext) -> Result<SearchFilter> {
+        Ok(SearchFilter {
+            profile: self.profile.clone().unwrap_or_else(|| context.scope.profile.clone()),
+            after: time_argument("after", self.after.as_deref())?,
+            before: time_argument("before", self.before.as_deref())?,
+            exclude_session_ids: self.exclude_session_ids.clone().unwrap_or_default(),
+            current_session_id: context.scope.session_id.clone(),
+            include_subagents: false,
+        })
+    }
+
+    /// With 0, the gateway uses its default.
+    fn limit(&self) -> u32 {
+        self.limit.unwrap_or(0).min(MAX_HITS)
+    }
+
+    fn discover_request(&self, query: String, filter: SearchFilter) -> DiscoverRequest {
+        let sort = match self.sort {
+            Some(Sort::Newest) => SearchSort::Newest,
+            Some(Sort::Oldest) => SearchSort::Oldest,
+            None => SearchSort::Unspecified,
+        };
+        let detail = match self.detail {
+            Some(Detail::Full) => SearchDetail::Full,
+            Some(Detail::Adaptive) | None => SearchDetail::Unspecified,
+        };
+        let roles = self.role_filter.as_deref().unwrap_or("").split(',').map(str::trim);
+        DiscoverRequest {
+            query,
+            filter: Some(filter),
+            limit: self.limit(),
+            sort: sort.into(),
+            roles: roles.filter(|role| !role.is_empty()).map(str::to_owned).collect(),
+            detail: detail.into(),
+            ..Default::default()
+        }
     }
 }
 
 impl Tool for Search {
     declare!("session_search", Read);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let (client, current_session_id) = (&desk.client, desk.scope.session_id.clone());
-        let (session_id, query) =
-            (self.session_id.clone().unwrap_or_default(), self.query.clone().unwrap_or_default());
-        let (is_read, is_query) = (!session_id.is_empty(), session_id.is_empty() && !query.trim().is_empty());
-        let (unused, limit) = (self.unused(is_read, is_query), self.limit.unwrap_or(0).min(MOST_HITS));
-        let filter = Some(SearchFilter {
-            profile: self.profile.unwrap_or_else(|| desk.scope.profile.clone()),
-            after: instant("after", self.after.as_deref())?,
-            before: instant("before", self.before.as_deref())?,
-            exclude_session_ids: self.exclude_session_ids.unwrap_or_default(),
-            current_session_id: current_session_id.clone(),
-            include_subagents: false,
-        });
-        let result = match self.around_message_id {
-            Some(around_message_id) if is_read => {
-                let read = client
-                    .call(ScrollRequest {
-                        session_id,
-                        around_message_id,
-                        window: self.window.unwrap_or(0),
-                        current_session_id,
-                    })
-                    .await?;
-                json!({"mode": "scroll", "messages": transcript(&read.messages), "messages_before": read.messages_before, "messages_after": read.messages_after})
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let client = &context.client;
+        let mode = self.mode();
+        let unused = self.unused_arguments(&mode);
+        let filter = self.filter(context)?;
+        let mut result = match mode {
+            Mode::Scroll { session_id, around_message_id } => {
+                let request = ScrollRequest {
+                    session_id,
+                    around_message_id,
+                    window: self.window.unwrap_or(0),
+                    current_session_id: context.scope.session_id.clone(),
+                };
+                let read = client.call(request).await?;
+                json!({
+                    "mode": "scroll",
+                    "messages": transcript(&read.messages),
+                    "messages_before": read.messages_before,
+                    "messages_after": read.messages_after,
+                })
             }
-            _ if is_read => {
+            Mode::Read { session_id } => {
                 let read = client.call(ReadRequest { session_id }).await?;
+                let messages = transcript(&read.messages);
                 merged(
-                    heading(read.summary.as_ref()),
-                    json!({"mode": "read", "messages": transcript(&read.messages), "truncated": read.truncated}),
+                    session_result(read.summary.as_ref()),
+                    json!({"mode": "read", "messages": messages, "truncated": read.truncated}),
                 )
             }
-            _ if is_query => {
-                let sort =
-                    self.sort
-                        .map(|sort| {
-                            if matches!(sort, Sort::Newest) { SearchSort::Newest } else { SearchSort::Oldest }
-                        })
-                        .unwrap_or_default()
-                        .into();
-                let detail = if matches!(self.detail, Some(Detail::Full)) {
-                    SearchDetail::Full
-                } else {
-                    SearchDetail::Unspecified
-                }
-                .into();
-                let roles = self
-                    .role_filter
-                    .iter()
-                    .flat_map(|roles| roles.split(','))
-                    .map(|role| role.trim().to_owned())
-                    .filter(|role| !role.is_empty())
-                    .collect();
-                let found = client
-                    .call(DiscoverRequest { query, filter, limit, sort, roles, detail, ..Default::default() })
-                    .await?;
-                json!({"mode": "discover", "results": found.hits.iter().map(hit).collect::<Value>(), "truncated": found.truncated})
+            Mode::Discover { query } => {
+                let found = client.call(self.discover_request(query, filter)).await?;
+                let results: Value = found.hits.iter().map(hit_result).collect();
+                json!({"mode": "discover", "results": results, "truncated": found.truncated})
             }
-            _ => {
-                let recent =
-                    client.call(BrowseRequest { filter, limit, ..Default::default() }).await?.sessions;
-                json!({"mode": "browse", "results": recent.iter().map(Some).map(heading).collect::<Value>()})
+            Mode::Browse => {
+                let request =
+                    BrowseRequest { filter: Some(filter), limit: self.limit(), ..Default::default() };
+                let recent = client.call(request).await?.sessions;
+                let results: Value = recent.iter().map(|summary| session_result(Some(summary))).collect();
+                json!({"mode": "browse", "results": results})
             }
         };
-        Ok(if unused.is_empty() { result } else { merged(result, json!({"unused_in_this_mode": unused})) })
+        if !unused.is_empty() {
+            result["unused_in_this_mode"] = unused.into();
+        }
+        Ok(result)
     }
 }

@@ -1,20 +1,22 @@
-//! The tools that keep their state in the agent's session.
+//! The two tools that keep their state in the agent's session: `clarify`, which asks a person a question,
+//! and `todo_list`.
 
-use runstead_client::{Result, v1::*};
+use runstead_client::{Replica, Result, v1::*};
 use runstead_proto::word;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    results::merged,
+    context::ToolContext,
+    results::{merged, required},
+    tool::wait_up_to,
     tool::{Tool, declare},
-    toolbox::{Desk, waiting},
 };
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Asked {
+struct NewQuestion {
     id: Option<String>,
     question: String,
     choices: Option<Vec<String>>,
@@ -34,7 +36,7 @@ pub struct Ask {
     multi_select: bool,
     /// Up to five, asked together.
     #[serde(default)]
-    questions: Vec<Asked>,
+    questions: Vec<NewQuestion>,
     /// Wait again for a question that was left open.
     prompt_id: Option<String>,
     /// Default 50, at most 1,800.
@@ -47,12 +49,12 @@ fn response(question: &Question) -> Value {
 }
 
 impl Ask {
-    /// Gives the prompt's id.
-    async fn open(self, desk: &Desk) -> Result<String> {
+    /// Asks the questions, unless the call names a prompt that is already open. It returns the prompt's id.
+    async fn open(self, context: &ToolContext) -> Result<String> {
         let has_extras = !self.choices.is_empty() || self.multi_select;
-        let asked = match (self.question, self.questions.is_empty(), self.prompt_id) {
+        let questions = match (self.question, self.questions.is_empty(), self.prompt_id) {
             (Some(question), true, None) => {
-                vec![Asked {
+                vec![NewQuestion {
                     id: None,
                     question,
                     choices: Some(self.choices),
@@ -67,47 +69,53 @@ impl Ask {
                 ));
             }
         };
-        let question = |own: Asked| Question {
-            id: own.id.unwrap_or_default(),
-            text: own.question,
-            choices: own.choices.unwrap_or_default(),
-            multi_select: own.multi_select.unwrap_or_default(),
+        let question = |asked: NewQuestion| Question {
+            id: asked.id.unwrap_or_default(),
+            text: asked.question,
+            choices: asked.choices.unwrap_or_default(),
+            multi_select: asked.multi_select.unwrap_or(false),
             answer: Vec::new(),
         };
         let request = AskRequest {
-            session_id: desk.session_id().await?,
-            epoch: desk.scope.epoch,
-            questions: asked.into_iter().map(question).collect(),
+            session_id: context.session_id().await?,
+            epoch: context.scope.epoch,
+            questions: questions.into_iter().map(question).collect(),
             ..Default::default()
         };
-        Ok(desk.client.call(request).await?.prompt.unwrap_or_default().id)
+        let asked = context.client.call(request).await?;
+        Ok(required(asked.prompt, "prompt")?.id)
     }
 }
 
 impl Tool for Ask {
     declare!("clarify", WriteSessions);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let (wait_seconds, is_batch) = (self.wait_seconds, !self.questions.is_empty());
-        let (prompt_id, session_id) = (self.open(desk).await?, desk.session_id().await?);
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let wait_seconds = self.wait_seconds;
+        let is_batch = !self.questions.is_empty();
+        let prompt_id = self.open(context).await?;
+        let session_id = context.session_id().await?;
         let read = |wait| {
-            desk.client.call(GetPromptRequest {
+            context.client.call(GetPromptRequest {
                 session_id: session_id.clone(),
                 prompt_id: prompt_id.clone(),
                 wait,
             })
         };
-        waiting(wait_seconds, read(true)).await?;
-        let prompt = read(false).await?.prompt.unwrap_or_default();
-        let mut result = json!({"prompt_id": prompt.id, "status": word(prompt.status()), "timed_out": prompt.status() == PromptStatus::TimedOut});
+        wait_up_to(wait_seconds, read(true)).await?;
+        let prompt = required(read(false).await?.prompt, "prompt")?;
+        let mut result = json!({
+            "prompt_id": prompt.id,
+            "status": word(prompt.status()),
+            "timed_out": prompt.status() == PromptStatus::TimedOut,
+        });
         if prompt.status() == PromptStatus::Open {
             result["next_action"] =
                 "Nobody has answered yet. Call again with only this prompt_id to go on waiting.".into();
         }
-        let questions = if let Some(prompt::Kind::Clarify(clarify)) = &prompt.kind {
-            &clarify.questions[..]
-        } else {
-            &[]
+        let questions = match &prompt.kind {
+            Some(prompt::Kind::Clarify(clarify)) => clarify.questions.as_slice(),
+            _ => &[],
         };
         Ok(match questions {
             [only] if !is_batch => merged(result, response(only)),
@@ -167,40 +175,47 @@ impl Item {
 impl Tool for Todos {
     declare!("todo_list", WriteSessions);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let session_id = desk.session_id().await?;
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let session_id = context.session_id().await?;
         if let Some(items) = self.todos {
             let todos = items.into_iter().map(Item::into_todo).collect();
-            desk.client
-                .call(SetTodosRequest {
-                    session_id: session_id.clone(),
-                    epoch: desk.scope.epoch,
-                    todos,
-                    merge: self.merge,
-                    options: None,
-                })
-                .await?;
+            let request = SetTodosRequest {
+                session_id: session_id.clone(),
+                epoch: context.scope.epoch,
+                todos,
+                merge: self.merge,
+                options: None,
+            };
+            context.client.call(request).await?;
         }
-        let replica =
-            desk.client.get(GetRequest { stream: format!("session/{session_id}"), at_seq: None }).await?;
-        let value = |key: &str| replica.rows().get(key).and_then(|row| row.value.clone());
-        let order =
-            if let Some(row::Value::Todos(order)) = value("todos") { order } else { TodoOrder::default() };
-        let todos: Vec<_> = order
-            .ids
-            .iter()
-            .filter_map(|id| {
-                if let row::Value::Todo(todo) = value(&format!("todo/{id}"))? { Some(todo) } else { None }
-            })
-            .collect();
-        let statuses =
-            [TodoStatus::Pending, TodoStatus::InProgress, TodoStatus::Completed, TodoStatus::Cancelled];
-        let counts = statuses
-            .map(|status| (word(status), todos.iter().filter(|todo| todo.status() == status).count()));
-        let item = |todo: &Todo| json!({"id": todo.id, "content": todo.content, "status": word(todo.status()), "parent": todo.parent_id});
-        let summary = merged(json!({"total": todos.len()}), counts.into_iter().collect());
-        Ok(
-            json!({"todos": todos.iter().map(item).collect::<Value>(), "summary": summary, "revision": order.revision}),
-        )
+        let session =
+            context.client.get(GetRequest { stream: format!("session/{session_id}"), at_seq: None }).await?;
+        Ok(todo_list(&session))
     }
+}
+
+/// Reads the list from the session's rows. The row `todos` has the order, and `todo/ID` has each item.
+fn todo_list(session: &Replica) -> Value {
+    let row_value = |key: &str| session.rows().get(key).and_then(|row| row.value.as_ref());
+    let order = match row_value("todos") {
+        Some(row::Value::Todos(order)) => order.clone(),
+        _ => TodoOrder::default(),
+    };
+    let mut todos = Vec::new();
+    for id in &order.ids {
+        if let Some(row::Value::Todo(todo)) = row_value(&format!("todo/{id}")) {
+            todos.push(todo);
+        }
+    }
+    let mut summary = json!({"total": todos.len()});
+    for status in [TodoStatus::Pending, TodoStatus::InProgress, TodoStatus::Completed, TodoStatus::Cancelled]
+    {
+        summary[word(status)] = todos.iter().filter(|todo| todo.status() == status).count().into();
+    }
+    let items: Value = todos.into_iter().map(todo_result).collect();
+    json!({"todos": items, "summary": summary, "revision": order.revision})
+}
+
+fn todo_result(todo: &Todo) -> Value {
+    json!({"id": todo.id, "content": todo.content, "status": word(todo.status()), "parent": todo.parent_id})
 }

@@ -1,19 +1,23 @@
+//! The `workflow` tool, with which an agent validates, launches, reads and controls workflows, and uses
+//! the library of graphs. The tool's arguments call a workflow a run, as in `run_id`.
+
 use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
-use runstead_client::{Result, v1::*};
+use runstead_client::{Client, Result, v1::*};
 use runstead_proto::word;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    results::{all_shown, merged, parsed, shown},
+    context::ToolContext,
+    results::{merged, parse_json_field, required, to_array, to_value},
+    tool::wait_up_to,
     tool::{Object, Tool},
-    toolbox::{Desk, waiting},
 };
 
-const LISTED: u32 = 50;
+const LIST_LIMIT: u32 = 50;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected an object, or one as JSON text")]
@@ -96,65 +100,145 @@ impl Graph {
     }
 }
 
-pub fn spec(graph: Option<Graph>, from: Option<String>, context: Option<RunContext>) -> Result<WorkflowSpec> {
-    let graph = Some(match (graph, from) {
+/// A spec that has the `run_context` argument, and no graph yet.
+pub fn spec_with_context(run_context: Option<RunContext>) -> WorkflowSpec {
+    match run_context {
+        None => WorkflowSpec::default(),
+        Some(RunContext::Bindings(bindings)) => WorkflowSpec { bindings, ..Default::default() },
+        Some(RunContext::Text(context)) => WorkflowSpec { context, ..Default::default() },
+    }
+}
+
+fn spec(graph: Option<Graph>, from: Option<String>, run_context: Option<RunContext>) -> Result<WorkflowSpec> {
+    let graph = match (graph, from) {
         (Some(graph), None) => workflow_spec::Graph::GraphJson(graph.into_json()),
         (None, Some(name)) => workflow_spec::Graph::LibraryName(name),
         _ => return Err(Error::invalid("give `graph` or `from`, and not both")),
-    });
-    Ok(match context {
-        None => WorkflowSpec { graph, ..Default::default() },
-        Some(RunContext::Bindings(bindings)) => WorkflowSpec { graph, bindings, ..Default::default() },
-        Some(RunContext::Text(context)) => WorkflowSpec { graph, context, ..Default::default() },
-    })
+    };
+    Ok(WorkflowSpec { graph: Some(graph), ..spec_with_context(run_context) })
 }
 
-fn amendment(graph: Option<Graph>, patch: Option<Graph>) -> Result<Option<Amendment>> {
-    let graph = Some(match (graph, patch) {
+fn amendment(graph: Option<Graph>, patch: Option<Graph>) -> Result<Amendment> {
+    let graph = match (graph, patch) {
         (Some(graph), None) => amendment::Graph::GraphJson(graph.into_json()),
         (None, Some(patch)) => amendment::Graph::PatchJson(patch.into_json()),
         _ => return Err(Error::invalid("give `graph` or `patch`, and not both")),
-    });
-    Ok(Some(Amendment { graph, bindings: BTreeMap::new() }))
-}
-
-fn heading(workflow: Option<Workflow>) -> Value {
-    let own = workflow.unwrap_or_default();
-    merged(
-        json!({"run_id": own.id, "status": word(own.status())}),
-        shown(&Workflow {
-            name: own.name,
-            error: own.error,
-            created_at: own.created_at,
-            ..Default::default()
-        }),
-    )
-}
-
-pub async fn status(desk: &Desk, workflow_id: String) -> Result<Value> {
-    let run = desk.client.call(GetWorkflowRequest { workflow_id: workflow_id.clone() }).await?;
-    let node = |node: &Node| {
-        shown(&Node {
-            fingerprint: String::new(),
-            position: 0,
-            started_at: None,
-            paid_count: 0,
-            ..node.clone()
-        })
     };
-    let mut status = json!({"nodes": run.nodes.iter().map(node).collect::<Value>(), "obstacles": all_shown(&run.obstacles), "totals": run.totals.as_ref().map(shown)});
-    let last = run.nodes.iter().find(|node| node.id == run.result_node_id).or(run.nodes.last());
-    if let Some(node) = last.filter(|node| node.status() == NodeStatus::Done) {
-        let output = desk.client.call(GetNodeOutputRequest { workflow_id, node_id: node.id.clone() }).await;
-        status["result"] = json!({"node": node.id, "output": output.map_or_else(|error| error.message.into(), |output| parsed(&output.output_json))});
+    Ok(Amendment { graph: Some(graph), bindings: BTreeMap::new() })
+}
+
+/// The id, status and name of the workflow in a reply. Most results begin with these.
+fn summary(workflow: Option<Workflow>) -> Result<Value> {
+    let workflow = required(workflow, "workflow")?;
+    let identity = json!({"run_id": workflow.id, "status": word(workflow.status())});
+    let Workflow { name, error, created_at, .. } = workflow;
+    Ok(merged(identity, to_value(&Workflow { name, error, created_at, ..Default::default() })))
+}
+
+/// A node without the fields that a model has no use for.
+fn node_result(node: &Node) -> Value {
+    to_value(&Node {
+        fingerprint: String::new(),
+        position: 0,
+        started_at: None,
+        paid_count: 0,
+        ..node.clone()
+    })
+}
+
+/// A workflow with its nodes, and its result once the node that gives that is done.
+pub async fn status(client: &Client, workflow_id: String) -> Result<Value> {
+    let read = client.call(GetWorkflowRequest { workflow_id: workflow_id.clone() }).await?;
+    let mut status = json!({
+        "nodes": read.nodes.iter().map(node_result).collect::<Value>(),
+        "obstacles": to_array(&read.obstacles),
+        "totals": read.totals.as_ref().map(to_value),
+    });
+    let result_node = read.nodes.iter().find(|node| node.id == read.result_node_id).or(read.nodes.last());
+    if let Some(node) = result_node
+        && node.status() == NodeStatus::Done
+    {
+        let output = match client.call(GetNodeOutputRequest { workflow_id, node_id: node.id.clone() }).await {
+            Ok(read) => parse_json_field(&read.output_json, "output_json")?,
+            // The output may be too large to read whole, and the rest of the status is still of use.
+            Err(error) => error.message.into(),
+        };
+        status["result"] = json!({"node": node.id, "output": output});
     }
-    Ok(merged(heading(run.workflow), status))
+    Ok(merged(summary(read.workflow)?, status))
+}
+
+async fn validate(client: &Client, spec: WorkflowSpec) -> Result<Value> {
+    let checked = client.call(ValidateWorkflowRequest { spec: Some(spec), for_launch: false }).await?;
+    Ok(merged(json!({"valid": checked.defects.is_empty()}), to_value(&checked)))
+}
+
+async fn launch(client: &Client, spec: WorkflowSpec, origin: Origin, lane_key: String) -> Result<Value> {
+    let request = RunWorkflowRequest { options: None, spec: Some(spec), origin: Some(origin), lane_key };
+    let launched = client.call(request).await?;
+    let details = json!({"deduped": launched.deduped, "warnings": to_array(&launched.warnings)});
+    Ok(merged(summary(launched.workflow)?, details))
+}
+
+async fn wait(client: &Client, workflow_id: String, wait_seconds: Option<u32>) -> Result<Value> {
+    let request = AwaitWorkflowRequest { workflow_id: workflow_id.clone(), timeout_ms: 0 };
+    let timed_out = wait_up_to(wait_seconds, client.call(request)).await?.is_none();
+    Ok(merged(status(client, workflow_id).await?, json!({"timed_out": timed_out})))
+}
+
+async fn list(client: &Client) -> Result<Value> {
+    let listed = client.call(ListWorkflowsRequest { page_size: LIST_LIMIT, ..Default::default() }).await?;
+    let mut workflows = Vec::new();
+    for WorkflowSummary { workflow, counts } in listed.workflows {
+        workflows.push(merged(summary(workflow)?, json!({"nodes": counts})));
+    }
+    Ok(json!({"runs": workflows}))
+}
+
+async fn node_output(client: &Client, workflow_id: String, node_id: String) -> Result<Value> {
+    let read = client.call(GetNodeOutputRequest { workflow_id, node_id }).await?;
+    let output = parse_json_field(&read.output_json, "output_json")?;
+    Ok(json!({"node": read.node.as_ref().map(to_value), "output": output}))
+}
+
+/// The comments that were sent to steer the agent's own task, oldest first.
+async fn steering_comments(context: &ToolContext) -> Result<Value> {
+    let Some(task) = context.own_task.clone() else {
+        return Err(Error::new(Reason::WrongState, "only the run of a node or a task has an inbox"));
+    };
+    let request = ListCommentsRequest { board: task.board, task_id: task.id, ..Default::default() };
+    let comments = context.client.call(request).await?.comments;
+    Ok(json!({"messages": to_array(comments.iter().rev().filter(|comment| comment.steers_run > 0))}))
+}
+
+async fn amend(client: &Client, workflow_id: String, amendment: Amendment) -> Result<Value> {
+    let request = AmendWorkflowRequest { workflow_id, options: None, amendment: Some(amendment) };
+    let amended = client.call(request).await?;
+    let details =
+        json!({"diff": amended.diff.as_ref().map(to_value), "warnings": to_array(&amended.warnings)});
+    Ok(merged(summary(amended.workflow)?, details))
+}
+
+/// Reads the graph with this name, or else lists the graphs that have these tags.
+async fn library(client: &Client, name: Option<String>, tags: Option<Vec<String>>) -> Result<Value> {
+    if let Some(name) = name {
+        if tags.is_some() {
+            return Err(Error::invalid("give `from` or `tags`, and not both"));
+        }
+        let read =
+            client.call(GetGraphRequest { source: Some(get_graph_request::Source::Name(name)) }).await?;
+        return Ok(json!({"graph": parse_json_field(&read.graph_json, "graph_json")?}));
+    }
+    let request = ListGraphsRequest { tags: tags.unwrap_or_default(), page_token: String::new() };
+    let without_source = |graph| to_value(&LibraryGraph { source: None, ..graph });
+    let graphs: Vec<_> = client.list(request).map_ok(without_source).try_collect().await?;
+    Ok(json!({"graphs": graphs}))
 }
 
 impl Tool for Action {
     const NAME: &'static str = "workflow";
 
-    fn needs(action: &str) -> Permission {
+    fn permission(action: &str) -> Permission {
         match action {
             "validate" | "status" | "wait" | "list" | "output" | "inbox" | "diff" | "library" => {
                 Permission::Read
@@ -164,115 +248,58 @@ impl Tool for Action {
         }
     }
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let (client, options) = (&desk.client, None);
-        Ok(match self {
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let client = &context.client;
+        match self {
             Self::Validate { graph, from, run_context } => {
-                let checked = client
-                    .call(ValidateWorkflowRequest {
-                        spec: Some(spec(graph, from, run_context)?),
-                        for_launch: false,
-                    })
-                    .await?;
-                merged(json!({"valid": checked.defects.is_empty()}), shown(&checked))
+                validate(client, spec(graph, from, run_context)?).await
             }
             Self::Run { graph, from, run_context, lane_key, board } => {
-                let (spec, lane_key) = (Some(spec(graph, from, run_context)?), lane_key.unwrap_or_default());
-                let launched = client
-                    .call(RunWorkflowRequest { options, spec, origin: desk.origin(board), lane_key })
-                    .await?;
-                merged(
-                    heading(launched.workflow),
-                    json!({"deduped": launched.deduped, "warnings": all_shown(&launched.warnings)}),
-                )
+                let spec = spec(graph, from, run_context)?;
+                launch(client, spec, context.origin(board), lane_key.unwrap_or_default()).await
             }
-            Self::Status { run_id } => status(desk, run_id).await?,
-            Self::Wait { run_id, wait_seconds } => {
-                let has_rested = waiting(
-                    wait_seconds,
-                    client.call(AwaitWorkflowRequest { workflow_id: run_id.clone(), timeout_ms: 0 }),
-                )
-                .await?
-                .is_some();
-                merged(status(desk, run_id).await?, json!({"timed_out": !has_rested}))
+            Self::Status { run_id } => status(client, run_id).await,
+            Self::Wait { run_id, wait_seconds } => wait(client, run_id, wait_seconds).await,
+            Self::List {} => list(client).await,
+            Self::Output { run_id, node } => node_output(client, run_id, node).await,
+            Self::Steer { run_id, node, text } => {
+                let request = SteerNodeRequest { workflow_id: run_id, options: None, node_id: node, text };
+                summary(client.call(request).await?.workflow)
             }
-            Self::List {} => {
-                let runs = client
-                    .call(ListWorkflowsRequest { page_size: LISTED, ..Default::default() })
-                    .await?
-                    .workflows;
-                json!({"runs": runs.into_iter().map(|run| merged(heading(run.workflow), json!({"nodes": run.counts}))).collect::<Value>()})
+            Self::Inbox {} => steering_comments(context).await,
+            Self::Diff { run_id, graph, patch } => {
+                let request =
+                    DiffWorkflowRequest { workflow_id: run_id, amendment: Some(amendment(graph, patch)?) };
+                Ok(to_value(&client.call(request).await?))
             }
-            Self::Output { run_id, node } => {
-                let read = client.call(GetNodeOutputRequest { workflow_id: run_id, node_id: node }).await?;
-                json!({"node": read.node.as_ref().map(shown), "output": parsed(&read.output_json)})
-            }
-            Self::Steer { run_id, node, text } => heading(
-                client
-                    .call(SteerNodeRequest { workflow_id: run_id, options, node_id: node, text })
-                    .await?
-                    .workflow,
-            ),
-            Self::Inbox {} => {
-                let own = desk.own_task.clone().ok_or_else(|| {
-                    Error::new(Reason::WrongState, "only the run of a node or a task has an inbox")
-                })?;
-                let comments = client
-                    .call(ListCommentsRequest { board: own.board, task_id: own.id, ..Default::default() })
-                    .await?
-                    .comments;
-                json!({"messages": all_shown(comments.iter().rev().filter(|comment| comment.steers_run > 0))})
-            }
-            Self::Diff { run_id, graph, patch } => shown(
-                &client
-                    .call(DiffWorkflowRequest { workflow_id: run_id, amendment: amendment(graph, patch)? })
-                    .await?,
-            ),
-            Self::Amend { run_id, graph, patch } => {
-                let amended = client
-                    .call(AmendWorkflowRequest {
-                        workflow_id: run_id,
-                        options,
-                        amendment: amendment(graph, patch)?,
-                    })
-                    .await?;
-                merged(
-                    heading(amended.workflow),
-                    json!({"diff": amended.diff.as_ref().map(shown), "warnings": all_shown(&amended.warnings)}),
-                )
-            }
+            Self::Amend { run_id, graph, patch } => amend(client, run_id, amendment(graph, patch)?).await,
             Self::Stop { run_id } => {
-                heading(client.call(StopWorkflowRequest { workflow_id: run_id, options }).await?.workflow)
+                let request = StopWorkflowRequest { workflow_id: run_id, options: None };
+                summary(client.call(request).await?.workflow)
             }
             Self::Resume { run_id } => {
-                heading(client.call(ResumeWorkflowRequest { workflow_id: run_id, options }).await?.workflow)
+                let request = ResumeWorkflowRequest { workflow_id: run_id, options: None };
+                summary(client.call(request).await?.workflow)
             }
-            Self::Kill { run_id, node } => heading(
-                client.call(KillNodeRequest { workflow_id: run_id, options, node_id: node }).await?.workflow,
-            ),
-            Self::Retry { run_id, node } => heading(
-                client.call(RetryNodeRequest { workflow_id: run_id, options, node_id: node }).await?.workflow,
-            ),
-            Self::Library { from: Some(_), tags: Some(_) } => {
-                return Err(Error::invalid("give `from` or `tags`, and not both"));
+            Self::Kill { run_id, node } => {
+                let request = KillNodeRequest { workflow_id: run_id, options: None, node_id: node };
+                summary(client.call(request).await?.workflow)
             }
-            Self::Library { from: Some(name), .. } => {
-                json!({"graph": parsed(&client.call(GetGraphRequest { source: Some(get_graph_request::Source::Name(name)) }).await?.graph_json)})
+            Self::Retry { run_id, node } => {
+                let request = RetryNodeRequest { workflow_id: run_id, options: None, node_id: node };
+                summary(client.call(request).await?.workflow)
             }
-            Self::Library { tags, .. } => {
-                let graphs = client
-                    .list(ListGraphsRequest { tags: tags.unwrap_or_default(), page_token: String::new() });
-                json!({"graphs": graphs.map_ok(|graph| shown(&LibraryGraph { source: None, ..graph })).try_collect::<Vec<_>>().await?})
-            }
+            Self::Library { from, tags } => library(client, from, tags).await,
             Self::Save { graph, name, tags } => {
                 let request = SaveGraphRequest {
-                    options,
+                    options: None,
                     name: name.unwrap_or_default(),
                     graph_json: graph.into_json(),
                     tags: tags.unwrap_or_default(),
                 };
-                json!({"name": client.call(request).await?.graph.unwrap_or_default().name})
+                let saved = required(client.call(request).await?.graph, "graph")?;
+                Ok(json!({"name": saved.name}))
             }
-        })
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Tools for whoever operates the gateway. Their results share one envelope, are redacted, and are paged.
+//! The `cockpit_` tools, for an agent that operates the gateway. Their results are paged, have secrets
+//! masked, and share one envelope: `ok`, a `verdict`, the `data`, and facts about the call.
 
 mod checks;
 mod reads;
@@ -21,53 +22,73 @@ use crate::results::{merged, redact, refusal, size_bytes, within};
 const ITEM_BYTES: usize = 24 * KIB;
 /// With the rest of its envelope, a result stays within 32 KiB.
 const DATA_BYTES: usize = 31 * KIB;
-const USUAL_LIMIT: usize = 25;
+const DEFAULT_LIMIT: usize = 25;
 
-/// A tool's result. The verdict is `pass`, `degraded` or `fail`.
-fn found(verdict: &str, data: Value) -> Result<Value> {
-    Ok(json!({"verdict": verdict, "data": data}))
+/// How healthy a tool found the thing that it looked at.
+#[derive(Clone, Copy, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Health {
+    Pass,
+    Degraded,
+    Fail,
+    /// The caller was not allowed to look.
+    Blocked,
 }
 
-/// Items are dropped from the end until the page fits. Each is redacted before it is cut.
+/// A tool's result, before it is put in the envelope.
+fn report(health: Health, data: Value) -> Value {
+    json!({"verdict": health, "data": data})
+}
+
+/// One page of the items, which ends early if they are large. Each item is redacted before its text is
+/// cut, because part of a secret would no longer be recognised.
 fn page(items: Vec<Value>, limit: Option<usize>, offset: Option<usize>) -> Result<Value> {
-    let (total_count, offset, limit) =
-        (items.len(), offset.unwrap_or(0), limit.unwrap_or(USUAL_LIMIT).max(1));
-    let (mut kept, mut used_bytes, mut is_full) = (Vec::new(), KIB, false);
+    let total_count = items.len();
+    let offset = offset.unwrap_or(0);
+    let limit = limit.unwrap_or(DEFAULT_LIMIT).max(1);
+    let mut kept = Vec::new();
+    // The first KiB is set aside for the page's other fields.
+    let mut used_bytes = KIB;
     for mut item in items.into_iter().skip(offset).take(limit) {
         redact(&mut item);
         let item = within(item, ITEM_BYTES)?;
         used_bytes += size_bytes(&item) + 1;
-        is_full = used_bytes > DATA_BYTES;
-        if is_full {
+        if used_bytes > DATA_BYTES {
             break;
         }
         kept.push(item);
     }
-    let next_offset = Some(offset.saturating_add(kept.len())).filter(|next| *next < total_count);
-    Ok(
-        json!({"total_count": total_count, "returned_count": kept.len(), "truncated": next_offset.is_some(), "byte_limited": is_full, "next_offset": next_offset, "items": kept}),
-    )
+    let end = offset.saturating_add(kept.len());
+    let next_offset = if end < total_count { Some(end) } else { None };
+    Ok(json!({
+        "total_count": total_count,
+        "returned_count": kept.len(),
+        "truncated": next_offset.is_some(),
+        "byte_limited": used_bytes > DATA_BYTES,
+        "next_offset": next_offset,
+        "items": kept,
+    }))
 }
 
+/// Wraps a tool's result or error in the envelope, redacted and within the size limit.
 pub fn envelope(outcome: Result<Value>, tier: Tier, duration: Duration) -> Value {
     let bounded = outcome.and_then(|mut result| {
         redact(&mut result);
         within(result, DATA_BYTES)
     });
-    let body = match bounded {
+    let mut body = match bounded {
         Ok(result) => merged(json!({"ok": true}), result),
         Err(error) => {
-            let mut refusal = merged(
-                refusal(&error),
-                json!({"verdict": if error.reason() == Reason::PermissionDenied { "blocked" } else { "fail" }, "data": null}),
-            );
+            let health =
+                if error.reason() == Reason::PermissionDenied { Health::Blocked } else { Health::Fail };
+            let mut refusal = merged(refusal(&error), report(health, Value::Null));
             redact(&mut refusal);
             refusal
         }
     };
-    let redactions = body.to_string().matches(runstead_proto::secrets::MASK).count();
-    merged(
-        body,
-        json!({"tier": word(tier), "redactions_applied": redactions, "duration_ms": duration.as_millis() as u64}),
-    )
+    let redaction_count = body.to_string().matches(runstead_proto::secrets::MASK).count();
+    body["tier"] = word(tier).into();
+    body["redactions_applied"] = redaction_count.into();
+    body["duration_ms"] = (duration.as_millis() as u64).into();
+    body
 }

@@ -1,20 +1,23 @@
+//! The `cockpit_` tools that only read: the gateway's status and log, its profiles and workers, and the
+//! details of one run or workflow.
+
 use futures::{StreamExt, TryStreamExt};
 use runstead_client::{Result, v1::*};
-use runstead_proto::{limits::KIB, word};
+use runstead_proto::{limits::KIB, secrets, suffix, word};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{found, page};
+use super::{Health, page, report};
 use crate::{
-    results::{all_shown, merged, shown},
+    context::ToolContext,
+    results::{merged, required, to_array, to_value},
     tool::{Tool, declare},
-    toolbox::Desk,
     workflow,
 };
 
-const BOARDS: u32 = 25;
-const INBOX_ITEMS: usize = 1000;
+const MAX_BOARDS: u32 = 25;
+const MAX_COUNTED_INBOX_ITEMS: usize = 1000;
 const OUTPUT_BYTES: usize = 8 * KIB;
 
 /// The gateway's state and load, its first 25 boards' counts, how much waits for people, and what your token may do.
@@ -25,25 +28,24 @@ pub struct Status {}
 impl Tool for Status {
     declare!("cockpit_status", Read, Cockpit);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let (mut status, boards, inbox) = tokio::try_join!(
-            desk.client.call(GetStatusRequest {}),
-            desk.client.call(ListBoardsRequest { page_size: BOARDS, ..Default::default() }),
-            desk.client
-                .list(ListInboxRequest::default())
-                .take(INBOX_ITEMS)
-                .try_fold(0, async |count, _| Ok(count + 1)),
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let client = &context.client;
+        let inbox = client.list(ListInboxRequest::default()).take(MAX_COUNTED_INBOX_ITEMS);
+        let (mut status, listed, inbox_count) = tokio::try_join!(
+            client.call(GetStatusRequest {}),
+            client.call(ListBoardsRequest { page_size: MAX_BOARDS, ..Default::default() }),
+            inbox.try_fold(0, async |count, _| Ok(count + 1)),
         )?;
-        status.token.iter_mut().for_each(|token| token.secret_sha256.clear());
-        let boards: Value = boards
-            .boards
-            .into_iter()
-            .map(|own| (own.board.unwrap_or_default().id, json!(own.counts)))
-            .collect();
-        found(
-            if status.write_problem.is_empty() { "pass" } else { "degraded" },
-            merged(shown(&status), json!({"boards": boards, "inbox_count": inbox})),
-        )
+        if let Some(token) = &mut status.token {
+            token.secret_sha256.clear();
+        }
+        let mut boards = json!({});
+        for summary in listed.boards {
+            let board = required(summary.board, "board")?;
+            boards[board.id] = json!(summary.counts);
+        }
+        let health = if status.write_problem.is_empty() { Health::Pass } else { Health::Degraded };
+        Ok(report(health, merged(to_value(&status), json!({"boards": boards, "inbox_count": inbox_count}))))
     }
 }
 
@@ -56,31 +58,23 @@ pub struct Profiles {
     offset: Option<usize>,
 }
 
-async fn workers(desk: &Desk) -> Result<Vec<Worker>> {
-    desk.client.list(ListWorkersRequest::default()).try_collect().await
+async fn workers(context: &ToolContext) -> Result<Vec<Worker>> {
+    context.client.list(ListWorkersRequest::default()).try_collect().await
 }
 
 impl Tool for Profiles {
     declare!("cockpit_profiles", Read, Cockpit);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let workers = workers(desk).await?;
-        let row = |profile: Profile| {
-            let count = workers
-                .iter()
-                .flat_map(|worker| &worker.offer)
-                .filter(|offer| offer.profiles.contains(&profile.name))
-                .count();
-            merged(shown(&profile), json!({"worker_count": count}))
-        };
-        found(
-            "pass",
-            page(
-                desk.client.list(ListProfilesRequest::default()).map_ok(row).try_collect().await?,
-                self.limit,
-                self.offset,
-            )?,
-        )
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let workers = workers(context).await?;
+        let profiles: Vec<_> = context.client.list(ListProfilesRequest::default()).try_collect().await?;
+        let mut items = Vec::new();
+        for profile in profiles {
+            let offers = workers.iter().filter_map(|worker| worker.offer.as_ref());
+            let worker_count = offers.filter(|offer| offer.profiles.contains(&profile.name)).count();
+            items.push(merged(to_value(&profile), json!({"worker_count": worker_count})));
+        }
+        Ok(report(Health::Pass, page(items, self.limit, self.offset)?))
     }
 }
 
@@ -96,8 +90,9 @@ pub struct Workers {
 impl Tool for Workers {
     declare!("cockpit_workers", Read, Cockpit);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        found("pass", page(workers(desk).await?.iter().map(shown).collect(), self.limit, self.offset)?)
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let items = workers(context).await?.iter().map(to_value).collect();
+        Ok(report(Health::Pass, page(items, self.limit, self.offset)?))
     }
 }
 
@@ -115,76 +110,75 @@ pub struct InspectRun {
     offset: Option<usize>,
 }
 
-/// A run that has printed nothing has no session.
-async fn output_tail(desk: &Desk, session_id: &str) -> Option<String> {
-    let replica =
-        desk.client.get(GetRequest { stream: format!("session/{session_id}"), at_seq: None }).await.ok()?;
-    let text = match replica.rows().get("reply/text") {
-        Some(draft) => draft.text.clone(),
+/// The end of what a run has printed, with secrets masked. `None` if its session cannot be read, as when
+/// the run has printed nothing and so has none.
+async fn output_tail(context: &ToolContext, session_id: &str) -> Option<String> {
+    let request = GetRequest { stream: format!("session/{session_id}"), at_seq: None };
+    let session = context.client.get(request).await.ok()?;
+    let text = match session.rows().get("reply/text") {
+        Some(unfinished_reply) => unfinished_reply.text.clone(),
         None => {
-            let mut last = desk.client.messages(ListMessagesRequest {
-                session_id: session_id.to_owned(),
-                last: 1,
-                ..Default::default()
-            });
-            last.try_next().await.ok()?.filter(|message| message.role == "assistant")?.text()
+            let request =
+                ListMessagesRequest { session_id: session_id.to_owned(), last: 1, ..Default::default() };
+            let last = context.client.messages(request).try_next().await.ok()?;
+            last.filter(|message| message.role == "assistant")?.text()
         }
     };
-    // A margin is masked with it, so that no secret is cut in two first.
-    let end = |text: &str, bytes: usize| {
-        text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..].to_owned()
+    // More is masked than is kept, because a secret that the cut had split would not be recognised.
+    let masked = secrets::mask(suffix(&text, 4 * OUTPUT_BYTES));
+    Some(suffix(&masked, OUTPUT_BYTES).to_owned())
+}
+
+async fn inspect_task(context: &ToolContext, board: String, task_id: String) -> Result<Value> {
+    let client = &context.client;
+    let (details, explained, ended) = tokio::try_join!(
+        client.call(GetTaskRequest { board: board.clone(), task_id: task_id.clone(), with_prompt: false }),
+        client.call(ExplainTaskRequest { board: board.clone(), task_id: task_id.clone() }),
+        client.call(ListRunsRequest { board, task_id, page_size: 1, page_token: String::new() }),
+    )?;
+    let task = required(details.task, "task")?;
+    // A task that is not running has no lease.
+    let lease = details.lease.unwrap_or_default();
+    let open_run = lease.run.filter(|run| run.outcome() == RunOutcome::Unspecified);
+    let latest_run = open_run.or(ended.runs.into_iter().next());
+    let output = match &latest_run {
+        Some(run) => output_tail(context, &run.session_id).await,
+        None => None,
     };
-    Some(end(&runstead_proto::secrets::mask(&end(&text, 4 * OUTPUT_BYTES)), OUTPUT_BYTES))
+    let data = json!({
+        "task_id": task.id,
+        "title": task.title,
+        "status": word(task.status()),
+        "run_count": task.run_count,
+        "note": lease.note,
+        "obstacles": to_array(&explained.obstacles),
+        "run": latest_run.as_ref().map(to_value),
+        "output_tail": output,
+    });
+    let health = if task.last_error.is_empty() { Health::Pass } else { Health::Degraded };
+    Ok(report(health, data))
 }
 
 impl Tool for InspectRun {
     declare!("cockpit_inspect_run", Read, Cockpit);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let task_id = match (self.task_id, self.run_id) {
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        match (self.task_id, self.run_id) {
             (Some(_), None) if self.limit.is_some() || self.offset.is_some() => {
-                return Err(Error::invalid("`limit` and `offset` go with `run_id`"));
+                Err(Error::invalid("`limit` and `offset` go with `run_id`"))
             }
-            (None, Some(_)) if self.board.is_some() => {
-                return Err(Error::invalid("`board` goes with `task_id`"));
+            (None, Some(_)) if self.board.is_some() => Err(Error::invalid("`board` goes with `task_id`")),
+            (Some(task_id), None) => inspect_task(context, context.board(self.board), task_id).await,
+            (None, Some(workflow_id)) => {
+                let mut status = workflow::status(&context.client, workflow_id).await?;
+                if let Value::Array(nodes) = status["nodes"].take() {
+                    status["nodes"] = page(nodes, self.limit, self.offset)?;
+                }
+                let health = if status["status"] == "failed" { Health::Fail } else { Health::Pass };
+                Ok(report(health, status))
             }
-            (Some(task_id), None) => task_id,
-            (None, Some(run_id)) => {
-                let mut status = workflow::status(desk, run_id).await?;
-                status["nodes"] =
-                    page(status["nodes"].as_array().cloned().unwrap_or_default(), self.limit, self.offset)?;
-                return found(if status["status"] == "failed" { "fail" } else { "pass" }, status);
-            }
-            _ => return Err(Error::invalid("give `task_id` or `run_id`, and not both")),
-        };
-        let board = desk.board(self.board);
-        let (whole, why, ended) = tokio::try_join!(
-            desk.client.call(GetTaskRequest {
-                board: board.clone(),
-                task_id: task_id.clone(),
-                with_prompt: false
-            }),
-            desk.client.call(ExplainTaskRequest { board: board.clone(), task_id: task_id.clone() }),
-            desk.client.call(ListRunsRequest { board, task_id, page_size: 1, page_token: String::new() }),
-        )?;
-        let (task, lease) = (whole.task.unwrap_or_default(), whole.lease.unwrap_or_default());
-        let run = lease
-            .run
-            .filter(|run| run.outcome() == RunOutcome::Unspecified)
-            .or(ended.runs.into_iter().next());
-        let output = match &run {
-            Some(run) => output_tail(desk, &run.session_id).await,
-            None => None,
-        };
-        let facts = json!({"task_id": task.id, "title": task.title, "status": word(task.status()), "run_count": task.run_count, "note": lease.note});
-        let verdict = if task.last_error.is_empty() { "pass" } else { "degraded" };
-        found(
-            verdict,
-            merged(
-                facts,
-                json!({"obstacles": all_shown(&why.obstacles), "run": run.as_ref().map(shown), "output_tail": output}),
-            ),
-        )
+            _ => Err(Error::invalid("give `task_id` or `run_id`, and not both")),
+        }
     }
 }
 
@@ -202,16 +196,12 @@ pub struct LogTail {
 impl Tool for LogTail {
     declare!("cockpit_log_tail", Read, Gateway);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let lines = desk.client.call(GetLogTailRequest {}).await?.lines.into_iter().rev();
-        let wanted = self.contains.unwrap_or_default();
-        found(
-            "pass",
-            page(
-                lines.filter(|line| line.contains(&wanted)).map(Value::from).collect(),
-                self.limit,
-                self.offset,
-            )?,
-        )
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let mut lines = context.client.call(GetLogTailRequest {}).await?.lines;
+        if let Some(wanted) = &self.contains {
+            lines.retain(|line| line.contains(wanted));
+        }
+        let items = lines.into_iter().rev().map(Value::from).collect();
+        Ok(report(Health::Pass, page(items, self.limit, self.offset)?))
     }
 }

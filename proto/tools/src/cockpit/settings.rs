@@ -1,14 +1,16 @@
+//! The `cockpit_config` and `cockpit_change_setting` tools, which read and change the shared settings.
+
 use futures::TryStreamExt;
 use runstead_client::{Result, v1::*};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::found;
+use super::{Health, report};
 use crate::{
-    results::{all_shown, merged, shown},
+    context::ToolContext,
+    results::{merged, required, to_array, to_value},
     tool::{Tool, declare},
-    toolbox::Desk,
 };
 
 /// The shared settings, each with its value, default and meaning.
@@ -19,8 +21,9 @@ pub struct Config {}
 impl Tool for Config {
     declare!("cockpit_config", Read, Cockpit);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        found("pass", json!({"settings": all_shown(&desk.client.call(ListConfigRequest {}).await?.entries)}))
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let entries = context.client.call(ListConfigRequest {}).await?.entries;
+        Ok(report(Health::Pass, json!({"settings": to_array(&entries)})))
     }
 }
 
@@ -42,16 +45,14 @@ pub struct ChangeSetting {
     expected_seq: Option<u64>,
 }
 
-async fn record(desk: &Desk, receipt: &Receipt) -> Result<Option<Record>> {
+/// Reads the record that a receipt points to.
+async fn read_record(context: &ToolContext, receipt: &Receipt) -> Result<Option<Record>> {
     let subscription = Subscription {
         stream: receipt.stream.clone(),
         start: Some(subscription::Start::AfterSeq(receipt.seq.saturating_sub(1))),
     };
-    let first = desk
-        .client
-        .subscribe(SubscribeRequest { subscriptions: vec![subscription], no_follow: true })
-        .try_next()
-        .await?;
+    let request = SubscribeRequest { subscriptions: vec![subscription], no_follow: true };
+    let first = context.client.subscribe(request).try_next().await?;
     let Some(subscribe_response::Kind::Frames(frames)) = first.and_then(|response| response.kind) else {
         return Ok(None);
     };
@@ -61,36 +62,31 @@ async fn record(desk: &Desk, receipt: &Receipt) -> Result<Option<Record>> {
 impl Tool for ChangeSetting {
     declare!("cockpit_change_setting", ManageSettings, Cockpit);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
+    async fn run(self, context: &ToolContext) -> Result<Value> {
         let value = self.value.map(|value| match value {
             Setting::Text(text) => text,
             Setting::Number(number) => number.to_string(),
         });
         let preview =
-            desk.client.call(PreviewConfigRequest { key: self.key.clone(), value: value.clone() }).await?;
+            context.client.call(PreviewConfigRequest { key: self.key.clone(), value: value.clone() }).await?;
         let diff = json!({"key": self.key, "from": preview.old_value, "to": preview.new_value});
         if self.expected_seq.is_none() {
-            return found(
-                "pass",
-                json!({"applied": false, "diff": diff, "seq": preview.seq, "next_action": "To apply it, call again with this seq as expected_seq."}),
-            );
+            let data = json!({
+                "applied": false,
+                "diff": diff,
+                "seq": preview.seq,
+                "next_action": "To apply it, call again with this seq as expected_seq.",
+            });
+            return Ok(report(Health::Pass, data));
         }
         let options = Some(CommandOptions { command_id: String::new(), expected_seq: self.expected_seq });
-        let receipt = desk
-            .client
-            .call(SetConfigRequest { key: self.key, options, value })
-            .await?
-            .receipt
-            .unwrap_or_default();
+        let changed = context.client.call(SetConfigRequest { key: self.key, options, value }).await?;
+        let receipt = required(changed.receipt, "receipt")?;
+        let mut shown_receipt = json!({"stream": receipt.stream, "seq": receipt.seq});
         // A token that cannot read the settings' stream gets only the record's place in it.
-        let record = record(desk, &receipt)
-            .await
-            .ok()
-            .flatten()
-            .map(|record| shown(&Record { changes: Vec::new(), ..record }));
-        found(
-            "pass",
-            json!({"applied": true, "diff": diff, "receipt": merged(json!({"stream": receipt.stream, "seq": receipt.seq}), record.unwrap_or_default())}),
-        )
+        if let Ok(Some(record)) = read_record(context, &receipt).await {
+            shown_receipt = merged(shown_receipt, to_value(&Record { changes: Vec::new(), ..record }));
+        }
+        Ok(report(Health::Pass, json!({"applied": true, "diff": diff, "receipt": shown_receipt})))
     }
 }

@@ -1,17 +1,21 @@
+//! The `kanban_` tools that create a task, comment on one, link two, and unblock one.
+
+use std::collections::BTreeMap;
+
 use runstead_client::{Result, v1::*};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::changed;
+use super::task_result;
 use crate::{
-    results::{merged, shown},
+    context::ToolContext,
+    results::{merged, to_value},
     tool::{Tool, declare},
-    toolbox::Desk,
 };
 
-const USUAL_GOAL_TURNS: u32 = 20;
-const LONGEST_RUNTIME_S: u32 = 30 * 24 * 60 * 60;
+const DEFAULT_GOAL_TURNS: u32 = 20;
+const MAX_RUNTIME_SECONDS: u32 = 30 * 24 * 60 * 60;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -71,45 +75,61 @@ pub struct Create {
     board: Option<String>,
 }
 
-impl Tool for Create {
-    declare!("kanban_create", WriteTasks);
+impl Create {
+    fn starts_blocked(&self) -> bool {
+        matches!(self.initial_status, Some(InitialStatus::Blocked))
+    }
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let workspace = match self.workspace_kind {
-            None if self.workspace_path.as_ref().is_some_and(|path| !path.is_empty()) => WorkspaceKind::Dir,
-            None | Some(Workspace::Scratch) => WorkspaceKind::Scratch,
-            Some(Workspace::Dir) => WorkspaceKind::Dir,
-            Some(Workspace::Worktree) => WorkspaceKind::Worktree,
-        };
+    fn validate(&self) -> Result<()> {
         if !self.goal_mode && self.goal_max_turns.is_some_and(|turns| turns > 0) {
             return Err(Error::invalid("`goal_max_turns` needs `goal_mode`"));
         }
         if self.goal_mode && self.goal_max_turns == Some(0) {
             return Err(Error::invalid("`goal_max_turns` must be at least 1"));
         }
-        let is_blocked = matches!(self.initial_status, Some(InitialStatus::Blocked));
-        if self.triage && is_blocked {
+        if self.triage && self.starts_blocked() {
             return Err(Error::invalid("give `triage` or the `initial_status` blocked, and not both"));
         }
-        if self.max_runtime_seconds.is_some_and(|seconds| seconds > LONGEST_RUNTIME_S) {
-            return Err(Error::invalid(format!("`max_runtime_seconds` can be at most {LONGEST_RUNTIME_S}")));
+        if self.max_runtime_seconds.is_some_and(|seconds| seconds > MAX_RUNTIME_SECONDS) {
+            return Err(Error::invalid(format!(
+                "`max_runtime_seconds` can be at most {MAX_RUNTIME_SECONDS}"
+            )));
         }
-        let attributes = [("project", self.project), ("provider", self.provider)].into_iter();
+        Ok(())
+    }
+
+    fn into_spec(self, session_id: String) -> TaskSpec {
+        let blocked = self.starts_blocked();
+        let workspace = match self.workspace_kind {
+            None if self.workspace_path.as_ref().is_some_and(|path| !path.is_empty()) => WorkspaceKind::Dir,
+            None | Some(Workspace::Scratch) => WorkspaceKind::Scratch,
+            Some(Workspace::Dir) => WorkspaceKind::Dir,
+            Some(Workspace::Worktree) => WorkspaceKind::Worktree,
+        };
+        let mut attributes = BTreeMap::new();
+        if let Some(project) = self.project {
+            attributes.insert("project".to_owned(), project);
+        }
+        if let Some(provider) = self.provider {
+            attributes.insert("provider".to_owned(), provider);
+        }
         let setup = TaskSetup {
             workspace: workspace.into(),
             workspace_path: self.workspace_path.unwrap_or_default(),
             max_runtime_ms: self.max_runtime_seconds.unwrap_or(0).saturating_mul(1000),
             skills: self.skills,
             model: self.model.unwrap_or_default(),
-            goal_turns: if self.goal_mode { self.goal_max_turns.unwrap_or(USUAL_GOAL_TURNS) } else { 0 },
-            attributes: attributes.filter_map(|(key, value)| Some((key.to_owned(), value?))).collect(),
+            goal_turns: if self.goal_mode { self.goal_max_turns.unwrap_or(DEFAULT_GOAL_TURNS) } else { 0 },
+            attributes,
             ..TaskSetup::default()
         };
-        let contract =
-            self.completion_contract.filter(|text| !text.is_empty()).map(|text| format!("Done when: {text}"));
-        let spec = TaskSpec {
+        let mut paragraphs = Vec::from_iter(self.body);
+        if let Some(contract) = self.completion_contract.filter(|text| !text.is_empty()) {
+            paragraphs.push(format!("Done when: {contract}"));
+        }
+        TaskSpec {
             title: self.title,
-            body: self.body.into_iter().chain(contract).collect::<Vec<_>>().join("\n\n"),
+            body: paragraphs.join("\n\n"),
             assignee: self.assignee,
             priority: self.priority,
             tenant: self.tenant.unwrap_or_default(),
@@ -117,40 +137,47 @@ impl Tool for Create {
             setup: Some(setup),
             key: self.idempotency_key.unwrap_or_default(),
             triage: self.triage,
-            blocked: is_blocked,
+            blocked,
             start_at: None,
-            session_id: desk.scope.session_id.clone(),
-        };
-        let created = desk
-            .client
-            .call(CreateTaskRequest { board: desk.board(self.board), options: None, spec: Some(spec) })
-            .await?;
-        Ok(merged(
-            changed(created.task.clone()),
-            shown(&CreateTaskResponse { receipt: None, task: None, ..created }),
-        ))
+            session_id,
+        }
+    }
+}
+
+impl Tool for Create {
+    declare!("kanban_create", WriteTasks);
+
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        self.validate()?;
+        let board = context.board(self.board.clone());
+        let spec = self.into_spec(context.scope.session_id.clone());
+        let mut created =
+            context.client.call(CreateTaskRequest { board, options: None, spec: Some(spec) }).await?;
+        let result = task_result(created.task.take())?;
+        Ok(merged(result, to_value(&CreateTaskResponse { receipt: None, ..created })))
     }
 }
 
 /// Adds a comment to a task, which its later runs see.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Remark {
+pub struct AddComment {
     task_id: String,
     body: String,
     board: Option<String>,
 }
 
-impl Tool for Remark {
+impl Tool for AddComment {
     declare!("kanban_comment", WriteTasks);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let TaskRef { board, id: task_id, .. } = desk.task(self.board, Some(self.task_id))?;
-        let added = desk
-            .client
-            .call(CommentOnTaskRequest { board, task_id, text: self.body, ..Default::default() })
-            .await?;
-        Ok(merged(changed(added.task), json!({"comment_id": added.comment.map(|comment| comment.number)})))
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let TaskRef { board, id: task_id, .. } = context.task(self.board, Some(self.task_id))?;
+        let request = CommentOnTaskRequest { board, task_id, text: self.body, ..Default::default() };
+        let added = context.client.call(request).await?;
+        Ok(merged(
+            task_result(added.task)?,
+            json!({"comment_id": added.comment.map(|comment| comment.number)}),
+        ))
     }
 }
 
@@ -166,15 +193,16 @@ pub struct Link {
 impl Tool for Link {
     declare!("kanban_link", WriteTasks);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
+    async fn run(self, context: &ToolContext) -> Result<Value> {
         let ids = json!({"parent_id": self.parent_id, "child_id": self.child_id});
         let request = LinkTaskRequest {
-            board: desk.board(self.board),
+            board: context.board(self.board),
             options: None,
             task_id: self.child_id,
             parent_id: self.parent_id,
         };
-        Ok(merged(changed(desk.client.call(request).await?.task), ids))
+        let linked = context.client.call(request).await?;
+        Ok(merged(task_result(linked.task)?, ids))
     }
 }
 
@@ -189,16 +217,12 @@ pub struct Unblock {
 impl Tool for Unblock {
     declare!("kanban_unblock", WriteTasks, Orchestrator);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        Ok(changed(
-            desk.client
-                .call(UnblockTaskRequest {
-                    board: desk.board(self.board),
-                    task_id: self.task_id,
-                    ..Default::default()
-                })
-                .await?
-                .task,
-        ))
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let request = UnblockTaskRequest {
+            board: context.board(self.board),
+            task_id: self.task_id,
+            ..Default::default()
+        };
+        task_result(context.client.call(request).await?.task)
     }
 }

@@ -1,3 +1,5 @@
+//! The `kanban_show` and `kanban_list` tools, which read one task and list a board's tasks.
+
 use runstead_client::{Result, v1::*};
 use runstead_proto::word;
 use schemars::JsonSchema;
@@ -5,17 +7,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    results::{all_shown, merged, shown},
+    context::ToolContext,
+    results::{merged, required, to_array, to_value},
     tool::{Tool, declare},
-    toolbox::Desk,
 };
 
-const COMMENTS: u32 = 30;
-const RUNS: u32 = 10;
-const EVENTS: u32 = 50;
-const CHILDREN: usize = 1000;
-const USUAL_LIMIT: u32 = 50;
-const MOST_LIMIT: u32 = 200;
+const MAX_COMMENTS: u32 = 30;
+const MAX_RUNS: u32 = 10;
+const MAX_EVENTS: u32 = 50;
+const MAX_CHILDREN: usize = 1000;
+const DEFAULT_LIMIT: u32 = 50;
+const MAX_LIMIT: u32 = 200;
 
 /// Reads a task: its text, links, latest comments, runs and events, what keeps it from starting, and in
 /// `worker_context` all that its worker needs to know.
@@ -27,41 +29,52 @@ pub struct Show {
     board: Option<String>,
 }
 
+/// One record of a task's history, in brief.
 fn event(record: &Record) -> Value {
-    let record = shown(record);
-    let kind = record["event"]["board"].as_object().and_then(|event| event.keys().next());
-    json!({"seq": record["seq"], "time": record["time"], "by": record["author"]["name"], "kind": kind, "status": record["event"]["board"]["task"]["status"]})
+    let record = to_value(record);
+    let board_event = &record["event"]["board"];
+    // In JSON, the first key of a board's event is the name of its kind.
+    let kind = board_event.as_object().and_then(|event| event.keys().next());
+    json!({
+        "seq": record["seq"],
+        "time": record["time"],
+        "by": record["author"]["name"],
+        "kind": kind,
+        "status": board_event["task"]["status"],
+    })
 }
 
 impl Tool for Show {
     declare!("kanban_show", Read);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let (TaskRef { board, id, .. }, client) = (desk.task(self.board, self.task_id)?, &desk.client);
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let TaskRef { board, id, .. } = context.task(self.board, self.task_id)?;
+        let client = &context.client;
+        // Makes a request about this task, with the given fields besides.
         macro_rules! read {
             ($request:ident { $($field:tt)* }) => {
                 client.call($request { board: board.clone(), task_id: id.clone(), $($field)* })
             };
         }
-        let (whole, comments, runs, records, why) = tokio::try_join!(
+        let (details, comments, runs, records, explained) = tokio::try_join!(
             read!(GetTaskRequest { with_prompt: true }),
-            read!(ListCommentsRequest { page_size: COMMENTS, page_token: String::new() }),
-            read!(ListRunsRequest { page_size: RUNS, page_token: String::new() }),
-            read!(ListTaskRecordsRequest { page_size: EVENTS, page_token: String::new() }),
+            read!(ListCommentsRequest { page_size: MAX_COMMENTS, page_token: String::new() }),
+            read!(ListRunsRequest { page_size: MAX_RUNS, page_token: String::new() }),
+            read!(ListTaskRecordsRequest { page_size: MAX_EVENTS, page_token: String::new() }),
             read!(ExplainTaskRequest {}),
         )?;
-        let task = Task { records: None, ..whole.task.unwrap_or_default() };
+        let task = Task { records: None, ..required(details.task, "task")? };
         let open_run =
-            whole.lease.and_then(|lease| lease.run).filter(|run| run.outcome() == RunOutcome::Unspecified);
+            details.lease.and_then(|lease| lease.run).filter(|run| run.outcome() == RunOutcome::Unspecified);
         Ok(json!({
-            "task": merged(shown(&task), json!({"body": whole.body, "result": whole.result})),
+            "task": merged(to_value(&task), json!({"body": details.body, "result": details.result})),
             "parents": task.parent_ids,
-            "children": whole.child_ids[..whole.child_ids.len().min(CHILDREN)],
-            "obstacles": all_shown(&why.obstacles),
-            "comments": all_shown(comments.comments.iter().rev()),
-            "runs": all_shown(runs.runs.iter().rev().chain(&open_run)),
+            "children": details.child_ids[..details.child_ids.len().min(MAX_CHILDREN)],
+            "obstacles": to_array(&explained.obstacles),
+            "comments": to_array(comments.comments.iter().rev()),
+            "runs": to_array(runs.runs.iter().rev().chain(&open_run)),
             "events": records.records.iter().rev().map(event).collect::<Value>(),
-            "worker_context": whole.prompt,
+            "worker_context": details.prompt,
         }))
     }
 }
@@ -99,7 +112,7 @@ pub struct List {
 impl Tool for List {
     declare!("kanban_list", Read, Orchestrator);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
+    async fn run(self, context: &ToolContext) -> Result<Value> {
         let status = self.status.map(|status| match status {
             Status::Triage => TaskStatus::Triage,
             Status::Todo => TaskStatus::Todo,
@@ -112,19 +125,33 @@ impl Tool for List {
             Status::Archived => TaskStatus::Archived,
         });
         let request = ListTasksRequest {
-            board: desk.board(self.board),
+            board: context.board(self.board),
             statuses: status.into_iter().map(i32::from).collect(),
             include_archived: self.include_archived,
             assignee: self.assignee.filter(|name| !name.is_empty()),
             tenant: self.tenant.filter(|name| !name.is_empty()),
             id_prefix: String::new(),
-            page_size: self.limit.unwrap_or(USUAL_LIMIT).clamp(1, MOST_LIMIT),
+            page_size: self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT),
             page_token: self.page_token.unwrap_or_default(),
         };
-        let ListTasksResponse { tasks, next_page_token } = desk.client.call(request).await?;
-        let row = |task: &Task| json!({"id": task.id, "title": task.title, "status": word(task.status()), "assignee": task.assignee, "priority": task.priority, "tenant": task.tenant, "parents": task.parent_ids});
-        Ok(
-            json!({"tasks": tasks.iter().map(row).collect::<Value>(), "count": tasks.len(), "truncated": !next_page_token.is_empty(), "next_page_token": next_page_token}),
-        )
+        let ListTasksResponse { tasks, next_page_token } = context.client.call(request).await?;
+        Ok(json!({
+            "tasks": tasks.iter().map(listed_task).collect::<Value>(),
+            "count": tasks.len(),
+            "truncated": !next_page_token.is_empty(),
+            "next_page_token": next_page_token,
+        }))
     }
+}
+
+fn listed_task(task: &Task) -> Value {
+    json!({
+        "id": task.id,
+        "title": task.title,
+        "status": word(task.status()),
+        "assignee": task.assignee,
+        "priority": task.priority,
+        "tenant": task.tenant,
+        "parents": task.parent_ids,
+    })
 }

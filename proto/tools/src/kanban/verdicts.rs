@@ -1,31 +1,41 @@
+//! The `kanban_` tools with which a run reports on its task: complete it, ask for a review or for changes,
+//! block it, or send a heartbeat.
+
 use runstead_client::{Result, v1::*};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::changed;
+use super::task_result;
 use crate::{
+    context::ToolContext,
+    results::required,
     tool::{Object, Tool, declare},
-    toolbox::Desk,
 };
 
-/// The files that were named, and within a run those that its task declares.
-async fn artifacts(desk: &Desk, task: &TaskRef, paths: &[String]) -> Result<Vec<Attachment>> {
-    let Some(host) = &desk.scope.host else {
-        let message = "`artifacts` names files, which the gateway cannot read; send each with kanban_attach";
-        return if paths.is_empty() { Ok(Vec::new()) } else { Err(Error::invalid(message)) };
+/// Uploads the named files. For the agent's own task, it also uploads those that the task declares.
+async fn upload_artifacts(
+    context: &ToolContext,
+    task: &TaskRef,
+    paths: &[String],
+) -> Result<Vec<Attachment>> {
+    let Some(host) = &context.scope.host else {
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        return Err(Error::invalid(
+            "`artifacts` names files, which the gateway cannot read; send each with kanban_attach",
+        ));
     };
     let mut uploaded = Vec::new();
-    if desk.own_task.as_ref() == Some(task) {
-        let own = desk
-            .client
-            .call(GetTaskRequest { board: task.board.clone(), task_id: task.id.clone(), with_prompt: false })
-            .await?;
-        uploaded =
-            desk.client.upload_artifacts(&task.board, &own.task.unwrap_or_default(), &host.workspace).await?;
+    if context.own_task.as_ref() == Some(task) {
+        let request =
+            GetTaskRequest { board: task.board.clone(), task_id: task.id.clone(), with_prompt: false };
+        let own_task = required(context.client.call(request).await?.task, "task")?;
+        uploaded = context.client.upload_artifacts(&task.board, &own_task, &host.workspace).await?;
     }
     for path in paths {
-        let file = desk.client.upload_artifact(&task.board, &task.id, &host.workspace, path).await?;
+        let file = context.client.upload_artifact(&task.board, &task.id, &host.workspace, path).await?;
         let is_same = |other: &Attachment| {
             other.blob == file.blob
                 && runstead_proto::file_name(&other.name) == runstead_proto::file_name(path)
@@ -37,7 +47,7 @@ async fn artifacts(desk: &Desk, task: &TaskRef, paths: &[String]) -> Result<Vec<
     Ok(uploaded)
 }
 
-fn as_text(metadata: Option<Object>) -> String {
+fn metadata_json(metadata: Option<Object>) -> String {
     metadata.map(|object| Value::from(object).to_string()).unwrap_or_default()
 }
 
@@ -65,34 +75,24 @@ pub struct Complete {
 impl Tool for Complete {
     declare!("kanban_complete", WriteTasks);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let (task, summary, result) = (
-            desk.task(self.board, self.task_id)?,
-            self.summary.unwrap_or_default(),
-            self.result.unwrap_or_default(),
-        );
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let task = context.task(self.board, self.task_id)?;
+        let summary = self.summary.unwrap_or_default();
+        let result = self.result.unwrap_or_default();
         if summary.trim().is_empty() && result.trim().is_empty() {
             return Err(Error::invalid("give `summary` or `result`"));
         }
-        let artifacts = artifacts(desk, &task, &self.artifacts).await?;
+        let artifacts = upload_artifacts(context, &task, &self.artifacts).await?;
         let handoff = Some(Handoff {
             summary,
             result,
-            metadata_json: as_text(self.metadata),
+            metadata_json: metadata_json(self.metadata),
             created_task_ids: self.created_cards,
             artifacts,
         });
-        Ok(changed(
-            desk.client
-                .call(CompleteTaskRequest {
-                    board: task.board,
-                    task_id: task.id,
-                    handoff,
-                    ..Default::default()
-                })
-                .await?
-                .task,
-        ))
+        let request =
+            CompleteTaskRequest { board: task.board, task_id: task.id, handoff, ..Default::default() };
+        task_result(context.client.call(request).await?.task)
     }
 }
 
@@ -117,12 +117,12 @@ pub struct RequestReview {
 impl Tool for RequestReview {
     declare!("kanban_request_review", WriteTasks);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let task = desk.task(self.board, self.task_id)?;
-        let artifacts = artifacts(desk, &task, &self.artifacts).await?;
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let task = context.task(self.board, self.task_id)?;
+        let artifacts = upload_artifacts(context, &task, &self.artifacts).await?;
         let handoff = Some(Handoff {
             summary: self.summary,
-            metadata_json: as_text(self.metadata),
+            metadata_json: metadata_json(self.metadata),
             artifacts,
             ..Handoff::default()
         });
@@ -133,7 +133,7 @@ impl Tool for RequestReview {
             reviewer: self.reviewer.unwrap_or_default(),
             ..Default::default()
         };
-        Ok(changed(desk.client.call(request).await?.task))
+        task_result(context.client.call(request).await?.task)
     }
 }
 
@@ -151,14 +151,10 @@ pub struct RequestChanges {
 impl Tool for RequestChanges {
     declare!("kanban_request_changes", WriteTasks);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let TaskRef { board, id: task_id, .. } = desk.task(self.board, self.task_id)?;
-        Ok(changed(
-            desk.client
-                .call(RequestChangesRequest { board, task_id, reason: self.reason, ..Default::default() })
-                .await?
-                .task,
-        ))
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let TaskRef { board, id: task_id, .. } = context.task(self.board, self.task_id)?;
+        let request = RequestChangesRequest { board, task_id, reason: self.reason, ..Default::default() };
+        task_result(context.client.call(request).await?.task)
     }
 }
 
@@ -187,8 +183,8 @@ pub struct Block {
 impl Tool for Block {
     declare!("kanban_block", WriteTasks);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let TaskRef { board, id: task_id, .. } = desk.task(self.board, self.task_id)?;
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let TaskRef { board, id: task_id, .. } = context.task(self.board, self.task_id)?;
         let kind = match self.kind {
             None => BlockKind::Unspecified,
             Some(Kind::Dependency) => BlockKind::Dependency,
@@ -196,18 +192,9 @@ impl Tool for Block {
             Some(Kind::Capability) => BlockKind::Capability,
             Some(Kind::Transient) => BlockKind::Transient,
         };
-        Ok(changed(
-            desk.client
-                .call(BlockTaskRequest {
-                    board,
-                    options: None,
-                    task_id,
-                    reason: self.reason,
-                    kind: kind.into(),
-                })
-                .await?
-                .task,
-        ))
+        let request =
+            BlockTaskRequest { board, options: None, task_id, reason: self.reason, kind: kind.into() };
+        task_result(context.client.call(request).await?.task)
     }
 }
 
@@ -224,16 +211,10 @@ pub struct Heartbeat {
 impl Tool for Heartbeat {
     declare!("kanban_heartbeat", WriteTasks);
 
-    async fn run(self, desk: &Desk) -> Result<Value> {
-        let TaskRef { board, id, .. } = desk.task(self.board, self.task_id)?;
-        desk.client
-            .call(HeartbeatTaskRequest {
-                board,
-                options: None,
-                task_id: id.clone(),
-                note: self.note.unwrap_or_default(),
-            })
-            .await?;
+    async fn run(self, context: &ToolContext) -> Result<Value> {
+        let TaskRef { board, id, .. } = context.task(self.board, self.task_id)?;
+        let note = self.note.unwrap_or_default();
+        context.client.call(HeartbeatTaskRequest { board, options: None, task_id: id.clone(), note }).await?;
         Ok(json!({"task_id": id}))
     }
 }
