@@ -1,212 +1,154 @@
-//! The loop: keys, frames and results in, and a picture out.
+//! The terminal UI's event loop. It takes keys, state frames and the results of calls, passes them to the
+//! screens, and draws the current screen between a row of tabs and a status line.
 
 use std::{io, time::Duration};
 
 use crossterm::event::{
-    DisableBracketedPaste, EnableBracketedPaste, Event, EventStream, KeyCode, KeyEventKind, KeyModifiers,
+    DisableBracketedPaste, EnableBracketedPaste, Event, EventStream, KeyCode, KeyEventKind,
 };
-use futures::{
-    FutureExt, StreamExt, TryStreamExt,
-    future::LocalBoxFuture,
-    stream::{AbortHandle, BoxStream, FuturesUnordered, SelectAll},
-};
+use futures::StreamExt;
 use ratatui::{DefaultTerminal, prelude::*};
-use runstead_client::{Client, Replica, Result, v1::*};
+use runstead_client::{Client, Result, v1::*};
+use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
-    answer::Answering, board::BoardScreen, chat::ChatScreen, inbox::InboxScreen, text::brief,
-    workflows::WorkflowsScreen,
+    answer::AnswerDialog, board::BoardScreen, chat::ChatScreen, context::AppContext, inbox::InboxScreen,
+    text::brief, widgets::control_key, workflows::WorkflowsScreen,
 };
 
-/// Listings are no streams, so they are read again this often.
-const LISTINGS_EVERY: Duration = Duration::from_secs(1);
-const DRAW_EVERY: Duration = Duration::from_millis(30);
-const COMMANDS_RETRY_FOR: Duration = Duration::from_secs(15);
-const TABS: [&str; 4] = ["Inbox", "Chat", "Board", "Workflows"];
-
-type Update = Box<dyn FnOnce(&mut App)>;
+/// Listings cannot be subscribed to, so they are read again this often.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const DRAW_INTERVAL: Duration = Duration::from_millis(30);
 
 pub trait Screen {
-    /// Reads its listings.
-    fn refresh(&mut self, link: &mut Link);
+    /// Starts reading the listings that it shows.
+    fn refresh(&mut self, context: &mut AppContext);
     fn draw(&mut self, frame: &mut Frame, area: Rect);
-    /// Whether it takes every key, as text.
+    /// Whether a text field has the focus, so that digits and `q` are text and not shortcuts.
     fn is_typing(&self) -> bool;
-    fn press(&mut self, event: &Event, link: &mut Link);
-    fn keys(&self) -> &'static str;
+    fn press(&mut self, event: &Event, context: &mut AppContext);
+    /// The help for its keys, which the status line shows.
+    fn key_help(&self) -> &'static str;
 }
 
-/// A stream's rows, kept current until this is dropped.
-pub struct Followed {
-    pub stream: String,
-    pub replica: Replica,
-    abort: AbortHandle,
+#[derive(Clone, Copy, PartialEq)]
+enum Tab {
+    Inbox,
+    Chat,
+    Board,
+    Workflows,
 }
 
-impl Drop for Followed {
-    fn drop(&mut self) {
-        self.abort.abort();
-    }
-}
+impl Tab {
+    const ALL: [Self; 4] = [Self::Inbox, Self::Chat, Self::Board, Self::Workflows];
 
-/// The values of one type among a stream's rows.
-macro_rules! rows {
-    ($followed:expr, $variant:ident) => {
-        $followed.replica.rows().values().filter_map(|row| match &row.value {
-            Some(row::Value::$variant(value)) => Some(value),
-            _ => None,
-        })
-    };
-}
-pub(crate) use rows;
-
-/// What a screen reaches the gateway with.
-pub struct Link {
-    pub client: Client,
-    /// Whatever is being answered, over any screen.
-    pub answering: Option<Answering>,
-    pub notice: String,
-    is_away: bool,
-    reads: FuturesUnordered<LocalBoxFuture<'static, Update>>,
-    calls: FuturesUnordered<LocalBoxFuture<'static, Update>>,
-    frames: SelectAll<BoxStream<'static, Result<SubscribeResponse>>>,
-}
-
-impl Link {
-    /// One try, since the next refresh reads it again.
-    pub fn read<T: 'static>(
-        &mut self,
-        work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
-        then: impl FnOnce(&mut App, T) + 'static,
-    ) {
-        let client = self.client.retrying_for(Duration::ZERO);
-        let finish = |outcome: Result<T>| -> Update {
-            Box::new(move |app| {
-                app.link.is_away = outcome.as_ref().is_err_and(Error::is_transient);
-                match outcome {
-                    Ok(value) => then(app, value),
-                    Err(error) if !error.is_transient() => app.link.notice = error.message,
-                    Err(_) => {}
-                }
-            })
-        };
-        self.reads.push(async move { finish(work(client).await) }.boxed_local());
+    fn name(self) -> &'static str {
+        match self {
+            Self::Inbox => "Inbox",
+            Self::Chat => "Chat",
+            Self::Board => "Board",
+            Self::Workflows => "Workflows",
+        }
     }
 
-    /// A read that nothing repeats. While it waits for the gateway, the listings go on and notice that.
-    pub fn fetch<T: 'static>(
-        &mut self,
-        work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
-        then: impl FnOnce(&mut App, T) + 'static,
-    ) {
-        let client = self.client.retrying_for(Duration::MAX);
-        let finish = |outcome: Result<T>| -> Update {
-            Box::new(move |app| match outcome {
-                Ok(value) => then(app, value),
-                Err(error) => app.link.notice = error.message,
-            })
-        };
-        self.calls.push(async move { finish(work(client).await) }.boxed_local());
+    fn next(self) -> Self {
+        Self::ALL[(self as usize + 1) % Self::ALL.len()]
     }
 
-    /// A refusal is shown, and `then` gets the outcome too.
-    pub fn send<T: 'static>(
-        &mut self,
-        work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
-        then: impl FnOnce(&mut App, Result<T>) + 'static,
-    ) {
-        let client = self.client.retrying_for(COMMANDS_RETRY_FOR);
-        let finish = |outcome: Result<T>| -> Update {
-            Box::new(move |app| {
-                app.link.notice =
-                    outcome.as_ref().err().map(|error| error.message.clone()).unwrap_or_default();
-                then(app, outcome);
-                app.refresh();
-            })
-        };
-        self.calls.push(async move { finish(work(client).await) }.boxed_local());
-    }
-
-    pub fn command(&mut self, request: impl runstead_client::Call) {
-        self.send(async move |client| client.call(request).await, |_, _| ());
-    }
-
-    pub fn follow(&mut self, stream: String) -> Followed {
-        let (frames, abort) =
-            futures::stream::abortable(self.client.retrying_for(Duration::MAX).follow(&stream));
-        self.frames.push(frames.boxed());
-        Followed { stream, replica: Replica::default(), abort }
+    fn previous(self) -> Self {
+        Self::ALL[(self as usize + Self::ALL.len() - 1) % Self::ALL.len()]
     }
 }
 
 pub struct App {
-    pub link: Link,
+    pub context: AppContext,
     pub inbox: InboxScreen,
     pub chat: ChatScreen,
     pub board: BoardScreen,
     pub workflows: WorkflowsScreen,
-    tab: usize,
+    tab: Tab,
 }
 
 impl App {
-    fn screen(&mut self) -> (&mut dyn Screen, &mut Link) {
-        let screens: [&mut dyn Screen; 4] =
-            [&mut self.inbox, &mut self.chat, &mut self.board, &mut self.workflows];
-        (
-            screens.into_iter().nth(self.tab % TABS.len()).expect("there is a screen for each tab"),
-            &mut self.link,
-        )
+    /// The current screen, borrowed together with the context that its methods take.
+    fn screen(&mut self) -> (&mut dyn Screen, &mut AppContext) {
+        let screen: &mut dyn Screen = match self.tab {
+            Tab::Inbox => &mut self.inbox,
+            Tab::Chat => &mut self.chat,
+            Tab::Board => &mut self.board,
+            Tab::Workflows => &mut self.workflows,
+        };
+        (screen, &mut self.context)
     }
 
-    fn refresh(&mut self) {
-        if self.tab != 0 {
-            self.inbox.refresh(&mut self.link);
+    /// Refreshes the current screen, and always the inbox, whose count is shown in its tab.
+    pub fn refresh(&mut self) {
+        if self.tab != Tab::Inbox {
+            self.inbox.refresh(&mut self.context);
         }
-        let (screen, link) = self.screen();
-        screen.refresh(link);
+        let (screen, context) = self.screen();
+        screen.refresh(context);
     }
 
-    fn take(&mut self, response: SubscribeResponse) -> Result<()> {
-        let answering = self.link.answering.as_mut().and_then(Answering::followed);
-        let all =
-            [answering, self.chat.followed(), self.board.followed.as_mut(), self.workflows.followed.as_mut()];
-        if let Some(followed) = all.into_iter().flatten().find(|followed| followed.stream == response.stream)
-        {
+    /// Passes a subscription's response to whichever screen or dialog follows its stream.
+    fn take_response(&mut self, response: SubscribeResponse) -> Result<()> {
+        let followers = [
+            self.context.dialog.as_mut().and_then(AnswerDialog::followed),
+            self.chat.followed(),
+            self.board.followed.as_mut(),
+            self.workflows.followed.as_mut(),
+        ];
+        let followed = followers.into_iter().flatten().find(|followed| followed.stream == response.stream);
+        if let Some(followed) = followed {
             followed.replica.apply(response)?;
         }
-        self.chat.catch_up(&mut self.link);
-        self.link.answering.iter_mut().for_each(Answering::take_frame);
+        self.chat.load_messages(&mut self.context);
+        if let Some(dialog) = &mut self.context.dialog {
+            dialog.take_frame();
+        }
         Ok(())
     }
 
-    /// Says whether to go on.
+    /// Handles an event of the terminal. It returns `false` when the person quits.
     fn press(&mut self, event: &Event) -> bool {
         let key = event.as_key_event().filter(|key| key.kind != KeyEventKind::Release);
         if key.is_none() && !event.is_paste() {
             return true;
-        } else if key
-            .is_some_and(|key| key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL)
-        {
+        }
+        if control_key(event) == Some('c') {
             return false;
         }
-        self.link.notice.clear();
-        if let Some(answering) = self.link.answering.take() {
-            self.link.answering = answering.press(event, &mut self.link);
+        self.context.notice.clear();
+        if let Some(dialog) = self.context.dialog.take() {
+            self.context.dialog = dialog.press(event, &mut self.context);
             return true;
         }
-        self.tab = match (key.map(|key| key.code), self.screen().0.is_typing()) {
-            (Some(KeyCode::Tab), _) => (self.tab + 1) % TABS.len(),
-            (Some(KeyCode::BackTab), _) => (self.tab + TABS.len() - 1) % TABS.len(),
-            (Some(KeyCode::Char(digit @ '1'..='4')), false) => digit as usize - '1' as usize,
-            (Some(KeyCode::Char('q')), false) => return false,
+        let is_typing = self.screen().0.is_typing();
+        self.tab = match key.map(|key| key.code) {
+            Some(KeyCode::Tab) => self.tab.next(),
+            Some(KeyCode::BackTab) => self.tab.previous(),
+            Some(KeyCode::Char(digit @ '1'..='4')) if !is_typing => Tab::ALL[digit as usize - '1' as usize],
+            Some(KeyCode::Char('q')) if !is_typing => return false,
             _ => {
-                let (screen, link) = self.screen();
-                screen.press(event, link);
+                let (screen, context) = self.screen();
+                screen.press(event, context);
                 return true;
             }
         };
         self.refresh();
         true
+    }
+
+    fn tab_bar(&self) -> Line<'static> {
+        let mut spans = vec![" Runstead  ".bold()];
+        for tab in Tab::ALL {
+            let mut label = format!(" {} {} ", tab as usize + 1, tab.name());
+            if tab == Tab::Inbox && self.inbox.count() > 0 {
+                label += &format!("({}) ", self.inbox.count());
+            }
+            spans.push(if tab == self.tab { label.cyan().reversed().bold() } else { label.into() });
+        }
+        Line::from(spans)
     }
 
     fn draw(&mut self, frame: &mut Frame) {
@@ -217,85 +159,84 @@ impl App {
             Constraint::Length(1),
         ])
         .areas(frame.area());
-        let tab = |(index, name): (usize, &&str)| {
-            let count = Some(self.inbox.count())
-                .filter(|count| index == 0 && *count > 0)
-                .map(|count| format!(" ({count})"));
-            let label = format!(" {} {name}{} ", index + 1, count.unwrap_or_default());
-            if index == self.tab { label.cyan().reversed().bold() } else { label.into() }
-        };
-        frame.render_widget(
-            Line::from_iter([" Runstead  ".bold()].into_iter().chain(TABS.iter().enumerate().map(tab))),
-            top,
-        );
-        let (screen, link) = self.screen();
-        let keys = match &mut link.answering {
-            Some(answering) => answering.draw(frame, body.inner(Margin::new(1, 0))),
+        frame.render_widget(self.tab_bar(), top);
+        let body = body.inner(Margin::new(1, 0));
+        let (screen, context) = self.screen();
+        let key_help = match &mut context.dialog {
+            Some(dialog) => {
+                dialog.draw(frame, body);
+                dialog.key_help()
+            }
             None => {
-                screen.draw(frame, body.inner(Margin::new(1, 0)));
-                screen.keys()
+                screen.draw(frame, body);
+                screen.key_help()
             }
         };
-        let status = match (link.is_away, link.notice.as_str()) {
-            (true, _) => " Reconnecting to the gateway… ".yellow().reversed(),
-            (_, "") => format!(" {keys}").dim(),
-            (_, notice) => format!(" {}", brief(notice, bottom.width.into())).red(),
+        let status = if context.is_disconnected {
+            " Reconnecting to the gateway… ".yellow().reversed()
+        } else if context.notice.is_empty() {
+            format!(" {key_help}").dim()
+        } else {
+            format!(" {}", brief(&context.notice, bottom.width.into())).red()
         };
         frame.render_widget(status, bottom);
     }
 
     async fn run(&mut self, terminal: &mut DefaultTerminal) -> io::Result<()> {
-        let (mut events, mut listings, mut frames) =
-            (EventStream::new(), tokio::time::interval(LISTINGS_EVERY), tokio::time::interval(DRAW_EVERY));
-        frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut is_stale = true;
+        let mut events = EventStream::new();
+        let mut poll_timer = interval(POLL_INTERVAL);
+        let mut draw_timer = interval(DRAW_INTERVAL);
+        draw_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut needs_drawing = true;
         loop {
             tokio::select! {
-                _ = frames.tick(), if is_stale => {
+                _ = draw_timer.tick(), if needs_drawing => {
                     terminal.draw(|frame| self.draw(frame))?;
-                    is_stale = false;
+                    needs_drawing = false;
                     continue;
                 }
                 event = events.next() => {
-                    if !event.transpose()?.is_some_and(|event| self.press(&event)) {
+                    let Some(event) = event.transpose()? else { return Ok(()) };
+                    if !self.press(&event) {
                         return Ok(());
                     }
                 }
-                _ = listings.tick() => {
-                    if self.link.reads.is_empty() {
+                _ = poll_timer.tick() => {
+                    if self.context.polls.is_empty() {
                         self.refresh();
                     }
                 }
-                Some(update) = self.link.reads.next() => update(self),
-                Some(update) = self.link.calls.next() => update(self),
-                Some(response) = self.link.frames.try_next().map(Result::transpose) => {
-                    if let Err(error) = response.and_then(|response| self.take(response)) {
-                        self.link.notice = error.message;
+                Some(update) = self.context.polls.next() => update(self),
+                Some(update) = self.context.calls.next() => update(self),
+                Some(response) = self.context.subscriptions.next() => {
+                    if let Err(error) = response.and_then(|response| self.take_response(response)) {
+                        self.context.notice = error.message;
                     }
                 }
             }
-            is_stale = true;
+            needs_drawing = true;
         }
     }
 }
 
-/// Until the person leaves, or `stop` resolves.
+/// Runs the terminal UI until the person quits, or `stop` resolves.
 pub async fn run(client: Client, board: String, stop: impl Future<Output = ()>) -> io::Result<()> {
-    let (reads, calls, frames) = Default::default();
     let mut app = App {
-        link: Link { client, answering: None, notice: String::new(), is_away: false, reads, calls, frames },
+        context: AppContext::new(client),
         inbox: InboxScreen::default(),
         chat: ChatScreen::default(),
         board: BoardScreen::new(board),
         workflows: WorkflowsScreen::default(),
-        tab: 0,
+        tab: Tab::Inbox,
     };
     let mut terminal = ratatui::try_init()?;
-    drop(crossterm::execute!(io::stdout(), EnableBracketedPaste));
+    // Without bracketed paste, pasted text still arrives, as keys.
+    crossterm::execute!(io::stdout(), EnableBracketedPaste).ok();
     let outcome = tokio::select! {
         outcome = app.run(&mut terminal) => outcome,
         () = stop => Ok(()),
     };
-    drop(crossterm::execute!(io::stdout(), DisableBracketedPaste));
+    // The rest of the terminal's state must be restored even if this fails.
+    crossterm::execute!(io::stdout(), DisableBracketedPaste).ok();
     ratatui::try_restore().and(outcome)
 }

@@ -1,3 +1,8 @@
+//! The board screen: a kanban board with a column for each status. A person can read, create, comment on
+//! and move tasks.
+//!
+//! Unfinished tasks come from the board's stream. Done tasks are not among its rows, and are polled.
+
 use std::cmp::Reverse;
 
 use crossterm::event::{Event, KeyCode};
@@ -6,10 +11,15 @@ use runstead_client::{Client, Result, v1::*};
 use runstead_proto::{time::micros, word};
 
 use crate::{
-    app::{Followed, Link, Screen, rows},
-    widgets::{Field, Selection, code, hint, moved, one_line, panel, scrolled, tone, wrapped},
+    app::Screen,
+    context::{AppContext, FollowedStream, rows},
+    widgets::{
+        Selection, TextField, draw_hint, draw_panel, draw_scrolled, key_code, one_line, position_after,
+        status_style, wrapped,
+    },
 };
 
+/// One for each status but `archived`, in the order of `TaskStatus::ALL`.
 const COLUMNS: usize = 8;
 const COLUMN_WIDTH: u16 = 20;
 const SHOWN_DONE: u32 = 200;
@@ -18,10 +28,11 @@ const SHOWN_HISTORY: u32 = 20;
 #[derive(Default)]
 pub struct BoardScreen {
     name: String,
+    /// The names of all boards, for switching to the next.
     boards: Vec<String>,
-    pub followed: Option<Followed>,
+    pub followed: Option<FollowedStream>,
     done: Vec<Task>,
-    /// Until a person picks one, it is the first that has tasks.
+    /// The focused column. Until a person picks one, it is the first that has tasks.
     column: Option<usize>,
     selection: Selection,
     mode: Mode,
@@ -31,13 +42,15 @@ pub struct BoardScreen {
 enum Mode {
     #[default]
     Browsing,
-    Carrying {
+    /// A task has been picked up from one column, and is held over another.
+    Moving {
         id: String,
         from: usize,
-        over: usize,
+        to: usize,
     },
-    Creating(Field),
-    Commenting(String, Field),
+    Creating(TextField),
+    /// A comment is being typed for the task with this id.
+    Commenting(String, TextField),
     Reading {
         id: String,
         text: String,
@@ -45,41 +58,71 @@ enum Mode {
     },
 }
 
-async fn details(client: &Client, board: String, task_id: String) -> Result<String> {
+/// A task's text, obstacles, runs and comments, as paragraphs.
+async fn task_details(client: &Client, board: String, task_id: String) -> Result<String> {
     macro_rules! read {
         ($request:ident { $($field:tt)* }) => {
             client.call($request { board: board.clone(), task_id: task_id.clone(), $($field)* })
         };
     }
-    let (whole, why, runs, comments) = tokio::try_join!(
+    let (details, explained, runs, comments) = tokio::try_join!(
         read!(GetTaskRequest { with_prompt: false }),
         read!(ExplainTaskRequest {}),
         read!(ListRunsRequest { page_size: SHOWN_HISTORY, page_token: String::new() }),
         read!(ListCommentsRequest { page_size: SHOWN_HISTORY, page_token: String::new() }),
     )?;
-    let task = whole.task.unwrap_or_default();
+    let task = details.task.ok_or_else(|| Error::missing_from_reply("task"))?;
     let mut parts = vec![format!("{}\n{} · {}", task.title, word(task.status()), task.assignee)];
-    parts.extend(
-        why.obstacles
-            .iter()
-            .filter(|own| own.kind() != ObstacleKind::Finished)
-            .map(|own| format!("Now: {}", own.cause)),
-    );
-    parts.extend([whole.body, whole.result]);
-    parts.extend(
-        runs.runs
-            .iter()
-            .rev()
-            .map(|run| format!("Run {}, {}: {}{}", run.number, word(run.outcome()), run.summary, run.error)),
-    );
-    parts.extend(
-        comments.comments.iter().rev().map(|comment| format!("{}: {}", comment.author, comment.text)),
-    );
+    for obstacle in explained.obstacles.iter().filter(|obstacle| obstacle.kind() != ObstacleKind::Finished) {
+        parts.push(format!("Now: {}", obstacle.cause));
+    }
+    parts.extend([details.body, details.result]);
+    for run in runs.runs.iter().rev() {
+        parts.push(format!("Run {}, {}: {}{}", run.number, word(run.outcome()), run.summary, run.error));
+    }
+    for comment in comments.comments.iter().rev() {
+        parts.push(format!("{}: {}", comment.author, comment.text));
+    }
     parts.retain(|part| !part.trim().is_empty());
     Ok(parts.join("\n\n"))
 }
 
-fn columns<'a>(followed: &'a Option<Followed>, done: &'a [Task]) -> [Vec<&'a Task>; COLUMNS] {
+/// What the screen reads again at each refresh.
+struct Polled {
+    board: String,
+    done: Vec<Task>,
+    boards: Vec<String>,
+    /// The id and the details of the task that is being read.
+    open_task: Option<(String, String)>,
+}
+
+async fn poll(client: Client, board: String, open_task_id: Option<String>) -> Result<Polled> {
+    let open_task = match open_task_id {
+        Some(id) => Some((id.clone(), task_details(&client, board.clone(), id).await?)),
+        None => None,
+    };
+    let request = ListTasksRequest {
+        board: board.clone(),
+        statuses: vec![TaskStatus::Done.into()],
+        page_size: SHOWN_DONE,
+        ..Default::default()
+    };
+    let done = client.call(request).await?.tasks;
+    let summaries = client.call(ListBoardsRequest::default()).await?.boards;
+    let boards = summaries.into_iter().filter_map(|summary| Some(summary.board?.id)).collect();
+    Ok(Polled { board, done, boards, open_task })
+}
+
+fn move_request(board: String, task_id: String, status: TaskStatus) -> UpdateTaskRequest {
+    let mut changes = TaskChanges { status: status.into(), ..Default::default() };
+    if matches!(status, TaskStatus::Blocked | TaskStatus::Review) {
+        changes.reason = "Moved here on the board".to_owned();
+    }
+    UpdateTaskRequest { board, options: None, task_id, changes: Some(changes) }
+}
+
+/// The tasks of each column. Unfinished ones are in order of priority, and then of age.
+fn columns<'a>(followed: &'a Option<FollowedStream>, done: &'a [Task]) -> [Vec<&'a Task>; COLUMNS] {
     let mut live: Vec<&Task> =
         followed.iter().flat_map(|followed| rows!(followed, Task)).map(|task| -> &Task { task }).collect();
     live.sort_by_key(|task| {
@@ -99,13 +142,14 @@ impl BoardScreen {
     fn focus(&mut self) -> (usize, Option<String>) {
         let columns = columns(&self.followed, &self.done);
         let column = self.column.or(columns.iter().position(|tasks| !tasks.is_empty())).unwrap_or(0);
-        (column, self.selection.of(&columns[column], |task| &task.id).map(|task| task.id.clone()))
+        (column, self.selection.selected(&columns[column], |task| &task.id).map(|task| task.id.clone()))
     }
 
-    /// What was typed comes back if the command fails.
-    fn send_draft(&mut self, request: impl runstead_client::Call, link: &mut Link) {
-        let (draft, board) = (std::mem::take(&mut self.mode), self.name.clone());
-        link.send(
+    /// Sends what was typed, and closes its field. The field comes back with its text if the command fails.
+    fn send_draft(&mut self, request: impl runstead_client::Call, context: &mut AppContext) {
+        let draft = std::mem::take(&mut self.mode);
+        let board = self.name.clone();
+        context.send(
             async move |client| client.call(request).await,
             move |app, outcome| {
                 if outcome.is_err() && app.board.name == board && !app.board.is_typing() {
@@ -115,112 +159,107 @@ impl BoardScreen {
         );
     }
 
-    fn browse(&mut self, event: &Event, link: &mut Link) {
+    fn take_polled(&mut self, polled: Polled) {
+        if self.name == polled.board {
+            self.done = polled.done;
+            self.boards = polled.boards;
+        }
+        if let Mode::Reading { id, text, .. } = &mut self.mode
+            && let Some((read_id, details)) = polled.open_task
+            && *id == read_id
+        {
+            *text = details;
+        }
+    }
+
+    /// Handles a key while no task is being moved, read or written.
+    fn browse(&mut self, event: &Event, context: &mut AppContext) {
         let (column, task_id) = self.focus();
         let filled = columns(&self.followed, &self.done).map(|tasks| !tasks.is_empty());
-        match (code(event), task_id) {
+        match (key_code(event), task_id) {
             (KeyCode::Left | KeyCode::Char('h'), _) => {
                 self.column = (0..column).rfind(|index| filled[*index]).or(self.column)
             }
             (KeyCode::Right | KeyCode::Char('l'), _) => {
                 self.column = (column + 1..COLUMNS).find(|index| filled[*index]).or(self.column)
             }
-            (KeyCode::Char('n'), _) => self.mode = Mode::Creating(Field::default()),
+            (KeyCode::Char('n'), _) => self.mode = Mode::Creating(TextField::default()),
             (KeyCode::Char('b'), _) => {
                 let next = self.boards.iter().find(|name| **name > self.name).or(self.boards.first());
                 *self = Self::new(next.unwrap_or(&self.name).clone());
-                self.refresh(link);
+                self.refresh(context);
             }
-            (KeyCode::Char(' '), Some(id)) => self.mode = Mode::Carrying { id, from: column, over: column },
-            (KeyCode::Char('c'), Some(id)) => self.mode = Mode::Commenting(id, Field::default()),
+            (KeyCode::Char(' '), Some(id)) => self.mode = Mode::Moving { id, from: column, to: column },
+            (KeyCode::Char('c'), Some(id)) => self.mode = Mode::Commenting(id, TextField::default()),
             (KeyCode::Enter, Some(id)) => {
                 self.mode = Mode::Reading { id, text: String::new(), top: 0 };
-                self.refresh(link);
+                self.refresh(context);
             }
             _ => self.selection.press(event),
         }
     }
 
     fn draw_columns(&mut self, frame: &mut Frame, area: Rect) {
-        let (own, _) = self.focus();
-        let (columns, over) = (
-            columns(&self.followed, &self.done),
-            if let Mode::Carrying { over, .. } = self.mode { over } else { own },
-        );
-        let shown: Vec<_> =
-            (0..COLUMNS).filter(|index| !columns[*index].is_empty() || *index == over).collect();
+        let (focused, _) = self.focus();
+        let columns = columns(&self.followed, &self.done);
         if columns.iter().all(Vec::is_empty) {
-            let inner = panel(frame, area, &self.name, true);
-            return hint(frame, inner, "No tasks on this board. Press n to create one.");
+            let inner = draw_panel(frame, area, &self.name, true);
+            return draw_hint(frame, inner, "No tasks on this board. Press n to create one.");
         }
-        let room = usize::from(area.width / COLUMN_WIDTH).max(1);
-        let shown =
-            &shown[(shown.iter().position(|index| *index == over).unwrap_or(0) + 1).saturating_sub(room)..];
-        let areas = Layout::horizontal(vec![Constraint::Fill(1); room.min(shown.len())]).split(area);
-        let done_count = self
-            .followed
-            .iter()
-            .flat_map(|followed| rows!(followed, BoardTotals))
-            .map(|totals| totals.done_count as usize)
-            .sum();
+        let highlighted = match self.mode {
+            Mode::Moving { to, .. } => to,
+            _ => focused,
+        };
+
+        // Empty columns are hidden. If the rest do not fit, they scroll to keep the highlighted one in sight.
+        let shown: Vec<_> =
+            (0..COLUMNS).filter(|index| !columns[*index].is_empty() || *index == highlighted).collect();
+        let fitting_count = usize::from(area.width / COLUMN_WIDTH).max(1);
+        let highlighted_position = shown.iter().position(|index| *index == highlighted).unwrap_or(0);
+        let shown = &shown[(highlighted_position + 1).saturating_sub(fitting_count)..];
+        let areas = Layout::horizontal(vec![Constraint::Fill(1); fitting_count.min(shown.len())]).split(area);
+
         for (&index, area) in shown.iter().zip(areas.iter()) {
-            let (status, tasks) = (word(TaskStatus::ALL[index]), &columns[index]);
-            let inner = panel(
-                frame,
-                *area,
-                &format!("{status} {}", if status == "done" { done_count } else { tasks.len() }),
-                index == over,
-            );
-            let entry = |task: &&Task| {
+            let tasks = &columns[index];
+            let status = TaskStatus::ALL[index];
+            let count = if status == TaskStatus::Done { self.done_count() } else { tasks.len() };
+            let status = word(status);
+            let inner = draw_panel(frame, *area, &format!("{status} {count}"), index == highlighted);
+            let lines_of = |task: &&Task| {
                 [
-                    Line::from(vec!["● ".set_style(tone(&status)), one_line(&task.title)]),
+                    Line::from(vec!["● ".set_style(status_style(&status)), one_line(&task.title)]),
                     Line::from(vec!["  ".into(), one_line(&task.assignee).dim()]),
                 ]
             };
-            if index == own {
-                self.selection.draw(frame, inner, tasks, true, entry)
+            if index == focused {
+                self.selection.draw(frame, inner, tasks, true, lines_of);
             } else {
-                Selection::default().draw(frame, inner, tasks, false, entry)
+                Selection::default().draw(frame, inner, tasks, false, lines_of);
             }
         }
+    }
+
+    /// The board's count of done tasks, which may be more than are shown.
+    fn done_count(&self) -> usize {
+        let Some(followed) = &self.followed else { return 0 };
+        rows!(followed, BoardTotals).next().map_or(0, |totals| totals.done_count as usize)
     }
 }
 
 impl Screen for BoardScreen {
-    fn refresh(&mut self, link: &mut Link) {
+    fn refresh(&mut self, context: &mut AppContext) {
         let board = self.name.clone();
-        self.followed.get_or_insert_with(|| link.follow(format!("board/{board}")));
-        let request = ListTasksRequest {
-            board: board.clone(),
-            statuses: vec![TaskStatus::Done.into()],
-            page_size: SHOWN_DONE,
-            ..Default::default()
+        if self.followed.is_none() {
+            self.followed = Some(context.follow(format!("board/{board}")));
+        }
+        let open_task_id = match &self.mode {
+            Mode::Reading { id, .. } => Some(id.clone()),
+            _ => None,
         };
-        let reading = if let Mode::Reading { id, .. } = &self.mode { Some(id.clone()) } else { None };
-        let asked = (board.clone(), reading.clone());
-        let read = async move |client: Client| {
-            let text = match reading {
-                Some(id) => details(&client, board, id).await?,
-                None => String::new(),
-            };
-            Ok((
-                client.call(request).await?.tasks,
-                client.call(ListBoardsRequest::default()).await?.boards,
-                text,
-            ))
-        };
-        link.read(read, move |app, (done, boards, details)| {
-            let screen = &mut app.board;
-            if screen.name == asked.0 {
-                (screen.done, screen.boards) =
-                    (done, boards.into_iter().filter_map(|own| Some(own.board?.id)).collect());
-            }
-            if let Mode::Reading { id, text, .. } = &mut screen.mode
-                && Some(&*id) == asked.1.as_ref()
-            {
-                *text = details;
-            }
-        });
+        context.poll(
+            async move |client| poll(client, board, open_task_id).await,
+            |app, polled| app.board.take_polled(polled),
+        );
     }
 
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
@@ -233,12 +272,12 @@ impl Screen for BoardScreen {
         frame.render_widget(one_line(&format!("Board {}", self.name)).bold(), top);
         match &mut self.mode {
             Mode::Reading { id, text, top } => {
-                let inner = panel(frame, above, id, true);
-                return scrolled(frame, inner, wrapped(text, Style::new(), inner.width), top);
+                let inner = draw_panel(frame, above, id, true);
+                return draw_scrolled(frame, inner, wrapped(text, Style::new(), inner.width), top);
             }
             Mode::Creating(field) => field.draw(frame, below, "The title of a task for the default profile"),
             Mode::Commenting(_, field) => field.draw(frame, below, "Comment"),
-            Mode::Browsing | Mode::Carrying { .. } => {}
+            Mode::Browsing | Mode::Moving { .. } => {}
         }
         self.draw_columns(frame, above);
     }
@@ -247,59 +286,52 @@ impl Screen for BoardScreen {
         matches!(self.mode, Mode::Creating(_) | Mode::Commenting(..))
     }
 
-    fn press(&mut self, event: &Event, link: &mut Link) {
+    fn press(&mut self, event: &Event, context: &mut AppContext) {
         let board = self.name.clone();
-        match (&mut self.mode, code(event)) {
-            (Mode::Browsing, _) => return self.browse(event, link),
-            (_, KeyCode::Esc) => {}
-            (Mode::Reading { top, .. }, _) => return *top = moved(*top, event).unwrap_or(*top),
-            (Mode::Carrying { over, .. }, KeyCode::Left | KeyCode::Char('h')) => {
-                return *over = over.saturating_sub(1);
+        match (&mut self.mode, key_code(event)) {
+            (Mode::Browsing, _) => self.browse(event, context),
+            (_, KeyCode::Esc) => self.mode = Mode::Browsing,
+            (Mode::Reading { top, .. }, _) => *top = position_after(*top, event).unwrap_or(*top),
+            (Mode::Moving { to, .. }, KeyCode::Left | KeyCode::Char('h')) => *to = to.saturating_sub(1),
+            (Mode::Moving { to, .. }, KeyCode::Right | KeyCode::Char('l')) => {
+                *to = (*to + 1).min(COLUMNS - 1)
             }
-            (Mode::Carrying { over, .. }, KeyCode::Right | KeyCode::Char('l')) => {
-                return *over = (*over + 1).min(COLUMNS - 1);
+            (Mode::Moving { id, from, to }, KeyCode::Enter | KeyCode::Char(' ')) => {
+                // Dropping a task where it was sends nothing. A worker may have claimed it meanwhile, and a
+                // move back would end that run.
+                if from != to {
+                    context.command(move_request(board, id.clone(), TaskStatus::ALL[*to]));
+                }
+                self.mode = Mode::Browsing;
             }
-            // A worker may have claimed it meanwhile, and a move back would end that run.
-            (Mode::Carrying { from, over, .. }, KeyCode::Enter | KeyCode::Char(' ')) if from == over => {}
-            (Mode::Carrying { id, over, .. }, KeyCode::Enter | KeyCode::Char(' ')) => {
-                let status = TaskStatus::ALL[*over];
-                let reason = if matches!(status, TaskStatus::Blocked | TaskStatus::Review) {
-                    "Moved here on the board"
-                } else {
-                    ""
-                };
-                let changes = Some(TaskChanges {
-                    status: status.into(),
-                    reason: reason.to_owned(),
-                    ..Default::default()
-                });
-                link.command(UpdateTaskRequest { board, options: None, task_id: id.clone(), changes });
-            }
-            (Mode::Carrying { .. }, _) => return,
+            (Mode::Moving { .. }, _) => {}
             (Mode::Creating(field), KeyCode::Enter) => {
-                let spec = Some(TaskSpec {
+                let spec = TaskSpec {
                     title: field.text().to_owned(),
                     assignee: "default".to_owned(),
                     ..Default::default()
-                });
-                return self.send_draft(CreateTaskRequest { board, options: None, spec }, link);
+                };
+                self.send_draft(CreateTaskRequest { board, options: None, spec: Some(spec) }, context);
             }
             (Mode::Commenting(id, field), KeyCode::Enter) => {
-                let (task_id, text) = (id.clone(), field.text().to_owned());
-                return self
-                    .send_draft(CommentOnTaskRequest { board, task_id, text, ..Default::default() }, link);
+                let request = CommentOnTaskRequest {
+                    board,
+                    task_id: id.clone(),
+                    text: field.text().to_owned(),
+                    ..Default::default()
+                };
+                self.send_draft(request, context);
             }
-            (Mode::Creating(field) | Mode::Commenting(_, field), _) => return field.press(event),
+            (Mode::Creating(field) | Mode::Commenting(_, field), _) => field.press(event),
         }
-        self.mode = Mode::Browsing;
     }
 
-    fn keys(&self) -> &'static str {
+    fn key_help(&self) -> &'static str {
         match self.mode {
             Mode::Browsing => {
                 "←→↑↓ move · Enter read · Space pick up · n new · c comment · b next board · q quit"
             }
-            Mode::Carrying { .. } => "←→ choose a column · Space drop · Esc leave it",
+            Mode::Moving { .. } => "←→ choose a column · Space drop · Esc leave it",
             Mode::Reading { .. } => "↑↓ scroll · Esc back",
             Mode::Creating(_) | Mode::Commenting(..) => "Enter send · Esc back",
         }

@@ -1,41 +1,62 @@
+//! The chat screen: a list of sessions, and one open conversation with its transcript and a text field.
+//!
+//! The session's stream gives its live state, such as the reply that is being written. Finished messages
+//! are not among its rows, so a page of them is read whenever the rows show that they have changed.
+
 use std::collections::HashMap;
 
-use crossterm::event::{Event, KeyCode, KeyModifiers};
-use futures::TryStreamExt;
+use crossterm::event::{Event, KeyCode};
+use futures::{StreamExt, TryStreamExt};
 use ratatui::prelude::*;
-use runstead_client::v1::*;
-use runstead_proto::prefix;
+use runstead_client::{Client, v1::*};
+use runstead_proto::{prefix, suffix};
 
 use crate::{
-    answer::{Answering, asked},
-    app::{App, Followed, Link, Screen, rows},
-    widgets::{Field, Selection, code, hint, one_line, panel, scrolled, span, wrapped},
+    answer::{AnswerDialog, ItemQuestion},
+    app::{App, Screen},
+    context::{AppContext, FollowedStream, rows},
+    text::counted,
+    widgets::{
+        Selection, TextField, control_key, draw_hint, draw_panel, draw_scrolled, elapsed, key_code, one_line,
+        wrapped,
+    },
 };
 
-const PAGE: u64 = 100;
+const PAGE_MESSAGES: u64 = 100;
+/// A longer message is cut.
 const SHOWN_BYTES: usize = 16 * 1024;
+const SCROLL_LINES: usize = 10;
 
 #[derive(Default)]
 pub struct ChatScreen {
     sessions: Vec<SessionSummary>,
     selection: Selection,
-    open: Option<Open>,
+    open: Option<Conversation>,
     /// Unsent text, by session.
-    drafts: HashMap<String, Field>,
+    drafts: HashMap<String, TextField>,
 }
 
-struct Open {
+/// The session that is open.
+struct Conversation {
     id: String,
-    followed: Followed,
+    followed: FollowedStream,
+    /// One page of the transcript.
     messages: Vec<Message>,
     /// How many pages back from the end the messages are.
     pages_back: u64,
-    /// What was last asked for: the last message, and the view of that time.
-    asked_for: (u64, Option<View>),
-    /// Lines above the end.
-    lift: usize,
+    requested_page: Page,
+    /// How far the page is scrolled up from its end, in lines.
+    lines_from_end: usize,
     is_at_top: bool,
-    field: Field,
+    field: TextField,
+}
+
+/// Identifies a page of the transcript, so that it is read again only when it has changed.
+#[derive(Clone, Default, PartialEq)]
+struct Page {
+    last_message_id: u64,
+    /// Which messages are active. A rewind or a compaction changes it.
+    view: Option<View>,
 }
 
 fn id_of(summary: &SessionSummary) -> &str {
@@ -49,156 +70,223 @@ fn title_of(session: &Session) -> &str {
         .map_or("New session", String::as_str)
 }
 
-fn lines_of(message: &Message, columns: u16) -> Vec<Line<'static>> {
-    let (whole, dim) = (message.text(), Style::new().dim());
-    let (text, own) = (
-        prefix(&whole, SHOWN_BYTES).trim(),
-        if message.status() == MessageStatus::Active { Style::new() } else { dim },
+fn session_lines(summary: &SessionSummary) -> [Line<'static>; 2] {
+    let Some(session) = &summary.session else { return Default::default() };
+    let totals = summary.totals.unwrap_or_default();
+    let mark = if summary.open_prompt_count > 0 { "  waits for you" } else { "" };
+    let facts = format!(
+        "{} {} · {} · {} ago",
+        session.source,
+        session.profile,
+        counted(totals.message_count, "message"),
+        elapsed(totals.last_active, None)
     );
+    [Line::from(vec![one_line(title_of(session)).bold(), mark.yellow()]), one_line(&facts).dim().into()]
+}
+
+fn message_lines(message: &Message, columns: u16) -> Vec<Line<'static>> {
+    let whole = message.text();
+    let text = prefix(&whole, SHOWN_BYTES).trim();
+    let dim = Style::new().dim();
+    let style = if message.status() == MessageStatus::Active { Style::new() } else { dim };
     let mut lines = match (message.role.as_str(), message.attributes.get("outcome")) {
         ("tool", Some(outcome)) if outcome != "ok" => {
             vec![one_line(&format!("✗ {} {outcome}", message.tool_name)).yellow().into()]
         }
         ("tool", _) => Vec::new(),
-        ("assistant", _) => wrapped(text, own, columns),
-        ("user", _) if !message.summary => wrapped(&format!("\n> {text}\n\n"), own.bold(), columns),
+        ("assistant", _) => wrapped(text, style, columns),
+        ("user", _) if !message.summary => wrapped(&format!("\n> {text}\n\n"), style.bold(), columns),
         _ => wrapped(text, dim, columns),
     };
-    lines.extend(
-        (whole.len() > SHOWN_BYTES && message.role != "tool")
-            .then(|| "… `runstead session replay` has the rest".dim().into()),
-    );
-    lines.extend(
-        message
-            .tool_calls
-            .iter()
-            .map(|call| one_line(&format!("· {} {}", call.name, call.arguments)).dim().into()),
-    );
+    if whole.len() > SHOWN_BYTES && message.role != "tool" {
+        lines.push("… `runstead session replay` has the rest".dim().into());
+    }
+    for call in &message.tool_calls {
+        lines.push(one_line(&format!("· {} {}", call.name, call.arguments)).dim().into());
+    }
     lines
 }
 
-impl Open {
-    fn waiting(&self) -> Option<InboxItem> {
-        let prompt = rows!(self.followed, Prompt).next().cloned().map(inbox_item::Kind::Prompt);
-        let card = rows!(self.followed, Connection)
-            .find(|card| card.seq > 0)
-            .map(|card| inbox_item::Kind::Connection(Connection::clone(card)));
+impl Conversation {
+    /// The prompt, or else the connection operation, that waits for a person in this session.
+    fn waiting_item(&self) -> Option<InboxItem> {
+        let kind = match rows!(self.followed, Prompt).next() {
+            Some(prompt) => inbox_item::Kind::Prompt(prompt.clone()),
+            None => {
+                let operation = rows!(self.followed, Connection).find(|operation| operation.seq > 0)?;
+                inbox_item::Kind::Connection(Connection::clone(operation))
+            }
+        };
         Some(InboxItem {
             id: self.id.clone(),
             stream: self.followed.stream.clone(),
-            kind: Some(prompt.or(card)?),
+            kind: Some(kind),
             ..Default::default()
         })
     }
 
-    /// What comes after the last message.
-    fn present(&self, columns: u16) -> Vec<Line<'static>> {
-        let draft = self.followed.replica.rows().get("reply/text").map_or("", |row| &row.text);
-        let mut lines = wrapped(
-            &draft[draft.ceil_char_boundary(draft.len().saturating_sub(SHOWN_BYTES))..],
-            Style::new(),
-            columns,
-        );
-        let queued = rows!(self.followed, Input).filter_map(|input| input.message.as_ref());
-        lines.extend(queued.map(|message| one_line(&format!("queued: {}", message.text())).dim().into()));
-        let (turn, is_wanted) = (
-            rows!(self.followed, Turn).next().cloned().unwrap_or_default(),
-            rows!(self.followed, AgentCall).any(|call| call.wants_reply),
-        );
-        lines.extend(match self.waiting().map(|item| asked(&item)) {
-            Some(asked) => wrapped(
-                &format!("\n{}: {}\nPress Enter to answer.", asked.kind, asked.text.trim_end()),
-                Style::new().yellow(),
-                columns,
-            ),
-            None if turn.status() == TurnStatus::Running => vec!["…".cyan().into()],
-            None if is_wanted => vec!["waiting for an agent; `runstead agent` starts one".dim().into()],
-            None => wrapped(&turn.reason, Style::new().yellow(), columns),
-        });
+    /// What comes after the last message: the unfinished reply, queued input, and the turn's status.
+    fn live_lines(&self, columns: u16) -> Vec<Line<'static>> {
+        let reply = self.followed.replica.rows().get("reply/text").map_or("", |row| &row.text);
+        let mut lines = wrapped(suffix(reply, SHOWN_BYTES), Style::new(), columns);
+        for message in rows!(self.followed, Input).filter_map(|input| input.message.as_ref()) {
+            lines.push(one_line(&format!("queued: {}", message.text())).dim().into());
+        }
+        let turn = rows!(self.followed, Turn).next();
+        if let Some(item) = self.waiting_item() {
+            let question = ItemQuestion::of(&item);
+            let text = format!("\n{}: {}\nPress Enter to answer.", question.kind, question.text.trim_end());
+            lines.extend(wrapped(&text, Style::new().yellow(), columns));
+        } else if turn.is_some_and(|turn| turn.status() == TurnStatus::Running) {
+            lines.push("…".cyan().into());
+        } else if rows!(self.followed, AgentCall).any(|call| call.wants_reply) {
+            lines.push("waiting for an agent; `runstead agent` starts one".dim().into());
+        } else if let Some(turn) = turn {
+            lines.extend(wrapped(&turn.reason, Style::new().yellow(), columns));
+        }
         lines
     }
 
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
         let [above, below] = Layout::vertical([Constraint::Fill(1), Constraint::Length(3)]).areas(area);
-        let inner = panel(frame, above, rows!(self.followed, Session).next().map_or("", title_of), false);
+        let inner =
+            draw_panel(frame, above, rows!(self.followed, Session).next().map_or("", title_of), false);
         let mut lines: Vec<_> =
-            self.messages.iter().flat_map(|message| lines_of(message, inner.width)).collect();
-        lines.extend(if self.pages_back == 0 {
-            self.present(inner.width)
+            self.messages.iter().flat_map(|message| message_lines(message, inner.width)).collect();
+        if self.pages_back == 0 {
+            lines.extend(self.live_lines(inner.width));
         } else {
-            vec!["PgDn has later messages".dim().into()]
-        });
-        let most = lines.len().saturating_sub(inner.height.into());
-        (self.lift, self.is_at_top) = (self.lift.min(most), self.lift >= most);
-        scrolled(frame, inner, lines, &mut (most - self.lift));
+            lines.push("PgDn has later messages".dim().into());
+        }
+        let hidden_count = lines.len().saturating_sub(inner.height.into());
+        self.lines_from_end = self.lines_from_end.min(hidden_count);
+        self.is_at_top = self.lines_from_end == hidden_count;
+        let mut top = hidden_count - self.lines_from_end;
+        draw_scrolled(frame, inner, lines, &mut top);
         self.field.draw(frame, below, "Message");
     }
 
-    fn send(&mut self, link: &mut Link) {
-        let (text, session_id) = (self.field.take(), self.id.clone());
+    /// Sends what was typed. If that fails, the text is put back.
+    fn send(&mut self, context: &mut AppContext) {
+        let text = self.field.take();
+        let session_id = self.id.clone();
         let request = AppendMessageRequest {
             session_id: session_id.clone(),
             message: Some(Message::from_text("user", text.clone())),
             wants_reply: true,
             ..Default::default()
         };
-        (self.lift, self.pages_back) = (0, 0);
-        link.send(
+        self.lines_from_end = 0;
+        self.pages_back = 0;
+        context.send(
             async |client| client.call(request).await,
-            move |app, outcome| match &mut app.chat.open {
-                _ if outcome.is_ok() => {}
-                Some(open) if open.id == session_id => open.field.insert(&text),
-                _ => app.chat.drafts.entry(session_id).or_default().insert(&text),
+            move |app, outcome| {
+                if outcome.is_err() {
+                    app.chat.field_of(session_id).insert(&text);
+                }
             },
         );
+    }
+
+    /// At the top of a page, it goes to the end of the page before.
+    fn scroll_up(&mut self) {
+        if self.is_at_top && self.requested_page.last_message_id > PAGE_MESSAGES {
+            self.pages_back += 1;
+            self.lines_from_end = 0;
+        } else {
+            self.lines_from_end = self.lines_from_end.saturating_add(SCROLL_LINES);
+        }
+    }
+
+    /// At the end of a page, it goes to the top of the page after.
+    fn scroll_down(&mut self) {
+        if self.lines_from_end == 0 && self.pages_back > 0 {
+            self.pages_back -= 1;
+            self.lines_from_end = usize::MAX;
+        } else {
+            self.lines_from_end = self.lines_from_end.saturating_sub(SCROLL_LINES);
+        }
+    }
+
+    fn press(&mut self, event: &Event, context: &mut AppContext) {
+        if control_key(event) == Some('x') {
+            return context
+                .command(InterruptTurnRequest { session_id: self.id.clone(), ..Default::default() });
+        }
+        match key_code(event) {
+            KeyCode::Enter if self.field.text().trim().is_empty() => {
+                if let Some(item) = self.waiting_item() {
+                    AnswerDialog::open(item, context);
+                }
+            }
+            KeyCode::Enter => self.send(context),
+            KeyCode::PageUp => self.scroll_up(),
+            KeyCode::PageDown => self.scroll_down(),
+            _ => self.field.press(event),
+        }
     }
 }
 
 impl ChatScreen {
-    pub fn followed(&mut self) -> Option<&mut Followed> {
+    pub fn followed(&mut self) -> Option<&mut FollowedStream> {
         self.open.as_mut().map(|open| &mut open.followed)
     }
 
-    fn enter(&mut self, id: String, link: &mut Link) {
-        let (followed, field) =
-            (link.follow(format!("session/{id}")), self.drafts.remove(&id).unwrap_or_default());
-        self.open = Some(Open {
+    /// A session's text field, whether or not the session is open.
+    fn field_of(&mut self, session_id: String) -> &mut TextField {
+        match &mut self.open {
+            Some(open) if open.id == session_id => &mut open.field,
+            _ => self.drafts.entry(session_id).or_default(),
+        }
+    }
+
+    fn open_session(&mut self, id: String, context: &mut AppContext) {
+        self.open = Some(Conversation {
+            followed: context.follow(format!("session/{id}")),
+            field: self.drafts.remove(&id).unwrap_or_default(),
             id,
-            followed,
             messages: Vec::new(),
             pages_back: 0,
-            asked_for: (0, None),
-            lift: 0,
+            requested_page: Page::default(),
+            lines_from_end: 0,
             is_at_top: false,
-            field,
         });
     }
 
-    /// Reads the page of messages that the rows now call for.
-    pub fn catch_up(&mut self, link: &mut Link) {
+    fn close_session(&mut self) {
+        if let Some(open) = self.open.take() {
+            self.drafts.insert(open.id, open.field);
+        }
+    }
+
+    /// Reads the page of messages that should now be shown, unless it has already been asked for.
+    pub fn load_messages(&mut self, context: &mut AppContext) {
         let Some(open) = &mut self.open else { return };
-        let count = rows!(open.followed, Totals).next().map_or(0, |totals| totals.message_count);
-        let wanted =
-            (count.saturating_sub(open.pages_back * PAGE), rows!(open.followed, View).next().cloned());
-        if std::mem::replace(&mut open.asked_for, wanted.clone()) == wanted {
+        let message_count = rows!(open.followed, Totals).next().map_or(0, |totals| totals.message_count);
+        let page = Page {
+            last_message_id: message_count.saturating_sub(open.pages_back * PAGE_MESSAGES),
+            view: rows!(open.followed, View).next().cloned(),
+        };
+        if open.requested_page == page {
             return;
         }
-        let (id, after_message_id) = (open.id.clone(), wanted.0.saturating_sub(PAGE));
+        open.requested_page = page.clone();
+        let session_id = open.id.clone();
+        let after_message_id = page.last_message_id.saturating_sub(PAGE_MESSAGES);
+        let count = (page.last_message_id - after_message_id) as usize;
         let request = ListMessagesRequest {
-            session_id: id.clone(),
+            session_id: session_id.clone(),
             all: true,
             after_message_id,
-            page_size: PAGE as u32,
+            page_size: PAGE_MESSAGES as u32,
             ..Default::default()
         };
-        let last_id = wanted.0;
-        let fetch = async move |client: runstead_client::Client| {
-            let messages = client.list(request);
-            futures::StreamExt::take(messages, (last_id - after_message_id) as usize).try_collect().await
-        };
-        link.fetch(fetch, move |app: &mut App, messages| {
-            if let Some(open) =
-                app.chat.open.as_mut().filter(|open| open.id == id && open.asked_for == wanted)
+        let read = async move |client: Client| client.list(request).take(count).try_collect().await;
+        context.fetch(read, move |app: &mut App, messages| {
+            // The person may have gone to another session or page meanwhile.
+            if let Some(open) = &mut app.chat.open
+                && open.id == session_id
+                && open.requested_page == page
             {
                 open.messages = messages;
             }
@@ -206,11 +294,23 @@ impl ChatScreen {
     }
 }
 
+fn create_session(context: &mut AppContext) {
+    let request = CreateSessionRequest { source: "chat".to_owned(), ..Default::default() };
+    context.send(
+        async |client| client.call(request).await,
+        |app, outcome| {
+            if let Ok(CreateSessionResponse { session: Some(session), .. }) = outcome {
+                app.chat.open_session(session.id, &mut app.context);
+            }
+        },
+    );
+}
+
 impl Screen for ChatScreen {
-    fn refresh(&mut self, link: &mut Link) {
-        // Each run of a task has a session for its output, and these would drown the rest.
+    fn refresh(&mut self, context: &mut AppContext) {
+        // Each run of a task has a session for its output, and these would crowd out the rest.
         let request = ListSessionsRequest { except_source: "task".to_owned(), ..Default::default() };
-        link.read(
+        context.poll(
             async |client| client.call(request).await,
             |app, listed| app.chat.sessions = listed.sessions,
         );
@@ -220,75 +320,33 @@ impl Screen for ChatScreen {
         if let Some(open) = &mut self.open {
             return open.draw(frame, area);
         }
-        let inner = panel(frame, area, "Sessions", true);
-        if self.selection.of(&self.sessions, id_of).is_none() {
-            return hint(frame, inner, "No sessions yet. Press n to start a chat.");
+        let inner = draw_panel(frame, area, "Sessions", true);
+        if self.selection.selected(&self.sessions, id_of).is_none() {
+            return draw_hint(frame, inner, "No sessions yet. Press n to start a chat.");
         }
-        self.selection.draw(frame, inner, &self.sessions, true, |summary| {
-            let (session, totals) =
-                (summary.session.clone().unwrap_or_default(), summary.totals.unwrap_or_default());
-            let mark = if summary.open_prompt_count > 0 { "  waits for you" } else { "" };
-            let facts = format!(
-                "{} {} · {} · {} ago",
-                session.source,
-                session.profile,
-                crate::text::counted(totals.message_count, "message"),
-                span(totals.last_active, None)
-            );
-            [
-                Line::from(vec![one_line(title_of(&session)).bold(), mark.yellow()]),
-                one_line(&facts).dim().into(),
-            ]
-        });
+        self.selection.draw(frame, inner, &self.sessions, true, session_lines);
     }
 
     fn is_typing(&self) -> bool {
         self.open.is_some()
     }
 
-    fn press(&mut self, event: &Event, link: &mut Link) {
-        let is_control = event.as_key_event().is_some_and(|key| key.modifiers == KeyModifiers::CONTROL);
-        match (&mut self.open, code(event)) {
-            (None, KeyCode::Char('n')) => {
-                let request = CreateSessionRequest { source: "chat".to_owned(), ..Default::default() };
-                link.send(
-                    async |client| client.call(request).await,
-                    |app, created| {
-                        created
-                            .into_iter()
-                            .filter_map(|created| created.session)
-                            .for_each(|session| app.chat.enter(session.id, &mut app.link));
-                    },
-                );
-            }
+    fn press(&mut self, event: &Event, context: &mut AppContext) {
+        match (&mut self.open, key_code(event)) {
+            (None, KeyCode::Char('n')) => create_session(context),
             (None, KeyCode::Enter) => {
-                let chosen =
-                    self.selection.of(&self.sessions, id_of).map(|summary| id_of(summary).to_owned());
-                chosen.into_iter().for_each(|id| self.enter(id, link));
+                if let Some(summary) = self.selection.selected(&self.sessions, id_of) {
+                    self.open_session(id_of(summary).to_owned(), context);
+                }
             }
             (None, _) => self.selection.press(event),
-            (Some(_), KeyCode::Esc) => self.drafts.extend(self.open.take().map(|open| (open.id, open.field))),
-            (Some(open), KeyCode::Char('x')) if is_control => {
-                link.command(InterruptTurnRequest { session_id: open.id.clone(), ..Default::default() })
-            }
-            (Some(open), KeyCode::Enter) if open.field.text().trim().is_empty() => {
-                open.waiting().into_iter().for_each(|item| Answering::open(item, link))
-            }
-            (Some(open), KeyCode::Enter) => open.send(link),
-            (Some(open), KeyCode::PageUp) if open.is_at_top && open.asked_for.0 > PAGE => {
-                (open.pages_back, open.lift) = (open.pages_back + 1, 0)
-            }
-            (Some(open), KeyCode::PageDown) if open.lift == 0 && open.pages_back > 0 => {
-                (open.pages_back, open.lift) = (open.pages_back - 1, usize::MAX)
-            }
-            (Some(open), KeyCode::PageUp) => open.lift = open.lift.saturating_add(10),
-            (Some(open), KeyCode::PageDown) => open.lift = open.lift.saturating_sub(10),
-            (Some(open), _) => open.field.press(event),
+            (Some(_), KeyCode::Esc) => self.close_session(),
+            (Some(open), _) => open.press(event, context),
         }
-        self.catch_up(link);
+        self.load_messages(context);
     }
 
-    fn keys(&self) -> &'static str {
+    fn key_help(&self) -> &'static str {
         match self.open {
             Some(_) => "Enter send · PgUp PgDn scroll · Ctrl-X interrupt · Esc sessions · Tab next screen",
             None => "↑↓ move · Enter open · n new chat · Tab next screen · q quit",

@@ -1,15 +1,17 @@
-//! The terminal UI, a plain gRPC client, and the parts of it that the commands share.
+//! The terminal UI (`runstead tui`), and the parts of it that the CLI's commands use too.
 //!
-//! Each screen holds what it has been sent, draws that, and turns keys into commands. The `app` runs
-//! those, and hands their results back.
+//! It is a plain gRPC client with four screens: the inbox, chat, a board and workflows. A screen holds
+//! what it has read, draws that, and turns keys into calls. The event loop in `app` runs those calls,
+//! and hands their results back.
 
 mod answer;
 mod app;
 mod board;
-pub mod card;
-pub mod card_view;
 mod chat;
+mod context;
 mod inbox;
+pub mod operation_form;
+pub mod operation_view;
 pub mod text;
 mod widgets;
 mod workflows;

@@ -1,6 +1,7 @@
-//! Text for a terminal. Whatever came from a user is made harmless here.
+//! Preparing text for a terminal. Text from users and agents may hold escape sequences, so its control
+//! characters are spelt out before it is shown.
 
-use std::{borrow::Cow, fmt::Write as _};
+use std::borrow::Cow;
 
 use unicode_width::UnicodeWidthChar;
 
@@ -11,15 +12,15 @@ pub fn is_hazard(c: char) -> bool {
 
 /// Text with control characters spelt out. Line breaks and tabs stay.
 pub fn harmless(text: &str) -> Cow<'_, str> {
-    let is_spelt = |c: char| is_hazard(c) && c != '\n' && c != '\t';
-    if !text.contains(is_spelt) {
+    let needs_escape = |c: char| is_hazard(c) && c != '\n' && c != '\t';
+    if !text.contains(needs_escape) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len() + 16);
     for c in text.replace("\r\n", "\n").chars() {
         match c {
-            _ if !is_spelt(c) => shown.push(c),
-            '\0'..='\u{FF}' => drop(write!(shown, "\\x{:02x}", u32::from(c))),
+            _ if !needs_escape(c) => shown.push(c),
+            '\0'..='\u{FF}' => shown += &format!("\\x{:02x}", u32::from(c)),
             _ => shown.extend(c.escape_unicode()),
         }
     }
@@ -28,7 +29,8 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
 
 /// Harmless text on one line, cut to `width` columns.
 pub fn brief(text: &str, width: usize) -> String {
-    let (mut line, mut used) = (String::new(), 0);
+    let mut line = String::new();
+    let mut used = 0;
     for c in harmless(runstead_proto::prefix(text.trim(), width.saturating_mul(8))).chars() {
         let c = if c.is_whitespace() { ' ' } else { c };
         used += c.width().unwrap_or(0);
@@ -41,6 +43,7 @@ pub fn brief(text: &str, width: usize) -> String {
     line
 }
 
+/// Such as `1 tool` or `2 tools`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -48,9 +51,11 @@ pub fn counted(count: u64, noun: &str) -> String {
 /// Where to end the first row of a line that is too long for one, at a space if there is any.
 pub fn wrap_at(line: &str, columns: usize) -> Option<usize> {
     let mut used = 0;
-    let (end, _) = line.char_indices().find(|(_, c)| {
+    for (end, c) in line.char_indices() {
         used += c.width().unwrap_or(0);
-        used >= columns
-    })?;
-    Some(line[..end].rfind(' ').map_or(end, |space| space + 1))
+        if used >= columns {
+            return Some(line[..end].rfind(' ').map_or(end, |space| space + 1));
+        }
+    }
+    None
 }

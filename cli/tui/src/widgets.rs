@@ -1,6 +1,7 @@
-//! What the screens are drawn with. Each takes users' text as it is, and makes it harmless.
+//! The pieces that the screens are drawn with: panels, wrapped text, lists and a text field. Each takes
+//! text as a user wrote it, and spells out its control characters.
 
-use crossterm::event::{Event, KeyCode};
+use crossterm::event::{Event, KeyCode, KeyModifiers};
 use ratatui::{
     prelude::*,
     widgets::{Block, BorderType, List, ListItem, ListState, Padding, Paragraph},
@@ -10,8 +11,15 @@ use tui_input::{Input, InputRequest, backend::crossterm::EventHandler};
 
 use crate::text::{brief, harmless, wrap_at};
 
-pub fn code(event: &Event) -> KeyCode {
+/// The key of an event, or `KeyCode::Null` if it is not a key's event.
+pub fn key_code(event: &Event) -> KeyCode {
     event.as_key_event().map_or(KeyCode::Null, |key| key.code)
+}
+
+/// The character that was pressed with Ctrl and no other modifier.
+pub fn control_key(event: &Event) -> Option<char> {
+    let key = event.as_key_event()?;
+    if key.modifiers == KeyModifiers::CONTROL { key.code.as_char() } else { None }
 }
 
 pub fn one_line(text: &str) -> Span<'static> {
@@ -30,7 +38,7 @@ pub fn wrapped(text: &str, style: Style, columns: u16) -> Vec<Line<'static>> {
     lines
 }
 
-pub fn tone(status: &str) -> Style {
+pub fn status_style(status: &str) -> Style {
     match status {
         "done" | "completed" => Style::new().green(),
         "running" => Style::new().cyan(),
@@ -41,47 +49,50 @@ pub fn tone(status: &str) -> Style {
     }
 }
 
-/// From one time to the other, or to now.
-pub fn span(from: Option<Timestamp>, to: Option<Timestamp>) -> String {
-    let end = to.map_or_else(|| jiff::Timestamp::now().as_microsecond(), |_| micros(to));
-    match from.map(|_| (end - micros(from)).max(0) / 1_000_000) {
-        None => String::new(),
-        Some(seconds @ ..120) => format!("{seconds} s"),
-        Some(seconds @ ..7200) => format!("{} min", seconds / 60),
-        Some(seconds @ ..172_800) => format!("{} h", seconds / 3600),
-        Some(seconds) => format!("{} days", seconds / 86_400),
+/// The time from `from` to `to`, or to now, such as `3 min`. It is empty without `from`.
+pub fn elapsed(from: Option<Timestamp>, to: Option<Timestamp>) -> String {
+    if from.is_none() {
+        return String::new();
+    }
+    let end = if to.is_some() { micros(to) } else { jiff::Timestamp::now().as_microsecond() };
+    let seconds = (end - micros(from)).max(0) / 1_000_000;
+    match seconds {
+        ..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        7200..172_800 => format!("{} h", seconds / 3600),
+        _ => format!("{} days", seconds / 86_400),
     }
 }
 
-/// Draws a frame with a title, and gives the room in it.
-pub fn panel(frame: &mut Frame, area: Rect, title: &str, is_focused: bool) -> Rect {
-    let block = Block::bordered().border_type(BorderType::Rounded).padding(Padding::horizontal(1));
-    let block =
-        block.title(format!(" {} ", brief(title, area.width.saturating_sub(4).into())).not_dim().bold());
+/// Draws a border with a title, and returns the area inside it.
+pub fn draw_panel(frame: &mut Frame, area: Rect, title: &str, is_focused: bool) -> Rect {
+    let title = format!(" {} ", brief(title, area.width.saturating_sub(4).into()));
+    let block = Block::bordered()
+        .border_type(BorderType::Rounded)
+        .border_style(if is_focused { Style::new().cyan() } else { Style::new().dim() })
+        .padding(Padding::horizontal(1))
+        .title(title)
+        .not_dim()
+        .bold();
     let inner = block.inner(area);
-    frame.render_widget(
-        block.border_style(if is_focused { Style::new().cyan() } else { Style::new().dim() }),
-        area,
-    );
+    frame.render_widget(block, area);
     inner
 }
 
-pub fn hint(frame: &mut Frame, area: Rect, text: &str) {
+pub fn draw_hint(frame: &mut Frame, area: Rect, text: &str) {
     frame.render_widget(Paragraph::new(wrapped(text, Style::new().dim(), area.width)), area);
 }
 
-/// Shows the lines from `top` on, and keeps that within them.
-pub fn scrolled(frame: &mut Frame, area: Rect, lines: Vec<Line>, top: &mut usize) {
+/// Draws the lines from `top` on. It first lowers `top` if that is scrolled past their end.
+pub fn draw_scrolled(frame: &mut Frame, area: Rect, lines: Vec<Line>, top: &mut usize) {
     *top = (*top).min(lines.len().saturating_sub(area.height.into()));
-    frame.render_widget(
-        Paragraph::new(Vec::from_iter(lines.into_iter().skip(*top).take(area.height.into()))),
-        area,
-    );
+    let visible: Vec<_> = lines.into_iter().skip(*top).take(area.height.into()).collect();
+    frame.render_widget(Paragraph::new(visible), area);
 }
 
-/// Where a key leads in a list, if it is one that moves.
-pub fn moved(position: usize, event: &Event) -> Option<usize> {
-    Some(match code(event) {
+/// The position in a list after this key, or `None` if the key does not move. It may be past the end.
+pub fn position_after(position: usize, event: &Event) -> Option<usize> {
+    Some(match key_code(event) {
         KeyCode::Up | KeyCode::Char('k') => position.saturating_sub(1),
         KeyCode::Down | KeyCode::Char('j') => position.saturating_add(1),
         KeyCode::PageUp => position.saturating_sub(10),
@@ -100,42 +111,44 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn of<'a, T>(&mut self, items: &'a [T], id: impl Fn(&T) -> &str) -> Option<&'a T> {
-        self.position = items
-            .iter()
-            .position(|item| id(item) == self.id)
-            .unwrap_or(self.position.min(items.len().saturating_sub(1)));
-        items.get(self.position).inspect(|item| id(item).clone_into(&mut self.id))
+    /// The selected item. If that has left the list, the one now at its position becomes selected.
+    pub fn selected<'a, T>(&mut self, items: &'a [T], id_of: impl Fn(&T) -> &str) -> Option<&'a T> {
+        let found = items.iter().position(|item| id_of(item) == self.id);
+        self.position = found.unwrap_or(self.position.min(items.len().saturating_sub(1)));
+        let item = items.get(self.position)?;
+        id_of(item).clone_into(&mut self.id);
+        Some(item)
     }
 
     pub fn press(&mut self, event: &Event) {
-        if let Some(position) = moved(self.position, event) {
+        if let Some(position) = position_after(self.position, event) {
             *self = Self { id: String::new(), position };
         }
     }
 
-    /// Only what is in sight is built.
+    /// Draws the page of the list that has the selection, at two lines an item.
     pub fn draw<T>(
         &self,
         frame: &mut Frame,
         area: Rect,
         items: &[T],
         is_focused: bool,
-        entry: impl Fn(&T) -> [Line<'static>; 2],
+        lines_of: impl Fn(&T) -> [Line<'static>; 2],
     ) {
-        let room = usize::from(area.height / 2).max(1);
-        let first = self.position.min(items.len().saturating_sub(1)) / room * room;
-        let list =
-            List::new(items.iter().skip(first).take(room).map(|item| ListItem::new(Vec::from(entry(item)))));
+        let page_size = usize::from(area.height / 2).max(1);
+        let first = self.position.min(items.len().saturating_sub(1)) / page_size * page_size;
+        let page = items.iter().skip(first).take(page_size);
+        let list = List::new(page.map(|item| ListItem::new(Vec::from(lines_of(item)))));
         let mut state = ListState::default().with_selected(is_focused.then_some(self.position - first));
         frame.render_stateful_widget(list.highlight_style(Style::new().reversed()), area, &mut state);
     }
 }
 
+/// A text input on one line. A line break in it is shown as `↵`.
 #[derive(Default)]
-pub struct Field(Input);
+pub struct TextField(Input);
 
-impl Field {
+impl TextField {
     pub fn text(&self) -> &str {
         self.0.value()
     }
@@ -145,28 +158,32 @@ impl Field {
     }
 
     pub fn insert(&mut self, text: &str) {
-        text.replace("\r\n", "\n")
-            .chars()
-            .for_each(|c| _ = self.0.handle(InputRequest::InsertChar(if c == '\r' { '\n' } else { c })));
+        for c in text.replace("\r\n", "\n").replace('\r', "\n").chars() {
+            self.0.handle(InputRequest::InsertChar(c));
+        }
     }
 
     pub fn press(&mut self, event: &Event) {
         match event {
             Event::Paste(text) => self.insert(text),
-            _ => drop(self.0.handle_event(event)),
+            _ => {
+                self.0.handle_event(event);
+            }
         }
     }
 
     pub fn draw(&self, frame: &mut Frame, area: Rect, title: &str) {
-        let inner = panel(frame, area, title, true);
+        let inner = draw_panel(frame, area, title, true);
         let shown = |text: String| Span::from(harmless(&text).replace('\n', "↵").replace('\t', " "));
-        let (start, room) = (self.0.cursor().saturating_sub(inner.width.into()), usize::from(inner.width));
-        let before = shown(self.text().chars().take(self.0.cursor()).skip(start).collect());
-        let (column, after) =
-            (before.width(), shown(self.text().chars().skip(self.0.cursor()).take(room).collect()));
-        let scroll = (column + 1).saturating_sub(room);
-        frame
-            .render_widget(Paragraph::new(Line::from(vec![before, after])).scroll((0, scroll as u16)), inner);
-        frame.set_cursor_position((inner.x + column.saturating_sub(scroll) as u16, inner.y));
+        let width = usize::from(inner.width);
+        let cursor = self.0.cursor();
+        // Only the characters that could be in sight on either side of the cursor are measured.
+        let before = shown(self.text().chars().take(cursor).skip(cursor.saturating_sub(width)).collect());
+        let after = shown(self.text().chars().skip(cursor).take(width).collect());
+        let cursor_column = before.width();
+        let scroll = (cursor_column + 1).saturating_sub(width);
+        let paragraph = Paragraph::new(Line::from(vec![before, after])).scroll((0, scroll as u16));
+        frame.render_widget(paragraph, inner);
+        frame.set_cursor_position((inner.x + cursor_column.saturating_sub(scroll) as u16, inner.y));
     }
 }

@@ -1,13 +1,20 @@
+//! The workflows screen: the latest workflows on the left, and the live nodes of the selected one on the
+//! right. A person can answer its gate, stop it and resume it.
+
 use crossterm::event::{Event, KeyCode};
 use ratatui::{prelude::*, style::Styled};
 use runstead_client::v1::*;
 use runstead_proto::word;
 
 use crate::{
-    answer::Answering,
-    app::{Followed, Link, Screen, rows},
+    answer::AnswerDialog,
+    app::Screen,
+    context::{AppContext, FollowedStream, rows},
     text::brief,
-    widgets::{Selection, code, hint, moved, one_line, panel, scrolled, span, tone, wrapped},
+    widgets::{
+        Selection, draw_hint, draw_panel, draw_scrolled, elapsed, key_code, one_line, position_after,
+        status_style, wrapped,
+    },
 };
 
 const BAR_COLUMNS: u32 = 16;
@@ -15,25 +22,25 @@ const ID_COLUMNS: usize = 18;
 
 #[derive(Default)]
 pub struct WorkflowsScreen {
-    runs: Vec<Workflow>,
+    workflows: Vec<Workflow>,
     selection: Selection,
-    pub followed: Option<Followed>,
+    pub followed: Option<FollowedStream>,
+    /// The first line of the nodes that is in sight.
     top: usize,
 }
 
+fn progress_bar(FanOut { item_count, done_count, failed_count, .. }: FanOut) -> String {
+    let filled = (done_count.saturating_mul(BAR_COLUMNS) / item_count.max(1)).min(BAR_COLUMNS);
+    let bar = "█".repeat(filled as usize) + &"░".repeat((BAR_COLUMNS - filled) as usize);
+    let failed = if failed_count > 0 { format!(", {failed_count} failed") } else { String::new() };
+    format!("{bar} {done_count}/{item_count}{failed}")
+}
+
 fn node_line(node: &Node) -> Line<'static> {
-    let (status, time) = (word(node.status()), span(node.started_at, node.finished_at));
+    let status = word(node.status());
+    let time = elapsed(node.started_at, node.finished_at);
     let detail = match (node.fan_out, &node.gate) {
-        (Some(FanOut { item_count, done_count, failed_count, .. }), _) => {
-            let filled =
-                (done_count.saturating_mul(BAR_COLUMNS) / item_count.max(1)).min(BAR_COLUMNS) as usize;
-            let failed = if failed_count > 0 { format!(", {failed_count} failed") } else { String::new() };
-            format!(
-                "{}{} {done_count}/{item_count}{failed}",
-                "█".repeat(filled),
-                "░".repeat(BAR_COLUMNS as usize - filled)
-            )
-        }
+        (Some(fan_out), _) => progress_bar(fan_out),
         (_, Some(gate)) => gate.question.clone(),
         _ if node.status() == NodeStatus::Pending && !node.parent_ids.is_empty() => {
             format!("after {}", node.parent_ids.join(", "))
@@ -42,39 +49,53 @@ fn node_line(node: &Node) -> Line<'static> {
     };
     let name = format!("{:ID_COLUMNS$} ", brief(&node.id, ID_COLUMNS));
     Line::from(vec![
-        "● ".set_style(tone(&status)),
+        "● ".set_style(status_style(&status)),
         name.into(),
-        format!("{status:8}").set_style(tone(&status)),
+        format!("{status:8}").set_style(status_style(&status)),
         format!("{time:>7}  ").dim(),
         one_line(&detail),
     ])
 }
 
 impl WorkflowsScreen {
-    fn follow_selected(&mut self, link: &mut Link) {
-        let stream = self.selection.of(&self.runs, |run| &run.id).map(|run| format!("workflow/{}", run.id));
+    fn follow_selected(&mut self, context: &mut AppContext) {
+        let selected = self.selection.selected(&self.workflows, |workflow| &workflow.id);
+        let stream = selected.map(|workflow| format!("workflow/{}", workflow.id));
         if self.followed.as_ref().map(|followed| &followed.stream) != stream.as_ref() {
-            (self.followed, self.top) = (stream.map(|stream| link.follow(stream)), 0);
+            self.followed = stream.map(|stream| context.follow(stream));
+            self.top = 0;
         }
     }
 }
 
+/// Opens the dialog for the workflow's first held gate, if it has one.
+fn answer_gate(followed: &FollowedStream, workflow: &Workflow, context: &mut AppContext) {
+    let Some(gate) = rows!(followed, Node).find_map(|node| node.gate.clone()) else { return };
+    let item = InboxItem {
+        stream: followed.stream.clone(),
+        title: workflow.name.clone(),
+        kind: Some(inbox_item::Kind::Gate(gate)),
+        ..Default::default()
+    };
+    AnswerDialog::open(item, context);
+}
+
 impl Screen for WorkflowsScreen {
-    fn refresh(&mut self, link: &mut Link) {
-        link.read(
+    fn refresh(&mut self, context: &mut AppContext) {
+        context.poll(
             async |client| client.call(ListWorkflowsRequest::default()).await,
             |app, listed| {
-                app.workflows.runs =
+                app.workflows.workflows =
                     listed.workflows.into_iter().filter_map(|summary| summary.workflow).collect();
-                app.workflows.follow_selected(&mut app.link);
+                app.workflows.follow_selected(&mut app.context);
             },
         );
     }
 
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
         let Some(followed) = &self.followed else {
-            let inner = panel(frame, area, "Runs", true);
-            return hint(
+            let inner = draw_panel(frame, area, "Runs", true);
+            return draw_hint(
                 frame,
                 inner,
                 "No workflow has run yet. `runstead workflow run research --set question=...` starts one.",
@@ -83,68 +104,46 @@ impl Screen for WorkflowsScreen {
         let [left, right] =
             Layout::horizontal([Constraint::Length((area.width / 4).min(32)), Constraint::Fill(1)])
                 .areas(area);
-        let inner = panel(frame, left, "Runs", true);
-        self.selection.draw(frame, inner, &self.runs, true, |run| {
-            [
-                one_line(&run.name).bold().into(),
-                word(run.status()).set_style(tone(&word(run.status()))).into(),
-            ]
+        let inner = draw_panel(frame, left, "Runs", true);
+        self.selection.draw(frame, inner, &self.workflows, true, |workflow| {
+            let status = word(workflow.status());
+            let style = status_style(&status);
+            [one_line(&workflow.name).bold().into(), status.set_style(style).into()]
         });
-        let Some(run) = rows!(followed, Workflow).next() else { return };
-        let inner = panel(
-            frame,
-            right,
-            &format!("{}  {}  {}", run.id, word(run.status()), span(run.created_at, run.finished_at)),
-            false,
-        );
+        let Some(workflow) = rows!(followed, Workflow).next() else { return };
+        let time = elapsed(workflow.created_at, workflow.finished_at);
+        let title = format!("{}  {}  {time}", workflow.id, word(workflow.status()));
+        let inner = draw_panel(frame, right, &title, false);
         let mut nodes: Vec<_> = rows!(followed, Node).collect();
         nodes.sort_by_key(|node| node.position);
-        let lines = nodes.iter().map(|node| node_line(node)).chain([Line::default()]).chain(wrapped(
-            &run.error,
-            Style::new().red(),
-            inner.width,
-        ));
-        scrolled(frame, inner, lines.collect(), &mut self.top);
+        let mut lines: Vec<_> = nodes.iter().map(|node| node_line(node)).collect();
+        lines.push(Line::default());
+        lines.extend(wrapped(&workflow.error, Style::new().red(), inner.width));
+        draw_scrolled(frame, inner, lines, &mut self.top);
     }
 
     fn is_typing(&self) -> bool {
         false
     }
 
-    fn press(&mut self, event: &Event, link: &mut Link) {
-        let Some((followed, run)) =
-            self.followed.as_ref().and_then(|followed| Some((followed, rows!(followed, Workflow).next()?)))
-        else {
-            return self.selection.press(event);
-        };
-        match code(event) {
-            KeyCode::Enter => {
-                if let Some(gate) = rows!(followed, Node).find_map(|node| node.gate.clone()) {
-                    let (stream, title) = (followed.stream.clone(), run.name.clone());
-                    Answering::open(
-                        InboxItem {
-                            stream,
-                            title,
-                            kind: Some(inbox_item::Kind::Gate(gate)),
-                            ..Default::default()
-                        },
-                        link,
-                    );
-                }
-            }
+    fn press(&mut self, event: &Event, context: &mut AppContext) {
+        let Some(followed) = &self.followed else { return self.selection.press(event) };
+        let Some(workflow) = rows!(followed, Workflow).next() else { return self.selection.press(event) };
+        match key_code(event) {
+            KeyCode::Enter => answer_gate(followed, workflow, context),
             KeyCode::Char('S') => {
-                link.command(StopWorkflowRequest { workflow_id: run.id.clone(), options: None })
+                context.command(StopWorkflowRequest { workflow_id: workflow.id.clone(), options: None })
             }
             KeyCode::Char('R') => {
-                link.command(ResumeWorkflowRequest { workflow_id: run.id.clone(), options: None })
+                context.command(ResumeWorkflowRequest { workflow_id: workflow.id.clone(), options: None })
             }
-            KeyCode::PageUp | KeyCode::PageDown => self.top = moved(self.top, event).unwrap_or(0),
+            KeyCode::PageUp | KeyCode::PageDown => self.top = position_after(self.top, event).unwrap_or(0),
             _ => self.selection.press(event),
         }
-        self.follow_selected(link);
+        self.follow_selected(context);
     }
 
-    fn keys(&self) -> &'static str {
+    fn key_help(&self) -> &'static str {
         "↑↓ move · Enter answer its gate · S stop · R resume · PgDn more nodes · q quit"
     }
 }
