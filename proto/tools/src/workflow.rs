@@ -227,7 +227,9 @@ async fn library(client: &Client, name: Option<String>, tags: Option<Vec<String>
         }
         let read =
             client.call(GetGraphRequest { source: Some(get_graph_request::Source::Name(name)) }).await?;
-        return Ok(json!({"graph": parse_json_field(&read.graph_json, "graph_json")?}));
+        // The library keeps a graph as it was written, which may be with a byte-order mark.
+        let graph_json = read.graph_json.trim_start_matches('\u{FEFF}');
+        return Ok(json!({"graph": parse_json_field(graph_json, "graph_json")?}));
     }
     let request = ListGraphsRequest { tags: tags.unwrap_or_default(), page_token: String::new() };
     let without_source = |graph| to_value(&LibraryGraph { source: None, ..graph });
