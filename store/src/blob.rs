@@ -1,3 +1,5 @@
+//! The key of a blob: a large value that is stored once, apart from the records that refer to it.
+
 use std::fmt;
 
 use bytes::Bytes;
@@ -9,7 +11,7 @@ const SCOPE_BYTES: usize = 16;
 pub(crate) const KEY_BYTES: usize = SCOPE_BYTES + 32;
 
 /// Names a blob: a scope, and the SHA-256 of the content. Equal content is shared within a scope
-/// only, so that knowing a hash gives no way into another.
+/// only, so that knowing a hash gives no access to the blobs of another scope.
 #[derive(
     Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Debug, borsh::BorshSerialize, borsh::BorshDeserialize,
 )]
@@ -24,17 +26,18 @@ impl BlobKey {
         Some(Self(key))
     }
 
+    /// Gives the content back if it has the hash in this key.
     pub(crate) fn checked(&self, content: Bytes) -> Result<Bytes> {
-        let is_sound = Sha256::digest(&content)[..] == self.0[SCOPE_BYTES..];
-        if is_sound {
-            Ok(content)
-        } else {
-            Err(StoreError::Corrupt(format!("blob {self} does not match its hash")))
+        if Sha256::digest(&content)[..] != self.0[SCOPE_BYTES..] {
+            return Err(StoreError::Corrupt(format!("blob {self} does not match its hash")));
         }
+        Ok(content)
     }
 
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        bytes.try_into().ok().map(Self)
+    /// Decodes a key as it is stored.
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let key = bytes.try_into().map_err(|_| StoreError::Corrupt("a blob's key is damaged".to_owned()))?;
+        Ok(Self(key))
     }
 }
 

@@ -1,6 +1,6 @@
-//! What every back end must do. [`check`] panics, naming the rule, if one does not.
+//! The tests that every back end of [`Log`] must pass. [`check`] panics, naming the rule, if one fails.
 
-use std::{ops::Bound, sync::Arc};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
@@ -13,7 +13,7 @@ const NOW_MICROS: i64 = 1_800_000_000_000_000;
 pub async fn check(log: &dyn Log) -> Result<()> {
     records_read_back_from_every_position(log).await?;
     commits_complete_in_order(log).await?;
-    a_new_claim_fences_the_old_writer(log).await?;
+    a_new_claim_shuts_out_the_old_writer(log).await?;
     a_failed_commit_stores_nothing_and_fails_later_ones(log).await?;
     rows_are_written_replaced_removed_and_scanned(log).await?;
     receipts_last_a_day(log).await?;
@@ -68,7 +68,8 @@ async fn records_read_back_from_every_position(log: &dyn Log) -> Result<()> {
     }
     assert!(log.read("order/a", u64::MAX, 1).await?.is_empty(), "nothing lies past the head");
     assert_eq!(log.read("order/a", 0, 1).await?.len(), 1, "a read stops once past its limit");
-    assert_eq!((log.head("order/a").await?, log.head("order/none").await?), (12, 0));
+    assert_eq!(log.head("order/a").await?, 12);
+    assert_eq!(log.head("order/none").await?, 0);
     assert_eq!(log.streams("", 10).await?, ["order/a", "order/ab"]);
     assert_eq!(log.streams("order/a", 1).await?, ["order/ab"]);
     Ok(())
@@ -87,7 +88,7 @@ async fn commits_complete_in_order(log: &dyn Log) -> Result<()> {
     Ok(())
 }
 
-async fn a_new_claim_fences_the_old_writer(log: &dyn Log) -> Result<()> {
+async fn a_new_claim_shuts_out_the_old_writer(log: &dyn Log) -> Result<()> {
     let old = Commit { records: one("old"), ..claimed(log, "fence/a").await? };
     let new = Commit { records: one("new"), ..claimed(log, "fence/a").await? };
     assert!(matches!(log.commit(old.clone()).await, Err(StoreError::Fenced(_))));
@@ -104,30 +105,32 @@ async fn a_new_claim_fences_the_old_writer(log: &dyn Log) -> Result<()> {
 }
 
 async fn a_failed_commit_stores_nothing_and_fails_later_ones(log: &dyn Log) -> Result<()> {
-    let whole = |empty| Commit { records: one("x"), rows: vec![(b"k".to_vec(), Some("v".into()))], ..empty };
-    let sound = whole(claimed(log, "failure/a").await?);
-    assert!(matches!(
-        log.commit(Commit { first_seq: 2, ..sound.clone() }).await,
-        Err(StoreError::Gap { .. })
-    ));
-    assert!(log.commit(sound).await.is_err(), "the fence is spent");
+    let filled = |empty| Commit { records: one("x"), rows: vec![(b"k".to_vec(), Some("v".into()))], ..empty };
+    let valid = filled(claimed(log, "failure/a").await?);
+    let with_gap = Commit { first_seq: 2, ..valid.clone() };
+    assert!(matches!(log.commit(with_gap).await, Err(StoreError::Gap { .. })));
+    assert!(log.commit(valid).await.is_err(), "a commit after a failed one needs a new claim");
     let dangling =
-        Commit { blob_links: vec![blob_key(b"absent")], ..whole(claimed(log, "failure/a").await?) };
+        Commit { blob_links: vec![blob_key(b"absent")], ..filled(claimed(log, "failure/a").await?) };
     assert!(matches!(log.commit(dangling).await, Err(StoreError::MissingBlob(_))));
-    assert_eq!((log.head("failure/a").await?, log.row("failure/a", b"k").await?), (0, None));
-    log.commit(whole(claimed(log, "failure/a").await?)).await.map(drop)
+    assert_eq!(log.head("failure/a").await?, 0);
+    assert_eq!(log.row("failure/a", b"k").await?, None);
+    log.commit(filled(claimed(log, "failure/a").await?)).await?;
+    Ok(())
 }
 
 async fn rows_are_written_replaced_removed_and_scanned(log: &dyn Log) -> Result<()> {
     let empty = claimed(log, "rows/a").await?;
     let keys: [&[u8]; 6] = [b"a", b"p", b"p\0", b"p\0\0\0\0\0\x01", b"p\xff", b"q"];
     let large = Bytes::from(vec![7; 100_000]);
-    log.commit(Commit { rows: keys.map(|key| (key.to_vec(), Some(large.clone()))).into(), ..empty.clone() })
-        .await?;
-    log.commit(Commit { rows: vec![(b"p".to_vec(), Some(Bytes::new())), (b"a".to_vec(), None)], ..empty })
-        .await?;
-    assert_eq!((log.row("rows/a", b"p").await?, log.row("rows/a", b"a").await?), (Some(Bytes::new()), None));
-    assert!(log.row("rows/a", b"q").await? == Some(large) && log.row("rows/b", b"q").await?.is_none());
+    let written = keys.map(|key| (key.to_vec(), Some(large.clone())));
+    log.commit(Commit { rows: written.into(), ..empty.clone() }).await?;
+    let replaced_and_removed = vec![(b"p".to_vec(), Some(Bytes::new())), (b"a".to_vec(), None)];
+    log.commit(Commit { rows: replaced_and_removed, ..empty }).await?;
+    assert_eq!(log.row("rows/a", b"p").await?, Some(Bytes::new()));
+    assert_eq!(log.row("rows/a", b"a").await?, None);
+    assert!(log.row("rows/a", b"q").await? == Some(large));
+    assert_eq!(log.row("rows/b", b"q").await?, None);
     for (scan, expected) in [
         (Scan::prefix("", 9), &keys[1..]),
         (Scan::prefix("p", 3), &keys[1..4]),
@@ -144,12 +147,10 @@ async fn rows_are_written_replaced_removed_and_scanned(log: &dyn Log) -> Result<
 }
 
 async fn receipts_last_a_day(log: &dyn Log) -> Result<()> {
-    log.commit(Commit {
-        receipts: vec![(b"id".to_vec(), "reply".into())],
-        ..claimed(log, "receipt/a").await?
-    })
-    .await?;
-    let (day_later, much_later) = (NOW_MICROS + RECEIPT_LIFE_MICROS, NOW_MICROS + 2 * RECEIPT_LIFE_MICROS);
+    let receipts = vec![(b"id".to_vec(), "reply".into())];
+    log.commit(Commit { receipts, ..claimed(log, "receipt/a").await? }).await?;
+    let day_later = NOW_MICROS + RECEIPT_LIFE_MICROS;
+    let much_later = NOW_MICROS + 2 * RECEIPT_LIFE_MICROS;
     log.sweep(day_later, 0).await?;
     assert_eq!(log.receipt("receipt/a", b"id", day_later).await?, Some("reply".into()));
     assert_eq!(log.receipt("receipt/a", b"id", much_later).await?, None);
@@ -171,9 +172,10 @@ async fn the_due_index_holds_one_time_per_stream(log: &dyn Log) -> Result<()> {
 }
 
 async fn purge_keeps_shared_blobs_and_leaves_a_tombstone(log: &dyn Log) -> Result<()> {
-    let (own, shared) = (blob_key(b"own"), blob_key(b"shared"));
+    let own = blob_key(b"own");
+    let shared = blob_key(b"shared");
     log.put_blob(shared, "shared".into()).await?;
-    let doomed = Commit {
+    let commit = Commit {
         records: one("x"),
         rows: vec![(b"k".to_vec(), Some("v".into()))],
         receipts: vec![(b"id".to_vec(), "reply".into())],
@@ -182,38 +184,45 @@ async fn purge_keeps_shared_blobs_and_leaves_a_tombstone(log: &dyn Log) -> Resul
         due_micros: Some(Some(1)),
         ..claimed(log, "purge/a").await?
     };
-    log.commit(doomed.clone()).await?;
+    log.commit(commit.clone()).await?;
     log.commit(Commit { records: one("x"), blob_links: vec![shared], ..claimed(log, "purge/b").await? })
         .await?;
-    assert_eq!((log.blob(own).await?, log.blob_size(own).await?), ("own".into(), Some(3)));
-    assert_eq!(
-        (log.blob_piece(shared, 1, 3).await?, log.blob_piece(shared, 6, 3).await?),
-        ("har".into(), Bytes::new())
-    );
+    assert_eq!(log.blob(own).await?, "own");
+    assert_eq!(log.blob_size(own).await?, Some(3));
+    assert_eq!(log.blob_piece(shared, 1, 3).await?, "har");
+    assert_eq!(log.blob_piece(shared, 6, 3).await?, "");
+
     let purged = log.purge("purge/a").await?;
-    assert_eq!((purged.record_count, purged.blob_count), (1, 1));
-    assert_eq!((log.blob_size(own).await?, log.blob(shared).await?), (None, "shared".into()));
-    assert!(log.commit(Commit { first_seq: 2, ..doomed }).await.is_err(), "its writer is fenced");
+    assert_eq!(purged.record_count, 1);
+    assert_eq!(purged.blob_count, 1);
+    assert_eq!(log.blob_size(own).await?, None);
+    assert_eq!(log.blob(shared).await?, "shared");
+    assert!(log.commit(Commit { first_seq: 2, ..commit }).await.is_err(), "a purge ends the claim");
     assert!(matches!(log.claim("purge/a").await, Err(StoreError::Purged(_))));
     assert!(matches!(log.read("purge/a", 0, 1).await, Err(StoreError::Purged(_))));
-    assert_eq!(
-        (log.row("purge/a", b"k").await?, log.receipt("purge/a", b"id", NOW_MICROS).await?),
-        (None, None)
-    );
+    assert_eq!(log.row("purge/a", b"k").await?, None);
+    assert_eq!(log.receipt("purge/a", b"id", NOW_MICROS).await?, None);
     assert!(log.due(None, 9).await?.iter().all(|(_, stream)| stream != "purge/a"));
     assert_eq!(log.streams("purge/", 1).await?, ["purge/b"]);
     Ok(())
 }
 
 async fn the_journal_accounts_for_every_record(log: &dyn Log) -> Result<()> {
-    let (mut heads, mut after) = (std::collections::BTreeMap::new(), 0);
+    let mut heads = BTreeMap::new();
+    let mut after = 0;
     while after < *log.position().borrow() {
         for change in log.changes(after, 2).await? {
             after = change.position;
             let stream = change.stream.to_string();
             match change.seqs {
-                Some(seqs) => assert_eq!(heads.insert(stream, *seqs.end()).unwrap_or(0) + 1, *seqs.start()),
-                None => assert!(heads.remove(&stream).is_some()),
+                Some(seqs) => {
+                    let previous_head = heads.insert(stream, *seqs.end()).unwrap_or(0);
+                    assert_eq!(*seqs.start(), previous_head + 1);
+                }
+                None => {
+                    let purged_head = heads.remove(&stream);
+                    assert!(purged_head.is_some());
+                }
             }
         }
     }

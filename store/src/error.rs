@@ -1,3 +1,5 @@
+//! The errors of every back end.
+
 use std::{io, path::PathBuf};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -38,12 +40,12 @@ pub enum StoreError {
     #[error("a backup is running; try again when it has finished")]
     Busy,
     #[error("the database is not available: {0}")]
-    Away(String),
+    Unavailable(String),
     #[error("the database's disk is full, so nothing was written; free some space and try again")]
     DatabaseFull,
-    /// No later attempt by this process would fare better.
+    /// This process cannot use the database, and trying again would not help.
     #[error("{0}")]
-    Unfit(String),
+    Fatal(String),
     #[error("the store is closed")]
     Closed,
     #[error("{0}")]
@@ -51,11 +53,11 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    pub(crate) fn lacking(stream: &str, seq: u64) -> Self {
+    pub(crate) fn missing_record(stream: &str, seq: u64) -> Self {
         Self::Corrupt(format!("{stream} lacks record {seq}, yet has later ones"))
     }
 
-    pub(crate) fn damaged_run(stream: &str, first_seq: u64) -> Self {
+    pub(crate) fn damaged_block(stream: &str, first_seq: u64) -> Self {
         Self::Corrupt(format!("{stream} fails its checksum at record {first_seq}"))
     }
 }

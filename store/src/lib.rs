@@ -1,14 +1,16 @@
-//! An append-only log of named streams, with keyed rows and blobs. It knows bytes, not the domain.
+//! An append-only log of named streams, with keyed rows and blobs. It stores bytes, and knows nothing of
+//! what they mean.
 //!
-//! [`Log`] is the contract. [`SledLog`] is the embedded back end, [`PostgresLog`] the one that several
-//! nodes share by [`Shards`], and [`MemoryLog`] one that fails on demand. [`conformance`] holds what
-//! every back end must pass. The [`Vault`] keeps secrets in any of them.
+//! [`Log`] is the trait that every back end implements, and [`conformance`] holds the tests that each must
+//! pass. [`SledLog`] is embedded in one process. [`PostgresLog`] is shared by several nodes, which divide
+//! the streams between them as [`Shards`]. [`MemoryLog`] is for tests, and fails on demand. The [`Vault`]
+//! keeps encrypted secrets in any of them.
 
 mod blob;
 mod claims;
 pub mod conformance;
-mod entry;
 mod error;
+mod item;
 mod lists;
 mod log;
 mod memory;

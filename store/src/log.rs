@@ -1,3 +1,9 @@
+//! The [`Log`] trait, which every back end implements, and the types in its methods.
+//!
+//! A stream is a named sequence of records, numbered from 1 by `seq`. Its head is its last `seq`. A stream
+//! also has keyed rows, receipts (rows that expire), links to blobs, and at most one due time. The journal
+//! lists which streams gained records, in the order in which that became durable.
+
 use std::{ops::Bound, sync::Arc};
 
 use async_trait::async_trait;
@@ -9,7 +15,7 @@ use crate::{BlobKey, Result, Shards, StoreError};
 /// A commit's place in the journal, which notes the streams that each commit changed.
 pub type Position = u64;
 
-/// Told a commit's outcome. It runs on the back end's writer, so it must be quick.
+/// A callback that gets a commit's outcome. It runs on the back end's writer, so it must be quick.
 pub type Completion = Box<dyn FnOnce(Result<Position>) + Send>;
 
 /// A receipt stays readable for at least this long, and at most twice as long.
@@ -24,14 +30,16 @@ pub struct LogId {
     pub incarnation: u32,
 }
 
-/// The right to write one stream, until someone claims it again or a commit fails.
+/// A fencing token: the right to write one stream. It is valid until someone claims the stream again, or
+/// a commit that carries it fails.
 #[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
 pub struct Fence(pub u64);
 
+/// What [`Log::claim`] gives the new writer of a stream.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Claim {
     pub fence: Fence,
-    /// The last `seq`, after every earlier commit has settled.
+    /// The last `seq`, once every earlier commit has been stored or has failed.
     pub head: u64,
 }
 
@@ -54,7 +62,7 @@ pub struct Commit {
     pub blob_links: Vec<BlobKey>,
     /// Sets, or with `Some(None)` clears, the time at which the stream is due.
     pub due_micros: Option<Option<i64>>,
-    /// Housekeeping, which may use the space that is kept free on a full disk.
+    /// Set for housekeeping, which may use the space that is kept free on a full disk.
     pub may_use_reserve: bool,
 }
 
@@ -63,7 +71,8 @@ impl Commit {
         let records = self.records.iter().map(Bytes::len);
         let rows = self.rows.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len));
         let receipts = self.receipts.iter().map(|(key, value)| key.len() + value.len());
-        records.chain(rows).chain(receipts).chain(self.new_blobs.iter().map(|(_, data)| data.len())).sum()
+        let blobs = self.new_blobs.iter().map(|(_, data)| data.len());
+        records.chain(rows).chain(receipts).chain(blobs).sum()
     }
 }
 
@@ -92,15 +101,18 @@ impl Scan {
         Self { from, ..self }
     }
 
-    pub(crate) fn admits(&self, key: &[u8]) -> bool {
-        key.starts_with(&self.prefix)
-            && match (&self.from, self.reverse) {
-                (Bound::Unbounded, _) => true,
-                (Bound::Included(from), false) => key >= &from[..],
-                (Bound::Excluded(from), false) => key > &from[..],
-                (Bound::Included(from), true) => key <= &from[..],
-                (Bound::Excluded(from), true) => key < &from[..],
-            }
+    /// Whether the key lies in the range, whatever the limit.
+    pub(crate) fn includes(&self, key: &[u8]) -> bool {
+        if !key.starts_with(&self.prefix) {
+            return false;
+        }
+        match &self.from {
+            Bound::Unbounded => true,
+            Bound::Included(from) if self.reverse => key <= &from[..],
+            Bound::Excluded(from) if self.reverse => key < &from[..],
+            Bound::Included(from) => key >= &from[..],
+            Bound::Excluded(from) => key > &from[..],
+        }
     }
 }
 
@@ -113,6 +125,7 @@ pub struct Change {
     pub seqs: Option<std::ops::RangeInclusive<u64>>,
 }
 
+/// What a purge removed.
 #[derive(Clone, Copy, PartialEq, Eq, Debug, Default)]
 pub struct Purged {
     pub record_count: u64,
@@ -142,11 +155,12 @@ pub trait Log: Send + Sync + 'static {
     /// Makes the caller the stream's only writer. On a shared log, this node must own its shard.
     async fn claim(&self, stream: &str) -> Result<Claim>;
 
-    /// Gives up a claim. It does nothing if the fence is no longer current.
+    /// Gives up a claim. It does nothing if the stream has been claimed again since.
     fn release(&self, stream: &str, fence: Fence);
 
     /// Queues a commit without waiting. `done` runs once it is durable or has failed, in the order
-    /// of the calls. After a failure, every later commit under the same fence fails too.
+    /// of the calls. After a failure, every later commit with the same [`Fence`] fails too, because
+    /// it was decided on state that was never stored.
     fn append(&self, commit: Commit, done: Completion);
 
     /// The last durable `seq`, or 0.
@@ -176,7 +190,7 @@ pub trait Log: Send + Sync + 'static {
         Ok(*self.position().borrow())
     }
 
-    /// Journal entries after a position. It stops at a whole position, once it has `limit`.
+    /// Journal entries after a position. It stops once it has `limit`, but never within one position.
     async fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>>;
 
     /// Stores content durably. Unless a commit links it, [`Log::sweep`] removes it after a day.
@@ -200,8 +214,8 @@ pub trait Log: Send + Sync + 'static {
     /// Checks the checksums of all that is not a record or a blob; reading those checks them.
     async fn scrub(&self) -> Result<Vec<Damage>>;
 
-    /// Sends a backup file of one instant, in chunks, while writes go on. It goes round what cannot be
-    /// read, and gives that.
+    /// Sends a backup file of one instant, in chunks, while writes go on. It skips what cannot be
+    /// read, and returns a list of that.
     async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<Vec<Damage>>;
 
     /// Why an ordinary commit would be refused right now.
@@ -218,13 +232,18 @@ pub trait Log: Send + Sync + 'static {
             may_use_reserve: true,
             ..Commit::default()
         };
-        self.commit(commit).await.map(drop)
+        self.commit(commit).await?;
+        Ok(())
     }
 
     /// Appends and waits.
     async fn commit(&self, commit: Commit) -> Result<Position> {
         let (sender, receiver) = oneshot::channel();
-        self.append(commit, Box::new(|outcome| drop(sender.send(outcome))));
+        let done = |outcome| {
+            // The caller may have stopped waiting.
+            let _ = sender.send(outcome);
+        };
+        self.append(commit, Box::new(done));
         receiver.await.map_err(|_| StoreError::Closed)?
     }
 }

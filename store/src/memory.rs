@@ -1,3 +1,6 @@
+//! A back end that keeps everything in memory, for tests and simulation. A test can delay its commits,
+//! make them fail, and damage its records.
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
@@ -37,16 +40,19 @@ struct State {
     trimmed_through: Position,
     last_fence: u64,
     faults: VecDeque<Fault>,
+    /// While this is set, commits wait in `held`.
     is_holding: bool,
     held: VecDeque<(Commit, Completion)>,
 }
 
 #[derive(Default)]
 struct Stream {
+    /// The token that a commit must carry. There is none after a release or a failed commit.
     fence: Option<Fence>,
     is_purged: bool,
     records: Vec<Bytes>,
     rows: BTreeMap<Vec<u8>, Bytes>,
+    /// Each receipt with the time at which it was written.
     receipts: HashMap<Vec<u8>, (i64, Bytes)>,
     blobs: BTreeSet<BlobKey>,
     due_micros: Option<i64>,
@@ -66,10 +72,11 @@ impl MemoryLog {
     /// Loses the commits in flight, as a crash would, and the faults that were waiting for them.
     pub fn crash(&self) {
         let mut state = self.state.lock();
-        (state.held, state.faults) = Default::default();
+        state.held.clear();
+        state.faults.clear();
     }
 
-    /// Spoils the next commit with records that no earlier fault has spoiled.
+    /// Queues a fault. Each commit that has records takes the oldest fault in the queue.
     pub fn inject(&self, fault: Fault) {
         self.state.lock().faults.push_back(fault);
     }
@@ -83,7 +90,7 @@ impl MemoryLog {
         self.state.lock().held.len()
     }
 
-    /// Settles the oldest commit in flight, if there is one.
+    /// Stores or fails the oldest commit in flight. It gives `false` if there was none.
     pub fn settle_one(&self) -> bool {
         self.settle_oldest(&mut self.state.lock())
     }
@@ -96,8 +103,9 @@ impl MemoryLog {
 
     /// Overwrites a stored record.
     pub fn corrupt(&self, stream: &str, seq: u64, bytes: Bytes) {
-        if let Some(record) =
-            self.state.lock().streams.get_mut(stream).and_then(|s| s.records.get_mut(seq as usize - 1))
+        let mut state = self.state.lock();
+        if let Some(stream) = state.streams.get_mut(stream)
+            && let Some(record) = stream.records.get_mut(seq as usize - 1)
         {
             *record = bytes;
         }
@@ -105,7 +113,8 @@ impl MemoryLog {
 
     fn settle_oldest(&self, state: &mut State) -> bool {
         let Some((commit, done)) = state.held.pop_front() else { return false };
-        let (name, fence) = (commit.stream.clone(), commit.fence);
+        let name = commit.stream.clone();
+        let fence = commit.fence;
         let fault = if commit.records.is_empty() { None } else { state.faults.pop_front() };
         let outcome = match fault {
             None => self.store(state, commit),
@@ -113,7 +122,7 @@ impl MemoryLog {
             Some(Fault::LoseAcknowledgement) => self.store(state, commit).and(Err(StoreError::Closed)),
         };
         if outcome.is_err() {
-            state.stream(&name).fence.take_if(|current| *current == fence);
+            state.stream(&name).release(fence);
         }
         done(outcome);
         true
@@ -144,29 +153,44 @@ impl MemoryLog {
                 None => stream.rows.remove(&key),
             };
         }
-        stream
-            .receipts
-            .extend(commit.receipts.into_iter().map(|(key, value)| (key, (commit.time_micros, value))));
+        for (key, value) in commit.receipts {
+            stream.receipts.insert(key, (commit.time_micros, value));
+        }
         stream.blobs.extend(commit.blob_links);
         stream.due_micros = commit.due_micros.unwrap_or(stream.due_micros);
         let last_seq = stream.records.len() as u64;
         if last_seq > head {
-            self.note(state, commit.stream, Some(head + 1..=last_seq));
+            self.add_to_journal(state, commit.stream, Some(head + 1..=last_seq));
         }
         Ok(*self.position.borrow())
     }
 
-    fn note(&self, state: &mut State, stream: Arc<str>, seqs: Option<std::ops::RangeInclusive<u64>>) {
+    fn add_to_journal(
+        &self,
+        state: &mut State,
+        stream: Arc<str>,
+        seqs: Option<std::ops::RangeInclusive<u64>>,
+    ) {
         let position = *self.position.borrow() + 1;
         state.journal.push_back(Change { position, stream, seqs });
         self.position.send_replace(position);
     }
 
-    fn with_stream<T>(&self, name: &str, look: impl FnOnce(&Stream) -> T) -> Result<T> {
+    /// Reads a stream's records. A stream that was never written is empty, and a purged one is an error.
+    fn with_records<T>(&self, name: &str, read: impl FnOnce(&[Bytes]) -> T) -> Result<T> {
         match self.state.lock().streams.get(name) {
             Some(stream) if stream.is_purged => Err(StoreError::Purged(name.to_owned())),
-            Some(stream) => Ok(look(stream)),
-            None => Ok(look(&Stream::default())),
+            Some(stream) => Ok(read(&stream.records)),
+            None => Ok(read(&[])),
+        }
+    }
+}
+
+impl Stream {
+    /// Ends the claim, if `fence` is still its token.
+    fn release(&mut self, fence: Fence) {
+        if self.fence == Some(fence) {
+            self.fence = None;
         }
     }
 }
@@ -203,7 +227,7 @@ impl Log for MemoryLog {
     }
 
     fn release(&self, name: &str, fence: Fence) {
-        self.state.lock().stream(name).fence.take_if(|current| *current == fence);
+        self.state.lock().stream(name).release(fence);
     }
 
     fn append(&self, commit: Commit, done: Completion) {
@@ -215,32 +239,35 @@ impl Log for MemoryLog {
     }
 
     async fn head(&self, name: &str) -> Result<u64> {
-        self.with_stream(name, |stream| stream.records.len() as u64)
+        self.with_records(name, |records| records.len() as u64)
     }
 
     async fn read(&self, name: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
-        self.with_stream(name, |stream| {
+        self.with_records(name, |records| {
+            let mut page = Vec::new();
             let mut size_bytes = 0;
-            let rest = stream.records.iter().skip(after_seq as usize).cloned();
-            rest.take_while(|record| {
-                let has_room = size_bytes == 0 || size_bytes < limit_bytes;
+            for record in records.iter().skip(after_seq as usize) {
+                if size_bytes > 0 && size_bytes >= limit_bytes {
+                    break;
+                }
                 size_bytes += record.len();
-                has_room
-            })
-            .collect()
+                page.push(record.clone());
+            }
+            page
         })
     }
 
     async fn row(&self, name: &str, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.with_stream(name, |stream| stream.rows.get(key).cloned()).unwrap_or_default())
+        let state = self.state.lock();
+        let Some(stream) = state.streams.get(name) else { return Ok(None) };
+        Ok(stream.rows.get(key).cloned())
     }
 
     async fn scan(&self, name: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
-        let rows = self.with_stream(name, |stream| {
-            let rows = stream.rows.iter().filter(|(key, _)| scan.admits(key));
-            rows.map(|(key, value)| (key.clone(), value.clone())).collect::<Vec<_>>()
-        });
-        let mut rows = rows.unwrap_or_default();
+        let state = self.state.lock();
+        let Some(stream) = state.streams.get(name) else { return Ok(Vec::new()) };
+        let in_range = stream.rows.iter().filter(|(key, _)| scan.includes(key));
+        let mut rows: Vec<_> = in_range.map(|(key, value)| (key.clone(), value.clone())).collect();
         if scan.reverse {
             rows.reverse();
         }
@@ -249,8 +276,12 @@ impl Log for MemoryLog {
     }
 
     async fn receipt(&self, name: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
-        let found = self.with_stream(name, |stream| stream.receipts.get(key).cloned()).unwrap_or_default();
-        Ok(found.filter(|(written, _)| now_micros - written <= RECEIPT_LIFE_MICROS).map(|(_, value)| value))
+        let state = self.state.lock();
+        let Some(stream) = state.streams.get(name) else { return Ok(None) };
+        match stream.receipts.get(key) {
+            Some((written, value)) if now_micros - written <= RECEIPT_LIFE_MICROS => Ok(Some(value.clone())),
+            _ => Ok(None),
+        }
     }
 
     async fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>> {
@@ -262,10 +293,14 @@ impl Log for MemoryLog {
 
     async fn due(&self, after: Option<(i64, String)>, limit: usize) -> Result<Vec<(i64, String)>> {
         let state = self.state.lock();
-        let all =
-            state.streams.iter().filter_map(|(name, stream)| Some((stream.due_micros?, name.to_string())));
-        let later: BTreeSet<_> =
-            all.filter(|entry| after.as_ref().is_none_or(|after| entry > after)).collect();
+        let mut later = BTreeSet::new();
+        for (name, stream) in &state.streams {
+            let Some(time_micros) = stream.due_micros else { continue };
+            let due = (time_micros, name.to_string());
+            if after.as_ref().is_none_or(|after| due > *after) {
+                later.insert(due);
+            }
+        }
         Ok(later.into_iter().take(limit).collect())
     }
 
@@ -305,7 +340,7 @@ impl Log for MemoryLog {
         let gone = std::mem::replace(state.stream(name), Stream { is_purged: true, ..Stream::default() });
         let unshared: Vec<_> = gone.blobs.into_iter().filter(|key| !state.is_linked(key)).collect();
         state.blobs.retain(|key, _| !unshared.contains(key));
-        self.note(&mut state, name.into(), None);
+        self.add_to_journal(&mut state, name.into(), None);
         Ok(Purged { record_count: gone.records.len() as u64, blob_count: unshared.len() as u64 })
     }
 

@@ -1,4 +1,7 @@
-//! What one node of a shared log knows of who writes what.
+//! Which node writes which stream, when several nodes share a log.
+//!
+//! A hash of its name puts each stream in one of 64 shards, and each shard has at most one owner. [`Shards`]
+//! is one node's picture of that, which the back end refreshes whenever it renews the node's lease.
 
 use std::{
     sync::Arc,
@@ -11,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Change, Position, Result, StoreError};
 
-/// Part of the format, as is the hash.
+/// This number and the hash in [`shard_of`] are part of the stored format, and cannot change.
 pub(crate) const SHARD_COUNT: usize = 64;
 /// A node that has not renewed its lease for this long gives up its shards. The lease is twice as long.
-pub(crate) const AWAY_AFTER: Duration = Duration::from_secs(4);
+pub(crate) const RENEWAL_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(crate) fn shard_of(stream: &str) -> usize {
     crc32fast::hash(stream.as_bytes()) as usize % SHARD_COUNT
@@ -33,15 +36,17 @@ pub struct Node {
     pub takes_shards: bool,
 }
 
-/// One spell of this node's ownership of a shard. The default never ends.
+/// One uninterrupted period in which this node owns a shard. The default never ends, which suits a log
+/// that is not shared.
 #[derive(Clone, Debug, Default)]
 pub struct Tenure {
+    /// The database raises a shard's epoch each time that a node takes it.
     pub(crate) epoch: i64,
     pub(crate) ended: CancellationToken,
 }
 
 impl Tenure {
-    /// Gives `None` if the tenure ends first.
+    /// Runs `work` while this node owns the shard. It is cancelled, with `None`, if the tenure ends first.
     pub async fn during<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.ended.run_until_cancelled(work).await
     }
@@ -53,51 +58,58 @@ impl PartialEq for Tenure {
     }
 }
 
+/// Who owns a shard.
 #[derive(Clone, PartialEq, Debug)]
 pub enum Owner {
+    /// This node.
     Here(Tenure),
+    /// Another node.
     There(Arc<Node>),
     /// The shard is changing hands, or this node cannot tell.
     Nobody,
 }
 
+/// The nodes and the owners of the shards, as this node last read them from the database.
 #[derive(Clone, PartialEq)]
 pub(crate) struct View {
     pub nodes: Vec<Arc<Node>>,
+    /// By the shard's number.
     pub owners: Vec<Owner>,
     /// When the last renewal that succeeded was sent.
     pub renewed_at: Instant,
 }
 
+/// The calls that [`Shards`] passes on to the back end, under the same names.
 #[async_trait]
 pub(crate) trait Membership: Send + Sync {
-    async fn news(&self, after: Position) -> Result<(Position, Vec<Change>)>;
+    async fn remote_changes(&self, after: Position) -> Result<(Position, Vec<Change>)>;
     async fn give_up_shards(&self);
     async fn leave(&self);
 }
 
+/// A node's handle on its membership of a shared log.
 pub struct Shards {
     pub(crate) address: String,
     pub(crate) view: watch::Receiver<View>,
     pub(crate) problem: watch::Receiver<Option<StoreError>>,
-    pub(crate) dismissal: watch::Receiver<Option<StoreError>>,
+    pub(crate) fatal_error: watch::Receiver<Option<StoreError>>,
     pub(crate) membership: Arc<dyn Membership>,
 }
 
 impl View {
     pub fn owner(&self, shard: usize) -> Owner {
         match &self.owners[shard] {
-            // Checked here, since after a pause a caller can run before the keeper does.
-            Owner::Here(tenure) if self.renewed_at.elapsed() >= AWAY_AFTER || tenure.ended.is_cancelled() => {
-                Owner::Nobody
-            }
+            // The lease's age is checked on every call. After the process was paused, a caller can run
+            // before the task that renews the lease has noticed.
+            Owner::Here(_) if self.renewed_at.elapsed() >= RENEWAL_TIMEOUT => Owner::Nobody,
+            Owner::Here(tenure) if tenure.ended.is_cancelled() => Owner::Nobody,
             owner => owner.clone(),
         }
     }
 }
 
 impl Shards {
-    /// This node's.
+    /// The URL at which other nodes reach this one.
     pub fn address(&self) -> &str {
         &self.address
     }
@@ -106,9 +118,11 @@ impl Shards {
         self.view.borrow().owner(shard_of(stream))
     }
 
-    /// The stream's first owner from now on that `is_awaited` picks.
+    /// Waits until the stream has an owner for which `is_awaited` holds, and gives that owner. If the log
+    /// closes first, it gives the last known owner.
     pub async fn until(&self, stream: &str, is_awaited: impl Fn(&Owner) -> bool) -> Owner {
-        let (mut views, shard) = (self.view.clone(), shard_of(stream));
+        let mut views = self.view.clone();
+        let shard = shard_of(stream);
         loop {
             let owner = views.borrow_and_update().owner(shard);
             if is_awaited(&owner) || views.changed().await.is_err() {
@@ -119,9 +133,11 @@ impl Shards {
 
     /// Resolves once a shard has changed hands since this was called.
     pub fn moved(&self) -> impl Future<Output = ()> + use<> {
-        let (mut views, owners) = (self.view.clone(), self.view.borrow().owners.clone());
+        let mut views = self.view.clone();
+        let owners = self.view.borrow().owners.clone();
         async move {
             if views.wait_for(|view| view.owners != owners).await.is_err() {
+                // The log has closed, so no shard will move again.
                 std::future::pending().await
             }
         }
@@ -130,15 +146,22 @@ impl Shards {
     /// Every node with a lease, and its shards.
     pub fn nodes(&self) -> Vec<(Arc<Node>, Vec<u32>)> {
         let view = self.view.borrow();
-        let shards = |node: &Arc<Node>| {
-            let is_own = |owner: &Owner| match owner {
+        view.nodes.iter().map(|node| (node.clone(), self.shards_of(node, &view))).collect()
+    }
+
+    fn shards_of(&self, node: &Arc<Node>, view: &View) -> Vec<u32> {
+        let mut shards = Vec::new();
+        for (shard, owner) in (0..).zip(&view.owners) {
+            let is_owner = match owner {
                 Owner::Here(_) => node.address == self.address,
                 Owner::There(other) => other == node,
                 Owner::Nobody => false,
             };
-            (0..).zip(&view.owners).filter(|(_, owner)| is_own(owner)).map(|(shard, _)| shard).collect()
-        };
-        view.nodes.iter().map(|node| (node.clone(), shards(node))).collect()
+            if is_owner {
+                shards.push(shard);
+            }
+        }
+        shards
     }
 
     pub const fn count(&self) -> usize {
@@ -151,20 +174,18 @@ impl Shards {
     }
 
     /// Resolves, with the reason, once this node can never take part again.
-    pub async fn dismissed(&self) -> StoreError {
-        let mut dismissal = self.dismissal.clone();
-        dismissal
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|reason| reason.clone())
-            .unwrap_or(StoreError::Closed)
+    pub async fn fatal_error(&self) -> StoreError {
+        let mut errors = self.fatal_error.clone();
+        match errors.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(error)) => error.clone(),
+            _ => StoreError::Closed,
+        }
     }
 
-    /// Waits for a hint or a moment, and gives what other nodes have committed after a position, and
-    /// the position that this reaches.
-    pub async fn news(&self, after: Position) -> Result<(Position, Vec<Change>)> {
-        self.membership.news(after).await
+    /// Waits until another node announces a commit, or for a short time. Then it gives the last position
+    /// that it read, and what other nodes have committed between `after` and there.
+    pub async fn remote_changes(&self, after: Position) -> Result<(Position, Vec<Change>)> {
+        self.membership.remote_changes(after).await
     }
 
     /// Hands this node's shards to the others, if there are any. It goes on forwarding and reading.
@@ -172,7 +193,7 @@ impl Shards {
         self.membership.give_up_shards().await;
     }
 
-    /// Ends this node's lease, so that nobody has to wait for that.
+    /// Ends this node's lease, so that the other nodes need not wait for it to expire.
     pub async fn leave(&self) {
         self.membership.leave().await;
     }

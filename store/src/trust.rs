@@ -1,4 +1,4 @@
-//! Which servers a TLS client believes.
+//! Which certificates a TLS client accepts, for connections to PostgreSQL and to other nodes.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::{Result, StoreError};
 
 #[derive(Clone, Debug)]
 pub enum Trust {
-    /// Encrypts, and checks nothing.
+    /// Any server. The connection is encrypted, but the server's identity is not checked.
     Anyone,
     /// A server with just this certificate, under any name.
     Only(CertificateDer<'static>),
@@ -27,8 +27,13 @@ pub enum Trust {
 #[derive(Debug)]
 struct Verifier {
     trust: Trust,
-    issued: Option<Arc<WebPkiServerVerifier>>,
+    /// Checks a certificate's chain and name. Only [`Trust::Roots`] has one.
+    chain_verifier: Option<Arc<WebPkiServerVerifier>>,
     provider: Arc<CryptoProvider>,
+}
+
+fn setup_error(cause: impl std::error::Error) -> StoreError {
+    StoreError::Io(format!("TLS cannot be set up: {cause}"))
 }
 
 impl Trust {
@@ -37,30 +42,26 @@ impl Trust {
             deprecated,
             reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
         )]
-        let (provider, mut issued) = (Arc::new(crypto::ring::default_provider()), None);
-        let unusable =
-            |cause: &dyn std::error::Error| StoreError::Io(format!("TLS cannot be set up: {cause}"));
+        let provider = Arc::new(crypto::ring::default_provider());
+        let mut chain_verifier = None;
         if let Self::Roots(certificates) = &self {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(certificates.iter().cloned());
-            let built = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
-            issued = Some(built.map_err(|cause| unusable(&cause))?);
+            let builder = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
+            chain_verifier = Some(builder.build().map_err(setup_error)?);
         }
-        let builder =
-            ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
-        let verifier = Arc::new(Verifier { trust: self, issued, provider });
-        Ok(builder
-            .map_err(|cause| unusable(&cause))?
-            .dangerous()
-            .with_custom_certificate_verifier(verifier)
-            .with_no_client_auth())
+        let builder = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()
+            .map_err(setup_error)?;
+        let verifier = Arc::new(Verifier { trust: self, chain_verifier, provider });
+        Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
     }
 }
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        presented: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         ocsp: &[u8],
@@ -68,12 +69,14 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let is_known = match &self.trust {
             Trust::Anyone => true,
-            Trust::Only(certificate) => certificate == own,
-            Trust::Roots(certificates) => certificates.contains(own),
+            Trust::Only(certificate) => certificate == presented,
+            Trust::Roots(certificates) => certificates.contains(presented),
         };
-        match &self.issued {
-            _ if is_known => Ok(ServerCertVerified::assertion()),
-            Some(issued) => issued.verify_server_cert(own, intermediates, name, ocsp, now),
+        if is_known {
+            return Ok(ServerCertVerified::assertion());
+        }
+        match &self.chain_verifier {
+            Some(verifier) => verifier.verify_server_cert(presented, intermediates, name, ocsp, now),
             None => Err(Error::General("it shows another certificate than it registered".to_owned())),
         }
     }

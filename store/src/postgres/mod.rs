@@ -1,17 +1,23 @@
-//! The back end that several nodes share. PostgreSQL does all their coordination.
+//! The back end that several nodes share. PostgreSQL stores the log, and does all their coordination.
+//!
+//! Streams are divided into shards, and only a shard's owner writes its streams. Any node can read any
+//! stream. This file joins a node to the others and starts its tasks: the writer, the renewal of its lease,
+//! the merging of receipts, and notifications. It then hands each call of [`Log`] to the writer or to a
+//! query.
 
 mod database;
-mod entries;
-mod hints;
-mod keeper;
-mod loose;
+mod items;
+mod lease;
+mod membership;
 mod migration;
-mod pulse;
+mod notifications;
 mod reader;
 mod removal;
 mod schema;
 mod shared;
+mod staged_receipts;
 mod url;
+mod watchdog;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
@@ -19,8 +25,9 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use database::Database;
-use entries::{Batch, Fences};
-use keeper::{Keeper, Wish};
+use items::{Batch, ShardEpochs};
+use lease::LeaseKeeper;
+use membership::PostgresMembership;
 pub use migration::Migrated;
 use reader::clamped;
 use schema::Header;
@@ -36,20 +43,23 @@ use writer::{Job, Writer};
 
 use crate::{
     BlobKey, Change, Claim, Commit, Completion, Damage, Fence, Log, LogId, Node, Position, Purged, Result,
-    Scan, Shards, StoreError, entry::Entry, shards::Membership, sled_log::BackupWriter,
+    Scan, Shards, StoreError, item::Item, sled_log::BackupWriter,
 };
 
-/// How long a node goes without looking at the journal, should a hint be lost.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-const NEWS_PER_READ: usize = 4096;
-/// No node has this as its start.
+/// The journal names each entry's writer by the time at which that node started. This names no node.
 const NO_WRITER: i64 = -1;
+/// How long [`PostgresLog::join_alone`] waits for every shard. It is several times a lease, because a
+/// restored database still lists nodes, whose leases must expire first.
+const JOIN_ALONE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The largest offset and length in a read of a blob. Their sum must fit in PostgreSQL's `integer`.
+const LARGEST_PIECE_BYTES: i64 = 1 << 29;
 
 pub struct PostgresOptions {
     pub node: Node,
-    /// Only a check of it is stored, which every later node must pass.
+    /// The key itself is not stored, only a check by which a node with another key is refused.
     pub vault_key: [u8; 32],
-    /// For reading, and for filing receipts. A node has three more.
+    /// The number of connections for reading and for merging receipts. A node has three more: for commits,
+    /// for its lease and for notifications.
     pub connections: usize,
 }
 
@@ -57,16 +67,15 @@ pub struct PostgresOptions {
 pub struct PostgresLog {
     shared: Arc<Shared>,
     url: PostgresUrl,
-    /// Absent when it is only read.
+    /// `None` if the log was opened only for reading.
     shards: Option<Shards>,
+    /// The writer's queue.
     jobs: mpsc::UnboundedSender<Job>,
     is_first_node: bool,
+    /// Dropping these two stops the node's tasks, and the thread that renews its lease.
     _tasks: JoinSet<()>,
-    _keeping: Option<DropGuard>,
+    _lease_keeper: Option<DropGuard>,
 }
-
-/// Several times a lease, for the nodes that a restored database still lists to lapse.
-const ALONE_WITHIN: std::time::Duration = std::time::Duration::from_secs(30);
 
 impl PostgresLog {
     /// Creates or upgrades the tables, and joins the nodes that use them.
@@ -78,21 +87,10 @@ impl PostgresLog {
     /// shards. No other node may be running.
     pub async fn join_alone(url: &PostgresUrl, node: Node) -> Result<Self> {
         let log = Self::join_as(url, node, None, 1).await?;
-        let owns_all = async {
-            let Some(shards) = &log.shards else { return };
-            loop {
-                let moved = shards.moved();
-                let is_all = |(node, owned): &(Arc<Node>, Vec<u32>)| {
-                    node.address == shards.address() && owned.len() == shards.count()
-                };
-                if shards.nodes().iter().any(is_all) {
-                    return;
-                }
-                moved.await;
-            }
-        };
-        if tokio::time::timeout(ALONE_WITHIN, owns_all).await.is_err() {
-            return Err(StoreError::Unfit(
+        if let Some(shards) = &log.shards
+            && tokio::time::timeout(JOIN_ALONE_TIMEOUT, wait_for_every_shard(shards)).await.is_err()
+        {
+            return Err(StoreError::Fatal(
                 "other gateways are using the database; stop them first".to_owned(),
             ));
         }
@@ -105,37 +103,31 @@ impl PostgresLog {
         vault_key: Option<&[u8; 32]>,
         connections: usize,
     ) -> Result<Self> {
-        let database = Database::alone(url, "runstead keeper", 1)?;
-        let mut connection = database.connection().await?;
-        let transaction = connection.transaction().await?;
-        let header =
-            schema::prepare(&transaction, LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 }, vault_key)
-                .await?;
-        header.require_whole()?;
-        transaction.batch_execute("UPDATE runstead.log SET has_served = true WHERE NOT has_served").await?;
-        if transaction.query_one("SHOW fsync", &[]).await?.try_get::<_, &str>(0)? == "off" {
-            tracing::warn!("the database has fsync off, so a power cut can lose what was acknowledged");
-        }
-        transaction.commit().await?;
-        drop(connection);
+        let database = Database::standalone(url, "runstead keeper", 1)?;
+        let header = prepare_database(&database, vault_key).await?;
         let shared = Shared::new(url, header.id, node.started_micros, connections)?;
-        let ((jobs, queue), (wishes, wished), mut tasks) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel(), JoinSet::new());
-        let writing = Database::new(url, &keeper::writer_name(&node.address), 1, shared.problem.subscribe())?;
-        tasks.spawn(Writer::new(shared.clone(), writing).run(queue));
+        let mut tasks = JoinSet::new();
+
+        let (jobs, job_queue) = mpsc::unbounded_channel();
+        let writer_name = lease::writer_name(&node.address);
+        let writer_database = Database::new(url, &writer_name, 1, shared.problem.subscribe())?;
+        tasks.spawn(Writer::new(shared.clone(), writer_database).run(job_queue));
+
+        let (lease_requests, lease_queue) = mpsc::unbounded_channel();
         let shards = Shards {
             address: node.address.clone(),
             view: shared.view.subscribe(),
             problem: shared.problem.subscribe(),
-            dismissal: shared.dismissal.subscribe(),
-            membership: Arc::new(Member { shared: shared.clone(), wishes }),
+            fatal_error: shared.fatal_error.subscribe(),
+            membership: Arc::new(PostgresMembership { shared: shared.clone(), lease_requests }),
         };
         let mut keeper =
-            Keeper { shared: shared.clone(), database, node, jobs: jobs.clone(), has_joined: false };
-        keeper.keep().await?;
-        let keeping = keeper.run_on_own_thread(wished)?;
-        tasks.spawn(loose::keep_filing(shared.clone()));
-        tasks.spawn(hints::exchange(shared.clone(), url.clone()));
+            LeaseKeeper { shared: shared.clone(), database, node, jobs: jobs.clone(), has_joined: false };
+        keeper.refresh().await?;
+        let lease_keeper = keeper.spawn(lease_queue)?;
+
+        tasks.spawn(staged_receipts::merge_in_background(shared.clone()));
+        tasks.spawn(notifications::run(shared.clone(), url.clone()));
         Ok(Self {
             shared,
             url: url.clone(),
@@ -143,18 +135,22 @@ impl PostgresLog {
             jobs,
             is_first_node: !header.has_served,
             _tasks: tasks,
-            _keeping: Some(keeping),
+            _lease_keeper: Some(lease_keeper),
         })
     }
 
-    /// For reading only, with or without nodes running.
+    /// Opens the log for reading only, whether or not nodes are running.
     pub async fn inspect(url: &PostgresUrl) -> Result<Self> {
-        let header = Header::find(&**Database::alone(url, "runstead", 1)?.connection().await?).await?;
+        let connection = Database::standalone(url, "runstead", 1)?.connection().await?;
+        let header = Header::find(&**connection).await?;
+        drop(connection);
         let header = header.ok_or_else(|| {
-            StoreError::Unfit(format!("{url} has no log; `runstead serve --store` creates one"))
+            StoreError::Fatal(format!("{url} has no log; `runstead serve --store` creates one"))
         })?;
-        header.require_whole()?;
-        let (shared, jobs) = (Shared::new(url, header.id, 0, 1)?, mpsc::unbounded_channel().0);
+        header.require_no_migration()?;
+        let shared = Shared::new(url, header.id, 0, 1)?;
+        // There is no writer, so every job fails as on a closed store.
+        let (jobs, _) = mpsc::unbounded_channel();
         let log = Self {
             shared,
             url: url.clone(),
@@ -162,15 +158,18 @@ impl PostgresLog {
             jobs,
             is_first_node: false,
             _tasks: JoinSet::new(),
-            _keeping: None,
+            _lease_keeper: None,
         };
-        log.latest_position().await.map(|_| log)
+        // This also sets the position that `Log::position` gives.
+        log.latest_position().await?;
+        Ok(log)
     }
 
     /// Declares that the database has lost its latest commits, as a restored one has. Running nodes stop.
     pub async fn mark_restored(self) -> Result<()> {
         let sql = "UPDATE runstead.log SET incarnation = $1";
-        self.shared.database.query(sql, &[&schema::fresh_incarnation()]).await.map(drop)
+        self.shared.database.query(sql, &[&schema::fresh_incarnation()]).await?;
+        Ok(())
     }
 
     /// Whether no node had started on this database before.
@@ -178,51 +177,54 @@ impl PostgresLog {
         self.is_first_node
     }
 
+    /// Sends the writer a job, and waits for its answer.
     async fn on_writer<T>(&self, job: impl FnOnce(oneshot::Sender<Result<T>>) -> Job) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
-        drop(self.jobs.send(job(sender)));
+        self.jobs.send(job(sender)).map_err(|_| StoreError::Closed)?;
         receiver.await.map_err(|_| StoreError::Closed)?
     }
 
-    async fn write_unfenced(&self, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
-        let (batch, database) = (Batch::of(entries), &self.shared.database);
-        let append =
-            async { Ok(batch.append(&database.connection().await?, 0, &Fences::none(), &[]).await?) };
-        database.unless_away(append).await.map(drop)
+    /// Writes items that any node may write, without the writer and with no check of who owns a shard.
+    async fn write_directly(&self, items: impl IntoIterator<Item = Item>) -> Result<()> {
+        let batch = Batch::of(items)?;
+        let database = &self.shared.database;
+        let append = async {
+            let connection = database.connection().await?;
+            batch.append(&connection, 0, &ShardEpochs::none(), &[]).await?;
+            Ok(())
+        };
+        database.while_available(append).await
     }
 }
 
-struct Member {
-    shared: Arc<Shared>,
-    wishes: mpsc::UnboundedSender<Wish>,
-}
-
-impl Member {
-    async fn wish(&self, wish: fn(oneshot::Sender<()>) -> Wish) {
-        let (sender, done) = oneshot::channel();
-        drop(self.wishes.send(wish(sender)));
-        drop(done.await);
+/// Creates or upgrades the tables, and marks the database as used. It gives the header as it was before that
+/// mark.
+async fn prepare_database(database: &Database, vault_key: Option<&[u8; 32]>) -> Result<Header> {
+    let mut connection = database.connection().await?;
+    let transaction = connection.transaction().await?;
+    let id_if_new = LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 };
+    let header = schema::prepare(&transaction, id_if_new, vault_key).await?;
+    header.require_no_migration()?;
+    transaction.batch_execute("UPDATE runstead.log SET has_served = true WHERE NOT has_served").await?;
+    let fsync: String = transaction.query_one("SHOW fsync", &[]).await?.try_get(0)?;
+    if fsync == "off" {
+        tracing::warn!("the database has fsync off, so a power cut can lose what was acknowledged");
     }
+    transaction.commit().await?;
+    Ok(header)
 }
 
-#[async_trait]
-impl Membership for Member {
-    async fn news(&self, after: Position) -> Result<(Position, Vec<Change>)> {
-        drop(tokio::time::timeout(LOOK_EVERY, self.shared.others_have_written.notified()).await);
-        let (reached, changes) =
-            self.shared.journal(after, NEWS_PER_READ, self.shared.started_micros).await?;
-        if changes.len() >= NEWS_PER_READ || reached - after >= reader::POSITIONS_PER_READ as u64 {
-            self.shared.others_have_written.notify_one();
+/// Waits until this node owns every shard.
+async fn wait_for_every_shard(shards: &Shards) {
+    loop {
+        // This comes before the check, so that a move between the two is not missed.
+        let moved = shards.moved();
+        for (node, owned) in shards.nodes() {
+            if node.address == shards.address() && owned.len() == shards.count() {
+                return;
+            }
         }
-        Ok((reached, changes))
-    }
-
-    async fn give_up_shards(&self) {
-        self.wish(Wish::GiveUpShards).await;
-    }
-
-    async fn leave(&self) {
-        self.wish(Wish::Leave).await;
+        moved.await;
     }
 }
 
@@ -239,29 +241,26 @@ impl Log for PostgresLog {
     async fn claim(&self, stream: &str) -> Result<Claim> {
         let fence = self.on_writer(|answer| Job::Claim(stream.into(), answer)).await?;
         let head = self.head(stream).await.inspect_err(|_| self.release(stream, fence))?;
-        drop(self.jobs.send(Job::Begin(stream.into(), fence, head)));
+        // If the writer has stopped, the first commit reports that.
+        let _ = self.jobs.send(Job::SetHead(stream.into(), fence, head));
         Ok(Claim { fence, head })
     }
 
     fn release(&self, stream: &str, fence: Fence) {
-        drop(self.jobs.send(Job::Release(stream.into(), fence)));
+        // If the writer has stopped, there is no claim left to release.
+        let _ = self.jobs.send(Job::Release(stream.into(), fence));
     }
 
     fn append(&self, commit: Commit, done: Completion) {
-        if let Err(mpsc::error::SendError(Job::Append(_, done))) =
-            self.jobs.send(Job::Append(Box::new(commit), done))
-        {
+        let sent = self.jobs.send(Job::Append(Box::new(commit), done));
+        if let Err(mpsc::error::SendError(Job::Append(_, done))) = sent {
             done(Err(StoreError::Closed));
         }
     }
 
     async fn write_rows(&self, stream: &str, rows: Vec<(Vec<u8>, Option<Bytes>)>) -> Result<()> {
-        self.write_unfenced(rows.into_iter().map(|(key, value)| Entry::Row {
-            stream: stream.into(),
-            key,
-            value,
-        }))
-        .await
+        let items = rows.into_iter().map(|(key, value)| Item::Row { stream: stream.into(), key, value });
+        self.write_directly(items).await
     }
 
     async fn head(&self, stream: &str) -> Result<u64> {
@@ -297,17 +296,18 @@ impl Log for PostgresLog {
     }
 
     async fn latest_position(&self) -> Result<Position> {
-        let end: i64 = self.shared.database.value("SELECT runstead.journal_end()", &[]).await?.unwrap_or(0);
-        self.shared.advance(end as u64);
-        Ok(end as u64)
+        let end = self.shared.database.journal_end().await?;
+        self.shared.advance_position(end);
+        Ok(end)
     }
 
     async fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>> {
-        self.shared.journal(after, limit, NO_WRITER).await.map(|(_, changes)| changes)
+        let (_, changes) = self.shared.journal(after, limit, NO_WRITER).await?;
+        Ok(changes)
     }
 
     async fn put_blob(&self, key: BlobKey, data: Bytes) -> Result<()> {
-        self.write_unfenced([Entry::Blob { key, data }]).await
+        self.write_directly([Item::Blob { key, data }]).await
     }
 
     async fn blob(&self, key: BlobKey) -> Result<Bytes> {
@@ -316,23 +316,26 @@ impl Log for PostgresLog {
 
     async fn blob_piece(&self, key: BlobKey, offset: u64, limit_bytes: usize) -> Result<Bytes> {
         let sql = "SELECT substring(value FROM $2::integer + 1 FOR $3) FROM runstead.blobs WHERE key = $1";
-        let [offset, limit_bytes] =
-            [clamped(offset), clamped(limit_bytes)].map(|number| number.min(1 << 29) as i32);
+        let offset = clamped(offset).min(LARGEST_PIECE_BYTES) as i32;
+        let limit_bytes = clamped(limit_bytes).min(LARGEST_PIECE_BYTES) as i32;
         let piece: Option<Vec<u8>> =
-            self.shared.database.value(sql, &[&&key.0[..], &offset, &limit_bytes]).await?;
+            self.shared.database.optional_value(sql, &[&key.0.as_slice(), &offset, &limit_bytes]).await?;
         piece.map(Into::into).ok_or_else(|| StoreError::MissingBlob(key.to_string()))
     }
 
     async fn blob_size(&self, key: BlobKey) -> Result<Option<u64>> {
         let sql = "SELECT octet_length(value) FROM runstead.blobs WHERE key = $1";
-        Ok(self.shared.database.value(sql, &[&&key.0[..]]).await?.map(|size: i32| size as u64))
+        let size: Option<i32> = self.shared.database.optional_value(sql, &[&key.0.as_slice()]).await?;
+        Ok(size.map(|size| size as u64))
     }
 
     async fn purge(&self, stream: &str) -> Result<Purged> {
+        // A stream that was purged before has no head, and purging it again finishes that work.
         let record_count = self.head(stream).await.unwrap_or(0);
-        self.on_writer(|answer| Job::Bury(stream.into(), answer)).await?;
-        self.shared.file_receipts().await?;
-        Ok(Purged { record_count, blob_count: self.shared.clear_buried(stream).await? })
+        self.on_writer(|answer| Job::WriteTombstone(stream.into(), answer)).await?;
+        self.shared.merge_receipts().await?;
+        let blob_count = self.shared.remove_purged_data(stream).await?;
+        Ok(Purged { record_count, blob_count })
     }
 
     async fn sweep(&self, now_micros: i64, trim_through: Position) -> Result<()> {
@@ -340,25 +343,26 @@ impl Log for PostgresLog {
     }
 
     async fn scrub(&self) -> Result<Vec<Damage>> {
-        self.shared.database.unless_away(self.shared.scrub()).await
+        self.shared.database.while_available(self.shared.scrub()).await
     }
 
-    /// The file is that of a sled store.
+    /// The file has the same format as the backup of a sled store.
     async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<Vec<Damage>> {
-        let (origin, (sender, entries)) = (self.shared.id.origin, mpsc::channel(16));
+        let origin = self.shared.id.origin;
+        let (sender, receiver) = mpsc::channel(16);
         let file =
-            tokio::task::spawn_blocking(move || BackupWriter::new(chunks).copy_entries(origin, entries));
+            tokio::task::spawn_blocking(move || BackupWriter::new(chunks).copy_items(origin, receiver));
         let read = async {
-            // Its own, since a slow reader keeps it for long.
-            let mut connection = Database::alone(&self.url, "runstead backup", 1)?.connection().await?;
+            // The backup has a connection of its own, since a slow reader keeps it for a long time.
+            let mut connection = Database::standalone(&self.url, "runstead backup", 1)?.connection().await?;
             let snapshot = connection
                 .build_transaction()
                 .isolation_level(IsolationLevel::RepeatableRead)
                 .start()
                 .await?;
-            entries::send_all(&snapshot, sender).await
+            items::send_all(&snapshot, sender).await
         };
-        self.shared.database.unless_away(read).await?;
+        self.shared.database.while_available(read).await?;
         file.await.map_err(|_| StoreError::Closed)??;
         Ok(Vec::new())
     }

@@ -1,4 +1,5 @@
-//! A `postgres://` URL, with libpq's TLS parameters.
+//! Parses a `postgres://` URL. The driver knows neither `sslrootcert` nor all of libpq's values of `sslmode`,
+//! so those two parameters are handled here.
 
 use std::{fmt, net::IpAddr, str::FromStr, time::Duration};
 
@@ -15,7 +16,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Frees connections whose other end has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
-/// It shows without its user and password.
+/// The address of a database, and how to connect to it. It is displayed without its user and password.
 #[derive(Clone)]
 pub struct PostgresUrl {
     pub(super) config: Config,
@@ -37,36 +38,58 @@ fn is_local(host: &Host) -> bool {
     }
 }
 
+/// The certificates in the file that `sslrootcert` names, or the system's.
 fn roots(file: Option<&str>) -> Result<Trust> {
-    let Some(file) = file.filter(|file| *file != "system") else {
-        return Ok(Trust::Roots(rustls_native_certs::load_native_certs().certs));
+    let file = match file {
+        None | Some("system") => return Ok(Trust::Roots(rustls_native_certs::load_native_certs().certs)),
+        Some(file) => file,
     };
     let found: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
-    let found = found.ok().filter(|found| !found.is_empty());
-    found
-        .map(Trust::Roots)
-        .ok_or_else(|| StoreError::Io(format!("the sslrootcert {file} is not a readable PEM certificate")))
+    match found {
+        Ok(certificates) if !certificates.is_empty() => Ok(Trust::Roots(certificates)),
+        _ => Err(StoreError::Io(format!("the sslrootcert {file} is not a readable PEM certificate"))),
+    }
+}
+
+/// What `sslmode` and `sslrootcert` ask for. By default the server is verified, unless it is on this machine.
+fn tls_settings(mode: Option<&str>, root_file: Option<&str>, hosts: &[Host]) -> Result<(SslMode, Trust)> {
+    let default_mode =
+        if root_file.is_none() && hosts.iter().all(is_local) { "prefer" } else { "verify-full" };
+    match mode.unwrap_or(default_mode) {
+        "disable" => Ok((SslMode::Disable, Trust::Anyone)),
+        "allow" | "prefer" => Ok((SslMode::Prefer, Trust::Anyone)),
+        "require" if root_file.is_none() => Ok((SslMode::Require, Trust::Anyone)),
+        "require" | "verify-ca" | "verify-full" => Ok((SslMode::Require, roots(root_file)?)),
+        other => {
+            Err(unusable(format!("sslmode={other} is none of disable, prefer, require and verify-full")))
+        }
+    }
 }
 
 impl PostgresUrl {
-    /// `None` for a Unix socket.
+    /// The name and port of the first host. `None` for a Unix socket.
     pub fn first_host(&self) -> Option<(&str, u16)> {
         let port = self.config.get_ports().first().copied().unwrap_or(5432);
-        if let Host::Tcp(name) = self.config.get_hosts().first()? { Some((name, port)) } else { None }
+        match self.config.get_hosts().first()? {
+            Host::Tcp(name) => Some((name, port)),
+            Host::Unix(_) => None,
+        }
     }
 }
 
 impl FromStr for PostgresUrl {
     type Err = StoreError;
 
-    /// `PGPASSWORD` serves if it has no password.
+    /// If the URL has no password, that in `PGPASSWORD` is used.
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         if !(text.starts_with("postgres://") || text.starts_with("postgresql://")) {
             return Err(unusable("it does not begin with postgres://"));
         }
         let (base, query) = text.split_once('?').unwrap_or((text, ""));
-        let (mut mode, mut root_file, mut others) = (None, None, Vec::new());
+        let mut mode = None;
+        let mut root_file = None;
+        let mut others = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("sslmode", value)) => mode = Some(value),
@@ -81,23 +104,10 @@ impl FromStr for PostgresUrl {
         if config.get_hosts().is_empty() {
             return Err(unusable("it names no host"));
         }
-        let usual = if root_file.is_none() && config.get_hosts().iter().all(is_local) {
-            "prefer"
-        } else {
-            "verify-full"
-        };
-        let (mode, trust) = match mode.unwrap_or(usual) {
-            "disable" => (SslMode::Disable, Trust::Anyone),
-            "allow" | "prefer" => (SslMode::Prefer, Trust::Anyone),
-            "require" if root_file.is_none() => (SslMode::Require, Trust::Anyone),
-            "require" | "verify-ca" | "verify-full" => (SslMode::Require, roots(root_file.as_deref())?),
-            other => {
-                return Err(unusable(format!(
-                    "sslmode={other} is none of disable, prefer, require and verify-full"
-                )));
-            }
-        };
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+        let (mode, trust) = tls_settings(mode, root_file.as_deref(), config.get_hosts())?;
+        if config.get_password().is_none()
+            && let Ok(password) = std::env::var("PGPASSWORD")
+        {
             config.password(password);
         }
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
@@ -115,6 +125,7 @@ impl fmt::Display for PostgresUrl {
             Host::Unix(path) => path.display().to_string(),
         };
         let places: Vec<_> = self.config.get_hosts().iter().zip(ports).map(place).collect();
+        // PostgreSQL takes the user's name for a database that is not named.
         let database = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
         write!(formatter, "postgres://{}/{database}", places.join(","))
     }

@@ -1,49 +1,52 @@
-//! The one task of a node that writes. What queued up during the last commit goes into the next.
+//! The one task of a node that commits. The commits that queued up during one statement form the next group.
 
 use std::{collections::HashSet, sync::Arc};
 
-use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::error::{Severity, SqlState};
 
 use super::{
     Shared,
     database::Database,
-    entries::{Batch, Fences},
+    items::{Batch, ShardEpochs},
 };
 use crate::{
     BlobKey, Commit, Completion, Fence, Owner, Position, Result, StoreError, Tenure,
     claims::Claims,
-    entry::{Entry, Group, burial},
+    item::{CommitGroup, WriteSet},
     shards::shard_of,
 };
 
-/// A group closes once it passes this, so that its first commit is not kept waiting.
+/// A group closes once it passes this size, so that its first commit is not kept waiting.
 const GROUP_BYTES: usize = 4 << 20;
-/// So few are not worth a second sync.
+/// Up to this many commits are never split into two groups, because that is not worth a second sync.
 const UNDIVIDED_COMMITS: usize = 8;
-/// How often a short group lets the node's other tasks run first. It never waits for a timer.
-const GATHERING_TURNS: usize = 2;
-/// Two fit in a page.
-const RUN_BYTES: usize = 3900;
-/// With its stream's name. An index takes 2,704 bytes.
+/// How often the writer yields to the node's other tasks, when few commits are queued, so that more can
+/// arrive. It never waits for a timer.
+const YIELDS_PER_GROUP: usize = 2;
+/// The size of a block of records. Two fit in one of PostgreSQL's pages.
+const BLOCK_BYTES: usize = 3900;
+/// The limit on a key together with its stream's name. An entry of an index can have 2,704 bytes.
 const KEY_BYTES: usize = 2600;
 
 pub enum Job {
     Append(Box<Commit>, Completion),
-    /// Answered once the stream's earlier commits have settled. Its head follows in `Begin`.
+    /// Answered once the stream's earlier commits are done. The caller then reads the stream's head, so that
+    /// the writer does not wait for that query, and sends it in `SetHead`.
     Claim(Arc<str>, oneshot::Sender<Result<Fence>>),
-    Begin(Arc<str>, Fence, u64),
+    SetHead(Arc<str>, Fence, u64),
     Release(Arc<str>, Fence),
-    Bury(Arc<str>, oneshot::Sender<Result<()>>),
-    /// Answered once every earlier commit has settled.
-    Drain(oneshot::Sender<()>),
+    /// The first step of a purge, which makes the stream unreadable and unwritable.
+    WriteTombstone(Arc<str>, oneshot::Sender<Result<()>>),
+    /// Answered once every earlier commit is done.
+    Barrier(oneshot::Sender<()>),
 }
 
 pub struct Writer {
     shared: Arc<Shared>,
     database: Database,
     claims: Claims<Tenure>,
+    /// The next group, and its size.
     commits: Vec<(Box<Commit>, Completion)>,
     size_bytes: usize,
 }
@@ -54,167 +57,215 @@ impl Writer {
     }
 
     pub async fn run(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
-        let mut last_count = 0;
+        let mut previous_count = 0;
         while let Some(job) = jobs.recv().await {
-            self.take(job).await;
-            let most = even_share(&jobs, last_count).await;
-            while self.commits.len() < most
+            self.handle(job).await;
+            let limit = group_limit(&jobs, previous_count).await;
+            while self.commits.len() < limit
                 && self.size_bytes < GROUP_BYTES
                 && let Ok(job) = jobs.try_recv()
             {
-                self.take(job).await;
+                self.handle(job).await;
             }
-            last_count = self.commits.len();
+            previous_count = self.commits.len();
             self.commit_group().await;
         }
     }
 
-    async fn take(&mut self, job: Job) {
-        let must_wait = match &job {
-            Job::Append(..) | Job::Begin(..) => false,
+    async fn handle(&mut self, job: Job) {
+        let must_commit_first = match &job {
+            Job::Append(..) | Job::SetHead(..) => false,
             Job::Claim(stream, _) | Job::Release(stream, _) => {
                 self.commits.iter().any(|(commit, _)| commit.stream == *stream)
             }
-            Job::Bury(..) | Job::Drain(_) => true,
+            Job::WriteTombstone(..) | Job::Barrier(_) => true,
         };
-        if must_wait {
+        if must_commit_first {
             self.commit_group().await;
         }
+        // Sending an answer fails only if its caller has stopped waiting.
         match job {
             Job::Append(commit, done) => {
                 self.size_bytes += commit.size_bytes();
                 self.commits.push((commit, done));
             }
             Job::Claim(stream, answer) => {
-                drop(answer.send(self.tenure(&stream).map(|tenure| self.claims.grant(stream, 0, tenure))))
+                let _ = answer.send(self.claim(stream));
             }
-            Job::Begin(stream, fence, head) => self.claims.set_head(&stream, fence, head),
+            Job::SetHead(stream, fence, head) => self.claims.set_head(&stream, fence, head),
             Job::Release(stream, fence) => self.claims.release(&stream, fence),
-            Job::Bury(stream, answer) => drop(answer.send(self.bury(&stream).await)),
-            Job::Drain(answer) => drop(answer.send(())),
+            Job::WriteTombstone(stream, answer) => {
+                let _ = answer.send(self.write_tombstone(&stream).await);
+            }
+            Job::Barrier(answer) => {
+                let _ = answer.send(());
+            }
         }
     }
 
+    /// This node's tenure of the stream's shard. It fails if the node does not own that shard.
     fn tenure(&self, stream: &str) -> Result<Tenure> {
         let owner = self.shared.view.borrow().owner(shard_of(stream));
-        if let Owner::Here(tenure) = owner { Ok(tenure) } else { Err(self.shared.fenced(stream)) }
+        match owner {
+            Owner::Here(tenure) => Ok(tenure),
+            _ => Err(self.shared.not_owner_error(stream)),
+        }
     }
 
-    async fn bury(&mut self, stream: &str) -> Result<()> {
-        let mut fences = Fences::none();
-        fences.add(shard_of(stream), self.tenure(stream)?.epoch);
-        self.write(burial(stream), &fences).await.map(|_| self.claims.bury(stream))
+    fn claim(&mut self, stream: Arc<str>) -> Result<Fence> {
+        let tenure = self.tenure(&stream)?;
+        Ok(self.claims.grant(stream, 0, tenure))
     }
 
-    /// The linked blobs that the store lacks. Left to the database, one would fail the whole group.
-    async fn absent_blobs(&mut self) -> Result<HashSet<BlobKey>> {
-        let mut absent: HashSet<_> =
-            self.commits.iter().flat_map(|(commit, _)| older_links(commit)).collect();
-        if !absent.is_empty() {
-            let keys: Vec<_> = absent.iter().map(|key| key.0.to_vec()).collect();
-            for row in
-                self.database.query("SELECT key FROM runstead.blobs WHERE key = ANY ($1)", &[&keys]).await?
-            {
-                BlobKey::from_bytes(row.try_get(0)?).map(|key| absent.remove(&key));
+    async fn write_tombstone(&mut self, stream: &str) -> Result<()> {
+        let mut epochs = ShardEpochs::none();
+        epochs.add(shard_of(stream), self.tenure(stream)?.epoch);
+        self.write(WriteSet::tombstone(stream), &epochs).await?;
+        self.claims.mark_purged(stream);
+        Ok(())
+    }
+
+    /// The blobs that the group links and the store lacks. They are looked for beforehand, because the
+    /// database would refuse the whole group for one such link.
+    async fn missing_blobs(&mut self) -> Result<HashSet<BlobKey>> {
+        let mut missing: HashSet<_> =
+            self.commits.iter().flat_map(|(commit, _)| links_to_stored_blobs(commit)).collect();
+        if !missing.is_empty() {
+            let keys: Vec<_> = missing.iter().map(|key| key.0.to_vec()).collect();
+            let sql = "SELECT key FROM runstead.blobs WHERE key = ANY ($1)";
+            for row in self.database.query(sql, &[&keys]).await? {
+                missing.remove(&BlobKey::from_bytes(row.try_get(0)?)?);
             }
         }
-        Ok(absent)
+        Ok(missing)
     }
 
+    /// Checks each commit, writes those that pass in one statement, and tells every caller its outcome.
     async fn commit_group(&mut self) {
         if self.commits.is_empty() {
             return;
         }
-        let (mut absent, mut commits) = (self.absent_blobs().await, std::mem::take(&mut self.commits));
-        let (mut group, mut fences) = (Group::new(RUN_BYTES), Fences::none());
-        let admit = |(commit, _): &mut (Box<Commit>, _)| {
-            let check = |tenure: &Tenure| {
+        // If this query fails, each commit fails with its error below.
+        let mut missing_blobs = self.missing_blobs().await;
+        let mut commits = std::mem::take(&mut self.commits);
+        let mut group = CommitGroup::new(BLOCK_BYTES);
+        let mut epochs = ShardEpochs::none();
+        let mut admissions = Vec::with_capacity(commits.len());
+        for (commit, _) in &mut commits {
+            let admission = self.claims.admit(commit, |tenure| {
                 if tenure.ended.is_cancelled() {
-                    return Err(self.shared.fenced(&commit.stream));
+                    return Err(self.shared.not_owner_error(&commit.stream));
                 }
-                check(commit, absent.as_mut().map_err(|error| error.clone())?)?;
-                fences.add(shard_of(&commit.stream), tenure.epoch);
+                let missing_blobs = missing_blobs.as_mut().map_err(|error| error.clone())?;
+                check_commit(commit, missing_blobs)?;
+                epochs.add(shard_of(&commit.stream), tenure.epoch);
                 Ok(())
-            };
-            self.claims.admit(commit, check).map(|()| group.add(commit))
-        };
-        let admissions: Vec<_> = commits.iter_mut().map(admit).collect();
-        let outcome = match admissions.iter().any(Result::is_ok) {
-            true => self.write(group.finish(), &fences).await,
-            false => Ok(0),
+            });
+            if admission.is_ok() {
+                group.add(commit);
+            }
+            admissions.push(admission);
+        }
+        // If no commit was admitted, each has its own error, and nobody sees the position.
+        let written = if admissions.iter().any(Result::is_ok) {
+            self.write(group.finish(), &epochs).await
+        } else {
+            Ok(0)
         };
         for ((commit, done), admission) in commits.into_iter().zip(admissions) {
-            done(admission.and(outcome.clone()).inspect_err(|error| self.claims.fail(&commit, error)));
+            let outcome = admission.and(written.clone());
+            if let Err(error) = &outcome {
+                self.claims.fail(&commit, error);
+            }
+            done(outcome);
         }
         self.size_bytes = 0;
     }
 
-    async fn write(&mut self, (entries, changes): (Vec<Entry>, Bytes), fences: &Fences) -> Result<Position> {
+    /// Writes in one statement, and gives the journal's end.
+    async fn write(
+        &mut self,
+        WriteSet { items, changes }: WriteSet,
+        epochs: &ShardEpochs,
+    ) -> Result<Position> {
         let shared = &self.shared;
-        let (marks, batch) = (shared.loose.marks(&entries), Batch::of(entries));
-        if !marks.is_empty() && shared.loose.is_closed() {
-            shared.file_receipts().await?;
+        let receipts = shared.staged_receipts.receipts_in(&items);
+        let batch = Batch::of(items)?;
+        if !receipts.is_empty() && shared.staged_receipts.must_merge_first() {
+            shared.merge_receipts().await?;
         }
+        // The outer result is about reaching the database, and the inner one is the statement's.
         let append = async {
-            Ok(batch
-                .append(&self.database.connection().await?, shared.started_micros, fences, &changes)
-                .await)
+            let connection = self.database.connection().await?;
+            Ok(batch.append(&connection, shared.started_micros, epochs, &changes).await)
         };
-        let is_harmless = |cause: &tokio_postgres::Error| {
-            cause.as_db_error().is_some_and(|refusal| {
-                refusal.parsed_severity() == Some(Severity::Error)
-                    && *refusal.code() != SqlState::RAISE_EXCEPTION
-            })
-        };
-        let error = match self.database.unless_away(append).await {
+        let error = match self.database.while_available(append).await {
             Ok(Ok(position)) => {
-                shared.loose.note(marks);
-                shared.advance(position);
+                shared.staged_receipts.add(receipts);
+                shared.advance_position(position);
                 if !changes.is_empty() {
                     shared.has_written.notify_one();
                 }
                 return Ok(position);
             }
-            Ok(Err(cause)) if is_harmless(&cause) => return Err(cause.into()),
+            Ok(Err(cause)) if is_plain_rollback(&cause) => return Err(cause.into()),
             Ok(Err(cause)) => cause.into(),
             Err(error) => error,
         };
-        // The commit may yet land. Taking the shards anew waits for it or fences it, and only then
-        // is an actor rebuilt, which finds the command's receipt or does not.
-        self.database.forget_connections();
+        // The statement may yet commit, so this node's tenures end. Taking the shards again either waits for
+        // the statement or makes it fail. Only then is a stream claimed and read again, so its writer learns
+        // what really became of the commit.
+        self.database.close_idle_connections();
         shared.end_tenures();
         Err(error)
     }
 }
 
-/// How many commits the next group may have, of which one is taken already.
+/// Whether the database certainly stored nothing, for a reason other than a lost shard, which is the only
+/// exception that `runstead.append` raises.
+fn is_plain_rollback(cause: &tokio_postgres::Error) -> bool {
+    let Some(refusal) = cause.as_db_error() else { return false };
+    refusal.parsed_severity() == Some(Severity::Error) && *refusal.code() != SqlState::RAISE_EXCEPTION
+}
+
+/// How many commits the next group may have, counting the job that the writer has taken already. That is half
+/// of those that are queued or were just answered.
 ///
-/// Clients that were answered together come back together. In one large group they would leave the node
-/// and the database idle by turns. In two even ones, each works on a group while the other has the second.
-async fn even_share(jobs: &mpsc::UnboundedReceiver<Job>, last_count: usize) -> usize {
-    for _ in 0..GATHERING_TURNS {
-        if 2 * (1 + jobs.len()) < last_count {
+/// Clients that were answered together come back together. In one large group they would leave the node and
+/// the database idle by turns. With two even groups, the node serves one while the database commits the
+/// other.
+async fn group_limit(jobs: &mpsc::UnboundedReceiver<Job>, previous_count: usize) -> usize {
+    for _ in 0..YIELDS_PER_GROUP {
+        if 2 * (1 + jobs.len()) < previous_count {
             tokio::task::yield_now().await;
         }
     }
-    (last_count + 1 + jobs.len()).div_ceil(2).max(UNDIVIDED_COMMITS)
+    (previous_count + 1 + jobs.len()).div_ceil(2).max(UNDIVIDED_COMMITS)
 }
 
-fn older_links(commit: &Commit) -> impl Iterator<Item = BlobKey> {
-    commit.blob_links.iter().copied().filter(|link| commit.new_blobs.iter().all(|(key, _)| key != link))
+/// The blobs that a commit links without bringing their content.
+fn links_to_stored_blobs(commit: &Commit) -> impl Iterator<Item = BlobKey> {
+    commit.blob_links.iter().copied().filter(|link| !brings_blob(commit, link))
 }
 
-fn check(commit: &Commit, absent: &mut HashSet<BlobKey>) -> Result<()> {
-    if let Some(key) = older_links(commit).find(|key| absent.contains(key)) {
+fn brings_blob(commit: &Commit, key: &BlobKey) -> bool {
+    commit.new_blobs.iter().any(|(new, _)| new == key)
+}
+
+/// Refuses a commit that would make the database refuse its whole group. If it passes, the blobs that it
+/// brings are no longer missing for the commits after it.
+fn check_commit(commit: &Commit, missing_blobs: &mut HashSet<BlobKey>) -> Result<()> {
+    if let Some(key) = links_to_stored_blobs(commit).find(|key| missing_blobs.contains(key)) {
         return Err(StoreError::MissingBlob(key.to_string()));
     }
-    let keys = commit.rows.iter().map(|(key, _)| key).chain(commit.receipts.iter().map(|(key, _)| key));
-    if keys.map(Vec::len).any(|length| commit.stream.len() + length > KEY_BYTES) {
+    let row_keys = commit.rows.iter().map(|(key, _)| key);
+    let receipt_keys = commit.receipts.iter().map(|(key, _)| key);
+    if row_keys.chain(receipt_keys).any(|key| commit.stream.len() + key.len() > KEY_BYTES) {
         return Err(StoreError::Io(format!(
             "a key of {} is over the {KEY_BYTES} bytes that PostgreSQL can index",
             commit.stream
         )));
     }
-    absent.retain(|key| commit.new_blobs.iter().all(|(new, _)| new != key));
+    missing_blobs.retain(|key| !brings_blob(commit, key));
     Ok(())
 }

@@ -1,8 +1,8 @@
-//! Rows and receipts whose keys are long.
+//! How rows and receipts with long keys are stored in sled.
 //!
-//! A page of sled's index holds up to 257 keys, and one of over 128 KiB goes to a file that sled never
-//! syncs. So a long key is stored as its start and its digest, and the whole of it goes before the value.
-//! Keys with one start then lie together, in no order.
+//! A page of sled's index holds up to 257 keys, and a page of over 128 KiB goes to a file that sled never
+//! syncs. So sled's key has only the start of a long key and its digest, and the whole key is stored before
+//! the value. Long keys with the same start then lie together, but in no order.
 
 use std::{borrow::Cow, ops::Bound};
 
@@ -10,14 +10,13 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Shared,
-    damage::Walk,
-    keys,
+    Shared, keys,
+    salvage::SalvageScan,
     value::{self, Writes},
 };
 use crate::{Result, StoreError};
 
-/// Escaped, and after the longest name of a stream, this stays under 500 bytes.
+/// Even when it is escaped and follows the longest name of a stream, this keeps sled's key under 500 bytes.
 const START_BYTES: usize = 128;
 const DIGEST_BYTES: usize = 16;
 
@@ -25,6 +24,7 @@ pub fn is_long(key: &[u8]) -> bool {
     key.len() > START_BYTES
 }
 
+/// The part of a key that goes into sled's key. For a short key, that is all of it.
 pub fn start(key: &[u8]) -> &[u8] {
     &key[..key.len().min(START_BYTES)]
 }
@@ -33,22 +33,33 @@ pub fn digest(key: &[u8]) -> Vec<u8> {
     Sha256::digest(key)[..DIGEST_BYTES].to_vec()
 }
 
-/// The value as it is stored under this key.
-pub fn wrapped<'a>(key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
-    if is_long(key) { [&(key.len() as u32).to_be_bytes(), key, value].concat().into() } else { value.into() }
+/// The value as it is stored. For a long key, that is the key's length, the key and then the value.
+pub fn encode_value<'a>(key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
+    if !is_long(key) {
+        return value.into();
+    }
+    [&(key.len() as u32).to_be_bytes(), key, value].concat().into()
 }
 
-/// The value of a key that the caller knows.
-pub fn unwrapped(key: &[u8], stored: Bytes) -> Result<Bytes> {
-    if is_long(key) { Ok(split(stored)?.1) } else { Ok(stored) }
+/// The reverse of [`encode_value`], for a key that the caller knows.
+pub fn decode_value(key: &[u8], stored: Bytes) -> Result<Bytes> {
+    if !is_long(key) {
+        return Ok(stored);
+    }
+    let (_, value) = split_key_and_value(stored)?;
+    Ok(value)
 }
 
-/// The caller's key and value, from what a scan came upon.
-pub fn found(escaped_key: &[u8], stored: Bytes) -> Result<(Vec<u8>, Bytes)> {
-    if keys::is_shortened(escaped_key) { split(stored) } else { Ok((keys::unescaped(escaped_key), stored)) }
+/// The caller's key and value, from the end of sled's key and the stored value.
+pub fn decode_row(escaped_key: &[u8], stored: Bytes) -> Result<(Vec<u8>, Bytes)> {
+    if keys::is_shortened(escaped_key) {
+        split_key_and_value(stored)
+    } else {
+        Ok((keys::unescaped(escaped_key), stored))
+    }
 }
 
-fn split(stored: Bytes) -> Result<(Vec<u8>, Bytes)> {
+fn split_key_and_value(stored: Bytes) -> Result<(Vec<u8>, Bytes)> {
     let key = stored
         .split_first_chunk()
         .and_then(|(length, rest)| rest.get(..u32::from_be_bytes(*length) as usize))
@@ -64,9 +75,10 @@ impl Shared {
         if tree.contains_key(keys::KEYS_SHORTENED)? {
             return Ok(());
         }
-        for space in [keys::ROWS, keys::RECEIPTS] {
-            let mut walk = Walk::new(Bound::Included(vec![space]), Bound::Excluded(vec![space + 1]));
-            while let Some(step) = walk.next_step(self)? {
+        for keyspace in [keys::ROWS, keys::RECEIPTS] {
+            let mut scan =
+                SalvageScan::new(Bound::Included(vec![keyspace]), Bound::Excluded(vec![keyspace + 1]));
+            while let Some(step) = scan.next_step(self)? {
                 for (stored_key, _) in step {
                     if let Some(old_key) = value::key_of_first_part(&stored_key) {
                         self.shorten(&tree, old_key)?;
@@ -77,17 +89,17 @@ impl Shared {
         self.write_housekeeping(vec![(keys::KEYS_SHORTENED.into(), Some(sled::IVec::default()))])
     }
 
+    /// Moves a value to its shortened key, if its key is long and still whole.
     fn shorten(&self, tree: &sled::Tree, old_key: &[u8]) -> Result<()> {
-        let name_offset = keys::name_offset(old_key[0]).unwrap_or(1);
-        let prefix_bytes = name_offset + keys::stream(old_key, name_offset).len() + 1;
-        let Some((prefix, escaped)) = old_key.split_at_checked(prefix_bytes) else { return Ok(()) };
+        let (_, escaped) = keys::split_stream(old_key)?;
+        let prefix = &old_key[..old_key.len() - escaped.len()];
         if !is_long(escaped) || keys::is_shortened(escaped) || !is_long(&keys::unescaped(escaped)) {
             return Ok(());
         }
         let Some(row) = value::get(tree, old_key)? else { return Ok(()) };
         let key = keys::unescaped(escaped);
         let mut writes = Writes::new();
-        value::put(&mut writes, &keys::with_own_key(prefix.to_vec(), &key), &wrapped(&key, &row));
+        value::put(&mut writes, &keys::with_own_key(prefix.to_vec(), &key), &encode_value(&key, &row));
         value::remove(&mut writes, tree, old_key)?;
         self.write_housekeeping(writes)
     }

@@ -1,48 +1,52 @@
-//! The embedded back end: sled for records and rows, with write-ahead files in front, and files for blobs.
+//! The embedded back end. sled holds records and rows, and each blob is a file.
+//!
+//! One thread, the committer, appends each group of commits to a write-ahead log and then to a memtable in
+//! memory. Full memtables are flushed to sled in the background. A read asks the memtables, and then sled.
+//! This file opens the store, and hands each call of [`Log`] to the thread that serves it.
 
-mod ahead;
 mod backup;
 mod blob_files;
+mod committer;
 mod damage;
-mod drain;
-mod entries;
 mod folder;
+mod high_water_mark;
+mod items;
 mod keys;
-mod layer;
 mod long_keys;
+mod memtable;
+mod memtables;
 mod read_pool;
 mod reader;
 mod rebuild;
-mod recent;
 mod removal;
+mod salvage;
+mod sled_writer;
 mod space;
 mod value;
-mod witness;
-mod writer;
+mod write_ahead_log;
 
 use std::{
     path::Path,
     sync::{Arc, OnceLock, mpsc as sync_mpsc},
-    thread::JoinHandle,
+    thread::{self, JoinHandle},
 };
 
 use async_trait::async_trait;
 pub(crate) use backup::BackupWriter;
-use backup::Tap;
 use blob_files::BlobFiles;
 use bytes::Bytes;
-use drain::Pen;
-use folder::Folder;
+use committer::{Committer, Job};
+use folder::{Folder, catch_sled_panic};
+use memtables::Memtables;
 use parking_lot::Mutex;
 use read_pool::ReadPool;
-use recent::Recent;
+use sled_writer::SledWriter;
 use space::Space;
 use tokio::sync::{RwLock, mpsc, oneshot, watch};
-use writer::{Job, Writer};
 
 use crate::{
     BlobKey, Change, Claim, Commit, Completion, Damage, Fence, Log, LogId, Position, Purged, Result, Scan,
-    StoreError, entry::Entry,
+    StoreError, item::Item,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -62,25 +66,28 @@ impl Default for SledOptions {
 pub struct SledLog {
     shared: Arc<Shared>,
     jobs: sync_mpsc::Sender<Job>,
-    writer: Option<JoinHandle<()>>,
+    committer: Option<JoinHandle<()>>,
     readers: ReadPool,
     /// A backup excludes purges and sweeps, which would remove blobs that it has yet to copy.
     backup_lock: RwLock<()>,
 }
 
-/// What the writer and the readers share.
+/// What the committer, the flushing thread and the readers share.
 struct Shared {
     id: LogId,
-    /// It is replaced when sled is rebuilt. The pen keeps the database open.
+    /// The readers' handle on sled. It is replaced when the database is rebuilt. `sled_writer` is what
+    /// keeps the database open.
     tree: parking_lot::RwLock<sled::Tree>,
     cache_bytes: u64,
     blobs: BlobFiles,
     space: Space,
+    /// The journal's durable end.
     position: watch::Sender<Position>,
-    recent: parking_lot::RwLock<Recent>,
-    pen: Mutex<Pen>,
+    memtables: parking_lot::RwLock<Memtables>,
+    sled_writer: Mutex<SledWriter>,
+    /// The error of the first write that failed. Once it is set, all writes are refused.
     failure: OnceLock<StoreError>,
-    /// Last, so that the lock outlives the database.
+    /// This field is last, so that the folder stays locked until the database is closed.
     folder: Folder,
 }
 
@@ -89,8 +96,12 @@ impl Shared {
         self.tree.read().clone()
     }
 
+    /// Fails if an earlier write has failed.
     fn check_running(&self) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -106,7 +117,7 @@ impl SledLog {
             folder.create(|_, _| Ok(LogId { origin: uuid::Uuid::now_v7(), incarnation: 0 }))?;
         }
         let id = folder::read_id(&folder.path)?;
-        rebuild::finish_or_forget(&folder.path)?;
+        rebuild::finish_or_discard(&folder.path)?;
         if !folder.path.join("log/db").exists() {
             // sled would quietly start an empty database.
             return Err(StoreError::Corrupt(format!(
@@ -123,18 +134,18 @@ impl SledLog {
             blobs: BlobFiles::open(&folder.path)?,
             space,
             position: watch::Sender::new(0),
-            recent: Default::default(),
-            pen: Pen::new(db, &folder.path)?.into(),
+            memtables: Default::default(),
+            sled_writer: SledWriter::new(db, &folder.path)?.into(),
             failure: OnceLock::new(),
             folder,
         });
-        let writer = folder::unpanicking(|| Writer::recover(shared.clone()))?;
+        let committer = catch_sled_panic(|| Committer::recover(shared.clone()))?;
         let (jobs, queue) = sync_mpsc::channel();
         shared.space.restore_ballast()?;
         let readers = ReadPool::start()?;
-        let writer =
-            std::thread::Builder::new().name("log-writer".to_owned()).spawn(move || writer.run(&queue))?;
-        Ok(Self { shared, jobs, writer: Some(writer), readers, backup_lock: RwLock::default() })
+        let committer =
+            thread::Builder::new().name("log-writer".to_owned()).spawn(move || committer.run(&queue))?;
+        Ok(Self { shared, jobs, committer: Some(committer), readers, backup_lock: RwLock::default() })
     }
 
     /// Creates the store of `home` from a backup file. It leaves nothing behind if that fails.
@@ -143,69 +154,77 @@ impl SledLog {
     }
 
     /// Waits until sled has all that was committed before.
-    pub(crate) async fn settle(&self) -> Result<()> {
-        self.on_writer(Writer::close_layer).await?;
-        self.blocking(|shared| shared.drain(0)).await
+    pub(crate) async fn flush_to_sled(&self) -> Result<()> {
+        self.on_committer(Committer::freeze_memtable).await?;
+        self.on_blocking_thread(|shared| shared.flush_frozen(0)).await
     }
 
-    /// Sends every entry after a place, each with its own place. It must be settled, and stay so.
-    pub(crate) fn entries(&self, after: Vec<u8>) -> mpsc::Receiver<Result<(Vec<u8>, Entry)>> {
-        const QUEUED_ENTRIES: usize = 16;
-        let (shared, (sender, receiver)) = (self.shared.clone(), mpsc::channel(QUEUED_ENTRIES));
-        tokio::task::spawn_blocking(move || match shared.entries(after) {
-            Ok(mut entries) => entries.try_for_each(|entry| sender.blocking_send(entry)),
+    /// Sends every item after a cursor, each with the cursor that continues after it. Everything must have
+    /// been flushed to sled, and nothing may be committed meanwhile.
+    pub(crate) fn items(&self, after: Vec<u8>) -> mpsc::Receiver<Result<(Vec<u8>, Item)>> {
+        const QUEUED_ITEMS: usize = 16;
+        let shared = self.shared.clone();
+        let (sender, receiver) = mpsc::channel(QUEUED_ITEMS);
+        // A send fails only when the receiver is gone, and that ends the work.
+        tokio::task::spawn_blocking(move || match shared.items(after) {
+            Ok(mut items) => items.try_for_each(|item| sender.blocking_send(item)),
             Err(error) => sender.blocking_send(Err(error)),
         });
         receiver
     }
 
-    async fn on_writer<T: Send + 'static>(
+    /// Runs `work` on the committer's thread, after every earlier commit.
+    async fn on_committer<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Committer) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.on_writer_for(None, work).await
+        self.on_committer_after(None, work).await
     }
 
-    async fn on_writer_for<T: Send + 'static>(
+    /// Runs `work` on the committer's thread. With a stream, it waits only for that stream's earlier commits.
+    async fn on_committer_after<T: Send + 'static>(
         &self,
         stream: Option<Arc<str>>,
-        work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Committer) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
-        let job =
-            Job::Run(stream, Box::new(|writer| drop(sender.send(folder::unpanicking(|| work(writer))))));
-        self.jobs.send(job).map_err(|_| StoreError::Closed)?;
+        let work = Box::new(|committer: &mut Committer| {
+            let outcome = catch_sled_panic(|| work(committer));
+            // The caller may have stopped waiting.
+            let _ = sender.send(outcome);
+        });
+        self.jobs.send(Job::Call { stream, work }).map_err(|_| StoreError::Closed)?;
         receiver.await.map_err(|_| StoreError::Closed)?
     }
 
-    /// For any read of sled but a point read, which costs less than the hop to another thread.
-    async fn reading<T: Send + 'static>(
+    /// Runs a read of a range of sled's keys. A read of a single key does not come here, because it costs
+    /// less than the switch to another thread.
+    async fn on_read_pool<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.readers.run(&self.shared, read).await
     }
 
-    /// For files, and for work that takes long.
-    async fn blocking<T: Send + 'static>(
+    /// Runs work that uses files, or that takes long, on tokio's pool for blocking calls.
+    async fn on_blocking_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let shared = self.shared.clone();
-        tokio::task::spawn_blocking(move || folder::unpanicking(|| work(&shared)))
-            .await
-            .map_err(|_| StoreError::Closed)?
+        let task = tokio::task::spawn_blocking(move || catch_sled_panic(|| work(&shared)));
+        task.await.map_err(|_| StoreError::Closed)?
     }
 }
 
 impl Drop for SledLog {
     fn drop(&mut self) {
-        drop(self.jobs.send(Job::Stop));
-        // A completion can hold the last reference, and a thread cannot wait for itself.
-        if let Some(writer) =
-            self.writer.take().filter(|writer| writer.thread().id() != std::thread::current().id())
-        {
-            drop(writer.join());
+        // The send and the join fail only if the committer has panicked, and then nothing is left to stop.
+        let _ = self.jobs.send(Job::Stop);
+        let Some(committer) = self.committer.take() else { return };
+        // A commit's callback can hold the last reference to the log, and a thread cannot wait for itself.
+        if committer.thread().id() != thread::current().id() {
+            let _ = committer.join();
         }
     }
 }
@@ -218,58 +237,61 @@ impl Log for SledLog {
 
     async fn claim(&self, stream: &str) -> Result<Claim> {
         let stream = Arc::<str>::from(stream);
-        self.on_writer_for(Some(stream.clone()), move |writer| writer.claim(&stream)).await
+        self.on_committer_after(Some(stream.clone()), move |committer| committer.claim(&stream)).await
     }
 
     fn release(&self, stream: &str, fence: Fence) {
         let stream = Arc::<str>::from(stream);
-        drop(
-            self.jobs
-                .send(Job::Run(Some(stream.clone()), Box::new(move |writer| writer.release(&stream, fence)))),
-        );
+        let job = Job::Call {
+            stream: Some(stream.clone()),
+            work: Box::new(move |committer| committer.release(&stream, fence)),
+        };
+        // If the committer has stopped, there is no claim left to release.
+        let _ = self.jobs.send(job);
     }
 
     fn append(&self, commit: Commit, done: Completion) {
-        if let Err(sync_mpsc::SendError(Job::Append(_, done))) =
-            self.jobs.send(Job::Append(Box::new(commit), done))
-        {
+        let sent = self.jobs.send(Job::Append(Box::new(commit), done));
+        if let Err(sync_mpsc::SendError(Job::Append(_, done))) = sent {
             done(Err(StoreError::Closed));
         }
     }
 
     async fn head(&self, stream: &str) -> Result<u64> {
-        folder::unpanicking(|| self.shared.head(stream))
+        catch_sled_panic(|| self.shared.head(stream))
     }
 
     async fn read(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
-        if let Some(records) = self.shared.recent.read().read(stream, after_seq, limit_bytes) {
+        if let Some(records) = self.shared.memtables.read().read(stream, after_seq, limit_bytes) {
             return Ok(records);
         }
         let stream = stream.to_owned();
-        self.reading(move |shared| shared.read(&stream, after_seq, limit_bytes)).await
+        self.on_read_pool(move |shared| shared.read(&stream, after_seq, limit_bytes)).await
     }
 
     async fn row(&self, stream: &str, key: &[u8]) -> Result<Option<Bytes>> {
-        let recent = self.shared.recent.read().row(stream, key);
-        recent.map_or_else(|| folder::unpanicking(|| self.shared.row(stream, key)), Ok)
+        if let Some(row) = self.shared.memtables.read().row(stream, key) {
+            return Ok(row);
+        }
+        catch_sled_panic(|| self.shared.row(stream, key))
     }
 
     async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
         let stream = stream.to_owned();
-        self.reading(move |shared| shared.scan(&stream, &scan)).await
+        self.on_read_pool(move |shared| shared.scan(&stream, &scan)).await
     }
 
     async fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>> {
-        folder::unpanicking(|| self.shared.receipt(stream, key, now_micros))
+        catch_sled_panic(|| self.shared.receipt(stream, key, now_micros))
     }
 
     async fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>> {
         let after = after.to_owned();
-        self.reading(move |shared| shared.streams(&after, limit)).await
+        self.on_read_pool(move |shared| shared.streams(&after, limit)).await
     }
 
     async fn due(&self, after: Option<(i64, String)>, limit: usize) -> Result<Vec<(i64, String)>> {
-        self.reading(move |shared| shared.due(after, limit)).await
+        self.on_read_pool(move |shared| shared.due(after, limit)).await
     }
 
     fn position(&self) -> watch::Receiver<Position> {
@@ -277,22 +299,23 @@ impl Log for SledLog {
     }
 
     async fn changes(&self, after: Position, limit: usize) -> Result<Vec<Change>> {
-        self.reading(move |shared| shared.changes(after, limit)).await
+        self.on_read_pool(move |shared| shared.changes(after, limit)).await
     }
 
     async fn put_blob(&self, key: BlobKey, data: Bytes) -> Result<()> {
-        self.blocking(move |shared| {
-            shared.space.check(data.len()).and_then(|()| shared.blobs.put(key, &data))
+        self.on_blocking_thread(move |shared| {
+            shared.space.check(data.len())?;
+            shared.blobs.put(key, &data)
         })
         .await
     }
 
     async fn blob(&self, key: BlobKey) -> Result<Bytes> {
-        self.blocking(move |shared| shared.blobs.get(key)).await
+        self.on_blocking_thread(move |shared| shared.blobs.get(key)).await
     }
 
     async fn blob_piece(&self, key: BlobKey, offset: u64, limit_bytes: usize) -> Result<Bytes> {
-        self.blocking(move |shared| shared.blobs.piece(key, offset, limit_bytes)).await
+        self.on_blocking_thread(move |shared| shared.blobs.piece(key, offset, limit_bytes)).await
     }
 
     async fn blob_size(&self, key: BlobKey) -> Result<Option<u64>> {
@@ -308,23 +331,11 @@ impl Log for SledLog {
     }
 
     async fn scrub(&self) -> Result<Vec<Damage>> {
-        self.blocking(Shared::scrub).await
+        self.on_blocking_thread(Shared::scrub).await
     }
 
     async fn backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<Vec<Damage>> {
-        let _exclusive = self.backup_lock.write().await;
-        self.shared.check_running().and(self.settle().await)?;
-        let tap = Arc::new(Tap::default());
-        let (mut file, during) = (BackupWriter::new(chunks), tap.clone());
-        let copy = move |shared: &Shared| {
-            shared.pen.lock().tap = Some(during.clone());
-            file.copy_keys(shared, &during).map(|()| file)
-        };
-        let copied = self.blocking(copy).await;
-        let settled = self.settle().await;
-        self.blocking(Shared::untap).await.and(settled)?;
-        self.shared.check_running()?;
-        self.blocking(move |shared| copied?.finish(shared, &tap)).await
+        self.send_backup(chunks).await
     }
 
     fn write_problem(&self) -> Option<StoreError> {

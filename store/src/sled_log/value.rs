@@ -1,4 +1,4 @@
-//! Checksummed values of any size, and the lists that runs and journal entries are.
+//! Storing checksummed values of any size in sled.
 //!
 //! sled moves a page over 128 KiB to a file that it never syncs, and a page holds up to 17 values.
 //! So a value is stored in parts of 4 KiB, under its key plus a part number. Part 0 begins with
@@ -12,7 +12,8 @@ use crate::{Result, StoreError};
 pub const PART_BYTES: usize = 4096;
 const HEADER_BYTES: usize = 8;
 const SUFFIX_BYTES: usize = 4;
-/// A read can straddle the batch that overwrites its value; damage fails every time.
+/// A read that overlaps a write of its value can get parts of both values, and is tried again. Real damage
+/// fails every time.
 const READ_ATTEMPTS: usize = 3;
 
 /// Writes for one atomic batch. `None` removes the key.
@@ -34,17 +35,19 @@ pub fn key_of_first_part(stored_key: &[u8]) -> Option<&[u8]> {
     stored_key.strip_suffix(&[0; SUFFIX_BYTES])
 }
 
-/// Parts left over from a longer, earlier value stay unread until the key is removed.
+/// Adds the writes that store a value. Parts left over from a longer, earlier value are never read, and stay
+/// until the key is removed.
 pub fn put(writes: &mut Writes, key: &[u8], value: &[u8]) {
     let (first, rest) = value.split_at(value.len().min(PART_BYTES));
     let part_count = 1 + rest.len().div_ceil(PART_BYTES) as u32;
     let first = [&checksum(key, value).to_be_bytes(), &part_count.to_be_bytes(), first].concat();
     writes.push((part_key(key, 0), Some(first.into())));
-    writes.extend(
-        rest.chunks(PART_BYTES).zip(1..).map(|(chunk, part)| (part_key(key, part), Some(chunk.into()))),
-    );
+    for (chunk, part) in rest.chunks(PART_BYTES).zip(1..) {
+        writes.push((part_key(key, part), Some(chunk.into())));
+    }
 }
 
+/// Adds the writes that remove every part of a value.
 pub fn remove(writes: &mut Writes, tree: &Tree, key: &[u8]) -> Result<()> {
     writes.push((part_key(key, 0), None));
     for stored_key in tree.range(part_key(key, 1)..=part_key(key, u32::MAX)).keys() {
@@ -63,8 +66,9 @@ pub fn get(tree: &Tree, key: &[u8]) -> Result<Option<Bytes>> {
     Err(StoreError::Corrupt(format!("the value under \"{}\" fails its checksum", key.escape_ascii())))
 }
 
-/// The value that a scan came upon, with its key. `None` for any part but the first.
-pub fn found<'k>(tree: &Tree, stored_key: &'k [u8], part: IVec) -> Result<Option<(&'k [u8], Bytes)>> {
+/// Given a key and a part that a scan has found, reads the whole value, and gives it with its key. `None` for
+/// any part but the first, and for a value that was removed meanwhile.
+pub fn read_scanned<'k>(tree: &Tree, stored_key: &'k [u8], part: IVec) -> Result<Option<(&'k [u8], Bytes)>> {
     let Some(key) = key_of_first_part(stored_key) else { return Ok(None) };
     let value = match assemble(tree, key, part)? {
         Some(value) => Some(value),
@@ -73,12 +77,12 @@ pub fn found<'k>(tree: &Tree, stored_key: &'k [u8], part: IVec) -> Result<Option
     Ok(value.map(|value| (key, value)))
 }
 
-/// `None` if the parts do not add up to the checksum.
+/// Reads the parts that follow the first, and joins them. `None` if one is missing or the checksum fails.
 fn assemble(tree: &Tree, key: &[u8], first: IVec) -> Result<Option<Bytes>> {
-    let Some(header) = first.first_chunk::<HEADER_BYTES>().map(|header| u64::from_be_bytes(*header)) else {
-        return Ok(None);
-    };
-    let (expected, part_count) = ((header >> 32) as u32, header as u32);
+    let Some((expected, rest)) = first.split_first_chunk() else { return Ok(None) };
+    let Some(part_count) = rest.first_chunk() else { return Ok(None) };
+    let expected = u32::from_be_bytes(*expected);
+    let part_count = u32::from_be_bytes(*part_count);
     let mut value = Bytes::from_owner(first).slice(HEADER_BYTES..);
     if part_count > 1 {
         let mut whole = value.to_vec();
@@ -88,5 +92,8 @@ fn assemble(tree: &Tree, key: &[u8], first: IVec) -> Result<Option<Bytes>> {
         }
         value = whole.into();
     }
-    Ok((checksum(key, &value) == expected).then_some(value))
+    if checksum(key, &value) != expected {
+        return Ok(None);
+    }
+    Ok(Some(value))
 }
