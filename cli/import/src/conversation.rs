@@ -1,17 +1,17 @@
-//! A session's row, from Hermes or an OpenAI-style file, as a Runstead session.
+//! Converts a session's row, from Hermes or an OpenAI-style file, into a Runstead session with its messages.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use runstead_client::v1::{Part, PartKind, Relation, Session, SessionStatus, Usage};
+use runstead_client::v1::{Message, Part, PartKind, Relation, Session, SessionStatus, Usage};
 use runstead_proto::blob::sha256;
 use serde_json::{Map, Value};
 
 use crate::{
-    Conversation,
-    message::{self, Row, decoded, label},
+    Conversation, message,
+    row::{Row, as_number, as_text, parse_embedded_json},
 };
 
-/// Kept as attributes, the most useful first, for as long as there is room.
+/// The fields that are kept as attributes, the most useful first, for as long as there is room.
 const ATTRIBUTES: [&str; 31] = [
     "cwd",
     "git_branch",
@@ -46,38 +46,27 @@ const ATTRIBUTES: [&str; 31] = [
     "tools",
 ];
 const ATTRIBUTES_BYTES: usize = 15_000;
-/// Counted again from the messages, since Hermes resets them on compaction.
+/// These fields are discarded and worked out again from the messages, since Hermes resets them on compaction.
 const DERIVED: [&str; 3] = ["message_count", "tool_call_count", "last_active"];
 const HASH_DIGITS: usize = 20;
 
-/// By session id.
+/// Why each session ended, by its id. That tells how its children relate to it.
 pub type EndReasons = HashMap<String, String>;
 
-pub fn note_end(row: &Map<String, Value>, end_reasons: &mut EndReasons) {
+pub fn record_end_reason(row: &Map<String, Value>, end_reasons: &mut EndReasons) {
     if let Some(reason) = row.get("end_reason").and_then(Value::as_str) {
-        end_reasons.insert(label(row.get("id")), reason.to_owned());
+        end_reasons.insert(as_text(row.get("id")), reason.to_owned());
     }
 }
 
 pub fn convert(row: Map<String, Value>, end_reasons: &EndReasons) -> Result<Conversation, String> {
-    let (mut row, mut ignored_fields) = (Row(row), BTreeSet::new());
-    let rows = match row.take("messages") {
-        Some(Value::Array(rows)) => rows,
+    let mut row = Row(row);
+    let mut ignored_fields = BTreeSet::new();
+    let messages = match row.take("messages") {
+        Some(Value::Array(rows)) => convert_messages(rows, &mut ignored_fields)?,
         None => Vec::new(),
         Some(_) => return Err("\"messages\" is not a list".to_owned()),
     };
-    let (mut messages, mut chain, mut source_ids) = (Vec::new(), String::new(), HashSet::new());
-    for (value, number) in rows.into_iter().zip(1..) {
-        let mut message = message::convert(value, &mut ignored_fields)
-            .map_err(|cause| format!("message {number}: {cause}"))?;
-        if message.source_id.is_empty() || source_ids.contains(&message.source_id) {
-            // With no id of its own, a message is known by what it says and by all that came before.
-            chain = sha256(format!("{chain}{}", message::essence(&message)).as_bytes());
-            chain[..HASH_DIGITS].clone_into(&mut message.source_id);
-        }
-        source_ids.insert(message.source_id.clone());
-        messages.push(message);
-    }
     let mut session = session(&mut row, end_reasons)?;
     session.started_at = session.started_at.or_else(|| messages.first()?.time);
     if messages.iter().any(|message| message.usage.is_some()) {
@@ -88,46 +77,90 @@ pub fn convert(row: Map<String, Value>, end_reasons: &EndReasons) -> Result<Conv
     let mut room_bytes = ATTRIBUTES_BYTES;
     for name in ATTRIBUTES {
         let Some(value) = row.take_meaningful(name) else { continue };
-        match room_bytes.checked_sub(name.len() + value.len()) {
-            Some(left) => (room_bytes, _) = (left, session.attributes.insert(name.to_owned(), value)),
-            None => drop(ignored_fields.insert(name.to_owned())),
+        let size_bytes = name.len() + value.len();
+        if size_bytes <= room_bytes {
+            room_bytes -= size_bytes;
+            session.attributes.insert(name.to_owned(), value);
+        } else {
+            ignored_fields.insert(name.to_owned());
         }
     }
-    DERIVED.iter().for_each(|name| drop(row.take(name)));
-    ignored_fields.extend(row.leftovers());
+    row.discard(&DERIVED);
+    ignored_fields.extend(row.unread_fields());
     Ok(Conversation { session, messages, ignored_fields })
 }
 
-fn session(row: &mut Row, end_reasons: &EndReasons) -> Result<Session, String> {
-    let (source, parent_id) = (row.label(&["source"]), row.label(&["parent_session_id"]));
-    let config = row.0.get("model_config").cloned().map(decoded).unwrap_or_default();
-    let relation = match end_reasons.get(&parent_id).map(String::as_str) {
-        _ if parent_id.is_empty() => Relation::Unspecified,
-        _ if config.get("_delegate_from").is_some() || source == "subagent" => Relation::Subagent,
-        _ if config.get("_branched_from").is_some() => Relation::Fork,
-        Some("branched") => Relation::Fork,
-        Some("compression") => Relation::Continuation,
-        _ => Relation::Unspecified,
-    };
-    let cost = |name: &str| row.0.get(name).and_then(message::number).filter(|cost| *cost > 0.0);
-    let usage = Usage {
+/// Converts the messages, and gives each a `source_id` of its own, by which a later import recognises it.
+fn convert_messages(rows: Vec<Value>, ignored_fields: &mut BTreeSet<String>) -> Result<Vec<Message>, String> {
+    let mut messages = Vec::new();
+    let mut source_ids = HashSet::new();
+    let mut running_hash = String::new();
+    for (value, number) in rows.into_iter().zip(1..) {
+        let mut message =
+            message::convert(value, ignored_fields).map_err(|cause| format!("message {number}: {cause}"))?;
+        if message.source_id.is_empty() || source_ids.contains(&message.source_id) {
+            // A message with no id of its own gets a hash of its content and of the earlier such messages.
+            running_hash = sha256(format!("{running_hash}{}", message::fingerprint(&message)).as_bytes());
+            message.source_id = running_hash[..HASH_DIGITS].to_owned();
+        }
+        source_ids.insert(message.source_id.clone());
+        messages.push(message);
+    }
+    Ok(messages)
+}
+
+/// How a session that has a parent relates to it.
+fn relation(row: &Row, source: &str, parent_end_reason: Option<&str>) -> Relation {
+    let config = row.0.get("model_config").cloned().map(parse_embedded_json);
+    let config_has = |name: &str| config.as_ref().is_some_and(|config| config.get(name).is_some());
+    if config_has("_delegate_from") || source == "subagent" {
+        Relation::Subagent
+    } else if config_has("_branched_from") || parent_end_reason == Some("branched") {
+        Relation::Fork
+    } else if parent_end_reason == Some("compression") {
+        Relation::Continuation
+    } else {
+        Relation::Unspecified
+    }
+}
+
+fn usage(row: &mut Row) -> Usage {
+    // The costs stay in the row, because they become attributes too.
+    let cost = |name: &str| row.0.get(name).and_then(as_number).filter(|cost| *cost > 0.0);
+    Usage {
         cost_usd: cost("actual_cost_usd").or(cost("estimated_cost_usd")).unwrap_or(0.0),
         input_tokens: row.count(&["input_tokens"]),
         output_tokens: row.count(&["output_tokens"]),
         cache_read_tokens: row.count(&["cache_read_tokens"]),
         cache_write_tokens: row.count(&["cache_write_tokens"]),
         reasoning_tokens: row.count(&["reasoning_tokens"]),
+    }
+}
+
+fn session(row: &mut Row, end_reasons: &EndReasons) -> Result<Session, String> {
+    let source = row.text(&["source"]);
+    let parent_id = row.text(&["parent_session_id"]);
+    let relation = if parent_id.is_empty() {
+        Relation::Unspecified
+    } else {
+        relation(row, &source, end_reasons.get(&parent_id).map(String::as_str))
     };
-    let (ended_at, end_reason) = (row.time(&["ended_at"])?, row.label(&["end_reason"]));
-    let system_prompt = row.label(&["system_prompt", "system"]);
+    let usage = usage(row);
+    let ended_at = row.time(&["ended_at"])?;
+    let end_reason = row.text(&["end_reason"]);
+    let system_prompt = row.text(&["system_prompt", "system"]);
     let has_ended = ended_at.is_some() || !end_reason.is_empty();
     Ok(Session {
-        id: row.label(&["id", "session_id", "conversation_id"]),
-        profile: profile_name(&label(row.0.get("profile_name"))),
-        title: row.label(&["title"]),
+        id: row.text(&["id", "session_id", "conversation_id"]),
+        profile: profile_name(&as_text(row.0.get("profile_name"))),
+        title: row.text(&["title"]),
         source: if source.is_empty() { "import".to_owned() } else { source },
-        model: row.label(&["model"]),
-        system_prompt: (!system_prompt.is_empty()).then(|| Part::new(PartKind::Text, system_prompt)),
+        model: row.text(&["model"]),
+        system_prompt: if system_prompt.is_empty() {
+            None
+        } else {
+            Some(Part::new(PartKind::Text, system_prompt))
+        },
         parent_id,
         relation: relation.into(),
         status: if has_ended { SessionStatus::Ended } else { SessionStatus::Open }.into(),
@@ -135,24 +168,25 @@ fn session(row: &mut Row, end_reasons: &EndReasons) -> Result<Session, String> {
         started_at: row.time(&["started_at", "created_at", "created"])?,
         ended_at,
         end_reason,
-        imported_usage: (usage != Usage::default()).then_some(usage),
+        imported_usage: if usage == Usage::default() { None } else { Some(usage) },
         ..Session::default()
     })
 }
 
 /// The nearest name that a profile can have.
 fn profile_name(name: &str) -> String {
-    let tame = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c.to_ascii_lowercase() } else { '-' };
-    name.trim().chars().map(tame).take(64).collect()
+    let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c.to_ascii_lowercase() } else { '-' };
+    name.trim().chars().map(allowed).take(64).collect()
 }
 
-/// An id for a conversation that has none, from its opening. It stays the same as the conversation grows.
+/// An id for a conversation that has none: a hash of its messages up to the user's first, or of its first
+/// message if the user has none. It stays the same as the conversation grows.
 pub fn derived_id(conversation: &Conversation) -> String {
     let messages = &conversation.messages;
-    let opening = messages
-        .iter()
-        .position(|message| message.role == "user")
-        .map_or(messages.len().min(1), |index| index + 1);
-    sha256(messages[..opening].iter().map(message::essence).collect::<String>().as_bytes())[..HASH_DIGITS]
-        .to_owned()
+    let opening_count = match messages.iter().position(|message| message.role == "user") {
+        Some(index) => index + 1,
+        None => 1,
+    };
+    let opening: String = messages.iter().take(opening_count).map(message::fingerprint).collect();
+    sha256(opening.as_bytes())[..HASH_DIGITS].to_owned()
 }

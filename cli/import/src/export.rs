@@ -1,4 +1,5 @@
-//! Runstead's own export: a header line, then each record, after the blobs that it needs.
+//! Writes and parses Runstead's own export of a session. It is JSON Lines: a header, and then each record,
+//! after the blobs that it needs.
 //!
 //! A record's row changes are left out. They follow from its event, and an import derives them again.
 
@@ -14,6 +15,9 @@ use runstead_proto::{
 };
 use serde_json::{Map, Value, json};
 
+use crate::missing_from_reply;
+
+/// The header's field that marks a file as an export, and holds the format's version.
 const MARK: &str = "runstead_export";
 const VERSION: u64 = 1;
 
@@ -23,18 +27,18 @@ pub async fn export<E: From<Error>>(
     session_id: &str,
     mut write: impl FnMut(Value) -> Result<(), E>,
 ) -> Result<(), E> {
-    let summary = client
-        .call(GetSessionRequest { session_id: session_id.to_owned(), at_seq: None })
-        .await?
-        .summary
-        .unwrap_or_default();
-    let (stream, profile) = (format!("session/{session_id}"), summary.session.unwrap_or_default().profile);
+    let response = client.call(GetSessionRequest { session_id: session_id.to_owned(), at_seq: None }).await?;
+    let summary = response.summary.ok_or_else(|| missing_from_reply("summary"))?;
+    let profile = summary.session.ok_or_else(|| missing_from_reply("session"))?.profile;
+    let stream = format!("session/{session_id}");
     write(json!({ MARK: VERSION, "stream": stream, "profile": profile, "record_count": summary.seq }))?;
-    let (mut records, mut written) = (client.records(&stream, summary.seq), HashSet::new());
+    let mut records = client.records(&stream, summary.seq);
+    let mut written_blobs = HashSet::new();
     while let Some(record) = records.try_next().await? {
         let record = Record { changes: Vec::new(), row_version: 0, ..record };
         for blob in record.blobs() {
-            if written.insert(blob.sha256.clone()) {
+            let is_new = written_blobs.insert(blob.sha256.clone());
+            if is_new {
                 let data = client.get_blob(blob_scope::Kind::Stream(stream.clone()), &blob.sha256).await?;
                 write(json!({ "blob": { "sha256": blob.sha256, "data": BASE64_STANDARD.encode(data) } }))?;
             }
@@ -44,6 +48,7 @@ pub async fn export<E: From<Error>>(
     Ok(())
 }
 
+/// One line of an export.
 #[allow(clippy::large_enum_variant)]
 pub enum Line {
     Header { stream: String, profile: String, record_count: u64 },
@@ -52,7 +57,7 @@ pub enum Line {
 }
 
 impl Line {
-    pub fn is_one(row: &Map<String, Value>) -> bool {
+    pub fn is_export_line(row: &Map<String, Value>) -> bool {
         row.contains_key(MARK) || (row.len() == 1 && (row.contains_key("blob") || row.contains_key("record")))
     }
 
@@ -68,10 +73,10 @@ impl Line {
             let data = BASE64_STANDARD
                 .decode(text("/blob/data")?)
                 .map_err(|cause| format!("the blob is not base64: {cause}"))?;
-            let is_sound = sha256(&data) == text("/blob/sha256")?;
-            return is_sound
-                .then(|| Self::Blob(data.into()))
-                .ok_or_else(|| "the blob does not match its hash".to_owned());
+            if sha256(&data) != text("/blob/sha256")? {
+                return Err("the blob does not match its hash".to_owned());
+            }
+            return Ok(Self::Blob(data.into()));
         }
         if row[MARK] != VERSION {
             return Err(format!(

@@ -1,27 +1,31 @@
 //! Moves histories in and out of Runstead, as a plain gRPC client.
 //!
-//! A file is recognised by its content and read on a thread of its own into `Item`s, which `send`
-//! turns into calls. The source is only ever read.
+//! An import recognises a file by its content, and reads it on a thread of its own into `Item`s, which the
+//! module `send` turns into calls. The source is never modified.
 
 mod conversation;
 mod export;
 mod json_file;
+mod json_values;
 mod kanban;
 mod message;
+mod row;
 mod send;
 mod sqlite;
-mod text;
+mod task_order;
 
-use std::{collections::BTreeSet, fs::File, io::Read, path::Path};
+use std::{collections::BTreeSet, fs::File, io::Read, ops::ControlFlow, path::Path};
 
 pub use export::export;
 use runstead_client::{
     Client, Result,
-    v1::{Error, Message, Session},
+    v1::{Error, Message, Reason, Session},
 };
 use tokio::sync::mpsc;
 
 const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+const GZIP_MAGIC: &[u8] = b"\x1F\x8B";
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 const ITEMS_READ_AHEAD: usize = 16;
 
 /// What an import found and did.
@@ -58,27 +62,31 @@ pub struct BoardReport {
     pub attachment_count: u64,
 }
 
-/// Where what is imported goes.
+/// Where imported sessions and tasks go.
 #[derive(Clone, Copy)]
 pub struct Destination<'a> {
-    /// For sessions from other systems, in place of the profile that they name.
+    /// The profile for sessions from other systems, in place of the one that they name.
     pub profile: Option<&'a str>,
-    /// For tasks. It is created if need be.
+    /// The board for tasks. It is created if need be.
     pub board: &'a str,
 }
 
-/// Something read from a source, with where it was.
-struct Placed {
-    place: String,
+/// An item, with where it is in the source, such as "line 3" or "task t1".
+struct Located {
+    location: String,
     item: Item,
 }
 
+/// Something that was read from a source.
 #[allow(clippy::large_enum_variant)]
 enum Item {
     Conversation(Conversation),
+    /// A line of Runstead's own export.
     Export(export::Line),
-    Card(kanban::Card),
+    Task(kanban::SourceTask),
+    /// Something that is left out or changed, for the report. It does not make the import fail.
     Note(String),
+    /// Why something cannot be imported.
     Problem(String),
 }
 
@@ -89,46 +97,46 @@ struct Conversation {
     ignored_fields: BTreeSet<String>,
 }
 
-/// Takes what a reader finds. It gives `false` once nobody wants more.
-type Sink<'a> = &'a mut dyn FnMut(Placed) -> bool;
+/// Takes what a reader finds. It breaks once the import has stopped, and the reader should then stop too.
+type Sink<'a> = &'a mut dyn FnMut(Located) -> ControlFlow<()>;
+
+/// The error for a reply that lacks a field which the gateway always sets.
+fn missing_from_reply(field: &str) -> Error {
+    Error::new(Reason::Internal, format!("the gateway's reply has no {field}"))
+}
 
 /// Imports a file, or the databases in a Hermes folder.
 ///
-/// `Err` means that the import could not go on; what was imported until then stays, and a second
-/// run adds the rest. Whatever was skipped on the way is in the report.
+/// `Err` means that the import could not go on; what was imported until then stays, and importing
+/// again adds the rest. Whatever was skipped on the way is in the report.
 pub async fn import(
     client: &Client,
     path: &Path,
     destination: Destination<'_>,
     on_progress: impl FnMut(&Report),
 ) -> Result<Report> {
-    let ((sender, items), source) = (mpsc::channel(ITEMS_READ_AHEAD), path.to_owned());
-    let reader = tokio::task::spawn_blocking(move || {
-        read(&source, &mut |placed| sender.blocking_send(placed).is_ok())
-    });
+    let (sender, items) = mpsc::channel(ITEMS_READ_AHEAD);
+    let source = path.to_owned();
+    let mut sink = move |located| match sender.blocking_send(located) {
+        Ok(()) => ControlFlow::Continue(()),
+        Err(_) => ControlFlow::Break(()),
+    };
+    let reader = tokio::task::spawn_blocking(move || read(&source, &mut sink));
     let report = send::send_all(client, items, destination, on_progress).await?;
     let read = reader.await.unwrap_or_else(|cause| Err(cause.to_string()));
     read.map_err(|cause| Error::invalid(format!("{}: {cause}", path.display())))?;
     Ok(report)
 }
 
-/// For the fuzzer.
+/// Reads a source without sending anything, for the fuzzer.
 #[doc(hidden)]
 pub fn read_and_discard(path: &Path) -> Result<(), String> {
-    read(path, &mut |_| true)
+    read(path, &mut |_| ControlFlow::Continue(()))
 }
 
 fn read(path: &Path, sink: Sink) -> Result<(), String> {
     if path.is_dir() {
-        let databases: Vec<_> = ["state.db", "kanban.db"]
-            .map(|name| path.join(name))
-            .into_iter()
-            .filter(|file| file.is_file())
-            .collect();
-        if databases.is_empty() {
-            return Err("it is a folder with no state.db or kanban.db; name a file".to_owned());
-        }
-        return databases.iter().try_for_each(|database| read(database, sink));
+        return read_folder(path, sink);
     }
     let mut file = File::open(path).map_err(|cause| cause.to_string())?;
     if !path.is_file() {
@@ -139,9 +147,24 @@ fn read(path: &Path, sink: Sink) -> Result<(), String> {
     }
     let mut start = Vec::new();
     file.take(SQLITE_MAGIC.len() as u64).read_to_end(&mut start).map_err(|cause| cause.to_string())?;
-    match &start[..] {
-        SQLITE_MAGIC => sqlite::read(path, sink),
-        [0x1F, 0x8B, ..] | [b'P', b'K', 3, 4, ..] => Err("it is compressed; unpack it first".to_owned()),
-        _ => json_file::read(path, sink),
+    if start == SQLITE_MAGIC {
+        return sqlite::read(path, sink);
     }
+    if start.starts_with(GZIP_MAGIC) || start.starts_with(ZIP_MAGIC) {
+        return Err("it is compressed; unpack it first".to_owned());
+    }
+    json_file::read(path, sink)
+}
+
+/// Reads the databases in a Hermes folder.
+fn read_folder(folder: &Path, sink: Sink) -> Result<(), String> {
+    let mut databases = vec![folder.join("state.db"), folder.join("kanban.db")];
+    databases.retain(|database| database.is_file());
+    if databases.is_empty() {
+        return Err("it is a folder with no state.db or kanban.db; name a file".to_owned());
+    }
+    for database in databases {
+        read(&database, sink)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Sending sessions from other systems.
+//! Sends the sessions of other systems, and chooses ids for those that have none.
 
 use std::collections::HashMap;
 
@@ -12,54 +12,70 @@ use crate::{Conversation, conversation::derived_id};
 
 const BATCH_BYTES: usize = MIB;
 
-pub async fn send(
-    client: Client,
-    place: String,
-    Conversation { session, messages, .. }: Conversation,
-) -> Outcome {
-    let (mut outcome, mut rest) = (Outcome { place, ..Outcome::default() }, messages.into_iter().peekable());
+/// Sends a session's messages in batches, and stops at the first error.
+pub async fn send(client: Client, location: String, conversation: Conversation) -> Outcome {
+    let Conversation { session, messages, .. } = conversation;
+    let mut outcome = Outcome { location, ..Outcome::default() };
+    let mut remaining = messages.into_iter().peekable();
     loop {
-        let (mut messages, mut size_bytes) = (Vec::new(), 0);
-        while let Some(message) = rest.next_if(|_| messages.len() < BATCH_ITEMS && size_bytes < BATCH_BYTES) {
-            size_bytes += message.encoded_len();
-            messages.push(message);
-        }
-        let (is_last, message_count) = (rest.peek().is_none(), messages.len() as u64);
-        // The end is recorded after the last message.
+        let messages = next_batch(&mut remaining);
+        let message_count = messages.len() as u64;
+        let is_last = remaining.peek().is_none();
+        // A session that has ended stays open until its last message is in.
         let status = if is_last { session.status } else { SessionStatus::Open.into() };
-        match client
-            .call(ImportSessionRequest {
-                session: Some(Session { status, ..session.clone() }),
-                options: None,
-                messages,
-            })
-            .await
-        {
-            Ok(response) => {
-                outcome.is_new |= response.created;
-                outcome.message_count += message_count;
-                outcome.new_message_count += response.added_count;
-                outcome.newly_hidden_count += response.hidden_count;
-            }
-            Err(error) => outcome.error = Some(error),
-        }
-        if is_last || outcome.error.is_some() {
+        let session = Some(Session { status, ..session.clone() });
+        let response = match client.call(ImportSessionRequest { session, options: None, messages }).await {
+            Ok(response) => response,
+            Err(error) => return Outcome { error: Some(error), ..outcome },
+        };
+        outcome.is_new |= response.created;
+        outcome.message_count += message_count;
+        outcome.new_message_count += response.added_count;
+        outcome.newly_hidden_count += response.hidden_count;
+        if is_last {
             return outcome;
         }
     }
 }
 
-/// Gives ids to conversations that have none.
-///
-/// The id comes from the opening, so that a conversation which has grown is found again. Others can
-/// open alike; they take `ID-2`, `ID-3` and so on, each the first that is free or tells the same story.
-#[derive(Default)]
-pub struct Ids {
-    /// By opening, then by number: the messages there, or `None` once this import has taken the id.
-    seen: HashMap<String, Vec<Option<Vec<String>>>>,
+fn next_batch(messages: &mut impl Iterator<Item = Message>) -> Vec<Message> {
+    let mut batch = Vec::new();
+    let mut size_bytes = 0;
+    while batch.len() < BATCH_ITEMS && size_bytes < BATCH_BYTES {
+        let Some(message) = messages.next() else { break };
+        size_bytes += message.encoded_len();
+        batch.push(message);
+    }
+    batch
 }
 
-impl Ids {
+/// Gives ids to conversations that have none.
+///
+/// The id is a hash of the opening messages, so that a conversation which has grown is found again. Several
+/// can open alike, so the candidates are `ID`, `ID-2`, `ID-3` and so on. A conversation takes the first that
+/// is unused, or whose messages agree with its own as far as both go.
+#[derive(Default)]
+pub struct SessionIds {
+    /// For each hash, the candidates that have been looked up, in order.
+    candidates: HashMap<String, Vec<Candidate>>,
+}
+
+struct Candidate {
+    /// The `source_id` of each imported message that the session with this id has.
+    source_ids: Vec<String>,
+    /// Whether another conversation of this import has taken the id.
+    is_taken: bool,
+}
+
+impl Candidate {
+    fn suits(&self, messages: &[Message]) -> bool {
+        !self.is_taken && self.source_ids.iter().zip(messages).all(|(id, message)| *id == message.source_id)
+    }
+}
+
+impl SessionIds {
+    /// Puts `id_prefix` before the ids of the session and its parent, and chooses an id if the session has
+    /// none.
     pub async fn assign(
         &mut self,
         client: &Client,
@@ -75,18 +91,19 @@ impl Ids {
         if !session.id.is_empty() {
             return Ok(());
         }
-        let opening = format!("{id_prefix}{}", derived_id(conversation));
-        let candidates = self.seen.entry(opening.clone()).or_default();
+        let base_id = format!("{id_prefix}{}", derived_id(conversation));
+        let candidates = self.candidates.entry(base_id.clone()).or_default();
+        let id_at =
+            |index: usize| if index == 0 { base_id.clone() } else { format!("{base_id}-{}", index + 1) };
         for index in 0.. {
-            let id = || if index == 0 { opening.clone() } else { format!("{opening}-{}", index + 1) };
             if index == candidates.len() {
-                candidates.push(Some(source_ids(client, id()).await?));
+                let source_ids = stored_source_ids(client, id_at(index)).await?;
+                candidates.push(Candidate { source_ids, is_taken: false });
             }
-            let agrees = |held: &mut Vec<String>| {
-                held.iter().zip(&conversation.messages).all(|(held, own)| *held == own.source_id)
-            };
-            if candidates[index].take_if(agrees).is_some() {
-                conversation.session.id = id();
+            if candidates[index].suits(&conversation.messages) {
+                // Its messages are never compared again, so their ids are freed.
+                candidates[index] = Candidate { source_ids: Vec::new(), is_taken: true };
+                conversation.session.id = id_at(index);
                 break;
             }
         }
@@ -94,13 +111,14 @@ impl Ids {
     }
 }
 
-/// The imported messages that a session has.
-async fn source_ids(client: &Client, session_id: String) -> Result<Vec<String>> {
+/// The `source_id` of each imported message of a session. A session that does not exist has none.
+async fn stored_source_ids(client: &Client, session_id: String) -> Result<Vec<String>> {
     let messages =
         client.list(ListMessagesRequest { session_id, all: true, ..ListMessagesRequest::default() });
     match messages.map_ok(|message| message.source_id).try_collect::<Vec<_>>().await {
         Ok(ids) => Ok(ids.into_iter().filter(|id| !id.is_empty()).collect()),
-        // A purged conversation is reported as such by the import itself, not brought back under a new id.
+        // The id of a purged session is taken as well. The import then reports the purge, and does not bring
+        // the conversation back under a new id.
         Err(error) if matches!(error.reason(), Reason::NotFound | Reason::Purged) => Ok(Vec::new()),
         Err(error) => Err(error),
     }

@@ -1,27 +1,32 @@
-//! Turning what was read into calls.
+//! Turns the items that were read from a source into calls to the gateway, and counts their outcomes in the
+//! report.
 
-mod cards;
 mod conversations;
+mod profiles;
 mod records;
+mod tasks;
 
-use std::collections::HashSet;
-
-use futures::{StreamExt, TryStreamExt, stream::FuturesOrdered};
+use conversations::SessionIds;
+use futures::{StreamExt, stream::FuturesOrdered};
+use profiles::Profiles;
+use records::ExportSender;
 use runstead_client::{
     Client, Result,
-    v1::{CreateProfileRequest, Error, GetStatusRequest, ListProfilesRequest, Reason},
+    v1::{Error, Reason},
 };
-use tokio::sync::mpsc;
+use tasks::TaskSender;
+use tokio::{sync::mpsc, task::JoinError};
 
-use crate::{Destination, Item, Placed, Report};
+use crate::{Conversation, Destination, Item, Located, Report};
 
-/// Sessions or tasks sent at once, so that their commits share syncs.
+/// How many sessions or tasks are sent at once, so that their commits share syncs.
 const IN_FLIGHT: usize = 16;
 
 /// What became of one session.
 #[derive(Default)]
 struct Outcome {
-    place: String,
+    /// Where the session is in the source.
+    location: String,
     is_new: bool,
     message_count: u64,
     new_message_count: u64,
@@ -29,25 +34,43 @@ struct Outcome {
     error: Option<Error>,
 }
 
+impl Outcome {
+    fn failed(location: String, error: Error) -> Self {
+        Self { location, error: Some(error), ..Self::default() }
+    }
+
+    /// The outcome of a spawned send, which may have panicked.
+    fn of_joined(joined: Result<Self, JoinError>) -> Self {
+        joined.unwrap_or_else(|cause| {
+            Self::failed(String::new(), Error::new(Reason::Internal, cause.to_string()))
+        })
+    }
+}
+
 impl Report {
-    /// Fails if the session's error would be every other session's too.
+    /// Counts one session. It fails if the session's error would be every other session's too.
     fn add(&mut self, outcome: Outcome) -> Result<()> {
-        self.session_count += u64::from(outcome.error.is_none() || outcome.message_count > 0);
-        self.new_session_count += u64::from(outcome.is_new);
+        if outcome.error.is_none() || outcome.message_count > 0 {
+            self.session_count += 1;
+        }
+        if outcome.is_new {
+            self.new_session_count += 1;
+        }
         self.message_count += outcome.message_count;
         self.new_message_count += outcome.new_message_count;
         self.newly_hidden_count += outcome.newly_hidden_count;
-        match outcome.error {
-            Some(error) if error.is_failure() || error.reason() == Reason::TokenInvalid => {
-                let message = format!(
-                    "{error} (after {} new messages; import again to add the rest)",
-                    self.new_message_count
-                );
-                return Err(Error { message, ..error });
-            }
-            Some(error) if error.reason() == Reason::Purged => self.purged_count += 1,
-            Some(error) => self.problems.push((outcome.place, error.message)),
-            None => {}
+        let Some(error) = outcome.error else { return Ok(()) };
+        if error.is_failure() || error.reason() == Reason::TokenInvalid {
+            let message = format!(
+                "{error} (after {} new messages; import again to add the rest)",
+                self.new_message_count
+            );
+            return Err(Error { message, ..error });
+        }
+        if error.reason() == Reason::Purged {
+            self.purged_count += 1;
+        } else {
+            self.problems.push((outcome.location, error.message));
         }
         Ok(())
     }
@@ -55,102 +78,61 @@ impl Report {
 
 pub async fn send_all(
     client: &Client,
-    mut items: mpsc::Receiver<Placed>,
+    mut items: mpsc::Receiver<Located>,
     Destination { profile, board }: Destination<'_>,
     mut on_progress: impl FnMut(&Report),
 ) -> Result<Report> {
-    let (mut report, mut profiles) = (Report::default(), Profiles::load(client).await?);
-    let (mut in_flight, mut ids, mut export) =
-        (FuturesOrdered::new(), conversations::Ids::default(), records::Export::default());
-    let mut cards = cards::Cards::new(board);
-    while let Some(Placed { place, item }) = items.recv().await {
+    let mut report = Report::default();
+    let mut profiles = Profiles::load(client).await?;
+    let mut session_ids = SessionIds::default();
+    let mut sessions_in_flight = FuturesOrdered::new();
+    let mut exports = ExportSender::default();
+    let mut tasks = TaskSender::new(board);
+    while let Some(Located { location, item }) = items.recv().await {
         match item {
-            Item::Problem(cause) => report.problems.push((place, cause)),
-            Item::Note(note) => report.notes.push((place, note)),
-            Item::Card(card) => cards.take(client, &mut profiles, card, &mut report).await?,
-            Item::Export(line) => export.take(client, &mut profiles, place, line, &mut report).await?,
+            Item::Problem(cause) => report.problems.push((location, cause)),
+            Item::Note(note) => report.notes.push((location, note)),
+            Item::Task(task) => tasks.add(client, &mut profiles, task, &mut report).await?,
+            Item::Export(line) => exports.add(client, &mut profiles, location, line, &mut report).await?,
             Item::Conversation(mut conversation) => {
                 report.ignored_fields.append(&mut conversation.ignored_fields);
-                let prepared = async {
-                    conversation.session.profile =
-                        profiles.ensure(profile.unwrap_or(&conversation.session.profile)).await?;
-                    let id_prefix = profiles.id_prefix(&conversation.session.profile);
-                    ids.assign(client, &mut conversation, &id_prefix).await
-                };
-                match prepared.await {
-                    Ok(()) => in_flight.push_back(tokio::spawn(conversations::send(
-                        client.clone(),
-                        place,
-                        conversation,
-                    ))),
-                    Err(error) => report.add(Outcome { place, error: Some(error), ..Outcome::default() })?,
+                match set_profile_and_id(client, &mut conversation, profile, &mut profiles, &mut session_ids)
+                    .await
+                {
+                    Ok(()) => {
+                        let send = conversations::send(client.clone(), location, conversation);
+                        sessions_in_flight.push_back(tokio::spawn(send));
+                    }
+                    Err(error) => report.add(Outcome::failed(location, error))?,
                 }
             }
         }
-        if in_flight.len() >= IN_FLIGHT {
-            in_flight.next().await.map_or(Ok(()), |outcome| report.add(joined(outcome)))?;
+        if sessions_in_flight.len() >= IN_FLIGHT
+            && let Some(joined) = sessions_in_flight.next().await
+        {
+            report.add(Outcome::of_joined(joined))?;
         }
         on_progress(&report);
     }
-    while let Some(outcome) = in_flight.next().await {
-        report.add(joined(outcome))?;
+    while let Some(joined) = sessions_in_flight.next().await {
+        report.add(Outcome::of_joined(joined))?;
         on_progress(&report);
     }
-    cards.finish(&mut report).await?;
-    export.finish(client, &mut report).await?;
+    tasks.finish(&mut report).await?;
+    exports.finish(client, &mut report).await?;
     Ok(report)
 }
 
-fn joined(outcome: Result<Outcome, tokio::task::JoinError>) -> Outcome {
-    outcome.unwrap_or_else(|cause| Outcome {
-        error: Some(Error::new(Reason::Internal, cause.to_string())),
-        ..Outcome::default()
-    })
-}
-
-/// The profiles that the import can use. One that a source names is created if need be.
-struct Profiles<'a> {
-    client: &'a Client,
-    known: HashSet<String>,
-    /// Those that the token is limited to.
-    limit: Vec<String>,
-}
-
-impl<'a> Profiles<'a> {
-    async fn load(client: &'a Client) -> Result<Self> {
-        let limit = client.call(GetStatusRequest {}).await?.token.unwrap_or_default().profiles;
-        let known =
-            client.list(ListProfilesRequest::default()).map_ok(|profile| profile.name).try_collect().await?;
-        Ok(Self { client, known, limit })
-    }
-
-    /// No name means the token's only profile, or `default`.
-    async fn ensure(&mut self, name: &str) -> Result<String> {
-        let name = match (name, &self.limit[..]) {
-            ("", [only]) => only,
-            ("", _) => "default",
-            _ => name,
-        };
-        if !self.known.contains(name) {
-            let created = self
-                .client
-                .call(CreateProfileRequest { name: name.to_owned(), ..CreateProfileRequest::default() })
-                .await;
-            match created {
-                Err(error) if error.reason() != Reason::AlreadyExists => {
-                    return Err(Error {
-                        message: format!("the profile {name:?} cannot be created: {error}"),
-                        ..error
-                    });
-                }
-                _ => self.known.insert(name.to_owned()),
-            };
-        }
-        Ok(name.to_owned())
-    }
-
-    /// A limited token's ids must begin with their profile.
-    fn id_prefix(&self, profile: &str) -> String {
-        if self.limit.is_empty() { String::new() } else { format!("{profile}.") }
-    }
+/// `chosen_profile` is the caller's choice, which overrides the profile that the source names.
+async fn set_profile_and_id(
+    client: &Client,
+    conversation: &mut Conversation,
+    chosen_profile: Option<&str>,
+    profiles: &mut Profiles<'_>,
+    session_ids: &mut SessionIds,
+) -> Result<()> {
+    let profile = profiles.ensure(chosen_profile.unwrap_or(&conversation.session.profile)).await?;
+    let id_prefix = profiles.id_prefix(&profile);
+    conversation.session.profile = profile;
+    session_ids.assign(client, conversation, &id_prefix).await
 }

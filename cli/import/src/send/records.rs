@@ -1,93 +1,113 @@
-//! Sending Runstead's own export, record for record.
+//! Sends a file that Runstead itself exported, record for record, so that the stream is restored exactly.
 
 use prost::Message as _;
 use runstead_client::{Client, Result, v1::*};
 use runstead_proto::limits::{BATCH_ITEMS, MIB};
 
-use super::{Outcome, Profiles};
+use super::{Outcome, profiles::Profiles};
 use crate::{Report, export::Line};
 
 const BATCH_BYTES: usize = 4 * MIB;
 
-/// The export that is being read, if any. A file can hold several, end to end.
+/// Takes the lines of a file, which can hold several exports end to end.
 #[derive(Default)]
-pub struct Export(Option<Stream>);
+pub struct ExportSender {
+    current: Option<Export>,
+}
 
+/// The export of one stream.
 #[derive(Default)]
-struct Stream {
-    name: String,
+struct Export {
+    stream: String,
     profile: String,
+    /// How many records the header announces.
     record_count: u64,
+    /// The `seq` of the last record that was read.
     last_seq: u64,
+    /// The records that were read and are not yet sent.
     batch: Vec<Record>,
     batch_bytes: usize,
-    /// After an error, the rest of this export is passed over: records cannot have gaps.
+    /// After an error the rest of this export is skipped, because a stream cannot have gaps.
     outcome: Outcome,
 }
 
-impl Export {
-    pub async fn take(
+impl ExportSender {
+    pub async fn add(
         &mut self,
         client: &Client,
         profiles: &mut Profiles<'_>,
-        place: String,
+        location: String,
         line: Line,
         report: &mut Report,
     ) -> Result<()> {
-        match (line, &mut self.0) {
+        match (line, &mut self.current) {
             (Line::Header { stream, profile, record_count }, _) => {
                 self.finish(client, report).await?;
-                let outcome =
-                    Outcome { place, error: profiles.ensure(&profile).await.err(), ..Outcome::default() };
-                self.0 = Some(Stream { name: stream, profile, record_count, outcome, ..Stream::default() });
+                let error = profiles.ensure(&profile).await.err();
+                let outcome = Outcome { location, error, ..Outcome::default() };
+                self.current = Some(Export { stream, profile, record_count, outcome, ..Export::default() });
             }
-            (_, Some(stream)) if stream.outcome.error.is_some() => {}
-            (Line::Blob(data), Some(stream)) => {
-                stream.outcome.error =
-                    client.put_blob(blob_scope::Kind::Profile(stream.profile.clone()), data).await.err();
+            (_, Some(export)) if export.outcome.error.is_some() => {}
+            (Line::Blob(data), Some(export)) => {
+                let scope = blob_scope::Kind::Profile(export.profile.clone());
+                export.outcome.error = client.put_blob(scope, data).await.err();
             }
-            (Line::Record(record), Some(stream)) => {
-                stream.outcome.error = stream.add(client, record).await.err()
+            (Line::Record(record), Some(export)) => {
+                export.outcome.error = export.add(client, record).await.err()
             }
             (_, None) => {
-                let error =
-                    Some(Error::invalid("this export lacks its first line, so none of it can be imported"));
-                let outcome = Outcome { place, error, ..Outcome::default() };
-                self.0 = Some(Stream { outcome, ..Stream::default() });
+                let error = Error::invalid("this export lacks its first line, so none of it can be imported");
+                self.current =
+                    Some(Export { outcome: Outcome::failed(location, error), ..Export::default() });
             }
         }
         Ok(())
     }
 
-    /// Sends the whole commits that are left.
+    /// Ends the current export: it sends the complete commits that are left, and adds the outcome to the
+    /// report.
     pub async fn finish(&mut self, client: &Client, report: &mut Report) -> Result<()> {
-        let Some(mut stream) = self.0.take() else { return Ok(()) };
-        let whole_count =
-            stream.batch.iter().rposition(|record| record.ends_commit).map_or(0, |index| index + 1);
-        let sent = if whole_count > 0 { stream.send(client, whole_count, false).await } else { Ok(()) };
-        let cut_short = (stream.last_seq < stream.record_count).then(|| stream.gap());
-        stream.outcome.error = stream.outcome.error.or(sent.err()).or(cut_short);
-        report.add(stream.outcome)
+        let Some(mut export) = self.current.take() else { return Ok(()) };
+        // The first error is the one that is reported.
+        if let Some(last) = export.last_commit_end()
+            && let Err(error) = export.send(client, last + 1, false).await
+        {
+            export.outcome.error.get_or_insert(error);
+        }
+        if export.last_seq < export.record_count && export.outcome.error.is_none() {
+            export.outcome.error = Some(export.missing_record());
+        }
+        report.add(export.outcome)
     }
 }
 
-impl Stream {
-    fn gap(&self) -> Error {
-        let (name, missing, count) = (&self.name, self.last_seq + 1, self.record_count);
+impl Export {
+    fn missing_record(&self) -> Error {
         Error::invalid(format!(
-            "the export of {name} lacks record {missing} of {count}, so it is imported only up to there"
+            "the export of {} lacks record {} of {}, so it is imported only up to there",
+            self.stream,
+            self.last_seq + 1,
+            self.record_count
         ))
+    }
+
+    /// The index of the batch's last record that ends a commit.
+    fn last_commit_end(&self) -> Option<usize> {
+        self.batch.iter().rposition(|record| record.ends_commit)
     }
 
     async fn add(&mut self, client: &Client, record: Record) -> Result<()> {
         if record.seq != self.last_seq + 1 {
-            return Err(self.gap());
+            return Err(self.missing_record());
         }
         if self.batch.len() == BATCH_ITEMS || self.batch_bytes >= BATCH_BYTES {
-            // The end of a commit stays behind, so that there is always a record to finish with.
-            let kept_from =
-                self.batch.iter().rposition(|record| record.ends_commit).filter(|index| *index > 0);
-            self.send(client, kept_from.unwrap_or(self.batch.len()), true).await?;
+            // The last end of a commit is held back. If the file is cut short, the final call then still has
+            // a record to send.
+            let count = match self.last_commit_end() {
+                Some(index) if index > 0 => index,
+                _ => self.batch.len(),
+            };
+            self.send(client, count, true).await?;
         }
         self.last_seq = record.seq;
         self.batch_bytes += record.encoded_len();
@@ -95,19 +115,23 @@ impl Stream {
         Ok(())
     }
 
+    /// Sends the first `count` records of the batch. `more` tells the gateway that another call follows.
     async fn send(&mut self, client: &Client, count: usize, more: bool) -> Result<()> {
         let records: Vec<_> = self.batch.drain(..count).collect();
         self.batch_bytes = self.batch.iter().map(Record::encoded_len).sum();
-        let adds_message: Vec<_> =
+        let is_message: Vec<_> =
             records.iter().map(|record| record.clone().into_message().is_some()).collect();
         let starts_stream = records.first().is_some_and(|record| record.seq == 1);
-        let added_count =
-            client.call(ImportRecordsRequest { stream: self.name.clone(), records, more }).await?.added_count
-                as usize;
-        let messages_in = |flags: &[bool]| flags.iter().filter(|flag| **flag).count() as u64;
+        let response =
+            client.call(ImportRecordsRequest { stream: self.stream.clone(), records, more }).await?;
+
+        // The gateway skips the records that it has already, so those that it added are the last ones.
+        let added_count = response.added_count as usize;
+        let first_added = count.saturating_sub(added_count);
+        let count_messages = |flags: &[bool]| flags.iter().filter(|flag| **flag).count() as u64;
         self.outcome.is_new |= starts_stream && added_count == count;
-        self.outcome.message_count += messages_in(&adds_message);
-        self.outcome.new_message_count += messages_in(&adds_message[count.saturating_sub(added_count)..]);
+        self.outcome.message_count += count_messages(&is_message);
+        self.outcome.new_message_count += count_messages(&is_message[first_added..]);
         Ok(())
     }
 }
