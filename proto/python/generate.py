@@ -51,7 +51,8 @@ def calls(files: list[FileDescriptorProto]) -> str:
 
 class Hook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        contract, source = Path(self.root).parent, Path(self.root, "src")
+        contract = Path(self.root).parent
+        source = Path(self.root, "src")
         package = source / "runstead" / "v1"
         # An sdist has the package, and not the .proto files.
         if not (contract / "runstead" / "v1" / "common.proto").exists() and package.exists():

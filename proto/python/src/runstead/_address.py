@@ -21,9 +21,9 @@ CHANNEL_OPTIONS = [
     # As the Rust client does.
     ("grpc.enable_http_proxy", 0),
 ]
-PATIENT_OPTIONS = [("grpc.keepalive_time_ms", 15_000)]
+ONE_GATEWAY_OPTIONS = [("grpc.keepalive_time_ms", 15_000)]
 # When there is another gateway to turn to. The last one bounds an attempt to connect.
-HASTY_OPTIONS = [
+FAILOVER_OPTIONS = [
     ("grpc.keepalive_time_ms", 3000),
     ("grpc.keepalive_timeout_ms", 3000),
     ("grpc.http2.ping_timeout_ms", 3000),
@@ -51,7 +51,9 @@ def _parse(url: str) -> tuple[str, bool]:
     refusal = RunsteadError("invalid_argument", f"the address {url!r} cannot be used; {advice}", url)
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        host, port, is_tls = parts.hostname, parts.port, parts.scheme == "https"
+        host = parts.hostname
+        port = parts.port
+        is_tls = parts.scheme == "https"
     except ValueError:
         raise refusal from None
     has_more = parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc
@@ -83,10 +85,12 @@ class Address:
 
     @staticmethod
     def find(url: str | None, token: str | None, ca_file: str | None) -> "Address":
-        url, ca_file = url or os.environ.get("RUNSTEAD_ADDR"), ca_file or os.environ.get("RUNSTEAD_CA_FILE")
+        url = url or os.environ.get("RUNSTEAD_ADDR")
+        ca_file = ca_file or os.environ.get("RUNSTEAD_CA_FILE")
         if not url:
             local = tomllib.loads(_from_home("gateway.toml", "run `runstead serve`, or set RUNSTEAD_ADDR"))
-            url, ca_file = str(local["url"]), ca_file or local.get("certificate")
+            url = str(local["url"])
+            ca_file = ca_file or local.get("certificate")
         # An empty token is what a failed export leaves, and it must not mean the owner's.
         token = os.environ.get("RUNSTEAD_TOKEN") if token is None else token
         token = (_from_home("owner.token", "set RUNSTEAD_TOKEN") if token is None else token).strip()
@@ -100,7 +104,7 @@ class Address:
 
     def connect(self, api: Any) -> Gateways:
         """`api` is `grpc` or `grpc.aio`."""
-        options = CHANNEL_OPTIONS + (HASTY_OPTIONS if len(self.targets) > 1 else PATIENT_OPTIONS)
+        options = CHANNEL_OPTIONS + (FAILOVER_OPTIONS if len(self.targets) > 1 else ONE_GATEWAY_OPTIONS)
         return Gateways(
             [
                 api.secure_channel(target, tls, options) if tls else api.insecure_channel(target, options)

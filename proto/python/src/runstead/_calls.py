@@ -110,7 +110,7 @@ class Resumption:
         self._caught_up: set[str] = set()
 
     def advance(self, response: v1.SubscribeResponse) -> bool:
-        """Whether the response is news."""
+        """Notes its cursor, and says whether to pass it on. Only a repeated `caught_up` is held back."""
         if response.cursor:
             self._starts[response.stream].cursor = response.cursor
         if not response.HasField("caught_up"):

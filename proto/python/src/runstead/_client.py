@@ -15,7 +15,14 @@ from google.protobuf.message import Message
 from runstead import v1
 from runstead._address import Address
 from runstead._calls import Resumption, method_for, next_page, with_id
-from runstead._errors import HURRIED_TIMEOUT_S, Closure, Patience, RunsteadError, calls_for_hurry, hung_up
+from runstead._errors import (
+    LAST_ATTEMPT_TIMEOUT_S,
+    Backoff,
+    CloseState,
+    RunsteadError,
+    hung_up,
+    must_not_wait,
+)
 from runstead._messages import chunks, fields_of, session_scope, to_send_ahead
 from runstead._replica import Replica
 from runstead.v1._methods import Calls
@@ -40,8 +47,9 @@ class Client(Calls):
         ca_file: str | None = None,
         retry_for_s: float = 30,
     ) -> None:
-        self._address, self._retry_for_s = Address.find(address, token, ca_file), retry_for_s
-        self._closure = Closure()
+        self._address = Address.find(address, token, ca_file)
+        self._retry_for_s = retry_for_s
+        self._close_state = CloseState()
         self._gateways = self._address.connect(grpc)
 
     def with_token(self, token: str) -> Self:
@@ -52,7 +60,7 @@ class Client(Calls):
 
     def close(self) -> None:
         """Calls and follows, whether under way or later, then raise the reason `closed`."""
-        self._closure.is_closed = True
+        self._close_state.is_closed = True
         for channel in self._gateways.channels:
             channel.close()
 
@@ -63,13 +71,13 @@ class Client(Calls):
         self.close()
 
     def _retrying(self, attempt: Callable[[], T], is_repeatable: bool = True) -> T:
-        patience = Patience(self._retry_for_s if is_repeatable else 0, self._gateways)
+        backoff = Backoff(self._retry_for_s if is_repeatable else 0, self._gateways)
         while True:
             try:
-                with self._closure.guard():
+                with self._close_state.guard():
                     return attempt()
             except grpc.RpcError as failure:
-                time.sleep(patience.pause_after(failure))
+                time.sleep(backoff.pause_after(failure))
 
     def call(self, request: Message) -> Any:
         """Makes any unary call. A command gets an id, and is retried under it. A call of a tool never is."""
@@ -84,7 +92,7 @@ class Client(Calls):
         return method(request, metadata=self._address.metadata, timeout=timeout_s)
 
     def _responses(self, request: Message) -> Generator[Any, None, None]:
-        with self._closure.guard():
+        with self._close_state.guard():
             call: Any = self._gateways.current.unary_stream(*method_for(type(request)))(
                 request, metadata=self._address.metadata
             )
@@ -103,20 +111,21 @@ class Client(Calls):
         self, *streams: str | v1.Subscription, follow: bool = True
     ) -> Iterator[v1.SubscribeResponse]:
         """Follows streams with no gap and no repeat, for however long the gateway is away."""
-        resumption, patience = Resumption(streams, follow), Patience(self._retry_for_s, self._gateways)
+        resumption = Resumption(streams, follow)
+        backoff = Backoff(self._retry_for_s, self._gateways)
         while True:
             try:
                 with contextlib.closing(self._responses(resumption.request)) as responses:
                     for response in responses:
-                        patience.restore()
-                        patience.retry_for_s = math.inf if follow else self._retry_for_s
+                        backoff.reset()
+                        backoff.retry_for_s = math.inf if follow else self._retry_for_s
                         if resumption.advance(response):
                             yield response
                 if not follow:
                     return
-                time.sleep(patience.pause_after(hung_up()))
+                time.sleep(backoff.pause_after(hung_up()))
             except grpc.RpcError as failure:
-                time.sleep(patience.pause_after(failure))
+                time.sleep(backoff.pause_after(failure))
 
     def follow(self, stream: str) -> Iterator[Replica]:
         """A stream's live rows, at once and after every change. It is the same replica each time."""
@@ -186,9 +195,9 @@ class Client(Calls):
                 v1.EndTurnRequest(session_id=session_id, epoch=epoch, error=type(cause).__name__)
             )
             # A turn that cannot be ended runs out with its lease.
-            with contextlib.suppress(RunsteadError, grpc.RpcError), self._closure.guard():
-                if calls_for_hurry(cause):
-                    self._once(ending, HURRIED_TIMEOUT_S)
+            with contextlib.suppress(RunsteadError, grpc.RpcError), self._close_state.guard():
+                if must_not_wait(cause):
+                    self._once(ending, LAST_ATTEMPT_TIMEOUT_S)
                 else:
                     self.call(ending)
             raise

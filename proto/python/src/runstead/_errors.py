@@ -18,7 +18,7 @@ CERTIFICATE_FAILURES = (
     "is not in peer certificate",
 )
 # For the one attempt to end a turn when there is no time for more.
-HURRIED_TIMEOUT_S = 1
+LAST_ATTEMPT_TIMEOUT_S = 1
 # Longer than it takes for the shards of a lost node to be taken over.
 TAKEOVER_S = 12
 
@@ -64,12 +64,12 @@ def hung_up() -> RunsteadError:
     return RunsteadError("unavailable", "the gateway ended the call early")
 
 
-def calls_for_hurry(cause: BaseException) -> bool:
+def must_not_wait(cause: BaseException) -> bool:
     """Whether the program is being stopped, or has already waited for the gateway in vain."""
     return cause.is_transient if isinstance(cause, RunsteadError) else not isinstance(cause, Exception)
 
 
-class Closure:
+class CloseState:
     """Whether a connection was closed, for all the clients that share it."""
 
     def __init__(self) -> None:
@@ -107,14 +107,16 @@ class Gateways:
         return self.channels[self.turn % len(self.channels)]
 
 
-class Patience:
+class Backoff:
     """Backs off between attempts, and says when to give up."""
 
     def __init__(self, retry_for_s: float, gateways: Gateways) -> None:
-        self.retry_for_s, self._gateways, self._turn = retry_for_s, gateways, gateways.turn
-        self.restore()
+        self.retry_for_s = retry_for_s
+        self._gateways = gateways
+        self._turn = gateways.turn
+        self.reset()
 
-    def restore(self) -> None:
+    def reset(self) -> None:
         self._failing_since: float | None = None
         self._pause_s = 0.005
 

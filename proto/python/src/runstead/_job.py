@@ -1,3 +1,5 @@
+"""What a worker's function is given: its task, clients that act as the run, and a log."""
+
 import asyncio
 import threading
 from collections.abc import Callable
@@ -38,7 +40,8 @@ class Job:
         """It grows as people steer the run."""
         self.stopped = threading.Event()
         """A coroutine is cancelled then. A plain function cannot be, so it should look at this."""
-        self._loop, self._on_output = asyncio.get_running_loop(), on_output
+        self._loop = asyncio.get_running_loop()
+        self._on_output = on_output
         self._token = assignment.run_token
         self._unsent = self._held_back = ""
 
@@ -47,7 +50,8 @@ class Job:
         self._loop.call_soon_threadsafe(self._queue, text.encode(errors="replace").decode())
 
     def _queue(self, text: str) -> None:
-        text, token = masked(self._held_back + text, self._token), self._token
+        text = masked(self._held_back + text, self._token)
+        token = self._token
         # An ending that could be the start of the token waits for what follows it.
         starts = range(max(0, len(text) - len(token)), len(text) + 1)
         cut = next(start for start in starts if token.startswith(text[start:]))

@@ -15,7 +15,7 @@ from runstead import v1
 from runstead._async_client import AsyncClient
 from runstead._calls import method_for
 from runstead._client import Client
-from runstead._errors import Patience, hung_up
+from runstead._errors import Backoff, hung_up
 from runstead._job import Job
 
 PULSES_PER_LEASE = 6
@@ -34,6 +34,8 @@ logger = logging.getLogger("runstead")
 
 @dataclass
 class Run:
+    """One attempt at a task, from its assignment until the gateway has taken its verdict."""
+
     job: Job
     token: str = field(repr=False)
     lease_s: float
@@ -60,28 +62,41 @@ class Run:
 
 
 class Link:
+    """The worker's stream to the gateway. It calls `begin` for each new run, and `on_overrun` when a run's
+    lease is nearly over and its function has still not returned."""
+
     def __init__(
-        self, hello: v1.Hello, clients: tuple[Client, AsyncClient], begin: Callable[[Run], None], overrun: Callable[[], None]
+        self,
+        hello: v1.Hello,
+        client: Client,
+        async_client: AsyncClient,
+        begin: Callable[[Run], None],
+        on_overrun: Callable[[], None],
     ) -> None:
         self.runs: dict[str, Run] = {}
-        self._hello, self._clients, self._begin = hello, clients, begin
-        self._overrun = overrun
+        self._hello = hello
+        self._client = client
+        self._async_client = async_client
+        self._begin = begin
+        self._on_overrun = on_overrun
         self._outbox: asyncio.Queue[v1.WorkRequest] = asyncio.Queue()
-        self._pulse_is_due, self._pause_s = asyncio.Event(), LONGEST_BETWEEN_PULSES_S
+        self._pulse_is_due = asyncio.Event()
+        self._pause_s = LONGEST_BETWEEN_PULSES_S
 
     def take_no_more(self) -> None:
         self._hello.slots = 0
         self._outbox.put_nowait(v1.WorkRequest(slots=0))
 
     def finish(self, run: Run, verdict: v1.Verdict) -> None:
-        verdict.run_token, run.verdict = run.token, verdict
+        verdict.run_token = run.token
+        run.verdict = verdict
         run.job._flush()
         self._send_next(run)
 
     async def keep_open(self) -> None:
         """Ends only with an error that is final, as when the token is revoked."""
-        client = self._clients[1]
-        patience = Patience(math.inf, client._gateways)
+        client = self._async_client
+        backoff = Backoff(math.inf, client._gateways)
         while True:
             self._outbox = asyncio.Queue()
             del self._hello.runs[:]
@@ -95,11 +110,11 @@ class Link:
             helpers = [asyncio.create_task(self._write(call)), asyncio.create_task(self._pulse())]
             try:
                 async for response in call:
-                    patience.restore()
-                    self._hear(response)
-                pause_s = patience.pause_after(hung_up())
+                    backoff.reset()
+                    self._handle(response)
+                pause_s = backoff.pause_after(hung_up())
             except grpc.RpcError as failure:
-                pause_s = patience.pause_after(failure)
+                pause_s = backoff.pause_after(failure)
             finally:
                 for each in (*helpers, call):
                     each.cancel()
@@ -128,11 +143,13 @@ class Link:
 
     def _send_next(self, run: Run) -> None:
         """All of a run's output goes before its verdict, a piece at a time."""
-        job, is_over = run.job, run.verdict is not None
+        job = run.job
+        is_over = run.verdict is not None
         if run.piece:
             return
         if not run.has_closed_output and (job._unsent or (is_over and run.piece_count)):
-            text, job._unsent = job._unsent[:PIECE_CHARACTERS], job._unsent[PIECE_CHARACTERS:]
+            text = job._unsent[:PIECE_CHARACTERS]
+            job._unsent = job._unsent[PIECE_CHARACTERS:]
             run.piece_count += 1
             run.has_closed_output = is_over and not job._unsent
             run.piece = v1.RunOutput(
@@ -147,7 +164,7 @@ class Link:
             run.has_closed_output = True
             self._outbox.put_nowait(v1.WorkRequest(verdict=run.verdict))
 
-    def _hear(self, response: v1.WorkResponse) -> None:
+    def _handle(self, response: v1.WorkResponse) -> None:
         match response.WhichOneof("kind"):
             case "welcome":
                 logger.info("connected as %s", response.welcome.id)
@@ -179,7 +196,8 @@ class Link:
                     timer.cancel()
 
     def _take(self, assignment: v1.Assignment) -> None:
-        job, lease = Job(assignment, *self._clients, lambda: self._send_next(run)), assignment.lease
+        job = Job(assignment, self._client, self._async_client, lambda: self._send_next(run))
+        lease = assignment.lease
         run = Run(job, assignment.run_token, lease.lease_ms / 1000, lease.steering_seq)
         self.runs[run.token] = run
         age_s = time.monotonic() - assignment.pulse / 1e6 if assignment.HasField("pulse") else math.inf
@@ -199,6 +217,6 @@ class Link:
         run.leased.set()
 
     def _check_stopped(self, run: Run) -> None:
-        # One that gave its own verdict has no successor.
+        # A run that gave its own verdict is not tried again elsewhere, so it may go on.
         if run.verdict is None and not run.finish_by:
-            self._overrun()
+            self._on_overrun()

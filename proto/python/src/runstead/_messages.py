@@ -38,9 +38,11 @@ class Field:
     def __init__(self, owner: v1.Part | v1.ToolCall) -> None:
         self._owner = owner
         if isinstance(owner, v1.ToolCall):
-            self._name, self._blob_name = "arguments", "arguments_blob"
+            self._name = "arguments"
+            self._blob_name = "arguments_blob"
         else:
-            self._name, self._blob_name = "data" if owner.kind in MEDIA else "text", "blob"
+            self._name = "data" if owner.kind in MEDIA else "text"
+            self._blob_name = "blob"
 
     @property
     def sha256(self) -> str:

@@ -1,3 +1,5 @@
+"""A client's copy of a stream's rows, kept up to date from the stream's frames."""
+
 from runstead import v1
 from runstead._errors import RunsteadError
 
@@ -34,7 +36,10 @@ class Replica:
         for piece in page.texts:
             _append(self._snapshot, piece.key, piece.offset, piece.text)
         if page.last:
-            self.rows, self.seq, self._snapshot, self._commit = self._snapshot, page.seq, {}, []
+            self.rows = self._snapshot
+            self.seq = page.seq
+            self._snapshot = {}
+            self._commit = []
         return page.last
 
     def _take_record(self, record: v1.Record) -> None:
@@ -46,7 +51,8 @@ class Replica:
             for each in self._commit:
                 self._change_rows(each)
             self.records += self._commit
-            self.seq, self._commit = record.seq, []
+            self.seq = record.seq
+            self._commit = []
 
     def _change_rows(self, record: v1.Record) -> None:
         for change in record.changes:

@@ -1,4 +1,4 @@
-"""A function as a worker."""
+"""The `worker` decorator, which runs a Python function for each task that the gateway assigns."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,8 @@ class Worker:
     """What `worker` makes of a function. Calling it still calls the function."""
 
     def __init__(self, function: Callable[[Job], object], hello: v1.Hello) -> None:
-        self._function, self._hello = function, hello
+        self._function = function
+        self._hello = hello
 
     def __call__(self, job: Job) -> object:
         return self._function(job)
@@ -53,6 +54,9 @@ class Worker:
         10 seconds later, at a second signal, or when its lease has run out, it ends the process."""
         working = set[asyncio.Task[None]]()
 
+        def on_overrun() -> None:
+            _exit_if_any(working)
+
         def stop() -> None:
             if serving.cancelling():
                 _exit_if_any(working)
@@ -61,7 +65,7 @@ class Worker:
 
         with asyncio.Runner() as runner:
             loop = runner.get_loop()
-            serving = loop.create_task(self._serve(address, token, ca_file, working, lambda: _exit_if_any(working)))
+            serving = loop.create_task(self._serve(address, token, ca_file, working, on_overrun))
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     loop.add_signal_handler(number, stop)
@@ -80,27 +84,34 @@ class Worker:
         await self._serve(address, token, ca_file, set(), lambda: None)
 
     async def _serve(
-        self, address: str | None, token: str | None, ca_file: str | None, working: set[asyncio.Task[None]], overrun: Callable[[], None]
+        self,
+        address: str | None,
+        token: str | None,
+        ca_file: str | None,
+        working: set[asyncio.Task[None]],
+        on_overrun: Callable[[], None],
     ) -> None:
         async def work_on(run: Run) -> None:
             # It queues behind what the function logged last.
             asyncio.get_running_loop().call_soon(link.finish, run, await self._attempt(run))
 
         def begin(run: Run) -> None:
-            working.add(task := asyncio.create_task(work_on(run)))
+            task = asyncio.create_task(work_on(run))
+            working.add(task)
             task.add_done_callback(working.discard)
 
         hello = v1.Hello(worker_id=uuid.uuid4().hex, process=_own_process())
         hello.MergeFrom(self._hello)
         async with AsyncClient(address, token, ca_file=ca_file) as async_client:
             await async_client.get_status()
-            # It is left open, for any function that outlasts the stop.
-            link = Link(hello, (Client(address, token, ca_file=ca_file), async_client), begin, overrun)
-            talking = asyncio.create_task(link.keep_open())
+            # This client is left open, for any function that outlasts the stop.
+            client = Client(address, token, ca_file=ca_file)
+            link = Link(hello, client, async_client, begin, on_overrun)
+            link_task = asyncio.create_task(link.keep_open())
             try:
-                await asyncio.shield(talking)
+                await asyncio.shield(link_task)
             finally:
-                await _wind_down(link, talking)
+                await _wind_down(link, link_task)
 
     async def _attempt(self, run: Run) -> v1.Verdict:
         # An assignment may have been long on its way, and then the work waits for a renewal.
@@ -117,36 +128,32 @@ class Worker:
             if inspect.isawaitable(result):
                 is_on_loop = True
                 result = await _until_stopped(run, result)
-            handoff = v1.Handoff(result=_text(result, run))
+            handoff = v1.Handoff(result=_result_text(result, run))
             verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_COMPLETED, handoff=handoff)
         except RateLimited as cause:
-            verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_RATE_LIMITED, error=_said(cause, run))
+            verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_RATE_LIMITED, error=_error_text(cause, run))
         except BaseException as cause:
             # Under `serve`, Ctrl-C lands in whichever coroutine is running.
             if isinstance(cause, KeyboardInterrupt) and is_on_loop:
                 raise
             if not run.stopped.is_set():
                 logger.exception("the task %s failed", run.job.task.id)
-            verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_FAILED, error=_said(cause, run))
+            verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_FAILED, error=_error_text(cause, run))
         # What a function gives after it was told to stop may be half done.
         return v1.Verdict(outcome=v1.RUN_OUTCOME_RELEASED) if run.stopped.is_set() else verdict
 
 
-def _text(result: object, run: Run) -> str:
-    text = (
-        result
-        if isinstance(result, str)
-        else ""
-        if result is None
-        else json.dumps(result, ensure_ascii=False)
-    )
+def _result_text(result: object, run: Run) -> str:
+    if result is None:
+        return ""
+    text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
     text = masked(text, run.token)
     if len(text.encode()) > 256 << 10:
         raise ValueError("the result is over the limit of 256 KiB; attach it as a file")
     return text
 
 
-def _said(cause: BaseException, run: Run) -> str:
+def _error_text(cause: BaseException, run: Run) -> str:
     text = type(cause).__name__
     # An exception's `__str__` can raise too.
     with contextlib.suppress(Exception):
@@ -156,7 +163,9 @@ def _said(cause: BaseException, run: Run) -> str:
 
 async def _in_thread(function: Callable[[Job], object], job: Job) -> Future[object]:
     """Gives a finished future of the thread's kind, since asyncio's cannot hold every exception."""
-    loop, ended, outcome = asyncio.get_running_loop(), asyncio.Event(), Future[object]()
+    loop = asyncio.get_running_loop()
+    ended = asyncio.Event()
+    outcome = Future[object]()
 
     def call() -> None:
         try:
@@ -189,7 +198,7 @@ async def _until_stopped(run: Run, work: Awaitable[object]) -> object:
         stopping.cancel()
 
 
-async def _wind_down(link: Link, talking: asyncio.Task[None]) -> None:
+async def _wind_down(link: Link, link_task: asyncio.Task[None]) -> None:
     link.take_no_more()
     give_up_at = time.monotonic() + STOP_TIMEOUT_S
     try:
@@ -199,16 +208,16 @@ async def _wind_down(link: Link, talking: asyncio.Task[None]) -> None:
             # While a function runs, only the link keeps its task from starting elsewhere.
             if any(run.verdict is None for run in link.runs.values()):
                 give_up_at = max(give_up_at, time.monotonic() + LATE_VERDICT_S)
-            if talking.done() or not link.runs or time.monotonic() > give_up_at:
+            if link_task.done() or not link.runs or time.monotonic() > give_up_at:
                 return
             await asyncio.sleep(0.01)
     finally:
-        talking.cancel()
+        link_task.cancel()
 
 
 def _exit_if_any(working: set[asyncio.Task[None]]) -> None:
-    """A thread ends only with its process. An orderly exit would close the link first, and then wait
-    for any threads that the function has started."""
+    """Ends the process if a function is still running, since a thread cannot be stopped. An orderly
+    exit would close the link first, and then wait for any threads that the function has started."""
     if not working:
         return
     logger.error("ending the process, since a function has not stopped; have it watch job.stopped")
