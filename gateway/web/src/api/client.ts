@@ -3,8 +3,13 @@ import { Atom } from "../atom";
 import type * as v1 from "./v1";
 
 export type Method = keyof v1.Methods;
-type Loose<T> = T extends (infer Item)[] ? Loose<Item>[] : T extends object ? { [Key in keyof T]?: Loose<T[Key]> } : T;
-export type Request<M extends Method> = Loose<v1.Methods[M][0]>;
+/** Every field is optional at every depth, since the gateway gives a missing field its default. */
+type DeepPartial<T> = T extends (infer Item)[]
+  ? DeepPartial<Item>[]
+  : T extends object
+    ? { [Key in keyof T]?: DeepPartial<T[Key]> }
+    : T;
+export type Request<M extends Method> = DeepPartial<v1.Methods[M][0]>;
 export type Answer<M extends Method> = v1.Methods[M][1];
 
 const TOKEN_KEY = "runstead.token";

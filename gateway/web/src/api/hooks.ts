@@ -13,7 +13,8 @@ import {
   type Refusal,
   type Request,
 } from "./client";
-import { applyPage, follow, type Followed, type Rows } from "./streams";
+import { applyPage, type Rows } from "./replica";
+import { follow, type Followed } from "./streams";
 import type * as v1 from "./v1";
 
 /** How often a listing is read. Listings are no streams, so they have no frames. */

@@ -1,79 +1,45 @@
 // Following streams. A browser has six connections to a host for all its tabs, so a tab has one
 // subscription for all that it shows, and none while it is hidden.
 import { Atom } from "../atom";
-import { RETRY_EVERY_MS, asRefusal, isAway, pause, read, stream, type Refusal } from "./client";
+import { RETRY_EVERY_MS, Refusal, asRefusal, isAway, pause, read, stream } from "./client";
+import { CorruptStream, Replica } from "./replica";
 import type * as v1 from "./v1";
 
-export type Rows = Map<string, v1.Row>;
-
-export function applyPage(rows: Rows, page: v1.SnapshotPage): void {
-  page.rows.forEach((row) => rows.set(row.key, row));
-  page.texts.forEach(({ key, text }) => append(rows, key, text));
-}
-
-function append(rows: Rows, key: string, text: string): void {
-  const row = rows.get(key);
-  if (row) {
-    rows.set(key, { ...row, text: row.text + text });
-  }
-}
-
-export class Followed {
-  rows: Rows = new Map();
-  seq = 0;
-  isReady = false;
+/** The replica of a stream that the page shows, with the cursor from which to resume it. */
+export class Followed extends Replica {
   error: Refusal | undefined;
   /** Rises at most once a frame of the screen. */
   readonly version = new Atom(0);
-  readonly listeners = new Set<(record: v1.Record) => void>();
   userCount = 0;
   private cursor = "";
-  private uncommitted: v1.Record[] = [];
-  private snapshot: Rows = new Map();
   private isDue = false;
 
-  /** With `afterSeq` it gets no snapshot, and has only the rows that change. */
   constructor(
     readonly name: string,
-    private afterSeq?: number,
+    afterSeq?: number,
   ) {
-    this.seq = afterSeq ?? 0;
+    super(afterSeq);
   }
 
   start(): Partial<v1.Subscription> {
     return this.cursor ? { stream: this.name, cursor: this.cursor } : { stream: this.name, after_seq: this.afterSeq };
   }
 
-  take({ snapshot, frames, cursor }: v1.SubscribeResponse): void {
-    if (snapshot) {
-      this.snapshot = snapshot.first ? new Map<string, v1.Row>() : this.snapshot;
-      applyPage(this.snapshot, snapshot);
-      if (snapshot.last) {
-        [this.rows, this.seq, this.isReady, this.uncommitted] = [this.snapshot, snapshot.seq, true, []];
-      }
+  take(response: v1.SubscribeResponse): void {
+    if (this.error) {
+      return;
     }
-    for (const record of frames?.records ?? []) {
-      this.uncommitted.push(record);
-      if (record.ends_commit) {
-        this.uncommitted.splice(0).forEach((own) => this.apply(own));
+    try {
+      this.apply(response);
+      this.cursor = response.cursor || this.cursor;
+    } catch (error) {
+      if (!(error instanceof CorruptStream)) {
+        throw error;
       }
+      // Only this stream is given up. The others on the connection go on.
+      this.error = new Refusal("corrupt", error.message);
     }
-    this.cursor = cursor || this.cursor;
     this.announce();
-  }
-
-  private apply(record: v1.Record): void {
-    for (const change of record.changes) {
-      if (change.upsert) {
-        this.rows.set(change.upsert.key, change.upsert);
-      } else if (change.append) {
-        append(this.rows, change.append.key, record.event?.text ?? "");
-      } else if (change.remove) {
-        this.rows.delete(change.remove);
-      }
-    }
-    this.seq = record.seq;
-    this.listeners.forEach((listener) => listener(record));
   }
 
   announce(): void {
@@ -97,7 +63,7 @@ async function blame(all: Followed[], refusal: Refusal): Promise<void> {
     read("StreamService/ListEvents", { stream: own.name, limit: 1 }).then(() => undefined, asRefusal);
   const errors = all.length === 1 ? [refusal] : await Promise.all(all.map(probe));
   all.forEach((own, index) => {
-    own.error = errors[index]?.isTransient ? undefined : errors[index];
+    own.error ??= errors[index]?.isTransient ? undefined : errors[index];
     own.announce();
   });
 }

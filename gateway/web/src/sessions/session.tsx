@@ -3,7 +3,7 @@ import { useRef, useState } from "preact/hooks";
 
 import { send } from "../api/client";
 import { all, useRows } from "../api/hooks";
-import type { Rows } from "../api/streams";
+import type { Rows } from "../api/replica";
 import type * as v1 from "../api/v1";
 import { LiveCard, Card } from "../connections/card";
 import { PromptForm } from "../inbox/prompt";
