@@ -54,7 +54,8 @@ async fn complete(job: Job) {
 
 /// Each create is a call of its own. A cycle lasts from sending that until its verdict is durable.
 async fn cycles(client: &Client, work: &mut Work, board: &str, count: usize) -> Sample {
-    let (started, sent_at) = (Instant::now(), RefCell::new(Vec::new()));
+    let started = Instant::now();
+    let sent_at = RefCell::new(Vec::new());
     let creating = stream::iter(0..count)
         .inspect(|_| sent_at.borrow_mut().push(Instant::now()))
         .map(|number| create(client, board, "default", number))
@@ -73,7 +74,8 @@ async fn cycles(client: &Client, work: &mut Work, board: &str, count: usize) -> 
 
 /// From before the create is sent until the worker has the assignment, so it takes in both commits.
 async fn time_to_assignment(client: &Client, work: &mut Work, count: usize) -> Sample {
-    let (started, mut latencies) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut latencies = Vec::new();
     for number in 0..count {
         tokio::time::sleep(Duration::from_millis(10)).await;
         let sent = Instant::now();
@@ -100,25 +102,25 @@ async fn filled(client: &Client, board: &str, count: usize) -> Vec<String> {
 /// Edits, comments and lists of tasks from all over the board.
 async fn mixed(client: &Client, board: &str, ids: &[String], in_flight: usize, count: usize) -> Sample {
     let command = async |number: usize| {
-        let (sent, board, task_id) =
-            (Instant::now(), board.to_owned(), ids[number * 7919 % ids.len()].clone());
+        let sent = Instant::now();
+        let board = board.to_owned();
+        let task_id = ids[number * 7919 % ids.len()].clone();
         let changes = Some(TaskChanges {
             priority: Some(jiff::Timestamp::now().as_microsecond() % 1000),
             ..TaskChanges::default()
         });
         match number % 5 {
             0 | 1 => {
-                drop(client.call(UpdateTaskRequest { board, options: None, task_id, changes }).await.unwrap())
+                client.call(UpdateTaskRequest { board, options: None, task_id, changes }).await.unwrap();
             }
-            2 | 3 => drop(
-                client
-                    .call(CommentOnTaskRequest { board, task_id, text: "noted".into(), ..Default::default() })
-                    .await
-                    .unwrap(),
-            ),
-            _ => drop(
-                client.call(ListTasksRequest { board, page_size: 10, ..Default::default() }).await.unwrap(),
-            ),
+            2 | 3 => {
+                let comment =
+                    CommentOnTaskRequest { board, task_id, text: "noted".into(), ..Default::default() };
+                client.call(comment).await.unwrap();
+            }
+            _ => {
+                client.call(ListTasksRequest { board, page_size: 10, ..Default::default() }).await.unwrap();
+            }
         }
         sent.elapsed()
     };
@@ -129,7 +131,8 @@ async fn mixed(client: &Client, board: &str, ids: &[String], in_flight: usize, c
 
 pub async fn beside_hermes(bench: &Bench) {
     let gateway = Gateway::started();
-    let (client, report) = (gateway.client().await, &bench.report);
+    let client = gateway.client().await;
+    let report = &bench.report;
     let mut work = connected(&client, TaskKind::Card).await;
     let hermes_count = bench.scaled(800);
     let [own, peer] = interleaved(bench.trials, async |side| match side {
@@ -149,7 +152,9 @@ pub async fn beside_hermes(bench: &Bench) {
 
 pub async fn large_beside_small(bench: &Bench) {
     let mut gateway = Gateway::started();
-    let (client, report, trials) = (gateway.client().await, &bench.report, bench.trials);
+    let client = gateway.client().await;
+    let report = &bench.report;
+    let trials = bench.trials;
     let mut work = connected(&client, TaskKind::Card).await;
     let latency = side(&[time_to_assignment(&client, &mut work, bench.scaled(1000)).await]);
     let is_met = latency["p99_ms"].as_f64().unwrap() < ASSIGNMENT_P99_MS;
@@ -187,7 +192,8 @@ pub async fn large_beside_small(bench: &Bench) {
     drop(work);
     gateway.stop();
     gateway.start();
-    let (before, started) = (gateway.resident_kib(), Instant::now());
+    let before = gateway.resident_kib();
+    let started = Instant::now();
     create(&client, "large", "absent", 0).await;
     let added_kib = gateway.resident_kib().zip(before).map(|(after, before)| after.saturating_sub(before));
     report.fact(

@@ -52,7 +52,8 @@ impl Store {
     async fn write(&mut self, first: usize, stride: usize) -> Sample {
         let ids = self.ids.iter().skip(first).step_by(stride).flat_map(|id| [id.as_str(); BURST]);
         let work = async {
-            let (client, started) = (self.gateway.client().await, Instant::now());
+            let client = self.gateway.client().await;
+            let started = Instant::now();
             let latencies = pipelined_to(&client, ids, IN_FLIGHT).await;
             let sample = Sample::since(started, latencies.len(), latencies);
             wait_for_search(&self.gateway).await;
@@ -88,15 +89,16 @@ impl Store {
 /// Each follows a session of its own, and must then hear of one message.
 async fn idle_subscriptions(bench: &Bench, Store { gateway, ids, .. }: &Store, count: usize) {
     wait_for_search(gateway).await;
-    let (clients, before_kib) =
-        (join_all((0..CONNECTIONS).map(|_| gateway.client())).await, gateway.resident_kib());
+    let clients = join_all((0..CONNECTIONS).map(|_| gateway.client())).await;
+    let before_kib = gateway.resident_kib();
     let follow = async |number: usize| {
         let mut responses = clients[number % CONNECTIONS].follow(format!("session/{}", ids[number]));
         while !matches!(responses.try_next().await.unwrap().unwrap().kind, Some(Kind::CaughtUp(_))) {}
         responses
     };
     let followers: Vec<_> = stream::iter(0..count).map(follow).buffered(64).collect().await;
-    let (idle, cpu_s) = (Duration::from_secs(bench.scaled(30) as u64), gateway.cpu_s());
+    let idle = Duration::from_secs(bench.scaled(30) as u64);
+    let cpu_s = gateway.cpu_s();
     tokio::time::sleep(idle).await;
     let facts = json!({
         "held": gateway.metric("runstead_subscriptions"),
@@ -124,7 +126,8 @@ pub async fn run(bench: &Bench) {
     bench.report.heading("a store of a tenth of the events");
     bench.report.row("appends all over the large store", &large, &small, Some(0.8));
     for ((store, [store_mb, search_mb]), rounds) in stores.iter_mut().zip(disks).zip([10, 1]) {
-        let (peak_mb, recovery) = (store.peak_kib * 1024 / 1_000_000, store.recovery().await);
+        let peak_mb = store.peak_kib * 1024 / 1_000_000;
+        let recovery = store.recovery().await;
         let facts = json!({
             "peak_resident_mb": peak_mb, "serving_after_kill_ms": recovery.as_millis(), "store_mb": store_mb,
             "search_mb": search_mb, "met": peak_mb < MOST_RESIDENT_MB && recovery < SERVING_WITHIN,

@@ -26,11 +26,13 @@ async fn state_bytes(client: &Client, session_id: &str) -> usize {
 }
 
 pub async fn run(bench: &Bench) {
-    let (gateway, length, Bench { trials, report, .. }) =
-        (&mut Gateway::started(), bench.scaled(1_000_000), bench);
+    let gateway = &mut Gateway::started();
+    let length = bench.scaled(1_000_000);
+    let Bench { trials, report, .. } = bench;
     report.heading("a new session");
     let client = gateway.client().await;
-    let (long, short) = (new_session(&client).await, new_session(&client).await);
+    let long = new_session(&client).await;
+    let short = new_session(&client).await;
     unary(&client, &short, 10).await;
     let mut growth = Vec::new();
     for step in 1..=STEPS {
@@ -44,7 +46,8 @@ pub async fn run(bench: &Bench) {
         ("long session, unary with ids", length / 250, true),
         ("long session, pipelined", length / 20, false),
     ] {
-        let (mut own, mut fresh) = (Vec::new(), Vec::new());
+        let mut own = Vec::new();
+        let mut fresh = Vec::new();
         for trial in 0..2 * trials {
             let mut sides = [(long.clone(), &mut own), (new_session(&client).await, &mut fresh)];
             sides.rotate_left(trial % 2);
@@ -61,19 +64,21 @@ pub async fn run(bench: &Bench) {
         }
         report.row(name, &own, &fresh, Some((TARGET * 1000.0).ceil() / 1000.0));
     }
-    growth.into_iter().for_each(|step| report.fact("long session, growing", step));
+    for step in growth {
+        report.fact("long session, growing", step);
+    }
     for (name, session_id) in
         [("short session, loaded after a restart", &short), ("long session, loaded after a restart", &long)]
     {
         gateway.stop();
         gateway.start();
         wait_for_search(gateway).await;
-        let (before, started) = (gateway.resident_kib(), Instant::now());
+        let before = gateway.resident_kib();
+        let started = Instant::now();
         unary(&client, session_id, 1).await;
-        let (first_append_ms, added_kib) = (
-            started.elapsed().as_millis() as u64,
-            gateway.resident_kib().zip(before).map(|(after, before)| after.saturating_sub(before)),
-        );
+        let first_append_ms = started.elapsed().as_millis() as u64;
+        let added_kib =
+            gateway.resident_kib().zip(before).map(|(after, before)| after.saturating_sub(before));
         report.fact(name, json!({ "first_append_ms": first_append_ms, "added_kib": added_kib, "state_bytes": state_bytes(&client, session_id).await }));
     }
 }

@@ -61,7 +61,10 @@ async fn main() {
         report: Report { json: flags.contains(&"--json") },
     };
     if parts.is_empty() {
-        parts.extend(COMPARISONS.into_iter().chain(OTHERS.into_iter().filter(|_| !is_quick)));
+        parts.extend(COMPARISONS);
+        if !is_quick {
+            parts.extend(OTHERS);
+        }
     }
     for part in parts {
         match part {

@@ -1,3 +1,5 @@
+//! Samples of trials, and how they are printed: as a table, or as JSON lines.
+
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -89,7 +91,9 @@ impl Report {
             return;
         }
         let ratios = sorted(own.iter().zip(peer).map(|(own, peer)| own.rate() / peer.rate()));
-        let (ratio, own, peer) = (quantile(&ratios, 0.5).unwrap(), side(own), side(peer));
+        let ratio = quantile(&ratios, 0.5).unwrap();
+        let own = side(own);
+        let peer = side(peer);
         let met = target.map(|target| ratio >= target);
         if self.json {
             return println!(

@@ -51,10 +51,13 @@ pub async fn pipelined_to(
     session_ids: impl Iterator<Item = &str>,
     in_flight: usize,
 ) -> Vec<Duration> {
-    let (pipeline, mut waiting, mut latencies) = (client.pipeline(), VecDeque::new(), Vec::new());
+    let pipeline = client.pipeline();
+    let mut waiting = VecDeque::new();
+    let mut latencies = Vec::new();
     let mut requests = session_ids.enumerate().map(|(index, id)| append(id, index)).fuse();
     loop {
-        while let Some(request) = (waiting.len() < in_flight).then(|| requests.next()).flatten() {
+        while waiting.len() < in_flight {
+            let Some(request) = requests.next() else { break };
             waiting.push_back((Instant::now(), pipeline.send(request).await.unwrap()));
         }
         let Some((sent, reply)) = waiting.pop_front() else { return latencies };
@@ -97,7 +100,8 @@ async fn receive(
 
 /// How long search takes to cover all that has been written.
 pub async fn wait_for_search(gateway: &Gateway) -> Duration {
-    let (client, started) = (gateway.client().await.retrying_for(Duration::MAX), Instant::now());
+    let client = gateway.client().await.retrying_for(Duration::MAX);
+    let started = Instant::now();
     client.call(DiscoverRequest { query: "0".to_owned(), ..Default::default() }).await.unwrap();
     started.elapsed()
 }
@@ -133,7 +137,8 @@ pub async fn settled(gateways: &[Gateway], trial: impl Future<Output = Sample>) 
 }
 
 pub async fn fan_out(gateway: &Gateway, subscribers: usize, count: usize, reading: Reading) -> Sample {
-    let (client, mut readers) = (gateway.client().await, Vec::new());
+    let client = gateway.client().await;
+    let mut readers = Vec::new();
     let session_id = new_session(&client).await;
     for _ in 0..subscribers {
         let mut responses = gateway.client().await.follow(format!("session/{session_id}"));
@@ -147,8 +152,10 @@ pub async fn fan_out(gateway: &Gateway, subscribers: usize, count: usize, readin
 }
 
 pub async fn replay(client: &Client, session_id: &str, count: usize, reading: Reading) -> Sample {
-    let (stream, start) = (format!("session/{session_id}"), Some(subscription::Start::AfterSeq(0)));
-    let (subscriptions, started) = (vec![Subscription { stream, start }], Instant::now());
+    let stream = format!("session/{session_id}");
+    let start = Some(subscription::Start::AfterSeq(0));
+    let subscriptions = vec![Subscription { stream, start }];
+    let started = Instant::now();
     receive(client.subscribe(SubscribeRequest { subscriptions, no_follow: true }), count, reading).await;
     Sample::since(started, count, vec![started.elapsed()])
 }

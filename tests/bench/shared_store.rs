@@ -15,10 +15,12 @@ use crate::{
     streams::{CLIENTS, IN_FLIGHT},
 };
 
-/// Once they have shared out the shards.
+/// Starts this many nodes, and waits until they have shared out the shards.
 async fn nodes(url: &str, count: usize) -> Vec<Gateway> {
     let mut nodes: Vec<_> = (0..count).map(|_| Gateway::node_of(url)).collect();
-    nodes.iter_mut().for_each(Gateway::start);
+    for node in &mut nodes {
+        node.start();
+    }
     let client = nodes[0].client().await;
     loop {
         let known = client.call(GetStatusRequest::default()).await.unwrap().cluster.unwrap().nodes;
@@ -30,7 +32,8 @@ async fn nodes(url: &str, count: usize) -> Vec<Gateway> {
 }
 
 pub async fn beside_inserts(bench: &Bench) {
-    let (events, each) = (Events::start(), bench.scaled(1500));
+    let events = Events::start();
+    let each = bench.scaled(1500);
     let node = nodes(&events.server.url, 1).await;
     let [own, peer, unary] = interleaved(bench.trials, async |side| match side {
         0 => settled(&node, appends(&node, CLIENTS, each, Calls::Streamed(1))).await,
@@ -53,7 +56,8 @@ pub async fn with_more_gateways(bench: &Bench) {
     for (name, clients, each, in_flight) in
         [("1 client", 1, 3000, 1), ("64 clients", CLIENTS, 1000, 1), ("pipelined", 6, 50_000, IN_FLIGHT)]
     {
-        let (each, mut costs) = (bench.scaled(each), [[0.0; 3]; 2]);
+        let each = bench.scaled(each);
+        let mut costs = [[0.0; 3]; 2];
         let [three, one] = interleaved(bench.trials, async |side| {
             let used = || {
                 [
@@ -62,7 +66,8 @@ pub async fn with_more_gateways(bench: &Bench) {
                     written(),
                 ]
             };
-            let (before, trial) = (used(), appends(&sides[side], clients, each, Calls::Streamed(in_flight)));
+            let before = used();
+            let trial = appends(&sides[side], clients, each, Calls::Streamed(in_flight));
             let sample = settled(&sides[side], trial).await;
             for (cost, (after, before)) in costs[side].iter_mut().zip(used().into_iter().zip(before)) {
                 *cost += (after - before) / (bench.trials * sample.count) as f64;

@@ -15,7 +15,9 @@ const REPLAYED: usize = 100_000;
 const OTHER_SESSIONS: usize = 1000;
 
 pub async fn pipelined(bench: &Bench) {
-    let (gateway, valkey, count) = ([Gateway::started()], Valkey::start(), bench.scaled(500_000));
+    let gateway = [Gateway::started()];
+    let valkey = Valkey::start();
+    let count = bench.scaled(500_000);
     let mut searchable = Vec::new();
     let [own, peer, limit] = interleaved(bench.trials, async |side| match side {
         0 => {
@@ -35,8 +37,10 @@ pub async fn pipelined(bench: &Bench) {
 }
 
 pub async fn clients(bench: &Bench) {
-    let (gateway, valkey, events, each) =
-        ([Gateway::started()], Valkey::start(), Events::start(), bench.scaled(1500));
+    let gateway = [Gateway::started()];
+    let valkey = Valkey::start();
+    let events = Events::start();
+    let each = bench.scaled(1500);
     let [unary, from_valkey, own, from_postgresql, limit] =
         interleaved(bench.trials, async |side| match side {
             0 => bench.extra(settled(&gateway, appends(&gateway, CLIENTS, each / 2, Calls::Unary))).await,
@@ -54,7 +58,9 @@ pub async fn clients(bench: &Bench) {
 }
 
 pub async fn one_client(bench: &Bench) {
-    let (gateway, valkey, count) = ([Gateway::started()], Valkey::start(), bench.scaled(5000));
+    let gateway = [Gateway::started()];
+    let valkey = Valkey::start();
+    let count = bench.scaled(5000);
     let [unary, peer, own, limit] = interleaved(bench.trials, async |side| match side {
         0 => settled(&gateway, appends(&gateway, 1, count, Calls::Unary)).await,
         1 => valkey.appends(1, count, 1).await,
@@ -70,7 +76,9 @@ pub async fn one_client(bench: &Bench) {
 
 /// The latencies are the writer's.
 pub async fn fan_out(bench: &Bench) {
-    let (gateway, valkey, count) = ([Gateway::started()], Valkey::start(), bench.scaled(30_000));
+    let gateway = [Gateway::started()];
+    let valkey = Valkey::start();
+    let count = bench.scaled(30_000);
     let ours =
         async |reading| settled(&gateway, runstead::fan_out(&gateway[0], SUBSCRIBERS, count, reading)).await;
     let [own, peer, whole] = interleaved(bench.trials, async |side| match side {
@@ -86,8 +94,10 @@ pub async fn fan_out(bench: &Bench) {
 
 /// Events of other sessions lie between any two of the one replayed.
 pub async fn replay(bench: &Bench) {
-    let (mut gateway, events) = (Gateway::started(), Events::start());
-    let (client, stride) = (gateway.client().await, if bench.is_quick { 2 } else { 5 });
+    let mut gateway = Gateway::started();
+    let events = Events::start();
+    let client = gateway.client().await;
+    let stride = if bench.is_quick { 2 } else { 5 };
     let ids = runstead::new_sessions(&client, 1 + OTHER_SESSIONS).await;
     let pick = |turn: usize| {
         if turn.is_multiple_of(stride) { 0 } else { 1 + (turn - turn / stride) % OTHER_SESSIONS }

@@ -1,4 +1,4 @@
-//! Workflow runs: a wide fan-out beside a narrow one, and many runs that wait for people.
+//! Workflows: a wide fan-out beside a narrow one, and many workflows that wait for people.
 
 use std::time::{Duration, Instant};
 
@@ -24,12 +24,14 @@ async fn launch(client: &Client, graph: &Value) -> String {
     client.call(RunWorkflowRequest { spec, ..Default::default() }).await.unwrap().workflow.unwrap().id
 }
 
-/// Wall time, the gateway's CPU time and the bytes of records, on a fresh gateway. The worker answers at once.
+/// Wall time, the gateway's CPU time and the bytes of records, on a fresh gateway. The worker answers at
+/// once.
 async fn fan_out(count: usize) -> [f64; 3] {
     let gateway = Gateway::started();
     let client = gateway.client().await;
-    let (mut work, cpu_s, started) =
-        (connected(&client, TaskKind::Node).await, gateway.cpu_s(), Instant::now());
+    let mut work = connected(&client, TaskKind::Node).await;
+    let cpu_s = gateway.cpu_s();
+    let started = Instant::now();
     let graph = json!({"nodes": [
         {"id": "fan", "type": "agent", "goal": "Look at item {item}.", "fanout": {"items": Vec::from_iter(0..count)}},
         {"id": "sum", "type": "agent", "goal": "Sum up.", "after": ["fan"]},
@@ -66,7 +68,8 @@ async fn widths(narrow: usize, trials: usize, report: &Report) {
         });
         let round = |value: f64| (value * 100.0).round() / 100.0;
         let ratio = |[narrow, wide]: [[f64; 3]; 2]| round(wide[index] / narrow[index]);
-        let (median, range) = (pairs[trials / 2], [ratio(pairs[0]), ratio(pairs[trials - 1])]);
+        let median = pairs[trials / 2];
+        let range = [ratio(pairs[0]), ratio(pairs[trials - 1])];
         let facts = json!({
             "narrow": round(median[0][index]), "wide": round(median[1][index]), "ratio": ratio(median), "range": range,
             "target": MOST_COST_RATIO, "met": ratio(median) <= MOST_COST_RATIO,
@@ -75,7 +78,7 @@ async fn widths(narrow: usize, trials: usize, report: &Report) {
     }
 }
 
-/// A gateway with the runs beside one with none, over the same time.
+/// A gateway with the workflows beside one with none, over the same time.
 async fn held(count: usize, idle: Duration, report: &Report) {
     let [mut full, empty] = [(); 2].map(|()| {
         let mut gateway = Gateway::unstarted();
@@ -83,7 +86,8 @@ async fn held(count: usize, idle: Duration, report: &Report) {
         gateway.start();
         gateway
     });
-    let (client, started) = (full.client().await, Instant::now());
+    let client = full.client().await;
+    let started = Instant::now();
     let graph = json!({"nodes": [
         {"id": "ask", "type": "gate", "question": "Go on?", "hold_timeout": 86_400},
         {"id": "then", "type": "agent", "goal": "Go on.", "after": ["ask"]},
@@ -95,7 +99,7 @@ async fn held(count: usize, idle: Duration, report: &Report) {
         .await;
     let launches = crate::report::side(&[Sample::since(started, count, Vec::new())]);
     report.fact("workflows: launches a second", launches["per_second"].as_f64().unwrap().round().into());
-    for occasion in ["as launched", "after a restart"] {
+    for moment in ["as launched", "after a restart"] {
         let inbox = ListInboxRequest { page_size: 1000, ..Default::default() };
         assert_eq!(client.list(inbox).try_collect::<Vec<_>>().await.unwrap().len(), count);
         tokio::time::sleep(Duration::from_secs(5)).await;
@@ -107,7 +111,7 @@ async fn held(count: usize, idle: Duration, report: &Report) {
             "idle_s": idle.as_secs(), "cpu_ms": full_ms, "cpu_ms_with_no_runs": empty_ms,
             "loaded_actors": full.metric("runstead_loaded_actors"), "resident_kib": full.resident_kib(),
         });
-        report.fact(&format!("workflows: {count} held runs, {occasion}"), facts);
+        report.fact(&format!("workflows: {count} held runs, {moment}"), facts);
         full.stop();
         full.start();
     }

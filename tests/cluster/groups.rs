@@ -24,7 +24,7 @@ async fn group_sizes(log: &dyn Log, stream: &str, count: u64) -> Vec<usize> {
 #[ignore = "needs PostgreSQL"]
 async fn a_few_commits_share_one_group_and_many_make_two_even_ones() {
     let server = Postgres::started();
-    let log = joined(&server, 1).await;
+    let log = join_as_log(&server, 1).await;
     assert_eq!(group_sizes(&log, "s/few", 8).await, [8]);
     assert_eq!(group_sizes(&log, "s/many", 25).await, [13, 12]);
 }

@@ -13,7 +13,7 @@ use crate::{
 
 const LONG_MESSAGES: usize = 200;
 
-/// What a person would compare.
+/// The output of the listings that must be the same before and after a migration.
 fn contents(gateway: &Gateway) -> Vec<String> {
     let commands: [&[&str]; 6] = [
         &["session", "list", "--all"],
@@ -29,7 +29,8 @@ fn contents(gateway: &Gateway) -> Vec<String> {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn a_migration_that_was_killed_goes_on_and_keeps_cursors_receipts_timers_and_tombstones() {
-    let (server, mut gateway) = (Postgres::started(), Gateway::on_sled());
+    let server = Postgres::started();
+    let mut gateway = Gateway::on_sled();
     gateway.start();
     let client = gateway.client().await;
     for id in ["kept", "long", "gone"] {
@@ -53,8 +54,9 @@ async fn a_migration_that_was_killed_goes_on_and_keeps_cursors_receipts_timers_a
     }
     gateway.run(&["purge", "session/gone"]);
     gateway.task("later", &["--at", "1h"]);
-    let (before, log_id, migrate) =
-        (contents(&gateway), gateway.column(&["status"], "log_id"), ["migrate", "--store", &server.url]);
+    let before = contents(&gateway);
+    let log_id = gateway.column(&["status"], "log_id");
+    let migrate = ["migrate", "--store", &server.url];
     gateway.refuses(&migrate, "in use by another runstead process");
     gateway.stop();
 
@@ -93,7 +95,8 @@ async fn a_migration_that_was_killed_goes_on_and_keeps_cursors_receipts_timers_a
     assert!(client.call(once).await.unwrap().receipt.unwrap().repeat);
     assert_eq!(reason(client.call(append("gone", "user", "hi")).await), Some(Reason::Purged));
 
-    let (file, other) = (gateway.scratch().join("backup"), Database::create(&server.url));
+    let file = gateway.scratch().join("backup");
+    let other = Database::create(&server.url);
     gateway.run(&["backup", file.to_str().unwrap()]);
     client.call(append("kept", "user", "after the backup")).await.unwrap();
     gateway.stop();
@@ -101,7 +104,9 @@ async fn a_migration_that_was_killed_goes_on_and_keeps_cursors_receipts_timers_a
     for mut restored in [Gateway::on_sled(), Gateway::node_of(&other.url)] {
         restored.environment = vec![gateway.environment[0].clone()];
         let flag = restored.store_url.as_ref().map(|url| format!("--store={url}"));
-        restored.run(&Vec::from_iter(["restore", file.to_str().unwrap()].into_iter().chain(flag.as_deref())));
+        let mut restore = vec!["restore", file.to_str().unwrap()];
+        restore.extend(flag.as_deref());
+        restored.run(&restore);
         restored.start();
         // A new owner adds a record.
         assert!(

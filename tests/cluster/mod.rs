@@ -18,8 +18,8 @@ use crate::{
     postgres::Postgres,
 };
 
-/// The back end alone, in this process.
-async fn joined(server: &Postgres, started_micros: i64) -> PostgresLog {
+/// Joins the database with the storage layer alone, in this process and with no gateway.
+async fn join_as_log(server: &Postgres, started_micros: i64) -> PostgresLog {
     let node = Node { address: "alone".into(), takes_shards: true, started_micros, ..Node::default() };
     PostgresLog::join(
         &server.url.parse().unwrap(),
@@ -32,13 +32,18 @@ async fn joined(server: &Postgres, started_micros: i64) -> PostgresLog {
 /// Starts them all at once, and waits until they have shared the shards out.
 async fn nodes<const N: usize>(server: &Postgres) -> [Gateway; N] {
     let mut nodes = [(); N].map(|()| Gateway::node_of(&server.url));
-    nodes.iter_mut().for_each(Gateway::spawn);
-    nodes.iter_mut().for_each(Gateway::await_start);
-    settled(&nodes).await;
+    for node in &mut nodes {
+        node.spawn();
+    }
+    for node in &mut nodes {
+        node.await_start();
+    }
+    await_even_shards(&nodes).await;
     nodes
 }
 
-async fn settled(nodes: &[Gateway]) {
+/// Waits until every node sees all 64 shards shared out evenly.
+async fn await_even_shards(nodes: &[Gateway]) {
     for node in nodes {
         let client = node.client().await;
         let is_even = |counts: Vec<usize>| {

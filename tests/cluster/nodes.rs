@@ -1,4 +1,4 @@
-//! Healthy nodes, together.
+//! Several healthy nodes on one database: what each sees of the others, and how shards and workers move.
 
 use std::time::{Duration, Instant};
 
@@ -14,8 +14,8 @@ async fn what_one_node_has_acknowledged_every_other_shows_at_once() {
     let nodes = nodes::<3>(&server).await;
     let clients = [nodes[0].client().await, nodes[1].client().await, nodes[2].client().await];
     for number in 0..18 {
-        let ([first, second, third], id) =
-            ([0, 1, 2].map(|step| &clients[(number + step) % 3]), format!("s{number}"));
+        let [first, second, third] = [0, 1, 2].map(|step| &clients[(number + step) % 3]);
+        let id = format!("s{number}");
 
         first.call(CreateProfileRequest { name: id.clone(), ..Default::default() }).await.unwrap();
         second
@@ -45,7 +45,8 @@ async fn a_revoked_token_loses_its_streams_on_every_node_and_no_token_passes_for
     let server = Postgres::started();
     let nodes = nodes::<3>(&server).await;
     create(&nodes[0].client().await, "s").await;
-    let (secret, mut streams) = (nodes[0].run(&["token", "create", "guest", "--tier", "read"]), Vec::new());
+    let secret = nodes[0].run(&["token", "create", "guest", "--tier", "read"]);
+    let mut streams = Vec::new();
     for node in &nodes {
         streams.push_mut(node.client_with(&secret).await.follow("session/s")).try_next().await.unwrap();
     }
@@ -55,8 +56,9 @@ async fn a_revoked_token_loses_its_streams_on_every_node_and_no_token_passes_for
         assert_eq!(reason(stream.try_collect::<Vec<_>>().await), Some(Reason::TokenInvalid));
     }
     assert!(since.elapsed() < Duration::from_secs(5));
-    let errand = web_client().post(format!("{}/node/errand", nodes[0].address)).bearer_auth(SHARED_TOKEN);
-    assert_eq!(errand.send().await.unwrap().status(), 401);
+    let node_request =
+        web_client().post(format!("{}/node/errand", nodes[0].address)).bearer_auth(SHARED_TOKEN);
+    assert_eq!(node_request.send().await.unwrap().status(), 401);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -66,16 +68,16 @@ async fn shards_spread_to_a_new_node_and_a_clean_stop_hands_them_over_with_their
     let mut nodes = Vec::from(nodes::<1>(&server).await);
     let task = nodes[0].task("later", &["--at", "4s"]);
     nodes.push_mut(Gateway::node_of(&server.url)).start();
-    settled(&nodes).await;
-    let (mut leaving, client) =
-        (nodes.remove(owner_of(&nodes, "board/default").await), nodes[0].client().await);
+    await_even_shards(&nodes).await;
+    let mut leaving = nodes.remove(owner_of(&nodes, "board/default").await);
+    let client = nodes[0].client().await;
     assert_eq!(nodes[0].show(&task)["status"], "scheduled");
     leaving.stop();
-    // With no patience, and long before a lease could have run out.
+    // These are not retried, and come long before a lease could have run out.
     for number in 0..20 {
         create(&client.retrying_for(Duration::ZERO), &format!("s{number}")).await;
     }
-    settled(&nodes).await;
+    await_even_shards(&nodes).await;
     nodes[0].reaches(&task, "ready").await;
     assert!(!nodes[0].log().contains("lease has run out"));
 }
@@ -84,21 +86,23 @@ async fn shards_spread_to_a_new_node_and_a_clean_stop_hands_them_over_with_their
 #[ignore = "needs PostgreSQL"]
 async fn a_worker_on_one_node_is_seen_from_another_and_keeps_its_run_when_it_moves() {
     let server = Postgres::started();
-    let (mut nodes, mut desk) = (nodes::<3>(&server).await, Gateway::on_sled());
+    let mut nodes = nodes::<3>(&server).await;
+    let mut worker_host = Gateway::on_sled();
     nodes[0].run(&["config", "set", "worker.grace_ms", "1000"]);
     let owner = owner_of(&nodes, "board/default").await;
-    let (first, second) = ((owner + 1) % 3, (owner + 2) % 3);
+    let first = (owner + 1) % 3;
+    let second = (owner + 2) % 3;
     let absent = Gateway::node_of(&server.url);
-    desk.environment =
+    worker_host.environment =
         vec![("RUNSTEAD_ADDR", format!("{},{}", absent.address, addresses(&nodes, first)).into())];
     let script = "echo begun >> $OUT/runs; until [ -e $OUT/go ]; do sleep 0.05; done; runstead task comment $RUNSTEAD_TASK moved";
-    let _worker = desk.worker_with(&["--", "sh", "-c", script], SHARED_TOKEN);
+    let _worker = worker_host.worker_with(&["--", "sh", "-c", script], SHARED_TOKEN);
     until(async || nodes[second].json(&["workers"]).len() == 1).await;
     let created = nodes[second].json(&["task", "create", "move", "--assignee", "default"]).remove(0);
     assert!(created["warning"].is_null());
-    desk.written("runs").await;
+    worker_host.written("runs").await;
     nodes[first].stop();
-    desk.file("go", "");
+    worker_host.file("go", "");
     let task = nodes[owner].reaches(created["id"].as_str().unwrap(), "done").await;
-    assert_eq!((desk.written("runs").await, &task["comment_count"]), ("begun".into(), &1.into()));
+    assert_eq!((worker_host.written("runs").await, &task["comment_count"]), ("begun".into(), &1.into()));
 }

@@ -1,4 +1,4 @@
-//! The database fails a node.
+//! What a node does when its database is silent, down, rolled back or damaged.
 
 use std::{
     sync::atomic::Ordering::SeqCst,
@@ -22,7 +22,7 @@ async fn a_commit_waits_for_the_standbys_disks_whatever_the_database_is_set_to()
     let cases = [("off", "on"), ("local", "on"), ("remote_write", "on"), ("remote_apply", "remote_apply")];
     for ((setting, wanted), started_micros) in cases.into_iter().zip(1..) {
         sql(&server.url, &format!("ALTER DATABASE postgres SET synchronous_commit = {setting}"));
-        let log = joined(&server, started_micros).await;
+        let log = join_as_log(&server, started_micros).await;
         let check = format!(
             "ALTER TABLE runstead.runs DROP CONSTRAINT IF EXISTS synced, \
              ADD CONSTRAINT synced CHECK (current_setting('synchronous_commit') = '{wanted}') NOT VALID"
@@ -38,7 +38,7 @@ async fn a_commit_waits_for_the_standbys_disks_whatever_the_database_is_set_to()
 #[ignore = "needs PostgreSQL"]
 async fn the_back_end_conforms_and_an_append_under_an_old_epoch_stores_nothing() {
     let server = Postgres::started();
-    let log = joined(&server, 1).await;
+    let log = join_as_log(&server, 1).await;
     conformance::check(&log).await.unwrap();
 
     let commit = Commit { records: vec!["late".into()], ..conformance::claimed(&log, "s/a").await.unwrap() };
@@ -60,7 +60,7 @@ async fn the_back_end_conforms_and_an_append_under_an_old_epoch_stores_nothing()
 #[ignore = "needs PostgreSQL"]
 async fn a_node_keeps_its_lease_through_a_long_step_and_lets_it_go_when_it_hangs() {
     let server = Postgres::started();
-    let log = joined(&server, 1).await;
+    let log = join_as_log(&server, 1).await;
     // These block the one thread that the node serves on.
     let has_lease_after = |seconds: u32| {
         sql(&server.url, &format!("SELECT pg_sleep({seconds})"));
@@ -99,10 +99,11 @@ async fn while_the_database_is_silent_or_down_calls_fail_quickly_and_then_work_a
     let (relay, url) = Relay::before(&server.url);
     let mut node = Gateway::node_of(&url);
     node.start();
-    let (client, hasty) = (node.client().await, node.client().await.retrying_for(Duration::ZERO));
+    let client = node.client().await;
+    let no_retries = node.client().await.retrying_for(Duration::ZERO);
     create(&client, "s").await;
     for is_down in [false, true] {
-        let mut stream = hasty.subscribe(subscription("s", None, false));
+        let mut stream = no_retries.subscribe(subscription("s", None, false));
         stream.try_next().await.unwrap();
         let since = Instant::now();
         if is_down {
@@ -111,8 +112,8 @@ async fn while_the_database_is_silent_or_down_calls_fail_quickly_and_then_work_a
             relay.is_silent.store(true, SeqCst)
         }
         let (written, listed) = tokio::join!(
-            hasty.call(append("s", "user", "unsure")),
-            hasty.call(ListSessionsRequest::default())
+            no_retries.call(append("s", "user", "unsure")),
+            no_retries.call(ListSessionsRequest::default())
         );
         let ended = stream.try_collect::<Vec<_>>().await;
         assert_eq!([reason(written), reason(listed), reason(ended)], [Some(Reason::Unavailable); 3]);

@@ -1,4 +1,5 @@
-//! Receipts are stored loose at first, and must count all the same.
+//! On PostgreSQL a receipt first goes to the table `loose_receipts`, and is moved to `receipts` later. A
+//! repeated command must be recognised from either.
 
 use bytes::Bytes;
 use runstead_store::{Commit, Log, StoreError, conformance};
@@ -23,7 +24,7 @@ fn count(server: &Postgres, table: &str) -> usize {
 #[ignore = "needs PostgreSQL"]
 async fn the_latest_loose_receipt_is_found_by_its_writer_a_backup_and_the_next_owner() {
     let server = Postgres::started();
-    let log = joined(&server, 1).await;
+    let log = join_as_log(&server, 1).await;
     let now = write(&log, "s/a", ["first", "second"].map(Bytes::from)).await;
     assert_eq!(log.receipt("s/a", b"id", now).await, Ok(Some("second".into())));
 
@@ -36,14 +37,14 @@ async fn the_latest_loose_receipt_is_found_by_its_writer_a_backup_and_the_next_o
 
     drop(log);
     assert_eq!(count(&server, "loose_receipts"), 2);
-    assert_eq!(joined(&server, 2).await.receipt("s/a", b"id", now).await, Ok(Some("fourth".into())));
+    assert_eq!(join_as_log(&server, 2).await.receipt("s/a", b"id", now).await, Ok(Some("fourth".into())));
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn loose_receipts_do_not_pile_up_or_outlast_a_purge() {
     let server = Postgres::started();
-    let log = joined(&server, 1).await;
+    let log = join_as_log(&server, 1).await;
     write(&log, "s/busy", (0..40).map(|number| vec![number; 100_000].into())).await;
     until(async || count(&server, "loose_receipts") <= 10).await;
 
@@ -56,12 +57,12 @@ async fn loose_receipts_do_not_pile_up_or_outlast_a_purge() {
 #[ignore = "needs PostgreSQL"]
 async fn a_database_with_no_room_to_file_receipts_still_has_its_shards_taken_and_read() {
     let server = Postgres::started();
-    let now = write(&joined(&server, 1).await, "s/a", ["inherited".into()]).await;
+    let now = write(&join_as_log(&server, 1).await, "s/a", ["inherited".into()]).await;
     let fill = "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$; \
         CREATE TRIGGER no_room BEFORE INSERT ON runstead.receipts FOR EACH ROW EXECUTE FUNCTION no_room()";
     sql(&server.url, fill);
 
-    let log = joined(&server, 2).await;
+    let log = join_as_log(&server, 2).await;
     let empty = conformance::claimed(&log, "s/a").await.unwrap();
     let later = Commit { receipts: vec![(b"id".to_vec(), "later".into())], ..empty };
     assert_eq!(log.receipt("s/a", b"id", now).await, Err(StoreError::DatabaseFull));

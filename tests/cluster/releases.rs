@@ -1,3 +1,5 @@
+//! The PostgreSQL database of every earlier release must open, whole, in this build.
+
 use runstead_store::PostgresLog;
 
 use super::*;

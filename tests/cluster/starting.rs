@@ -71,8 +71,8 @@ async fn tls_protects_the_way_to_the_database_and_between_nodes() {
     authority.distinguished_name.push(rcgen::DnType::CommonName, "authority");
     let authority =
         rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
-    let (key, stranger) =
-        (rcgen::KeyPair::generate().unwrap(), rcgen::generate_simple_self_signed([host.clone()]).unwrap());
+    let key = rcgen::KeyPair::generate().unwrap();
+    let stranger = rcgen::generate_simple_self_signed([host.clone()]).unwrap();
     server.file(
         "server.crt",
         &rcgen::CertificateParams::new([host]).unwrap().signed_by(&key, &authority).unwrap().pem(),

@@ -1,9 +1,17 @@
+//! What a token may see: one that is limited to a profile, one that is revoked, and that of a run.
+
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use prost::Message as _;
 use runstead_client::v1::*;
 use serde_json::json;
 
-use crate::{fleet::each, gateway::Gateway, helpers::*, probes::*};
+use crate::{
+    fleet::{WorkerProcess, each},
+    gateway::Gateway,
+    helpers::*,
+    probes::*,
+};
 
 async fn import_task(
     client: &runstead_client::Client,
@@ -23,6 +31,118 @@ async fn import_task(
         .call(ImportTaskRequest { board: board.into(), task: Some(task), ..Default::default() })
         .await
         .unwrap();
+}
+
+/// The generated ids of things that the limited token may not see.
+struct HiddenIds {
+    prompt: String,
+    workflow: String,
+    schedule: String,
+    operation: String,
+}
+
+impl HiddenIds {
+    /// Ids that name nothing.
+    fn absent() -> Self {
+        Self {
+            prompt: "no-prompt-yet".into(),
+            workflow: "wf_none".into(),
+            schedule: "sc_none".into(),
+            operation: "co_none".into(),
+        }
+    }
+
+    /// Puts a fixed word in place of each id, so that answers about different ids can be compared.
+    fn mask(&self, text: &str) -> String {
+        text.replace(&self.prompt, "PROMPT")
+            .replace(&self.workflow, "WORKFLOW")
+            .replace(&self.schedule, "SCHEDULE")
+            .replace(&self.operation, "OPERATION")
+    }
+}
+
+/// Clears the fields of a response that count everyone's writes, and so change in any case.
+fn without_counters(method: &str, response: Bytes) -> Bytes {
+    match method {
+        // A feed's cursor counts the whole log's commits.
+        "WatchSessions" => {
+            let mut response = WatchSessionsResponse::decode(response).unwrap();
+            response.cursor.clear();
+            response.encode_to_vec().into()
+        }
+        // A receipt counts the whole board's records.
+        "UpdateTasks" => {
+            let mut response = UpdateTasksResponse::decode(response).unwrap();
+            response.receipt = None;
+            response.encode_to_vec().into()
+        }
+        _ => response,
+    }
+}
+
+/// Calls every RPC with requests that reach for the hidden data, and gives each request with its answer.
+async fn survey(gateway: &Gateway, token: &str, blob: &BlobRef, hidden: &HiddenIds) -> Vec<String> {
+    let workflow_and_schedule = [hidden.workflow.clone(), hidden.schedule.clone()];
+    let mut answers = Vec::new();
+    for method in methods() {
+        let name = method.name();
+        for id in ["hidden", "purged"] {
+            let requests = [
+                probes(name, id, "theirs", &hidden.prompt, blob),
+                task_probes(name, id, "theirs", blob),
+                workflow_probes(name, &workflow_and_schedule, id, "theirs"),
+                connection_probes(name, &hidden.operation, id, "theirs"),
+            ]
+            .concat();
+            assert!(
+                !requests.is_empty(),
+                "{name} has no probe; add one that reaches for another profile's data"
+            );
+            for request in requests {
+                let answer = call(gateway, token, &method, &request)
+                    .await
+                    .map(|response| without_counters(name, response));
+                answers.push(hidden.mask(&format!("{name} {request}: {answer:?}")));
+            }
+        }
+    }
+    answers
+}
+
+/// Gives the profile `theirs` and the board `private` one of everything, with a worker that stays connected.
+async fn create_hidden_data(gateway: &Gateway, content: &str) -> (HiddenIds, WorkerProcess) {
+    let owner = gateway.client().await;
+    gateway.run(&["profile", "create", "theirs"]);
+    for id in ["hidden", "purged"] {
+        gateway.run(&["session", "new", "--id", id, "--profile", "theirs", "--title", "classified"]);
+        let options = Some(CommandOptions { command_id: "shared".into(), expected_seq: None });
+        owner.call(AppendMessageRequest { options, ..append(id, "user", content) }).await.unwrap();
+    }
+    gateway.run(&["purge", "session/purged"]);
+    let prompt_id = gateway.column(&["session", "ask", "hidden", "classified?"], "id").remove(0);
+    gateway.run(&["board", "create", "private"]);
+    gateway.file("classified.txt", content);
+    // On the other board, even the token's own profile's tasks are out of its reach.
+    for (board, assignee) in [("default", "theirs"), ("private", "mine")] {
+        import_task(&owner, board, "hidden", assignee, TaskStatus::Blocked).await;
+        import_task(&owner, board, "purged", assignee, TaskStatus::Done).await;
+        gateway.run(&["task", "attach", "hidden", "classified.txt", "--board", board]);
+    }
+    let worker = gateway.worker(&["--profile", "mine", "--board", "private"], "echo classified");
+    gateway.run(&[
+        "task",
+        "wait",
+        &gateway.run(&["task", "create", "classified", "-a", "mine", "--board", "private"]),
+    ]);
+    let graph = json!({"nodes": [{"id": "g", "type": "gate", "question": "classified"}, {"id": "a", "type": "agent", "goal": "classified"}]});
+    let workflow = gateway.launch(&graph, &["--profile", "theirs"]);
+    gateway.launch(&graph, &["--profile", "mine", "--board", "private"]);
+    let schedule = gateway.run(&["schedule", "create", "1h", "--task", "classified", "--profile", "theirs"]);
+    gateway.file("app.env", "KEY=classified");
+    gateway.run(&["connect", "install", "app", "--profile", "theirs", "--env-file", "app.env", "--yes"]);
+    let operation =
+        gateway.column(&["connect", "enable", "app", "--profile", "theirs", "--no-wait"], "id").remove(0);
+    (HiddenIds { prompt: prompt_id, workflow, schedule, operation }, worker)
 }
 
 /// The strongest form of seeing nothing: every answer is the same as before the other profile existed.
@@ -61,84 +181,15 @@ async fn a_token_limited_to_one_profile_sees_nothing_of_another_through_any_call
         size_bytes: content.len() as u64,
         preview: String::new(),
     };
-    let survey = async |prompt_id: &str, ids: [String; 2], card: &str| {
-        let mut answers = Vec::new();
-        for (method, id) in methods().iter().flat_map(|method| [(method, "hidden"), (method, "purged")]) {
-            let requests = [
-                probes(method.name(), id, "theirs", prompt_id, &blob),
-                task_probes(method.name(), id, "theirs", &blob),
-                workflow_probes(method.name(), &ids, id, "theirs"),
-                connection_probes(method.name(), card, id, "theirs"),
-            ]
-            .concat();
-            assert!(
-                !requests.is_empty(),
-                "{} has no probe; add one that reaches for another profile's data",
-                method.name()
-            );
-            for request in requests {
-                let answer =
-                    call(&gateway, &token, method, &request).await.map(|bytes| match method.name() {
-                        // A feed's cursor counts the whole log's commits.
-                        "WatchSessions" => WatchSessionsResponse {
-                            cursor: String::new(),
-                            ..WatchSessionsResponse::decode(bytes).unwrap()
-                        }
-                        .encode_to_vec()
-                        .into(),
-                        // A receipt counts the whole board's records.
-                        "UpdateTasks" => UpdateTasksResponse {
-                            receipt: None,
-                            ..UpdateTasksResponse::decode(bytes).unwrap()
-                        }
-                        .encode_to_vec()
-                        .into(),
-                        _ => bytes,
-                    });
-                let answer = format!("{} {request}: {answer:?}", method.name()).replace(prompt_id, "PROMPT");
-                answers
-                    .push(answer.replace(&ids[0], "RUN").replace(&ids[1], "SCHEDULE").replace(card, "CARD"));
-            }
-        }
-        answers
-    };
+
     gateway.catalog(json!({"app": gateway.scripted_server("plain")}));
-    let before = survey("no-prompt-yet", ["wf_none".into(), "sc_none".into()], "co_none").await;
+    let before = survey(&gateway, &token, &blob, &HiddenIds::absent()).await;
     let mut feed = limited.watch_sessions(WatchSessionsRequest::default());
     feed.next().await;
 
-    gateway.run(&["profile", "create", "theirs"]);
-    for id in ["hidden", "purged"] {
-        gateway.run(&["session", "new", "--id", id, "--profile", "theirs", "--title", "classified"]);
-        let options = Some(CommandOptions { command_id: "shared".into(), expected_seq: None });
-        owner.call(AppendMessageRequest { options, ..append(id, "user", &content) }).await.unwrap();
-    }
-    gateway.run(&["purge", "session/purged"]);
-    let prompt_id = gateway.column(&["session", "ask", "hidden", "classified?"], "id").remove(0);
-    gateway.run(&["board", "create", "private"]);
-    gateway.file("classified.txt", &content);
-    // On the other board, even the token's own profile's tasks are out of its reach.
-    for (board, assignee) in [("default", "theirs"), ("private", "mine")] {
-        import_task(&owner, board, "hidden", assignee, TaskStatus::Blocked).await;
-        import_task(&owner, board, "purged", assignee, TaskStatus::Done).await;
-        gateway.run(&["task", "attach", "hidden", "classified.txt", "--board", board]);
-    }
-    let _worker = gateway.worker(&["--profile", "mine", "--board", "private"], "echo classified");
-    gateway.run(&[
-        "task",
-        "wait",
-        &gateway.run(&["task", "create", "classified", "-a", "mine", "--board", "private"]),
-    ]);
-    let graph = json!({"nodes": [{"id": "g", "type": "gate", "question": "classified"}, {"id": "a", "type": "agent", "goal": "classified"}]});
-    let run = gateway.launch(&graph, &["--profile", "theirs"]);
-    gateway.launch(&graph, &["--profile", "mine", "--board", "private"]);
-    let schedule = gateway.run(&["schedule", "create", "1h", "--task", "classified", "--profile", "theirs"]);
-    gateway.file("app.env", "KEY=classified");
-    gateway.run(&["connect", "install", "app", "--profile", "theirs", "--env-file", "app.env", "--yes"]);
-    let card =
-        gateway.column(&["connect", "enable", "app", "--profile", "theirs", "--no-wait"], "id").remove(0);
+    let (hidden, _worker) = create_hidden_data(&gateway, &content).await;
     let untouched = gateway.json(&["session", "show", "hidden"]);
-    for (before, after) in before.iter().zip(survey(&prompt_id, [run, schedule], &card).await) {
+    for (before, after) in before.iter().zip(survey(&gateway, &token, &blob, &hidden).await) {
         assert_eq!(*before, after);
     }
     assert_eq!(gateway.http_get("/metrics", &token).0, 403);
@@ -183,7 +234,8 @@ async fn revoking_a_token_ends_its_streams_and_no_secret_is_stored() {
         ..Default::default()
     };
     assert_eq!(reason(bot.call(approve).await), Some(Reason::PermissionDenied));
-    let (mut frames, pipeline) = (bot.follow("session/s"), bot.pipeline());
+    let mut frames = bot.follow("session/s");
+    let pipeline = bot.pipeline();
     frames.next().await.unwrap().unwrap();
     pipeline.send(append("s", "user", "before")).await.unwrap().await.unwrap();
     gateway.run(&["token", "revoke", "bot"]);
@@ -218,7 +270,9 @@ async fn a_run_is_told_and_shown_nothing_of_another_tenant() {
     let [ours, theirs] = ["acme", "rival"].map(|tenant| {
         let [earlier, parent] = ["earlier", "parent"]
             .map(|title| gateway.task(&format!("{title} of {tenant}"), &["--tenant", tenant]));
-        [&earlier, &parent].into_iter().for_each(|id| drop(gateway.run(&["task", "wait", id])));
+        for id in [&earlier, &parent] {
+            gateway.run(&["task", "wait", id]);
+        }
         parent
     });
     let id = gateway.task(
@@ -227,7 +281,8 @@ async fn a_run_is_told_and_shown_nothing_of_another_tenant() {
     );
     gateway.task("question of rival", &["--tenant", "rival", "--blocked"]);
     let claim = gateway.json(&["task", "claim", &id]).remove(0);
-    let (prompt, token) = (claim["prompt"].as_str().unwrap(), claim["run_token"].as_str().unwrap());
+    let prompt = claim["prompt"].as_str().unwrap();
+    let token = claim["run_token"].as_str().unwrap();
     assert!(
         prompt.contains("earlier of acme")
             && prompt.contains("Result: findings of acme")

@@ -1,3 +1,5 @@
+//! Mistaken, oversized and hostile input to sessions, through gRPC and the command line.
+
 use futures::TryStreamExt;
 use runstead_client::{
     error_of,
@@ -14,7 +16,8 @@ use crate::{gateway::Gateway, helpers::*};
 #[tokio::test]
 async fn each_mistake_has_its_own_error_and_changes_nothing() {
     let mut gateway = Gateway::started();
-    let (client, token) = (gateway.client().await, gateway.owner_token());
+    let client = gateway.client().await;
+    let token = gateway.owner_token();
     create(&client, "s").await;
     let mut stub = SessionServiceClient::new(gateway.channel().await);
     let stale = Some(CommandOptions { command_id: String::new(), expected_seq: Some(5) });
@@ -43,7 +46,8 @@ async fn each_mistake_has_its_own_error_and_changes_nothing() {
         (tonic::Request::new(append("s", "user", "hi")), Code::Unauthenticated, Reason::TokenMissing, ""),
     ] {
         let status = stub.append_message(request).await.unwrap_err();
-        let (found_code, error) = (status.code(), error_of(status));
+        let found_code = status.code();
+        let error = error_of(status);
         assert_eq!((found_code, error.reason(), error.value.as_str()), (code, reason, value), "{error}");
     }
     assert_eq!(
@@ -76,7 +80,9 @@ async fn each_mistake_has_its_own_error_and_changes_nothing() {
 #[tokio::test]
 async fn a_ten_mebibyte_result_is_ordinary_for_a_client_with_default_limits() {
     let gateway = Gateway::started();
-    let (client, token, channel) = (gateway.client().await, gateway.owner_token(), gateway.channel().await);
+    let client = gateway.client().await;
+    let token = gateway.owner_token();
+    let channel = gateway.channel().await;
     create(&client, "s").await;
     let mut streams = StreamServiceClient::new(channel.clone());
     let mut live = streams

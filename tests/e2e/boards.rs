@@ -37,7 +37,8 @@ async fn each_kind_of_bad_input_has_its_own_error_and_changes_nothing() {
     gateway.refuses(&["task", "create", "c", "--start", "1h"], "unexpected argument");
     gateway.refuses(&["task", "create", "c", "--board", "nowhere"], "no board \"nowhere\"");
     gateway.refuses(&["board", "create", "../up"], "cannot name a board");
-    let (client, task) = (gateway.client().await, TaskRef { id: a.clone(), ..TaskRef::default() });
+    let client = gateway.client().await;
+    let task = TaskRef { id: a.clone(), ..TaskRef::default() };
     assert_eq!(
         reason(client.put_blob(blob_scope::Kind::Task(task), vec![0; 26 << 20].into()).await),
         Some(Reason::TooLarge)
@@ -69,10 +70,9 @@ async fn racing_creates_with_one_key_make_one_task_and_say_which_was_first() {
 async fn a_start_time_fires_on_an_unloaded_board_after_a_restart() {
     let mut gateway = Gateway::started();
     let id = gateway.task("later", &["--at", "1500ms"]);
-    let (client, start_at) = (
-        gateway.client().await,
-        gateway.json(&["task", "history", &id]).remove(0)["event"]["board"]["task"]["start_at"].clone(),
-    );
+    let client = gateway.client().await;
+    let start_at =
+        gateway.json(&["task", "history", &id]).remove(0)["event"]["board"]["task"]["start_at"].clone();
     gateway.kill();
     gateway.start();
     // Reading the stream loads no actor, so only the due index can have woken this one.
@@ -86,11 +86,21 @@ async fn a_start_time_fires_on_an_unloaded_board_after_a_restart() {
     assert!(woke_at >= start_at);
 }
 
+/// Moves several tasks in one command. A move to `review` gets a blank reason.
+fn move_tasks(gateway: &Gateway, ids: &[String], status: &str) -> std::process::Output {
+    let reason = if status == "review" { " " } else { "why" };
+    let mut arguments = vec!["task", "edit", "--json", "--status", status, "--reason", reason];
+    arguments.extend(ids.iter().map(String::as_str));
+    gateway.output(&arguments, b"")
+}
+
 #[tokio::test]
 async fn pages_give_each_task_once_in_order_and_a_subscriber_holds_what_get_gives() {
     let gateway = Gateway::started();
-    let (client, mut replica) = (gateway.client().await, Replica::default());
-    let (mut frames, mut ids) = (client.follow("board/default"), Vec::new());
+    let client = gateway.client().await;
+    let mut replica = Replica::default();
+    let mut frames = client.follow("board/default");
+    let mut ids = Vec::new();
     replica.apply(frames.try_next().await.unwrap().unwrap()).unwrap();
     for number in 0..30 {
         let spec = TaskSpec {
@@ -101,24 +111,7 @@ async fn pages_give_each_task_once_in_order_and_a_subscriber_holds_what_get_give
         };
         ids.push(create_task(&client, spec).await.task.unwrap().id);
     }
-    let edit = |range: std::ops::Range<usize>, status: &str| {
-        gateway.output(
-            &[
-                &[
-                    "task",
-                    "edit",
-                    "--json",
-                    "--status",
-                    status,
-                    "--reason",
-                    if status == "review" { " " } else { "why" },
-                ],
-                &Vec::from_iter(ids[range].iter().map(String::as_str))[..],
-            ]
-            .concat(),
-            b"",
-        )
-    };
+    let edit = |range: std::ops::Range<usize>, status: &str| move_tasks(&gateway, &ids[range], status);
     assert!(
         edit(0..10, "done").status.success()
             && edit(0..2, "archived").status.success()
@@ -174,14 +167,16 @@ async fn pages_give_each_task_once_in_order_and_a_subscriber_holds_what_get_give
 #[tokio::test]
 async fn a_bulk_update_goes_on_past_a_refusal_and_is_safe_to_send_again() {
     let gateway = Gateway::started();
-    let (client, parent) = (gateway.client().await, gateway.task("parent", &["--blocked"]));
+    let client = gateway.client().await;
+    let parent = gateway.task("parent", &["--blocked"]);
     let task_ids =
         vec![gateway.task("waits", &["--parent", &parent]), "t_nobody".into(), gateway.task("free", &[])];
     let changes =
         Some(TaskChanges { priority: Some(7), status: TaskStatus::Done.into(), ..TaskChanges::default() });
     let options = Some(CommandOptions { command_id: "bulk".into(), expected_seq: None });
     let request = UpdateTasksRequest { task_ids: task_ids.clone(), changes, options, ..Default::default() };
-    let (first, again) = (client.call(request.clone()).await.unwrap(), client.call(request).await.unwrap());
+    let first = client.call(request.clone()).await.unwrap();
+    let again = client.call(request).await.unwrap();
     let refusal = |result: &TaskResult| match &result.outcome {
         Some(task_result::Outcome::Error(error)) => Some(error.reason()),
         _ => None,
@@ -197,11 +192,9 @@ async fn a_bulk_update_goes_on_past_a_refusal_and_is_safe_to_send_again() {
 #[tokio::test]
 async fn an_attachment_of_25_mib_comes_back_whole_and_its_name_stays_in_its_folder() {
     let gateway = Gateway::started();
-    let (client, id, content) = (
-        gateway.client().await,
-        gateway.task("files", &[]),
-        Vec::from_iter((0..25 << 20).map(|index: u32| (index % 251) as u8)),
-    );
+    let client = gateway.client().await;
+    let id = gateway.task("files", &[]);
+    let content = Vec::from_iter((0..25 << 20).map(|index: u32| (index % 251) as u8));
     let scope = blob_scope::Kind::Task(TaskRef { id: id.clone(), ..TaskRef::default() });
     let blob = Some(client.put_blob(scope, content.clone().into()).await.unwrap());
     let attachment = Some(Attachment { name: "../home/owner.token".into(), blob, ..Attachment::default() });
@@ -272,5 +265,5 @@ async fn the_column_view_is_drawn_again_as_the_board_changes() {
     gateway.file("parts.json", "\u{FEFF}[{\"title\": \"one\"},\r\n {\"title\": \"two\", \"after\": [0]}]");
     assert_eq!(gateway.run(&["task", "decompose", &id, "parts.json"]).lines().count(), 2);
     assert!(lines.any(|line| line.split_whitespace().eq(["TODO", "2", "READY", "1"])));
-    drop((view.kill(), view.wait()));
+    kill_child(&mut view);
 }

@@ -8,7 +8,10 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::{gateway::Gateway, helpers::until};
+use crate::{
+    gateway::Gateway,
+    helpers::{kill_child, until},
+};
 
 pub struct WorkerProcess(pub Child);
 
@@ -23,10 +26,10 @@ impl WorkerProcess {
     }
 }
 
-/// SIGKILL.
+/// Dropping a worker kills it with SIGKILL.
 impl Drop for WorkerProcess {
     fn drop(&mut self) {
-        drop((self.0.kill(), self.0.wait()));
+        kill_child(&mut self.0);
     }
 }
 

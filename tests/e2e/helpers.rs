@@ -1,6 +1,10 @@
+//! What most end-to-end tests share: running commands, building requests and waiting for conditions.
+
 use std::{
+    collections::BTreeMap,
     io::Write,
-    process::{Output, Stdio},
+    path::{Path, PathBuf},
+    process::{Child, Output, Stdio},
     time::Duration,
 };
 
@@ -21,7 +25,7 @@ impl Gateway {
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         // A command that refuses its input stops reading it.
-        drop(child.stdin.take().unwrap().write_all(input));
+        child.stdin.take().unwrap().write_all(input).ok();
         child.wait_with_output().unwrap()
     }
 
@@ -67,13 +71,26 @@ impl Gateway {
     }
 }
 
+/// Sends SIGKILL, and waits for the process to end.
+pub fn kill_child(child: &mut Child) {
+    // This runs in destructors, which must not panic, and the process may have ended already.
+    child.kill().ok();
+    child.wait().ok();
+}
+
+/// The size of a test, from the environment variable `name`. `tests/faults/run` and `.ci/run` set these.
+pub fn test_size(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+/// A gRPC request with this bearer token.
 pub fn bearing<T>(token: &str, message: T) -> tonic::Request<T> {
     let mut request = tonic::Request::new(message);
     request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
     request
 }
 
-/// A failure names the line that waited.
+/// Polls until the condition holds. After two minutes it fails, and names the line that waited.
 #[track_caller]
 pub fn until(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
     let place = std::panic::Location::caller();
@@ -88,10 +105,12 @@ pub fn until(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
     }
 }
 
+/// Why a call was refused, or `None` if it succeeded.
 pub fn reason<T>(outcome: Result<T>) -> Option<Reason> {
     outcome.err().map(|error| error.reason())
 }
 
+/// Creates a session.
 pub async fn create(client: &Client, id: &str) {
     client.call(CreateSessionRequest { session_id: id.into(), ..Default::default() }).await.unwrap();
 }
@@ -111,6 +130,7 @@ pub fn subscription(session_id: &str, start: Option<Start>, no_follow: bool) -> 
     }
 }
 
+/// The encoded records of a response. A snapshot page has none.
 pub fn frames(response: SubscribeResponse) -> Vec<Bytes> {
     match response.kind {
         Some(Kind::Frames(frames)) => frames.records,
@@ -123,36 +143,39 @@ pub async fn replay(client: &Client, session_id: &str, start: Start) -> Result<V
     client.subscribe(subscription(session_id, Some(start), true)).map_ok(frames).try_concat().await
 }
 
+/// The text of each of a session's messages, whatever its status.
 pub async fn texts(client: &Client, session_id: &str) -> Vec<String> {
     let request = ListMessagesRequest { session_id: session_id.into(), all: true, ..Default::default() };
     client.messages(request).map_ok(|message| message.text()).try_collect().await.unwrap()
 }
 
 /// Every file under a folder, with its content.
-pub fn files(folder: &std::path::Path) -> std::collections::BTreeMap<std::path::PathBuf, Vec<u8>> {
-    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let content = |path: std::path::PathBuf| {
+pub fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut found = BTreeMap::new();
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
         if path.is_dir() {
-            files(&path)
+            found.extend(files(&path));
         } else {
-            [(path.clone(), std::fs::read(path).unwrap_or_default())].into()
+            // A running gateway may have removed the file since it was listed.
+            let content = std::fs::read(&path).unwrap_or_default();
+            found.insert(path, content);
         }
-    };
-    paths.flat_map(content).collect()
+    }
+    found
 }
 
+/// Whether the bytes contain the text.
 pub fn holds(bytes: &[u8], text: &str) -> bool {
     memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }
 
-/// Gives its URL. It has a thread of its own, since tests block theirs.
+/// Starts an HTTP server, and gives its URL. It has a thread of its own, since tests block theirs.
 pub fn serve_on_loopback(router: axum::Router) -> String {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
-    let (url, runtime) = (
-        format!("http://{}", listener.local_addr().unwrap()),
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
-    );
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     std::thread::spawn(move || {
         runtime.block_on(async {
             axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).await

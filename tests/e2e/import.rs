@@ -1,3 +1,5 @@
+//! Importing sessions from Hermes Agent's database, from JSON lines, and from our own exports.
+
 use runstead_client::v1::{subscription::Start, *};
 use rusqlite::{Connection, params};
 use serde_json::{Value, json};
@@ -14,7 +16,8 @@ fn a_live_database_with_compacted_and_rewound_messages_imports_whole_and_only_on
     let gateway = Gateway::started();
     let folder = gateway.scratch().join("hermes");
     std::fs::create_dir(&folder).unwrap();
-    // It stays open, so its rows are still in the write-ahead log. It lacks many columns, and has an extra one.
+    // It stays open, so its rows are still in the write-ahead log. It lacks many columns, and has an extra
+    // one.
     let database = Connection::open(folder.join("state.db")).unwrap();
     let schema = "PRAGMA journal_mode = WAL;
         CREATE TABLE sessions (id TEXT, source TEXT, started_at REAL, profile_name TEXT, input_tokens INTEGER, mood TEXT);
@@ -27,7 +30,9 @@ fn a_live_database_with_compacted_and_rewound_messages_imports_whole_and_only_on
         // Times run backwards: order comes from the id.
         database.execute(query, params![id, session_id, content, 9000 - id, active, compacted]).unwrap();
     };
-    (1..=1500).for_each(|id| insert(id, "long", &format!("old {id}"), false, true));
+    for id in 1..=1500 {
+        insert(id, "long", &format!("old {id}"), false, true);
+    }
     insert(1501, "long", "the summary", true, false);
     insert(1502, "long", "taken back", false, false);
     insert(
@@ -194,7 +199,8 @@ fn openai_conversations_without_ids_are_recognised_as_they_grow() {
 
 #[tokio::test]
 async fn an_export_imports_elsewhere_byte_for_byte() {
-    let (source, target) = (Gateway::started(), Gateway::started());
+    let source = Gateway::started();
+    let target = Gateway::started();
     let client = source.client().await;
     source.run(&["profile", "create", "work"]);
     source.run(&[

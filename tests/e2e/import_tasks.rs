@@ -1,3 +1,5 @@
+//! Importing a board from Hermes Agent's kanban database.
+
 use rusqlite::Connection;
 use serde_json::json;
 

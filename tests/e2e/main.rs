@@ -1,4 +1,5 @@
-//! The real binary, end to end. Ignored tests need outside programs or root; `.ci/run` runs them too.
+//! The real binary, end to end. Ignored tests are slow, or need outside programs or root; `.ci/run` runs them
+//! too.
 
 #![allow(clippy::unwrap_used)]
 
@@ -26,6 +27,7 @@ mod interop;
 mod limits;
 mod maintenance;
 mod mcp;
+mod notifications;
 #[path = "../support/postgres.rs"]
 mod postgres;
 mod probes;
@@ -34,15 +36,18 @@ mod raw;
 #[path = "../support/relay.rs"]
 mod relay;
 mod restores;
-mod runs;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod schedules;
 mod search;
+#[path = "../support/seeds.rs"]
+mod seeds;
 mod serving;
 mod sessions;
+#[cfg(target_os = "linux")]
+#[path = "../support/skip.rs"]
+mod skip;
 mod survivors;
-mod telling;
 mod terminal;
 mod tiers;
 mod trace;
@@ -50,5 +55,6 @@ mod tui;
 mod verdicts;
 mod worker_protocol;
 mod workers;
+mod workflow_helpers;
 mod workflow_input;
 mod workflows;

@@ -1,3 +1,5 @@
+//! Backups, restores and purges, and the files that commands write.
+
 use futures::TryStreamExt;
 use runstead_client::v1::{subscription::Start, *};
 
@@ -11,11 +13,15 @@ async fn cursor(client: &runstead_client::Client, session_id: &str) -> Start {
 
 #[tokio::test]
 async fn a_restored_log_keeps_its_past_and_disowns_its_lost_future() {
-    let (mut source, mut restored, stranger) = (Gateway::started(), Gateway::on_sled(), Gateway::started());
-    let (client, large) = (source.client().await, "large ".repeat(20_000));
+    let mut source = Gateway::started();
+    let mut restored = Gateway::on_sled();
+    let stranger = Gateway::started();
+    let client = source.client().await;
+    let large = "large ".repeat(20_000);
     create(&client, "s").await;
     client.call(append("s", "tool", &large)).await.unwrap();
-    let (past, file) = (cursor(&client, "s").await, source.scratch().join("backup").display().to_string());
+    let past = cursor(&client, "s").await;
+    let file = source.scratch().join("backup").display().to_string();
     source.run(&["backup", &file]);
     source.refuses(&["backup", &file], "--force");
     client.call(append("s", "user", "lost")).await.unwrap();
@@ -46,10 +52,12 @@ async fn a_restored_log_keeps_its_past_and_disowns_its_lost_future() {
 
 #[tokio::test]
 async fn a_purge_takes_what_is_only_the_streams_and_forks_survive() {
-    let (gateway, restored) = (Gateway::started(), Gateway::on_sled());
+    let gateway = Gateway::started();
+    let restored = Gateway::on_sled();
     // A first index that is still being built can take a record twice, which would spoil the counts.
     gateway.run(&["session", "search", "anything"]);
-    let (client, shared) = (gateway.client().await, "shared ".repeat(20_000));
+    let client = gateway.client().await;
+    let shared = "shared ".repeat(20_000);
     create(&client, "s").await;
     client.call(append("s", "tool", &shared)).await.unwrap();
     let fork = gateway.run(&["session", "fork", "s"]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::{gateway::Gateway, helpers::until, runs::*};
+use crate::{gateway::Gateway, helpers::until, workflow_helpers::*};
 
 #[tokio::test]
 async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
@@ -14,7 +14,7 @@ async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
     source.run(&["task", "claim", &running]);
     let queued = source.task("queued", &[]);
     let later = source.task("later", &["--at", "1h"]);
-    let run = source.launch(&json!({"nodes": [plain("a", &[])]}), &[]);
+    let workflow = source.launch(&json!({"nodes": [plain("a", &[])]}), &[]);
     let schedule = source.run(&["schedule", "create", "in 3s", "--task", "timed"]);
     source.stop();
     source.run(&["backup", "backup"]);
@@ -28,7 +28,7 @@ async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
     let listed = String::from_utf8(restore.output().unwrap().stdout).unwrap();
     restored.start();
     let inbox = restored.run(&["inbox"]);
-    for id in [&running, &queued, &run] {
+    for id in [&running, &queued, &workflow] {
         assert!(listed.contains(id) && inbox.contains(id), "{id}\n{listed}\n{inbox}");
     }
     // On a busy host the slot may have fired before the backup, and then its task is what is held.
@@ -49,7 +49,7 @@ async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
         };
         restored.run(&["answer", id, answer]);
     }
-    restored.settles(&run, "done");
+    restored.settles(&workflow, "done");
     until(async || restored.json(&["task", "list", "--status", "done"]).len() == 4).await;
     assert_eq!(restored.starts().len(), 5);
     assert_eq!(restored.json(&["schedule", "show", &schedule])[0]["fired_count"], 1);

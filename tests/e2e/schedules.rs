@@ -1,3 +1,5 @@
+//! Schedules: firing once for each slot, being changed, and staying within their token.
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -66,9 +68,9 @@ async fn a_schedule_is_updated_paused_run_and_removed() {
     assert!(show(&gateway, "ask")["next_at"].as_str().unwrap().ends_with("T00:00:00Z"));
     assert_eq!(gateway.column(&["schedule", "pause", &id], "status"), ["paused"]);
     gateway.run(&["schedule", "update", &id, "--set", "q=two", "--when", "every 1s", "--skip-overlap"]);
-    let run = gateway.settles(&gateway.run(&["schedule", "run", &id]), "held");
+    let workflow = gateway.settles(&gateway.run(&["schedule", "run", &id]), "held");
     assert_eq!(
-        (&run["nodes"][0]["gate"]["question"], &run["origin"]["schedule_id"]),
+        (&workflow["nodes"][0]["gate"]["question"], &workflow["origin"]["schedule_id"]),
         (&json!("two"), &json!(id))
     );
     gateway.run(&["schedule", "resume", &id]);
@@ -101,10 +103,10 @@ async fn a_schedule_can_do_no_more_than_its_token() {
     gateway.refuses(&["schedule", "run", &id], "can give work only to mine");
     gateway.run(&["token", "revoke", "limited"]);
     let owners = gateway.run(&["schedule", "create", "1h", "--workflow", "job", "--profile", "mine"]);
-    let run = gateway.run(&["schedule", "run", &owners]);
+    let workflow = gateway.run(&["schedule", "run", &owners]);
     let namesake = gateway.run(&["token", "create", "limited", "--tier", "operate", "--profile", "mine"]);
     gateway.refuses(&["schedule", "run", &id], "is revoked");
     gateway.environment.push(("RUNSTEAD_TOKEN", namesake.into()));
     gateway.refuses(&["schedule", "run", &owners], "did not set the action");
-    gateway.refuses(&["workflow", "steer", &run, "a", "do otherwise"], "can give work only to mine");
+    gateway.refuses(&["workflow", "steer", &workflow, "a", "do otherwise"], "can give work only to mine");
 }

@@ -1,3 +1,5 @@
+//! Searching sessions by their text and titles.
+
 use runstead_client::{Client, v1::*};
 use serde_json::json;
 
@@ -56,8 +58,8 @@ fn text_that_is_there_is_found_and_nothing_else() {
     check(&gateway);
 }
 
-#[tokio::test]
-async fn the_four_shapes() {
+/// A gateway with six sessions of 40 messages, one a day. Message 20 of each is about the tide.
+fn with_tide_sessions() -> Gateway {
     let gateway = Gateway::started();
     let session = |id: &str, day: i64, extra: serde_json::Value, role: &str| {
         let message = |number: i64| json!({ "role": if number == 20 { role } else { "user" }, "timestamp": day * 86_400 + number, "content": if number == 20 { "the tide turns" } else { "filler" } });
@@ -76,6 +78,16 @@ async fn the_four_shapes() {
             session("tooling", 6, json!({}), "tool"),
         ],
     );
+    gateway
+}
+
+fn ids(messages: &[Message]) -> Vec<u64> {
+    messages.iter().map(|message| message.id).collect()
+}
+
+#[tokio::test]
+async fn discover_scroll_read_and_browse_follow_their_filters() {
+    let gateway = with_tide_sessions();
     let client = gateway.client().await;
     let tide = DiscoverRequest { query: "tide".into(), ..Default::default() };
     let filtered =
@@ -125,7 +137,6 @@ async fn the_four_shapes() {
         .unwrap();
     assert_eq!(found(&client, from_within).await, ["titled#20", "nightly#20"]);
 
-    let ids = |messages: &[Message]| messages.iter().map(|message| message.id).collect::<Vec<_>>();
     let hit = client.call(filtered(SearchFilter::default())).await.unwrap().hits.remove(0);
     assert_eq!(
         (ids(&hit.opening), ids(&hit.messages), ids(&hit.closing)),
@@ -144,7 +155,12 @@ async fn the_four_shapes() {
         browsed.into_iter().map(|summary| summary.session.unwrap().id).collect::<Vec<_>>(),
         ["tooling", "nightly", "next"]
     );
+}
 
+#[test]
+fn a_new_title_replaces_the_old_one_in_search() {
+    let gateway = with_tide_sessions();
+    assert_eq!(gateway.column(&["session", "search", "tables"], "id"), ["titled"]);
     gateway.run(&["session", "title", "titled", "Moon phases"]);
     assert_eq!(
         (

@@ -1,3 +1,5 @@
+//! `runstead serve`: starting, configuration, TLS, health, metrics and stopping.
+
 use std::os::unix::fs::PermissionsExt;
 
 use futures::StreamExt;
@@ -34,7 +36,8 @@ fn a_second_serve_or_a_newer_sled_store_says_so_and_touches_nothing() {
 #[test]
 fn on_sled_the_owners_token_is_private_lasts_and_is_replaced_when_lost() {
     let mut gateway = Gateway::started();
-    let (first, file) = (gateway.owner_token(), gateway.home.join("owner.token"));
+    let first = gateway.owner_token();
+    let file = gateway.home.join("owner.token");
     let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(&file), mode(&gateway.home)), (0o600, 0o700));
     gateway.stop();
@@ -98,7 +101,8 @@ async fn health_needs_no_token_and_metrics_count_what_happens() {
         ),
         (ServingStatus::Serving, 200, 401)
     );
-    let (client, records) = (gateway.client().await, gateway.metric("runstead_records_total"));
+    let client = gateway.client().await;
+    let records = gateway.metric("runstead_records_total");
     create(&client, "s").await;
     client.call(append("absent", "user", "hi")).await.unwrap_err();
     assert_eq!(gateway.metric("runstead_records_total"), records + 1.0);

@@ -1,3 +1,5 @@
+//! Sessions: messages, forks, streamed replies, prompts and listings, also across kills.
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
 
@@ -98,7 +100,8 @@ async fn joining_or_reconnecting_in_mid_reply_gives_the_whole_text_once() {
         })
     };
     delta("alpha, ").await.unwrap();
-    let (mut responses, mut replica) = (client.follow("session/s"), Replica::default());
+    let mut responses = client.follow("session/s");
+    let mut replica = Replica::default();
     let mut follower =
         gateway.command(&["session", "replay", "s", "--follow"]).stdout(Stdio::piped()).spawn().unwrap();
     let mut printed = BufReader::new(follower.stdout.take().unwrap());

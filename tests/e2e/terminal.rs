@@ -12,7 +12,7 @@ use rustix::{
     termios::{Winsize, tcsetwinsize},
 };
 
-use crate::helpers::until;
+use crate::helpers::{kill_child, until};
 
 const ROWS: u16 = 24;
 const COLUMNS: u16 = 80;
@@ -35,8 +35,10 @@ impl Terminal {
         let name = ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
         let side = || File::options().read(true).write(true).open(&name).unwrap();
         let child = command.env("TERM", "xterm").stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
-        let (printed, mut screen) = (Arc::<Mutex<Vec<u8>>>::default(), keyboard.try_clone().unwrap());
-        let (shared, mut buffer) = (printed.clone(), [0; 4096]);
+        let printed = Arc::<Mutex<Vec<u8>>>::default();
+        let mut screen = keyboard.try_clone().unwrap();
+        let shared = printed.clone();
+        let mut buffer = [0; 4096];
         std::thread::spawn(move || {
             while let Ok(count @ 1..) = screen.read(&mut buffer) {
                 shared.lock().unwrap().extend(&buffer[..count]);
@@ -73,7 +75,7 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        drop((self.child.kill(), self.child.wait()));
+        kill_child(&mut self.child);
         if std::thread::panicking() {
             eprintln!("the terminal had:\n{}", self.screen());
         }

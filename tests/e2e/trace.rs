@@ -1,3 +1,5 @@
+//! `runstead trace`, which follows a record back to its causes, and `runstead completions`.
+
 use crate::{gateway::Gateway, helpers::until};
 
 #[tokio::test]

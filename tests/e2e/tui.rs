@@ -20,7 +20,7 @@ async fn every_screen_draws_and_steers_across_a_kill_and_escape_codes_stay_text(
     gateway.run(&["session", "append", "s", "--role", "assistant", &format!("Hello {HAZARD}")]);
     let task = gateway.task("Paint", &["--body", HAZARD]);
     let gate = json!({"id": "ask", "type": "gate", "question": format!("Ship? {HAZARD}"), "options": ["ship", "hold"]});
-    let run = gateway.launch(&json!({"name": "notice", "nodes": [gate]}), &[]);
+    let workflow = gateway.launch(&json!({"name": "notice", "nodes": [gate]}), &[]);
     let mut tui = Terminal::run(gateway.command(&["tui"]));
     steps(
         &mut tui,
@@ -33,7 +33,7 @@ async fn every_screen_draws_and_steers_across_a_kill_and_escape_codes_stay_text(
         ],
     )
     .await;
-    assert_eq!(gateway.node_output(&run, "ask")["answer"], "hold");
+    assert_eq!(gateway.node_output(&workflow, "ask")["answer"], "hold");
 
     steps(
         &mut tui,

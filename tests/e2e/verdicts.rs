@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{fleet::each, gateway::Gateway, runs::*};
+use crate::{fleet::each, gateway::Gateway, workflow_helpers::*};
 
 #[tokio::test]
 async fn a_review_with_no_verdict_goes_to_a_person_with_the_reviewers_words() {
@@ -50,20 +50,20 @@ fn the_child_of_a_parent_that_was_dropped_unfinished_waits_for_a_person() {
 fn a_gate_takes_one_of_its_options_or_text_that_is_marked_as_other() {
     let gateway = Gateway::started();
     let gate = |id: &str| json!({"id": id, "type": "gate", "options": ["ship", "hold"]});
-    let run = gateway.launch(&json!({"nodes": [gate("one"), gate("two")]}), &[]);
+    let workflow = gateway.launch(&json!({"nodes": [gate("one"), gate("two")]}), &[]);
     for slip in ["shpi", "y", "3"] {
-        gateway.refuses(&["workflow", "release", &run, "one", slip], "ship, hold");
+        gateway.refuses(&["workflow", "release", &workflow, "one", slip], "ship, hold");
     }
-    gateway.run(&["workflow", "release", &run, "one", "SHIP"]);
-    gateway.run(&["workflow", "release", &run, "two", "--other", "next week"]);
+    gateway.run(&["workflow", "release", &workflow, "one", "SHIP"]);
+    gateway.run(&["workflow", "release", &workflow, "two", "--other", "next week"]);
     assert_eq!(
-        ["one", "two"].map(|node| gateway.node_output(&run, node)["answer"].clone()),
+        ["one", "two"].map(|node| gateway.node_output(&workflow, node)["answer"].clone()),
         ["ship", "next week"]
     );
 }
 
 #[tokio::test]
-async fn a_run_with_failed_items_is_partial_unless_its_author_allowed_for_them() {
+async fn a_workflow_with_failed_items_is_partial_unless_its_author_allowed_for_them() {
     let gateway = Gateway::started();
     let _agents = gateway.agents(&[]);
     gateway.script(
@@ -76,10 +76,10 @@ async fn a_run_with_failed_items_is_partial_unless_its_author_allowed_for_them()
     };
     let items = ["a", "b", "c", "d", "e"];
     let id = launch(json!({"fanout": {"items": items}}));
-    let run = gateway.settles(&id, "partial");
-    assert_eq!(nodes(&run), "fan:done sum:done");
+    let workflow = gateway.settles(&id, "partial");
+    assert_eq!(nodes(&workflow), "fan:done sum:done");
     for item in [r#"1 ("b")"#, r#"3 ("d")"#] {
-        assert!(run["error"].as_str().unwrap().contains(item), "{}", run["error"]);
+        assert!(workflow["error"].as_str().unwrap().contains(item), "{}", workflow["error"]);
     }
     gateway.settles(&launch(json!({"fanout": {"items": items, "quorum": 3}})), "done");
     gateway.settles(&launch(json!({"fanout": {"items": items}, "on_fail": "skip"})), "done");
@@ -92,7 +92,7 @@ async fn a_run_with_failed_items_is_partial_unless_its_author_allowed_for_them()
 }
 
 #[tokio::test]
-async fn a_failed_run_is_in_the_inbox_and_in_doctor_until_it_is_resumed_or_dismissed() {
+async fn a_failed_workflow_is_in_the_inbox_and_in_doctor_until_it_is_resumed_or_dismissed() {
     let gateway = Gateway::started();
     let _agents = gateway.agents(&[]);
     gateway.script("a", r#"answer '{"node_outcome": "failure"}'"#);

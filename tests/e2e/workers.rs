@@ -33,7 +33,8 @@ async fn a_command_gets_its_runs_token_and_no_other_and_neither_is_stored() {
     let _worker = gateway.worker_with(&["--", "sh", "-c", script], &token);
     let id = gateway
         .task("look around", &["--tenant", "acme", "--model", "small", "--skill", "a", "--skill", "b"]);
-    let (task, environment) = (gateway.reaches(&id, "done").await, gateway.written("env").await);
+    let task = gateway.reaches(&id, "done").await;
+    let environment = gateway.written("env").await;
     let variable =
         |name: &str| environment.lines().find_map(|line| line.strip_prefix(&format!("RUNSTEAD_{name}=")));
     let expected = [Some(&id[..]), Some("default"), Some("acme"), Some("small"), Some("a,b"), None];

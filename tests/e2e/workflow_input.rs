@@ -1,7 +1,9 @@
+//! Reading graph files: encodings, defects, simulation, and the largest graph allowed.
+
 use runstead_client::v1::*;
 use serde_json::{Value, json};
 
-use crate::{fleet::each, gateway::Gateway, helpers::reason, runs::*};
+use crate::{fleet::each, gateway::Gateway, helpers::reason, workflow_helpers::*};
 
 #[test]
 fn a_graph_reads_the_same_however_it_was_saved_and_needs_no_gateway() {

@@ -1,8 +1,10 @@
+//! Workflows with real workers: amending, steering, gates, lanes and the library.
+
 use futures::future::join_all;
 use runstead_client::v1::*;
 use serde_json::{Value, json};
 
-use crate::{fleet::each, gateway::Gateway, helpers::until, runs::*};
+use crate::{fleet::each, gateway::Gateway, helpers::until, workflow_helpers::*};
 
 #[tokio::test]
 async fn what_the_published_graphs_leave_out_runs_through_real_workers() {
@@ -51,18 +53,18 @@ async fn what_the_published_graphs_leave_out_runs_through_real_workers() {
     let _probes =
         gateway.worker_with(&["--allow-program", "sh", "--allow-program", "cat"], &gateway.owner_token());
     gateway.run(&["workflow", "wait", &id, "--through-gates"]);
-    let run = gateway.settles(&id, "done");
-    assert_eq!(run["result"], json!({"auto": "go", "flag": "up", "verdict": "consolidated_partial"}));
+    let workflow = gateway.settles(&id, "done");
+    assert_eq!(workflow["result"], json!({"auto": "go", "flag": "up", "verdict": "consolidated_partial"}));
     assert_eq!(
         gateway.starts(),
         ["bye", "count", "count", "cut", "fan.0", "fan.2", "flaky", "lenient", "p__look", "spare", "sum.0"]
     );
     assert!(
-        nodes(&run).contains("flaky:skipped(fatal_quota) spare:done cut:partial(timeout)"),
+        nodes(&workflow).contains("flaky:skipped(fatal_quota) spare:done cut:partial(timeout)"),
         "{}",
-        nodes(&run)
+        nodes(&workflow)
     );
-    assert!(run["totals"]["tokens"].as_u64().unwrap() > 70_000);
+    assert!(workflow["totals"]["tokens"].as_u64().unwrap() > 70_000);
     assert_eq!(gateway.read("env"), "expert big 65 {\"model\":\"big\"}\n");
     assert!(
         gateway.read("p__look.prompt").starts_with("look at tides")
@@ -134,7 +136,7 @@ async fn steering_reaches_a_live_agent_and_stop_and_kill_end_its_process() {
 }
 
 #[tokio::test]
-async fn an_agent_cannot_answer_its_gate_or_change_its_own_run() {
+async fn an_agent_cannot_answer_its_gate_or_change_its_own_workflow() {
     let gateway = Gateway::started();
     let _agents = gateway.agents(&[]);
     gateway.run(&["schedule", "create", "1h", "--task", "theirs"]);
@@ -159,7 +161,7 @@ async fn an_agent_cannot_answer_its_gate_or_change_its_own_run() {
 }
 
 #[tokio::test]
-async fn every_open_gate_is_in_the_inbox_and_a_held_run_is_read_without_loading_it() {
+async fn every_open_gate_is_in_the_inbox_and_a_held_workflow_is_read_without_loading_it() {
     let mut gateway = Gateway::unstarted();
     gateway.configure("unload_after_ms = 50");
     gateway.start();
@@ -185,7 +187,7 @@ async fn every_open_gate_is_in_the_inbox_and_a_held_run_is_read_without_loading_
 }
 
 #[tokio::test]
-async fn launches_that_race_for_a_lane_start_one_run_and_ending_it_frees_the_lane() {
+async fn launches_that_race_for_a_lane_start_one_workflow_and_ending_it_frees_the_lane() {
     let gateway = Gateway::started();
     let client = gateway.client().await;
     let graph =
@@ -259,7 +261,7 @@ async fn the_library_has_starters_and_takes_graphs_by_name_and_tag() {
 }
 
 #[tokio::test]
-async fn an_attempts_task_is_no_way_round_its_run() {
+async fn an_attempts_task_is_no_way_round_its_workflow() {
     let mut gateway = Gateway::started();
     let id = gateway.launch(
         &json!({"nodes": [plain("a", &[]), {"id": "g", "type": "gate", "wait": {"until_argv": ["false"]}}]}),
@@ -267,7 +269,9 @@ async fn an_attempts_task_is_no_way_round_its_run() {
     );
     let [node, probe] = [1, 2].map(|number| format!("{id}-{number}"));
     until(async || gateway.json(&["task", "list", "--board", "_default"]).len() == 2).await;
-    (0..40).for_each(|line| drop(gateway.run(&["workflow", "steer", &id, "a", &format!("line {line}")])));
+    for line in 0..40 {
+        gateway.run(&["workflow", "steer", &id, "a", &format!("line {line}")]);
+    }
     until(async || gateway.run(&["task", "prompt", &node]).matches("- line ").count() == 40).await;
     gateway.refuses(&["board", "set", "_defualt", "--max-running", "4"], "no board");
     let tokens =
@@ -282,11 +286,11 @@ async fn an_attempts_task_is_no_way_round_its_run() {
 }
 
 #[tokio::test]
-async fn a_wait_for_a_run_ends_at_its_timeout_at_a_gate_and_at_the_end() {
+async fn a_wait_for_a_workflow_ends_at_its_timeout_at_a_gate_and_at_the_end() {
     let gateway = Gateway::started();
     let gate = json!({"id": "ask", "type": "gate", "question": "Go on?", "after": ["first"]});
-    let (id, client) =
-        (gateway.launch(&json!({"nodes": [plain("first", &[]), gate]}), &[]), gateway.client().await);
+    let id = gateway.launch(&json!({"nodes": [plain("first", &[]), gate]}), &[]);
+    let client = gateway.client().await;
     let status = async |timeout_ms| {
         let request = AwaitWorkflowRequest { workflow_id: id.clone(), timeout_ms };
         client.call(request).await.unwrap().workflow.unwrap().status()

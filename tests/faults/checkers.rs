@@ -75,7 +75,8 @@ impl History {
 
     /// The state at past records is what a client held then.
     pub async fn replayable(&self, client: &Client) {
-        let (mut replica, stride) = (Replica::default(), self.log.len() as u64 / 10);
+        let mut replica = Replica::default();
+        let stride = self.log.len() as u64 / 10;
         let mut next_check = 1;
         for record in self.seen[0].iter().map(decoded) {
             replica.apply_record(record).unwrap();

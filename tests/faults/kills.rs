@@ -23,7 +23,7 @@ async fn stall(gateway: &Gateway, session_id: &str, after_seq: u64) -> tonic::St
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_guarantee_holds_through_repeated_kills() {
-    let rounds = super::setting("KILL_ROUNDS", 9) as u64;
+    let rounds = test_size("KILL_ROUNDS", 9) as u64;
     let mut gateway = Gateway::unstarted();
     gateway.configure("cache_mib = 4");
     gateway.start();

@@ -1,4 +1,5 @@
-//! Writers and subscribers that go on through faults, and are then held against every guarantee.
+//! Writers and subscribers that go on through faults, and whose histories are then checked against every
+//! guarantee.
 
 use std::{
     collections::VecDeque,
@@ -31,8 +32,10 @@ struct Progress {
 }
 
 async fn write(client: Client, index: usize, progress: Arc<Progress>, pause: Duration) -> Acknowledged {
-    let (id, pipeline) = (SESSIONS[index], client.pipeline());
-    let (mut acknowledged, mut waiting) = (Acknowledged::new(), VecDeque::new());
+    let id = SESSIONS[index];
+    let pipeline = client.pipeline();
+    let mut acknowledged = Acknowledged::new();
+    let mut waiting = VecDeque::new();
     let mut note = |receipt: Option<Receipt>, texts: Vec<String>| {
         acknowledged.push((receipt.unwrap().seq, texts));
         progress.acknowledged[index].fetch_add(1, Relaxed);
@@ -41,7 +44,10 @@ async fn write(client: Client, index: usize, progress: Arc<Progress>, pause: Dur
         let begin = BeginTurnRequest { session_id: id.into(), lease_ms: 3_600_000, ..Default::default() };
         note(client.call(begin).await.unwrap().receipt, vec![String::new()]);
     }
-    for number in (0..).take_while(|_| !progress.is_over.load(Relaxed)) {
+    for number in 0.. {
+        if progress.is_over.load(Relaxed) {
+            break;
+        }
         if !pause.is_zero() {
             tokio::time::sleep(pause).await;
         }
@@ -74,7 +80,13 @@ async fn write(client: Client, index: usize, progress: Arc<Progress>, pause: Dur
     acknowledged
 }
 
-/// Follows every session in one call, until it has the heads that `ends` comes to give.
+/// Whether each session has been seen up to its last record. `ends` is `None` while the writers go on.
+fn has_reached(histories: &[History], ends: Option<&[u64]>) -> bool {
+    let Some(ends) = ends else { return false };
+    histories.iter().zip(ends).all(|(history, end)| history.seen[0].len() as u64 >= *end)
+}
+
+/// Follows every session in one call, until `ends` gives their last records and it has seen them.
 async fn follow(client: Client, mut ends: watch::Receiver<Option<Vec<u64>>>) -> Vec<History> {
     let subscriptions = SESSIONS
         .iter()
@@ -86,9 +98,7 @@ async fn follow(client: Client, mut ends: watch::Receiver<Option<Vec<u64>>>) -> 
         seen: vec![Vec::new()],
         ..Default::default()
     }));
-    while ends.borrow().as_ref().is_none_or(|ends| {
-        histories.iter().zip(ends).any(|(history, end)| (history.seen[0].len() as u64) < *end)
-    }) {
+    while !has_reached(&histories, ends.borrow().as_deref()) {
         let response = tokio::select! {
             response = responses.try_next() => response.unwrap().unwrap(),
             _ = ends.changed() => continue,

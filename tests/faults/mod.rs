@@ -12,8 +12,3 @@ mod processes;
 #[cfg(target_os = "linux")]
 mod sled;
 mod workflow_kills;
-
-/// `tests/faults/run` raises these.
-fn setting(name: &str, usual: usize) -> usize {
-    std::env::var(name).map_or(usual, |text| text.parse().unwrap())
-}

@@ -129,7 +129,8 @@ async fn a_run_outlasts_its_lease_and_two_restarts_of_the_gateway() {
     gateway.run(&["config", "set", "worker.grace_ms", "100"]);
     let script = r#"step() { echo $1; echo > $OUT/at-$1; until [ -e $OUT/go-$1 ]; do sleep 0.02; done; }
         step 1; step 2; runstead task heartbeat --note "token still good" > /dev/null || exit 9; step 3; echo 4; echo > $OUT/at-4"#;
-    let (id, _worker) = (gateway.task("long", &[]), gateway.worker(&[], script));
+    let id = gateway.task("long", &[]);
+    let _worker = gateway.worker(&[], script);
     gateway.written("at-1").await;
     gateway.stop();
     gateway.file("go-1", "");

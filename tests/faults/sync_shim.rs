@@ -27,14 +27,14 @@ fn sync(real: &CStr, descriptor: c_int) -> c_int {
     let path = format!("/proc/self/fd/{descriptor}");
     let is_in_store =
         fs::read_link(&path).is_ok_and(|target| target.components().any(|part| part.as_os_str() == "store"));
-    if let (true, Some(device), Ok(file), Ok(content)) =
-        (is_in_store, std::env::var_os("SHIM_DEVICE"), fs::metadata(&path), fs::read(&path))
+    if is_in_store
+        && let Some(device) = std::env::var_os("SHIM_DEVICE")
+        && let Ok(file) = fs::metadata(&path)
+        && let Ok(content) = fs::read(&path)
     {
         std::thread::sleep(DEVICE_LATENCY);
-        let (copy, draft) = (
-            Path::new(&device).join(file.ino().to_string()),
-            Path::new(&device).with_extension(file.ino().to_string()),
-        );
+        let copy = Path::new(&device).join(file.ino().to_string());
+        let draft = Path::new(&device).with_extension(file.ino().to_string());
         if fs::write(&draft, content).and_then(|()| fs::rename(draft, copy)).is_err() {
             return -1;
         }

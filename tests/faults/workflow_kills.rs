@@ -1,12 +1,12 @@
-//! A run with a fan-out, a timer and a gate, with the gateway killed after each of its records in turn.
+//! A workflow with a fan-out, a timer and a gate, with the gateway killed after each of its records in turn.
 
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use runstead_client::v1::{subscription::Start, workflow_event::Kind as Happened, *};
+use runstead_client::v1::{subscription::Start, workflow_event::Kind as EventKind, *};
 use serde_json::{Value, json};
 
-use crate::{gateway::Gateway, helpers::frames, runs::*};
+use crate::{gateway::Gateway, helpers::frames, workflow_helpers::*};
 
 const STARTS: [&str; 5] = ["end", "fan.0", "fan.1", "fan.2", "list"];
 
@@ -32,12 +32,17 @@ fn from_start(id: &str, no_follow: bool) -> SubscribeRequest {
 }
 
 /// Kills the gateway on seeing the record that `is_stage` picks, and says whether there was one.
-async fn run(gateway: &mut Gateway, mut is_stage: impl FnMut(&Record) -> bool, recovery_ms: u64) -> bool {
+async fn run_with_one_kill(
+    gateway: &mut Gateway,
+    mut is_stage: impl FnMut(&Record) -> bool,
+    recovery_ms: u64,
+) -> bool {
     gateway.file("started", "");
-    let (id, client) =
-        (gateway.launch(&graph(), &[]), gateway.client().await.retrying_for(Duration::from_secs(120)));
-    let (mut responses, mut seen, mut was_killed) =
-        (client.subscribe(from_start(&id, false)), Vec::new(), false);
+    let id = gateway.launch(&graph(), &[]);
+    let client = gateway.client().await.retrying_for(Duration::from_secs(120));
+    let mut responses = client.subscribe(from_start(&id, false));
+    let mut seen = Vec::new();
+    let mut was_killed = false;
     'following: loop {
         for bytes in frames(responses.try_next().await.unwrap().unwrap()) {
             let record = <Record as prost::Message>::decode(bytes.clone()).unwrap();
@@ -52,10 +57,10 @@ async fn run(gateway: &mut Gateway, mut is_stage: impl FnMut(&Record) -> bool, r
                 gateway.start();
             }
             match record.workflow_event().and_then(|event| event.kind.as_ref()) {
-                Some(Happened::Changed(workflow)) if workflow.status() == WorkflowStatus::Held => {
+                Some(EventKind::Changed(workflow)) if workflow.status() == WorkflowStatus::Held => {
                     gateway.run(&["workflow", "release", &id, "ask", "yes"]);
                 }
-                Some(Happened::Changed(workflow)) if workflow.status().is_finished() => break 'following,
+                Some(EventKind::Changed(workflow)) if workflow.status().is_finished() => break 'following,
                 _ => {}
             }
         }
@@ -72,7 +77,7 @@ async fn run(gateway: &mut Gateway, mut is_stage: impl FnMut(&Record) -> bool, r
 }
 
 #[tokio::test]
-async fn a_run_gives_the_same_result_wherever_the_gateway_is_killed() {
+async fn a_workflow_gives_the_same_result_wherever_the_gateway_is_killed() {
     let mut gateway = Gateway::started();
     gateway.script("list", r#"answer '{"all": [1, 2, 3]}'"#);
     let _agents = gateway.agents(&[]);
@@ -83,7 +88,7 @@ async fn a_run_gives_the_same_result_wherever_the_gateway_is_killed() {
             commit_count += u64::from(record.ends_commit);
             commit_count > stage_count
         };
-        if !run(&mut gateway, is_stage, stage_count % 5 * 40).await {
+        if !run_with_one_kill(&mut gateway, is_stage, stage_count % 5 * 40).await {
             break;
         }
         stage_count += 1;

@@ -1,3 +1,5 @@
+//! Hands a fuzz target to libFuzzer.
+
 use std::{
     ffi::{CString, c_char, c_int},
     sync::OnceLock,

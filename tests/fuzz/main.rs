@@ -9,12 +9,16 @@ mod targets;
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let (name, rest) = arguments.split_first().expect("a target");
-    if let ("seeds", [home, folder]) = (&**name, rest) {
+    if name == "seeds"
+        && let [home, folder] = rest
+    {
         return seeds::write(home.as_ref(), folder.as_ref());
     }
     let (_, target) = targets::ALL.into_iter().find(|(known, _)| known == name).expect("a known target");
     #[cfg(fuzzing)]
     driver::fuzz(target, rest);
     #[cfg(not(fuzzing))]
-    rest.iter().for_each(|path| target(&std::fs::read(path).unwrap()));
+    for path in rest {
+        target(&std::fs::read(path).unwrap());
+    }
 }

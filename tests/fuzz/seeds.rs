@@ -41,7 +41,9 @@ pub fn write(home: &Path, folder: &Path) {
         std::fs::create_dir_all(folder.join(target)).unwrap();
         std::fs::write(folder.join(target).join(numbers.next().unwrap().to_string()), bytes).unwrap();
     };
-    TEXTS.iter().for_each(|(target, text)| save(target, text.as_bytes()));
+    for (target, text) in TEXTS {
+        save(target, text.as_bytes());
+    }
     let log = SledLog::open(home, SledOptions::default()).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         for name in log.streams("", usize::MAX).await.unwrap() {

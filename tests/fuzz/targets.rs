@@ -1,4 +1,5 @@
-//! No input may panic, hang or exhaust memory. What is accepted must also work.
+//! The fuzz targets, one for each parser. No input may panic, hang or exhaust memory. What is accepted must
+//! also work.
 
 use std::sync::LazyLock;
 
@@ -29,7 +30,7 @@ pub const ALL: [(&str, Target); 7] = [
     ("graph", graph),
     ("when", when),
     ("answer", answer),
-    ("catalog", |bytes| drop(catalog::parse(&String::from_utf8_lossy(bytes)))),
+    ("catalog", catalog_file),
     ("query", query),
     ("import", import),
     ("records", records),
@@ -76,6 +77,11 @@ fn answer(bytes: &[u8]) {
     assert!(walk.workflow.finished_at.is_some());
 }
 
+fn catalog_file(bytes: &[u8]) {
+    // A refusal is as good as a result. Only a panic or a hang is a finding.
+    let _ = catalog::parse(&String::from_utf8_lossy(bytes));
+}
+
 fn query(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let (words, message) = text.split_once('\n').unwrap_or((&text, &text));
@@ -88,7 +94,8 @@ fn query(bytes: &[u8]) {
 fn import(bytes: &[u8]) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    drop(runstead_import::read_and_discard(file.path()));
+    // A refusal is as good as a result. Only a panic or a hang is a finding.
+    let _ = runstead_import::read_and_discard(file.path());
 }
 
 /// A stream's name and a line break, then its records, each after its length.
@@ -108,7 +115,8 @@ fn records(bytes: &[u8]) {
 }
 
 fn fold<K: Kind>(stream: &StreamName, mut bytes: &[u8]) {
-    let (mut state, mut seq) = (K::default(), 0);
+    let mut state = K::default();
+    let mut seq = 0;
     while let Ok(Record { event: Some(event), author, time, .. }) =
         Record::decode_length_delimited(&mut bytes)
     {
@@ -118,6 +126,9 @@ fn fold<K: Kind>(stream: &StreamName, mut bytes: &[u8]) {
             state.apply(&event, &stamp, &mut Changes::default());
         }
     }
-    drop((state.timer(), state.effects(), state.lease_ids()));
+    // These must not panic on any state that the records can lead to.
+    let _ = state.timer();
+    let _ = state.effects();
+    let _ = state.lease_ids();
     K::from_rows(state.rows());
 }

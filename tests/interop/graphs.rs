@@ -52,7 +52,7 @@ const CASES: &[Case] = &[
            done: "red green verify", starts: "green red verify", ..CASE },
 ];
 
-/// The least that a schema takes.
+/// The smallest value that fits a schema.
 fn fitting(schema: &Value) -> Value {
     let required = schema["required"].as_array().into_iter().flatten().map(|key| key.as_str().unwrap());
     match (schema["enum"].get(0), schema["type"].as_str()) {
@@ -72,10 +72,8 @@ fn run(case: &Case, path: &str) {
     let graph = file.get("graph").unwrap_or(&file);
     for node in graph["nodes"].as_array().unwrap() {
         let schemas = [&node["fanout"]["schema"], &node["schema"], &graph["defaults"]["schema"]];
-        let (id, mut answer) = (
-            node["id"].as_str().unwrap(),
-            schemas.into_iter().find(|schema| schema.is_object()).map_or(json!({}), fitting),
-        );
+        let id = node["id"].as_str().unwrap();
+        let mut answer = schemas.into_iter().find(|schema| schema.is_object()).map_or(json!({}), fitting);
         answer.as_object_mut().unwrap().extend(extra[id].as_object().cloned().unwrap_or_default());
         gateway.script(id, &format!("answer '{answer}'"));
     }
@@ -87,8 +85,8 @@ fn run(case: &Case, path: &str) {
         gateway.settles(&id, "held");
         gateway.run(&["workflow", "release", &id, gate, answer]);
     }
-    let run = gateway.settles(&id, "done");
-    let done = run["nodes"]
+    let workflow = gateway.settles(&id, "done");
+    let done = workflow["nodes"]
         .as_array()
         .unwrap()
         .iter()
@@ -113,5 +111,7 @@ fn every_published_graph_validates_simulates_and_ends_done() {
         BTreeSet::from_iter(names.filter(|name| name.ends_with(".json"))),
         CASES.iter().map(|case| case.file.to_owned()).collect()
     );
-    CASES.iter().for_each(|case| run(case, folder.join(case.file).to_str().unwrap()));
+    for case in CASES {
+        run(case, folder.join(case.file).to_str().unwrap());
+    }
 }

@@ -1,3 +1,5 @@
+//! grpcurl as a client, with nothing but server reflection to go by.
+
 use std::process::Command;
 
 use serde_json::{Value, json};

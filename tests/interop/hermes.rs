@@ -1,3 +1,5 @@
+//! Importing sessions and a board from files that Hermes Agent itself wrote.
+
 use serde_json::Value;
 
 use crate::{fleet::each, gateway::Gateway, helpers::files};
@@ -29,7 +31,9 @@ fn files_written_by_hermes_agent_import_with_their_counts() {
                 ("tool_call_count", "tool_calls"),
                 ("archived", "archived"),
             ];
-            keys.iter().for_each(|(own, theirs)| assert_eq!(shown[own], expected[theirs], "{own} of {id}"));
+            for (own, theirs) in keys {
+                assert_eq!(shown[own], expected[theirs], "{own} of {id}");
+            }
             for (own, theirs) in [("title", "title"), ("parent_id", "parent")] {
                 assert_eq!(shown[own], expected[theirs].as_str().unwrap_or_default());
             }
@@ -59,9 +63,10 @@ fn files_written_by_hermes_agent_import_with_their_counts() {
 #[tokio::test]
 #[ignore = "needs HERMES_SAMPLES: a folder with kanban.db and expected.json"]
 async fn a_board_written_by_hermes_agent_imports_with_its_counts_and_workers_carry_on_with_it() {
-    let (gateway, folder) =
-        (Gateway::started(), std::path::PathBuf::from(std::env::var_os("HERMES_SAMPLES").unwrap()));
-    let (source, database) = (files(&folder), folder.join("kanban.db").display().to_string());
+    let gateway = Gateway::started();
+    let folder = std::path::PathBuf::from(std::env::var_os("HERMES_SAMPLES").unwrap());
+    let source = files(&folder);
+    let database = folder.join("kanban.db").display().to_string();
     let mut expected =
         serde_json::from_slice::<Value>(&source[&folder.join("expected.json")]).unwrap()["kanban"].clone();
     let report = gateway.json(&["import", &database]).remove(0);

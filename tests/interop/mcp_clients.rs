@@ -3,7 +3,7 @@
 use axum::{http::Uri, response::IntoResponse};
 use serde_json::{Value, json};
 
-use super::{installed, own, printed_by, python};
+use super::{installed, interop_file, printed_by, python};
 use crate::{
     fleet::each,
     gateway::{BINARY, Gateway},
@@ -15,13 +15,12 @@ use crate::{
 fn the_official_client_takes_a_task_through_review_and_runs_a_workflow_over_both_transports() {
     let gateway = Gateway::started();
     let _worker = gateway.worker(&[], r#"echo '{"name": "neap"}'"#);
-    let (url, token) = (
-        format!("{}/mcp?tier=operate", gateway.address),
-        gateway.run(&["token", "create", "agent", "--tier", "operate"]),
-    );
+    let url = format!("{}/mcp?tier=operate", gateway.address);
+    let token = gateway.run(&["token", "create", "agent", "--tier", "operate"]);
     for (mode, version) in [("auto", "2026-07-28"), ("legacy", "2025-11-25")] {
         for target in [&[BINARY][..], &[&url, &token]] {
-            let printed = printed_by(python(&gateway, "venv", &own("mcp_client.py")).arg(mode).args(target));
+            let printed =
+                printed_by(python(&gateway, "venv", &interop_file("mcp_client.py")).arg(mode).args(target));
             let (task_id, spoken) = printed.trim().split_once(' ').unwrap();
             assert_eq!(spoken, version);
             assert_eq!(
@@ -64,23 +63,24 @@ async fn scripted_model(uri: Uri, body: String) -> axum::response::Response {
         None => (json!({"role": "assistant", "content": "That is all."}), "stop"),
     };
     let reply = json!({"id": "1", "model": "scripted", "created": 1, "choices": [{"index": 0, "delta": message, "message": message, "finish_reason": finish_reason}]});
-    match request["stream"] == true {
-        true => ([("content-type", "text/event-stream")], format!("data: {reply}\n\ndata: [DONE]\n\n"))
-            .into_response(),
-        false => ([("content-type", "application/json")], reply.to_string()).into_response(),
+    if request["stream"] == true {
+        ([("content-type", "text/event-stream")], format!("data: {reply}\n\ndata: [DONE]\n\n"))
+            .into_response()
+    } else {
+        ([("content-type", "application/json")], reply.to_string()).into_response()
     }
 }
 
 #[tokio::test]
 #[ignore = "needs what tests/interop/run installs"]
 async fn hermes_agent_completes_a_card_through_runstead_mcp() {
-    let (mut gateway, model) =
-        (Gateway::started(), serve_on_loopback(axum::Router::new().fallback(scripted_model)));
-    let run =
+    let mut gateway = Gateway::started();
+    let model = serve_on_loopback(axum::Router::new().fallback(scripted_model));
+    let run_variables =
         ["RUNSTEAD_ADDR", "RUNSTEAD_TOKEN", "RUNSTEAD_WORKSPACE"].map(|name| (name, format!("${{{name}}}")));
     let config = json!({
         "model": {"provider": "custom", "default": "scripted", "base_url": format!("{model}/v1"), "api_key": "none", "context_length": 200_000},
-        "mcp_servers": {"runstead": {"command": "runstead", "args": ["mcp"], "env": Value::from_iter(run)}},
+        "mcp_servers": {"runstead": {"command": "runstead", "args": ["mcp"], "env": Value::from_iter(run_variables)}},
         "mcp_discovery_timeout": 60,
     });
     gateway.file("config.yaml", config.to_string());
@@ -95,8 +95,8 @@ async fn hermes_agent_completes_a_card_through_runstead_mcp() {
     gateway.environment.extend(settings.map(|(name, value)| (name, value.into())));
     let scratch = gateway.scratch().to_owned();
     gateway.environment.extend(["HERMES_HOME", "HOME"].map(|name| (name, scratch.clone().into())));
-    let (id, hermes) =
-        (gateway.task("Say the word", &["--max-attempts", "1"]), installed("hermes/bin/hermes"));
+    let id = gateway.task("Say the word", &["--max-attempts", "1"]);
+    let hermes = installed("hermes/bin/hermes");
     let _worker = gateway.worker_with(
         &["--require-verdict", "--", hermes.to_str().unwrap(), "chat", "-Q", "-q", "{prompt}"],
         &gateway.owner_token(),

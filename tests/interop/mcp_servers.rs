@@ -9,9 +9,9 @@ use std::{
 use runstead_client::v1::*;
 use serde_json::json;
 
-use super::{Peer, installed, own};
+use super::{Peer, installed, interop_file};
 use crate::{
-    connections::{Card, consent, visit},
+    connections::{Operation, consent, visit},
     gateway::Gateway,
     helpers::until,
 };
@@ -48,7 +48,7 @@ fn node(script: &str) -> Command {
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap())
         .arg("--require")
-        .arg(own("loopback.cjs"))
+        .arg(interop_file("loopback.cjs"))
         .arg(package(script));
     command
 }
@@ -59,7 +59,7 @@ async fn servers_over_stdio_are_installed_and_called_in_both_protocols() {
     let gateway = Gateway::started();
     gateway.catalog(json!({
         "everything": {"command": "node", "args": [package("server-everything/dist/index.js"), "stdio"], "env": {"PROBE": "${PROBE}"}},
-        "fast": {"command": installed("venv/bin/python"), "args": [own("fastmcp_server.py")], "env": {QUIET[0].0: QUIET[0].1}},
+        "fast": {"command": installed("venv/bin/python"), "args": [interop_file("fastmcp_server.py")], "env": {QUIET[0].0: QUIET[0].1}},
         "memory": {"command": "node", "args": [package("server-memory/dist/index.js")], "env": {"MEMORY_FILE_PATH": gateway.scratch().join("memory.jsonl")}},
     }));
     gateway.file("values.env", "PROBE=kept-quiet");
@@ -89,7 +89,8 @@ async fn servers_over_stdio_are_installed_and_called_in_both_protocols() {
 #[tokio::test]
 #[ignore = "needs what tests/interop/run installs"]
 async fn a_server_over_http_is_called_again_after_it_has_restarted() {
-    let (gateway, [port]) = (Gateway::started(), free_ports());
+    let gateway = Gateway::started();
+    let [port] = free_ports();
     let mut command = node("server-everything/dist/index.js");
     command.arg("streamableHttp").env("PORT", port.to_string());
     gateway.catalog(json!({"everything": {"type": "http", "url": format!("http://127.0.0.1:{port}/mcp")}}));
@@ -108,37 +109,43 @@ async fn a_server_over_http_is_called_again_after_it_has_restarted() {
 #[tokio::test]
 #[ignore = "needs what tests/interop/run installs"]
 async fn the_typescript_oauth_example_is_logged_in_to() {
-    let (gateway, ports) = (Gateway::started(), free_ports::<2>());
+    let gateway = Gateway::started();
+    let ports = free_ports::<2>();
     let mut command = node("sdk/dist/esm/examples/server/simpleStreamableHttp.js");
     command
         .args(["--oauth", "--oauth-strict"])
         .envs(["MCP_PORT", "MCP_AUTH_PORT"].into_iter().zip(ports.map(|port| port.to_string())));
     let _peer = Peer::start(&mut command, &ports).await;
     gateway.catalog(json!({"example": {"url": format!("http://localhost:{}/mcp", ports[0])}}));
-    let card = Card::install(&gateway, &["example"], &[]).await;
-    assert_eq!(card.log_in("example").await.0, 200);
-    assert_eq!(card.ends("example", TargetState::Connected).await.tool_count, 7);
+    let operation = Operation::install(&gateway, &["example"], &[]).await;
+    assert_eq!(operation.log_in("example").await.0, 200);
+    assert_eq!(operation.ends("example", TargetState::Connected).await.tool_count, 7);
     assert_eq!(gateway.run(&["tool", "call", "mcp__example__greet", r#"{"name": "you"}"#]), "Hello, you!");
 }
 
 #[tokio::test]
 #[ignore = "needs what tests/interop/run installs"]
 async fn fastmcp_is_logged_in_to_across_a_kill_and_its_rotating_token_refreshed_twice_in_both_protocols() {
-    let (mut gateway, [port]) = (Gateway::started(), free_ports());
+    let mut gateway = Gateway::started();
+    let [port] = free_ports();
     let mut command = Command::new(installed("venv/bin/python"));
-    let _peer =
-        Peer::start(command.arg(own("fastmcp_server.py")).arg(port.to_string()).envs(QUIET), &[port]).await;
+    let _peer = Peer::start(
+        command.arg(interop_file("fastmcp_server.py")).arg(port.to_string()).envs(QUIET),
+        &[port],
+    )
+    .await;
     for (protocol, version) in [("auto", "2026-07-28"), ("legacy", "2025-11-25")] {
         gateway
             .catalog(json!({"fast": {"url": format!("http://127.0.0.1:{port}/mcp"), "protocol": protocol}}));
-        let card = Card::install(&gateway, &["fast"], &[]).await;
-        let (link, deadline) = (card.link("fast").await, card.now().await.deadline);
+        let operation = Operation::install(&gateway, &["fast"], &[]).await;
+        let link = operation.link("fast").await;
+        let deadline = operation.current().await.deadline;
         gateway.kill();
         gateway.start();
         assert_eq!(visit(&consent(&link).await).await.0, 200);
-        card.ends("fast", TargetState::Connected).await;
+        operation.ends("fast", TargetState::Connected).await;
         assert_eq!(
-            (card.now().await.deadline, gateway.column(&["connect", "list"], "protocol_version")),
+            (operation.current().await.deadline, gateway.column(&["connect", "list"], "protocol_version")),
             (deadline, vec![version.into()])
         );
         let refresh_count = || gateway.run(&["tool", "call", "mcp__fast__refreshes"]).parse::<u32>().unwrap();

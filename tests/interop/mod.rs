@@ -1,4 +1,4 @@
-//! Programs and files that others made.
+//! Tests that need programs or files from outside the Rust build. `tests/interop/run` installs the programs.
 
 mod graphs;
 mod grpcurl;
@@ -6,20 +6,21 @@ mod hermes;
 mod mcp_clients;
 mod mcp_servers;
 mod python;
+mod replicas;
 
 use std::{
     path::{Path, PathBuf},
     process::{Child, Command},
 };
 
-use crate::gateway::Gateway;
+use crate::{gateway::Gateway, helpers::kill_child};
 
 /// A program that a test has started, and that ends with it.
 struct Peer(Child);
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        drop((self.0.kill(), self.0.wait()));
+        kill_child(&mut self.0);
     }
 }
 
@@ -39,7 +40,7 @@ fn printed_by(command: &mut Command) -> String {
 }
 
 /// A file of this folder.
-fn own(name: &str) -> PathBuf {
+fn interop_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/interop").join(name)
 }
 

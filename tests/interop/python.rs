@@ -5,17 +5,17 @@ use std::{fs::File, process::Command};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::{Peer, own, printed_by, python};
+use super::{Peer, interop_file, printed_by, python};
 use crate::{fleet::each, gateway::Gateway, helpers::until, http::events};
 
 fn driver(gateway: &Gateway, what: &str) -> Command {
-    let mut command = python(gateway, "client", &own("python_client.py"));
+    let mut command = python(gateway, "client", &interop_file("python_client.py"));
     command.arg(what);
     command
 }
 
 fn example(gateway: &Gateway, name: &str) -> Command {
-    python(gateway, "client", &own(&format!("../../proto/python/examples/{name}.py")))
+    python(gateway, "client", &interop_file(&format!("../../proto/python/examples/{name}.py")))
 }
 
 impl Peer {
@@ -58,10 +58,8 @@ async fn python_and_curl_follow_a_session_across_a_kill_with_no_gap_or_repeat() 
     gateway.run(&["session", "new", "--id", "chat"]);
     let folder = gateway.scratch().to_owned();
     let read = |name: &str| String::from_utf8_lossy(&std::fs::read(folder.join(name)).unwrap()).into_owned();
-    let (mut follower, mut first) = (
-        Peer::printing_to(&gateway, "seqs", &mut driver(&gateway, "follow")),
-        curl(&gateway, "first", "", false),
-    );
+    let mut follower = Peer::printing_to(&gateway, "seqs", &mut driver(&gateway, "follow"));
+    let mut first = curl(&gateway, "first", "", false);
     gateway.written("seqs").await;
     let mut surface = Peer::printing_to(&gateway, "surface", example(&gateway, "surface").arg("chat"));
     until(async || gateway.metric("runstead_subscriptions") == 3.0).await;
@@ -116,7 +114,8 @@ fn python_ends_clearly_on_bad_addresses_closes_signals_and_unruly_functions() {
 #[ignore = "needs what tests/interop/run installs"]
 async fn the_example_worker_does_a_card_and_a_workflows_node() {
     let gateway = Gateway::started();
-    let (_worker, id) = (Peer(example(&gateway, "worker").spawn().unwrap()), gateway.task("Tides", &[]));
+    let _worker = Peer(example(&gateway, "worker").spawn().unwrap());
+    let id = gateway.task("Tides", &[]);
     let result: Value =
         serde_json::from_str(gateway.reaches(&id, "done").await["result"].as_str().unwrap()).unwrap();
     assert!(

@@ -1,3 +1,5 @@
+//! Limits of the catalog, of connection operations, and of what an MCP server may send.
+
 use super::*;
 
 const ADD: &str = "Tool/AddToCatalog";
@@ -15,56 +17,62 @@ fn server(name: &str, entry: Value) -> Value {
 }
 
 #[tokio::test]
-async fn of_the_catalog_and_cards() {
-    let mut trial = Trial::new();
+async fn limits_of_the_catalog_and_connection_operations() {
+    let mut tester = LimitTester::new();
     let padded = |size: usize| {
         let file = servers(0..1)["text"].as_str().unwrap().to_owned();
         json!({"text": " ".repeat(size - file.len()) + &file})
     };
-    trial.edge(MIB, ADD, padded).await;
+    tester.check_limit(MIB, ADD, padded).await;
     let nested = |depth: usize| (3..depth).fold(json!(1), |inner, _| json!([inner]));
-    trial.edge(64, ADD, |depth| server("deep", json!({"command": "true", "other": nested(depth)}))).await;
-    trial.edge(100, ADD, |count| servers(0..count)).await;
+    tester
+        .check_limit(64, ADD, |depth| server("deep", json!({"command": "true", "other": nested(depth)})))
+        .await;
+    tester.check_limit(100, ADD, |count| servers(0..count)).await;
     let aliased = |size: usize| {
         let aliases = vec!["*a"; size.div_ceil(64 * KIB)].join(",");
         let file = format!("mcp_servers: {{a: {{command: &a 'true', other: [{aliases}]}}}}\n#");
         json!({"text": file.clone() + &text(64 * KIB - file.len())})
     };
-    trial.near_edge(16 * MIB, ADD, aliased).await;
-    trial.edge(40, ADD, |size| server(&text(size), json!({"command": "true"}))).await;
-    trial
-        .near_edge(8 * KIB, ADD, |size| server("long", json!({"command": "true", "args": [text(size)]})))
+    tester.check_limit_with_overhead(16 * MIB, ADD, aliased).await;
+    tester.check_limit(40, ADD, |size| server(&text(size), json!({"command": "true"}))).await;
+    tester
+        .check_limit_with_overhead(8 * KIB, ADD, |size| {
+            server("long", json!({"command": "true", "args": [text(size)]}))
+        })
         .await;
     let fields = |count| list(count, |number| json!(format!("${{KEY{number}}}")));
-    trial.edge(32, ADD, |count| server("keyed", json!({"command": "true", "args": fields(count)}))).await;
-    trial
-        .edge(16 * KIB, ADD, |size| {
+    tester
+        .check_limit(32, ADD, |count| server("keyed", json!({"command": "true", "args": fields(count)})))
+        .await;
+    tester
+        .check_limit(16 * KIB, ADD, |size| {
             server("secret", json!({"command": "true", "env": {"API_KEY": "k".repeat(size)}}))
         })
         .await;
 
     let open = "Connection/OpenConnection";
     let target = |name: String| json!({"name": name, "action": "install"});
-    trial
-        .edge(16, open, |count| json!({"targets": list(count, |number| target(format!("n{number}")))}))
+    tester
+        .check_limit(16, open, |count| json!({"targets": list(count, |number| target(format!("n{number}")))}))
         .await;
-    trial.call(ADD, server("asks", json!({"command": "true", "env": {"API_KEY": "${API_KEY}"}}))).await;
-    let id = trial.call(open, json!({"targets": [target("asks".into())]})).await["connection"]["id"].take();
+    tester.call(ADD, server("asks", json!({"command": "true", "env": {"API_KEY": "${API_KEY}"}}))).await;
+    let id = tester.call(open, json!({"targets": [target("asks".into())]})).await["connection"]["id"].take();
     let answer =
         |size| json!({"connection_id": id, "answers": [{"name": "asks", "values": {"API_KEY": text(size)}}]});
-    trial.edge(16 * KIB, "Connection/AnswerConnection", answer).await;
+    tester.check_limit(16 * KIB, "Connection/AnswerConnection", answer).await;
     let callback = json!({"redirect_url": format!("http://localhost/callback?{}", text(16 * KIB + 1))});
-    trial.refuses(16 * KIB, "Connection/CompleteLogin", callback).await;
-    trial.end();
+    tester.refuses(16 * KIB, "Connection/CompleteLogin", callback).await;
+    tester.finish();
 }
 
 #[tokio::test]
 #[ignore = "slow unoptimised"]
-async fn of_what_a_server_sends() {
-    let mut trial = Trial::new();
+async fn limits_of_what_a_server_sends() {
+    let mut tester = LimitTester::new();
     let tool = |number: usize, size| json!({"name": format!("t{number}"), "description": text(size), "inputSchema": {"type": "object"}});
-    trial.gateway.catalog(json!({"app": trial.gateway.scripted_server("files")}));
-    trial.gateway.file("app.env", "KEY=unused");
+    tester.gateway.catalog(json!({"app": tester.gateway.scripted_server("files")}));
+    tester.gateway.file("app.env", "KEY=unused");
     let install = ["connect", "install", "app", "--env-file", "app.env", "--yes"];
     let mut bulky = tool(0, 1);
     bulky["inputSchema"]["description"] = text(256 * KIB).into();
@@ -74,23 +82,23 @@ async fn of_what_a_server_sends() {
         (json!({"tools": [tool(0, 8 * MIB)]}), "8 MiB"),
         (json!({"tools": [], "nextCursor": "again"}), "100 pages"),
     ] {
-        trial.gateway.file("tools", listing.to_string());
-        let output = trial.gateway.output(&install, b"");
+        tester.gateway.file("tools", listing.to_string());
+        let output = tester.gateway.output(&install, b"");
         let said = String::from_utf8_lossy(&output.stdout);
-        trial.expect(said.contains(limit), said);
+        tester.expect(said.contains(limit), said);
     }
     let tools = list(2000, |number| tool(number, if number == 0 { 16 * KIB + 1 } else { 1 }));
-    trial.gateway.file("tools", json!({"tools": tools}).to_string());
-    trial.gateway.run(&install);
-    let descriptions = trial.gateway.column(&["tool", "list"], "description");
+    tester.gateway.file("tools", json!({"tools": tools}).to_string());
+    tester.gateway.run(&install);
+    let descriptions = tester.gateway.column(&["tool", "list"], "description");
     let seen = (descriptions.len(), descriptions.iter().map(String::len).max());
-    trial.expect(seen == (2000, Some(16 * KIB)), format!("{seen:?}"));
+    tester.expect(seen == (2000, Some(16 * KIB)), format!("{seen:?}"));
     for (size, is_taken) in [(3 * MIB / 2 - KIB, true), (3 * MIB / 2 + 1, false)] {
-        trial.gateway.file("result", json!({"content": [{"type": "text", "text": text(size)}]}).to_string());
-        let response = trial.post("Tool/CallTool", json!({"name": "mcp__app__t0"})).await.to_string();
-        trial.expect((response.len() > size) == is_taken, response);
+        tester.gateway.file("result", json!({"content": [{"type": "text", "text": text(size)}]}).to_string());
+        let response = tester.post("Tool/CallTool", json!({"name": "mcp__app__t0"})).await.to_string();
+        tester.expect((response.len() > size) == is_taken, response);
     }
-    trial.many(9, ADD, |number| servers(100 * number..100 * (number + 1))).await;
-    trial.fills(1000, 901, ADD, |number| servers(1000 + number..1001 + number)).await;
-    trial.end();
+    tester.call_many(9, ADD, |number| servers(100 * number..100 * (number + 1))).await;
+    tester.fill_to_limit(1000, 901, ADD, |number| servers(1000 + number..1001 + number)).await;
+    tester.finish();
 }

@@ -1,4 +1,4 @@
-//! Limits on how many can be there at once.
+//! Limits on how many subscriptions, workers, uploads and commands there can be at once.
 
 use std::time::Duration;
 
@@ -17,19 +17,19 @@ use crate::helpers::{bearing, subscription, until};
 
 #[tokio::test]
 #[ignore = "slow unoptimised"]
-async fn of_subscriptions() {
-    let trial = Trial::new();
-    trial.many(250, "Session/CreateSession", |number| json!({"session_id": number.to_string()})).await;
+async fn limits_of_subscriptions() {
+    let tester = LimitTester::new();
+    tester.call_many(250, "Session/CreateSession", |number| json!({"session_id": number.to_string()})).await;
     let follow = async |count: usize| {
         let subscriptions =
             (0..count).flat_map(|number| subscription(&number.to_string(), None, false).subscriptions);
         let request = SubscribeRequest { subscriptions: subscriptions.collect(), no_follow: false };
-        let mut stub = StreamServiceClient::new(trial.gateway.channel().await);
+        let mut stub = StreamServiceClient::new(tester.gateway.channel().await);
         let mut responses =
-            stub.subscribe(bearing(&trial.gateway.owner_token(), request)).await?.into_inner();
+            stub.subscribe(bearing(&tester.gateway.owner_token(), request)).await?.into_inner();
         responses.message().await.map(|_| responses)
     };
-    let present = trial.gateway.metric("runstead_subscriptions") as usize;
+    let present = tester.gateway.metric("runstead_subscriptions") as usize;
     let mut held = Vec::new();
     for first in (present..100_000).step_by(250) {
         held.push(follow(250.min(100_000 - first)).await.unwrap());
@@ -37,15 +37,15 @@ async fn of_subscriptions() {
     assert_eq!(error_of(follow(1).await.unwrap_err()).reason(), Reason::Overloaded);
     held.pop();
     until(async || follow(1).await.is_ok()).await;
-    trial.end_under(1024);
+    tester.finish_under(1024);
 }
 
 #[tokio::test]
 #[ignore = "slow unoptimised"]
-async fn of_workers() {
-    let trial = Trial::new();
-    let (channels, token) =
-        (join_all((0..100).map(|_| trial.gateway.channel())).await, trial.gateway.owner_token());
+async fn limits_of_workers() {
+    let tester = LimitTester::new();
+    let channels = join_all((0..100).map(|_| tester.gateway.channel())).await;
+    let token = tester.gateway.owner_token();
     let join = async |number: usize| {
         let hello = Hello { worker_id: format!("w{number}"), ..Hello::default() };
         let said = stream::iter([WorkRequest { kind: Some(work_request::Kind::Hello(hello)) }])
@@ -57,15 +57,16 @@ async fn of_workers() {
     let _held: Vec<_> = stream::iter(0..10_000).map(join).buffered(64).map(Result::unwrap).collect().await;
     let refusal = error_of(join(10_000).await.unwrap_err());
     assert!(refusal.message.contains("10000"), "{refusal}");
-    trial.end_under(1024);
+    tester.finish_under(1024);
 }
 
 #[tokio::test]
-#[ignore = "waits"]
-async fn of_uploads() {
-    let trial = Trial::new();
-    trial.call("Session/CreateSession", json!({"session_id": "s"})).await;
-    let (channel, token) = (trial.gateway.channel().await, trial.gateway.owner_token());
+#[ignore = "waits for ten seconds"]
+async fn limits_of_uploads() {
+    let tester = LimitTester::new();
+    tester.call("Session/CreateSession", json!({"session_id": "s"})).await;
+    let channel = tester.gateway.channel().await;
+    let token = tester.gateway.owner_token();
     let upload = async |_| {
         let scope = Some(BlobScope { kind: Some(blob_scope::Kind::Stream("session/s".into())) });
         let unfinished =
@@ -79,19 +80,19 @@ async fn of_uploads() {
         Vec::from_iter(join_all((0..9).map(upload)).await.into_iter().flatten()),
         [Reason::Overloaded]
     );
-    trial.end();
+    tester.finish();
 }
 
 /// More than may be in progress, so that most must wait their turn.
 #[tokio::test]
 #[ignore = "slow unoptimised"]
-async fn of_commands_in_progress() {
-    let trial = Trial::new();
-    trial.call("Session/CreateSession", json!({"session_id": "s"})).await;
+async fn limits_of_commands_in_progress() {
+    let tester = LimitTester::new();
+    tester.call("Session/CreateSession", json!({"session_id": "s"})).await;
     let send = async |number: usize| {
         let request = crate::helpers::append("s", "tool", format!("{number:04}").repeat(MIB / 4));
-        trial.gateway.client().await.call(request).await.unwrap()
+        tester.gateway.client().await.call(request).await.unwrap()
     };
     join_all((0..300).map(send)).await;
-    trial.end_under(1024);
+    tester.finish_under(1024);
 }

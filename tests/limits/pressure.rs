@@ -62,7 +62,7 @@ async fn a_crowd_of_large_requests_stays_within_the_budget() {
         let threads = Vec::from_iter(sockets.iter_mut().map(|socket| scope.spawn(|| send(socket))));
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
-    stayed_under(CAP_MIB + 256, gateway.peak_kib());
+    assert_memory_under(CAP_MIB + 256, gateway.peak_kib());
     assert!(statuses.contains(&404) && statuses.contains(&429), "{statuses:?}");
 }
 
@@ -83,13 +83,14 @@ async fn readers_of_events_that_stall_stay_within_the_budget() {
         socket.read_exact(&mut [0; 12]).unwrap();
         readers.push(socket);
     }
-    let mut used_s = -1.0;
+    // The gateway has sent all that it will once it is idle for a second.
     until(async || {
+        let before_s = gateway.cpu_s();
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        gateway.cpu_s() - std::mem::replace(&mut used_s, gateway.cpu_s()) < 0.05
+        gateway.cpu_s() - before_s < 0.05
     })
     .await;
-    stayed_under(256, gateway.resident_kib().map(|now_kib| now_kib.saturating_sub(before_kib)));
+    assert_memory_under(256, gateway.resident_kib().map(|now_kib| now_kib.saturating_sub(before_kib)));
     client.call(append("s", "tool", text(MIB))).await.unwrap();
 }
 

@@ -1,12 +1,14 @@
+//! Limits of sessions, messages, turns, prompts and todos.
+
 use runstead_client::v1::Reason;
 
 use super::*;
 use crate::helpers::{append, reason};
 
-async fn with_session() -> Trial {
-    let trial = Trial::new();
-    trial.call("Session/CreateSession", json!({"session_id": "s"})).await;
-    trial
+async fn with_session() -> LimitTester {
+    let tester = LimitTester::new();
+    tester.call("Session/CreateSession", json!({"session_id": "s"})).await;
+    tester
 }
 
 fn saying(text: &str) -> Value {
@@ -14,18 +16,19 @@ fn saying(text: &str) -> Value {
 }
 
 #[tokio::test]
-async fn of_sessions_and_messages() {
-    let (mut trial, create) = (with_session().await, "Session/CreateSession");
-    trial.edge(200, create, |size| json!({"session_id": text(size)})).await;
-    trial.edge(100, create, |size| json!({"title": "é".repeat(size)})).await;
+async fn limits_of_sessions_and_messages() {
+    let mut tester = with_session().await;
+    let create = "Session/CreateSession";
+    tester.check_limit(200, create, |size| json!({"session_id": text(size)})).await;
+    tester.check_limit(100, create, |size| json!({"title": "é".repeat(size)})).await;
     for label in ["source", "model", "key"] {
-        trial.edge(KIB, create, |size| json!({label: text(size)})).await;
+        tester.check_limit(KIB, create, |size| json!({label: text(size)})).await;
     }
-    trial.near_edge(16 * KIB, create, |size| json!({"attributes": {"a": text(size)}})).await;
+    tester.check_limit_with_overhead(16 * KIB, create, |size| json!({"attributes": {"a": text(size)}})).await;
     for (size, is_blob) in [(4 * KIB, false), (4 * KIB + 1, true)] {
-        let (before, _) =
-            (trial.gateway.blobs().len(), trial.call(create, json!({"system_prompt": text(size)})).await);
-        trial.expect((trial.gateway.blobs().len() > before) == is_blob, size);
+        let before = tester.gateway.blobs().len();
+        tester.call(create, json!({"system_prompt": text(size)})).await;
+        tester.expect((tester.gateway.blobs().len() > before) == is_blob, size);
     }
 
     let add = "Session/AppendMessage";
@@ -37,69 +40,91 @@ async fn of_sessions_and_messages() {
     let parts = |count, size| {
         with("parts", list(count, |number| json!({"kind": "text", "text": format!("{number:size$}")})))
     };
-    trial.edge(512, add, |count| parts(count, 1)).await;
+    tester.check_limit(512, add, |count| parts(count, 1)).await;
     let tool_call = |number| json!({"id": format!("c{number}"), "name": "tool"});
-    trial.edge(512, add, |count| with("tool_calls", list(count, tool_call))).await;
-    trial.edge(8 * KIB, add, |size| with("parts", json!([{"kind": "image", "url": text(size)}]))).await;
-    trial.near_edge(16 * KIB, add, |size| with("attributes", json!({"a": text(size)}))).await;
+    tester.check_limit(512, add, |count| with("tool_calls", list(count, tool_call))).await;
+    tester
+        .check_limit(8 * KIB, add, |size| with("parts", json!([{"kind": "image", "url": text(size)}])))
+        .await;
+    tester
+        .check_limit_with_overhead(16 * KIB, add, |size| with("attributes", json!({"a": text(size)})))
+        .await;
     for (count, size, is_spilled) in
         [(1, 64_000, false), (1, 65_535, false), (1, 65_535 + 2, true), (5, 50_000, false), (5, 53_000, true)]
     {
-        let before = trial.gateway.blobs().len();
+        let before = tester.gateway.blobs().len();
         let part = |number: usize| json!({"kind": "text", "text": number.to_string().repeat(size)});
-        trial.call(add, with("parts", list(count, part))).await;
-        trial.expect((trial.gateway.blobs().len() > before) == is_spilled, format!("{count} of {size}"));
+        tester.call(add, with("parts", list(count, part))).await;
+        tester.expect((tester.gateway.blobs().len() > before) == is_spilled, format!("{count} of {size}"));
     }
-    trial.end();
+    tester.finish();
 }
 
 #[tokio::test]
-async fn of_turns_prompts_and_todos() {
-    let mut trial = with_session().await;
-    trial.refuses(100, "Session/BeginTurn", json!({"session_id": "s", "lease_ms": 99})).await;
-    trial.edge(30 * DAY_MS, "Session/BeginTurn", |ms| json!({"session_id": "s", "lease_ms": ms})).await;
-    trial
-        .fills(64, 0, "Session/AppendMessage", |_| json!({"session_id": "s", "message": saying("More")}))
+async fn limits_of_turns_prompts_and_todos() {
+    let mut tester = with_session().await;
+    tester.refuses(100, "Session/BeginTurn", json!({"session_id": "s", "lease_ms": 99})).await;
+    tester
+        .check_limit(30 * DAY_MS, "Session/BeginTurn", |ms| json!({"session_id": "s", "lease_ms": ms}))
+        .await;
+    tester
+        .fill_to_limit(
+            64,
+            0,
+            "Session/AppendMessage",
+            |_| json!({"session_id": "s", "message": saying("More")}),
+        )
         .await;
 
     let todos = |todos: Value| json!({"session_id": "s", "todos": todos});
     let todo = |id: String, content: String| json!({"id": id, "content": content, "status": "pending"});
     let set = "Session/SetTodos";
-    trial.edge(256, set, |count| todos(list(count, |number| todo(number.to_string(), text(1))))).await;
-    trial.edge(200, set, |size| todos(json!([todo(text(size), text(1))]))).await;
-    trial.edge(4000, set, |size| todos(json!([todo(text(1), "é".repeat(size))]))).await;
+    tester
+        .check_limit(256, set, |count| todos(list(count, |number| todo(number.to_string(), text(1)))))
+        .await;
+    tester.check_limit(200, set, |size| todos(json!([todo(text(size), text(1))]))).await;
+    tester.check_limit(4000, set, |size| todos(json!([todo(text(1), "é".repeat(size))]))).await;
 
-    let (ask, approve) = ("Session/Ask", "Session/RequestApproval");
+    let ask = "Session/Ask";
+    let approve = "Session/RequestApproval";
     let asking = |questions: Value| json!({"session_id": "s", "questions": questions});
-    trial.edge(5, ask, |count| asking(list(count, |_| json!({"text": "Why?"})))).await;
-    trial.edge(20, ask, |count| asking(json!([{"text": "Why?", "choices": names(count)}]))).await;
-    trial.edge(KIB, ask, |size| asking(json!([{"text": "Why?", "choices": [text(size), "no"]}]))).await;
-    trial.edge(8 * KIB, ask, |size| asking(json!([{"text": text(size)}]))).await;
+    tester.check_limit(5, ask, |count| asking(list(count, |_| json!({"text": "Why?"})))).await;
+    tester.check_limit(20, ask, |count| asking(json!([{"text": "Why?", "choices": names(count)}]))).await;
+    tester
+        .check_limit(KIB, ask, |size| asking(json!([{"text": "Why?", "choices": [text(size), "no"]}])))
+        .await;
+    tester.check_limit(8 * KIB, ask, |size| asking(json!([{"text": text(size)}]))).await;
     let approval = |approval: Value| json!({"session_id": "s", "approval": approval});
-    trial.edge(64 * KIB, approve, |size| approval(json!({"action": text(size)}))).await;
-    trial.edge(8 * KIB, approve, |size| approval(json!({"action": "a", "description": text(size)}))).await;
-    trial.edge(KIB, approve, |size| approval(json!({"action": "a", "pattern": text(size)}))).await;
+    tester.check_limit(64 * KIB, approve, |size| approval(json!({"action": text(size)}))).await;
+    tester
+        .check_limit(8 * KIB, approve, |size| approval(json!({"action": "a", "description": text(size)})))
+        .await;
+    tester.check_limit(KIB, approve, |size| approval(json!({"action": "a", "pattern": text(size)}))).await;
 
     let answer = "Session/AnswerPrompt";
-    let id = trial.call(ask, asking(json!([{"id": "q", "text": "Why?"}]))).await["prompt"]["id"].take();
+    let id = tester.call(ask, asking(json!([{"id": "q", "text": "Why?"}]))).await["prompt"]["id"].take();
     let answers = |size| json!([{"question_id": "q", "values": [text(size)]}]);
-    trial
-        .edge(8 * KIB, answer, |size| json!({"session_id": "s", "prompt_id": id, "answers": answers(size)}))
+    tester
+        .check_limit(
+            8 * KIB,
+            answer,
+            |size| json!({"session_id": "s", "prompt_id": id, "answers": answers(size)}),
+        )
         .await;
-    let id = trial.call(approve, approval(json!({"action": "a"}))).await["prompt"]["id"].take();
+    let id = tester.call(approve, approval(json!({"action": "a"}))).await["prompt"]["id"].take();
     let denial = |size| json!({"session_id": "s", "prompt_id": id, "choice": "deny", "comment": text(size)});
-    trial.edge(8 * KIB, answer, denial).await;
-    trial.fills(32, 7, ask, |_| asking(json!([{"text": "Why?"}]))).await;
-    trial.end();
+    tester.check_limit(8 * KIB, answer, denial).await;
+    tester.fill_to_limit(32, 7, ask, |_| asking(json!([{"text": "Why?"}]))).await;
+    tester.finish();
 }
 
 #[tokio::test]
 #[ignore = "slow unoptimised"]
-async fn of_the_largest_things_in_a_session() {
-    let mut trial = with_session().await;
-    let client = trial.gateway.client().await;
+async fn limits_of_the_largest_things_in_a_session() {
+    let mut tester = with_session().await;
+    let client = tester.gateway.client().await;
     for (size, refusal) in [(64 * MIB + 1, Some(Reason::TooLarge)), (64 * MIB - KIB, None)] {
-        trial.expect(reason(client.call(append("s", "tool", text(size))).await) == refusal, size);
+        tester.expect(reason(client.call(append("s", "tool", text(size))).await) == refusal, size);
     }
     let session = |more: Value| {
         let mut request = more;
@@ -108,26 +133,28 @@ async fn of_the_largest_things_in_a_session() {
     };
     for number in 0..=256 {
         let approval = json!({"approval": {"action": "a", "pattern": format!("p{number}")}});
-        let id = trial.call("Session/RequestApproval", session(approval)).await["prompt"]["id"].take();
+        let id = tester.call("Session/RequestApproval", session(approval)).await["prompt"]["id"].take();
         let answer = session(json!({"prompt_id": id, "choice": "session"}));
-        match number {
-            256 => trial.refuses(256, "Session/AnswerPrompt", answer).await,
-            _ => drop(trial.call("Session/AnswerPrompt", answer).await),
+        if number == 256 {
+            tester.refuses(256, "Session/AnswerPrompt", answer).await;
+        } else {
+            tester.call("Session/AnswerPrompt", answer).await;
         }
     }
     for number in 0..=2048 {
         let added =
-            trial.many(2, "Session/AppendMessage", |_| session(json!({"message": saying("Hi")}))).await;
+            tester.call_many(2, "Session/AppendMessage", |_| session(json!({"message": saying("Hi")}))).await;
         let last = added.iter().map(|added| added["message_id"].as_u64().unwrap()).max();
         let rewind = session(json!({"message_id": last}));
-        match number {
-            2048 => trial.refuses(4096, "Session/Rewind", rewind).await,
-            _ => drop(trial.call("Session/Rewind", rewind).await),
+        if number == 2048 {
+            tester.refuses(4096, "Session/Rewind", rewind).await;
+        } else {
+            tester.call("Session/Rewind", rewind).await;
         }
     }
-    let epoch = trial.call("Session/BeginTurn", session(json!({"lease_ms": 600_000}))).await["epoch"].take();
+    let epoch = tester.call("Session/BeginTurn", session(json!({"lease_ms": 600_000}))).await["epoch"].take();
     let delta =
         |size| session(json!({"epoch": epoch, "text": text(size / 2), "reasoning": text(size - size / 2)}));
-    trial.edge(8 * MIB, "Session/AppendReply", delta).await;
-    trial.end();
+    tester.check_limit(8 * MIB, "Session/AppendReply", delta).await;
+    tester.finish();
 }

@@ -27,11 +27,12 @@ pub struct Gateway {
     /// After the first start, the URL that it listens on. A restart takes the same port.
     pub address: String,
     pub environment: Vec<(&'static str, OsString)>,
-    /// For `serve` alone.
+    /// The database that `serve` uses. Without one, it uses sled.
     pub store_url: Option<String>,
-    /// Also for `serve` alone.
+    /// More arguments for `serve`.
     pub flags: Vec<&'static str>,
     child: Option<Child>,
+    /// With `TEST_POSTGRES_URL`, the node that owns the shards, and their database.
     behind: Option<(Box<Gateway>, Database)>,
     scratch: tempfile::TempDir,
 }
@@ -40,10 +41,12 @@ pub struct Gateway {
 /// while it restarts.
 pub fn free_address() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
-    let (count, process) = (COUNT.fetch_add(1, Ordering::Relaxed), std::process::id());
-    match cfg!(target_os = "linux") {
-        true => format!("127.{}.{}.{}:0", 1 + process % 250, count / 250, 2 + count % 250),
-        false => "127.0.0.1:0".to_owned(),
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    let process = std::process::id();
+    if cfg!(target_os = "linux") {
+        format!("127.{}.{}.{}:0", 1 + process % 250, count / 250, 2 + count % 250)
+    } else {
+        "127.0.0.1:0".to_owned()
     }
 }
 
@@ -87,7 +90,8 @@ impl Gateway {
         node
     }
 
-    /// A node is known by its address, also if it is killed before it has told which that is.
+    /// Picks the port in advance. Other nodes know this one by its address, so a restart needs the same one,
+    /// even if the node was killed before it printed it.
     fn reserve_port(&mut self) {
         if self.store_url.is_some() && self.address.ends_with(":0") {
             let probe = std::net::TcpListener::bind(self.address.rsplit('/').next().unwrap()).unwrap();
@@ -110,9 +114,9 @@ impl Gateway {
 
     /// Puts all that a shared store holds into the data folder, for a test to search.
     pub fn dumped_home(&self) -> &Path {
-        self.behind
-            .iter()
-            .for_each(|(_, database)| std::fs::write(self.home.join("dump"), database.dump()).unwrap());
+        if let Some((_, database)) = &self.behind {
+            std::fs::write(self.home.join("dump"), database.dump()).unwrap();
+        }
         &self.home
     }
 
@@ -126,16 +130,19 @@ impl Gateway {
         rows.lines().map(|row| hex::decode(row).unwrap()).collect()
     }
 
+    /// Deletes every blob from under the gateway.
     pub fn lose_blobs(&self) {
-        match &self.store_url {
-            Some(url) => drop(sql(url, "DELETE FROM runstead.links; DELETE FROM runstead.blobs")),
-            None => std::fs::read_dir(self.home.join("store/blobs"))
-                .unwrap()
-                .for_each(|file| std::fs::remove_file(file.unwrap().path()).unwrap()),
+        if let Some(url) = &self.store_url {
+            sql(url, "DELETE FROM runstead.links; DELETE FROM runstead.blobs");
+            return;
+        }
+        for file in std::fs::read_dir(self.home.join("store/blobs")).unwrap() {
+            std::fs::remove_file(file.unwrap().path()).unwrap();
         }
     }
 
-    /// The node behind has all of this one's settings but for those of its door.
+    /// Starts the node that owns the shards. It has this one's settings, except for the built-in agent, TLS
+    /// and the address to listen on.
     fn start_behind(&mut self) {
         let Some((owner, _)) = &mut self.behind else { return };
         let text = std::fs::read_to_string(self.home.join("config.toml")).unwrap_or_default();
@@ -173,8 +180,11 @@ impl Gateway {
         command.env_remove("CLICOLOR_FORCE");
         command.args(arguments).env("RUNSTEAD_HOME", &self.home).env("TZ", "UTC");
         // With no gateway running, these open the store themselves.
-        if self.child.is_none() && matches!(arguments, ["verify" | "backup", ..]) {
-            command.envs(self.store_url.as_ref().map(|url| ("RUNSTEAD_STORE", url)));
+        if self.child.is_none()
+            && matches!(arguments, ["verify" | "backup", ..])
+            && let Some(url) = &self.store_url
+        {
+            command.env("RUNSTEAD_STORE", url);
         }
         command.envs(self.environment.clone()).current_dir(self.scratch()).stdin(Stdio::null());
         command
@@ -197,7 +207,10 @@ impl Gateway {
                 ("RUNSTEAD_VAULT_KEY", VAULT_KEY),
                 ("RUNSTEAD_TOKEN", SHARED_TOKEN),
             ]);
-            command.envs(self.environment.clone()).args(self.behind.as_ref().map(|_| "--no-shards"));
+            command.envs(self.environment.clone());
+            if self.behind.is_some() {
+                command.arg("--no-shards");
+            }
         }
         self.start_behind();
         self.child = Some(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
@@ -209,7 +222,9 @@ impl Gateway {
     }
 
     pub fn await_start(&mut self) {
-        self.behind.iter_mut().for_each(|(owner, _)| owner.await_start());
+        if let Some((owner, _)) = &mut self.behind {
+            owner.await_start();
+        }
         let mut line = String::new();
         BufReader::new(self.child.as_mut().unwrap().stdout.take().unwrap()).read_line(&mut line).unwrap();
         assert!(!line.is_empty(), "the gateway did not start: {}", self.log());
@@ -263,25 +278,30 @@ impl Gateway {
         cpu_s(self.process_id())
     }
 
-    /// SIGKILL.
+    /// Sends SIGKILL, and waits for the process to end.
     pub fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {
             child.kill().unwrap();
             child.wait().unwrap();
         }
-        self.behind.iter_mut().for_each(|(owner, _)| owner.kill());
+        if let Some((owner, _)) = &mut self.behind {
+            owner.kill();
+        }
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.nodes()
-            .for_each(|node| kill_process(Pid::from_child(node.child.as_ref().unwrap()), signal).unwrap());
+        for node in self.nodes() {
+            kill_process(Pid::from_child(node.child.as_ref().unwrap()), signal).unwrap();
+        }
     }
 
-    /// SIGTERM, after which it must exit cleanly.
+    /// Sends SIGTERM, and asserts that it exits cleanly.
     pub fn stop(&mut self) {
         kill_process(Pid::from_child(self.child.as_ref().unwrap()), Signal::TERM).unwrap();
         assert!(self.exit_status().success(), "{}", self.log());
-        self.behind.iter_mut().for_each(|(owner, _)| owner.stop());
+        if let Some((owner, _)) = &mut self.behind {
+            owner.stop();
+        }
     }
 
     pub fn exit_status(&mut self) -> std::process::ExitStatus {

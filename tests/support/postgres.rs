@@ -34,7 +34,7 @@ fn unprivileged(name: &str) -> Command {
     command
 }
 
-fn own(path: &Path) {
+fn give_to_server_user(path: &Path) {
     if geteuid().is_root() {
         chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
     }
@@ -55,7 +55,7 @@ pub fn sql(url: &str, statement: &str) -> String {
         .to_owned()
 }
 
-/// It goes when this does.
+/// A database of its own for one test. It is dropped with this value.
 pub struct Database {
     pub url: String,
     server_url: String,
@@ -74,7 +74,7 @@ impl Database {
         }
     }
 
-    /// With text in binary values as it is.
+    /// The output of `pg_dump`, in which text inside binary values stays readable.
     pub fn dump(&self) -> Vec<u8> {
         succeed(program("pg_dump").arg(&self.url).env("PGOPTIONS", "-c bytea_output=escape"))
     }
@@ -82,15 +82,15 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        drop(
-            program("psql")
-                .args(["-Xc", &format!("DROP DATABASE {} (FORCE)", self.name), &self.server_url])
-                .output(),
-        );
+        // The server may have stopped already, and then there is nothing to clean up.
+        program("psql")
+            .args(["-Xc", &format!("DROP DATABASE {} (FORCE)", self.name), &self.server_url])
+            .output()
+            .ok();
     }
 }
 
-/// With the defaults, so that every commit is synced.
+/// A server of its own for one test. It has PostgreSQL's default settings, so every commit is synced.
 pub struct Postgres {
     pub url: String,
     port: u16,
@@ -101,9 +101,10 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn unstarted() -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), crate::gateway::free_address());
+        let folder = tempfile::tempdir().unwrap();
+        let address = crate::gateway::free_address();
         let socket = std::net::TcpListener::bind(address).unwrap().local_addr().unwrap();
-        own(folder.path());
+        give_to_server_user(folder.path());
         let server = Self {
             url: format!("postgres://runstead@{socket}/postgres"),
             port: socket.port(),
@@ -135,12 +136,13 @@ impl Postgres {
         let path = self.data().join(name);
         std::fs::write(&path, content).unwrap();
         std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
-        own(&path);
+        give_to_server_user(&path);
         path
     }
 
     pub fn start(&mut self, settings: &[&str]) {
-        let (mut command, port) = (unprivileged("postgres"), self.port.to_string());
+        let mut command = unprivileged("postgres");
+        let port = self.port.to_string();
         command.arg("-D").arg(self.data()).args(["-h", &self.host, "-p", &port, "-k", ""]);
         command.args(settings.iter().flat_map(|setting| ["-c", setting]));
         let log = self.folder.path().join("log");
@@ -174,7 +176,7 @@ impl Postgres {
         succeed(program("pg_restore").args(["--no-owner", "--dbname", &self.url]).arg(file));
     }
 
-    /// With no checkpoint, so that the next start recovers as after a crash.
+    /// Stops it with no checkpoint, so that the next start recovers as after a crash.
     pub fn crash(&mut self) {
         if let Some(mut child) = self.child.take() {
             kill_process(Pid::from_child(&child), Signal::QUIT).unwrap();

@@ -1,4 +1,4 @@
-//! A network between a process and its server, which fails on demand.
+//! A TCP proxy between a process and its server, which stalls or cuts connections on demand.
 
 use std::{
     io::{Read, Write},
@@ -26,40 +26,43 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Gives the URL that leads through it.
+    /// Starts a relay in front of the server at `url`, and gives the URL that leads through it.
     pub fn before(url: &str) -> (Arc<Self>, String) {
-        let (relay, listener) = (Arc::new(Self::default()), TcpListener::bind("127.0.0.1:0").unwrap());
+        let relay = Arc::new(Self::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let target = url.split('/').nth(2).unwrap().rsplit('@').next().unwrap().to_owned();
-        let (own, own_url) =
-            (relay.clone(), url.replace(&target, &listener.local_addr().unwrap().to_string()));
+        let shared = relay.clone();
+        let relayed_url = url.replace(&target, &listener.local_addr().unwrap().to_string());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(&target) else { continue };
-                let is_doomed = Arc::new(AtomicBool::new(false));
+                let loses_answer = Arc::new(AtomicBool::new(false));
                 for (from, to, is_answer) in [(&client, &server, false), (&server, &client, true)] {
-                    let (relay, is_doomed, ends) =
-                        (own.clone(), is_doomed.clone(), [from, to].map(|end| end.try_clone().unwrap()));
-                    thread::spawn(move || relay.carry(ends, is_answer, &is_doomed));
+                    let relay = shared.clone();
+                    let loses_answer = loses_answer.clone();
+                    let ends = [from, to].map(|end| end.try_clone().unwrap());
+                    thread::spawn(move || relay.forward(ends, is_answer, &loses_answer));
                 }
             }
         });
-        (relay, own_url)
+        (relay, relayed_url)
     }
 
-    fn carry(&self, [mut from, mut to]: [TcpStream; 2], is_answer: bool, is_doomed: &AtomicBool) {
+    fn forward(&self, [mut from, mut to]: [TcpStream; 2], is_answer: bool, loses_answer: &AtomicBool) {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
             while self.is_silent.load(SeqCst) {
                 thread::sleep(Duration::from_millis(10));
             }
             if holds(&buffer[..count], UNANSWERED) && !self.has_broken.swap(true, SeqCst) {
-                is_doomed.store(true, SeqCst);
+                loses_answer.store(true, SeqCst);
             }
-            let is_lost = self.is_cut.load(SeqCst) || (is_answer && is_doomed.load(SeqCst));
+            let is_lost = self.is_cut.load(SeqCst) || (is_answer && loses_answer.load(SeqCst));
             if is_lost || to.write_all(&buffer[..count]).is_err() {
                 break;
             }
         }
-        drop(to.shutdown(Shutdown::Both));
+        // The other side may have closed it already.
+        to.shutdown(Shutdown::Both).ok();
     }
 }

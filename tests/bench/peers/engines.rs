@@ -34,7 +34,8 @@ impl Engine {
     }
 
     pub fn restate() -> Self {
-        let (folder, [node, admin, ingress, worker]) = (scratch(), [(); 4].map(|()| free_port()));
+        let folder = scratch();
+        let [node, admin, ingress, worker] = [(); 4].map(|()| free_port());
         let config = format!(
             "disable-telemetry = true\nlisten-mode = 'tcp'\nbind-ip = '127.0.0.1'\nadvertised-host = '127.0.0.1'\n\
              bind-port = {node}\nlog-filter = 'error'\n\
@@ -47,17 +48,17 @@ impl Engine {
             .env("DO_NOT_TRACK", "1")
             .current_dir(folder.path())
             .stdout(Stdio::null());
-        let (server, ports) = (
-            Process::listening_on(admin, &mut command),
-            [admin, ingress, worker].map(|port| port.to_string()),
-        );
+        let server = Process::listening_on(admin, &mut command);
+        let ports = [admin, ingress, worker].map(|port| port.to_string());
         let engine =
             Self::new("steps_restate.py", &ports.each_ref().map(String::as_str), Some(server), folder);
         Self { version: version_of("restate-server"), ..engine }
     }
 
     pub fn temporal() -> Self {
-        let (folder, port, mut command) = (scratch(), free_port(), Command::new("temporal"));
+        let folder = scratch();
+        let port = free_port();
+        let mut command = Command::new("temporal");
         command.args(["server", "start-dev", "--ip", "127.0.0.1", "--headless", "--port", &port.to_string()]);
         command.args([
             "--db-filename",
@@ -71,7 +72,7 @@ impl Engine {
         Self { version: version_of("temporal"), ..engine }
     }
 
-    /// Keeps this many runs going, and starts no new one after `duration`.
+    /// Keeps this many workflows going, and starts no new one after `duration`.
     pub fn steps(&mut self, at_once: usize, duration: Duration) -> Sample {
         let mut line = String::new();
         writeln!(self.client.0.stdin.as_mut().unwrap(), "{at_once} {}", duration.as_secs_f64()).unwrap();

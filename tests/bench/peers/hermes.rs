@@ -8,7 +8,8 @@ const PROCESSES: [usize; 3] = [1, 2, 8];
 
 pub fn cycles(count: usize) -> Sample {
     let run = |process_count: usize| {
-        let (home, mut command) = (scratch(), python("hermes_cycles.py"));
+        let home = scratch();
+        let mut command = python("hermes_cycles.py");
         command.args([process_count, count / process_count].map(|number| number.to_string()));
         let output = command.env("HERMES_HOME", home.path()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

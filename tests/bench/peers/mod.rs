@@ -45,7 +45,8 @@ impl Process {
     }
 
     pub fn listening_on(port: u16, command: &mut Command) -> Self {
-        let (process, deadline) = (Self::start(command), Instant::now() + Duration::from_secs(60));
+        let process = Self::start(command);
+        let deadline = Instant::now() + Duration::from_secs(60);
         while TcpStream::connect(("127.0.0.1", port)).is_err() {
             assert!(Instant::now() < deadline, "{command:?} did not start");
             std::thread::sleep(Duration::from_millis(20));

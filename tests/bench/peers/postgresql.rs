@@ -54,7 +54,8 @@ impl Events {
 
     /// Stores an event for each of these streams, in this order.
     pub async fn load(&self, streams: &[&str]) {
-        let (client, seqs) = (self.connect().await, Vec::from_iter(0..streams.len() as i64));
+        let client = self.connect().await;
+        let seqs = Vec::from_iter(0..streams.len() as i64);
         let bodies: Vec<_> = (0..streams.len()).map(payload).collect();
         let insert = "INSERT INTO events SELECT unnest($1::text[]), unnest($2::bigint[]), unnest($3::text[])";
         client.execute(insert, &[&streams, &seqs, &bodies]).await.unwrap();
@@ -66,7 +67,8 @@ impl Events {
         let client = self.connect().await;
         let select =
             client.prepare("SELECT seq, body FROM events WHERE stream = $1 ORDER BY seq").await.unwrap();
-        let (started, mut received) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut received = 0;
         let mut rows = pin!(client.query_raw(&select, [stream]).await.unwrap());
         while let Some(row) = rows.try_next().await.unwrap() {
             std::hint::black_box((row.get::<_, i64>(0), row.get::<_, String>(1)));

@@ -32,7 +32,9 @@ fn fresh_key() -> String {
 
 impl Valkey {
     pub fn start() -> Self {
-        let (version, port, folder) = (version_of("valkey-server"), free_port(), scratch());
+        let version = version_of("valkey-server");
+        let port = free_port();
+        let folder = scratch();
         let mut command = Command::new("valkey-server");
         command
             .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--dir"])
@@ -58,7 +60,8 @@ impl Valkey {
     }
 
     pub async fn fan_out(&self, subscribers: usize, count: usize) -> Sample {
-        let (writer, key) = (self.connect().await, fresh_key());
+        let writer = self.connect().await;
+        let key = fresh_key();
         let readers = join_all((0..subscribers).map(|_| self.connect())).await;
         let readers: Vec<_> =
             readers.into_iter().map(|reader| tokio::spawn(reader.read(key.clone(), count))).collect();
@@ -78,20 +81,23 @@ struct Connection {
 impl Connection {
     fn queue(&mut self, words: &[&str]) {
         write!(self.output, "*{}\r\n", words.len()).unwrap();
-        words.iter().for_each(|word| write!(self.output, "${}\r\n{word}\r\n", word.len()).unwrap());
+        for word in words {
+            write!(self.output, "${}\r\n{word}\r\n", word.len()).unwrap();
+        }
     }
 
     /// Sends what is queued, passes on the strings of at least one reply, and gives how many came.
     async fn exchange(&mut self, mut on_string: impl FnMut(&str)) -> usize {
         self.socket.write_all(&self.output).await.unwrap();
         self.output.clear();
-        let (mut reply_count, mut owed) = (0, 0_usize);
-        while reply_count == 0 || owed > 0 || !self.input.is_empty() {
+        let mut reply_count = 0;
+        let mut pending_elements = 0_usize;
+        while reply_count == 0 || pending_elements > 0 || !self.input.is_empty() {
             assert!(self.socket.read_buf(&mut self.input).await.unwrap() > 0);
             let mut rest = &self.input[..];
             while let Some(children) = element(&mut rest, &mut on_string) {
-                owed = owed.saturating_sub(1) + children;
-                reply_count += usize::from(owed == 0);
+                pending_elements = pending_elements.saturating_sub(1) + children;
+                reply_count += usize::from(pending_elements == 0);
             }
             self.input.drain(..self.input.len() - rest.len());
         }
@@ -99,7 +105,8 @@ impl Connection {
     }
 
     async fn append(mut self, key: String, count: usize, in_flight: usize) -> Vec<Duration> {
-        let (mut waiting, mut latencies) = (VecDeque::new(), Vec::with_capacity(count));
+        let mut waiting = VecDeque::new();
+        let mut latencies = Vec::with_capacity(count);
         while latencies.len() < count {
             while waiting.len() < in_flight && latencies.len() + waiting.len() < count {
                 self.queue(&["XADD", &key, "*", "text", payload(latencies.len() + waiting.len())]);
@@ -112,7 +119,8 @@ impl Connection {
     }
 
     async fn read(mut self, key: String, count: usize) {
-        let (mut last_id, mut received) = ("0".to_owned(), 0);
+        let mut last_id = "0".to_owned();
+        let mut received = 0;
         while received < count {
             self.queue(&["XREAD", "COUNT", PAGE, "BLOCK", "0", "STREAMS", &key, &last_id]);
             // The key, then an id, a field name and a value for each entry.

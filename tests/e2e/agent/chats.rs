@@ -1,25 +1,28 @@
+//! Chats with the built-in agent: approvals, connections, steering, interrupts and the terminal.
+
 use super::*;
 use crate::terminal::Terminal;
 
 #[tokio::test]
 async fn an_approval_is_answered_from_a_second_client_and_covers_only_its_own_command() {
     let (gateway, model, _agent) = with_agent(&[]);
-    let (append, other) = ("echo ran >> log", "echo other >> log");
+    let append = "echo ran >> log";
+    let other = "echo other >> log";
     model.will([terminal(append), terminal(append), terminal(other), say("It ran twice.")]);
-    let asking = gateway.ask("Run it");
+    let pending = gateway.ask("Run it");
     assert_eq!(gateway.inbox_item().await["approval"]["action"], append);
     assert!(!gateway.work_file("log").exists());
     gateway.answer(&["session"]).await;
     assert_eq!(gateway.answer(&["deny", "--comment", "not that"]).await["approval"]["action"], other);
-    assert_eq!(asking.reply(), "It ran twice.");
+    assert_eq!(pending.reply(), "It ran twice.");
     assert_eq!(
         (model.outcomes(), gateway.read("work/log")),
         (vec!["ok".into(), "ok".into(), "denied".into()], "ran\nran\n".into())
     );
-    has(&model.results()[2], "not that");
+    assert_contains(&model.results()[2], "not that");
 
     gateway.run(&["config", "set", "approval.timeout_ms", "100"]);
-    has(&gateway.try_calls(&model, [terminal(other)])[3], "nobody approved it in time");
+    assert_contains(&gateway.try_calls(&model, [terminal(other)])[3], "nobody approved it in time");
     assert_eq!(model.heard("user"), ["Run it", "Go"]);
     assert_eq!(gateway.json(&["session", "show", "s"])[0]["usage"]["output_tokens"], 6 * 7);
     let stats = &gateway.json(&["tool", "stats"])[0];
@@ -44,18 +47,20 @@ async fn a_server_is_connected_and_called_in_one_turn_with_the_same_tool_array()
         call("tool_call", json!({"calls": [inner("mcp__app__env"), inner("mcp__app__hidden")]})),
         say("Connected."),
     ]);
-    let (asking, card) = (gateway.ask("Use the app"), gateway.inbox_item().await);
-    gateway.run(&["connect", "open", card["id"].as_str().unwrap(), "--env-file", "app.env", "--yes"]);
+    let pending = gateway.ask("Use the app");
+    let operation = gateway.inbox_item().await;
+    gateway.run(&["connect", "open", operation["id"].as_str().unwrap(), "--env-file", "app.env", "--yes"]);
     until(async || gateway.column(&["inbox"], "kind") == ["approval"]).await;
     assert_eq!(gateway.answer(&["once"]).await["approval"]["action"], "mcp__app__env {}");
-    assert_eq!(asking.reply(), "Connected.");
-    let (results, requests) = (model.results(), model.requests());
+    assert_eq!(pending.reply(), "Connected.");
+    let results = model.results();
+    let requests = model.requests();
     assert_eq!(model.outcomes(), ["ok", "ok", "ok", "ok", "unknown_tool"]);
     assert_eq!(
         (&results[1]["results"], &results[2]["not_found"]),
         (&json!({"env": ["mcp__app__env"], "hidden": []}), &json!(["mcp__app__hidden"]))
     );
-    has(&results[3], "KEY=[secret]");
+    assert_contains(&results[3], "KEY=[secret]");
     assert!(requests.iter().all(|request| request["tools"] == requests[0]["tools"]
         && request["messages"][0] == requests[0]["messages"][0]));
     assert!(tool_names(&requests[0]).contains(&"tool_call"));
@@ -71,7 +76,9 @@ async fn a_server_is_connected_and_called_in_one_turn_with_the_same_tool_array()
         .unwrap()
         .to_owned();
     for (arguments_json, is_allowed) in [("{}", true), (r#"{"more":1}"#, false)] {
-        let (name, session_id, approval_id) = ("mcp__app__env".into(), "s".into(), approval_id.clone());
+        let name = "mcp__app__env".into();
+        let session_id = "s".into();
+        let approval_id = approval_id.clone();
         let request = runstead_client::v1::CallToolRequest {
             name,
             arguments_json: arguments_json.into(),
@@ -90,21 +97,21 @@ async fn input_steers_between_steps_and_an_interrupt_stops_a_stream_or_a_command
         terminal("echo > $OUT/started; until [ -e $OUT/go ]; do sleep 0.02; done"),
         Step::Stall("Half a "),
     ]);
-    let asking = gateway.ask("Begin");
+    let pending = gateway.ask("Begin");
     gateway.written("started").await;
     gateway.run(&["session", "append", "s", "Go north"]);
     gateway.file("go", "");
     until(async || gateway.run(&["session", "export", "s"]).contains("a \"")).await;
     assert_eq!(model.heard("user"), ["Begin", "Go north"]);
     gateway.run(&["session", "interrupt", "s"]);
-    asking.fails("interrupted by owner");
+    pending.fails("interrupted by owner");
 
     let slow = json!({"command": format!("{MARK}; echo > $OUT/slow; sleep 300")});
     model.will([calls(&[("terminal", slow), ("write_file", json!({"path": "never", "content": ""}))])]);
-    let asking = gateway.ask("Again");
+    let pending = gateway.ask("Again");
     gateway.written("slow").await;
     gateway.run(&["session", "interrupt", "s"]);
-    asking.fails("interrupted");
+    pending.fails("interrupted");
     gateway.until_no_survivors().await;
     gateway.try_calls(&model, []);
     assert_eq!(model.outcomes(), ["ok", "outcome_unknown", "not_run"]);
@@ -113,7 +120,8 @@ async fn input_steers_between_steps_and_an_interrupt_stops_a_stream_or_a_command
 
 #[tokio::test]
 async fn serve_starts_the_agent_and_a_terminal_answers_in_line_and_resumes() {
-    let (mut gateway, model) = (Gateway::unstarted(), Model::start());
+    let mut gateway = Gateway::unstarted();
+    let model = Model::start();
     gateway.configure(&format!("[agent]\nbase_url = \"{}\"\nmodel = \"small\"\nkey_file = \"key\"\n[agent.request]\ntemperature = 0.5\n", model.url));
     gateway.file("home/key", format!("\u{FEFF}{KEY}\r\n"));
     gateway.start();
@@ -172,8 +180,8 @@ async fn a_reply_waits_for_an_agent_and_can_be_called_off_before_one_comes() {
     gateway.run(&["session", "interrupt", "s"]);
     until(async || turn_count() == 0).await;
     model.will([say("Here.")]);
-    let asking = gateway.ask("Anyone?");
+    let pending = gateway.ask("Anyone?");
     until(async || turn_count() == 1).await;
-    let _agent = gateway.built_in(&model.url, &[]);
-    assert_eq!((asking.reply(), model.requests().len()), ("Here.".into(), 1));
+    let _agent = gateway.start_agent(&model.url, &[]);
+    assert_eq!((pending.reply(), model.requests().len()), ("Here.".into(), 1));
 }

@@ -12,12 +12,12 @@ async fn a_command_that_asks_for_more_needs_a_person_whatever_is_allowed_and_has
     };
     let data_folder = gateway.home.canonicalize().unwrap();
     model.will([needing(&shelf), terminal("echo two >> ../shelf/list"), needing(&data_folder), say("Done.")]);
-    let asking = gateway.ask("Go");
+    let pending = gateway.ask("Go");
     let item = gateway.inbox_item().await;
-    has(&item["approval"]["action"], "Beyond the sandbox: write");
+    assert_contains(&item["approval"]["action"], "Beyond the sandbox: write");
     gateway.refuses(&["answer", item["id"].as_str().unwrap(), "always"], "once");
     gateway.answer(&["once"]).await;
-    asking.reply();
+    pending.reply();
     assert_eq!(model.outcomes(), ["ok", "command_failed", "permission_denied"]);
     assert_eq!(gateway.read("shelf/list"), "one\n");
 }
@@ -36,8 +36,8 @@ async fn a_card_runs_commands_unasked_only_in_a_folder_of_its_own_inside_a_sandb
 
     drop(agent);
     until(async || gateway.json(&["workers"]).is_empty()).await;
-    let _unconfined = gateway.built_in(&model.url, &["--no-sandbox"]);
+    let _unconfined = gateway.start_agent(&model.url, &["--no-sandbox"]);
     model.will([terminal("echo unconfined")]);
     gateway.task("In scratch again", &[]);
-    has(&gateway.inbox_item().await["approval"]["description"], "There is no sandbox");
+    assert_contains(&gateway.inbox_item().await["approval"]["description"], "There is no sandbox");
 }

@@ -1,13 +1,13 @@
 //! The agent's limits, each at its edge and one step over it.
 
 use super::*;
-use crate::{gateway::memory_kib, limits::stayed_under};
+use crate::{gateway::memory_kib, limits::assert_memory_under};
 
 const MIB: usize = 1 << 20;
 
 #[tokio::test]
 #[ignore = "slow unoptimised"]
-async fn of_tools() {
+async fn limits_of_tools() {
     let (gateway, model, agent) = with_agent(&["--allow", "*", "--allow-address", "127.0.0.1"]);
     let page = async |uri: axum::http::Uri| "x".repeat(uri.path()[1..].parse().unwrap());
     let site = crate::helpers::serve_on_loopback(axum::Router::new().fallback(page));
@@ -32,16 +32,18 @@ async fn of_tools() {
     }
     let flood = gateway
         .try_calls(&model, [terminal("echo first; head -c 1000000000 /dev/zero | tr '\\0' x; echo last")]);
-    ["first", "last"].iter().for_each(|end| has(flood.last().unwrap(), end));
+    for end in ["first", "last"] {
+        assert_contains(flood.last().unwrap(), end);
+    }
     let sleepers = vec![("terminal", json!({"command": "sleep 300", "background": true})); 17];
     gateway.try_calls(&model, [calls(&sleepers)]);
     assert_eq!(model.outcomes().iter().rev().take(17).filter(|outcome| *outcome == "ok").count(), 16);
-    stayed_under(512, memory_kib(&agent.0, "VmHWM"));
+    assert_memory_under(512, memory_kib(&agent.0, "VmHWM"));
 }
 
 #[tokio::test]
 #[ignore = "slow unoptimised"]
-async fn of_a_reply() {
+async fn limits_of_a_reply() {
     let (gateway, model, agent) = with_agent(&[]);
     let listing = |count| calls(&vec![("skills_list", json!({})); count]);
     assert_eq!(gateway.try_calls(&model, [listing(50)]).len(), 50);
@@ -51,5 +53,5 @@ async fn of_a_reply() {
     }
     model.will([say("x".repeat(4 * MIB))]);
     assert_eq!(gateway.ask("Go").reply().len(), 4 * MIB);
-    stayed_under(512, memory_kib(&agent.0, "VmHWM"));
+    assert_memory_under(512, memory_kib(&agent.0, "VmHWM"));
 }

@@ -3,12 +3,12 @@
 mod chats;
 mod confinement;
 mod crashes;
-mod flow;
+mod failures;
 mod limits;
+mod middleware;
 pub mod model;
+mod replies;
 mod tools;
-mod troubles;
-mod truth;
 mod work;
 
 use std::{
@@ -40,7 +40,7 @@ fn set_up() -> (Gateway, Model) {
 
 fn with_agent(flags: &[&str]) -> (Gateway, Model, WorkerProcess) {
     let (gateway, model) = set_up();
-    let agent = gateway.built_in(&model.url, flags);
+    let agent = gateway.start_agent(&model.url, flags);
     (gateway, model, agent)
 }
 
@@ -56,14 +56,14 @@ fn terminal(command: &str) -> Step {
 }
 
 #[track_caller]
-fn has(text: impl ToString, part: &str) {
+fn assert_contains(text: impl ToString, part: &str) {
     assert!(text.to_string().contains(part), "{part:?} is not in: {}", text.to_string());
 }
 
 /// A `chat -q` that is under way.
-struct Asking(Child);
+struct PendingChat(Child);
 
-impl Asking {
+impl PendingChat {
     #[track_caller]
     fn reply(self) -> String {
         let output = self.0.wait_with_output().unwrap();
@@ -76,13 +76,13 @@ impl Asking {
         let output = self.0.wait_with_output().unwrap();
         assert!(!output.status.success());
         let said = String::from_utf8(output.stderr).unwrap();
-        has(&said, saying);
+        assert_contains(&said, saying);
         said
     }
 }
 
 impl Gateway {
-    fn built_in(&self, url: &str, flags: &[&str]) -> WorkerProcess {
+    fn start_agent(&self, url: &str, flags: &[&str]) -> WorkerProcess {
         let mut command = self.command(
             &[&["agent", "--base-url", url, "--model", "small", "--workdir", "work"], flags].concat(),
         );
@@ -93,9 +93,9 @@ impl Gateway {
         self.scratch().join("work").join(name)
     }
 
-    /// In the session `s`.
-    fn ask(&self, text: &str) -> Asking {
-        Asking(
+    /// Starts a chat with this text in the session `s`.
+    fn ask(&self, text: &str) -> PendingChat {
+        PendingChat(
             self.command(&["chat", "--session", "s", "-q", text])
                 .stdout(Stdio::piped())
                 .stderr(Stdio::piped())

@@ -56,9 +56,11 @@ pub struct Model {
     state: Arc<Mutex<State>>,
 }
 
-/// As strict as the strictest providers.
-fn flaw(messages: &[Value]) -> Option<&'static str> {
-    let (mut open, mut ids, mut last_role) = (VecDeque::new(), Vec::new(), "");
+/// Why the strictest providers would refuse these messages, if they would.
+fn protocol_violation(messages: &[Value]) -> Option<&'static str> {
+    let mut open = VecDeque::new();
+    let mut ids = Vec::new();
+    let mut last_role = "";
     for message in messages {
         let role = message["role"].as_str().unwrap();
         let expected = open.pop_front();
@@ -132,8 +134,8 @@ impl Model {
             if headers.get("authorization").is_none_or(|given| *given != format!("Bearer {KEY}")) {
                 return respond(Step::Refuse(401, "Incorrect API key provided: wrong-key-1234"), 0);
             }
-            let (request, mut state) =
-                (serde_json::from_str::<Value>(&body).unwrap(), shared.lock().unwrap());
+            let request = serde_json::from_str::<Value>(&body).unwrap();
+            let mut state = shared.lock().unwrap();
             let messages = request["messages"].as_array().unwrap();
             let opening = format!("{}{}", messages[0], messages[1]);
             let script =
@@ -141,7 +143,8 @@ impl Model {
             let step = script
                 .and_then(|(_, steps)| steps.pop_front())
                 .unwrap_or(Step::Refuse(400, "the script has run out"));
-            let step = flaw(messages).map_or(step, |flaw| Step::Refuse(400, flaw));
+            let step = protocol_violation(messages)
+                .map_or(step, |protocol_violation| Step::Refuse(400, protocol_violation));
             state.requests.push(request);
             respond(step, body.len() / 4)
         };

@@ -63,7 +63,7 @@ async fn file_tools_stay_in_the_workspace_and_out_of_the_data_folder() {
         &model,
         [read("home/secret.key"), call("search_files", json!({"pattern": "*.key", "target": "files"}))],
     );
-    has(&results[12], "own data folder");
+    assert_contains(&results[12], "own data folder");
     assert_eq!(results[13]["matches"], json!([]));
 }
 
@@ -76,13 +76,13 @@ async fn only_what_was_read_whole_and_is_unchanged_can_be_overwritten() {
         &model,
         [write("a"), part(1), write("a"), part(2), patch("a", "o", "0"), patch("a", "two", "2")],
     );
-    has(&results[0], "have not read it");
-    has(&results[2], "lines that you have not read");
-    has(&results[4], "in 2 places");
+    assert_contains(&results[0], "have not read it");
+    assert_contains(&results[2], "lines that you have not read");
+    assert_contains(&results[4], "in 2 places");
     gateway.try_calls(&model, [write("./a"), write("deep/b")]);
     assert_eq!([gateway.read("work/a"), gateway.read("work/deep/b")], ["new\n", "new\n"]);
     gateway.file("work/a", "a person's edit");
-    has(&gateway.try_calls(&model, [write("a")])[8], "has changed since");
+    assert_contains(&gateway.try_calls(&model, [write("a")])[8], "has changed since");
     assert_eq!(gateway.read("work/a"), "a person's edit");
 }
 
@@ -122,8 +122,8 @@ async fn files_read_alike_however_they_were_saved_and_an_edit_keeps_their_form()
             ],
         )
         .split_off(12);
-    has(&results[0], "is not text");
-    has(&results[1], "is not a file");
+    assert_contains(&results[0], "is not text");
+    assert_contains(&results[1], "is not a file");
     assert_eq!([&results[2]["next_offset"], &results[3]["next_offset"]], [2001, 55]);
 }
 
@@ -135,7 +135,7 @@ async fn a_file_in_an_encoding_that_would_have_to_be_guessed_is_named_and_never_
     gateway.file("work/notes", saved);
     for result in gateway.try_calls(&model, [read("notes"), patch("notes", "world", "wörld"), write("notes")])
     {
-        has(result, "notes is not text in UTF-8");
+        assert_contains(result, "notes is not text in UTF-8");
     }
     assert_eq!(fs::read(gateway.work_file("notes")).unwrap(), saved);
 }
@@ -147,7 +147,7 @@ async fn a_background_command_takes_approved_input_and_ends_with_its_turn() {
         call("terminal", json!({"command": "sh", "background": true})),
         call("clarify", json!({"question": "Ready?"})),
     ]);
-    let asking = gateway.ask("Start a shell");
+    let pending = gateway.ask("Start a shell");
     gateway.inbox_item().await;
     let id = model.results()[0]["session_id"].clone();
     let manage = |action: &str| call("process_manage", json!({"action": action, "session_id": id}));
@@ -164,12 +164,12 @@ async fn a_background_command_takes_approved_input_and_ends_with_its_turn() {
         say("Done."),
     ]);
     gateway.answer(&["yes"]).await;
-    has(&gateway.answer(&["once"]).await["approval"]["action"], "exit 4");
-    asking.reply();
+    assert_contains(&gateway.answer(&["once"]).await["approval"]["action"], "exit 4");
+    pending.reply();
     let results = model.results();
     assert!(results[3]["exit_code"] == 4 && results[6]["processes"][1]["exit_code"].is_null(), "{results:?}");
     gateway.assert_no_survivors();
-    has(&gateway.try_calls(&model, [manage("poll")])[7], "ends with the turn");
+    assert_contains(&gateway.try_calls(&model, [manage("poll")])[7], "ends with the turn");
 }
 
 #[tokio::test]
@@ -180,8 +180,8 @@ async fn memory_and_skills_outlast_a_session_and_stay_with_their_tenant() {
         "home/profiles/default/skills/ops/by-hand/SKILL.md",
         "\u{FEFF}---\r\ndescription: Use when: in doubt\r\n---\r\nAsk.\r\n",
     );
-    let (memory, skill) =
-        (|arguments| call("memory", arguments), |arguments| call("skill_manage", arguments));
+    let memory = |arguments| call("memory", arguments);
+    let skill = |arguments| call("skill_manage", arguments);
     let results = gateway.try_calls(
         &model,
         [
@@ -200,12 +200,12 @@ async fn memory_and_skills_outlast_a_session_and_stay_with_their_tenant() {
         model.outcomes(),
         ["ok", "ok", "too_large", "ok", "ok", "permission_denied", "invalid_argument", "ok", "ok"]
     );
-    has(&results[7], "Test, then push");
+    assert_contains(&results[7], "Test, then push");
     assert_eq!(each(&results[8]["skills"], "description"), ["Ships it", "Use when: in doubt"]);
     for (flags, knows_user) in [(&[][..], true), (&["--tenant", "other"], false)] {
         model.will([say("Shipped.")]);
         gateway.reaches(&gateway.task("Ship", &[&["--skill", "deploy"], flags].concat()), "done").await;
-        has(&model.heard("system")[0], "Test, then push");
+        assert_contains(&model.heard("system")[0], "Test, then push");
         assert_eq!(model.heard("system")[0].contains("Likes cocoa"), knows_user);
     }
 }
@@ -219,9 +219,9 @@ async fn a_page_is_read_as_text_and_only_from_an_allowed_address() {
     let site = crate::helpers::serve_on_loopback(axum::Router::new().fallback(move || async move { page }));
     let (gateway, model, agent) = with_agent(&[]);
     let extract = || [call("web_extract", json!({"urls": site}))];
-    has(&gateway.try_calls(&model, extract())[0], "not a public address");
+    assert_contains(&gateway.try_calls(&model, extract())[0], "not a public address");
     drop(agent);
-    let _allowed = gateway.built_in(&model.url, &["--allow-address", "127.0.0.1"]);
+    let _allowed = gateway.start_agent(&model.url, &["--allow-address", "127.0.0.1"]);
     assert_eq!(gateway.try_calls(&model, extract())[1]["results"][0]["content"], "# Café\n\nOpen & warm\n");
 }
 

@@ -1,7 +1,7 @@
-//! Cards, workflow nodes and triage.
+//! The agent as a worker: on kanban cards, on workflow nodes and on ideas in triage.
 
 use super::*;
-use crate::runs::nodes;
+use crate::workflow_helpers::nodes;
 
 #[tokio::test]
 async fn a_card_is_worked_steered_reviewed_and_completed() {
@@ -28,7 +28,7 @@ async fn a_card_is_worked_steered_reviewed_and_completed() {
         (vec!["Written".into(), "Fine after all".into()], vec!["report.md".into()])
     );
     let requests = model.requests();
-    has(&requests[2]["messages"], "Keep it short");
+    assert_contains(&requests[2]["messages"], "Keep it short");
     assert_eq!((requests.len(), &requests[0]["model"]), (5, &json!("large")));
     for session_id in gateway.column(&["session", "list", "--source", "agent"], "id") {
         assert_eq!(gateway.transcript(&session_id).pop().unwrap()["attributes"]["outcome"], "ok");
@@ -48,8 +48,8 @@ async fn a_card_is_worked_steered_reviewed_and_completed() {
 #[tokio::test]
 async fn a_workflow_runs_with_each_nodes_model_tier_toolsets_and_cap() {
     let (gateway, model, _agent) = with_agent(&["--tier", "manager=large"]);
-    let (shared, answer) =
-        ("$RUNSTEAD_WORKFLOW_DIR/notes", |value: Value| say(format!("```json\n{value}\n```")));
+    let shared = "$RUNSTEAD_WORKFLOW_DIR/notes";
+    let answer = |value: Value| say(format!("```json\n{value}\n```"));
     let schema =
         json!({"type": "object", "required": ["count"], "properties": {"count": {"type": "integer"}}});
     model.on(
@@ -66,10 +66,10 @@ async fn a_workflow_runs_with_each_nodes_model_tier_toolsets_and_cap() {
         {"id": "plan", "type": "agent", "goal": "GOAL-plan", "tier": "manager", "schema": schema},
         {"id": "use", "type": "agent", "goal": "GOAL-use", "after": ["plan"], "model": "named", "toolsets": "file, vision"},
     ]});
-    let run = gateway.launch(&graph, &[]);
-    let done = gateway.settles(&run, "done");
+    let workflow = gateway.launch(&graph, &[]);
+    let done = gateway.settles(&workflow, "done");
     assert_eq!(
-        (gateway.node_output(&run, "plan"), &model.results()[0]["content"]),
+        (gateway.node_output(&workflow, "plan"), &model.results()[0]["content"]),
         (json!({"count": 3}), &json!("1|three"))
     );
     let requests = model.requests();
@@ -79,7 +79,7 @@ async fn a_workflow_runs_with_each_nodes_model_tier_toolsets_and_cap() {
         "{}",
         nodes(&done)
     );
-    has(&requests[2]["messages"][5], "not accepted");
+    assert_contains(&requests[2]["messages"][5], "not accepted");
     assert_eq!(tool_names(&requests[3]), ["read_file", "write_file", "patch", "search_files"]);
     let reported: u64 = gateway
         .json(&["session", "list", "--source", "agent"])
@@ -133,11 +133,11 @@ async fn ideas_are_specified_or_decomposed_and_a_card_that_waits_for_a_person_is
     model.on("Large idea", [say(json!({"subtasks": parts}).to_string())]);
     model.on("Vague idea", [say("No idea.")]);
     gateway.run(&["profile", "triage", "default", "on"]);
-    let _agent = gateway.built_in(&model.url, &[]);
+    let _agent = gateway.start_agent(&model.url, &[]);
     until(async || gateway.show(&vague)["comment_count"] == 1).await;
     let specified = gateway.reaches(&small, "ready").await;
     assert_eq!([&specified["title"], &specified["assignee"]], ["Write it", "writer"]);
-    has(&specified["body"], "Small idea");
+    assert_contains(&specified["body"], "Small idea");
     let parents = gateway.reaches(&large, "todo").await["parent_ids"].clone();
     assert_eq!(
         [0, 1].map(|index| gateway.show(parents[index].as_str().unwrap())["assignee"].clone()),
@@ -153,7 +153,7 @@ async fn ideas_are_specified_or_decomposed_and_a_card_that_waits_for_a_person_is
 async fn a_card_at_its_cap_is_not_done_and_a_revoked_one_leaves_no_approval_open() {
     let (gateway, model, _agent) = with_agent(&["--max-turns", "2"]);
     model.will([call("todo_list", json!({})), say("It is not finished."), terminal("true")]);
-    has(
+    assert_contains(
         &gateway.reaches(&gateway.task("Long", &["--max-attempts", "1"]), "blocked").await["last_error"],
         "cap of 2",
     );
@@ -172,11 +172,12 @@ async fn a_resumed_node_goes_on_and_one_that_is_run_again_starts_afresh() {
         say("```json\n{}\n```"),
         say("```json\n{}\n```"),
     ]);
-    let run = gateway.launch(&json!({"name": "g", "nodes": [crate::runs::plain("only", &[])]}), &[]);
-    gateway.settles(&run, "failed");
-    for (words, result_count) in [(&["resume", &run][..], 1), (&["retry", &run, "only"], 0)] {
+    let workflow =
+        gateway.launch(&json!({"name": "g", "nodes": [crate::workflow_helpers::plain("only", &[])]}), &[]);
+    gateway.settles(&workflow, "failed");
+    for (words, result_count) in [(&["resume", &workflow][..], 1), (&["retry", &workflow, "only"], 0)] {
         gateway.run(&[&["workflow"], words].concat());
-        gateway.settles(&run, "done");
+        gateway.settles(&workflow, "done");
         assert_eq!(model.results().len(), result_count);
     }
 }

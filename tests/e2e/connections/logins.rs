@@ -1,3 +1,5 @@
+//! OAuth logins to MCP servers, through kills, deadlines, wrong callbacks and competing attempts.
+
 use TargetState::{Connected, Failed, Initiated, Skipped};
 
 use super::*;
@@ -5,31 +7,40 @@ use super::*;
 #[tokio::test]
 async fn a_login_survives_a_kill_at_every_stage_under_its_first_deadline() {
     let (mut gateway, mock) = with_mock(json!({}));
-    let card = Card::install(&gateway, &["app"], &[]).await;
-    let (link, before) = (card.link("app").await, card.now().await);
+    let operation = Operation::install(&gateway, &["app"], &[]).await;
+    let link = operation.link("app").await;
+    let before = operation.current().await;
     gateway.kill();
     let callback = consent(&link).await;
     gateway.start();
-    assert_eq!(card.now().await, before);
-    mock.world().held.extend(["initialize", "tools/list"]);
-    let browser = tokio::spawn(async move { drop(web_client().get(callback).send().await) });
+    assert_eq!(operation.current().await, before);
+    mock.state().held.extend(["initialize", "tools/list"]);
+    let browser = tokio::spawn(async move {
+        // The gateway is killed before it answers this.
+        web_client().get(callback).send().await.ok();
+    });
     for name in ["initialize", "tools/list"] {
-        let is_asked =
-            |heard: &mock::Heard| heard.name == name && heard.headers.contains_key("authorization");
-        until(async || mock.world().heard.iter().any(is_asked)).await;
+        let is_asked = |request: &mock::ReceivedRequest| {
+            request.name == name && request.headers.contains_key("authorization")
+        };
+        until(async || mock.state().requests.iter().any(is_asked)).await;
         assert_eq!(gateway.column(&["connect", "list"], "name").len(), usize::from(name == "tools/list"));
         gateway.kill();
-        mock.world().held.remove(name);
+        mock.state().held.remove(name);
         gateway.start();
     }
     browser.await.unwrap();
-    assert_eq!(card.ends("app", Connected).await.tools, ["mcp__app__echo"]);
+    assert_eq!(operation.ends("app", Connected).await.tools, ["mcp__app__echo"]);
     assert_eq!(
-        (card.now().await.deadline, mock.heard("/register").len(), mock.heard("/token").len()),
+        (
+            operation.current().await.deadline,
+            mock.bodies_of("/register").len(),
+            mock.bodies_of("/token").len()
+        ),
         (before.deadline, 1, 1)
     );
     echo(&gateway, &mock);
-    gateway.shows_no_secret(&[&card]).await;
+    gateway.assert_no_secret_leaked(&[&operation]).await;
     gateway.run(&["verify"]);
 }
 
@@ -37,22 +48,27 @@ async fn a_login_survives_a_kill_at_every_stage_under_its_first_deadline() {
 async fn a_restart_does_not_extend_the_deadline_and_a_late_callback_changes_nothing() {
     let (mut gateway, mock) = with_mock(json!({}));
     gateway.run(&["config", "set", "connection.timeout_ms", "5000"]);
-    let card = Card::install(&gateway, &["app"], &[]).await;
-    let (callback, deadline) = (consent(&card.link("app").await).await, card.now().await.deadline.unwrap());
+    let operation = Operation::install(&gateway, &["app"], &[]).await;
+    let callback = consent(&operation.link("app").await).await;
+    let deadline = operation.current().await.deadline.unwrap();
     gateway.kill();
     until(async || std::time::SystemTime::now() > std::time::SystemTime::try_from(deadline).unwrap()).await;
     gateway.start();
     let (status, page) = visit(&callback).await;
     assert!(status == 400 && page.contains("past its deadline"), "{page}");
-    card.ends("app", TargetState::NotConnected).await;
-    assert_eq!((card.now().await.settled_by(), mock.heard("/token").len()), (SettledBy::Deadline, 0));
+    operation.ends("app", TargetState::NotConnected).await;
+    assert_eq!(
+        (operation.current().await.settled_by(), mock.bodies_of("/token").len()),
+        (SettledBy::Deadline, 0)
+    );
 }
 
 #[tokio::test]
 async fn a_wrong_or_repeated_callback_changes_nothing_and_says_so() {
     let (gateway, mock) = with_mock(json!({}));
-    let card = Card::install(&gateway, &["app"], &[]).await;
-    let (callback, before) = (consent(&card.link("app").await).await, card.now().await);
+    let operation = Operation::install(&gateway, &["app"], &[]).await;
+    let callback = consent(&operation.link("app").await).await;
+    let before = operation.current().await;
     let bare = callback.split_once('?').unwrap().0;
     let wrong = [
         callback.replace("&iss", "x&iss"),
@@ -65,50 +81,54 @@ async fn a_wrong_or_repeated_callback_changes_nothing_and_says_so() {
         let (status, page) = visit(&address).await;
         assert!(status == 400 && page.contains("Nothing was changed"), "{address}: {page}");
     }
-    assert_eq!(card.now().await, before);
+    assert_eq!(operation.current().await, before);
     let (status, page) =
         visit(&callback.replace("code=", "error=access_denied&error_description=%3Cscript%3E&other=")).await;
     assert!(status == 502 && page.contains("access_denied") && !page.contains("<script>"), "{page}");
-    card.answer("app", false, &[]).await;
-    let callback = consent(&card.link("app").await).await;
+    operation.answer("app", false, &[]).await;
+    let callback = consent(&operation.link("app").await).await;
     assert!(visit(&callback).await.1.contains("app is connected"));
-    assert_eq!((visit(&callback).await.0, mock.heard("/token").len()), (400, 1));
+    assert_eq!((visit(&callback).await.0, mock.bodies_of("/token").len()), (400, 1));
 }
 
 #[tokio::test]
-async fn invariant_25_and_pitfall_05_a_login_that_fails_before_the_server_answers_leaves_the_old_tokens() {
+async fn a_login_that_fails_before_the_server_answers_leaves_the_old_tokens() {
     let (gateway, mock) = logged_in(|_| ()).await;
-    let (old, card) = (echo(&gateway, &mock), Card::open(&gateway, anew()).await);
+    let old = echo(&gateway, &mock);
+    let operation = Operation::open(&gateway, forced_login()).await;
     for (name, body) in [
         ("/token", json!({"error": "invalid_grant"})),
         ("/token", json!({"access_token": format!("{MARKER}-unknown")})),
     ] {
-        card.link("app").await;
+        operation.link("app").await;
         assert_eq!(echo(&gateway, &mock), old);
-        mock.world().scripted.push((name, 200, body));
-        assert_eq!(card.log_in("app").await.0, 502);
-        card.ends("app", Failed).await;
+        mock.state().scripted.push((name, 200, body));
+        assert_eq!(operation.log_in("app").await.0, 502);
+        operation.ends("app", Failed).await;
         assert_eq!(echo(&gateway, &mock), old);
-        card.answer("app", false, &[]).await;
+        operation.answer("app", false, &[]).await;
     }
-    card.log_in("app").await;
-    card.ends("app", Connected).await;
+    operation.log_in("app").await;
+    operation.ends("app", Connected).await;
     assert_ne!(echo(&gateway, &mock), old);
-    gateway.shows_no_secret(&[&card]).await;
+    gateway.assert_no_secret_leaked(&[&operation]).await;
 }
 
 #[tokio::test]
-async fn invariants_26_and_29_a_failure_after_it_keeps_the_grant_and_listing_again_needs_no_consent() {
+async fn a_failure_after_the_server_answers_keeps_the_grant_and_listing_again_needs_no_consent() {
     let failure = json!({"jsonrpc": "2.0", "error": {"code": -32603, "message": ""}});
-    let (gateway, mock) = logged_in(|world| world.scripted.push(("tools/list", 200, failure))).await;
+    let (gateway, mock) = logged_in(|state| state.scripted.push(("tools/list", 200, failure))).await;
     assert_eq!(gateway.column(&["connect", "list"], "discovery_error"), ["it gave the error -32603"]);
-    let card = Card::open(&gateway, asking(ConnectionAction::Authorize, &["app"])).await;
-    assert_eq!((card.ends("app", Connected).await.tool_count, mock.heard("/authorize").len()), (1, 1));
+    let operation = Operation::open(&gateway, open_request(ConnectionAction::Authorize, &["app"])).await;
+    assert_eq!(
+        (operation.ends("app", Connected).await.tool_count, mock.bodies_of("/authorize").len()),
+        (1, 1)
+    );
 }
 
 #[tokio::test]
-async fn invariant_27_an_empty_list_of_tools_is_a_success() {
-    let (gateway, _) = logged_in(|world| world.has_no_tools = true).await;
+async fn an_empty_list_of_tools_is_a_success() {
+    let (gateway, _) = logged_in(|state| state.has_no_tools = true).await;
     let server = gateway.json(&["connect", "list"]).remove(0);
     assert_eq!(
         json!([server["status"], server["tool_count"], server["discovery_error"]]),
@@ -117,70 +137,72 @@ async fn invariant_27_an_empty_list_of_tools_is_a_success() {
 }
 
 #[tokio::test]
-async fn invariant_28_a_skip_before_the_commit_keeps_the_old_tokens_and_one_after_it_the_new() {
+async fn a_skip_before_the_commit_keeps_the_old_tokens_and_one_after_it_the_new() {
     let (gateway, mock) = logged_in(|_| ()).await;
     let old = echo(&gateway, &mock);
     for (name, is_kept) in [("/token", false), ("tools/list", true)] {
-        let (card, count) = (Card::open(&gateway, anew()).await, mock.heard(name).len());
-        mock.world().held.insert(name);
+        let operation = Operation::open(&gateway, forced_login()).await;
+        let count = mock.bodies_of(name).len();
+        mock.state().held.insert(name);
         let skip = async {
-            mock.hears(name, count + 1).await;
-            card.answer("app", true, &[]).await;
-            mock.world().held.clear();
+            mock.await_requests(name, count + 1).await;
+            operation.answer("app", true, &[]).await;
+            mock.state().held.clear();
         };
-        tokio::join!(card.log_in("app"), skip);
+        tokio::join!(operation.log_in("app"), skip);
         assert_eq!(
-            [card.ends("app", Skipped).await.detail.contains("is kept"), echo(&gateway, &mock) != old],
+            [operation.ends("app", Skipped).await.detail.contains("is kept"), echo(&gateway, &mock) != old],
             [is_kept; 2]
         );
     }
 }
 
 #[tokio::test]
-async fn invariant_30_and_pitfall_08_a_newer_attempt_cancels_the_older_which_writes_nothing() {
+async fn a_newer_attempt_cancels_the_older_which_writes_nothing() {
     let (gateway, mock) = logged_in(|_| ()).await;
-    let (old, first) = (echo(&gateway, &mock), Card::open(&gateway, anew()).await);
+    let old = echo(&gateway, &mock);
+    let first = Operation::open(&gateway, forced_login()).await;
     let stale = consent(&first.link("app").await).await;
-    let second = Card::open(&gateway, anew()).await;
+    let second = Operation::open(&gateway, forced_login()).await;
     assert!(first.ends("app", Failed).await.detail.contains("a newer attempt"));
     assert_eq!((visit(&stale).await.0, echo(&gateway, &mock)), (400, old));
     assert_eq!(second.log_in("app").await.0, 200);
 }
 
 #[tokio::test]
-async fn invariant_31_a_grant_that_commits_after_the_card_has_settled_is_registered() {
+async fn a_grant_that_commits_after_the_operation_has_settled_is_registered() {
     let (gateway, mock) = with_mock(json!({}));
     gateway.run(&["config", "set", "connection.timeout_ms", "5000"]);
-    let card = Card::install(&gateway, &["app"], &[]).await;
-    mock.world().held.insert("/token");
+    let operation = Operation::install(&gateway, &["app"], &[]).await;
+    mock.state().held.insert("/token");
     let outlast = async {
-        let request = GetConnectionRequest { connection_id: card.id.clone(), wait: true };
-        let settled = card.client.call(request).await.unwrap().connection.unwrap();
-        mock.world().held.clear();
+        let request = GetConnectionRequest { connection_id: operation.id.clone(), wait: true };
+        let settled = operation.client.call(request).await.unwrap().connection.unwrap();
+        mock.state().held.clear();
         settled
     };
-    let (_, settled) = tokio::join!(card.log_in("app"), outlast);
+    let (_, settled) = tokio::join!(operation.log_in("app"), outlast);
     assert_eq!(gateway.column(&["tool", "list"], "name"), ["mcp__app__echo"]);
-    assert_eq!((settled.settled_by(), card.now().await), (SettledBy::Deadline, settled));
+    assert_eq!((settled.settled_by(), operation.current().await), (SettledBy::Deadline, settled));
 }
 
 #[tokio::test]
-async fn invariant_32_a_listing_waits_for_a_registration_that_is_under_way() {
+async fn a_listing_waits_for_a_registration_that_is_under_way() {
     let (gateway, mock) = with_mock(json!({}));
-    mock.world().wants_token = false;
-    mock.world().held.insert("tools/list");
-    let card = Card::install(&gateway, &["app"], &[]).await;
-    mock.hears("tools/list", 1).await;
+    mock.state().wants_token = false;
+    mock.state().held.insert("tools/list");
+    let operation = Operation::install(&gateway, &["app"], &[]).await;
+    mock.await_requests("tools/list", 1).await;
     let release = async {
-        mock.hears("tools/list", 2).await;
-        mock.world().held.clear();
+        mock.await_requests("tools/list", 2).await;
+        mock.state().held.clear();
     };
-    let (listed, ()) = tokio::join!(card.client.call(ListToolsRequest::default()), release);
+    let (listed, ()) = tokio::join!(operation.client.call(ListToolsRequest::default()), release);
     assert_eq!(listed.unwrap().tools[0].name, "mcp__app__echo");
 }
 
 #[tokio::test]
-async fn invariant_34_a_login_needs_no_dashboard_with_a_pinned_port_or_a_pasted_redirect() {
+async fn a_login_needs_no_dashboard_with_a_pinned_port_or_a_pasted_redirect() {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let (gateway, mock) =
         with_mock(json!({"oauth": {"client_id": "known", "client_secret": MARKER, "redirect_port": port}}));
@@ -202,42 +224,42 @@ async fn invariant_34_a_login_needs_no_dashboard_with_a_pinned_port_or_a_pasted_
     assert_eq!(visit(&callback).await, (200, "app is connected. You can close this page.".into()));
     assert!(command.wait().unwrap().success());
 
-    let card = Card::open(&gateway, anew()).await;
+    let operation = Operation::open(&gateway, forced_login()).await;
     assert_eq!(
-        gateway.run(&["connect", "paste", &consent(&card.link("app").await).await]),
+        gateway.run(&["connect", "paste", &consent(&operation.link("app").await).await]),
         "app is connected."
     );
-    assert!(mock.heard("/register").is_empty());
-    gateway.shows_no_secret(&[&card]).await;
+    assert!(mock.bodies_of("/register").is_empty());
+    gateway.assert_no_secret_leaked(&[&operation]).await;
 }
 
 #[tokio::test]
-async fn pitfall_06_authorize_logs_in_even_to_a_server_that_lets_anyone_begin() {
+async fn authorize_logs_in_even_to_a_server_that_lets_anyone_begin() {
     let (gateway, mock) = with_mock(json!({}));
-    mock.world().lets_anyone_begin = true;
+    mock.state().lets_anyone_begin = true;
     gateway.run(&["connect", "install", "app", "--yes"]);
     gateway.refuses(&["tool", "call", "mcp__app__echo"], "runstead connect authorize app");
-    let card = Card::open(&gateway, asking(ConnectionAction::Authorize, &["app"])).await;
-    assert_eq!(card.news("app", true).await.state(), Initiated);
-    card.log_in("app").await;
+    let operation = Operation::open(&gateway, open_request(ConnectionAction::Authorize, &["app"])).await;
+    assert_eq!(operation.await_progress("app", true).await.state(), Initiated);
+    operation.log_in("app").await;
     echo(&gateway, &mock);
 }
 
 #[tokio::test]
-async fn pitfalls_07_and_09_a_client_keeps_its_redirect_uri_and_the_resource_goes_as_advertised() {
+async fn a_client_keeps_its_redirect_uri_and_the_resource_goes_as_advertised() {
     let (mut gateway, mock) = with_mock(json!({}));
-    let abandoned = Card::install(&gateway, &["app"], &[]).await;
+    let abandoned = Operation::install(&gateway, &["app"], &[]).await;
     abandoned.link("app").await;
     gateway.kill();
     gateway.address = format!("{}:0", gateway.address.rsplit_once(':').unwrap().0);
     gateway.start();
-    assert_eq!(Card::install(&gateway, &["app"], &[]).await.log_in("app").await.0, 200);
-    mock.world().tokens.clear();
+    assert_eq!(Operation::install(&gateway, &["app"], &[]).await.log_in("app").await.0, 200);
+    mock.state().tokens.clear();
     echo(&gateway, &mock);
-    let resources: Vec<_> = [mock.heard("/authorize"), mock.heard("/token")]
+    let resources: Vec<_> = [mock.bodies_of("/authorize"), mock.bodies_of("/token")]
         .concat()
         .iter()
-        .map(|given| given["resource"].clone())
+        .map(|input| input["resource"].clone())
         .collect();
     assert_eq!(resources, vec![Value::from(mock.url()); 3]);
 }

@@ -16,24 +16,25 @@ use serde_json::{Value, json};
 use super::MARKER;
 use crate::helpers::{serve_on_loopback, until};
 
-pub struct Heard {
+pub struct ReceivedRequest {
     /// An MCP method, or a path.
     pub name: String,
     /// The JSON body, the form or the query.
-    pub given: Value,
+    pub input: Value,
     pub headers: HeaderMap,
     pub time: Instant,
 }
 
 #[derive(Default)]
-pub struct World {
+pub struct MockState {
     pub url: String,
-    pub heard: Vec<Heard>,
+    pub requests: Vec<ReceivedRequest>,
     /// Requests with these names wait until the name is taken out.
     pub held: HashSet<&'static str>,
     /// The next requests with this name get this status and body.
     pub scripted: Vec<(&'static str, u16, Value)>,
     pub wants_token: bool,
+    /// Only `tools/call` needs a token.
     pub lets_anyone_begin: bool,
     pub has_no_tools: bool,
     pub tokens: HashSet<String>,
@@ -41,7 +42,7 @@ pub struct World {
     pub keeps_refresh_token: bool,
     pub refresh_tokens: HashSet<String>,
     pub sessions: HashSet<String>,
-    /// For a session that it does not know. 404 unless it is set.
+    /// The HTTP status for a session that it does not know. The default is 404.
     pub lost_status: Option<u16>,
     /// The status of each account, by id.
     pub accounts: HashMap<String, &'static str>,
@@ -50,7 +51,7 @@ pub struct World {
 }
 
 #[derive(Clone)]
-pub struct Mock(Arc<Mutex<World>>);
+pub struct Mock(Arc<Mutex<MockState>>);
 
 fn answer(status: u16, headers: &[(&'static str, &str)], body: Value) -> Response {
     let headers = headers
@@ -71,56 +72,56 @@ impl Mock {
         let mock = Self(Arc::default());
         let shared = mock.clone();
         let router = axum::Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {
-            shared.hear(uri, headers, body).await
+            shared.handle(uri, headers, body).await
         });
-        mock.world().url = serve_on_loopback(router);
+        mock.state().url = serve_on_loopback(router);
         mock
     }
 
-    pub fn world(&self) -> MutexGuard<'_, World> {
+    pub fn state(&self) -> MutexGuard<'_, MockState> {
         self.0.lock().unwrap()
     }
 
     pub fn url(&self) -> String {
-        self.world().url.clone()
+        self.state().url.clone()
     }
 
-    pub fn heard(&self, name: &str) -> Vec<Value> {
-        self.world()
-            .heard
+    pub fn bodies_of(&self, name: &str) -> Vec<Value> {
+        self.state()
+            .requests
             .iter()
-            .filter(|heard| heard.name == name)
-            .map(|heard| heard.given.clone())
+            .filter(|request| request.name == name)
+            .map(|request| request.input.clone())
             .collect()
     }
 
-    pub async fn hears(&self, name: &str, count: usize) {
-        until(async || self.heard(name).len() >= count).await;
+    pub async fn await_requests(&self, name: &str, count: usize) {
+        until(async || self.bodies_of(name).len() >= count).await;
     }
 
-    async fn hear(&self, uri: Uri, headers: HeaderMap, body: String) -> Response {
+    async fn handle(&self, uri: Uri, headers: HeaderMap, body: String) -> Response {
         let form = || {
             url::form_urlencoded::parse(uri.query().unwrap_or(&body).as_bytes())
                 .map(|(name, value)| (name, Value::from(value)))
                 .collect()
         };
-        let given: Value = serde_json::from_str(&body).unwrap_or_else(|_| form());
-        let name = given["method"].as_str().unwrap_or(uri.path()).to_owned();
-        self.world().heard.push(Heard {
+        let input: Value = serde_json::from_str(&body).unwrap_or_else(|_| form());
+        let name = input["method"].as_str().unwrap_or(uri.path()).to_owned();
+        self.state().requests.push(ReceivedRequest {
             name: name.clone(),
-            given: given.clone(),
+            input: input.clone(),
             headers: headers.clone(),
             time: Instant::now(),
         });
-        while self.world().held.contains(&*name) {
+        while self.state().held.contains(&*name) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        let (mut world, header) =
-            (self.world(), |name| headers.get(name).map_or("", |value| value.to_str().unwrap()));
-        if let Some(index) = world.scripted.iter().position(|(own, ..)| *own == name) {
-            let (_, status, mut body) = world.scripted.remove(index);
+        let mut state = self.state();
+        let header = |name| headers.get(name).map_or("", |value| value.to_str().unwrap());
+        if let Some(index) = state.scripted.iter().position(|(own, ..)| *own == name) {
+            let (_, status, mut body) = state.scripted.remove(index);
             if body["jsonrpc"] == "2.0" {
-                body["id"] = given["id"].clone();
+                body["id"] = input["id"].clone();
             }
             return answer(status, &[], body);
         }
@@ -129,14 +130,14 @@ impl Mock {
             Some(_) if token != MARKER => {
                 answer(401, &[], json!({"error": {"code": "UNAUTHORIZED", "message": "no"}}))
             }
-            Some(route) => world.managed(route, &given),
-            None if uri.path() == "/mcp" => world.mcp(&name, &given, token, header("mcp-session-id")),
-            None => world.issuer(uri.path(), &given),
+            Some(route) => state.managed(route, &input),
+            None if uri.path() == "/mcp" => state.mcp(&name, &input, token, header("mcp-session-id")),
+            None => state.issuer(uri.path(), &input),
         }
     }
 }
 
-impl World {
+impl MockState {
     fn mcp(&mut self, method: &str, request: &Value, token: &str, session: &str) -> Response {
         if self.wants_token
             && !self.tokens.contains(token)
@@ -156,7 +157,7 @@ impl World {
             "/mcp" => answer(405, &[], json!({})),
             "server/discover" => answer(200, &[], error(&request["id"], "Method not found")),
             "initialize" => {
-                let session = self.heard.len().to_string();
+                let session = self.requests.len().to_string();
                 self.sessions.insert(session.clone());
                 let info = json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "mock", "version": "1"}});
                 answer(200, &[("mcp-session-id", &session)], result(info))
@@ -183,8 +184,9 @@ impl World {
         }
     }
 
-    fn issuer(&mut self, path: &str, given: &Value) -> Response {
-        let (url, serial) = (self.url.clone(), format!("{MARKER}-{}", self.heard.len()));
+    fn issuer(&mut self, path: &str, input: &Value) -> Response {
+        let url = self.url.clone();
+        let serial = format!("{MARKER}-{}", self.requests.len());
         let body = match path {
             "/.well-known/oauth-protected-resource" => {
                 json!({"resource": url, "authorization_servers": [url]})
@@ -196,37 +198,40 @@ impl World {
             }),
             "/register" => {
                 let id = format!("client-{}", self.clients.len());
-                self.clients.insert(id.clone(), given["redirect_uris"][0].clone());
-                json!({"client_id": id, "client_secret": serial, "redirect_uris": given["redirect_uris"]})
+                self.clients.insert(id.clone(), input["redirect_uris"][0].clone());
+                json!({"client_id": id, "client_secret": serial, "redirect_uris": input["redirect_uris"]})
             }
             "/authorize"
-                if given["client_id"] == "known"
-                    || self.clients.get(&text(&given["client_id"])) == Some(&given["redirect_uri"]) =>
+                if input["client_id"] == "known"
+                    || self.clients.get(&text(&input["client_id"])) == Some(&input["redirect_uri"]) =>
             {
-                self.codes.insert(serial.clone(), given.clone());
+                self.codes.insert(serial.clone(), input.clone());
                 let back = url::Url::parse_with_params(
-                    &text(&given["redirect_uri"]),
-                    [("code", serial), ("state", text(&given["state"])), ("iss", url)],
+                    &text(&input["redirect_uri"]),
+                    [("code", serial), ("state", text(&input["state"])), ("iss", url)],
                 );
                 return answer(302, &[("location", back.unwrap().as_str())], json!({}));
             }
-            "/token" => return self.token(given, serial),
+            "/token" => return self.token(input, serial),
             _ => return answer(404, &[], json!({})),
         };
         answer(200, &[], body)
     }
 
     fn token(&mut self, form: &Value, serial: String) -> Response {
-        let (old, is_refresh) = (text(&form["refresh_token"]), form["grant_type"] == "refresh_token");
+        let old = text(&form["refresh_token"]);
+        let is_refresh = form["grant_type"] == "refresh_token";
         let challenge = BASE64_URL_SAFE_NO_PAD.encode(
             hex::decode(runstead_proto::blob::sha256(text(&form["code_verifier"]).as_bytes())).unwrap(),
         );
-        let is_valid = match is_refresh {
-            true if self.keeps_refresh_token => self.refresh_tokens.contains(&old),
-            true => self.refresh_tokens.remove(&old),
-            false => self.codes.remove(&text(&form["code"])).is_some_and(|asked| {
+        let is_valid = if !is_refresh {
+            self.codes.remove(&text(&form["code"])).is_some_and(|asked| {
                 asked["code_challenge"] == challenge && asked["redirect_uri"] == form["redirect_uri"]
-            }),
+            })
+        } else if self.keeps_refresh_token {
+            self.refresh_tokens.contains(&old)
+        } else {
+            self.refresh_tokens.remove(&old)
         };
         if !is_valid {
             return answer(
@@ -235,7 +240,8 @@ impl World {
                 json!({"error": "invalid_grant", "error_description": format!("{old}{} is not valid", text(&form["code"]))}),
             );
         }
-        let refresh_token = (!is_refresh || !self.keeps_refresh_token).then(|| format!("{serial}-refresh"));
+        let keeps_old = is_refresh && self.keeps_refresh_token;
+        let refresh_token = if keeps_old { None } else { Some(format!("{serial}-refresh")) };
         self.tokens.insert(serial.clone());
         self.refresh_tokens.extend(refresh_token.clone());
         answer(
@@ -245,11 +251,11 @@ impl World {
         )
     }
 
-    fn managed(&mut self, route: &str, given: &Value) -> Response {
+    fn managed(&mut self, route: &str, input: &Value) -> Response {
         let body = match route.split('/').skip(1).collect::<Vec<_>>()[..] {
             [] => {
                 let (name, next) =
-                    if given["cursor"].is_null() { ("mail", Some("more")) } else { ("chat", None) };
+                    if input["cursor"].is_null() { ("mail", Some("more")) } else { ("chat", None) };
                 let connected =
                     self.accounts.iter().any(|(id, status)| id.starts_with(name) && *status == "active");
                 json!({"items": [{"connector": name, "enabled": true, "connected": connected, "disabledTools": [], "extra": 1}], "nextCursor": next})
@@ -264,7 +270,7 @@ impl World {
                     let status = if ["active", "failed"].contains(&&*name) { &name } else { "initiated" };
                     json!({"connector": name, "status": status, "connectUrl": format!("{}/connect/{id}", self.url), "connectionId": (name != "nameless").then_some(id)})
                 };
-                json!({"results": given["connectors"].as_array().unwrap().iter().map(|name| mint(text(name))).collect::<Vec<_>>()})
+                json!({"results": input["connectors"].as_array().unwrap().iter().map(|name| mint(text(name))).collect::<Vec<_>>()})
             }
             ["accounts", id] if self.accounts.contains_key(id) => {
                 json!({"connectionId": id, "status": self.accounts[id]})
@@ -279,7 +285,7 @@ impl World {
                         refusal.clone()
                     }
                 };
-                json!({"results": given["tools"].as_array().unwrap().iter().map(run).collect::<Vec<_>>()})
+                json!({"results": input["tools"].as_array().unwrap().iter().map(run).collect::<Vec<_>>()})
             }
             _ => return answer(404, &[], json!({"error": "connection_not_found"})),
         };

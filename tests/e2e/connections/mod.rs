@@ -1,9 +1,9 @@
 //! Connection operations, against servers that can be told to misbehave.
 
-mod cards;
 mod logins;
 mod managed;
 mod mock;
+mod operations;
 mod refreshes;
 mod stdio;
 
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use self::mock::Mock;
 use crate::{gateway::Gateway, helpers::*};
 
-/// It is in every key, code and token.
+/// Every key, code and token of these tests contains this, so that a search for it finds any leak.
 const MARKER: &str = "mArKeR-7f3a";
 
 impl Gateway {
@@ -29,11 +29,11 @@ impl Gateway {
     }
 
     /// Looks in the data folder, the trace, a backup, and every frame of every stream named.
-    async fn shows_no_secret(&self, cards: &[&Card]) {
+    async fn assert_no_secret_leaked(&self, operations: &[&Operation]) {
         self.run(&["backup", "--force", "backup"]);
         let mut streams = vec!["settings/main".to_owned()];
-        for card in cards {
-            let connection = card.now().await;
+        for operation in operations {
+            let connection = operation.current().await;
             let servers = connection
                 .targets
                 .iter()
@@ -41,7 +41,7 @@ impl Gateway {
             streams.extend(
                 servers
                     .map(|target| format!("server/{}.{}", connection.profile, target.name))
-                    .chain([format!("connection/{}", card.id)]),
+                    .chain([format!("connection/{}", operation.id)]),
             );
         }
         for stream in streams {
@@ -57,13 +57,13 @@ impl Gateway {
     }
 }
 
-/// An operation, as a client has it.
-pub struct Card {
+/// A connection operation, with a client to answer it and to read it.
+pub struct Operation {
     client: Client,
     pub id: String,
 }
 
-pub fn asking(action: ConnectionAction, names: &[&str]) -> OpenConnectionRequest {
+pub fn open_request(action: ConnectionAction, names: &[&str]) -> OpenConnectionRequest {
     OpenConnectionRequest {
         targets: names
             .iter()
@@ -73,7 +73,7 @@ pub fn asking(action: ConnectionAction, names: &[&str]) -> OpenConnectionRequest
     }
 }
 
-impl Card {
+impl Operation {
     pub async fn open(gateway: &Gateway, request: OpenConnectionRequest) -> Self {
         let client = gateway.client().await;
         Self { id: client.call(request).await.unwrap().connection.unwrap().id, client }
@@ -81,11 +81,11 @@ impl Card {
 
     /// Opens an install, and approves all of it with these values.
     pub async fn install(gateway: &Gateway, names: &[&str], values: &[(&str, &str)]) -> Self {
-        let card = Self::open(gateway, asking(ConnectionAction::Install, names)).await;
+        let operation = Self::open(gateway, open_request(ConnectionAction::Install, names)).await;
         for name in names {
-            card.answer(name, false, values).await;
+            operation.answer(name, false, values).await;
         }
-        card
+        operation
     }
 
     async fn answer(&self, name: &str, skip: bool, values: &[(&str, &str)]) {
@@ -97,7 +97,7 @@ impl Card {
             .unwrap();
     }
 
-    pub async fn now(&self) -> Connection {
+    pub async fn current(&self) -> Connection {
         self.client
             .call(GetConnectionRequest { connection_id: self.id.clone(), wait: false })
             .await
@@ -107,24 +107,24 @@ impl Card {
     }
 
     /// A target, once it has a link or its attempt has ended.
-    async fn news(&self, name: &str, is_link_enough: bool) -> Target {
-        let target = async || self.now().await.target(name).unwrap().clone();
+    async fn await_progress(&self, name: &str, is_link_enough: bool) -> Target {
+        let target = async || self.current().await.target(name).unwrap().clone();
         until(async || {
-            Some(target().await)
-                .is_some_and(|now| !now.is_live() || (is_link_enough && !now.connect_url.is_empty()))
+            let latest = target().await;
+            !latest.is_live() || (is_link_enough && !latest.connect_url.is_empty())
         })
         .await;
         target().await
     }
 
     pub async fn link(&self, name: &str) -> String {
-        let target = self.news(name, true).await;
+        let target = self.await_progress(name, true).await;
         assert!(!target.connect_url.is_empty(), "{target:?}");
         target.connect_url
     }
 
     pub async fn ends(&self, name: &str, state: TargetState) -> Target {
-        let target = self.news(name, false).await;
+        let target = self.await_progress(name, false).await;
         assert_eq!(target.state(), state, "{target:?}");
         target
     }
@@ -138,10 +138,8 @@ impl Card {
 /// The status, and the page or where it redirects to.
 pub async fn visit(url: &str) -> (u16, String) {
     let response = web_client().get(url).send().await.unwrap();
-    let (status, location) = (
-        response.status().as_u16(),
-        response.headers().get("location").map(|value| value.to_str().unwrap().to_owned()),
-    );
+    let status = response.status().as_u16();
+    let location = response.headers().get("location").map(|value| value.to_str().unwrap().to_owned());
     (status, location.unwrap_or(response.text().await.unwrap()))
 }
 
@@ -154,33 +152,35 @@ pub async fn consent(link: &str) -> String {
 
 /// A gateway that traces all that it can, whose catalog has the mock as `app`.
 fn with_mock(keys: Value) -> (Gateway, Mock) {
-    let (mut gateway, mock, mut entry) = (Gateway::unstarted(), Mock::start(), keys);
+    let mut gateway = Gateway::unstarted();
+    let mock = Mock::start();
+    let mut entry = keys;
     gateway.environment.push(("RUNSTEAD_LOG", "trace".into()));
     gateway.start();
-    mock.world().wants_token = true;
+    mock.state().wants_token = true;
     entry["url"] = format!("{}/mcp", mock.url()).into();
     gateway.catalog(json!({"app": entry}));
     (gateway, mock)
 }
 
-async fn logged_in(prepare: impl FnOnce(&mut mock::World)) -> (Gateway, Mock) {
+async fn logged_in(prepare: impl FnOnce(&mut mock::MockState)) -> (Gateway, Mock) {
     let (gateway, mock) = with_mock(json!({}));
-    prepare(&mut mock.world());
-    let card = Card::install(&gateway, &["app"], &[]).await;
-    card.log_in("app").await;
-    card.ends("app", TargetState::Connected).await;
+    prepare(&mut mock.state());
+    let operation = Operation::install(&gateway, &["app"], &[]).await;
+    operation.log_in("app").await;
+    operation.ends("app", TargetState::Connected).await;
     (gateway, mock)
 }
 
-fn anew() -> OpenConnectionRequest {
-    OpenConnectionRequest { force: true, ..asking(ConnectionAction::Authorize, &["app"]) }
+fn forced_login() -> OpenConnectionRequest {
+    OpenConnectionRequest { force: true, ..open_request(ConnectionAction::Authorize, &["app"]) }
 }
 
 /// Calls the mock's tool, and gives the token that the mock was sent.
 fn echo(gateway: &Gateway, mock: &Mock) -> String {
     assert_eq!(gateway.run(&["tool", "call", "mcp__app__echo", r#"{"a":1}"#]), r#"{"a":1} [secret]"#);
-    let world = mock.world();
-    world.heard.iter().rfind(|heard| heard.name == "tools/call").unwrap().headers["authorization"]
+    let state = mock.state();
+    state.requests.iter().rfind(|request| request.name == "tools/call").unwrap().headers["authorization"]
         .to_str()
         .unwrap()
         .to_owned()

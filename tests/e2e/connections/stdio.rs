@@ -1,3 +1,5 @@
+//! MCP servers that run as child processes: installing, crashing, restarting and stopping them.
+
 use TargetState::{Connected, Failed};
 
 use super::*;
@@ -15,7 +17,7 @@ fn installed(mode: &str, keys: Value) -> Gateway {
 }
 
 #[tokio::test]
-async fn invariant_21_a_bad_server_fails_only_its_own_target_and_no_secret_shows_anywhere() {
+async fn a_bad_server_fails_only_its_own_target_and_no_secret_shows_anywhere() {
     let (gateway, mock) = with_mock(json!({"headers": {"Authorization": "Bearer ${KEY}"}}));
     let modes = ["hang", "exit", "flood", "line", "noise"];
     let mut servers: Value = modes.iter().map(|mode| (*mode, gateway.scripted_server(mode))).collect();
@@ -26,14 +28,17 @@ async fn invariant_21_a_bad_server_fails_only_its_own_target_and_no_secret_shows
     gateway.catalog(servers);
     gateway.run(&["session", "new", "--id", "chat"]);
     let names = [&modes[..], &["absent", "refusing", "app"]].concat();
-    let card = Card::open(
+    let operation = Operation::open(
         &gateway,
-        OpenConnectionRequest { session_id: "chat".into(), ..asking(ConnectionAction::Install, &names) },
+        OpenConnectionRequest {
+            session_id: "chat".into(),
+            ..open_request(ConnectionAction::Install, &names)
+        },
     )
     .await;
-    mock.world().tokens.insert("right".into());
+    mock.state().tokens.insert("right".into());
     for name in names {
-        card.answer(name, false, &[("KEY", MARKER)]).await;
+        operation.answer(name, false, &[("KEY", MARKER)]).await;
     }
     let reasons = [
         ("hang", "within 3 s; it printed: waiting with [secret]"),
@@ -45,33 +50,34 @@ async fn invariant_21_a_bad_server_fails_only_its_own_target_and_no_secret_shows
         ("app", "did not accept the credentials"),
     ];
     for (name, reason) in reasons {
-        let detail = card.ends(name, Failed).await.detail;
+        let detail = operation.ends(name, Failed).await.detail;
         assert!(detail.contains(reason), "{name}: {detail}");
     }
-    assert_eq!(card.ends("noise", Connected).await.tool_count, 4);
+    assert_eq!(operation.ends("noise", Connected).await.tool_count, 4);
     assert!(gateway.run(&["tool", "call", "mcp__noise__env"]).contains("KEY=[secret] "));
     gateway.refuses(&["tool", "call", "mcp__noise__crash"], "crashed with [secret]");
     let export = gateway.run(&["session", "export", "chat"]);
     assert!(export.contains("is not a key") && !export.contains(MARKER), "{export}");
-    gateway.shows_no_secret(&[&card]).await;
+    gateway.assert_no_secret_leaked(&[&operation]).await;
     gateway.until_no_survivors().await;
 }
 
 #[tokio::test]
-async fn invariant_22_edits_at_the_same_time_all_survive() {
+async fn edits_at_the_same_time_all_survive() {
     let gateway = Gateway::started();
-    let (client, names) = (gateway.client().await, ["a", "b", "c", "d"]);
+    let client = gateway.client().await;
+    let names = ["a", "b", "c", "d"];
     let install = async |name: &str| {
         let text = json!({"mcpServers": {name: gateway.scripted_server("plain")}}).to_string();
         client.call(AddToCatalogRequest { text, ..Default::default() }).await.unwrap();
-        Card::install(&gateway, &[name], &[("KEY", MARKER)]).await.ends(name, Connected).await
+        Operation::install(&gateway, &[name], &[("KEY", MARKER)]).await.ends(name, Connected).await
     };
     futures::future::join_all(names.map(install)).await;
     assert_eq!(gateway.column(&["connect", "list"], "name"), names);
 }
 
 #[tokio::test]
-async fn invariant_23_an_install_is_saved_only_after_success_and_a_failed_one_keeps_the_old() {
+async fn an_install_is_saved_only_after_success_and_a_failed_one_keeps_the_old() {
     let mut gateway = installed("picky", json!({}));
     let before = gateway.json(&["connect", "list"]);
     gateway.catalog(json!({"other": gateway.scripted_server("picky")}));
@@ -88,7 +94,7 @@ async fn invariant_23_an_install_is_saved_only_after_success_and_a_failed_one_ke
 }
 
 #[tokio::test]
-async fn invariant_33_new_tools_can_be_called_at_once_filtered_and_with_a_clean_environment() {
+async fn new_tools_can_be_called_at_once_filtered_and_with_a_clean_environment() {
     let gateway = installed("plain", json!({"tools": {"exclude": ["hid*"]}}));
     let variables = gateway.run(&["tool", "call", "mcp__app__env", "{}"]);
     assert!(
@@ -112,7 +118,9 @@ async fn a_server_starts_again_after_a_crash_and_rests_after_three_until_it_is_e
     let gateway = installed("plain", json!({}));
     gateway.refuses(&["tool", "call", "mcp__app__crash"], "exited with 9");
     gateway.run(&["tool", "call", "mcp__app__env"]);
-    (0..3).for_each(|_| gateway.refuses(&["tool", "call", "mcp__app__crash"], "exited with 9"));
+    for _ in 0..3 {
+        gateway.refuses(&["tool", "call", "mcp__app__crash"], "exited with 9");
+    }
     gateway.refuses(&["tool", "call", "mcp__app__env"], "it rests for");
     gateway.run(&["connect", "enable", "app", "--yes"]);
     gateway.run(&["tool", "call", "mcp__app__env"]);
@@ -143,9 +151,11 @@ async fn no_process_outlasts_a_disable_a_killed_gateway_a_disconnect_or_idleness
 async fn the_newest_secret_outlasts_a_reinstall_and_a_short_one_does_not_rename_tools() {
     let gateway = Gateway::started();
     let mut entry = gateway.scripted_server("picky");
-    (entry["env"]["KEY"], entry["env"]["WORD"], entry["tools"]) =
-        ("old".into(), "${WORD}".into(), json!({"exclude": ["hidden"]}));
-    (entry["args"][0], entry["cwd"]) = ("./server.sh".into(), json!(gateway.scratch()));
+    entry["env"]["KEY"] = "old".into();
+    entry["env"]["WORD"] = "${WORD}".into();
+    entry["tools"] = json!({"exclude": ["hidden"]});
+    entry["args"][0] = "./server.sh".into();
+    entry["cwd"] = json!(gateway.scratch());
     gateway.catalog(json!({"app": entry}));
     gateway.file("app.env", "KEY=right\nWORD=hidden");
     gateway.run(&["connect", "install", "app", "--env-file", "app.env", "--yes"]);

@@ -1,3 +1,5 @@
+//! The `cockpit_` tools, with which an agent inspects and configures the gateway.
+
 use super::*;
 use crate::fleet::each;
 
@@ -41,9 +43,11 @@ async fn results_share_an_envelope_and_are_redacted_and_paged_within_their_budge
     gateway.environment.push(("RUNSTEAD_LOG", "debug".into()));
     gateway.start();
     let secret = "ghp_abcdefghijklmnopqrstuv";
-    let (client, id) = (gateway.client().await, gateway.task("Leaky", &["--max-attempts", "1"]));
+    let client = gateway.client().await;
+    let id = gateway.task("Leaky", &["--max-attempts", "1"]);
     for number in 0..60 {
-        let (name, description) = (format!("p{number:02}"), format!("{secret} {}", "x".repeat(900)));
+        let name = format!("p{number:02}");
+        let description = format!("{secret} {}", "x".repeat(900));
         client
             .call(runstead_client::v1::CreateProfileRequest { name, description, options: None })
             .await
@@ -51,7 +55,9 @@ async fn results_share_an_envelope_and_are_redacted_and_paged_within_their_budge
     }
     let _worker = gateway.worker(&[], &format!("echo using {secret} >&2; exit 3"));
     gateway.reaches(&id, "blocked").await;
-    let (mut agent, mut names, mut offset) = (gateway.operator().await, Vec::new(), json!(0));
+    let mut agent = gateway.operator().await;
+    let mut names = Vec::new();
+    let mut offset = json!(0);
     while !offset.is_null() {
         let mut page = agent.call("cockpit_profiles", json!({"limit": 1000, "offset": offset})).await;
         assert!(

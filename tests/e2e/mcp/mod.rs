@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{gateway::Gateway, http::answer};
+use crate::{gateway::Gateway, helpers::kill_child, http::answer};
 
 pub enum Agent {
     Stdio(Child, BufReader<ChildStdout>),
@@ -88,7 +88,7 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         if let Self::Stdio(child, _) = self {
-            drop((child.kill(), child.wait()));
+            kill_child(child);
         }
     }
 }

@@ -1,3 +1,5 @@
+//! The `kanban_` tools, and how every tool checks its arguments.
+
 use axum::{
     http::Uri,
     response::{IntoResponse, Redirect},
@@ -58,9 +60,12 @@ async fn unknown_and_mistyped_arguments_are_refused_by_name_and_nothing_is_done(
 #[tokio::test]
 async fn within_a_run_the_tools_mean_its_task_and_reach_no_other() {
     let gateway = Gateway::started();
-    let (own, other) = (gateway.task("Own", &["--artifact", "report.md"]), gateway.task("Other", &[]));
+    let own = gateway.task("Own", &["--artifact", "report.md"]);
+    let other = gateway.task("Other", &[]);
     std::fs::create_dir(gateway.scratch().join("work")).unwrap();
-    ["work/report.md", "work/extra.txt"].into_iter().for_each(|name| gateway.file(name, name));
+    for name in ["work/report.md", "work/extra.txt"] {
+        gateway.file(name, name);
+    }
     let mut agent = gateway.agent(&gateway.run(&["task", "claim", &own]), &["--workspace", "work"]).await;
     let create = json!({"title": "Next", "assignee": "editor", "body": null, "parents": [own], "project": "p", "goal_mode": true, "idempotency_key": "k"});
     let child = agent.call("kanban_create", create.clone()).await;
@@ -107,7 +112,8 @@ async fn within_a_run_the_tools_mean_its_task_and_reach_no_other() {
 #[tokio::test]
 async fn with_the_owners_token_it_is_still_an_agent() {
     let gateway = Gateway::started();
-    let (held, own) = (gateway.task("Held", &["--blocked"]), gateway.task("Own", &[]));
+    let held = gateway.task("Held", &["--blocked"]);
+    let own = gateway.task("Own", &[]);
     for mut agent in [gateway.operator().await, gateway.http_agent(&gateway.owner_token(), "?tier=owner")] {
         agent.is_refused("kanban_unblock", json!({"task_id": held}), "person").await;
         agent.call("kanban_block", json!({"task_id": own, "reason": "Down", "kind": "transient"})).await;

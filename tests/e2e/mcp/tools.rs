@@ -1,3 +1,5 @@
+//! The tools for questions, todos, search, schedules, workflows and connections, and the manual as resources.
+
 use super::*;
 use crate::fleet::each;
 
@@ -39,9 +41,9 @@ async fn over_http_questions_and_todos_outlast_a_restart() {
 async fn search_takes_the_first_mode_that_fits_and_names_what_it_did_not_use() {
     let gateway = Gateway::started();
     gateway.run(&["session", "new", "--id", "past"]);
-    ["Open src/main.rs", "Done"]
-        .into_iter()
-        .for_each(|words| drop(gateway.run(&["session", "append", "past", "--role", "user", words])));
+    for words in ["Open src/main.rs", "Done"] {
+        gateway.run(&["session", "append", "past", "--role", "user", words]);
+    }
     let mut agent = gateway.agent(&gateway.owner_token(), &[]).await;
     assert_eq!(
         each(
@@ -88,7 +90,7 @@ async fn a_job_is_created_changed_run_and_removed() {
 }
 
 #[tokio::test]
-async fn a_run_is_amended_and_waited_for_up_to_its_gate() {
+async fn a_workflow_is_amended_and_waited_for_up_to_its_gate() {
     let gateway = Gateway::started();
     let mut agent = gateway.operator().await;
     let graph = json!({"nodes": [{"id": "a", "type": "agent", "goal": "x"}, {"id": "g", "type": "gate", "question": "Go?", "after": ["a"]}]});
@@ -99,27 +101,27 @@ async fn a_run_is_amended_and_waited_for_up_to_its_gate() {
         checked["valid"] == false && checked["defects"].to_string().contains(r#""suggestion":"goal""#),
         "{checked}"
     );
-    let run_id = agent.call("workflow", json!({"action": "run", "graph": graph})).await["run_id"].take();
+    let workflow_id = agent.call("workflow", json!({"action": "run", "graph": graph})).await["run_id"].take();
     assert_eq!(
-        agent.call("workflow", json!({"action": "wait", "run_id": run_id, "wait_seconds": 0})).await["timed_out"],
+        agent.call("workflow", json!({"action": "wait", "run_id": workflow_id, "wait_seconds": 0})).await["timed_out"],
         true
     );
     let amended = agent
         .call(
             "workflow",
-            json!({"action": "amend", "run_id": run_id, "patch": {"nodes": {"a": {"goal": "y"}}}}),
+            json!({"action": "amend", "run_id": workflow_id, "patch": {"nodes": {"a": {"goal": "y"}}}}),
         )
         .await;
     assert_eq!(amended["diff"]["changed"], json!(["a"]));
     let _worker = gateway.worker(&[], r#"echo '{"n": 1}'"#);
-    let held = agent.call("workflow", json!({"action": "wait", "run_id": run_id})).await;
+    let held = agent.call("workflow", json!({"action": "wait", "run_id": workflow_id})).await;
     assert_eq!([&held["status"], &held["nodes"][1]["gate"]["question"]], ["held", "Go?"]);
     assert_eq!(
-        agent.call("workflow", json!({"action": "output", "run_id": run_id, "node": "a"})).await["output"],
+        agent.call("workflow", json!({"action": "output", "run_id": workflow_id, "node": "a"})).await["output"],
         json!({"n": 1})
     );
     assert_eq!(
-        agent.call("workflow", json!({"action": "stop", "run_id": run_id})).await["status"],
+        agent.call("workflow", json!({"action": "stop", "run_id": workflow_id})).await["status"],
         "stopped"
     );
 }
@@ -157,10 +159,8 @@ async fn a_connection_waits_for_a_person_and_its_result_has_nothing_that_is_thei
 #[tokio::test]
 async fn the_resources_are_the_whole_manual() {
     let gateway = Gateway::started();
-    let (mut agent, mut pages) = (
-        gateway.http_agent(&gateway.owner_token(), ""),
-        std::collections::BTreeMap::<String, Vec<u8>>::new(),
-    );
+    let mut agent = gateway.http_agent(&gateway.owner_token(), "");
+    let mut pages = std::collections::BTreeMap::<String, Vec<u8>>::new();
     for uri in each(&agent.ask("resources/list", json!({})).await["resources"], "uri") {
         let part = agent.ask("resources/read", json!({"uri": uri})).await["contents"][0]["text"].take();
         assert!(text(&part).len() <= 32 << 10);

@@ -1,11 +1,15 @@
-//! Playing another user, and a kernel that offers less. Both hold for one thread and all that it starts.
+//! Runs a test as another user, or as if the kernel lacked namespaces or Landlock. Both changes apply to one
+//! thread, and to every process that it starts.
 
 use std::process::Command;
 
 use rustix::process::{Gid, Uid, geteuid};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-use crate::gateway::{BINARY, Gateway, VAULT_KEY};
+use crate::{
+    gateway::{BINARY, Gateway, VAULT_KEY},
+    skip::skip,
+};
 
 const NOBODY: u32 = 65_534;
 
@@ -22,7 +26,7 @@ pub enum Kernel {
     Neither,
 }
 
-fn refuse(calls: &[i64]) {
+fn refuse_system_calls(calls: &[i64]) {
     let rules = calls.iter().map(|call| (*call, Vec::new())).collect();
     let refusal = SeccompAction::Errno(libc::ENOSYS as u32);
     let architecture = std::env::consts::ARCH.try_into().unwrap();
@@ -53,25 +57,25 @@ fn gateway_at_home(binary: &std::path::Path) -> Gateway {
 /// Runs a test with a gateway that has yet to start.
 pub fn on(user: User, kernel: Kernel, test: impl AsyncFnOnce(Gateway) + Send) {
     if user == User::Root && !geteuid().is_root() {
-        eprintln!("SKIPPED: this test needs root");
+        skip("this test needs root");
         return;
     }
     // Another user may have no way into the checkout.
-    let shelf =
+    let binary_folder =
         tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755)).tempdir();
-    let shelf = shelf.unwrap();
-    assert!(Command::new("cp").arg(BINARY).arg(shelf.path()).status().unwrap().success());
+    let binary_folder = binary_folder.unwrap();
+    assert!(Command::new("cp").arg(BINARY).arg(binary_folder.path()).status().unwrap().success());
     let run = || {
         match kernel {
             Kernel::Namespaces => {}
-            Kernel::LandlockAlone => refuse(&[libc::SYS_unshare]),
-            Kernel::Neither => refuse(&[libc::SYS_unshare, libc::SYS_landlock_create_ruleset]),
+            Kernel::LandlockAlone => refuse_system_calls(&[libc::SYS_unshare]),
+            Kernel::Neither => refuse_system_calls(&[libc::SYS_unshare, libc::SYS_landlock_create_ruleset]),
         }
         if user == User::Ordinary && geteuid().is_root() {
             become_nobody();
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(test(gateway_at_home(&shelf.path().join("runstead"))));
+        runtime.block_on(test(gateway_at_home(&binary_folder.path().join("runstead"))));
     };
     std::thread::scope(|scope| scope.spawn(run).join().unwrap());
 }

@@ -36,7 +36,7 @@ fn shell(gateway: &Gateway, script: &str) -> String {
 }
 
 /// A user's home, with a repository called `project` that has one commit.
-fn furnish(gateway: &Gateway) {
+fn create_user_files(gateway: &Gateway) {
     shell(
         gateway,
         "mkdir .ssh .mozilla elsewhere; touch .ssh/key .mozilla/storage .bashrc
@@ -52,15 +52,15 @@ fn start_agent(gateway: &Gateway, model: &Model, flags: &[&str]) -> WorkerProces
 }
 
 /// A running gateway, and the script `tries.sh` aimed at it.
-struct Trial {
+struct SandboxTester {
     gateway: Gateway,
     script: String,
     _listener: TcpListener,
 }
 
-impl Trial {
+impl SandboxTester {
     fn new(mut gateway: Gateway) -> Self {
-        furnish(&gateway);
+        create_user_files(&gateway);
         gateway.environment.push(("DATABASE_URL", DATABASE_URL.into()));
         gateway.start();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -108,19 +108,19 @@ impl Trial {
 
 fn each_command_can_do_only_what_its_level_allows(user: User, kernel: Kernel) {
     host::on(user, kernel, async |gateway| {
-        let trial = Trial::new(gateway);
+        let tester = SandboxTester::new(gateway);
         let standard = [STRICT, BEYOND_STRICT, GIT_SETTINGS].join(" ");
-        assert_eq!(trial.by_worker(&[]).await, standard);
-        assert_eq!(trial.by_server(), standard);
-        assert_eq!(trial.by_worker(&["--sandbox", "strict"]).await, STRICT);
+        assert_eq!(tester.by_worker(&[]).await, standard);
+        assert_eq!(tester.by_server(), standard);
+        assert_eq!(tester.by_worker(&["--sandbox", "strict"]).await, STRICT);
 
-        let doctor = trial.gateway.output(&["doctor"], b"");
+        let doctor = tester.gateway.output(&["doctor"], b"");
         let said = String::from_utf8([doctor.stdout, doctor.stderr].concat()).unwrap();
         if kernel == Kernel::Namespaces {
-            assert_eq!(trial.by_agent(&[]), STRICT);
+            assert_eq!(tester.by_agent(&[]), STRICT);
             assert!(said.contains("namespaces for the gateway"), "{said}");
         } else {
-            assert_eq!(trial.by_agent(&[]), [STRICT, GIT_SETTINGS].join(" "));
+            assert_eq!(tester.by_agent(&[]), [STRICT, GIT_SETTINGS].join(" "));
             assert!(said.contains("Landlock cannot protect git's hooks"), "{said}");
         }
     });
@@ -152,17 +152,17 @@ fn with_no_sandbox_to_be_had_nothing_starts_unless_it_is_told_to_do_without() {
     host::on(User::Ordinary, Kernel::Neither, async |mut gateway| {
         gateway.refuses(&["serve", "--listen", "127.0.0.1:0"], "give --no-sandbox");
         gateway.flags.push("--no-sandbox");
-        let trial = Trial::new(gateway);
-        trial.gateway.refuses(&["worker", "--", "true"], "give --no-sandbox");
-        trial
+        let tester = SandboxTester::new(gateway);
+        tester.gateway.refuses(&["worker", "--", "true"], "give --no-sandbox");
+        tester
             .gateway
             .refuses(&["agent", "--base-url", "http://127.0.0.1:1/v1", "--model", "m"], "--no-sandbox");
         let everything = [STRICT, BEYOND_STRICT, GIT_SETTINGS, BEYOND_STANDARD].join(" ");
-        assert_eq!(trial.by_worker(&["--no-sandbox"]).await, everything);
-        assert_eq!(trial.by_server(), everything);
-        assert_eq!(trial.by_agent(&["--no-sandbox"]), everything);
-        let script = format!("RUNSTEAD_VAULT_KEY=key {}", trial.script);
-        assert!(shell(&trial.gateway, &script).ends_with("see_secrets"));
+        assert_eq!(tester.by_worker(&["--no-sandbox"]).await, everything);
+        assert_eq!(tester.by_server(), everything);
+        assert_eq!(tester.by_agent(&["--no-sandbox"]), everything);
+        let script = format!("RUNSTEAD_VAULT_KEY=key {}", tester.script);
+        assert!(shell(&tester.gateway, &script).ends_with("see_secrets"));
     });
 }
 
@@ -170,7 +170,7 @@ fn with_no_sandbox_to_be_had_nothing_starts_unless_it_is_told_to_do_without() {
 fn a_profile_grants_folders_variables_and_the_network_but_never_the_data_folder() {
     for kernel in [Kernel::Namespaces, Kernel::LandlockAlone] {
         host::on(User::Ordinary, kernel, async |gateway| {
-            let trial = Trial::new(gateway);
+            let tester = SandboxTester::new(gateway);
             let grants = [
                 "--read",
                 "~/.ssh",
@@ -182,17 +182,17 @@ fn a_profile_grants_folders_variables_and_the_network_but_never_the_data_folder(
                 "DATABASE_URL",
                 "--network",
             ];
-            trial.gateway.run(&[&["profile", "grant", "default"], &grants[..]].concat());
-            assert_eq!(trial.by_worker(&["--sandbox", "strict"]).await, [STRICT, BEYOND_STRICT].join(" "));
-            trial.gateway.run(&["profile", "grant", "default", "--read", "~/.mozilla"]);
-            assert!(trial.by_server().ends_with("write_git_config read_browser"));
-            trial.gateway.run(&["profile", "revoke", "default", "--read", "~/.mozilla"]);
-            trial.gateway.run(&[&["profile", "revoke", "default"], &grants[..]].concat());
-            assert_eq!(trial.by_worker(&["--sandbox", "strict"]).await, STRICT);
+            tester.gateway.run(&[&["profile", "grant", "default"], &grants[..]].concat());
+            assert_eq!(tester.by_worker(&["--sandbox", "strict"]).await, [STRICT, BEYOND_STRICT].join(" "));
+            tester.gateway.run(&["profile", "grant", "default", "--read", "~/.mozilla"]);
+            assert!(tester.by_server().ends_with("write_git_config read_browser"));
+            tester.gateway.run(&["profile", "revoke", "default", "--read", "~/.mozilla"]);
+            tester.gateway.run(&[&["profile", "revoke", "default"], &grants[..]].concat());
+            assert_eq!(tester.by_worker(&["--sandbox", "strict"]).await, STRICT);
 
-            let _worker = trial.gateway.worker(&["--sandbox", "strict"], "true");
+            let _worker = tester.gateway.worker(&["--sandbox", "strict"], "true");
             let name = if kernel == Kernel::Namespaces { "namespaces, strict" } else { "landlock, strict" };
-            until(async || trial.gateway.run(&["workers"]).contains(name)).await;
+            until(async || tester.gateway.run(&["workers"]).contains(name)).await;
         });
     }
 }

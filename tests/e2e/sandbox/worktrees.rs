@@ -6,7 +6,7 @@ use super::*;
 fn an_agent_commits_in_its_worktree_and_can_touch_no_other_branch_nor_any_hook() {
     for kernel in [Kernel::Namespaces, Kernel::LandlockAlone] {
         host::on(User::Ordinary, kernel, async |mut gateway| {
-            furnish(&gateway);
+            create_user_files(&gateway);
             gateway.start();
             let commands = [
                 "echo new > file && git add file && git commit -q -m second",
@@ -40,7 +40,7 @@ fn an_agent_commits_in_its_worktree_and_can_touch_no_other_branch_nor_any_hook()
 #[test]
 fn a_strict_command_cannot_spoil_the_history_or_the_branches_beside_its_own() {
     host::on(User::Ordinary, Kernel::Namespaces, async |mut gateway| {
-        furnish(&gateway);
+        create_user_files(&gateway);
         gateway.start();
         let script = "git commit -q --allow-empty -m second; git update-ref refs/heads/main HEAD
             git reset -q --hard main; rm -rf $(git rev-parse --git-common-dir)/objects/*; true";
@@ -56,7 +56,7 @@ fn a_strict_command_cannot_spoil_the_history_or_the_branches_beside_its_own() {
 fn a_strict_command_rebases_and_cherry_picks_and_loses_nothing_to_a_gc_inside_or_out() {
     for user in [User::Root, User::Ordinary] {
         host::on(user, Kernel::Namespaces, async |mut gateway| {
-            furnish(&gateway);
+            create_user_files(&gateway);
             shell(
                 &gateway,
                 "cd project
@@ -88,7 +88,7 @@ fn a_strict_command_rebases_and_cherry_picks_and_loses_nothing_to_a_gc_inside_or
 #[tokio::test]
 async fn a_branch_that_only_the_remote_has_is_checked_out_with_its_own_code() {
     let gateway = Gateway::started();
-    furnish(&gateway);
+    create_user_files(&gateway);
     shell(
         &gateway,
         "cd project; git switch -qc feature; git commit -q --allow-empty -m theirs; git switch -q main

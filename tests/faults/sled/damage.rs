@@ -43,7 +43,9 @@ async fn a_flipped_byte_in_the_log_never_passes_for_a_shorter_log() {
         }
         for (path, mut bytes) in files(&gateway.home.join("store").join(folder)) {
             let places: Vec<_> = memchr::memmem::find_iter(&bytes, &format!("<marker {damaged}>")).collect();
-            places.into_iter().for_each(|place| bytes[place] ^= 1);
+            for place in places {
+                bytes[place] ^= 1;
+            }
             std::fs::write(path, bytes).unwrap();
         }
         gateway.refuses(&["verify"], "is damaged");
@@ -59,12 +61,14 @@ fn a_search_index_that_is_lost_or_cut_short_is_rebuilt() {
         assert_eq!(gateway.column(&["session", "search", word], "id"), ["s"]);
         gateway.kill();
         let index = gateway.home.join("search");
-        match is_lost {
-            true => std::fs::remove_dir_all(index).unwrap(),
-            false => files(&index)
-                .into_iter()
-                .filter(|(path, _)| !path.ends_with("meta.json"))
-                .for_each(|(path, bytes)| std::fs::write(path, &bytes[..bytes.len() / 2]).unwrap()),
+        if is_lost {
+            std::fs::remove_dir_all(index).unwrap();
+        } else {
+            for (path, bytes) in files(&index) {
+                if !path.ends_with("meta.json") {
+                    std::fs::write(path, &bytes[..bytes.len() / 2]).unwrap();
+                }
+            }
         }
         gateway.start();
         assert_eq!(gateway.column(&["session", "search", word], "id"), ["s"]);
@@ -158,7 +162,9 @@ fn a_flipped_byte_in_the_search_index_is_found_and_the_index_rebuilt() {
     for (path, mut bytes) in files(&gateway.home.join("search")) {
         if path.extension().is_some_and(|extension| extension == "idx") {
             // The lists of documents follow a count of eight bytes.
-            bytes[8..16].iter_mut().for_each(|byte| *byte ^= 1);
+            for byte in &mut bytes[8..16] {
+                *byte ^= 1;
+            }
             std::fs::write(path, bytes).unwrap();
         }
     }

@@ -29,7 +29,8 @@ fn with_less_free_space_than_the_reserve_writes_are_refused_and_reads_go_on() {
 async fn a_full_disk_refuses_writes_and_keeps_every_acknowledged_one() {
     let mut gateway = Gateway::unstarted();
     let _disk = Mount::new(&["-t", "tmpfs", "-o", "size=96m", "tmpfs"], &gateway.home);
-    let (filler, mut acknowledged) = (gateway.home.join("filler"), Vec::new());
+    let filler = gateway.home.join("filler");
+    let mut acknowledged = Vec::new();
     std::fs::write(&filler, vec![0; 24 << 20]).unwrap();
     gateway.start();
     let client = gateway.client().await;
@@ -44,13 +45,13 @@ async fn a_full_disk_refuses_writes_and_keeps_every_acknowledged_one() {
     assert!(error.reason() == Reason::DiskFull && acknowledged.len() > 50, "{error}");
 
     // Another program takes the last byte, and then the gateway is killed. Paused meanwhile, it cannot
-    // give its ballast up to that program.
+    // give the space of its reserve file up to that program.
     let mut file = std::fs::File::options().append(true).open(&filler).unwrap();
     gateway.signal(Signal::STOP);
     std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
     gateway.signal(Signal::CONT);
     match reason(client.call(append("s", "user", "last")).await) {
-        // Housekeeping has needed the ballast, which makes room again.
+        // Housekeeping has deleted the reserve file, which makes room again.
         None if !gateway.home.join("store/reserve").exists() => acknowledged.push("last".to_owned()),
         refusal => assert_eq!(refusal, Some(Reason::DiskFull)),
     }

@@ -26,6 +26,7 @@ impl Mount {
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        drop(Command::new("umount").arg("--lazy").arg(&self.0).status());
+        // A destructor must not panic, since the test may be failing already.
+        Command::new("umount").arg("--lazy").arg(&self.0).status().ok();
     }
 }

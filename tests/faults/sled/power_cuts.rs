@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::{Mount, run};
 use crate::{
-    faults::{board_kills::Dice, setting},
     gateway::{Gateway, VAULT_KEY},
     helpers::*,
+    seeds::{Random, seeds},
 };
 
 /// One store recovers from this many in a row.
@@ -110,16 +110,22 @@ async fn check(gateway: &Gateway, acknowledged: &mut Acknowledged) {
 #[tokio::test]
 #[ignore = "needs root, to mount a loop device"]
 async fn power_cuts_lose_no_record_blob_or_secret() {
-    let (cut_count, mut dice) = (setting("POWER_CUTS", 2), Dice(1));
+    for seed in seeds() {
+        write_through_power_cuts(Random(seed), test_size("POWER_CUTS", 2)).await;
+    }
+}
+
+async fn write_through_power_cuts(mut random: Random, cut_count: usize) {
     for first in (0..cut_count).step_by(CUTS_PER_STORE) {
-        let (mut machine, mut acknowledged) = (Machine::new(), RefCell::<Acknowledged>::default());
+        let mut machine = Machine::new();
+        let mut acknowledged = RefCell::<Acknowledged>::default();
         machine.gateway.start();
         for id in SESSIONS {
             create(&machine.gateway.client().await, id).await;
         }
         for _ in first..cut_count.min(first + CUTS_PER_STORE) {
             // Some cuts come before the first drain into sled, some during it and some after.
-            write(&machine.gateway.client().await, &acknowledged, 20 + dice.below(700)).await;
+            write(&machine.gateway.client().await, &acknowledged, 20 + random.below(700)).await;
             machine.cut_the_power();
             machine.gateway.start();
             check(&machine.gateway, acknowledged.get_mut()).await;

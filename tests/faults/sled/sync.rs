@@ -33,7 +33,9 @@ async fn shown_too_early(drops_the_sync: bool) -> (Gateway, usize) {
     std::fs::create_dir(&device).unwrap();
     gateway.preload("sync_shim.rs");
     gateway.environment.push(("SHIM_DEVICE", device.clone().into()));
-    gateway.environment.extend(drops_the_sync.then(|| ("SHIM_DROP", "1".into())));
+    if drops_the_sync {
+        gateway.environment.push(("SHIM_DROP", "1".into()));
+    }
     gateway.start();
     let client = gateway.client().await;
     create(&client, "s").await;
@@ -41,24 +43,25 @@ async fn shown_too_early(drops_the_sync: bool) -> (Gateway, usize) {
     let is_missing =
         |number: usize| usize::from(!files(&device).values().any(|bytes| holds(bytes, &marker(number))));
     let write = async {
-        let (pipeline, mut early_count) = (client.pipeline(), 0);
+        let pipeline = client.pipeline();
+        let mut early_count = 0;
         for number in 1..=MESSAGES {
             // Every tenth becomes a blob, whose preview in the record does not reach the marker.
             let request =
                 append("s", "user", " ".repeat(if number % 10 == 0 { 100_000 } else { 0 }) + &marker(number));
             if number % 2 == 0 {
-                client.call(request).await
+                client.call(request).await.unwrap();
             } else {
-                pipeline.send(request).await.unwrap().await
+                pipeline.send(request).await.unwrap().await.unwrap();
             }
-            .unwrap();
             early_count += is_missing(number);
         }
         early_count
     };
     let follow = async {
-        let (mut responses, mut count, mut early_count) =
-            (client.subscribe(subscription("s", Some(Start::AfterSeq(1)), false)), 0, 0);
+        let mut responses = client.subscribe(subscription("s", Some(Start::AfterSeq(1)), false));
+        let mut count = 0;
+        let mut early_count = 0;
         while count < MESSAGES {
             count += frames(responses.try_next().await.unwrap().unwrap()).len();
             early_count += if count > 0 { is_missing(count) } else { 0 };
@@ -81,9 +84,10 @@ async fn nothing_is_acknowledged_or_shown_before_it_is_synced() {
         .flat_map(|folder| files(&gateway.home.join(folder)).into_keys())
     {
         let synced = gateway.scratch().join("device").join(path.metadata().unwrap().ino().to_string());
-        std::fs::read(synced)
-            .map_or_else(|_| std::fs::remove_file(&path), |content| std::fs::write(&path, content))
-            .unwrap();
+        match std::fs::read(synced) {
+            Ok(content) => std::fs::write(&path, content).unwrap(),
+            Err(_) => std::fs::remove_file(&path).unwrap(),
+        }
     }
     gateway.environment.clear();
     gateway.start();
@@ -91,7 +95,7 @@ async fn nothing_is_acknowledged_or_shown_before_it_is_synced() {
 }
 
 #[tokio::test]
-async fn that_check_fails_when_the_sync_is_removed() {
+async fn the_check_for_early_acknowledgements_fails_when_the_sync_is_removed() {
     assert!(shown_too_early(true).await.1 >= MESSAGES);
 }
 
@@ -111,7 +115,8 @@ async fn a_write_whose_sync_failed_is_never_acknowledged_even_on_a_retry() {
     let doubtful = AppendMessageRequest { options, ..append("s", "user", "doubtful") };
     for _ in 0..2 {
         assert!(client.call(doubtful.clone()).await.unwrap_err().message.contains("need a restart"));
-        drop(std::fs::remove_file(gateway.scratch().join("fail")));
+        // The retry meets a healthy disk. In the second round the file is gone already.
+        std::fs::remove_file(gateway.scratch().join("fail")).ok();
     }
     assert_eq!(gateway.column(&["session", "replay", "s"], "text"), ["kept"]);
     gateway.kill();

@@ -46,6 +46,6 @@ async fn a_call_whose_result_was_rewound_is_said_to_have_been_made() {
     gateway.try_calls(&model, [terminal("echo paid >> ledger")]);
     let result = gateway.transcript("s").into_iter().find(|message| message["role"] == "tool").unwrap();
     gateway.run(&["session", "rewind", "s", &result["id"].to_string()]);
-    has(&gateway.try_calls(&model, [])[0], "this call was made");
+    assert_contains(&gateway.try_calls(&model, [])[0], "this call was made");
     assert_eq!(gateway.read("work/ledger"), "paid\n");
 }

@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 
 use crate::{gateway::Gateway, helpers::*};
 
-fn asking() -> Value {
+fn graph_with_gate() -> Value {
     json!({"name": "asking", "result": "e", "nodes": [{"id": "ask", "type": "gate", "question": "Ship?"}, {"id": "e", "type": "echo", "after": ["ask"], "output": "shipped"}]})
 }
 
 #[tokio::test]
-async fn a_session_hears_of_its_runs_tasks_and_schedules_after_its_turn() {
+async fn a_session_hears_of_its_workflows_tasks_and_schedules_after_its_turn() {
     let mut gateway = Gateway::started();
     let client = gateway.client().await;
     create(&client, "chat").await;
@@ -26,7 +26,7 @@ async fn a_session_hears_of_its_runs_tasks_and_schedules_after_its_turn() {
         until(async || texts(&client, "chat").await.len() >= count).await;
         texts(&client, "chat").await.remove(count - 1)
     };
-    let id = gateway.launch(&asking(), &["--session", "chat"]);
+    let id = gateway.launch(&graph_with_gate(), &["--session", "chat"]);
     gateway.kill();
     gateway.start();
     assert!(hears(1).await.contains("holds at the gate ask.\n\nShip?"));
@@ -56,9 +56,10 @@ async fn a_session_hears_of_its_runs_tasks_and_schedules_after_its_turn() {
 
 type Call = (BTreeMap<String, String>, String);
 
-/// It fails the first call.
+/// Starts a webhook receiver that fails the first call. Gives its URL, and the headers and body of each call.
 fn receiver() -> (String, mpsc::Receiver<Call>) {
-    let (listener, (sender, calls)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (sender, calls) = mpsc::channel();
     let url = format!("http://{}/hook", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for (number, socket) in listener.incoming().enumerate() {
@@ -71,28 +72,28 @@ fn receiver() -> (String, mpsc::Receiver<Call>) {
                 .collect();
             let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
             let body = std::io::read_to_string(socket.by_ref().take(length)).unwrap_or_default();
-            drop(write!(
-                socket.get_mut(),
-                "HTTP/1.1 {} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n",
-                if number == 0 { 503 } else { 200 }
-            ));
-            drop(sender.send((headers, body)));
+            let status = if number == 0 { 503 } else { 200 };
+            // The gateway may have been killed, and the test may have ended.
+            write!(socket.get_mut(), "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+                .ok();
+            sender.send((headers, body)).ok();
         }
     });
     (url, calls)
 }
 
 #[tokio::test]
-async fn the_webhook_announces_inbox_items_and_finished_runs_signed_and_across_a_crash() {
+async fn the_webhook_announces_inbox_items_and_finished_workflows_signed_and_across_a_crash() {
     const SECRET: &str = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
-    let ((url, calls), mut gateway) = (receiver(), Gateway::unstarted());
+    let (url, calls) = receiver();
+    let mut gateway = Gateway::unstarted();
     gateway.configure(&format!("[webhook]\nurl = '{url}'\nsecret_file = '../secret'"));
     gateway.file("secret", "short");
     gateway.refuses(&["serve", "--listen", "127.0.0.1:0"], "at least 16 bytes");
     gateway.file("secret", format!("{SECRET}\r\n"));
     gateway.environment.push(("NO_PROXY", "127.0.0.1".into()));
     gateway.start();
-    let id = gateway.launch(&asking(), &[]);
+    let id = gateway.launch(&graph_with_gate(), &[]);
     let next = || calls.recv_timeout(Duration::from_secs(60)).unwrap();
     let refused = next();
     gateway.kill();

@@ -1,3 +1,5 @@
+//! Who can see and answer a connection operation: from a session, the inbox or a terminal.
+
 use std::os::unix::fs::PermissionsExt;
 
 use TargetState::{Connected, Failed};
@@ -6,10 +8,13 @@ use super::*;
 use crate::terminal::Terminal;
 
 fn in_session(session_id: &str) -> OpenConnectionRequest {
-    OpenConnectionRequest { session_id: session_id.into(), ..asking(ConnectionAction::Install, &["app"]) }
+    OpenConnectionRequest {
+        session_id: session_id.into(),
+        ..open_request(ConnectionAction::Install, &["app"])
+    }
 }
 
-/// The card in a session's snapshot.
+/// The operation in a session's snapshot.
 async fn shown(client: &Client, session_id: &str) -> Option<Connection> {
     let replica = client
         .get(GetRequest { stream: format!("session/{session_id}"), ..Default::default() })
@@ -23,7 +28,7 @@ async fn shown(client: &Client, session_id: &str) -> Option<Connection> {
 }
 
 #[tokio::test]
-async fn invariants_01_and_02_profiles_share_neither_operations_nor_what_comes_of_them() {
+async fn profiles_share_neither_operations_nor_what_comes_of_them() {
     let gateway = Gateway::started();
     let mut entry = gateway.scripted_server("plain");
     entry["env"]["KEY"] = MARKER.into();
@@ -33,63 +38,63 @@ async fn invariants_01_and_02_profiles_share_neither_operations_nor_what_comes_o
     let other = gateway
         .client_with(&gateway.run(&["token", "create", "other", "--tier", "operate", "--profile", "other"]))
         .await;
-    let card = Card::open(&gateway, in_session("chat")).await;
+    let operation = Operation::open(&gateway, in_session("chat")).await;
     assert_eq!(reason(other.call(in_session("chat")).await), Some(Reason::NotFound));
     assert_eq!(
         reason(
             other
-                .call(AnswerConnectionRequest { connection_id: card.id.clone(), ..Default::default() })
+                .call(AnswerConnectionRequest { connection_id: operation.id.clone(), ..Default::default() })
                 .await
         ),
         Some(Reason::NotFound)
     );
     assert!(other.call(ListInboxRequest::default()).await.unwrap().items.is_empty());
-    card.answer("app", false, &[]).await;
-    card.ends("app", Connected).await;
+    operation.answer("app", false, &[]).await;
+    operation.ends("app", Connected).await;
     assert!(other.call(ListToolsRequest::default()).await.unwrap().tools.is_empty());
     gateway.refuses(&["connect", "install", "app", "--yes", "--profile", "other"], "it needs KEY");
-    gateway.shows_no_secret(&[&card]).await;
+    gateway.assert_no_secret_leaked(&[&operation]).await;
 }
 
 #[tokio::test]
-async fn invariant_07_a_session_shows_its_one_open_card_to_whoever_resumes() {
+async fn a_session_shows_its_one_open_operation_to_whoever_resumes() {
     let (mut gateway, _mock) = with_mock(json!({}));
     gateway.run(&["session", "new", "--id", "chat"]);
-    let first = Card::open(&gateway, in_session("chat")).await;
+    let first = Operation::open(&gateway, in_session("chat")).await;
     let client = &first.client;
     assert_eq!(reason(client.call(in_session("chat")).await), Some(Reason::WrongState));
     first.answer("app", false, &[]).await;
     first.link("app").await;
     gateway.kill();
     gateway.start();
-    until(async || shown(client, "chat").await == Some(first.now().await)).await;
+    until(async || shown(client, "chat").await == Some(first.current().await)).await;
     assert_eq!(gateway.column(&["inbox"], "id"), [&*first.id]);
     gateway.run(&["answer", &first.id[..10], "skip"]);
 
-    let second = Card::open(&gateway, in_session("chat")).await;
+    let second = Operation::open(&gateway, in_session("chat")).await;
     assert_eq!(
-        shown(client, "chat").await.map(|card| (card.targets[0].state(), card.id)),
+        shown(client, "chat").await.map(|operation| (operation.targets[0].state(), operation.id)),
         Some((TargetState::Pending, second.id.clone()))
     );
     gateway.run(&["session", "end", "chat"]);
     until(async || shown(client, "chat").await.is_none()).await;
     assert_eq!(
-        (second.now().await.settled_by(), gateway.json(&["inbox"])),
+        (second.current().await.settled_by(), gateway.json(&["inbox"])),
         (SettledBy::Interrupt, Vec::new())
     );
     gateway.run(&["verify"]);
 }
 
 #[tokio::test]
-async fn invariant_16_with_no_card_links_come_at_once_and_nothing_waits_for_a_person() {
+async fn with_no_card_links_come_at_once_and_nothing_waits_for_a_person() {
     let (gateway, _mock) = with_mock(json!({}));
     gateway.run(&["session", "new", "--id", "chat"]);
-    let (client, before) =
-        (gateway.client().await, gateway.json(&["watch", "chat", "--after", "0", "--no-follow"]));
+    let client = gateway.client().await;
+    let before = gateway.json(&["watch", "chat", "--after", "0", "--no-follow"]);
     let request = OpenConnectionRequest {
         no_card: true,
         session_id: "chat".into(),
-        ..asking(ConnectionAction::Install, &["app", "github"])
+        ..open_request(ConnectionAction::Install, &["app", "github"])
     };
     let Connection { targets, .. } = client.call(request).await.unwrap().connection.unwrap();
     assert_eq!((targets[1].state(), &*targets[1].detail), (Failed, "it needs GITHUB_TOKEN"));
@@ -101,22 +106,23 @@ async fn invariant_16_with_no_card_links_come_at_once_and_nothing_waits_for_a_pe
 }
 
 #[tokio::test]
-async fn invariant_17_logins_start_together_and_a_slow_ones_link_still_lands() {
-    let ((gateway, _mock), slow) = (logged_in(|_| ()).await, Mock::start());
+async fn logins_start_together_and_a_slow_ones_link_still_lands() {
+    let (gateway, _mock) = logged_in(|_| ()).await;
+    let slow = Mock::start();
     gateway.catalog(json!({"slow": {"url": format!("{}/mcp", slow.url())}}));
     gateway.run(&["connect", "install", "slow", "--yes"]);
-    slow.world().held.insert("/register");
-    let card = Card::open(
+    slow.state().held.insert("/register");
+    let operation = Operation::open(
         &gateway,
-        OpenConnectionRequest { force: true, ..asking(ConnectionAction::Authorize, &["slow", "app"]) },
+        OpenConnectionRequest { force: true, ..open_request(ConnectionAction::Authorize, &["slow", "app"]) },
     )
     .await;
-    card.log_in("app").await;
-    slow.hears("/register", 1).await;
-    slow.world().held.clear();
-    card.log_in("slow").await;
-    card.ends("slow", Connected).await;
-    assert_eq!(card.now().await.settled_by(), SettledBy::AllResolved);
+    operation.log_in("app").await;
+    slow.await_requests("/register", 1).await;
+    slow.state().held.clear();
+    operation.log_in("slow").await;
+    operation.ends("slow", Connected).await;
+    assert_eq!(operation.current().await.settled_by(), SettledBy::AllResolved);
 }
 
 #[tokio::test]
@@ -130,14 +136,22 @@ async fn an_agent_can_ask_for_a_connection_and_call_trusted_tools_but_approve_no
     let agent = gateway
         .client_with(&gateway.run(&["token", "create", "agent", "--tier", "operate", "--holder", "agent"]))
         .await;
-    let id =
-        agent.call(asking(ConnectionAction::Install, &["app", "wary"])).await.unwrap().connection.unwrap().id;
+    let id = agent
+        .call(open_request(ConnectionAction::Install, &["app", "wary"]))
+        .await
+        .unwrap()
+        .connection
+        .unwrap()
+        .id;
     assert_eq!(
         reason(agent.call(AnswerConnectionRequest { connection_id: id.clone(), ..Default::default() }).await),
         Some(Reason::PermissionDenied)
     );
     let unasked = agent
-        .call(OpenConnectionRequest { no_card: true, ..asking(ConnectionAction::Install, &["keyless"]) })
+        .call(OpenConnectionRequest {
+            no_card: true,
+            ..open_request(ConnectionAction::Install, &["keyless"])
+        })
         .await;
     assert!(unasked.unwrap().connection.unwrap().targets[0].detail.contains("a person's approval"));
     gateway.file("app.env", "KEY=value");
@@ -183,15 +197,15 @@ async fn on_a_terminal_secrets_are_masked_a_draft_outlasts_a_failure_and_only_en
 }
 
 #[tokio::test]
-async fn only_what_a_card_showed_can_run_and_a_login_does_not_enable_a_server() {
+async fn only_what_an_operation_showed_can_run_and_a_login_does_not_enable_a_server() {
     let (gateway, _mock) = logged_in(|_| ()).await;
     gateway.run(&["connect", "disable", "app"]);
     gateway.refuses(&["connect", "authorize", "app", "--no-card"], "is disabled");
-    let card = Card::open(&gateway, asking(ConnectionAction::Install, &["app"])).await;
+    let operation = Operation::open(&gateway, open_request(ConnectionAction::Install, &["app"])).await;
     gateway.catalog(json!({"app": gateway.scripted_server("plain")}));
-    card.answer("app", false, &[]).await;
+    operation.answer("app", false, &[]).await;
     assert!(
-        card.ends("app", Failed).await.detail.contains("has changed")
+        operation.ends("app", Failed).await.detail.contains("has changed")
             && !gateway.scratch().join("starts").exists()
     );
 }

@@ -57,16 +57,16 @@ async fn a_call_goes_through_coercion_middleware_approval_execution_and_hooks_in
         hook("post_tool_call", "", "cat >> $OUT/seen; exit 1"),
     ];
     gateway.configure(&hooks.concat());
-    let _agent = gateway.built_in(&model.url, &["--allow", "echo asked"]);
+    let _agent = gateway.start_agent(&model.url, &["--allow", "echo asked"]);
     model.will([
         call("terminal", json!({"command": "echo asked", "timeout": "9"})),
         calls(&["write_file", "memory", "patch", "skills_list", "todo_list"].map(|name| (name, json!({})))),
         say("Done."),
     ]);
-    let asking = gateway.ask("Go");
+    let pending = gateway.ask("Go");
     assert_eq!(gateway.answer(&["once"]).await["approval"]["action"], "echo rewritten");
     assert_eq!(gateway.answer(&["deny"]).await["approval"]["description"], "Lists matter.");
-    asking.reply();
+    pending.reply();
     let seen: Vec<Value> =
         gateway.read("seen").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(each(&seen[..3].into(), "at"), ["tool_request", "tool_execution", "post_tool_call"]);
@@ -83,7 +83,10 @@ async fn a_call_goes_through_coercion_middleware_approval_execution_and_hooks_in
         model.heard("tool")[..3],
         [seen[2]["result"].to_string(), seen[3]["result"].to_string(), "from the cache".into()]
     );
-    has(gateway.run(&["session", "export", "s"]), r#""changed_arguments":"{\"command\":\"echo rewritten"#);
+    assert_contains(
+        gateway.run(&["session", "export", "s"]),
+        r#""changed_arguments":"{\"command\":\"echo rewritten"#,
+    );
 }
 
 #[tokio::test]
@@ -91,7 +94,7 @@ async fn known_secrets_reach_neither_the_log_nor_the_model_and_are_not_lost_from
     let (mut gateway, model) = set_up();
     gateway.environment.push(("DEPLOY_TOKEN", "deploy-value-0815".into()));
     gateway.run(&["profile", "grant", "default", "--env", "DEPLOY_TOKEN", "--network"]);
-    let _agent = gateway.built_in(&model.url, ALLOW_ALL);
+    let _agent = gateway.start_agent(&model.url, ALLOW_ALL);
     gateway.file("work/.env", format!("A={KEY}\nB=1\n"));
     let results = gateway.try_calls(
         &model,
@@ -106,7 +109,7 @@ async fn known_secrets_reach_neither_the_log_nor_the_model_and_are_not_lost_from
         [&results[0]["output"], &results[1]["content"], &results[3]["matches"][0]],
         ["none [secret:DEPLOY_TOKEN] [secret]\n", "1|A=[secret]\n2|B=1", ".env:1:A=[secret]"]
     );
-    has(&results[2], "would lose it");
+    assert_contains(&results[2], "would lose it");
     let stored = crate::helpers::files(gateway.dumped_home());
     assert!(
         !stored.values().any(|bytes| [KEY, "deploy-value-0815"]

@@ -1,4 +1,4 @@
-//! What tests need to launch workflow runs and to follow them.
+//! What tests need to launch workflows and to follow them.
 
 use serde_json::{Value, json};
 
@@ -16,18 +16,20 @@ await() { until [ -e "$OUT/$1" ]; do sleep 0.02; done; }
 answer "{\"from\": \"$me\"}"
 "#;
 
+/// An agent node of a graph, with the keys of `extra` added.
 pub fn agent(id: &str, after: &[&str], extra: Value) -> Value {
     let mut node = json!({"id": id, "type": "agent", "goal": format!("do {id}"), "after": after});
     node.as_object_mut().unwrap().extend(extra.as_object().cloned().unwrap_or_default());
     node
 }
 
+/// An agent node with no further keys.
 pub fn plain(id: &str, after: &[&str]) -> Value {
     agent(id, after, Value::Null)
 }
 
 /// Each node's status, with its error class if it has one.
-pub fn nodes(run: &Value) -> String {
+pub fn nodes(workflow: &Value) -> String {
     let describe = |node: &Value| {
         let [id, status, class] =
             ["id", "status", "error_class"].map(|key| node[key].as_str().unwrap_or_default());
@@ -37,10 +39,11 @@ pub fn nodes(run: &Value) -> String {
             format!("{id}:{status}({class})")
         }
     };
-    Vec::from_iter(run["nodes"].as_array().unwrap().iter().map(describe)).join(" ")
+    Vec::from_iter(workflow["nodes"].as_array().unwrap().iter().map(describe)).join(" ")
 }
 
 impl Gateway {
+    /// Starts a worker that runs `AGENT` for each node.
     pub fn agents(&self, flags: &[&str]) -> WorkerProcess {
         self.worker(&[&["--slots", "4"], flags].concat(), AGENT)
     }
@@ -49,6 +52,7 @@ impl Gateway {
         self.file(&format!("{node}.sh"), script);
     }
 
+    /// A file of the scratch folder. One that no command has written yet is empty.
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.scratch().join(name)).unwrap_or_default()
     }
@@ -71,25 +75,27 @@ impl Gateway {
     }
 
     #[track_caller]
-    pub fn status(&self, run: &str) -> Value {
-        self.json(&["workflow", "status", run]).remove(0)
+    pub fn status(&self, workflow: &str) -> Value {
+        self.json(&["workflow", "status", workflow]).remove(0)
     }
 
-    /// The run, once it has ended or holds, which must be with this status.
+    /// Waits until the workflow has ended or is held, asserts that it has this status, and gives it.
     #[track_caller]
-    pub fn settles(&self, run: &str, status: &str) -> Value {
-        let output = self.output(&["workflow", "wait", run, "--timeout", "2m", "--json"], b"");
-        let run: Value = serde_json::from_slice(&output.stdout).unwrap();
-        assert_eq!(run["status"], status, "{}: {}", nodes(&run), run["nodes"]);
-        assert_eq!(
-            output.status.code(),
-            Some([("done", 0), ("held", 3)].iter().find(|own| own.0 == status).map_or(1, |own| own.1))
-        );
-        run
+    pub fn settles(&self, workflow: &str, status: &str) -> Value {
+        let output = self.output(&["workflow", "wait", workflow, "--timeout", "2m", "--json"], b"");
+        let workflow: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(workflow["status"], status, "{}: {}", nodes(&workflow), workflow["nodes"]);
+        let exit_code = match status {
+            "done" => 0,
+            "held" => 3,
+            _ => 1,
+        };
+        assert_eq!(output.status.code(), Some(exit_code));
+        workflow
     }
 
     #[track_caller]
-    pub fn node_output(&self, run: &str, node: &str) -> Value {
-        self.json(&["workflow", "output", run, node]).remove(0)
+    pub fn node_output(&self, workflow: &str, node: &str) -> Value {
+        self.json(&["workflow", "output", workflow, node]).remove(0)
     }
 }

@@ -32,7 +32,7 @@ async fn bad_calls_and_huge_output_become_bounded_typed_results() {
         "timed_out",
     ];
     assert_eq!(model.outcomes(), codes);
-    has(&results[5], "unknown argument `file`");
+    assert_contains(&results[5], "unknown argument `file`");
     assert!(
         results[7]["truncated"].is_string()
             && results[7].to_string().len() <= 64 * 1024
@@ -68,7 +68,7 @@ async fn passing_failures_are_waited_out_and_others_are_named() {
         (&closed, KEY, "no model answers at"),
     ] {
         gateway.environment.push(("RUNSTEAD_MODEL_KEY", key.into()));
-        let _agent = gateway.built_in(url, &[]);
+        let _agent = gateway.start_agent(url, &[]);
         assert!(key.is_empty() | !gateway.ask("Again").fails(saying).contains(key));
     }
     gateway.refuses(&["agent", "--base-url", "localhost:1", "--model", "m"], "is not like http://");
@@ -91,7 +91,7 @@ async fn a_long_context_is_compacted_ahead_or_on_overflow_and_its_history_stays(
         ]);
     }
     gateway.try_calls(&model, []);
-    has(&model.heard("user")[0], "They counted.");
+    assert_contains(&model.heard("user")[0], "They counted.");
     assert!(model.requests().iter().all(|request| request.to_string().len() < 4 * 4000));
     assert_eq!(gateway.transcript("s").iter().filter(|message| message["status"] == "compacted").count(), 6);
 
