@@ -23,7 +23,10 @@ fn main() -> Result<()> {
             code += &method_code(&service, &method)?;
         }
         writeln!(code, "}}")?;
-        writeln!(routes, ".add_service({stub}Server::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))")?;
+        writeln!(
+            routes,
+            ".add_service({stub}Server::new(services.clone()).max_decoding_message_size(REQUEST_BYTES))"
+        )?;
     }
     writeln!(code, "fn own_routes(services: &Services) -> Routes {{ Routes::default(){routes} }}")?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("services.rs"), code)?;
@@ -44,7 +47,9 @@ fn method_code(service: &ServiceDescriptor, method: &MethodDescriptor) -> Result
     let answer = if method.is_server_streaming() {
         writeln!(code, "type {name}Stream = Responses<{response}>;")?;
         response = format!("Self::{name}Stream");
-        format!("let responses = access.during({call}).await; answer(responses.map(|responses| access.guard(responses)))")
+        format!(
+            "let responses = access.during({call}).await; answer(responses.map(|responses| access.guard(responses)))"
+        )
     } else if method.input().get_field_by_name("options").is_some() {
         format!("answer({call}.await)")
     } else {
@@ -63,7 +68,8 @@ fn method_code(service: &ServiceDescriptor, method: &MethodDescriptor) -> Result
 
 /// The future that does a method's work.
 fn call_code(service: &ServiceDescriptor, method: &MethodDescriptor) -> Result<String> {
-    let option = method.parent_pool().get_extension_by_name("runstead.v1.target_stream").ok_or("no target_stream")?;
+    let option =
+        method.parent_pool().get_extension_by_name("runstead.v1.target_stream").ok_or("no target_stream")?;
     let options = method.options();
     let target = options.get_extension(&option);
     let name = method.name();
@@ -75,5 +81,7 @@ fn call_code(service: &ServiceDescriptor, method: &MethodDescriptor) -> Result<S
         Some(field) => format!("|request| &request.{field}, "),
         None => String::new(),
     };
-    Ok(format!("self.runtime.{kind}.send(&access.caller, request, {id_field}runstead_domain::{kind}::Command::{name})"))
+    Ok(format!(
+        "self.runtime.{kind}.send(&access.caller, request, {id_field}runstead_domain::{kind}::Command::{name})"
+    ))
 }

@@ -39,7 +39,8 @@ struct Destination {
 }
 
 fn required(scope: Option<BlobScope>) -> Result<Scope> {
-    let missing = || Error::invalid("say whose blobs are meant: set scope.stream, scope.profile or scope.task");
+    let missing =
+        || Error::invalid("say whose blobs are meant: set scope.stream, scope.profile or scope.task");
     scope.and_then(|scope| scope.kind).ok_or_else(missing)
 }
 
@@ -48,17 +49,26 @@ impl BlobService {
         Self { log, kinds, boards, settings, upload_slots: Semaphore::new(UPLOADS) }
     }
 
-    pub async fn put_blob(&self, caller: &Caller, chunks: BoxStream<'static, Result<PutBlobRequest>>) -> Result<PutBlobResponse> {
+    pub async fn put_blob(
+        &self,
+        caller: &Caller,
+        chunks: BoxStream<'static, Result<PutBlobRequest>>,
+    ) -> Result<PutBlobResponse> {
         let late = |_| Error::new(Reason::Unavailable, "the upload took too long; send the blob again");
         let blob = timeout(UPLOAD_TIMEOUT, self.upload(caller, chunks)).await.map_err(late)??;
         Ok(PutBlobResponse { blob: Some(blob) })
     }
 
-    async fn upload(&self, caller: &Caller, mut chunks: BoxStream<'static, Result<PutBlobRequest>>) -> Result<BlobRef> {
+    async fn upload(
+        &self,
+        caller: &Caller,
+        mut chunks: BoxStream<'static, Result<PutBlobRequest>>,
+    ) -> Result<BlobRef> {
         let mut next = chunks.try_next().await?;
         let asked = next.as_mut().and_then(|first| first.scope.take());
         let Destination { scope, limit_bytes } = self.destination(caller, asked).await?;
-        let busy = |_| Error::new(Reason::Overloaded, format!("{UPLOADS} uploads are running; try again shortly"));
+        let busy =
+            |_| Error::new(Reason::Overloaded, format!("{UPLOADS} uploads are running; try again shortly"));
         let _slot = timeout(UPLOAD_WAIT, self.upload_slots.acquire()).await.map_err(busy)?;
         let mut data = BytesMut::new();
         while let Some(chunk) = next {
@@ -86,7 +96,10 @@ impl BlobService {
             Some(Scope::Profile(_)) | None => {}
         }
         caller.require(Permission::WriteSessions)?;
-        Ok(Destination { scope: self.source(caller, required(asked)?, "").await?, limit_bytes: MESSAGE_BYTES })
+        Ok(Destination {
+            scope: self.source(caller, required(asked)?, "").await?,
+            limit_bytes: MESSAGE_BYTES,
+        })
     }
 
     async fn destination_on_board(&self, caller: &Caller, board: &str) -> Result<Destination> {
@@ -106,7 +119,9 @@ impl BlobService {
     /// The store's name for the scope, if the caller may read this blob from it.
     async fn source(&self, caller: &Caller, asked: Scope, sha256: &str) -> Result<String> {
         match asked {
-            Scope::Profile(name) => Ok(settings::blob_scope(&self.settings.get().profile(caller, &name)?.name)),
+            Scope::Profile(name) => {
+                Ok(settings::blob_scope(&self.settings.get().profile(caller, &name)?.name))
+            }
             Scope::Stream(name) => {
                 let stream: StreamName = name.parse()?;
                 let scope = self.kinds.of(stream.kind()).blob_scope(&stream, caller).await?;
@@ -125,7 +140,11 @@ impl BlobService {
     }
 
     /// A chunk is read at a time, so that a slow reader holds no more. A damaged blob ends in an error.
-    pub async fn get_blob(&self, caller: &Caller, request: GetBlobRequest) -> Result<BoxStream<'static, Result<GetBlobResponse>>> {
+    pub async fn get_blob(
+        &self,
+        caller: &Caller,
+        request: GetBlobRequest,
+    ) -> Result<BoxStream<'static, Result<GetBlobResponse>>> {
         let sha256 = request.sha256;
         let scope = self.source(caller, required(request.scope)?, &sha256).await?;
         let key = blobs::key(&scope, &sha256)?;

@@ -14,7 +14,9 @@ use runstead_domain::{
     session::{self, SessionState},
     workflow::id_from,
 };
-use runstead_engine::{Actors, Cluster, Hub, Request, Resolved, StateReader, cluster::NodeRequest, now, records};
+use runstead_engine::{
+    Actors, Cluster, Hub, Request, Resolved, StateReader, cluster::NodeRequest, now, records,
+};
 use runstead_proto::{CONNECTORS_SERVER, Command as ClientCommand, Result, StreamName, v1::*};
 use runstead_store::Log;
 use runstead_views::CurrentSettings;
@@ -63,21 +65,35 @@ impl ConnectionService {
     }
 
     /// The response has the operation as it is now, which for a repeat may be further on.
-    pub async fn open_connection(&self, caller: &Arc<Caller>, request: OpenConnectionRequest) -> Result<OpenConnectionResponse> {
+    pub async fn open_connection(
+        &self,
+        caller: &Arc<Caller>,
+        request: OpenConnectionRequest,
+    ) -> Result<OpenConnectionResponse> {
         let actors = &self.operations.actors;
         let stream = StreamName::connection(&id_from("co", &[&actors.id_seed(caller, &request)?]))?;
         let waits_for_links = request.no_card;
-        let reply = actors.resolve_and_run(&stream, caller, request, |request| self.resolve_open(caller, &stream, request)).await?;
+        let reply = actors
+            .resolve_and_run(&stream, caller, request, |request| self.resolve_open(caller, &stream, request))
+            .await?;
         if waits_for_links {
             let lacks_link = |target: &Target| target.is_live() && target.connect_url.is_empty();
             let all_links = actors.until(&stream, |state| !state.connection().targets.iter().any(lacks_link));
             // A link that comes later can be read with `GetConnection`.
             tokio::time::timeout(LINKS_WITHIN, all_links).await.ok();
         }
-        Ok(OpenConnectionResponse { receipt: Some(actors.receipt(&stream, &reply)), connection: Some(self.operations.get(&stream).await?) })
+        Ok(OpenConnectionResponse {
+            receipt: Some(actors.receipt(&stream, &reply)),
+            connection: Some(self.operations.get(&stream).await?),
+        })
     }
 
-    async fn resolve_open(&self, caller: &Arc<Caller>, stream: &StreamName, request: OpenConnectionRequest) -> Result<Resolved<ConnectionState>> {
+    async fn resolve_open(
+        &self,
+        caller: &Arc<Caller>,
+        stream: &StreamName,
+        request: OpenConnectionRequest,
+    ) -> Result<Resolved<ConnectionState>> {
         // Its session may have opened it for an earlier sending, and then opening it again does nothing.
         let mut operation = Connection::default();
         if !records::ever_existed(&*self.log, stream).await? {
@@ -90,18 +106,25 @@ impl ConnectionService {
     }
 
     /// Gathers what the rule needs to know of the session and of the servers that are installed.
-    async fn prepare(&self, caller: &Caller, stream: &StreamName, request: &OpenConnectionRequest) -> Result<Connection> {
+    async fn prepare(
+        &self,
+        caller: &Caller,
+        stream: &StreamName,
+        request: &OpenConnectionRequest,
+    ) -> Result<Connection> {
         let settings = self.settings.get();
         let mut session = None;
         let mut asked_profile = request.profile.clone();
         if !request.session_id.is_empty() && !caller.prints_to(&request.session_id) {
-            let state = self.sessions.visible(&StreamName::session(&request.session_id)?, caller).await?.state;
+            let state =
+                self.sessions.visible(&StreamName::session(&request.session_id)?, caller).await?.state;
             asked_profile = state.profile_for_child(&request.profile)?;
             session = Some(state.session().clone());
         }
         let profile = caller.profile(&asked_profile, &settings)?;
 
-        let mut names: Vec<_> = request.targets.iter().take(ANSWERS).map(|spec| spec.name.trim().to_lowercase()).collect();
+        let mut names: Vec<_> =
+            request.targets.iter().take(ANSWERS).map(|spec| spec.name.trim().to_lowercase()).collect();
         names.push(CONNECTORS_SERVER.to_owned());
         let mut installed = HashMap::new();
         for name in names {
@@ -110,8 +133,22 @@ impl ConnectionService {
                 installed.insert(name, self.servers.latest(&server).await?.state.server().clone());
             }
         }
-        let context = Context { stream, seq: 0, now: now(), caller, settings: &*settings, entropy: 0, found: &Found::default() };
-        connection::prepare(request, &profile, session.as_ref(), |name| installed.get(name).cloned().unwrap_or_default(), &context)
+        let context = Context {
+            stream,
+            seq: 0,
+            now: now(),
+            caller,
+            settings: &*settings,
+            entropy: 0,
+            found: &Found::default(),
+        };
+        connection::prepare(
+            request,
+            &profile,
+            session.as_ref(),
+            |name| installed.get(name).cloned().unwrap_or_default(),
+            &context,
+        )
     }
 
     /// From here on the session sees to it that the operation opens, whatever becomes of this call.
@@ -129,7 +166,11 @@ impl ConnectionService {
         Ok(())
     }
 
-    pub async fn get_connection(&self, caller: &Caller, request: GetConnectionRequest) -> Result<GetConnectionResponse> {
+    pub async fn get_connection(
+        &self,
+        caller: &Caller,
+        request: GetConnectionRequest,
+    ) -> Result<GetConnectionResponse> {
         let stream = StreamName::connection(&request.connection_id)?;
         let mut at = self.operations.actors.visible(&stream, caller).await?;
         if request.wait {
@@ -139,7 +180,11 @@ impl ConnectionService {
     }
 
     /// Has the operation's accounts read now, and not at the next round.
-    pub async fn wake_connection(&self, caller: &Caller, request: WakeConnectionRequest) -> Result<WakeConnectionResponse> {
+    pub async fn wake_connection(
+        &self,
+        caller: &Caller,
+        request: WakeConnectionRequest,
+    ) -> Result<WakeConnectionResponse> {
         let stream = StreamName::connection(&request.connection_id)?;
         self.operations.actors.visible(&stream, caller).await?;
         self.cluster.ask_owner(stream.as_str(), &Nudge).await?;
@@ -148,7 +193,11 @@ impl ConnectionService {
     }
 
     /// Secrets stop here: the command, and the fingerprint in its receipt, have none.
-    pub async fn answer_connection(&self, caller: &Arc<Caller>, mut request: AnswerConnectionRequest) -> Result<AnswerConnectionResponse> {
+    pub async fn answer_connection(
+        &self,
+        caller: &Arc<Caller>,
+        mut request: AnswerConnectionRequest,
+    ) -> Result<AnswerConnectionResponse> {
         let stream = StreamName::connection(&request.connection_id)?;
         let values = request.answers.iter_mut().map(|answer| std::mem::take(&mut answer.values)).collect();
         let resolve = |request| self.resolve_answer(caller, &stream, request, values);
@@ -190,7 +239,11 @@ impl ConnectionService {
     }
 
     /// For an address that a person has pasted, because their browser cannot reach the gateway.
-    pub async fn complete_login(&self, caller: &Caller, request: CompleteLoginRequest) -> Result<CompleteLoginResponse> {
+    pub async fn complete_login(
+        &self,
+        caller: &Caller,
+        request: CompleteLoginRequest,
+    ) -> Result<CompleteLoginResponse> {
         let address = request.redirect_url.trim();
         let after_path = address.split_once('?').map_or(address, |(_, rest)| rest);
         let query = after_path.split_once('#').map_or(after_path, |(query, _)| query);

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use prost::Message as _;
-use runstead_domain::{EffectId, Kind, Notification, board::BoardState, session::SessionState, workflow::WorkflowState};
+use runstead_domain::{
+    EffectId, Kind, Notification, board::BoardState, session::SessionState, workflow::WorkflowState,
+};
 use runstead_engine::{Actors, Request, records};
 use runstead_proto::{
     Result, StreamName,
@@ -43,9 +45,13 @@ impl Deliverer {
             size_bytes += record.encoded_len();
             let id = EffectId { seq, index: 0 };
             match Notification::of(source, record) {
-                Some(Notification::Session(command)) => for_session.push(Request::after(command, source, seq)),
+                Some(Notification::Session(command)) => {
+                    for_session.push(Request::after(command, source, seq))
+                }
                 Some(Notification::Board(command)) => for_board.push(Request::effect(command, source, id)),
-                Some(Notification::Workflow(command)) => for_workflow.push(Request::effect(command, source, id)),
+                Some(Notification::Workflow(command)) => {
+                    for_workflow.push(Request::effect(command, source, id))
+                }
                 None => {}
             }
             if size_bytes >= DELIVERY_BYTES {

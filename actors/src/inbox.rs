@@ -27,12 +27,17 @@ impl InboxService {
     }
 
     /// The commands that can answer one kind's items all reply with the same field, so one type decodes it.
-    pub async fn answer_inbox(&self, caller: &Arc<Caller>, request: AnswerInboxRequest) -> Result<AnswerInboxResponse> {
+    pub async fn answer_inbox(
+        &self,
+        caller: &Arc<Caller>,
+        request: AnswerInboxRequest,
+    ) -> Result<AnswerInboxResponse> {
         let stream: StreamName = request.stream.parse()?;
         let kinds = &self.kinds;
         let (receipt, answered) = match stream.kind() {
             StreamKind::Session => {
-                let (receipt, reply) = answer(&kinds.sessions, &stream, caller, request, inbox::answer_prompt).await?;
+                let (receipt, reply) =
+                    answer(&kinds.sessions, &stream, caller, request, inbox::answer_prompt).await?;
                 (receipt, reply.decode::<AnswerPromptResponse>()?.prompt.map(Answered::Prompt))
             }
             StreamKind::Board => {
@@ -40,15 +45,18 @@ impl InboxService {
                 (receipt, reply.decode::<UnblockTaskResponse>()?.task.map(Answered::Task))
             }
             StreamKind::Workflow => {
-                let (receipt, reply) = answer(&kinds.workflows, &stream, caller, request, inbox::answer_workflow).await?;
+                let (receipt, reply) =
+                    answer(&kinds.workflows, &stream, caller, request, inbox::answer_workflow).await?;
                 (receipt, reply.decode::<ReleaseGateResponse>()?.workflow.map(Answered::Workflow))
             }
             StreamKind::Schedule => {
-                let (receipt, reply) = answer(&kinds.schedules, &stream, caller, request, inbox::answer_slot).await?;
+                let (receipt, reply) =
+                    answer(&kinds.schedules, &stream, caller, request, inbox::answer_slot).await?;
                 (receipt, reply.decode::<ReleaseSlotResponse>()?.schedule.map(Answered::Schedule))
             }
             StreamKind::Connection => {
-                let (receipt, reply) = answer(&kinds.connections, &stream, caller, request, inbox::answer_operation).await?;
+                let (receipt, reply) =
+                    answer(&kinds.connections, &stream, caller, request, inbox::answer_operation).await?;
                 (receipt, reply.decode::<AnswerConnectionResponse>()?.connection.map(Answered::Connection))
             }
             StreamKind::Server | StreamKind::Settings => return Err(inbox::no_such_item(&request.item_id)),
@@ -57,7 +65,12 @@ impl InboxService {
     }
 
     /// A caller may see some of a board's tasks and not its stream, so it is read in its own way.
-    async fn answer_on_board(&self, stream: &StreamName, caller: &Arc<Caller>, request: AnswerInboxRequest) -> Result<(Receipt, Reply)> {
+    async fn answer_on_board(
+        &self,
+        stream: &StreamName,
+        caller: &Arc<Caller>,
+        request: AnswerInboxRequest,
+    ) -> Result<(Receipt, Reply)> {
         let resolve = |request| async {
             let board = self.boards.read(caller, stream.id()).await?;
             Ok(Resolved::new(inbox::answer_task(&board.at.state, stream, caller, request)?))

@@ -1,8 +1,8 @@
 //! The actors of every kind, for work on a stream whose kind is known only from its name.
 
 use runstead_domain::{
-    board::BoardState, connection::ConnectionState, schedule::ScheduleState, server::ServerState, session::SessionState,
-    settings::Settings, workflow::WorkflowState,
+    board::BoardState, connection::ConnectionState, schedule::ScheduleState, server::ServerState,
+    session::SessionState, settings::Settings, workflow::WorkflowState,
 };
 use runstead_engine::{Actors, AnyActors};
 use runstead_proto::StreamKind;

@@ -50,6 +50,9 @@ pub use verify::verify;
 pub use webhook::Webhook;
 
 #[cfg(test)]
+#[path = "../../tests/support/properties.rs"]
+mod properties;
+#[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;

@@ -64,11 +64,13 @@ impl Restored<'_> {
         match self.stream.kind() {
             StreamKind::Board => self.hold_tasks(held).await?,
             StreamKind::Schedule => {
-                let reply: UpdateScheduleResponse = self.run::<ScheduleState, _>(schedule::Command::HoldAfterRestore).await?;
+                let reply: UpdateScheduleResponse =
+                    self.run::<ScheduleState, _>(schedule::Command::HoldAfterRestore).await?;
                 held.extend(reply.schedule.map(Held::Slot));
             }
             StreamKind::Workflow => {
-                let reply: StopWorkflowResponse = self.run::<WorkflowState, _>(workflow::Command::HoldAfterRestore).await?;
+                let reply: StopWorkflowResponse =
+                    self.run::<WorkflowState, _>(workflow::Command::HoldAfterRestore).await?;
                 held.extend(reply.workflow.map(Held::Workflow));
             }
             StreamKind::Session | StreamKind::Connection | StreamKind::Server | StreamKind::Settings => {}
@@ -90,7 +92,10 @@ impl Restored<'_> {
         }
     }
 
-    async fn run<K: Kind<Settings = Settings>, R: prost::Message + Default>(&self, command: K::Command) -> Result<R> {
+    async fn run<K: Kind<Settings = Settings>, R: prost::Message + Default>(
+        &self,
+        command: K::Command,
+    ) -> Result<R> {
         let mut host = Host::<K>::load(self.log, self.stream.clone(), now).await?;
         let caller = Caller::system();
         let inputs =

@@ -17,7 +17,9 @@ use crate::{
     connections::ConnectionService,
     delivery::Deliverer,
     dispatch::{Dispatcher, WorkerService},
-    hooks::{BoardHooks, ConnectionHooks, ScheduleHooks, ServerHooks, SessionHooks, SettingsHooks, WorkflowHooks},
+    hooks::{
+        BoardHooks, ConnectionHooks, ScheduleHooks, ServerHooks, SessionHooks, SettingsHooks, WorkflowHooks,
+    },
     inbox::InboxService,
     kinds::Kinds,
     log_tail::LogTail,
@@ -100,14 +102,28 @@ pub(crate) struct Parts {
 impl Runtime {
     pub async fn start(log: Arc<dyn Log>, options: Options) -> Result<Arc<Self>> {
         let position = *log.position().borrow();
-        let parts = Parts::new(log, options.idle_after, options.peers, options.secret_key, options.launcher).await?;
-        let node = NodeFacts { started_at: timestamp(now()), confinement: options.confinement, log_tail: options.log_tail };
+        let parts =
+            Parts::new(log, options.idle_after, options.peers, options.secret_key, options.launcher).await?;
+        let node = NodeFacts {
+            started_at: timestamp(now()),
+            confinement: options.confinement,
+            log_tail: options.log_tail,
+        };
         let runtime = Self {
             admin: parts.admin(node),
-            blob: BlobService::new(parts.log.clone(), parts.kinds.clone(), parts.boards.clone(), parts.current_settings.clone()),
+            blob: BlobService::new(
+                parts.log.clone(),
+                parts.kinds.clone(),
+                parts.boards.clone(),
+                parts.current_settings.clone(),
+            ),
             board: BoardService { boards: parts.boards.clone(), listings: parts.listings.clone() },
             connection: parts.connection(),
-            inbox: InboxService { view: parts.inbox(), kinds: parts.kinds.clone(), boards: parts.boards.clone() },
+            inbox: InboxService {
+                view: parts.inbox(),
+                kinds: parts.kinds.clone(),
+                boards: parts.boards.clone(),
+            },
             library: parts.library(),
             schedule: parts.schedule(),
             search: parts.search(),
@@ -115,7 +131,11 @@ impl Runtime {
             settings: parts.settings.clone(),
             stream: parts.stream(),
             task: parts.task(),
-            tool: ToolService { servers: parts.servers.clone(), settings: parts.settings.clone(), sessions: parts.session() },
+            tool: ToolService {
+                servers: parts.servers.clone(),
+                settings: parts.settings.clone(),
+                sessions: parts.session(),
+            },
             worker: parts.worker(options.private_paths),
             workflow: parts.workflow(),
             authorizer: parts.authorizer(),
@@ -175,8 +195,19 @@ impl Parts {
         Ok(Self {
             listings: Listings::new(log.clone(), current_settings.clone()),
             index: Arc::new(Index::new(log.clone())),
-            settings: SettingsService { actors: kinds.settings.clone(), in_force, cluster: cluster.clone(), log: log.clone() },
-            dispatcher: Dispatcher::new(boards.clone(), signer.clone(), current_settings.clone(), cluster.clone(), tasks.clone()),
+            settings: SettingsService {
+                actors: kinds.settings.clone(),
+                in_force,
+                cluster: cluster.clone(),
+                log: log.clone(),
+            },
+            dispatcher: Dispatcher::new(
+                boards.clone(),
+                signer.clone(),
+                current_settings.clone(),
+                cluster.clone(),
+                tasks.clone(),
+            ),
             servers: Arc::new(servers),
             engine,
             kinds,
@@ -195,7 +226,8 @@ impl Parts {
             boards: kinds.boards.clone(),
             workflows: kinds.workflows.clone(),
         };
-        let attempts = Attempts { servers: self.servers.clone(), operations: self.operations(), callback_url };
+        let attempts =
+            Attempts { servers: self.servers.clone(), operations: self.operations(), callback_url };
         let session_hooks = SessionHooks {
             log: self.log.clone(),
             sessions: kinds.sessions.reader(),
@@ -207,7 +239,9 @@ impl Parts {
         };
         vec![
             kinds.sessions.set_hooks(session_hooks),
-            kinds.boards.set_hooks(BoardHooks { deliverer: deliverer.clone(), dispatcher: self.dispatcher.clone() }),
+            kinds
+                .boards
+                .set_hooks(BoardHooks { deliverer: deliverer.clone(), dispatcher: self.dispatcher.clone() }),
             kinds.workflows.set_hooks(WorkflowHooks { deliverer: deliverer.clone() }),
             kinds.schedules.set_hooks(ScheduleHooks { deliverer, actions: self.actions() }),
             kinds.connections.set_hooks(ConnectionHooks { attempts: attempts.clone(), apps: self.apps() }),
@@ -217,7 +251,12 @@ impl Parts {
     }
 
     /// `position` is where the journal ended before anything was read.
-    async fn start_tasks(&self, position: Position, webhook: Option<Webhook>, index_folder: Option<PathBuf>) -> Result<()> {
+    async fn start_tasks(
+        &self,
+        position: Position,
+        webhook: Option<Webhook>,
+        index_folder: Option<PathBuf>,
+    ) -> Result<()> {
         let tasks = &self.engine.tasks;
         self.settings.refresh().await?;
         self.announcer().start(webhook, tasks).await?;
@@ -234,55 +273,137 @@ impl Parts {
     }
 
     fn admin(&self, node: NodeFacts) -> AdminService {
-        AdminService { log: self.log.clone(), cluster: self.engine.cluster.clone(), settings: self.current_settings.clone(), sessions: self.kinds.sessions.clone(), listings: self.listings.clone(), index: self.index.clone(), dispatcher: self.dispatcher.clone(), purger: self.purger(), node, metrics: self.engine.metrics.clone(), sampled: SampledMetrics::default() }
+        AdminService {
+            log: self.log.clone(),
+            cluster: self.engine.cluster.clone(),
+            settings: self.current_settings.clone(),
+            sessions: self.kinds.sessions.clone(),
+            listings: self.listings.clone(),
+            index: self.index.clone(),
+            dispatcher: self.dispatcher.clone(),
+            purger: self.purger(),
+            node,
+            metrics: self.engine.metrics.clone(),
+            sampled: SampledMetrics::default(),
+        }
     }
 
     fn connection(&self) -> ConnectionService {
-        ConnectionService { operations: self.operations(), sessions: self.kinds.sessions.clone(), servers: self.kinds.servers.reader(), logins: Logins { servers: self.servers.clone(), operations: self.operations() }, secrets: self.servers.secrets.clone(), settings: self.current_settings.clone(), log: self.log.clone(), cluster: self.engine.cluster.clone(), hub: self.engine.hub.clone() }
+        ConnectionService {
+            operations: self.operations(),
+            sessions: self.kinds.sessions.clone(),
+            servers: self.kinds.servers.reader(),
+            logins: Logins { servers: self.servers.clone(), operations: self.operations() },
+            secrets: self.servers.secrets.clone(),
+            settings: self.current_settings.clone(),
+            log: self.log.clone(),
+            cluster: self.engine.cluster.clone(),
+            hub: self.engine.hub.clone(),
+        }
     }
 
     fn library(&self) -> LibraryService {
-        LibraryService { graphs: self.graphs(), settings: self.settings.clone(), workflows: self.kinds.workflows.reader() }
+        LibraryService {
+            graphs: self.graphs(),
+            settings: self.settings.clone(),
+            workflows: self.kinds.workflows.reader(),
+        }
     }
 
     fn schedule(&self) -> ScheduleService {
-        ScheduleService { actors: self.kinds.schedules.clone(), actions: self.actions(), origins: self.origins(), listings: self.listings.clone() }
+        ScheduleService {
+            actors: self.kinds.schedules.clone(),
+            actions: self.actions(),
+            origins: self.origins(),
+            listings: self.listings.clone(),
+        }
     }
 
     fn search(&self) -> Search {
-        Search { log: self.log.clone(), sessions: self.kinds.sessions.reader(), listings: self.listings.clone(), index: self.index.clone() }
+        Search {
+            log: self.log.clone(),
+            sessions: self.kinds.sessions.reader(),
+            listings: self.listings.clone(),
+            index: self.index.clone(),
+        }
     }
 
     fn session(&self) -> SessionService {
-        SessionService { actors: self.kinds.sessions.clone(), listings: self.listings.clone(), log: self.log.clone() }
+        SessionService {
+            actors: self.kinds.sessions.clone(),
+            listings: self.listings.clone(),
+            log: self.log.clone(),
+        }
     }
 
     fn stream(&self) -> StreamService {
-        StreamService { log: self.log.clone(), kinds: self.kinds.clone(), listings: self.listings.clone(), inbox: self.inbox() }
+        StreamService {
+            log: self.log.clone(),
+            kinds: self.kinds.clone(),
+            listings: self.listings.clone(),
+            inbox: self.inbox(),
+        }
     }
 
     fn task(&self) -> TaskService {
-        TaskService { boards: self.boards.clone(), origins: self.origins(), dispatcher: self.dispatcher.clone(), signer: self.signer.clone() }
+        TaskService {
+            boards: self.boards.clone(),
+            origins: self.origins(),
+            dispatcher: self.dispatcher.clone(),
+            signer: self.signer.clone(),
+        }
     }
 
     fn worker(&self, private_paths: Vec<String>) -> WorkerService {
-        WorkerService { dispatcher: self.dispatcher.clone(), sessions: self.kinds.sessions.clone(), private_paths }
+        WorkerService {
+            dispatcher: self.dispatcher.clone(),
+            sessions: self.kinds.sessions.clone(),
+            private_paths,
+        }
     }
 
     fn workflow(&self) -> WorkflowService {
-        WorkflowService { actors: self.kinds.workflows.clone(), log: self.log.clone(), graphs: self.graphs(), origins: self.origins(), listings: self.listings.clone(), boards: self.boards.clone(), dispatcher: self.dispatcher.clone() }
+        WorkflowService {
+            actors: self.kinds.workflows.clone(),
+            log: self.log.clone(),
+            graphs: self.graphs(),
+            origins: self.origins(),
+            listings: self.listings.clone(),
+            boards: self.boards.clone(),
+            dispatcher: self.dispatcher.clone(),
+        }
     }
 
     fn authorizer(&self) -> Authorizer {
-        Authorizer { boards: self.boards.clone(), signer: self.signer.clone(), cluster: self.engine.cluster.clone() }
+        Authorizer {
+            boards: self.boards.clone(),
+            signer: self.signer.clone(),
+            cluster: self.engine.cluster.clone(),
+        }
     }
 
     fn node(&self) -> NodeService {
-        NodeService { cluster: self.engine.cluster.clone(), hub: self.engine.hub.clone(), kinds: self.kinds.clone(), settings: self.settings.clone(), listings: self.listings.clone(), purger: self.purger(), dispatcher: self.dispatcher.clone(), servers: self.servers.clone(), apps: self.apps() }
+        NodeService {
+            cluster: self.engine.cluster.clone(),
+            hub: self.engine.hub.clone(),
+            kinds: self.kinds.clone(),
+            settings: self.settings.clone(),
+            listings: self.listings.clone(),
+            purger: self.purger(),
+            dispatcher: self.dispatcher.clone(),
+            servers: self.servers.clone(),
+            apps: self.apps(),
+        }
     }
 
     fn actions(&self) -> Actions {
-        Actions { log: self.log.clone(), settings: self.current_settings.clone(), boards: self.boards.clone(), workflows: self.kinds.workflows.clone(), graphs: self.graphs() }
+        Actions {
+            log: self.log.clone(),
+            settings: self.current_settings.clone(),
+            boards: self.boards.clone(),
+            workflows: self.kinds.workflows.clone(),
+            graphs: self.graphs(),
+        }
     }
 
     fn apps(&self) -> Apps {
@@ -302,34 +423,88 @@ impl Parts {
     }
 
     fn origins(&self) -> Origins {
-        Origins { sessions: self.kinds.sessions.reader(), boards: self.boards.clone(), settings: self.current_settings.clone() }
+        Origins {
+            sessions: self.kinds.sessions.reader(),
+            boards: self.boards.clone(),
+            settings: self.current_settings.clone(),
+        }
     }
 
     fn purger(&self) -> Purger {
-        Purger { log: self.log.clone(), cluster: self.engine.cluster.clone(), tasks: self.engine.tasks.clone(), kinds: self.kinds.clone(), listings: self.listings.clone(), index: self.index.clone() }
+        Purger {
+            log: self.log.clone(),
+            cluster: self.engine.cluster.clone(),
+            tasks: self.engine.tasks.clone(),
+            kinds: self.kinds.clone(),
+            listings: self.listings.clone(),
+            index: self.index.clone(),
+        }
     }
 
     fn announcer(&self) -> Announcer {
-        Announcer { log: self.log.clone(), cluster: self.engine.cluster.clone(), announcements: Announcements { sessions: self.kinds.sessions.reader(), boards: self.kinds.boards.reader(), workflows: self.kinds.workflows.reader() } }
+        Announcer {
+            log: self.log.clone(),
+            cluster: self.engine.cluster.clone(),
+            announcements: Announcements {
+                sessions: self.kinds.sessions.reader(),
+                boards: self.kinds.boards.reader(),
+                workflows: self.kinds.workflows.reader(),
+            },
+        }
     }
 
     fn change_follower(&self) -> ChangeFollower {
-        ChangeFollower { log: self.log.clone(), hub: self.engine.hub.clone(), kinds: self.kinds.clone(), dispatcher: self.dispatcher.clone(), servers: self.servers.clone(), due_changed: self.engine.due_changed.clone(), idle_after: self.engine.idle_after }
+        ChangeFollower {
+            log: self.log.clone(),
+            hub: self.engine.hub.clone(),
+            kinds: self.kinds.clone(),
+            dispatcher: self.dispatcher.clone(),
+            servers: self.servers.clone(),
+            due_changed: self.engine.due_changed.clone(),
+            idle_after: self.engine.idle_after,
+        }
     }
 
     fn indexer(&self, folder: Option<PathBuf>) -> Indexer {
-        Indexer { index: self.index.clone(), sessions: self.kinds.sessions.reader(), tasks: self.engine.tasks.clone(), folder }
+        Indexer {
+            index: self.index.clone(),
+            sessions: self.kinds.sessions.reader(),
+            tasks: self.engine.tasks.clone(),
+            folder,
+        }
     }
 
     fn listing_writer(&self) -> ListingWriter {
-        ListingWriter { listings: self.listings.clone(), states: States { sessions: self.kinds.sessions.reader(), boards: self.kinds.boards.reader(), workflows: self.kinds.workflows.reader(), schedules: self.kinds.schedules.reader(), connections: self.kinds.connections.reader() }, cluster: self.engine.cluster.clone() }
+        ListingWriter {
+            listings: self.listings.clone(),
+            states: States {
+                sessions: self.kinds.sessions.reader(),
+                boards: self.kinds.boards.reader(),
+                workflows: self.kinds.workflows.reader(),
+                schedules: self.kinds.schedules.reader(),
+                connections: self.kinds.connections.reader(),
+            },
+            cluster: self.engine.cluster.clone(),
+        }
     }
 
     fn scheduler(&self) -> Scheduler {
-        Scheduler { log: self.log.clone(), cluster: self.engine.cluster.clone(), kinds: self.kinds.clone(), listings: self.listings.clone(), due_changed: self.engine.due_changed.clone() }
+        Scheduler {
+            log: self.log.clone(),
+            cluster: self.engine.cluster.clone(),
+            kinds: self.kinds.clone(),
+            listings: self.listings.clone(),
+            due_changed: self.engine.due_changed.clone(),
+        }
     }
 
     fn sweeper(&self) -> Sweeper {
-        Sweeper { log: self.log.clone(), cluster: self.engine.cluster.clone(), listings: self.listings.clone(), index: self.index.clone(), servers: self.servers.clone() }
+        Sweeper {
+            log: self.log.clone(),
+            cluster: self.engine.cluster.clone(),
+            listings: self.listings.clone(),
+            index: self.index.clone(),
+            servers: self.servers.clone(),
+        }
     }
 }

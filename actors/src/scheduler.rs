@@ -104,7 +104,10 @@ impl Scheduler {
             let page = self.listings.list_schedules(&Caller::system(), request.clone()).await?;
             for listed in page.schedules {
                 if schedule::is_stranded(&listed, now()) {
-                    self.kinds.schedules.run_own(&StreamName::schedule(&listed.id)?, schedule::Command::Wake).await?;
+                    self.kinds
+                        .schedules
+                        .run_own(&StreamName::schedule(&listed.id)?, schedule::Command::Wake)
+                        .await?;
                 }
             }
             if page.next_page_token.is_empty() {

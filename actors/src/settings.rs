@@ -51,7 +51,12 @@ impl SettingsService {
     }
 
     /// Runs a client's command. Its change is in force on return, on every node that answers.
-    pub async fn send<C: ClientCommand>(&self, caller: &Arc<Caller>, request: C, into_command: impl FnOnce(C) -> Command) -> Result<C::Response> {
+    pub async fn send<C: ClientCommand>(
+        &self,
+        caller: &Arc<Caller>,
+        request: C,
+        into_command: impl FnOnce(C) -> Command,
+    ) -> Result<C::Response> {
         let response = self.actors.command(&StreamName::settings(), caller, request, into_command).await?;
         self.put_in_force().await?;
         Ok(response)
@@ -64,7 +69,8 @@ impl SettingsService {
         request: C,
         resolve: impl FnOnce(C) -> F,
     ) -> Result<C::Response> {
-        let response = self.actors.resolving_command(&StreamName::settings(), caller, request, resolve).await?;
+        let response =
+            self.actors.resolving_command(&StreamName::settings(), caller, request, resolve).await?;
         self.put_in_force().await?;
         Ok(response)
     }
@@ -120,7 +126,8 @@ impl SettingsService {
         let mut seq = 0;
         loop {
             let records = self.log.read(stream.as_str(), seq, MIB).await.map_err(stored)?;
-            let is_found = records.iter().any(|record| String::from_utf8_lossy(record).contains(secret_sha256));
+            let is_found =
+                records.iter().any(|record| String::from_utf8_lossy(record).contains(secret_sha256));
             if is_found || records.is_empty() {
                 self.refresh().await?;
                 return Ok(is_found);
@@ -130,7 +137,11 @@ impl SettingsService {
     }
 
     /// A secret that is made here is in no receipt, so a repeat does not get it.
-    pub async fn create_token(&self, caller: &Arc<Caller>, request: CreateTokenRequest) -> Result<CreateTokenResponse> {
+    pub async fn create_token(
+        &self,
+        caller: &Arc<Caller>,
+        request: CreateTokenRequest,
+    ) -> Result<CreateTokenResponse> {
         if request.token.as_ref().is_none_or(|token| !token.secret_sha256.is_empty()) {
             return self.send(caller, request, Command::CreateToken).await;
         }
@@ -154,12 +165,21 @@ impl SettingsService {
         Ok(ListTokensResponse { tokens, next_page_token })
     }
 
-    pub async fn list_profiles(&self, caller: &Caller, request: ListProfilesRequest) -> Result<ListProfilesResponse> {
-        let (profiles, next_page_token) = page(self.current().profiles(), &request.page_token, |name| caller.sees(name));
+    pub async fn list_profiles(
+        &self,
+        caller: &Caller,
+        request: ListProfilesRequest,
+    ) -> Result<ListProfilesResponse> {
+        let (profiles, next_page_token) =
+            page(self.current().profiles(), &request.page_token, |name| caller.sees(name));
         Ok(ListProfilesResponse { profiles, next_page_token })
     }
 
-    pub async fn resolve_toolsets(&self, caller: &Caller, request: ResolveToolsetsRequest) -> Result<ResolveToolsetsResponse> {
+    pub async fn resolve_toolsets(
+        &self,
+        caller: &Caller,
+        request: ResolveToolsetsRequest,
+    ) -> Result<ResolveToolsetsResponse> {
         self.current().resolve_toolsets(caller, &request)
     }
 
@@ -167,7 +187,11 @@ impl SettingsService {
         Ok(ListConfigResponse { entries: self.current().config_entries() })
     }
 
-    pub async fn preview_config(&self, _: &Caller, request: PreviewConfigRequest) -> Result<PreviewConfigResponse> {
+    pub async fn preview_config(
+        &self,
+        _: &Caller,
+        request: PreviewConfigRequest,
+    ) -> Result<PreviewConfigResponse> {
         let at = self.actors.latest(&StreamName::settings()).await?;
         let [old_value, new_value] = at.state.preview(&request.key, request.value)?;
         Ok(PreviewConfigResponse { old_value, new_value, seq: at.seq })
@@ -182,7 +206,11 @@ fn new_secret() -> Result<String> {
 }
 
 /// The wanted items after the name `after`, and the name that the next page starts after.
-fn page<T: prost::Message + Clone>(items: &BTreeMap<String, T>, after: &str, is_wanted: impl Fn(&str) -> bool) -> (Vec<T>, String) {
+fn page<T: prost::Message + Clone>(
+    items: &BTreeMap<String, T>,
+    after: &str,
+    is_wanted: impl Fn(&str) -> bool,
+) -> (Vec<T>, String) {
     let mut page = Vec::new();
     let mut size_bytes = 0;
     for (name, item) in items.range::<str, _>((Bound::Excluded(after), Bound::Unbounded)) {

@@ -31,7 +31,11 @@ pub struct TaskService {
 }
 
 impl TaskService {
-    pub async fn create_task(&self, caller: &Arc<Caller>, request: CreateTaskRequest) -> Result<CreateTaskResponse> {
+    pub async fn create_task(
+        &self,
+        caller: &Arc<Caller>,
+        request: CreateTaskRequest,
+    ) -> Result<CreateTaskResponse> {
         let stream = self.boards.stream_for_command(caller, &request.board).await?;
         let session_id = request.spec.as_ref().map_or("", |spec| &spec.session_id).to_owned();
         let actors = &self.boards.actors;
@@ -54,9 +58,14 @@ impl TaskService {
     }
 
     /// The token and the prompt are derived from the claim, and so are never stored with its reply.
-    pub async fn claim_task(&self, caller: &Arc<Caller>, request: ClaimTaskRequest) -> Result<ClaimTaskResponse> {
+    pub async fn claim_task(
+        &self,
+        caller: &Arc<Caller>,
+        request: ClaimTaskRequest,
+    ) -> Result<ClaimTaskResponse> {
         let stream = board_stream(caller, &request.board)?;
-        let mut claim = self.boards.send(caller, request, |request| &request.board, Command::ClaimTask).await?;
+        let mut claim =
+            self.boards.send(caller, request, |request| &request.board, Command::ClaimTask).await?;
         if let (Some(task), Some(lease)) = (&claim.task, &claim.lease) {
             claim.run_token = self.signer.sign(&run_token::scope(stream.id(), task, lease));
             let board = self.boards.read(&Caller::system(), stream.id()).await?;
@@ -66,17 +75,26 @@ impl TaskService {
     }
 
     /// Each task's change is a command of its own, and they share a commit.
-    pub async fn update_tasks(&self, caller: &Arc<Caller>, request: UpdateTasksRequest) -> Result<UpdateTasksResponse> {
+    pub async fn update_tasks(
+        &self,
+        caller: &Arc<Caller>,
+        request: UpdateTasksRequest,
+    ) -> Result<UpdateTasksResponse> {
         let board = self.boards.read(caller, &request.board).await?;
         let stream = self.boards.stream_for_command(caller, &request.board).await?;
         let size_bytes = check_batch(&request)?;
         let identity = Identity::unary(caller, &request)?;
         let mut updates = Vec::new();
         for (index, task_id) in request.task_ids.iter().enumerate() {
-            let update = UpdateTaskRequest { task_id: task_id.clone(), changes: request.changes.clone(), ..Default::default() };
+            let update = UpdateTaskRequest {
+                task_id: task_id.clone(),
+                changes: request.changes.clone(),
+                ..Default::default()
+            };
             updates.push(Request::new(Command::UpdateTask(update), identity.part(index), None));
         }
-        let outcomes = self.boards.actors.submit(&stream, caller.clone(), None, updates, size_bytes).await?.await?;
+        let outcomes =
+            self.boards.actors.submit(&stream, caller.clone(), None, updates, size_bytes).await?.await?;
 
         let mut last_reply = Reply { seq: board.at.seq, ..Reply::default() };
         let mut results = Vec::new();
@@ -114,7 +132,11 @@ impl TaskService {
         })
     }
 
-    pub async fn explain_task(&self, caller: &Caller, request: ExplainTaskRequest) -> Result<ExplainTaskResponse> {
+    pub async fn explain_task(
+        &self,
+        caller: &Caller,
+        request: ExplainTaskRequest,
+    ) -> Result<ExplainTaskResponse> {
         let board = self.boards.read(caller, &request.board).await?;
         let task = board.task(caller, &request.task_id).await?;
         let workers = self.dispatcher.workers().await;
@@ -129,24 +151,46 @@ impl TaskService {
     pub async fn list_runs(&self, caller: &Caller, request: ListRunsRequest) -> Result<ListRunsResponse> {
         let board = self.boards.read(caller, &request.board).await?;
         let task = board.task(caller, &request.task_id).await?;
-        let page = HistoryPage { listing: format!("the runs of {}", task.id), size: request.page_size, token: &request.page_token };
+        let page = HistoryPage {
+            listing: format!("the runs of {}", task.id),
+            size: request.page_size,
+            token: &request.page_token,
+        };
         let (runs, next_page_token) = page.read(records(&task).run, |seq| board.runs(&task.id, seq)).await?;
         Ok(ListRunsResponse { runs, next_page_token })
     }
 
-    pub async fn list_comments(&self, caller: &Caller, request: ListCommentsRequest) -> Result<ListCommentsResponse> {
+    pub async fn list_comments(
+        &self,
+        caller: &Caller,
+        request: ListCommentsRequest,
+    ) -> Result<ListCommentsResponse> {
         let board = self.boards.read(caller, &request.board).await?;
         let task = board.task(caller, &request.task_id).await?;
-        let page = HistoryPage { listing: format!("the comments of {}", task.id), size: request.page_size, token: &request.page_token };
-        let (comments, next_page_token) = page.read(records(&task).comment, |seq| board.comments(&task.id, seq)).await?;
+        let page = HistoryPage {
+            listing: format!("the comments of {}", task.id),
+            size: request.page_size,
+            token: &request.page_token,
+        };
+        let (comments, next_page_token) =
+            page.read(records(&task).comment, |seq| board.comments(&task.id, seq)).await?;
         Ok(ListCommentsResponse { comments, next_page_token })
     }
 
-    pub async fn list_task_records(&self, caller: &Caller, request: ListTaskRecordsRequest) -> Result<ListTaskRecordsResponse> {
+    pub async fn list_task_records(
+        &self,
+        caller: &Caller,
+        request: ListTaskRecordsRequest,
+    ) -> Result<ListTaskRecordsResponse> {
         let board = self.boards.read(caller, &request.board).await?;
         let task = board.task(caller, &request.task_id).await?;
-        let page = HistoryPage { listing: format!("the records of {}", task.id), size: request.page_size, token: &request.page_token };
-        let (records, next_page_token) = page.read(records(&task).last, |seq| board.history(&task.id, seq)).await?;
+        let page = HistoryPage {
+            listing: format!("the records of {}", task.id),
+            size: request.page_size,
+            token: &request.page_token,
+        };
+        let (records, next_page_token) =
+            page.read(records(&task).last, |seq| board.history(&task.id, seq)).await?;
         Ok(ListTaskRecordsResponse { records, next_page_token })
     }
 }
@@ -159,7 +203,8 @@ fn check_batch(request: &UpdateTasksRequest) -> Result<usize> {
     let count = request.task_ids.len();
     let size_bytes = count * request.changes.as_ref().map_or(0, TaskChanges::encoded_len);
     if count > BATCH_ITEMS || size_bytes > REQUEST_BYTES {
-        let message = format!("one call changes at most {BATCH_ITEMS} tasks, with 16 MiB of changes in all; split it");
+        let message =
+            format!("one call changes at most {BATCH_ITEMS} tasks, with 16 MiB of changes in all; split it");
         return Err(Error::new(Reason::TooLarge, message).with_value(count));
     }
     Ok(size_bytes)
@@ -178,7 +223,11 @@ struct HistoryPage<'a> {
 
 impl HistoryPage<'_> {
     /// `chain_from` reads backwards from a `seq`. A token holds the `seq` of the last item that was given.
-    async fn read<'a, T: Message + 'a>(&self, latest_seq: u64, chain_from: impl FnOnce(u64) -> Chain<'a, T>) -> Result<(Vec<T>, String)> {
+    async fn read<'a, T: Message + 'a>(
+        &self,
+        latest_seq: u64,
+        chain_from: impl FnOnce(u64) -> Chain<'a, T>,
+    ) -> Result<(Vec<T>, String)> {
         let items = match cursor::resolve_page(&self.listing, self.token)? {
             None => chain_from(latest_seq),
             Some(place) => {

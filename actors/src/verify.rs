@@ -9,8 +9,8 @@ use std::{
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use runstead_domain::{
-    Kind, board::BoardState, connection::ConnectionState, schedule::ScheduleState, server::ServerState, session::SessionState,
-    settings::Settings, workflow::WorkflowState,
+    Kind, board::BoardState, connection::ConnectionState, schedule::ScheduleState, server::ServerState,
+    session::SessionState, settings::Settings, workflow::WorkflowState,
 };
 use runstead_engine::{
     blobs,
@@ -122,8 +122,11 @@ impl Check {
             self.seq = fold.seq + 1;
             for bytes in read_after(&*log, stream, fold.seq).await? {
                 self.record(stream, bytes, &mut fold, &mut suspects).await?;
-                if let Some((_, snapshot)) = next_snapshot.take_if(|(key, _)| *key == snapshot_key(fold.seq)) {
-                    if Fold::<K>::decode_snapshot(snapshot).is_some_and(|snapshot| snapshot.state != fold.state) {
+                if let Some((_, snapshot)) = next_snapshot.take_if(|(key, _)| *key == snapshot_key(fold.seq))
+                {
+                    if Fold::<K>::decode_snapshot(snapshot)
+                        .is_some_and(|snapshot| snapshot.state != fold.state)
+                    {
                         return Err(differs("the snapshot is"));
                     }
                     next_snapshot = snapshot_after(&*log, stream, fold.seq).await?;
@@ -136,7 +139,13 @@ impl Check {
         Err(differs(&format!("the keyed row \"{}\" is", key.escape_ascii())))
     }
 
-    async fn record<K: Kind>(&mut self, stream: &StreamName, bytes: Bytes, fold: &mut Fold<K>, suspects: &mut Suspects) -> Result<()> {
+    async fn record<K: Kind>(
+        &mut self,
+        stream: &StreamName,
+        bytes: Bytes,
+        fold: &mut Fold<K>,
+        suspects: &mut Suspects,
+    ) -> Result<()> {
         self.seq = fold.seq + 1;
         let (record, changes) = fold.step(stream, bytes)?;
         self.totals.record_count += 1;
@@ -172,7 +181,12 @@ async fn read_after(log: &dyn Log, stream: &StreamName, seq: u64) -> Result<Vec<
 
 /// Under a running gateway, a row may have been overwritten by a record that came after the check
 /// began, or that is still being synced.
-async fn clear_overwritten<K: Kind>(log: &dyn Log, stream: &StreamName, mut fold: Fold<K>, suspects: &mut Suspects) -> Result<()> {
+async fn clear_overwritten<K: Kind>(
+    log: &dyn Log,
+    stream: &StreamName,
+    mut fold: Fold<K>,
+    suspects: &mut Suspects,
+) -> Result<()> {
     let mut journal = log.position();
     let give_up_at = Instant::now() + LONGEST_SYNC;
     while !suspects.is_empty() {

@@ -4,7 +4,7 @@
 
 use anyhow::{Result, bail, ensure};
 use futures::TryStreamExt;
-use runstead_client::{Client, StreamName, v1::*};
+use runstead_client::{Client, StreamKind, StreamName, v1::*};
 
 use crate::reply::Required;
 
@@ -153,17 +153,17 @@ pub async fn connection(client: &Client, text: &str) -> Result<String> {
 /// ids of another kind.
 pub async fn stream(client: &Client, name: &str) -> Result<String> {
     let kind = match name.split_once('/') {
-        Some(_) => name.parse::<StreamName>()?.kind().to_owned(),
-        None if name.starts_with("wf_") => "workflow".to_owned(),
-        None if name.starts_with("sc_") => "schedule".to_owned(),
-        None if name.starts_with("co_") => "connection".to_owned(),
-        None => "session".to_owned(),
+        Some(_) => name.parse::<StreamName>()?.kind(),
+        None if name.starts_with("wf_") => StreamKind::Workflow,
+        None if name.starts_with("sc_") => StreamKind::Schedule,
+        None if name.starts_with("co_") => StreamKind::Connection,
+        None => StreamKind::Session,
     };
-    Ok(match kind.as_str() {
-        "session" => format!("session/{}", session(client, name).await?),
-        "workflow" => format!("workflow/{}", workflow(client, name).await?),
-        "schedule" => format!("schedule/{}", schedule(client, name).await?),
-        "connection" => format!("connection/{}", connection(client, name).await?),
-        _ => name.to_owned(),
+    Ok(match kind {
+        StreamKind::Session => format!("session/{}", session(client, name).await?),
+        StreamKind::Workflow => format!("workflow/{}", workflow(client, name).await?),
+        StreamKind::Schedule => format!("schedule/{}", schedule(client, name).await?),
+        StreamKind::Connection => format!("connection/{}", connection(client, name).await?),
+        StreamKind::Board | StreamKind::Server | StreamKind::Settings => name.to_owned(),
     })
 }

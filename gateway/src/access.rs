@@ -1,6 +1,9 @@
 //! Finding out who is calling, and ending their streams when their token is revoked or their run ends.
 
-use std::{collections::{HashMap, hash_map::Entry}, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
 
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 use futures::{Stream, StreamExt, stream::BoxStream};
@@ -121,7 +124,12 @@ impl Authenticator {
     }
 
     fn access(&self, caller: Caller) -> Access {
-        Access { caller: Arc::new(caller), ended: self.stopping.child_token(), stopping: self.stopping.clone(), runtime: self.runtime.clone() }
+        Access {
+            caller: Arc::new(caller),
+            ended: self.stopping.child_token(),
+            stopping: self.stopping.clone(),
+            runtime: self.runtime.clone(),
+        }
     }
 
     pub async fn follow_revocations(&self) {

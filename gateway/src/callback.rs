@@ -9,7 +9,10 @@ use axum::{
 };
 use runstead_actors::Runtime;
 use runstead_domain::Caller;
-use runstead_proto::{Result, v1::{Reason, Server}};
+use runstead_proto::{
+    Result,
+    v1::{Reason, Server},
+};
 
 const STYLE: &str = ":root{color-scheme:light dark}body{font:1.1rem/1.5 system-ui,sans-serif;max-width:34rem;margin:20vh auto;padding:0 1.5rem}";
 

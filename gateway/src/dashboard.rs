@@ -57,7 +57,8 @@ pub fn router<S: Clone + Send + Sync + 'static>(runtime: Arc<Runtime>, sign_in_c
         .route("/sign-in", post(sign_in).with_state(Arc::new(state)).layer(DefaultBodyLimit::max(KIB)));
     for (path, kind, content) in FILES {
         let tag = format!("\"{}\"", &runstead_proto::blob::sha256(content.as_bytes())[..16]);
-        router = router.route(path, get(move |given: HeaderMap| async move { file(kind, content, &tag, &given) }));
+        router =
+            router.route(path, get(move |given: HeaderMap| async move { file(kind, content, &tag, &given) }));
     }
     router
 }

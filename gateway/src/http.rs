@@ -52,7 +52,10 @@ async fn check_and_count(State(state): State<Arc<HttpState>>, mut request: Reque
     let content_type = request.headers().get(CONTENT_TYPE);
     let is_grpc = content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
     let Some(requirement) = requirement(uri.path()) else {
-        return refuse(Status::unimplemented("this is a Runstead gateway, and it has no such route"), is_grpc);
+        return refuse(
+            Status::unimplemented("this is a Runstead gateway, and it has no such route"),
+            is_grpc,
+        );
     };
     let span = tracing::debug_span!("call", route = uri.path(), token = tracing::field::Empty);
     let (code, response) = match admit(&state, requirement, &mut request, &span).await {
@@ -76,7 +79,12 @@ fn code_in_headers(response: &Response) -> Code {
 }
 
 /// Adds the caller's [`Access`] to a request that may go on.
-async fn admit(state: &HttpState, requirement: Requirement, request: &mut Request, span: &tracing::Span) -> Result<()> {
+async fn admit(
+    state: &HttpState,
+    requirement: Requirement,
+    request: &mut Request,
+    span: &tracing::Span,
+) -> Result<()> {
     let Requirement::Token(method) = requirement else { return Ok(()) };
     let access = state.authenticator.authenticate(request.headers())?;
     span.record("token", access.caller.author.name.as_str());

@@ -52,9 +52,7 @@ pub async fn serve(
     let stopping = CancellationToken::new();
     let authenticator = Arc::new(access::Authenticator::new(runtime.clone(), stopping.clone()));
     let (health, health_service) = tonic_health::server::health_reporter();
-    let routes = services::routes(runtime.clone())
-        .map_err(io::Error::other)?
-        .add_service(health_service);
+    let routes = services::routes(runtime.clone()).map_err(io::Error::other)?.add_service(health_service);
     let hosts = adapters::Hosts::new(listener.local_addr()?.ip(), &options.host_names);
     let mut router = adapters::around(
         http::router(routes, runtime.clone(), authenticator.clone()),

@@ -95,7 +95,9 @@ async fn shake_hands(
 ) {
     // It only saves time, so a socket that refuses is served all the same.
     socket.set_nodelay(true).ok();
-    let Some(Tls { acceptor, .. }) = tls else { return serve_connection(socket, router, account, stopping).await };
+    let Some(Tls { acceptor, .. }) = tls else {
+        return serve_connection(socket, router, account, stopping).await;
+    };
     match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await {
         Ok(Ok(secured)) => serve_connection(secured, router, account, stopping).await,
         Ok(Err(cause)) => tracing::debug!(%cause, "a TLS handshake failed"),

@@ -116,7 +116,6 @@ async fn answer(
     {
         return Err(StatusCode::UNAUTHORIZED);
     }
-    let body =
-        to_bytes(request.into_body(), BODY_BYTES).await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
+    let body = to_bytes(request.into_body(), BODY_BYTES).await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
     Ok(runtime.node.answer(&body).await)
 }

@@ -13,13 +13,17 @@ pub enum Requirement {
     Token(&'static Method),
 }
 
-const OPEN_PATHS: [&str; 4] = [crate::CALLBACK_PATH, "/healthz", "/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"];
+const OPEN_PATHS: [&str; 4] =
+    [crate::CALLBACK_PATH, "/healthz", "/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"];
 
 /// The routes that are not in the contract. Each asks what the method that is most like it asks.
 const OTHER_ROUTES: &[Method] = &[
     Method { path: "/metrics", ..GetLogTailRequest::METHOD },
     Method { path: "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", ..GetStatusRequest::METHOD },
-    Method { path: "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", ..GetStatusRequest::METHOD },
+    Method {
+        path: "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+        ..GetStatusRequest::METHOD
+    },
 ];
 
 static BY_PATH: LazyLock<HashMap<&str, &Method>> =

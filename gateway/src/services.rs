@@ -43,7 +43,9 @@ fn open<T>(request: Request<T>) -> Result<(Access, T), Status> {
     Ok((access, message))
 }
 
-fn open_stream<T: Send + 'static>(request: Request<Streaming<T>>) -> Result<(Access, BoxStream<'static, Result<T>>), Status> {
+fn open_stream<T: Send + 'static>(
+    request: Request<Streaming<T>>,
+) -> Result<(Access, BoxStream<'static, Result<T>>), Status> {
     let (access, requests) = open(request)?;
     Ok((access, requests.map_err(unreadable).boxed()))
 }

@@ -29,7 +29,10 @@ impl Tls {
         let chain: Vec<CertificateDer> =
             chain.map_err(|cause| unreadable("certificate", certificate, cause))?;
         let Some(first) = chain.first().map(|first| first.to_vec()) else {
-            return Err(io::Error::other(format!("{} is not a PEM certificate: it has none", certificate.display())));
+            return Err(io::Error::other(format!(
+                "{} is not a PEM certificate: it has none",
+                certificate.display()
+            )));
         };
         let private_key =
             PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable("private key", key, cause))?;

@@ -6,6 +6,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let contract = std::env::var("DEP_RUNSTEAD_PROTO_CONTRACT")?;
     println!("cargo::rerun-if-changed={contract}");
     let descriptors = prost_types::FileDescriptorSet::decode(&std::fs::read(contract)?[..])?;
-    tonic_prost_build::configure().extern_path(".runstead.v1", "::runstead_proto::v1").compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .extern_path(".runstead.v1", "::runstead_proto::v1")
+        .compile_fds(descriptors)?;
     Ok(())
 }

@@ -20,8 +20,15 @@ pub enum StreamKind {
 }
 
 impl StreamKind {
-    pub const ALL: [Self; 7] =
-        [Self::Session, Self::Board, Self::Workflow, Self::Schedule, Self::Connection, Self::Server, Self::Settings];
+    pub const ALL: [Self; 7] = [
+        Self::Session,
+        Self::Board,
+        Self::Workflow,
+        Self::Schedule,
+        Self::Connection,
+        Self::Server,
+        Self::Settings,
+    ];
 
     /// What its streams' names have before the slash.
     pub fn as_str(self) -> &'static str {

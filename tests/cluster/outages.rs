@@ -51,7 +51,7 @@ async fn the_back_end_conforms_and_an_append_under_an_old_epoch_stores_nothing()
         !sql(&server.url, "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'").is_empty()
     })
     .await;
-    assert_eq!(log.commit(commit).await, Err(StoreError::Away("another node has taken over".into())));
+    assert_eq!(log.commit(commit).await, Err(StoreError::Unavailable("another node has taken over".into())));
     assert_eq!(log.head("s/a").await, Ok(0));
     until(async || log.claim("s/a").await.is_ok()).await;
 }

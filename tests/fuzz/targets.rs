@@ -18,7 +18,7 @@ use runstead_domain::{
     workflow::{Script, WorkflowState, simulate},
 };
 use runstead_proto::{
-    StreamName,
+    StreamKind, StreamName,
     time::micros,
     v1::{Record, WorkflowSpec},
 };
@@ -103,13 +103,13 @@ fn records(bytes: &[u8]) {
     let Some(end) = bytes.iter().position(|byte| *byte == b'\n') else { return };
     let Ok(stream) = String::from_utf8_lossy(&bytes[..end]).parse::<StreamName>() else { return };
     let fold = match stream.kind() {
-        "session" => fold::<SessionState>,
-        "board" => fold::<BoardState>,
-        "workflow" => fold::<WorkflowState>,
-        "schedule" => fold::<ScheduleState>,
-        "connection" => fold::<ConnectionState>,
-        "server" => fold::<ServerState>,
-        _ => fold::<Settings>,
+        StreamKind::Session => fold::<SessionState>,
+        StreamKind::Board => fold::<BoardState>,
+        StreamKind::Workflow => fold::<WorkflowState>,
+        StreamKind::Schedule => fold::<ScheduleState>,
+        StreamKind::Connection => fold::<ConnectionState>,
+        StreamKind::Server => fold::<ServerState>,
+        StreamKind::Settings => fold::<Settings>,
     };
     fold(&stream, &bytes[end + 1..]);
 }

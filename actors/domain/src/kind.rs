@@ -1,3 +1,8 @@
+//! The [`Kind`] trait, which is all that the engine knows of the rules, and the types that cross it.
+//!
+//! The engine runs a command by calling `admit`, `needs` and `decide`, and then `apply` for each event. It
+//! rebuilds a state by calling `apply` for each stored event.
+
 use std::collections::HashMap;
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -15,25 +20,29 @@ use crate::{Caller, settings::Settings};
 pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
     /// Raise it when the same events come to give different rows.
     const ROW_VERSION: u32;
-    /// It can be sent to the node that owns the stream.
+    /// It is serialisable so that it can be forwarded to the node that owns the stream.
     type Command: BorshSerialize + BorshDeserialize + Send + Unpin + 'static;
-    /// Follow-up work that the host performs.
+    /// Follow-up work that the engine has performed, such as telling another stream.
     type Work: Send + Sync + 'static;
+    /// The configuration that the rules are given. The engine only passes it on.
+    type Settings: Send + Sync + 'static;
 
-    /// Whether the caller may know that this stream exists. It comes before anything else.
+    /// Refuses a caller who may not know that this stream exists. `command` is `None` for a read.
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Self::Command>) -> Result<()>;
 
-    /// What the host must look up before [`Self::decide`]. It is asked again with what was found,
+    /// What the engine must look up in the store before [`Self::decide`]. It is asked again with what was found,
     /// until it names nothing new.
-    fn needs(&self, _command: &Self::Command, _context: &Context) -> Vec<Need> {
+    fn needs(&self, _command: &Self::Command, _context: &Context<Self::Settings>) -> Vec<Need> {
         Vec::new()
     }
 
-    fn decide(&self, command: Self::Command, context: &Context) -> Result<Decision>;
+    /// Refuses the command, or gives its events and its reply. It changes nothing.
+    fn decide(&self, command: Self::Command, context: &Context<Self::Settings>) -> Result<Decision>;
 
     /// Whether an event from outside, stored or imported, is one that can be applied next.
     fn check(&self, stream: &StreamName, event: &Event) -> Result<(), String>;
 
+    /// Changes the state by one event, and notes the rows that this changes. It cannot fail.
     fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes);
 
     /// The whole state. It is also the snapshot, so [`Self::from_rows`] must give it back.
@@ -51,12 +60,13 @@ pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
         None
     }
 
-    /// Asked when the actor loads. A later lease is known from [`Decision::renews`].
+    /// The leases that are held. It is asked when the actor loads, and later leases are known from
+    /// [`Decision::renews`].
     fn lease_ids(&self) -> Vec<u64> {
         Vec::new()
     }
 
-    /// `None` once it has ended.
+    /// The terms of a lease, or `None` once it has ended.
     fn lease(&self, _id: u64) -> Option<Liveness<Self::Command>> {
         None
     }
@@ -68,27 +78,35 @@ pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
 }
 
 /// All that a rule may know beyond its own state.
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
+pub struct Context<'a, S = Settings> {
     pub stream: &'a StreamName,
     /// The stream's last record.
     pub seq: u64,
     pub now: Micros,
     pub caller: &'a Caller,
-    pub settings: &'a Settings,
+    pub settings: &'a S,
     /// Fresh for each command, to make ids from. [`Kind::needs`] and [`Kind::decide`] get the same.
     pub entropy: u64,
     pub found: &'a Found,
 }
 
-/// Cold data that a command depends on.
+// A derived `Clone` would ask the settings to be `Clone` too.
+impl<S> Clone for Context<'_, S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S> Copy for Context<'_, S> {}
+
+/// Data that a command depends on, and that is kept in the store rather than in the state.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum Need {
     Row(Vec<u8>),
     Blob { scope: String, sha256: String },
 }
 
-/// What the host found for a command's needs. What is absent does not exist.
+/// What the engine found for a command's needs. What is absent does not exist.
 #[derive(Default, Debug)]
 pub struct Found {
     pub rows: HashMap<Vec<u8>, Bytes>,
@@ -127,9 +145,9 @@ pub struct Stamp<'a> {
 /// What applying an event changed.
 #[derive(Default, Debug)]
 pub struct Changes {
-    /// Live rows, which go into the record.
+    /// Changes to the rows that subscribers follow. They are stored in the record.
     pub rows: Vec<RowChange>,
-    /// Cold rows, which are stored beside it, or with `None` removed.
+    /// Cold rows, which stay in the store until a command needs them. `None` removes one.
     pub keyed: Vec<(Vec<u8>, Option<Bytes>)>,
 }
 

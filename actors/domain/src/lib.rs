@@ -7,8 +7,9 @@ pub mod catalog;
 pub mod connection;
 pub mod graph;
 pub mod history;
+pub mod inbox;
 mod kind;
-mod letters;
+mod notification;
 mod origin;
 mod outbox;
 pub mod schedule;
@@ -21,5 +22,9 @@ pub mod workflow;
 
 pub use access::{Caller, RunScope};
 pub use kind::*;
-pub use letters::Letter;
-pub use outbox::Untold;
+pub use notification::Notification;
+pub use outbox::Undelivered;
+
+#[cfg(test)]
+#[path = "../../../tests/support/properties.rs"]
+mod properties;

@@ -1,5 +1,5 @@
-//! The records that other streams have yet to hear of. An event names its listener, and stays
-//! outstanding until a later event says that it was delivered.
+//! The records that other streams have yet to hear of. An event names such a stream in its `tell` field,
+//! and stays in the outbox until a later event says that it was delivered.
 
 use std::sync::Arc;
 
@@ -11,8 +11,9 @@ use crate::{Changes, Effect, EffectId, row};
 const RECORDS_PER_DELIVERY: usize = 256;
 
 /// The `seq`s of the records that an effect's target has to hear of, in order.
-pub type Untold = Vec<u64>;
+pub type Undelivered = Vec<u64>;
 
+/// The `seq`s of the undelivered records, by the name of the stream that is to hear of them.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub(crate) struct Outbox(OrdMap<Arc<str>, OrdSet<u64>>);
 
@@ -25,7 +26,7 @@ fn delivery_row(target: &str, seq: u64) -> Row {
 }
 
 impl Outbox {
-    /// Takes an event's `tell`, which may be empty.
+    /// Adds the record `seq`, unless `target`, which is its event's `tell`, is empty.
     pub fn note(&mut self, target: &str, seq: u64, changes: &mut Changes) {
         if !target.is_empty() {
             self.insert(target, seq);
@@ -37,6 +38,7 @@ impl Outbox {
         self.0.entry(target.into()).or_default().insert(seq);
     }
 
+    /// Removes a target's records up to the last one that was delivered.
     pub fn clear(&mut self, Delivery { target, seq: last }: &Delivery, changes: &mut Changes) {
         let Some(seqs) = self.0.get_mut(target.as_str()) else { return };
         while let Some(seq) = seqs.get_min().copied().filter(|seq| seq <= last) {
@@ -56,7 +58,8 @@ impl Outbox {
         self.0.iter().flat_map(|(target, seqs)| seqs.iter().map(|seq| delivery_row(target, *seq)))
     }
 
-    pub fn effects(&self) -> impl Iterator<Item = Effect<Untold>> {
+    /// One delivery for each target, of its oldest records.
+    pub fn effects(&self) -> impl Iterator<Item = Effect<Undelivered>> {
         self.0.iter().filter_map(|(target, seqs)| {
             Some(Effect {
                 id: EffectId { seq: *seqs.get_min()?, index: 0 },

@@ -33,9 +33,10 @@ impl Admission {
         }
         match tokio::time::timeout(LONGEST_WAIT, self.0.clone().acquire_many_owned(cost)).await {
             Ok(permit) => permit.map_err(|_| stopping()),
-            Err(_) => {
-                Err(Error::new(Reason::Overloaded, "the gateway has too many commands waiting; try again shortly"))
-            }
+            Err(_) => Err(Error::new(
+                Reason::Overloaded,
+                "the gateway has too many commands waiting; try again shortly",
+            )),
         }
     }
 

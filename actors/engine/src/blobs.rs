@@ -46,4 +46,3 @@ pub async fn fill_text(log: &dyn Log, scope: &str, message: &mut Message) -> Res
     }
     Ok(())
 }
-

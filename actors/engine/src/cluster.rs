@@ -77,7 +77,10 @@ pub fn encode_answer<T: BorshSerialize>(answer: Result<Option<T>>) -> Bytes {
 }
 
 pub fn other_version() -> Error {
-    Error::new(Reason::Unavailable, "two nodes do not understand each other; run one version of runstead on all")
+    Error::new(
+        Reason::Unavailable,
+        "two nodes do not understand each other; run one version of runstead on all",
+    )
 }
 
 fn unanswered(node: &Node) -> Error {
@@ -99,7 +102,12 @@ struct ThisNode {
 }
 
 impl Cluster {
-    pub(crate) fn new(log: Arc<dyn Log>, peers: Option<Arc<dyn Peers>>, settings_seq: SettingsSeq, call_count: Counter) -> Self {
+    pub(crate) fn new(
+        log: Arc<dyn Log>,
+        peers: Option<Arc<dyn Peers>>,
+        settings_seq: SettingsSeq,
+        call_count: Counter,
+    ) -> Self {
         Self(Arc::new(ThisNode { log, peers, settings_seq, call_count, sole_tenure: Tenure::default() }))
     }
 
@@ -164,7 +172,8 @@ impl Cluster {
         let Some(shards) = self.0.log.shards() else { return Vec::new() };
         let mut others: Vec<_> = shards.nodes().into_iter().map(|(node, _)| node).collect();
         others.retain(|node| node.address != shards.address());
-        let calls: Vec<_> = others.iter().map(|node| timeout(EVERY_ANSWER_WITHIN, self.ask(node, None, request))).collect();
+        let calls: Vec<_> =
+            others.iter().map(|node| timeout(EVERY_ANSWER_WITHIN, self.ask(node, None, request))).collect();
         let mut answers = Vec::new();
         for outcome in join_all(calls).await {
             if let Ok(Ok(Some(answer))) = outcome {
@@ -175,7 +184,12 @@ impl Cluster {
     }
 
     /// `None` if the node does not own the stream, and so did nothing.
-    async fn ask<R: NodeRequest>(&self, node: &Node, stream: Option<&str>, request: &R) -> Result<Option<R::Answer>> {
+    async fn ask<R: NodeRequest>(
+        &self,
+        node: &Node,
+        stream: Option<&str>,
+        request: &R,
+    ) -> Result<Option<R::Answer>> {
         let header = Header {
             name: R::NAME.to_owned(),
             stream: stream.map(str::to_owned),

@@ -41,7 +41,8 @@ impl Engine {
         let tasks = Tasks::new();
         let (system, arbiters) = machine::start_actix(&tasks).await?;
         let metrics = Metrics::default();
-        let cluster = Cluster::new(log.clone(), options.peers, options.settings_seq, metrics.node_calls.clone());
+        let cluster =
+            Cluster::new(log.clone(), options.peers, options.settings_seq, metrics.node_calls.clone());
         Ok(Arc::new(Self {
             log,
             hub: Hub::default(),

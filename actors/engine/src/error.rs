@@ -17,7 +17,7 @@ pub fn stored(error: StoreError) -> Error {
         StoreError::Fenced(_)
         | StoreError::Gap { .. }
         | StoreError::MissingBlob(_)
-        | StoreError::Away(_)
+        | StoreError::Unavailable(_)
         | StoreError::Closed => Reason::Unavailable,
         _ => Reason::Internal,
     };

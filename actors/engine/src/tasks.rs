@@ -36,14 +36,20 @@ impl Tasks {
     }
 
     /// Runs async work for a plain thread, and blocks until it is done.
-    pub fn block_on<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    pub fn block_on<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
         if self.is_stopping() {
             return Err(stopping());
         }
         self.spawn_for_outcome(work).blocking_recv().unwrap_or_else(|_| Err(stopping()))
     }
 
-    fn spawn_for_outcome<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> oneshot::Receiver<T> {
+    fn spawn_for_outcome<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> oneshot::Receiver<T> {
         let (sender, receiver) = oneshot::channel();
         self.spawn(async move {
             // Whoever asked may have left.

@@ -24,7 +24,11 @@ use runstead_proto::{
 use super::AdminService;
 
 impl AdminService {
-    pub async fn import_records(&self, caller: &Arc<Caller>, request: ImportRecordsRequest) -> Result<ImportRecordsResponse> {
+    pub async fn import_records(
+        &self,
+        caller: &Arc<Caller>,
+        request: ImportRecordsRequest,
+    ) -> Result<ImportRecordsResponse> {
         let stream: StreamName = request.stream.parse()?;
         if !stream.is_session() {
             return Err(Error::invalid(format!("{stream} cannot be imported")).with_value(stream));
@@ -36,7 +40,9 @@ impl AdminService {
         }
         let last_seq = match records.last() {
             Some(last) if more || last.ends_commit => last.seq,
-            _ => return Err(Error::invalid("the export ends in the middle of a commit; it may be cut short")),
+            _ => {
+                return Err(Error::invalid("the export ends in the middle of a commit; it may be cut short"));
+            }
         };
 
         let at = self.sessions.latest(&stream).await?;
@@ -65,16 +71,26 @@ impl AdminService {
             }
             let own = fetched.next().map(Record::decode).transpose();
             let own = own.map_err(|cause| corrupt_record(stream, record.seq, cause))?;
-            let is_same = own.is_some_and(|own| own.seq == record.seq && own.time == record.time && own.event == record.event);
+            let is_same = own.is_some_and(|own| {
+                own.seq == record.seq && own.time == record.time && own.event == record.event
+            });
             if !is_same {
-                let message = format!("{stream} already has a different record {}; the two have gone separate ways", record.seq);
+                let message = format!(
+                    "{stream} already has a different record {}; the two have gone separate ways",
+                    record.seq
+                );
                 return Err(Error::new(Reason::AlreadyExists, message).with_value(record.seq));
             }
         }
         Ok(())
     }
 
-    async fn require_profile_and_blobs(&self, caller: &Caller, state: &SessionState, records: &[Record]) -> Result<()> {
+    async fn require_profile_and_blobs(
+        &self,
+        caller: &Caller,
+        state: &SessionState,
+        records: &[Record],
+    ) -> Result<()> {
         let mut profile = &state.session().profile;
         if let Some(session) = records.first().and_then(created_session) {
             profile = &session.profile;
@@ -83,11 +99,14 @@ impl AdminService {
         let scope = settings::blob_scope(profile);
         for record in records {
             if !record.time.is_some_and(time::is_valid) {
-                return Err(Error::invalid(format!("record {} has no valid time", record.seq)).with_value(record.seq));
+                return Err(
+                    Error::invalid(format!("record {} has no valid time", record.seq)).with_value(record.seq)
+                );
             }
             for blob in record.blobs() {
                 let found = blobs::require(&*self.log, &scope, &blob.sha256).await;
-                found.map_err(|error| Error { message: format!("record {}: {error}", record.seq), ..error })?;
+                found
+                    .map_err(|error| Error { message: format!("record {}: {error}", record.seq), ..error })?;
             }
         }
         Ok(())

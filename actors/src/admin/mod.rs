@@ -105,11 +105,19 @@ impl AdminService {
         Ok(GetLogTailResponse { lines: self.node.log_tail.lines() })
     }
 
-    pub async fn verify(&self, _: &Caller, _: VerifyRequest) -> Result<BoxStream<'static, Result<VerifyResponse>>> {
+    pub async fn verify(
+        &self,
+        _: &Caller,
+        _: VerifyRequest,
+    ) -> Result<BoxStream<'static, Result<VerifyResponse>>> {
         Ok(verify(self.log.clone()))
     }
 
-    pub async fn backup(&self, _: &Caller, _: BackupRequest) -> Result<BoxStream<'static, Result<BackupResponse>>> {
+    pub async fn backup(
+        &self,
+        _: &Caller,
+        _: BackupRequest,
+    ) -> Result<BoxStream<'static, Result<BackupResponse>>> {
         Ok(backup(self.log.clone()))
     }
 
@@ -127,7 +135,8 @@ impl AdminService {
 
     /// To be called before the metrics are read.
     pub fn sample_metrics(&self) {
-        let this_node = self.cluster.describe().and_then(|cluster| cluster.nodes.into_iter().find(|node| node.answered));
+        let this_node =
+            self.cluster.describe().and_then(|cluster| cluster.nodes.into_iter().find(|node| node.answered));
         self.sampled.shards.set(this_node.map_or(0, |node| node.shards.len() as i64));
         let lag = self.log.position().borrow().saturating_sub(self.index.position());
         self.sampled.search_lag.set(lag as i64);

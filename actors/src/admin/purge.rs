@@ -46,7 +46,8 @@ impl Purger {
             )));
         }
         if !can_be_purged(&stream) {
-            return Err(Error::invalid(format!("{stream} must always exist, so it cannot be purged")).with_value(stream));
+            return Err(Error::invalid(format!("{stream} must always exist, so it cannot be purged"))
+                .with_value(stream));
         }
         let purged = match self.cluster.ask_owner(stream.as_str(), &Purge).await? {
             Some(purged) => purged,
@@ -81,7 +82,9 @@ impl Purger {
 
     /// A workflow's tasks would go on without it, and a fork would be left half copied.
     async fn require_at_rest(&self, stream: &StreamName) -> Result<()> {
-        if stream.is_workflow() && self.kinds.workflows.latest(stream).await.is_ok_and(|at| !at.state.is_at_rest()) {
+        if stream.is_workflow()
+            && self.kinds.workflows.latest(stream).await.is_ok_and(|at| !at.state.is_at_rest())
+        {
             let message = format!("{stream} is under way; `runstead workflow stop {}` ends it", stream.id());
             return Err(Error::new(Reason::WrongState, message));
         }

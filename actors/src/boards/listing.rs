@@ -72,15 +72,23 @@ impl BoardReader<'_> {
         } else {
             self.by_id(prefix, String::from_utf8(after).map_err(|_| invalid())?, &is_wanted)
         };
-        let (tasks, next_page_token) = page::take(listing, all, page::size(request.page_size), |_| true).await?;
+        let (tasks, next_page_token) =
+            page::take(listing, all, page::size(request.page_size), |_| true).await?;
         Ok(ListTasksResponse { tasks, next_page_token })
     }
 
     /// The unfinished tasks, a column at a time, and then the finished ones, latest first.
-    fn by_column<'a>(&'a self, statuses: &'a [TaskStatus], after: Place, is_wanted: Wanted<'a>) -> Keyed<'a, Task> {
-        let last_rank = Rank { priority: Reverse(after.priority), created: after.created, created_seq: after.seq };
+    fn by_column<'a>(
+        &'a self,
+        statuses: &'a [TaskStatus],
+        after: Place,
+        is_wanted: Wanted<'a>,
+    ) -> Keyed<'a, Task> {
+        let last_rank =
+            Rank { priority: Reverse(after.priority), created: after.created, created_seq: after.seq };
         let finished_before = if after.status().is_finished() { after.seq } else { self.at.seq + 1 };
-        let earlier_finishes = Scan { reverse: true, ..rows::under(keys::FINISHED, Some(keys::finished(finished_before))) };
+        let earlier_finishes =
+            Scan { reverse: true, ..rows::under(keys::FINISHED, Some(keys::finished(finished_before))) };
         Box::pin(try_stream! {
             for &status in statuses.iter().filter(|status| **status >= after.status()) {
                 let start = if status == after.status() { Some(last_rank) } else { None };
@@ -107,7 +115,8 @@ impl BoardReader<'_> {
     fn by_id<'a>(&'a self, prefix: &'a str, after: String, is_wanted: Wanted<'a>) -> Keyed<'a, Task> {
         let last_key = if after.is_empty() { None } else { Some(keys::task(&after)) };
         let mut rows = self.rows(rows::under(keys::task(prefix), last_key));
-        let unfinished = self.at.state.tasks_from(prefix.max(&after)).take_while(move |task| task.id.starts_with(prefix));
+        let unfinished =
+            self.at.state.tasks_from(prefix.max(&after)).take_while(move |task| task.id.starts_with(prefix));
         let unfinished: Box<dyn Iterator<Item = _> + Send> =
             Box::new(unfinished.filter(move |task| task.id != after && is_wanted(task)));
         let mut unfinished = unfinished.peekable();

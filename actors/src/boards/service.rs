@@ -31,9 +31,16 @@ impl BoardService {
         self.boards.send(caller, request, board, into_command).await
     }
 
-    pub async fn create_board(&self, caller: &Arc<Caller>, request: CreateBoardRequest) -> Result<CreateBoardResponse> {
+    pub async fn create_board(
+        &self,
+        caller: &Arc<Caller>,
+        request: CreateBoardRequest,
+    ) -> Result<CreateBoardResponse> {
         let stream = board_stream(caller, &request.board)?;
-        self.boards.actors.resolving_command(&stream, caller, request, |request| self.resolve_create(request)).await
+        self.boards
+            .actors
+            .resolving_command(&stream, caller, request, |request| self.resolve_create(request))
+            .await
     }
 
     async fn resolve_create(&self, request: CreateBoardRequest) -> Result<Resolved<BoardState>> {
@@ -46,7 +53,11 @@ impl BoardService {
         Ok(Resolved::new(Command::CreateBoard(request)))
     }
 
-    pub async fn update_board(&self, caller: &Arc<Caller>, request: UpdateBoardRequest) -> Result<UpdateBoardResponse> {
+    pub async fn update_board(
+        &self,
+        caller: &Arc<Caller>,
+        request: UpdateBoardRequest,
+    ) -> Result<UpdateBoardResponse> {
         let stream = board_stream(caller, &request.board)?;
         let resolve = |request| async {
             // A system board needs no creating, so a slip in its name must not make one.
@@ -62,7 +73,11 @@ impl BoardService {
         Ok(GetBoardResponse { summary: Some(caller.view_of_board(summary)) })
     }
 
-    pub async fn list_boards(&self, caller: &Caller, request: ListBoardsRequest) -> Result<ListBoardsResponse> {
+    pub async fn list_boards(
+        &self,
+        caller: &Caller,
+        request: ListBoardsRequest,
+    ) -> Result<ListBoardsResponse> {
         self.listings.list_boards(caller, request).await
     }
 }

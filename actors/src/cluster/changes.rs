@@ -30,7 +30,11 @@ impl ChangeFollower {
     /// ends at once.
     pub async fn run(self, position: Position) {
         if let Some(shards) = self.log.shards() {
-            tokio::join!(self.follow_journal(shards, position), self.follow_shards(shards), self.forget_idle_mirrors());
+            tokio::join!(
+                self.follow_journal(shards, position),
+                self.follow_shards(shards),
+                self.forget_idle_mirrors()
+            );
         }
     }
 
@@ -45,15 +49,16 @@ impl ChangeFollower {
 
     /// Waits for changes after `position`, tells this node's subscribers and roster, and gives how far it came.
     async fn pass_on_changes(&self, shards: &Shards, position: Position) -> Result<Position> {
-        let (reached, changes) = match shards.news(position).await {
+        let (reached, changes) = match shards.remote_changes(position).await {
             Err(StoreError::Trimmed(_) | StoreError::Corrupt(_)) => {
                 let end = self.log.latest_position().await.map_err(stored)?;
                 self.read_all_again().await?;
                 return Ok(end);
             }
-            news => news.map_err(stored)?,
+            outcome => outcome.map_err(stored)?,
         };
-        let streams: BTreeSet<StreamName> = changes.iter().filter_map(|change| change.stream.parse().ok()).collect();
+        let streams: BTreeSet<StreamName> =
+            changes.iter().filter_map(|change| change.stream.parse().ok()).collect();
         for stream in &streams {
             self.hub.nudge(stream);
         }

@@ -62,7 +62,9 @@ impl NodeService {
 
     async fn answer_as_owner(&self, name: &str, stream: StreamName, body: &[u8]) -> Result<Bytes> {
         Ok(match name {
-            Forward::NAME => reply::<Forward>(self.kinds.of(stream.kind()).take_forwarded(&stream, decode(body)?).await?),
+            Forward::NAME => {
+                reply::<Forward>(self.kinds.of(stream.kind()).take_forwarded(&stream, decode(body)?).await?)
+            }
             Purge::NAME => reply::<Purge>(self.purger.purge(stream).await?),
             Nudge::NAME => {
                 self.hub.nudge(&stream);
@@ -74,7 +76,9 @@ impl NodeService {
                 reply::<RefreshTools>(())
             }
             ListConnectors::NAME => reply::<ListConnectors>(self.servers.list_connectors(&stream).await?),
-            CreateAccounts::NAME => reply::<CreateAccounts>(self.apps.create_accounts(&stream, decode(body)?).await?),
+            CreateAccounts::NAME => {
+                reply::<CreateAccounts>(self.apps.create_accounts(&stream, decode(body)?).await?)
+            }
             ReadAccount::NAME => {
                 self.apps.read_account(&stream, decode(body)?).await?;
                 reply::<ReadAccount>(())

@@ -85,7 +85,11 @@ impl WorkerConnection {
         let worker = Worker {
             id: format!("{}/{}", caller.author.name, hello.worker_id),
             name: name.to_owned(),
-            offer: Some(board::checked_offer(hello.offer.unwrap_or_default(), &caller, &dispatcher.settings.get())?),
+            offer: Some(board::checked_offer(
+                hello.offer.unwrap_or_default(),
+                &caller,
+                &dispatcher.settings.get(),
+            )?),
             slots: checked_slots(hello.slots)?,
             busy_slots: 0,
             connected_at: Some(timestamp(now())),
@@ -99,7 +103,8 @@ impl WorkerConnection {
             dispatcher.observe_board(&board).await?;
         }
         let process = hello.process.as_ref().and_then(WorkerProcess::find);
-        let number = dispatcher.roster.lock().join(dispatcher, worker.clone(), hello.runs, process, instructions)?;
+        let number =
+            dispatcher.roster.lock().join(dispatcher, worker.clone(), hello.runs, process, instructions)?;
         dispatcher.worker_count.inc();
         let worker_id = worker.id.as_str().into();
         Ok((Self { service, caller, worker_id, number, last_renewals: Arc::default() }, worker))
@@ -118,7 +123,10 @@ impl WorkerConnection {
         }
     }
 
-    async fn assignment(&self, LeasedRun { run_token, stream, at, lease }: LeasedRun) -> Result<Vec<ToWorker>> {
+    async fn assignment(
+        &self,
+        LeasedRun { run_token, stream, at, lease }: LeasedRun,
+    ) -> Result<Vec<ToWorker>> {
         let board = self.dispatcher().boards.reader_at(stream, at);
         let task = board.task(&Caller::system(), &lease.task_id).await?;
         let briefing = match board.briefing(&task).await {
@@ -146,7 +154,11 @@ impl WorkerConnection {
     }
 
     /// The comments for the run that came after `after_seq`, oldest first.
-    async fn steering(&self, LeasedRun { run_token, stream, at, lease }: LeasedRun, after_seq: u64) -> Result<Vec<ToWorker>> {
+    async fn steering(
+        &self,
+        LeasedRun { run_token, stream, at, lease }: LeasedRun,
+        after_seq: u64,
+    ) -> Result<Vec<ToWorker>> {
         let board = self.dispatcher().boards.reader_at(stream, at);
         let mut comments = board.comments(&lease.task_id, lease.steering_seq);
         let mut messages = Vec::new();
@@ -154,7 +166,11 @@ impl WorkerConnection {
             && seq > after_seq.max(lease.id)
         {
             if comment.steers_run > 0 {
-                messages.push(ToWorker::Steering(Steering { run_token: run_token.clone(), seq, comment: Some(comment) }));
+                messages.push(ToWorker::Steering(Steering {
+                    run_token: run_token.clone(),
+                    seq,
+                    comment: Some(comment),
+                }));
             }
         }
         messages.reverse();
@@ -180,7 +196,9 @@ impl WorkerConnection {
                     dispatcher.roster.lock().resize(dispatcher, &self.worker_id, checked_slots(slots)?);
                 }
                 Some(FromWorker::Hello(_)) | None => {
-                    return Err(Error::invalid("the message is a second hello, empty, or newer than this gateway"));
+                    return Err(Error::invalid(
+                        "the message is a second hello, empty, or newer than this gateway",
+                    ));
                 }
             }
         }
@@ -193,12 +211,14 @@ impl WorkerConnection {
         let dispatcher = self.dispatcher().clone();
         let worker_id = self.worker_id.clone();
         let last_renewals = self.last_renewals.clone();
-        let renewed = dispatcher.boards.actors.submit_own(&stream, vec![Request::plain(Command::Renew { lease_ids })]);
+        let renewed =
+            dispatcher.boards.actors.submit_own(&stream, vec![Request::plain(Command::Renew { lease_ids })]);
         let answer = async move {
             let Ok(reply) = renewed.last().await else { return Ok(Vec::new()) };
             last_renewals.lock().insert(stream.clone(), LastRenewal { seq: reply.seq, pulse });
             // A lease that expired first is gone by now, and one that began since is newer than the pulse.
-            let still_leased = dispatcher.roster.lock().leased(&worker_id).remove(&stream).unwrap_or_default();
+            let still_leased =
+                dispatcher.roster.lock().leased(&worker_id).remove(&stream).unwrap_or_default();
             Ok(vec![ToWorker::Renewal(Renewal { pulse, run_tokens: still_leased.into_values().collect() })])
         };
         answer.boxed()

@@ -14,7 +14,10 @@ use crate::run_token;
 pub enum Instruction {
     Assign(LeasedRun),
     /// Pass on the comments for the run that came after this `seq`.
-    Steer { run: LeasedRun, after_seq: u64 },
+    Steer {
+        run: LeasedRun,
+        after_seq: u64,
+    },
     Revoke(Revocation),
 }
 
@@ -76,7 +79,12 @@ impl Member {
             && board::is_open(lease)
             && let Some(task) = at.state.task(&lease.task_id)
         {
-            let leased = |run_token| LeasedRun { run_token, stream: stream.clone(), at: at.clone(), lease: lease.clone() };
+            let leased = |run_token| LeasedRun {
+                run_token,
+                stream: stream.clone(),
+                at: at.clone(),
+                lease: lease.clone(),
+            };
             if self.runs.contains_key(&key) {
                 return self.steer(&key, lease.steering_seq, leased);
             }
@@ -84,7 +92,10 @@ impl Member {
             dispatcher.assignment_count.inc();
             self.instruct(Instruction::Assign(leased(run_token.clone())));
             // Its prompt has the comments so far.
-            self.runs.insert(key, KnownRun { run_token, steering_seq: lease.steering_seq, knows_it_is_over: false });
+            self.runs.insert(
+                key,
+                KnownRun { run_token, steering_seq: lease.steering_seq, knows_it_is_over: false },
+            );
         } else if self.runs.contains_key(&key) {
             self.revoke(&key, lease);
         } else if lease.is_some() && (is_hello || !dispatcher.cluster.is_shared()) {

@@ -58,7 +58,13 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(boards: Boards, signer: Signer, settings: CurrentSettings, cluster: Cluster, tasks: Tasks) -> Arc<Self> {
+    pub fn new(
+        boards: Boards,
+        signer: Signer,
+        settings: CurrentSettings,
+        cluster: Cluster,
+        tasks: Tasks,
+    ) -> Arc<Self> {
         Arc::new(Self {
             boards,
             signer,

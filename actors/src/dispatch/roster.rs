@@ -93,7 +93,8 @@ impl Roster {
                 member.reserved += 1;
             }
         }
-        let assigned = dispatcher.boards.actors.submit_own(stream, vec![Request::plain(Command::Assign(assignments))]);
+        let assigned =
+            dispatcher.boards.actors.submit_own(stream, vec![Request::plain(Command::Assign(assignments))]);
         dispatcher.tasks.spawn(after_assigning(dispatcher.clone(), stream.clone(), workers, assigned));
     }
 
@@ -117,7 +118,10 @@ impl Roster {
     ) -> Result<u64> {
         let reserved = self.members.remove(&worker.id).map_or(0, |earlier| earlier.reserved);
         if self.members.len() >= WORKERS {
-            return Err(Error::new(Reason::Overloaded, format!("the gateway has its limit of {WORKERS} workers")));
+            return Err(Error::new(
+                Reason::Overloaded,
+                format!("the gateway has its limit of {WORKERS} workers"),
+            ));
         }
         self.connection_count += 1;
         let mut member = Member {
@@ -183,7 +187,12 @@ impl Roster {
     pub fn leave(&mut self, dispatcher: &Arc<Dispatcher>, worker_id: &str, connection_number: u64) {
         let Some(member) = self.member_on(worker_id, connection_number) else { return };
         member.instructions = None;
-        dispatcher.tasks.spawn(after_leaving(dispatcher.clone(), worker_id.to_owned(), connection_number, member.process));
+        dispatcher.tasks.spawn(after_leaving(
+            dispatcher.clone(),
+            worker_id.to_owned(),
+            connection_number,
+            member.process,
+        ));
     }
 
     /// Whether the worker has neither returned nor lost all its leases.
@@ -224,7 +233,13 @@ impl Roster {
     }
 
     /// For runs whose verdicts are durable.
-    pub fn free_slots(&mut self, dispatcher: &Arc<Dispatcher>, worker_id: &str, stream: &StreamName, lease_ids: &[u64]) {
+    pub fn free_slots(
+        &mut self,
+        dispatcher: &Arc<Dispatcher>,
+        worker_id: &str,
+        stream: &StreamName,
+        lease_ids: &[u64],
+    ) {
         if let Some(member) = self.members.get_mut(worker_id) {
             for id in lease_ids {
                 member.runs.remove(&(stream.clone(), *id));
@@ -259,7 +274,12 @@ impl Roster {
 }
 
 /// Gives back the slots that were reserved for an assignment, once that has been decided.
-async fn after_assigning(dispatcher: Arc<Dispatcher>, stream: StreamName, workers: Vec<Arc<Worker>>, assigned: Pending) {
+async fn after_assigning(
+    dispatcher: Arc<Dispatcher>,
+    stream: StreamName,
+    workers: Vec<Arc<Worker>>,
+    assigned: Pending,
+) {
     if assigned.last().await.is_err() {
         tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     }
@@ -276,7 +296,12 @@ async fn after_assigning(dispatcher: Arc<Dispatcher>, stream: StreamName, worker
 }
 
 /// Takes a worker that has left off the roster, and gives its tasks back early if it is dead.
-async fn after_leaving(dispatcher: Arc<Dispatcher>, worker_id: String, connection_number: u64, process: Option<WorkerProcess>) {
+async fn after_leaving(
+    dispatcher: Arc<Dispatcher>,
+    worker_id: String,
+    connection_number: u64,
+    process: Option<WorkerProcess>,
+) {
     let mut is_dead = false;
     while let Some(process) = process
         && !is_dead
@@ -286,7 +311,8 @@ async fn after_leaving(dispatcher: Arc<Dispatcher>, worker_id: String, connectio
         is_dead = process.has_ended();
     }
     if is_dead {
-        let grace = Duration::from_millis(dispatcher.settings.get().duration_ms(Setting::WORKER_GRACE).into());
+        let grace =
+            Duration::from_millis(dispatcher.settings.get().duration_ms(Setting::WORKER_GRACE).into());
         tokio::time::sleep(grace.max(ORPHAN_GRACE + STOPPING_MARGIN)).await;
     }
     let mut roster = dispatcher.roster.lock();
@@ -299,6 +325,9 @@ async fn after_leaving(dispatcher: Arc<Dispatcher>, worker_id: String, connectio
     }
     for (stream, _) in roster.leases_of(&worker_id) {
         // If this fails, the leases expire in their own time.
-        dispatcher.boards.actors.tell(&stream, Request::plain(Command::Abandon { worker_id: worker_id.clone() }));
+        dispatcher
+            .boards
+            .actors
+            .tell(&stream, Request::plain(Command::Abandon { worker_id: worker_id.clone() }));
     }
 }

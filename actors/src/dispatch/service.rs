@@ -92,7 +92,11 @@ impl WorkerService {
         }))
     }
 
-    pub async fn list_workers(&self, caller: &Caller, request: ListWorkersRequest) -> Result<ListWorkersResponse> {
+    pub async fn list_workers(
+        &self,
+        caller: &Caller,
+        request: ListWorkersRequest,
+    ) -> Result<ListWorkersResponse> {
         let mut page = ListWorkersResponse::default();
         let mut size_bytes = 0;
         for worker in self.dispatcher.workers().await {

@@ -52,7 +52,8 @@ impl WorkerConnection {
             run_tokens.push(std::mem::take(&mut verdict.run_token));
             requests.push(Request::plain(Command::Finish(run, verdict)));
         }
-        let finished = dispatcher.boards.actors.submit(&stream, self.caller.clone(), None, requests, size_bytes).await?;
+        let finished =
+            dispatcher.boards.actors.submit(&stream, self.caller.clone(), None, requests, size_bytes).await?;
         let answer = async move {
             let outcomes = finished.await.map_err(try_again)?;
             dispatcher.roster.lock().free_slots(&dispatcher, &worker_id, &stream, &lease_ids);
@@ -72,7 +73,12 @@ impl WorkerConnection {
 
     /// Ends a run that the worker was never told of.
     pub(super) async fn fail_unstarted(&self, run_token: String, error: Error) -> Result<()> {
-        let verdict = Verdict { run_token, outcome: RunOutcome::SpawnFailed.into(), error: error.message, ..Verdict::default() };
+        let verdict = Verdict {
+            run_token,
+            outcome: RunOutcome::SpawnFailed.into(),
+            error: error.message,
+            ..Verdict::default()
+        };
         try_join_all(self.take_verdicts(vec![verdict]).await?).await?;
         Ok(())
     }

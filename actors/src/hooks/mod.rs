@@ -71,7 +71,11 @@ pub struct WorkflowHooks {
 
 #[async_trait]
 impl Hooks<WorkflowState> for WorkflowHooks {
-    async fn perform(&self, source: &StreamName, effect: &EffectOf<WorkflowState>) -> Result<workflow::Command> {
+    async fn perform(
+        &self,
+        source: &StreamName,
+        effect: &EffectOf<WorkflowState>,
+    ) -> Result<workflow::Command> {
         Ok(workflow::Command::Delivered(self.deliverer.deliver(source, &effect.target, &effect.work).await?))
     }
 }
@@ -83,12 +87,19 @@ pub struct ScheduleHooks {
 
 #[async_trait]
 impl Hooks<ScheduleState> for ScheduleHooks {
-    async fn perform(&self, source: &StreamName, effect: &EffectOf<ScheduleState>) -> Result<schedule::Command> {
+    async fn perform(
+        &self,
+        source: &StreamName,
+        effect: &EffectOf<ScheduleState>,
+    ) -> Result<schedule::Command> {
         match &effect.work {
-            schedule::Work::Tell(seqs) => Ok(schedule::Command::Delivered(self.deliverer.deliver(source, &effect.target, seqs).await?)),
+            schedule::Work::Tell(seqs) => {
+                Ok(schedule::Command::Delivered(self.deliverer.deliver(source, &effect.target, seqs).await?))
+            }
             schedule::Work::Fire(schedule, firing) => {
                 let started = retry_on_failure(self.actions.start(source, schedule, firing.clone()).await)?;
-                let firing = started.unwrap_or_else(|refusal| Firing { error: refusal.message, ..firing.clone() });
+                let firing =
+                    started.unwrap_or_else(|refusal| Firing { error: refusal.message, ..firing.clone() });
                 Ok(schedule::Command::CarriedOut(firing))
             }
         }
@@ -102,9 +113,15 @@ pub struct ConnectionHooks {
 
 #[async_trait]
 impl Hooks<ConnectionState> for ConnectionHooks {
-    async fn perform(&self, source: &StreamName, effect: &EffectOf<ConnectionState>) -> Result<connection::Command> {
+    async fn perform(
+        &self,
+        source: &StreamName,
+        effect: &EffectOf<ConnectionState>,
+    ) -> Result<connection::Command> {
         let reports = match &effect.work {
-            connection::Work::Attempt(target) => self.attempts.request(source, &effect.target, target).await?,
+            connection::Work::Attempt(target) => {
+                self.attempts.request(source, &effect.target, target).await?
+            }
             connection::Work::CreateAccounts(targets) => {
                 let request = CreateAccounts { operation: source.clone(), targets: targets.clone() };
                 self.apps.create_accounts(&effect.target, request).await?

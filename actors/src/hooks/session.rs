@@ -12,7 +12,9 @@ use runstead_domain::{
     session::{self, Command, SessionState, Work, view::Ids},
     settings,
 };
-use runstead_engine::{Actors, Audience, Hooks, Request, StateReader, blobs, error::retry_on_failure, records};
+use runstead_engine::{
+    Actors, Audience, Hooks, Request, StateReader, blobs, error::retry_on_failure, records,
+};
 use runstead_proto::{Result, StreamName, limits::PAGE_BYTES, v1::*};
 use runstead_store::{Log, Position};
 use runstead_views::{Index, Listings, transcript};
@@ -38,17 +40,21 @@ impl Hooks<SessionState> for SessionHooks {
     async fn perform(&self, source: &StreamName, effect: &Effect<Work>) -> Result<Command> {
         let target = &effect.target;
         match &effect.work {
-            Work::CopyMessages(span) => Ok(Command::TakeCopies(retry_on_failure(self.copies(target, *span).await)?)),
+            Work::CopyMessages(span) => {
+                Ok(Command::TakeCopies(retry_on_failure(self.copies(target, *span).await)?))
+            }
             Work::Follow(shown) => Ok(Command::ShowConnection(self.follow(source, target, shown).await?)),
             Work::Order { task_id, order, then } => {
                 let request = Request::effect(*order.clone(), source, effect.id);
                 let ordered = self.boards.run(target, &Arc::new(Caller::system()), request, 0).await;
                 let Err(refusal) = retry_on_failure(ordered)? else { return Ok(*then.clone()) };
-                let run = Run { outcome: RunOutcome::SpawnFailed.into(), error: refusal.message, ..Run::default() };
+                let run =
+                    Run { outcome: RunOutcome::SpawnFailed.into(), error: refusal.message, ..Run::default() };
                 Ok(Command::AgentEnded { task_id: task_id.clone(), run })
             }
             Work::SaveGrant(update) => {
-                let request = Request::effect(settings::Command::UpdateProfile((**update).clone()), source, effect.id);
+                let request =
+                    Request::effect(settings::Command::UpdateProfile((**update).clone()), source, effect.id);
                 let error = match retry_on_failure(self.settings.run_own(request).await)? {
                     Ok(_) => String::new(),
                     Err(refusal) => refusal.message,
@@ -83,7 +89,8 @@ impl SessionHooks {
         let ids = Ids::range(span.first, span.last).slice(0, MESSAGES_PER_COPY);
         let messages = transcript::read(&*self.log, parent, &ids, PAGE_BYTES).await?;
         // A copy whose blob is gone could never commit.
-        let hashes: Vec<_> = messages.iter().flat_map(Message::blobs).map(|blob| blob.sha256.as_str()).collect();
+        let hashes: Vec<_> =
+            messages.iter().flat_map(Message::blobs).map(|blob| blob.sha256.as_str()).collect();
         if !hashes.is_empty() {
             let scope = self.sessions.latest(parent).await?.state.blob_scope();
             for sha256 in hashes {
@@ -94,14 +101,28 @@ impl SessionHooks {
     }
 
     /// Gives what the session is to show next of its operation. One that is gone counts as settled.
-    async fn follow(&self, session: &StreamName, stream: &StreamName, shown: &Connection) -> Result<Connection> {
+    async fn follow(
+        &self,
+        session: &StreamName,
+        stream: &StreamName,
+        shown: &Connection,
+    ) -> Result<Connection> {
         match retry_on_failure(self.next_state(session, stream, shown).await)? {
             Ok(operation) => Ok(operation),
-            Err(_) => Ok(Connection { status: ConnectionStatus::Settled.into(), seq: shown.seq + 1, ..shown.clone() }),
+            Err(_) => Ok(Connection {
+                status: ConnectionStatus::Settled.into(),
+                seq: shown.seq + 1,
+                ..shown.clone()
+            }),
         }
     }
 
-    async fn next_state(&self, session: &StreamName, stream: &StreamName, shown: &Connection) -> Result<Connection> {
+    async fn next_state(
+        &self,
+        session: &StreamName,
+        stream: &StreamName,
+        shown: &Connection,
+    ) -> Result<Connection> {
         if shown.seq == 0 {
             let asked_seq = self.seq_of_first_copy(session, &shown.id).await?;
             let open = Request::after(connection::Command::Open(shown.clone()), session, asked_seq);
@@ -123,7 +144,8 @@ impl SessionHooks {
         let last_seq = self.sessions.latest(session).await?.seq;
         for record in records::ending_at(&*self.log, session, last_seq, RECENT_RECORDS).await? {
             let happened = record.event.as_ref().and_then(session::happened);
-            if matches!(happened, Some(session_event::Kind::ConnectionShown(copy)) if copy.id == operation_id) {
+            if matches!(happened, Some(session_event::Kind::ConnectionShown(copy)) if copy.id == operation_id)
+            {
                 return Ok(record.seq);
             }
         }

@@ -45,7 +45,9 @@ impl Actions {
             acting = Caller::heir_of_run(origin);
         }
         match action.kind.as_ref().ok_or_else(no_action)? {
-            schedule_action::Kind::Workflow(spec) => Ok(Action::new(action, &self.compile(&acting, spec).await?.plan.name)),
+            schedule_action::Kind::Workflow(spec) => {
+                Ok(Action::new(action, &self.compile(&acting, spec).await?.plan.name))
+            }
             schedule_action::Kind::Task(spec) => {
                 self.try_task(&acting, spec, origin).await?;
                 Ok(Action::new(action, &spec.title))
@@ -82,7 +84,10 @@ impl Actions {
             entropy: 0,
             found: &Found::default(),
         };
-        board.at.state.decide(board::Command::CreateScheduledTask { spec, schedule_id: String::new() }, &context)?;
+        board
+            .at
+            .state
+            .decide(board::Command::CreateScheduledTask { spec, schedule_id: String::new() }, &context)?;
         Ok(())
     }
 
@@ -119,7 +124,10 @@ impl Actions {
                 let spec = schedule::task_spec(spec, &origin, key.clone())?;
                 let create = board::Command::CreateScheduledTask { spec, schedule_id: schedule.id.clone() };
                 let board = StreamName::board(&origin.board)?;
-                self.boards.actors.run(&board, &caller, Request::effect(create, source, effect_id), 0).await?;
+                self.boards
+                    .actors
+                    .run(&board, &caller, Request::effect(create, source, effect_id), 0)
+                    .await?;
                 // The task may have been deleted already.
                 self.task_with_key(&origin, &key).await?.unwrap_or_default()
             }
@@ -137,7 +145,11 @@ impl Actions {
     /// The id of the task that was created with this idempotency key.
     async fn task_with_key(&self, origin: &Origin, key: &str) -> Result<Option<String>> {
         let board = StreamName::board(&origin.board)?;
-        let row = self.log.row(board.as_str(), &board::keys::idempotency(&origin.tenant, key)).await.map_err(stored)?;
+        let row = self
+            .log
+            .row(board.as_str(), &board::keys::idempotency(&origin.tenant, key))
+            .await
+            .map_err(stored)?;
         row.map(|id| String::from_utf8(id.into()).map_err(|cause| corrupt("a task's id", cause))).transpose()
     }
 

@@ -36,12 +36,22 @@ impl ScheduleService {
         self.actors.command(&stream, caller, request, into_command).await
     }
 
-    pub async fn create_schedule(&self, caller: &Arc<Caller>, request: CreateScheduleRequest) -> Result<CreateScheduleResponse> {
+    pub async fn create_schedule(
+        &self,
+        caller: &Arc<Caller>,
+        request: CreateScheduleRequest,
+    ) -> Result<CreateScheduleResponse> {
         let stream = StreamName::schedule(&id_from("sc", &[&self.actors.id_seed(caller, &request)?]))?;
-        self.actors.resolving_command(&stream, caller, request, |request| self.resolve_create(caller, request)).await
+        self.actors
+            .resolving_command(&stream, caller, request, |request| self.resolve_create(caller, request))
+            .await
     }
 
-    async fn resolve_create(&self, caller: &Caller, request: CreateScheduleRequest) -> Result<Resolved<ScheduleState>> {
+    async fn resolve_create(
+        &self,
+        caller: &Caller,
+        request: CreateScheduleRequest,
+    ) -> Result<Resolved<ScheduleState>> {
         let origin = self.origins.check(caller, request.origin).await?;
         let changes = request.changes.ok_or_else(actions::no_action)?;
         let asked = changes.action.as_ref().ok_or_else(actions::no_action)?;
@@ -49,13 +59,24 @@ impl ScheduleService {
         Ok(Resolved::new(Command::Create(changes, action, origin)))
     }
 
-    pub async fn update_schedule(&self, caller: &Arc<Caller>, request: UpdateScheduleRequest) -> Result<UpdateScheduleResponse> {
+    pub async fn update_schedule(
+        &self,
+        caller: &Arc<Caller>,
+        request: UpdateScheduleRequest,
+    ) -> Result<UpdateScheduleResponse> {
         let stream = StreamName::schedule(&request.schedule_id)?;
-        let resolve = |request: UpdateScheduleRequest| self.resolve_update(caller, &stream, request.changes.unwrap_or_default());
+        let resolve = |request: UpdateScheduleRequest| {
+            self.resolve_update(caller, &stream, request.changes.unwrap_or_default())
+        };
         self.actors.resolving_command(&stream, caller, request, resolve).await
     }
 
-    async fn resolve_update(&self, caller: &Caller, stream: &StreamName, changes: ScheduleChanges) -> Result<Resolved<ScheduleState>> {
+    async fn resolve_update(
+        &self,
+        caller: &Caller,
+        stream: &StreamName,
+        changes: ScheduleChanges,
+    ) -> Result<Resolved<ScheduleState>> {
         let Some(asked) = &changes.action else { return Ok(Resolved::new(Command::Update(changes, None))) };
         let schedule = self.actors.visible(stream, caller).await?.state;
         let origin = stored_field("the schedule's origin", schedule.schedule().origin.as_ref())?;
@@ -69,13 +90,24 @@ impl ScheduleService {
         Ok(Resolved::new(Command::Update(changes, Some(action))))
     }
 
-    pub async fn get_schedule(&self, caller: &Caller, request: GetScheduleRequest) -> Result<GetScheduleResponse> {
+    pub async fn get_schedule(
+        &self,
+        caller: &Caller,
+        request: GetScheduleRequest,
+    ) -> Result<GetScheduleResponse> {
         let at = self.actors.visible(&StreamName::schedule(&request.schedule_id)?, caller).await?;
         let schedule = at.state.schedule().clone();
-        Ok(GetScheduleResponse { action: Some(self.actions.read(&schedule).await?), schedule: Some(schedule) })
+        Ok(GetScheduleResponse {
+            action: Some(self.actions.read(&schedule).await?),
+            schedule: Some(schedule),
+        })
     }
 
-    pub async fn list_schedules(&self, caller: &Caller, request: ListSchedulesRequest) -> Result<ListSchedulesResponse> {
+    pub async fn list_schedules(
+        &self,
+        caller: &Caller,
+        request: ListSchedulesRequest,
+    ) -> Result<ListSchedulesResponse> {
         self.listings.list_schedules(caller, request).await
     }
 }

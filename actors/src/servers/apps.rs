@@ -47,7 +47,9 @@ impl NodeRequest for ReadAccount {
 }
 
 fn service(open: &OpenLink) -> Result<&Service> {
-    let other_kind = || Error::new(Reason::WrongState, format!("{CONNECTORS_SERVER} is not a service of managed connectors"));
+    let other_kind = || {
+        Error::new(Reason::WrongState, format!("{CONNECTORS_SERVER} is not a service of managed connectors"))
+    };
     open.link.service().ok_or_else(other_kind)
 }
 
@@ -103,7 +105,11 @@ impl Apps {
     }
 
     /// The intent is logged first, so that a crash cannot lead to a second account.
-    async fn try_to_create(&self, server: &StreamName, CreateAccounts { operation, targets }: &CreateAccounts) -> Result<Reports> {
+    async fn try_to_create(
+        &self,
+        server: &StreamName,
+        CreateAccounts { operation, targets }: &CreateAccounts,
+    ) -> Result<Reports> {
         let before = self.operations.get(operation).await?;
         if targets.iter().any(|target| before.target(&target.name).is_some_and(|now| now.committed)) {
             let message = "the gateway stopped while it was getting a link, so nothing is known of that one";
@@ -115,7 +121,8 @@ impl Apps {
 
         let after = self.operations.report(operation, same_for_each(&wanted, &Report::Committing)).await?;
         wanted.retain(|target| after.target(&target.name).is_some_and(Target::is_live));
-        let has_had_account = |target: &Target| target.action() == ConnectionAction::Reconnect || target.attempt > 1;
+        let has_had_account =
+            |target: &Target| target.action() == ConnectionAction::Reconnect || target.attempt > 1;
         let (again, first): (Vec<_>, Vec<_>) = wanted.into_iter().partition(has_had_account);
         reports.extend(create(service(&open)?, &first, false, operation).await);
         reports.extend(create(service(&open)?, &again, true, operation).await);
@@ -160,7 +167,11 @@ impl Apps {
         Ok(())
     }
 
-    async fn ask_service(&self, service: &Service, ReadAccount { operation, target }: &ReadAccount) -> Result<Option<Report>> {
+    async fn ask_service(
+        &self,
+        service: &Service,
+        ReadAccount { operation, target }: &ReadAccount,
+    ) -> Result<Option<Report>> {
         service.wait_for_rate_limit().await;
         // That wait can be long.
         let operation = self.operations.get(operation).await?;
@@ -174,17 +185,29 @@ impl Apps {
 
 /// Gives the targets that need no new account, and the others. An app is reconnected only if it has to
 /// be, unless that is forced or retried.
-async fn split_off_connected(open: &OpenLink, targets: &[Target], force: bool) -> Result<(Vec<Target>, Vec<Target>)> {
-    let may_be_connected = |target: &Target| target.action() == ConnectionAction::Reconnect && !force && target.attempt == 1;
+async fn split_off_connected(
+    open: &OpenLink,
+    targets: &[Target],
+    force: bool,
+) -> Result<(Vec<Target>, Vec<Target>)> {
+    let may_be_connected =
+        |target: &Target| target.action() == ConnectionAction::Reconnect && !force && target.attempt == 1;
     let mut apps = Vec::new();
     if targets.iter().any(may_be_connected) {
         apps = list(open).await?;
     }
-    let is_connected = |target: &Target| may_be_connected(target) && apps.iter().any(|app| app.name == target.name && app.connected);
+    let is_connected = |target: &Target| {
+        may_be_connected(target) && apps.iter().any(|app| app.name == target.name && app.connected)
+    };
     Ok(targets.iter().cloned().partition(is_connected))
 }
 
-async fn create(service: &Service, targets: &[Target], replaces_account: bool, operation: &StreamName) -> Reports {
+async fn create(
+    service: &Service,
+    targets: &[Target],
+    replaces_account: bool,
+    operation: &StreamName,
+) -> Reports {
     if targets.is_empty() {
         return Reports::new();
     }

@@ -39,13 +39,23 @@ impl Attempts {
     ///
     /// The server reports on its attempt before it ends it. So the report that this gives counts only if
     /// the server never got to.
-    pub async fn request(&self, operation: &StreamName, server: &StreamName, target: &Target) -> Result<Reports> {
+    pub async fn request(
+        &self,
+        operation: &StreamName,
+        server: &StreamName,
+        target: &Target,
+    ) -> Result<Reports> {
         let Connection { id, force, deadline, .. } = self.operations.get(operation).await?;
         let attempt_id = server::attempt_id(&id, target.attempt);
         let deadline = deadline.map(|time| micros(Some(time)));
         let attempted = async {
             let actors = &self.servers.actors;
-            actors.run_own(server, Command::Begin { connection_id: id, target: target.clone(), force, deadline }).await?;
+            actors
+                .run_own(
+                    server,
+                    Command::Begin { connection_id: id, target: target.clone(), force, deadline },
+                )
+                .await?;
             actors.until(server, |state| state.attempt(&attempt_id).is_none()).await
         };
         let why = match retry_on_failure(attempted.await)? {
@@ -70,8 +80,10 @@ impl Attempts {
             this_try: Try { target: state.server().name.clone(), number: stored.number },
         };
         let replaced = self.servers.actors.until(stream, |state| state.attempt(id).is_none());
-        let called_off =
-            self.operations.actors.until(&attempt.operation, |state| !connection::wants(state.connection(), &attempt.this_try));
+        let called_off = self
+            .operations
+            .actors
+            .until(&attempt.operation, |state| !connection::wants(state.connection(), &attempt.this_try));
         let outcome = tokio::select! {
             biased;
             replaced = replaced => {
@@ -104,7 +116,10 @@ pub(super) struct Attempt<'a> {
 
 /// What comes of trying to connect.
 enum Connecting {
-    Connected { link: Box<Link>, uses_saved_grant: bool },
+    Connected {
+        link: Box<Link>,
+        uses_saved_grant: bool,
+    },
     /// With the server's `WWW-Authenticate` header, which may be empty.
     NeedsLogin(String),
 }
@@ -181,16 +196,21 @@ impl Attempt<'_> {
             Link::open(setup).await
         };
         match opened {
-            Ok(link) if uses_saved_grant || !needs_token => Ok(Connecting::Connected { link: link.into(), uses_saved_grant }),
+            Ok(link) if uses_saved_grant || !needs_token => {
+                Ok(Connecting::Connected { link: link.into(), uses_saved_grant })
+            }
             Ok(_) => Ok(Connecting::NeedsLogin(String::new())),
-            Err(ConnectorError::Unauthorized(challenge)) if needs_token || !has_own_key(config) => Ok(Connecting::NeedsLogin(challenge)),
+            Err(ConnectorError::Unauthorized(challenge)) if needs_token || !has_own_key(config) => {
+                Ok(Connecting::NeedsLogin(challenge))
+            }
             Err(error) => Err(failed(error)),
         }
     }
 
     async fn begin_login(&self, Setup { config, scrubber, .. }: &Setup, challenge: &str) -> Result<()> {
         let oauth = config.oauth.clone().unwrap_or_default();
-        let redirect_uri = if oauth.redirect_uri.is_empty() { &self.attempts.callback_url } else { &oauth.redirect_uri };
+        let redirect_uri =
+            if oauth.redirect_uri.is_empty() { &self.attempts.callback_url } else { &oauth.redirect_uri };
         let prefix = state_prefix(self.stream);
         let starting = oauth::begin(&config.url, &oauth, challenge, redirect_uri, &prefix);
         let started = tokio::time::timeout(LOGIN_BEGINS_WITHIN, starting)
@@ -198,7 +218,9 @@ impl Attempt<'_> {
             .unwrap_or(Err(ConnectorError::TimedOut(LOGIN_BEGINS_WITHIN)))
             .map_err(|error| failed(scrubber.error(error)))?;
         if scrubber.finds_any(&started.url) {
-            return Err(failed("its link would show a secret; make the fields of its url and client id plain ones"));
+            return Err(failed(
+                "its link would show a secret; make the fields of its url and client id plain ones",
+            ));
         }
         let login_id = self.servers.secrets.put_json(&self.profile, &started.login).await?;
         let state_sha256 = sha256(started.state.as_bytes());
@@ -207,9 +229,11 @@ impl Attempt<'_> {
 
     pub async fn await_login(&self, stored: &ServerAttempt) -> Result<()> {
         self.report(Report::Link { url: stored.connect_url.clone(), account_id: String::new() }).await?;
-        let is_called_back = |state: &ServerState| state.attempt(self.id).is_none_or(|now| now.stage != stored.stage);
+        let is_called_back =
+            |state: &ServerState| state.attempt(self.id).is_none_or(|now| now.stage != stored.stage);
         let time_left = Duration::from_micros((micros(stored.deadline) - now()).max(0) as u64);
-        let waited = tokio::time::timeout(time_left, self.servers.actors.until(self.stream, is_called_back)).await;
+        let waited =
+            tokio::time::timeout(time_left, self.servers.actors.until(self.stream, is_called_back)).await;
         // A callback that came just in time may still have been committing.
         if waited.is_err() && !is_called_back(&*self.servers.state(self.stream).await?) {
             return Err(failed("nobody logged in before the deadline"));

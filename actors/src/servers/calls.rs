@@ -40,7 +40,11 @@ pub fn parse_arguments(json: &str) -> Result<Map<String, Value>> {
         return Ok(Map::new());
     }
     serde_json::from_str(json.trim()).map_err(|cause| {
-        Error::invalid(format!("the arguments are not a JSON object, at line {}, column {}", cause.line(), cause.column()))
+        Error::invalid(format!(
+            "the arguments are not a JSON object, at line {}, column {}",
+            cause.line(),
+            cause.column()
+        ))
     })
 }
 
@@ -53,13 +57,21 @@ impl Servers {
         let server = &request.server;
         let recorded = async { self.record_tools(stream, server, &*self.link(stream).await?).await };
         if let Err(refusal) = retry_on_failure(recorded.await)? {
-            let list = Command::List { revision: server.revision, protocol_version: String::new(), tools: Err(refusal.message) };
+            let list = Command::List {
+                revision: server.revision,
+                protocol_version: String::new(),
+                tools: Err(refusal.message),
+            };
             self.actors.run_own(stream, list).await?;
         }
         Ok(())
     }
 
-    pub async fn call_tool(self: &Arc<Self>, stream: &StreamName, request: CallTool) -> Result<CallToolResponse> {
+    pub async fn call_tool(
+        self: &Arc<Self>,
+        stream: &StreamName,
+        request: CallTool,
+    ) -> Result<CallToolResponse> {
         if let Some(response) = self.cluster.ask_owner(stream.as_str(), &request).await? {
             return Ok(response);
         }
@@ -72,10 +84,15 @@ impl Servers {
         outcome.map_err(|error| explain(&request.server, error))
     }
 
-    async fn call_once(self: &Arc<Self>, stream: &StreamName, request: &CallTool) -> Result<Result<CallToolResponse, ConnectorError>> {
+    async fn call_once(
+        self: &Arc<Self>,
+        stream: &StreamName,
+        request: &CallTool,
+    ) -> Result<Result<CallToolResponse, ConnectorError>> {
         let arguments = parse_arguments(&request.arguments_json)?;
         let open = self.link(stream).await?;
-        let outcome = self.with_token(stream, &open, || open.link.call(&request.own_name, arguments.clone())).await?;
+        let outcome =
+            self.with_token(stream, &open, || open.link.call(&request.own_name, arguments.clone())).await?;
         open.note_use();
         if matches!(outcome, Err(ConnectorError::SessionLost)) {
             self.connections.of(stream).link.lock().await.take_if(|kept| Arc::ptr_eq(kept, &open));

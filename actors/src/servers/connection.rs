@@ -88,7 +88,8 @@ impl ServerConnection {
             return;
         };
         let count_in_a_row = failures.as_ref().map_or(1, |failures| failures.count_in_a_row + 1);
-        *failures = Some(Failures { count_in_a_row, last: refusal(name, error.clone()), last_at: Instant::now() });
+        *failures =
+            Some(Failures { count_in_a_row, last: refusal(name, error.clone()), last_at: Instant::now() });
     }
 
     pub fn forget_failures(&self) {
@@ -105,8 +106,9 @@ impl ServerConnection {
         let rest_left = REST.saturating_sub(last_at.elapsed());
         if *count_in_a_row >= FAILURES && !rest_left.is_zero() {
             let seconds = rest_left.as_secs() + 1;
-            let message =
-                format!("after {count_in_a_row} failures in a row it rests for {seconds} s, unless it is enabled again. {last}");
+            let message = format!(
+                "after {count_in_a_row} failures in a row it rests for {seconds} s, unless it is enabled again. {last}"
+            );
             return Err(Error::new(last.reason(), message));
         }
         Ok(())

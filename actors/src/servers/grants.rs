@@ -13,11 +13,17 @@ use super::{OpenLink, Servers, refusal};
 
 impl Servers {
     /// The saved grant's token, if it is for this address. `rejected` is a token that the server has refused.
-    pub(super) async fn token(self: &Arc<Self>, stream: &StreamName, url: &str, rejected: Option<String>) -> Result<Option<String>> {
+    pub(super) async fn token(
+        self: &Arc<Self>,
+        stream: &StreamName,
+        url: &str,
+        rejected: Option<String>,
+    ) -> Result<Option<String>> {
         let servers = self.clone();
         let stream = stream.clone();
         // A refresh that is dropped half way would lose a rotated token.
-        let grant = self.tasks.run_to_end(async move { servers.fresh_grant(&stream, rejected).await }).await?;
+        let grant =
+            self.tasks.run_to_end(async move { servers.fresh_grant(&stream, rejected).await }).await?;
         Ok(grant.filter(|grant| grant.is_for(url)).map(|grant| grant.access_token))
     }
 
@@ -34,7 +40,8 @@ impl Servers {
         if is_rejected && !grant.can_refresh() {
             return Ok(None);
         }
-        if !is_rejected && !(grant.can_refresh() && grant.is_due(now())) {
+        let is_due = grant.can_refresh() && grant.is_due(now());
+        if !is_rejected && !is_due {
             return Ok(Some(grant));
         }
         let fresh = match grant.refresh(now()).await {

@@ -42,7 +42,11 @@ impl Callback {
         }
         let mut given: HashMap<_, _> = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         given.retain(|_, value| !value.is_empty());
-        let incomplete = || Error::invalid("this is not the address that a login ends at; that one has `state` and `code` in it");
+        let incomplete = || {
+            Error::invalid(
+                "this is not the address that a login ends at; that one has `state` and `code` in it",
+            )
+        };
         let state = given.remove("state").ok_or_else(incomplete)?;
         let code = match given.remove("error") {
             None => Ok(given.remove("code").ok_or_else(incomplete)?),
@@ -80,7 +84,9 @@ impl Logins {
         }
         let login: Login = servers.secrets.json(profile, &attempt.login_id).await?;
         if !login.accepts_issuer(callback.issuer.as_deref()) {
-            return Err(Error::invalid("this does not come from the issuer that the login began with, so it was not used"));
+            return Err(Error::invalid(
+                "this does not come from the issuer that the login began with, so it was not used",
+            ));
         }
 
         let outcome = match callback.code {

@@ -114,7 +114,12 @@ impl Servers {
     }
 
     /// What a link is opened with, but for its token.
-    async fn setup(&self, profile: &str, config: &ServerConfig, values: &BTreeMap<String, SetupValue>) -> Result<Setup> {
+    async fn setup(
+        &self,
+        profile: &str,
+        config: &ServerConfig,
+        values: &BTreeMap<String, SetupValue>,
+    ) -> Result<Setup> {
         let mut texts = BTreeMap::new();
         for name in runstead_domain::catalog::OWN_VARIABLES {
             if let Ok(value) = std::env::var(name) {
@@ -137,7 +142,12 @@ impl Servers {
         let grants = self.settings.get().grants(profile).cloned().unwrap_or_default();
         let launcher = (self.launcher)(grants)
             .map_err(|cause| Error::new(Reason::WrongState, format!("no server can be started: {cause}")))?;
-        Ok(Setup { config: runstead_domain::catalog::resolve(config, &texts), token: None, scrubber, launcher: launcher.into() })
+        Ok(Setup {
+            config: runstead_domain::catalog::resolve(config, &texts),
+            token: None,
+            scrubber,
+            launcher: launcher.into(),
+        })
     }
 
     /// A server has one link, on the node that owns it.
@@ -161,7 +171,12 @@ impl Servers {
     }
 
     /// Asks the server what it offers, and records that. It gives the names, or why there are none.
-    async fn record_tools(self: &Arc<Self>, stream: &StreamName, server: &Server, open: &OpenLink) -> Result<Result<Vec<String>, String>> {
+    async fn record_tools(
+        self: &Arc<Self>,
+        stream: &StreamName,
+        server: &Server,
+        open: &OpenLink,
+    ) -> Result<Result<Vec<String>, String>> {
         let config = stored_field("the server's configuration", server.config.as_ref())?;
         let tools = match self.with_token(stream, open, || open.link.tools()).await? {
             Ok(listed) => server::tools::offered(&server.name, config, listed),
@@ -171,7 +186,8 @@ impl Servers {
             Ok(tools) => Ok(tools.iter().map(|tool| tool.name.clone()).collect()),
             Err(why) => Err(why.clone()),
         };
-        let list = Command::List { revision: open.revision, protocol_version: open.link.protocol_version(), tools };
+        let list =
+            Command::List { revision: open.revision, protocol_version: open.link.protocol_version(), tools };
         self.actors.run_own(stream, list).await?;
         Ok(names)
     }

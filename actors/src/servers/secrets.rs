@@ -36,7 +36,8 @@ impl Secrets {
 
     /// Gives its id.
     pub async fn put_json(&self, profile: &str, value: &impl Serialize) -> Result<String> {
-        let text = serde_json::to_string(value).map_err(|_| Error::new(Reason::Internal, "a secret cannot be encoded"))?;
+        let text = serde_json::to_string(value)
+            .map_err(|_| Error::new(Reason::Internal, "a secret cannot be encoded"))?;
         self.put_text(profile, &text).await
     }
 
@@ -54,7 +55,11 @@ impl Servers {
     }
 
     /// Removes the secrets that a server had and no longer has.
-    pub(super) async fn remove_dropped_secrets(&self, before: &ServerState, after: &ServerState) -> Result<()> {
+    pub(super) async fn remove_dropped_secrets(
+        &self,
+        before: &ServerState,
+        after: &ServerState,
+    ) -> Result<()> {
         let mut kept = self.preset_ids();
         kept.extend(after.secret_ids().map(str::to_owned));
         let dropped: Vec<_> = before.secret_ids().filter(|id| !kept.contains(*id)).collect();

@@ -53,23 +53,45 @@ impl ToolService {
         Ok(all)
     }
 
-    pub async fn list_servers(&self, caller: &Caller, request: ListServersRequest) -> Result<ListServersResponse> {
-        let all = self.installed(caller, &request.profile).await?.into_iter().map(|installed| installed.server).collect();
-        let (servers, next_page_token) = page::by_name("servers", &request.page_token, all, |server| &server.name).await?;
+    pub async fn list_servers(
+        &self,
+        caller: &Caller,
+        request: ListServersRequest,
+    ) -> Result<ListServersResponse> {
+        let all = self
+            .installed(caller, &request.profile)
+            .await?
+            .into_iter()
+            .map(|installed| installed.server)
+            .collect();
+        let (servers, next_page_token) =
+            page::by_name("servers", &request.page_token, all, |server| &server.name).await?;
         Ok(ListServersResponse { servers, next_page_token })
     }
 
-    pub async fn list_connectors(&self, caller: &Caller, request: ListConnectorsRequest) -> Result<ListConnectorsResponse> {
+    pub async fn list_connectors(
+        &self,
+        caller: &Caller,
+        request: ListConnectorsRequest,
+    ) -> Result<ListConnectorsResponse> {
         let profile = caller.profile(&request.profile, &self.settings.current())?;
         self.servers.list_connectors(&StreamName::server(&profile, CONNECTORS_SERVER)?).await
     }
 
-    pub async fn disable_server(&self, caller: &Arc<Caller>, request: DisableServerRequest) -> Result<DisableServerResponse> {
+    pub async fn disable_server(
+        &self,
+        caller: &Arc<Caller>,
+        request: DisableServerRequest,
+    ) -> Result<DisableServerResponse> {
         let stream = self.server_stream(caller, &request.profile, &request.name)?;
         self.servers.actors.command(&stream, caller, request, Command::Disable).await
     }
 
-    pub async fn disconnect_server(&self, caller: &Arc<Caller>, request: DisconnectServerRequest) -> Result<DisconnectServerResponse> {
+    pub async fn disconnect_server(
+        &self,
+        caller: &Arc<Caller>,
+        request: DisconnectServerRequest,
+    ) -> Result<DisconnectServerResponse> {
         let stream = self.server_stream(caller, &request.profile, &request.name)?;
         let before = self.servers.state(&stream).await?;
         let response = self.servers.actors.command(&stream, caller, request, Command::Disconnect).await?;
@@ -81,7 +103,8 @@ impl ToolService {
 
     async fn saved_tools(&self, server: &Server) -> Result<Vec<Tool>> {
         let Some(blob) = &server.tools else { return Ok(Vec::new()) };
-        let bytes = blobs::get(&*self.servers.log, &settings::blob_scope(&server.profile), &blob.sha256).await?;
+        let bytes =
+            blobs::get(&*self.servers.log, &settings::blob_scope(&server.profile), &blob.sha256).await?;
         Ok(ToolListing::decode(bytes).map_err(|cause| corrupt("a list of tools", cause))?.tools)
     }
 
@@ -115,24 +138,34 @@ impl ToolService {
         // Two servers' names can differ only in `-` and `_`, and then a call goes to the first.
         let mut seen = HashSet::new();
         all.retain(|tool| seen.insert(tool.name.clone()));
-        let (tools, next_page_token) = page::by_name("tools", &request.page_token, all, |tool| &tool.name).await?;
+        let (tools, next_page_token) =
+            page::by_name("tools", &request.page_token, all, |tool| &tool.name).await?;
         Ok(ListToolsResponse { tools, next_page_token })
     }
 
-    pub async fn call_tool(&self, caller: &Arc<Caller>, request: CallToolRequest) -> Result<CallToolResponse> {
+    pub async fn call_tool(
+        &self,
+        caller: &Arc<Caller>,
+        request: CallToolRequest,
+    ) -> Result<CallToolResponse> {
         let limit_ms = if request.timeout_ms == 0 { u32::MAX } else { request.timeout_ms };
         let limit = Duration::from_millis(limit_ms.into());
         let late = |_| refusal(&request.name, ConnectorError::TimedOut(limit));
         tokio::time::timeout(limit, self.call_without_limit(caller, &request)).await.map_err(late)?
     }
 
-    async fn call_without_limit(&self, caller: &Arc<Caller>, request: &CallToolRequest) -> Result<CallToolResponse> {
+    async fn call_without_limit(
+        &self,
+        caller: &Arc<Caller>,
+        request: &CallToolRequest,
+    ) -> Result<CallToolResponse> {
         parse_arguments(&request.arguments_json)?;
         let (Installed { stream, server }, tool) = self.find_tool(caller, request).await?;
         if tool.needs_approval && !self.is_approved(caller, &server, request).await? {
             caller.require_person(&format!("call {}, since {} is not trusted", tool.name, server.name))?;
         }
-        let call = CallTool { server, own_name: tool.own_name, arguments_json: request.arguments_json.clone() };
+        let call =
+            CallTool { server, own_name: tool.own_name, arguments_json: request.arguments_json.clone() };
         self.servers.call_tool(&stream, call).await
     }
 
@@ -155,12 +188,22 @@ impl ToolService {
     }
 
     /// Whether the request names an approval of this very call, in a session of the server's profile.
-    async fn is_approved(&self, caller: &Arc<Caller>, server: &Server, request: &CallToolRequest) -> Result<bool> {
+    async fn is_approved(
+        &self,
+        caller: &Arc<Caller>,
+        server: &Server,
+        request: &CallToolRequest,
+    ) -> Result<bool> {
         if request.approval_id.is_empty() {
             return Ok(false);
         }
-        let session = self.sessions.actors.visible(&StreamName::session(&request.session_id)?, caller).await?;
-        let asked = GetPromptRequest { session_id: request.session_id.clone(), prompt_id: request.approval_id.clone(), wait: false };
+        let session =
+            self.sessions.actors.visible(&StreamName::session(&request.session_id)?, caller).await?;
+        let asked = GetPromptRequest {
+            session_id: request.session_id.clone(),
+            prompt_id: request.approval_id.clone(),
+            wait: false,
+        };
         let Some(prompt) = self.sessions.get_prompt(caller, asked).await?.prompt else { return Ok(false) };
         let action = format!("{} {}", request.name, request.arguments_json);
         Ok(session.state.session().profile == server.profile && session::approves(&prompt, &action, now()))

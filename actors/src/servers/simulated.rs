@@ -17,7 +17,11 @@ impl Attempt<'_> {
             match (stored.stage(), below(6)) {
                 (AttemptStage::Committed, _) => {
                     let revision = self.servers.state(self.stream).await?.server().revision;
-                    let list = Command::List { revision, protocol_version: "2025-11-25".into(), tools: Ok(Vec::new()) };
+                    let list = Command::List {
+                        revision,
+                        protocol_version: "2025-11-25".into(),
+                        tools: Ok(Vec::new()),
+                    };
                     self.servers.actors.run_own(self.stream, list).await?;
                     return Ok(Report::Connected { tools: Vec::new(), discovery_error: String::new() });
                 }
@@ -31,7 +35,9 @@ impl Attempt<'_> {
                     };
                     self.advance(step).await?;
                 }
-                (AttemptStage::Redeeming, _) => self.advance(Step::Stage { grant_id: self.id.into() }).await?,
+                (AttemptStage::Redeeming, _) => {
+                    self.advance(Step::Stage { grant_id: self.id.into() }).await?
+                }
                 _ => {
                     self.commit(None, false).await?;
                 }

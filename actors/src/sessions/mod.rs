@@ -38,12 +38,27 @@ impl SessionService {
         self.actors.command(&stream, caller, request, into_command).await
     }
 
-    pub async fn import_session(&self, caller: &Arc<Caller>, request: ImportSessionRequest) -> Result<ImportSessionResponse> {
-        self.send(caller, request, |request| request.session.as_ref().map_or("", |session| &session.id), Command::Import).await
+    pub async fn import_session(
+        &self,
+        caller: &Arc<Caller>,
+        request: ImportSessionRequest,
+    ) -> Result<ImportSessionResponse> {
+        self.send(
+            caller,
+            request,
+            |request| request.session.as_ref().map_or("", |session| &session.id),
+            Command::Import,
+        )
+        .await
     }
 
     /// The chosen id, or one that follows from the command id, so that a retry finds the same stream.
-    fn new_stream(&self, caller: &Caller, request: &impl ClientCommand, chosen_id: &str) -> Result<StreamName> {
+    fn new_stream(
+        &self,
+        caller: &Caller,
+        request: &impl ClientCommand,
+        chosen_id: &str,
+    ) -> Result<StreamName> {
         if !chosen_id.is_empty() {
             return StreamName::session(chosen_id);
         }
@@ -55,41 +70,68 @@ impl SessionService {
         StreamName::session(&sha256(seed.as_bytes())[..GENERATED_ID_DIGITS])
     }
 
-    pub async fn create_session(&self, caller: &Arc<Caller>, request: CreateSessionRequest) -> Result<CreateSessionResponse> {
+    pub async fn create_session(
+        &self,
+        caller: &Arc<Caller>,
+        request: CreateSessionRequest,
+    ) -> Result<CreateSessionResponse> {
         let stream = match request.key.as_str() {
             "" => self.new_stream(caller, &request, &request.session_id)?,
             key => self.stream_for_key(caller, key)?,
         };
         if request.parent_id.is_empty() {
-            return self.actors.command(&stream, caller, request, |request| Command::Create(request, None)).await;
+            return self
+                .actors
+                .command(&stream, caller, request, |request| Command::Create(request, None))
+                .await;
         }
-        self.actors.resolving_command(&stream, caller, request, |request| self.resolve_child(caller, request)).await
+        self.actors
+            .resolving_command(&stream, caller, request, |request| self.resolve_child(caller, request))
+            .await
     }
 
     /// A child has its parent's profile, and comes from the same task.
-    async fn resolve_child(&self, caller: &Caller, mut request: CreateSessionRequest) -> Result<Resolved<SessionState>> {
+    async fn resolve_child(
+        &self,
+        caller: &Caller,
+        mut request: CreateSessionRequest,
+    ) -> Result<Resolved<SessionState>> {
         let parent = self.actors.visible(&StreamName::session(&request.parent_id)?, caller).await?.state;
         request.profile = parent.profile_for_child(&request.profile)?;
         Ok(Resolved::new(Command::Create(request, parent.session().task.clone())))
     }
 
     /// The fork copies its parent by an effect, so it completes even if the gateway dies meanwhile.
-    pub async fn fork_session(&self, caller: &Arc<Caller>, request: ForkSessionRequest) -> Result<ForkSessionResponse> {
+    pub async fn fork_session(
+        &self,
+        caller: &Arc<Caller>,
+        request: ForkSessionRequest,
+    ) -> Result<ForkSessionResponse> {
         let stream = self.new_stream(caller, &request, &request.fork_id)?;
-        let reply = self.actors.resolve_and_run(&stream, caller, request, |request| self.resolve_fork(caller, request)).await?;
-        let has_ended = |state: &SessionState| state.session().copying.is_none() || !state.session().fork_error.is_empty();
+        let reply = self
+            .actors
+            .resolve_and_run(&stream, caller, request, |request| self.resolve_fork(caller, request))
+            .await?;
+        let has_ended = |state: &SessionState| {
+            state.session().copying.is_none() || !state.session().fork_error.is_empty()
+        };
         let at = self.actors.until(&stream, has_ended).await?;
         let session = at.state.session();
         if !session.fork_error.is_empty() {
             let count = at.state.message_count();
-            let message = format!("the fork {} got only {count} messages: {}", session.id, session.fork_error);
+            let message =
+                format!("the fork {} got only {count} messages: {}", session.id, session.fork_error);
             return Err(Error::new(Reason::WrongState, message).with_value(&session.id));
         }
         let receipt = self.receipt_as_of_now(&stream, Reply { seq: at.seq, ..reply }).await?;
         Ok(ForkSessionResponse { receipt: Some(receipt), session: Some(session.clone()) })
     }
 
-    async fn resolve_fork(&self, caller: &Caller, request: ForkSessionRequest) -> Result<Resolved<SessionState>> {
+    async fn resolve_fork(
+        &self,
+        caller: &Caller,
+        request: ForkSessionRequest,
+    ) -> Result<Resolved<SessionState>> {
         let source = StreamName::session(&request.session_id)?;
         let parent = self.actors.visible_at(&source, caller, request.expected_seq()).await?;
         let mut fork = parent.state.fork(request.message_id)?;
@@ -115,10 +157,16 @@ impl SessionService {
     }
 
     /// A chain of continuations is one conversation, so it is archived as one.
-    pub async fn archive_session(&self, caller: &Arc<Caller>, request: ArchiveSessionRequest) -> Result<ArchiveSessionResponse> {
+    pub async fn archive_session(
+        &self,
+        caller: &Arc<Caller>,
+        request: ArchiveSessionRequest,
+    ) -> Result<ArchiveSessionResponse> {
         let stream = StreamName::session(&request.session_id)?;
         let identity = Identity::unary(caller, &request)?;
-        let archive = |expected_seq| Request::new(Command::Archive(request.clone()), identity.clone(), expected_seq);
+        let archive = |expected_seq| {
+            Request::new(Command::ArchiveSession(request.clone()), identity.clone(), expected_seq)
+        };
         let reply = self.actors.run(&stream, caller, archive(request.expected_seq()), 0).await?;
         self.listings.catch_up().await?;
         for id in self.listings.chain(stream.id()).await? {

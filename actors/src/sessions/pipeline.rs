@@ -33,7 +33,8 @@ impl SessionService {
         caller: &Arc<Caller>,
         mut requests: BoxStream<'static, Result<PipelineRequest>>,
     ) -> Result<BoxStream<'static, Result<PipelineResponse>>> {
-        let mut pipeline = Pipeline { actors: self.actors.clone(), caller: caller.clone(), producer: None, last_counter: 0 };
+        let mut pipeline =
+            Pipeline { actors: self.actors.clone(), caller: caller.clone(), producer: None, last_counter: 0 };
         Ok(Box::pin(async_stream::try_stream! {
             let mut in_flight = FuturesOrdered::new();
             let mut is_open = true;
@@ -102,12 +103,16 @@ impl Pipeline {
         for (session_id, SessionBatch { requests, slots, size_bytes }) in sessions {
             match StreamName::session(&session_id) {
                 Ok(stream) => {
-                    let pending = self.actors.submit(&stream, self.caller.clone(), self.producer.clone(), requests, size_bytes).await?;
+                    let pending = self
+                        .actors
+                        .submit(&stream, self.caller.clone(), self.producer.clone(), requests, size_bytes)
+                        .await?;
                     submitted.sessions.push((stream, pending, slots));
                 }
                 Err(error) => {
                     for slot in slots {
-                        submitted.replies[slot.index].reply = Some(pipelined_reply::Reply::Error(error.clone()));
+                        submitted.replies[slot.index].reply =
+                            Some(pipelined_reply::Reply::Error(error.clone()));
                     }
                 }
             }
@@ -115,15 +120,23 @@ impl Pipeline {
         Ok(submitted)
     }
 
-    fn sort(&mut self, PipelineRequest { commands, answered_through, .. }: PipelineRequest) -> Result<SortedBatch> {
+    fn sort(
+        &mut self,
+        PipelineRequest { commands, answered_through, .. }: PipelineRequest,
+    ) -> Result<SortedBatch> {
         if commands.len() > BATCH_ITEMS {
             let message = format!("a batch takes at most {BATCH_ITEMS} commands");
             return Err(Error::new(Reason::TooLarge, message).with_value(commands.len()));
         }
-        let mut batch = SortedBatch { sessions: HashMap::new(), replies: Vec::with_capacity(commands.len()), answered_through };
+        let mut batch = SortedBatch {
+            sessions: HashMap::new(),
+            replies: Vec::with_capacity(commands.len()),
+            answered_through,
+        };
         for PipelinedCommand { counter, command } in commands {
             if counter <= self.last_counter {
-                return Err(Error::invalid(format!("counter {counter} is not above the one before it")).with_value(counter));
+                return Err(Error::invalid(format!("counter {counter} is not above the one before it"))
+                    .with_value(counter));
             }
             self.last_counter = counter;
             match command {
@@ -137,7 +150,9 @@ impl Pipeline {
                 Some(Sent::SetTodos(request)) => batch.add(counter, request, Command::SetTodos),
                 None => {
                     let error = Error::invalid("the command is empty, or newer than this gateway");
-                    batch.replies.push(PipelinedReply { counter, reply: Some(pipelined_reply::Reply::Error(error)) });
+                    batch
+                        .replies
+                        .push(PipelinedReply { counter, reply: Some(pipelined_reply::Reply::Error(error)) });
                 }
             }
         }
@@ -173,7 +188,8 @@ impl SubmittedBatch {
             for (outcome, slot) in pending.await?.into_iter().zip(slots) {
                 let reply = match outcome {
                     Ok(reply) => {
-                        let shared: &Receipt = first_receipt.get_or_insert_with(|| self.actors.receipt(&stream, &reply));
+                        let shared: &Receipt =
+                            first_receipt.get_or_insert_with(|| self.actors.receipt(&stream, &reply));
                         let receipt = Receipt { seq: reply.seq, repeat: reply.repeat, ..shared.clone() };
                         (slot.wrap)(reply, receipt)?
                     }

@@ -36,7 +36,11 @@ impl Place {
 }
 
 impl SessionService {
-    pub async fn get_session(&self, caller: &Caller, request: GetSessionRequest) -> Result<GetSessionResponse> {
+    pub async fn get_session(
+        &self,
+        caller: &Caller,
+        request: GetSessionRequest,
+    ) -> Result<GetSessionResponse> {
         let stream = StreamName::session(&request.session_id)?;
         let at = self.actors.visible_at(&stream, caller, request.at_seq).await?;
         // Only the tip needs the listings, and a session must stay readable when nothing can be written.
@@ -55,7 +59,11 @@ impl SessionService {
         })
     }
 
-    pub async fn get_prompt(&self, caller: &Arc<Caller>, request: GetPromptRequest) -> Result<GetPromptResponse> {
+    pub async fn get_prompt(
+        &self,
+        caller: &Arc<Caller>,
+        request: GetPromptRequest,
+    ) -> Result<GetPromptResponse> {
         let stream = StreamName::session(&request.session_id)?;
         let mut commits = self.actors.listen(&stream);
         while let Some(prompt) = self.open_prompt(&stream, caller, &request.prompt_id).await? {
@@ -66,7 +74,10 @@ impl SessionService {
         }
         // A settled prompt is cold data, which the actor looks up.
         let size_bytes = request.encoded_len();
-        self.actors.run(&stream, caller, Request::plain(Command::GetPrompt(request)), size_bytes).await?.decode()
+        self.actors
+            .run(&stream, caller, Request::plain(Command::GetPrompt(request)), size_bytes)
+            .await?
+            .decode()
     }
 
     async fn open_prompt(&self, stream: &StreamName, caller: &Caller, id: &str) -> Result<Option<Prompt>> {
@@ -74,7 +85,11 @@ impl SessionService {
         Ok(session.open_prompts().find(|prompt| prompt.id == id).cloned())
     }
 
-    pub async fn list_messages(&self, caller: &Caller, request: ListMessagesRequest) -> Result<ListMessagesResponse> {
+    pub async fn list_messages(
+        &self,
+        caller: &Caller,
+        request: ListMessagesRequest,
+    ) -> Result<ListMessagesResponse> {
         let stream = StreamName::session(&request.session_id)?;
         let listing = format!("the {} messages of {stream}", if request.all { "whole" } else { "active" });
         let resumed = Place::of_token(&listing, &request.page_token)?;
@@ -93,7 +108,11 @@ impl SessionService {
         Ok(ListMessagesResponse { messages, seq: at.seq, next_page_token })
     }
 
-    pub async fn list_sessions(&self, caller: &Caller, request: ListSessionsRequest) -> Result<ListSessionsResponse> {
+    pub async fn list_sessions(
+        &self,
+        caller: &Caller,
+        request: ListSessionsRequest,
+    ) -> Result<ListSessionsResponse> {
         self.listings.list_sessions(caller, request).await
     }
 

@@ -6,19 +6,19 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use prost::Message as _;
 use runstead_domain::{
-    Kind, board::BoardState, connection::ConnectionState, server::ServerState, session::SessionState,
-    workflow::WorkflowState,
+    Kind, board::BoardState, connection::ConnectionState, schedule::ScheduleState, server::ServerState,
+    session::SessionState, settings::Settings, workflow::WorkflowState,
 };
+use runstead_engine::fold::Fold;
 use runstead_proto::{
-    StreamName,
+    StreamKind, StreamName,
     json::{Defaults, to_json},
     time::Micros,
     v1::*,
 };
 use runstead_store::Log;
 
-use super::{Life, World};
-use crate::{effects::with_kind, fold::Fold};
+use super::{Gateway, World};
 
 /// A log in memory answers at once.
 pub fn stored(log: &dyn Log) -> BTreeMap<String, Vec<Bytes>> {
@@ -42,10 +42,31 @@ pub fn event_type(record: &Record) -> (u32, u32) {
     (kind, happened)
 }
 
-/// When a stream needs its actor.
-fn needed_at(state: &impl Kind) -> Option<Micros> {
+/// What a stream's last state says of itself, whatever its kind.
+pub struct Facts {
+    /// When it needs its actor.
+    needed_at: Option<Micros>,
+    pub blob_scope: String,
+}
+
+pub async fn facts(log: &dyn Log, stream: &StreamName) -> Facts {
+    match stream.kind() {
+        StreamKind::Session => facts_of::<SessionState>(log, stream).await,
+        StreamKind::Board => facts_of::<BoardState>(log, stream).await,
+        StreamKind::Workflow => facts_of::<WorkflowState>(log, stream).await,
+        StreamKind::Schedule => facts_of::<ScheduleState>(log, stream).await,
+        StreamKind::Connection => facts_of::<ConnectionState>(log, stream).await,
+        StreamKind::Server => facts_of::<ServerState>(log, stream).await,
+        StreamKind::Settings => facts_of::<Settings>(log, stream).await,
+    }
+}
+
+async fn facts_of<K: Kind>(log: &dyn Log, stream: &StreamName) -> Facts {
+    let head = log.head(stream.as_str()).await.unwrap();
+    let state = Fold::<K>::at(log, stream, head).await.unwrap().state;
     let is_busy = !state.effects().is_empty() || !state.lease_ids().is_empty();
-    if is_busy { Some(0) } else { state.timer().map(|(time, _)| time) }
+    let needed_at = if is_busy { Some(0) } else { state.timer().map(|(time, _)| time) };
+    Facts { needed_at, blob_scope: state.blob_scope() }
 }
 
 /// Whatever has a lease, a timer or an effect is in the due index, so that a new start wakes it.
@@ -54,66 +75,66 @@ pub async fn everything_unfinished_is_due(log: &dyn Log) {
         log.due(None, usize::MAX).await.unwrap().into_iter().map(|(time, name)| (name, time)),
     );
     for name in log.streams("", usize::MAX).await.unwrap() {
-        let (stream, head): (StreamName, _) = (name.parse().unwrap(), log.head(&name).await.unwrap());
-        let needed_at =
-            with_kind!(stream, K => needed_at(&Fold::<K>::at(log, &stream, head).await.unwrap().state));
+        let needed_at = facts(log, &name.parse().unwrap()).await.needed_at;
         assert_eq!(due.get(&name).copied(), needed_at, "when {name} is due");
     }
 }
 
-/// Something that is neither finished nor waiting for a person.
-pub async fn unfinished(Life { world, runtime, .. }: &Life) -> Option<String> {
-    if let Some((time, name)) = world.log.due(None, 1).await.unwrap().pop() {
+/// Describes something that is neither finished nor waiting for a person.
+pub async fn unfinished(gateway: &Gateway) -> Option<String> {
+    let log = &gateway.world.log;
+    if let Some((time, name)) = log.due(None, 1).await.unwrap().pop() {
         return Some(format!("{name}, which is due at {time}"));
     }
-    for name in world.log.streams("", usize::MAX).await.unwrap() {
+    let kinds = gateway.kinds();
+    for name in log.streams("", usize::MAX).await.unwrap() {
         let stream: StreamName = name.parse().unwrap();
-        let stranded = match stream.kind() {
-            "board" => {
-                let board = runtime.latest::<BoardState>(&stream).await.unwrap().state;
-                let waits = |task: &Task| {
-                    let has_open_parent = task.parent_ids.iter().any(|id| board.task(id).is_some());
-                    task.hold.is_some()
-                        || task.needs_persons_review()
-                        || task.status() == TaskStatus::Triage
-                        || task.assignee.is_empty()
-                        || has_open_parent
-                };
-                board.tasks_from("").find(|task| task.is_owned() || !waits(task)).map(|task| json(&**task))
+        let unfinished = match stream.kind() {
+            StreamKind::Board => unfinished_task(&kinds.boards.latest(&stream).await.unwrap().state),
+            StreamKind::Workflow => {
+                unfinished_workflow(&kinds.workflows.latest(&stream).await.unwrap().state)
             }
-            "workflow" => {
-                let run = runtime.latest::<WorkflowState>(&stream).await.unwrap().state;
-                let waits = run.workflow().status() == WorkflowStatus::Held && run.gates().next().is_some();
-                (!waits && !run.is_at_rest())
-                    .then(|| run.nodes().map(json).chain(run.attempts().map(json)).collect())
-            }
-            "session" => {
-                let rows = runtime.latest::<SessionState>(&stream).await.unwrap().state.rows();
+            StreamKind::Session => {
+                let rows = kinds.sessions.latest(&stream).await.unwrap().state.rows();
                 let is_live = |row: &&Row| {
                     matches!(row.value, Some(row::Value::AgentCall(_) | row::Value::Connection(_)))
                 };
                 rows.iter().find(is_live).map(json)
             }
-            "connection" => {
-                let card = runtime.latest::<ConnectionState>(&stream).await.unwrap().state;
-                (!card.connection().is_settled()).then(|| json(card.connection()))
+            StreamKind::Connection => {
+                let state = kinds.connections.latest(&stream).await.unwrap().state;
+                if state.connection().is_settled() { None } else { Some(json(state.connection())) }
             }
-            "server" => runtime
-                .latest::<ServerState>(&stream)
-                .await
-                .unwrap()
-                .state
-                .server()
-                .attempt
-                .as_ref()
-                .map(json),
-            _ => None,
+            StreamKind::Server => {
+                kinds.servers.latest(&stream).await.unwrap().state.server().attempt.as_ref().map(json)
+            }
+            StreamKind::Schedule | StreamKind::Settings => None,
         };
-        if let Some(what) = stranded {
+        if let Some(what) = unfinished {
             return Some(format!("{name}: {what}"));
         }
     }
     None
+}
+
+fn unfinished_task(board: &BoardState) -> Option<String> {
+    let waits_for_person = |task: &Task| {
+        let has_open_parent = task.parent_ids.iter().any(|id| board.task(id).is_some());
+        task.hold.is_some()
+            || task.needs_persons_review()
+            || task.status() == TaskStatus::Triage
+            || task.assignee.is_empty()
+            || has_open_parent
+    };
+    board.tasks_from("").find(|task| task.is_owned() || !waits_for_person(task)).map(|task| json(&**task))
+}
+
+fn unfinished_workflow(state: &WorkflowState) -> Option<String> {
+    let waits_at_gate = state.workflow().status() == WorkflowStatus::Held && state.gates().next().is_some();
+    if waits_at_gate || state.is_at_rest() {
+        return None;
+    }
+    Some(state.nodes().map(json).chain(state.attempts().map(json)).collect())
 }
 
 fn json(message: &impl prost::Name) -> String {
@@ -127,15 +148,15 @@ pub async fn history(world: &World) {
     for (name, shown) in &*world.shown.borrow() {
         assert!(stored[name].starts_with(shown), "a subscriber to {name} was shown what the log lacks");
     }
-    for ask in &*world.asks.borrow() {
-        let answers = ask.answers.borrow();
+    for request in &*world.requests.borrow() {
+        let answers = request.answers.borrow();
         for receipt in answers.iter().flatten() {
             assert!(
                 stored.get(&receipt.stream).map_or(0, Vec::len) as u64 >= receipt.seq,
                 "{receipt:?} was lost"
             );
         }
-        if let Some((name, text)) = &ask.mark {
+        if let Some((name, text)) = &request.mark {
             let count =
                 stored[name].iter().filter(|bytes| String::from_utf8_lossy(bytes).contains(text)).count();
             assert!(
@@ -145,13 +166,16 @@ pub async fn history(world: &World) {
         }
     }
     let records = records(&*world.log);
-    records.iter().for_each(|(name, records)| one_lease_and_one_creation_per_task(name, records));
+    for (name, records) in &records {
+        one_lease_and_one_creation_per_task(name, records);
+    }
     each_attempt_starts_and_ends_once(&records);
 }
 
 fn one_lease_and_one_creation_per_task(name: &str, records: &[Record]) {
-    let (stream, mut board, mut created) =
-        (name.parse().unwrap(), Fold::<BoardState>::default(), BTreeSet::new());
+    let stream = name.parse().unwrap();
+    let mut board = Fold::<BoardState>::default();
+    let mut created = BTreeSet::new();
     for record in records {
         let Some(BoardEvent { kind: Some(happened), task, .. }) = record.board_event() else { return };
         match (happened, task) {

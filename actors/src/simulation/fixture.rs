@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use runstead_domain::Kind;
-use runstead_proto::StreamName;
+use runstead_engine::blobs;
 use runstead_store::{Commit, Log, Scan, SledLog, SledOptions};
 
 use super::{checks, simulate};
-use crate::{blobs, effects::with_kind, fold::Fold};
 
 const EVENT_TYPES: usize = 88;
 
@@ -29,8 +27,7 @@ fn write_a_store_with_every_type_of_event() {
         let copy = SledLog::open(&home, SledOptions::default()).unwrap();
         let decoded = checks::records(&*source);
         for (name, records) in checks::stored(&*source) {
-            let (stream, head): (StreamName, _) = (name.parse().unwrap(), records.len() as u64);
-            let scope = with_kind!(stream, K => Fold::<K>::at(&*source, &stream, head).await.unwrap().state.blob_scope());
+            let scope = checks::facts(&*source, &name.parse().unwrap()).await.blob_scope;
             let mut new_blobs = Vec::new();
             for record in &decoded[&name] {
                 for key in record.blobs().iter().map(|blob| blobs::key(&scope, &blob.sha256).unwrap()) {

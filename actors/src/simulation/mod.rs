@@ -2,13 +2,12 @@
 //!
 //! A seed picks what people and workers do, which commits fail, and between which two steps the
 //! gateway crashes. Then the faults stop, and all work must come to rest. `SIMULATION_SEEDS` picks the
-//! seeds, as `7` or `0..10000`.
+//! seeds, as `7` or `0..10000`, and `RUNSTEAD_SEED` adds one more.
 
-mod asks;
 mod checks;
-mod dice;
 mod fixture;
 mod people;
+mod requests;
 mod workers;
 
 use std::{
@@ -20,16 +19,16 @@ use std::{
 };
 
 use actix::System;
-use asks::Ask;
 use bytes::Bytes;
-pub use dice::*;
 use futures::TryStreamExt;
+use requests::Retryable;
 use runstead_domain::Caller;
+use runstead_engine::simulation::{below, one_in, pause, pick, roll, seed, set_clock};
 use runstead_proto::{time::Micros, v1::*};
 use runstead_store::{Fault, Log, LogId, MemoryLog, StoreError};
 use tokio::task::{spawn_local, yield_now};
 
-use crate::{Options, Runtime};
+use crate::{Runtime, kinds::Kinds, tests::options};
 
 const START_MICROS: Micros = 1_790_000_000_000_000;
 const CRASHES: usize = 5;
@@ -41,9 +40,10 @@ const LONGEST_CALM: Duration = Duration::from_secs(3 * 3600);
 struct World {
     log: Arc<MemoryLog>,
     time: Cell<Micros>,
+    /// Set once the faults have stopped.
     is_calm: Cell<bool>,
-    asks: RefCell<Vec<Rc<Ask>>>,
-    desks: [RefCell<workers::Desk>; 2],
+    requests: RefCell<Vec<Rc<Retryable>>>,
+    workers: [RefCell<workers::WorkerState>; 2],
     /// The records that subscribers were shown, by stream.
     shown: RefCell<BTreeMap<String, Vec<Bytes>>>,
     /// A task's panic ends only that task, so what it finds is kept here.
@@ -52,39 +52,29 @@ struct World {
 
 /// One start of the gateway.
 #[derive(Clone)]
-struct Life {
+struct Gateway {
     world: Rc<World>,
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
     owner: Arc<Caller>,
 }
 
 impl World {
-    /// Whatever is still running when `story` ends is dropped where it stands.
-    fn live(self: &Rc<Self>, story: impl AsyncFnOnce(Life)) {
+    /// Starts a gateway, and crashes it when `story` ends: whatever is still running is dropped where it stands.
+    fn run_gateway(self: &Rc<Self>, story: impl AsyncFnOnce(Gateway)) {
         let paused = || {
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
         };
         System::with_tokio_rt(paused).block_on(async {
             set_clock(Some(self.time.get()));
             checks::everything_unfinished_is_due(&*self.log).await;
-            let options = Options {
-                index_folder: None,
-                idle_after: Duration::from_millis(pick([0, 500, 60_000]).unwrap()),
-                secret_key: [0; 32],
-                webhook: None,
-                callback_url: String::new(),
-                launcher: Box::new(|_| Ok(Vec::new())),
-                confinement: Default::default(),
-                private_paths: Vec::new(),
-                peers: None,
-            };
+            let options = options(Duration::from_millis(pick([0, 500, 60_000]).unwrap()));
             let runtime = Runtime::start(self.log.clone(), options).await.unwrap();
-            if runtime.settings().owner().is_none() {
-                runtime.install_owner("0".repeat(64)).await.unwrap();
+            if runtime.settings.current().owner().is_none() {
+                runtime.settings.install_owner("0".repeat(64)).await.unwrap();
             }
-            let owner = Arc::new(Caller::of(runtime.settings().owner().unwrap()));
-            story(Life { world: self.clone(), runtime, owner }).await;
-            self.time.set(crate::now());
+            let owner = Arc::new(Caller::of(runtime.settings.current().owner().unwrap()));
+            story(Gateway { world: self.clone(), runtime, owner }).await;
+            self.time.set(runstead_engine::now());
         });
         self.log.crash();
         set_clock(None);
@@ -92,9 +82,15 @@ impl World {
     }
 }
 
-impl Life {
+impl Gateway {
+    fn kinds(&self) -> &Kinds {
+        &self.runtime.parts.kinds
+    }
+
+    /// Runs a task whose panic fails the simulation.
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        let (world, task) = (self.world.clone(), spawn_local(task));
+        let world = self.world.clone();
+        let task = spawn_local(task);
         spawn_local(async move {
             let panic = task.await.err();
             world.violations.borrow_mut().extend(panic.map(|panic| panic.to_string()));
@@ -106,11 +102,22 @@ impl Life {
         names.into_iter().take_while(|name| name.starts_with(kind)).collect()
     }
 
+    fn start_workers(&self) {
+        for number in 0..self.world.workers.len() {
+            self.spawn(workers::work(self.clone(), number));
+        }
+    }
+
     async fn follow(self, stream: String) {
         let after_seq = self.world.shown.borrow().get(&stream).map_or(0, Vec::len) as u64;
         let asked =
             Subscription { stream: stream.clone(), start: Some(subscription::Start::AfterSeq(after_seq)) };
-        let mut responses = self.runtime.subscribe(&self.owner, asked, true).await.unwrap();
+        let mut responses = self
+            .runtime
+            .stream
+            .subscribe(&self.owner, SubscribeRequest { subscriptions: vec![asked], no_follow: false })
+            .await
+            .unwrap();
         while let Some(response) = responses.try_next().await.unwrap() {
             if let Some(subscribe_response::Kind::Frames(frames)) = response.kind {
                 self.world.shown.borrow_mut().entry(stream.clone()).or_default().extend(frames.records);
@@ -120,16 +127,16 @@ impl Life {
     }
 
     /// Plays a slow disk that sometimes fails, until the crash.
-    async fn storm(self) {
+    async fn run_with_faults(self) {
         let log = &self.world.log;
         log.hold();
         self.spawn(people::act(self.clone()));
-        (0..2).for_each(|desk| self.spawn(workers::work(self.clone(), desk)));
-        self.streams("")
-            .await
-            .into_iter()
-            .filter(|_| one_in(2))
-            .for_each(|stream| self.spawn(self.clone().follow(stream)));
+        self.start_workers();
+        for stream in self.streams("").await {
+            if one_in(2) {
+                self.spawn(self.clone().follow(stream));
+            }
+        }
         for _ in 0..below(400) {
             pause(40).await;
             match below(60) {
@@ -150,15 +157,17 @@ impl Life {
         }
     }
 
-    async fn calm(self) {
+    /// With no more faults, sends requests again and waits until all work has ended. Then checks the log.
+    async fn run_to_rest(self) {
         self.world.is_calm.set(true);
         self.world.log.resume();
-        (0..2).for_each(|desk| self.spawn(workers::work(self.clone(), desk)));
-        let asks = self.world.asks.borrow().clone();
-        for ask in asks.into_iter().filter(|ask| ask.is_unanswered() || one_in(4)) {
-            ask.send(self.clone()).await;
+        self.start_workers();
+        let requests = self.world.requests.borrow().clone();
+        for request in requests.into_iter().filter(|request| request.is_unanswered() || one_in(4)) {
+            request.send(self.clone()).await;
         }
-        let (started, mut wait) = (tokio::time::Instant::now(), Duration::from_secs(5));
+        let started = tokio::time::Instant::now();
+        let mut wait = Duration::from_secs(5);
         loop {
             tokio::time::sleep(wait).await;
             let Some(stranded) = checks::unfinished(&self).await else { break };
@@ -174,7 +183,7 @@ fn simulate(number: u64, crashes: usize) -> Arc<MemoryLog> {
     let (sender, receiver) = std::sync::mpsc::channel();
     // Unoptimised, the futures here outgrow a test's stack.
     let thread = std::thread::Builder::new().stack_size(64 << 20);
-    thread.spawn(move || drop(sender.send(run(number, crashes)))).unwrap();
+    thread.spawn(move || sender.send(run(number, crashes)).is_ok()).unwrap();
     receiver
         .recv_timeout(LONGEST_SEED)
         .unwrap_or_else(|cause| panic!("SIMULATION_SEEDS={number} reproduces this ({cause:?})"))
@@ -189,30 +198,44 @@ fn run(number: u64, crashes: usize) -> Arc<MemoryLog> {
         })),
         time: START_MICROS.into(),
         is_calm: false.into(),
-        asks: RefCell::default(),
-        desks: Default::default(),
+        requests: RefCell::default(),
+        workers: Default::default(),
         shown: RefCell::default(),
         violations: RefCell::default(),
     });
-    world.live(people::set_up);
+    world.run_gateway(people::set_up);
     for _ in 0..crashes {
-        world.live(Life::storm);
+        world.run_gateway(Gateway::run_with_faults);
         world.time.update(|time| time + pick([0, 0, 1, 5, 30, 600]).unwrap() * 1_000_000);
     }
-    world.live(Life::calm);
+    world.run_gateway(Gateway::run_to_rest);
     world.log.clone()
+}
+
+fn chosen_seeds() -> Vec<u64> {
+    let range = std::env::var("SIMULATION_SEEDS").unwrap_or("0..12".into());
+    let mut seeds = match range.split_once("..") {
+        Some((start, end)) => Vec::from_iter(start.parse().unwrap()..end.parse().unwrap()),
+        None => vec![range.parse().unwrap()],
+    };
+    if let Ok(seed) = std::env::var("RUNSTEAD_SEED") {
+        seeds.push(seed.parse().unwrap());
+    }
+    seeds
 }
 
 #[test]
 fn no_seed_breaks_an_invariant_or_strands_work() {
-    let range = std::env::var("SIMULATION_SEEDS").unwrap_or("0..12".into());
-    let bounds: Vec<u64> = range.split("..").map(|bound| bound.parse().unwrap()).collect();
-    let (mut record_count, mut types) = (0, BTreeSet::new());
-    for number in bounds[0]..*bounds.get(1).unwrap_or(&(bounds[0] + 1)) {
-        let records = checks::records(&*simulate(number, CRASHES)).into_values().flatten();
-        types.extend(records.inspect(|_| record_count += 1).map(|record| checks::event_type(&record)));
+    let seeds = chosen_seeds();
+    let mut record_count = 0;
+    let mut types = BTreeSet::new();
+    for &number in &seeds {
+        for record in checks::records(&*simulate(number, CRASHES)).into_values().flatten() {
+            record_count += 1;
+            types.insert(checks::event_type(&record));
+        }
     }
-    println!("seeds {range}: {record_count} records of {} types", types.len());
+    println!("{} seeds: {record_count} records of {} types", seeds.len(), types.len());
 }
 
 #[test]

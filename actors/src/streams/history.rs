@@ -24,7 +24,11 @@ impl StreamService {
         }
     }
 
-    pub async fn list_events(&self, caller: &Caller, request: ListEventsRequest) -> Result<ListEventsResponse> {
+    pub async fn list_events(
+        &self,
+        caller: &Caller,
+        request: ListEventsRequest,
+    ) -> Result<ListEventsResponse> {
         let stream = request.stream.parse()?;
         let last_seq = self.visible_seq(caller, &stream, request.last_seq).await?;
         let count = page::bounded(request.limit, DEFAULT_LINES, MOST_LINES);
@@ -46,7 +50,10 @@ impl StreamService {
         let mut next = Some(RecordRef { stream: request.stream, seq: request.seq });
         while let Some(place) = next {
             if events.len() == MOST_LINES as usize {
-                return Ok(TraceResponse { events, cut_short: format!("it goes on at {} {}", place.stream, place.seq) });
+                return Ok(TraceResponse {
+                    events,
+                    cut_short: format!("it goes on at {} {}", place.stream, place.seq),
+                });
             }
             match self.line_and_cause(caller, place).await {
                 Ok((line, cause)) => {
@@ -60,7 +67,11 @@ impl StreamService {
         Ok(TraceResponse { events, cut_short: String::new() })
     }
 
-    async fn line_and_cause(&self, caller: &Caller, place: RecordRef) -> Result<(EventLine, Option<RecordRef>)> {
+    async fn line_and_cause(
+        &self,
+        caller: &Caller,
+        place: RecordRef,
+    ) -> Result<(EventLine, Option<RecordRef>)> {
         let stream = place.stream.parse()?;
         let seq = self.visible_seq(caller, &stream, place.seq).await?;
         if seq == 0 {

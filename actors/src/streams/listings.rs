@@ -32,9 +32,16 @@ impl StreamService {
         request: WatchListingsRequest,
     ) -> Result<BoxStream<'static, Result<WatchListingsResponse>>> {
         if request == WatchListingsRequest::default() {
-            return Err(Error::invalid("say what to watch: set inbox, sessions, boards, workflows or schedules"));
+            return Err(Error::invalid(
+                "say what to watch: set inbox, sessions, boards, workflows or schedules",
+            ));
         }
-        let watch = Watch { listings: self.listings.clone(), inbox: self.inbox.clone(), caller: caller.clone(), asked: request };
+        let watch = Watch {
+            listings: self.listings.clone(),
+            inbox: self.inbox.clone(),
+            caller: caller.clone(),
+            asked: request,
+        };
         // It is taken before the pages are read, so that no change falls in between.
         let mut position = watch.listings.position();
         let mut pages = watch.read().await?;

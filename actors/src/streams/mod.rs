@@ -25,17 +25,27 @@ pub struct StreamService {
 
 impl StreamService {
     /// Every subscription is checked first, so that a bad one fails before anything is sent.
-    pub async fn subscribe(&self, caller: &Caller, request: SubscribeRequest) -> Result<BoxStream<'static, Result<SubscribeResponse>>> {
+    pub async fn subscribe(
+        &self,
+        caller: &Caller,
+        request: SubscribeRequest,
+    ) -> Result<BoxStream<'static, Result<SubscribeResponse>>> {
         check(&request.subscriptions)?;
         let mut all = Vec::new();
         for Subscription { stream, start } in request.subscriptions {
             let stream: StreamName = stream.parse()?;
-            all.push(self.kinds.of(stream.kind()).subscribe(stream, caller, start, !request.no_follow).await?);
+            all.push(
+                self.kinds.of(stream.kind()).subscribe(stream, caller, start, !request.no_follow).await?,
+            );
         }
         Ok(stream::select_all(all).boxed())
     }
 
-    pub async fn get(&self, caller: &Caller, request: GetRequest) -> Result<BoxStream<'static, Result<GetResponse>>> {
+    pub async fn get(
+        &self,
+        caller: &Caller,
+        request: GetRequest,
+    ) -> Result<BoxStream<'static, Result<GetResponse>>> {
         let stream: StreamName = request.stream.parse()?;
         let pages = self.kinds.of(stream.kind()).snapshot(&stream, caller, request.at_seq).await?;
         Ok(stream::iter(pages).map(Ok).boxed())

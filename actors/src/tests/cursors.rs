@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use runstead_proto::v1::subscription::Start;
 
 use super::*;
-use crate::{
+use runstead_engine::{
     cursor,
     simulation::{below, pick, roll, seed},
 };
@@ -28,20 +28,21 @@ fn forged(subject: &str, real: &str) -> String {
 fn a_forged_cursor_is_refused_or_leads_somewhere_real() {
     actix::System::new().block_on(async {
         seed(1);
-        let rig = Rig::new().await;
+        let fixture = Fixture::new().await;
         for text in ["one", "two", "three"] {
-            rig.run(append(text)).await.unwrap();
+            fixture.run(append(text)).await.unwrap();
         }
-        let real = rig.subscribe(None, false).await.unwrap().try_next().await.unwrap().unwrap().cursor;
-        let (runtime, caller, mut taken_kinds) = (&rig.runtime, &rig.caller, 0);
+        let real = fixture.subscribe(None, false).await.unwrap().try_next().await.unwrap().unwrap().cursor;
+        let Fixture { runtime, caller, .. } = &fixture;
+        let mut taken_kinds = 0;
         for _ in 0..3000 {
             let token =
                 |listing: &str| cursor::page_token(listing, &noise(pick([8, 16, below(40)]).unwrap()));
             let subscribing = async {
-                let start = Start::Cursor(forged(rig.stream.as_str(), &real));
-                rig.subscribe(Some(start), false).await?.map_ok(records).try_concat().await
+                let start = Start::Cursor(forged(fixture.stream.as_str(), &real));
+                fixture.subscribe(Some(start), false).await?.map_ok(records).try_concat().await
             };
-            let position = forged("the journal", &cursor::position(rig.log.id(), 1));
+            let position = forged("the journal", &cursor::position(fixture.log.id(), 1));
             let messages = ListMessagesRequest {
                 session_id: "s".into(),
                 page_token: token("the active messages of session/s"),
@@ -53,14 +54,18 @@ fn a_forged_cursor_is_refused_or_leads_somewhere_real() {
             let schedules = ListSchedulesRequest { page_token: token("schedules"), ..Default::default() };
             let outcomes = [
                 subscribing.await.map(|records| assert!(records.len() <= 3)),
-                cursor::resolve_position(&*rig.log, &position)
+                cursor::resolve_position(&*fixture.log, &position)
                     .await
-                    .map(|at| assert!(at <= *rig.log.position().borrow())),
-                runtime.list_messages(caller, messages).await.map(|page| assert!(page.messages.len() <= 3)),
-                runtime.list_sessions(caller, sessions).await.map(drop),
-                runtime.list_inbox(caller, inbox).await.map(drop),
-                runtime.list_workflows(caller, runs).await.map(drop),
-                runtime.list_schedules(caller, schedules).await.map(drop),
+                    .map(|at| assert!(at <= *fixture.log.position().borrow())),
+                runtime
+                    .session
+                    .list_messages(caller, messages)
+                    .await
+                    .map(|page| assert!(page.messages.len() <= 3)),
+                runtime.session.list_sessions(caller, sessions).await.map(drop),
+                runtime.inbox.list_inbox(caller, inbox).await.map(drop),
+                runtime.workflow.list_workflows(caller, runs).await.map(drop),
+                runtime.schedule.list_schedules(caller, schedules).await.map(drop),
             ];
             for (kind, outcome) in outcomes.into_iter().enumerate() {
                 assert!(!outcome.as_ref().is_err_and(Error::is_failure), "{outcome:?}");

@@ -13,36 +13,39 @@ use runstead_domain::{
     Caller,
     session::{Command, SessionState},
 };
+use runstead_engine::{Actors, AnyActors, At, Identity, Pending, Producer, Reply, Request};
 use runstead_proto::{Result, StreamName, v1::*};
 use runstead_store::{Log, MemoryLog};
 
-use crate::{At, Identity, Options, Pending, Producer, Reply, Request, Runtime};
+use crate::{LogTail, Options, Runtime};
 
-struct Rig {
+/// A runtime with one session, `s`, and its owner.
+struct Fixture {
     log: Arc<MemoryLog>,
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
     caller: Arc<Caller>,
     stream: StreamName,
 }
 
-async fn start(log: &Arc<MemoryLog>, idle_after: Duration) -> Runtime {
-    let runtime = Runtime::start(
-        log.clone(),
-        Options {
-            index_folder: None,
-            idle_after,
-            secret_key: [0; 32],
-            webhook: None,
-            callback_url: String::new(),
-            launcher: Box::new(|_| Ok(Vec::new())),
-            confinement: Default::default(),
-            private_paths: Vec::new(),
-            peers: None,
-        },
-    )
-    .await
-    .unwrap();
-    runtime.install_owner("0".repeat(64)).await.unwrap();
+/// The options of a runtime that touches neither the disk nor the network.
+pub fn options(idle_after: Duration) -> Options {
+    Options {
+        index_folder: None,
+        idle_after,
+        secret_key: [0; 32],
+        webhook: None,
+        callback_url: String::new(),
+        launcher: Box::new(|_| Ok(Vec::new())),
+        confinement: Default::default(),
+        private_paths: Vec::new(),
+        log_tail: LogTail::default(),
+        peers: None,
+    }
+}
+
+async fn start(log: &Arc<MemoryLog>, idle_after: Duration) -> Arc<Runtime> {
+    let runtime = Runtime::start(log.clone(), options(idle_after)).await.unwrap();
+    runtime.settings.install_owner("0".repeat(64)).await.unwrap();
     runtime
 }
 
@@ -64,7 +67,7 @@ fn append(text: &str) -> Command {
     Command::AppendMessage(append_request(text))
 }
 
-impl Rig {
+impl Fixture {
     async fn new() -> Self {
         Self::unloading_after(Duration::from_secs(600)).await
     }
@@ -72,16 +75,20 @@ impl Rig {
     async fn unloading_after(idle_after: Duration) -> Self {
         let log = Arc::new(MemoryLog::default());
         let runtime = start(&log, idle_after).await;
-        let caller = Arc::new(Caller::of(runtime.settings().owner().unwrap()));
-        let rig = Self { log, runtime, caller, stream: StreamName::session("s").unwrap() };
-        rig.run(Command::Create(CreateSessionRequest::default(), None)).await.unwrap();
-        rig
+        let caller = Arc::new(Caller::of(runtime.settings.current().owner().unwrap()));
+        let fixture = Self { log, runtime, caller, stream: StreamName::session("s").unwrap() };
+        fixture.run(Command::Create(CreateSessionRequest::default(), None)).await.unwrap();
+        fixture
+    }
+
+    fn sessions(&self) -> &Actors<SessionState> {
+        &self.runtime.parts.kinds.sessions
     }
 
     async fn restart(&mut self) {
         self.runtime.stop().await;
         self.log.resume();
-        self.runtime = start(&self.log, Duration::from_micros(self.runtime.idle_micros as u64)).await;
+        self.runtime = start(&self.log, self.runtime.parts.engine.idle_after).await;
     }
 
     async fn submit(
@@ -89,7 +96,10 @@ impl Rig {
         producer: Option<&Arc<Producer>>,
         requests: Vec<Request<SessionState>>,
     ) -> Pending {
-        self.runtime.submit(&self.stream, self.caller.clone(), producer.cloned(), requests, 0).await.unwrap()
+        self.sessions()
+            .submit(&self.stream, self.caller.clone(), producer.cloned(), requests, 0)
+            .await
+            .unwrap()
     }
 
     async fn send(&self, request: Request<SessionState>) -> Result<Reply> {
@@ -103,12 +113,12 @@ impl Rig {
     fn with_id(&self, command_id: &str, text: &str) -> Request<SessionState> {
         let options = Some(CommandOptions { command_id: command_id.into(), expected_seq: None });
         let identity =
-            Identity::unary(&self.caller, &mut AppendMessageRequest { options, ..append_request(text) });
+            Identity::unary(&self.caller, &AppendMessageRequest { options, ..append_request(text) });
         Request::new(append(text), identity.unwrap(), None)
     }
 
     async fn state(&self) -> At<SessionState> {
-        self.runtime.state(&self.stream, &self.caller, None).await.unwrap()
+        self.sessions().visible(&self.stream, &self.caller).await.unwrap()
     }
 
     async fn texts(&self) -> Vec<String> {
@@ -119,6 +129,7 @@ impl Rig {
             ..Default::default()
         };
         self.runtime
+            .session
             .list_messages(&self.caller, request)
             .await
             .unwrap()
@@ -133,9 +144,7 @@ impl Rig {
         start: Option<subscription::Start>,
         follow: bool,
     ) -> Result<BoxStream<'static, Result<SubscribeResponse>>> {
-        self.runtime
-            .subscribe(&self.caller, Subscription { stream: self.stream.to_string(), start }, follow)
-            .await
+        self.sessions().subscribe(self.stream.clone(), &self.caller, start, follow).await
     }
 
     /// A subscription that has had all there is.

@@ -1,14 +1,14 @@
-//! Folding the log = a snapshot plus its tail = a client's rows, from any position.
+//! Folding the whole log, folding from a snapshot, and following as a client all give the same state.
 
 use std::collections::BTreeMap;
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use runstead_domain::Kind;
 use runstead_proto::{Replica, v1::subscription::Start};
 use runstead_store::{Fault, Scan, StoreError};
 
 use super::*;
-use crate::fold::Fold;
+use runstead_engine::fold::Fold;
 
 type Rows = BTreeMap<String, Row>;
 
@@ -22,7 +22,10 @@ fn rows_of(state: &SessionState) -> Rows {
 /// Mostly a command that fits the state, and sometimes one that does not.
 fn command((kind, one, other): Step, at: &At<SessionState>) -> Command {
     let turn = at.state.summary(0).turn.filter(|turn| turn.status() == TurnStatus::Running);
-    let epoch = turn.filter(|_| other % 8 != 0).map_or(0, |turn| turn.epoch);
+    let epoch = match turn {
+        Some(turn) if other % 8 != 0 => turn.epoch,
+        _ => 0,
+    };
     // The long ones bring on snapshots, blobs, and commits of several records.
     let text =
         "é€x".repeat(usize::from(other % 3 + 1)) + &" ".repeat([0, 0, 60_000, 70_000][usize::from(one % 4)]);
@@ -86,13 +89,14 @@ fn command((kind, one, other): Step, at: &At<SessionState>) -> Command {
                 ..Default::default()
             })
         }
-        _ if one < 8 => Command::End(EndSessionRequest::default()),
+        _ if one < 8 => Command::EndSession(EndSessionRequest::default()),
         _ => Command::SetTitle(SetTitleRequest { title: one.to_string(), ..Default::default() }),
     }
 }
 
-async fn drain(rig: &Rig, start: Option<Start>, replica: &mut Replica) -> String {
-    let (mut responses, mut cursor) = (rig.subscribe(start, false).await.unwrap(), String::new());
+async fn drain(fixture: &Fixture, start: Option<Start>, replica: &mut Replica) -> String {
+    let mut responses = fixture.subscribe(start, false).await.unwrap();
+    let mut cursor = String::new();
     while let Some(response) = responses.try_next().await.unwrap() {
         cursor.clone_from(&response.cursor);
         replica.apply(response).unwrap();
@@ -102,28 +106,31 @@ async fn drain(rig: &Rig, start: Option<Start>, replica: &mut Replica) -> String
 
 /// Gives the number of snapshots that the history made.
 async fn check(steps: Vec<Step>) -> usize {
-    let mut rig = Rig::new().await;
+    let mut fixture = Fixture::new().await;
     // What the actor itself held after each step, and what a client that joined then was given.
     let mut joiners = Vec::new();
     for step in steps {
         match step.0 {
-            250.. => rig.restart().await,
-            245.. => rig.log.inject(Fault::LoseAcknowledgement),
-            240.. => rig.log.inject(Fault::Reject(StoreError::Closed)),
+            250.. => fixture.restart().await,
+            245.. => fixture.log.inject(Fault::LoseAcknowledgement),
+            240.. => fixture.log.inject(Fault::Reject(StoreError::Closed)),
             _ => {}
         }
-        drop(rig.run(command(step, &rig.state().await)).await);
+        // A refusal or a failure is part of the history too.
+        fixture.run(command(step, &fixture.state().await)).await.ok();
         let mut replica = Replica::default();
-        let cursor = drain(&rig, None, &mut replica).await;
-        joiners.push((rig.state().await, replica, cursor));
+        let cursor = drain(&fixture, None, &mut replica).await;
+        joiners.push((fixture.state().await, replica, cursor));
     }
 
-    let (log, head) = (&*rig.log, rig.state().await);
-    let (mut fold, mut folds) = (Fold::<SessionState>::default(), vec![Arc::default()]);
+    let log = &*fixture.log;
+    let head = fixture.state().await;
+    let mut fold = Fold::<SessionState>::default();
+    let mut folds = vec![Arc::default()];
     for bytes in log.read("session/s", 0, usize::MAX).await.unwrap() {
-        fold.step(&rig.stream, bytes).unwrap();
+        fold.step(&fixture.stream, bytes).unwrap();
         assert!(
-            Fold::<SessionState>::at(log, &rig.stream, fold.seq).await.unwrap().state == fold.state,
+            Fold::<SessionState>::at(log, &fixture.stream, fold.seq).await.unwrap().state == fold.state,
             "snapshot plus tail, at {}",
             fold.seq
         );
@@ -136,37 +143,32 @@ async fn check(steps: Vec<Step>) -> usize {
             "joining at {}",
             held.seq
         );
-        drain(&rig, Some(Start::Cursor(cursor)), &mut replica).await;
+        drain(&fixture, Some(Start::Cursor(cursor)), &mut replica).await;
         assert!(*replica.rows() == rows_of(&head.state), "resuming from {}", held.seq);
     }
     for seq in 0..=head.seq {
         let mut replica = Replica::default();
         if seq > 0 {
-            let pages = rig
-                .runtime
-                .get(&rig.caller, GetRequest { stream: "session/s".into(), at_seq: Some(seq) })
-                .await
-                .unwrap();
-            pages.into_iter().for_each(|page| replica.apply_page(page.snapshot.unwrap()).unwrap());
+            let pages =
+                fixture.sessions().snapshot(&fixture.stream, &fixture.caller, Some(seq)).await.unwrap();
+            for page in pages {
+                replica.apply_page(page.snapshot.unwrap()).unwrap();
+            }
         }
         assert!(*replica.rows() == rows_of(&folds[seq as usize]), "the rows at {seq}");
-        drain(&rig, Some(Start::AfterSeq(seq)), &mut replica).await;
+        drain(&fixture, Some(Start::AfterSeq(seq)), &mut replica).await;
         assert!(replica.seq() == head.seq && *replica.rows() == rows_of(&head.state), "resuming after {seq}");
     }
-    assert_eq!(rig.problems().await, []);
-    rig.runtime.stop().await;
+    assert_eq!(fixture.problems().await, []);
+    fixture.runtime.stop().await;
     log.scan("session/s", Scan::prefix("#s", 99)).await.unwrap().len()
 }
 
 #[test]
 fn every_way_to_a_state_agrees() {
-    let config = ProptestConfig {
-        cases: 32,
-        rng_seed: RngSeed::Fixed(2),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
-    let (tokio, snapshot_count) = (tokio::runtime::Runtime::new().unwrap(), std::cell::Cell::new(0));
+    let config = crate::properties::config(32);
+    let tokio = tokio::runtime::Runtime::new().unwrap();
+    let snapshot_count = std::cell::Cell::new(0);
     proptest!(config, |(steps in prop::collection::vec(any::<Step>(), 1..90))| {
         snapshot_count.set(snapshot_count.get() + tokio.block_on(check(steps)));
     });

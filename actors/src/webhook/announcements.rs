@@ -64,7 +64,11 @@ fn body(kind: &str, record: &Record, data: &impl prost::Name) -> Value {
 fn ended_workflow(record: &Record) -> Option<&Workflow> {
     match record.workflow_event()?.kind.as_ref()? {
         // A workflow changes after its end too, when it is dismissed or loses its lane.
-        workflow_event::Kind::Changed(workflow) if workflow.status().is_finished() && workflow.finished_at == record.time => Some(workflow),
+        workflow_event::Kind::Changed(workflow)
+            if workflow.status().is_finished() && workflow.finished_at == record.time =>
+        {
+            Some(workflow)
+        }
         _ => None,
     }
 }

@@ -85,7 +85,10 @@ impl Announcer {
             fence: self.log.claim(STREAM).await.map_err(stored)?.fence,
             first_seq: 1,
             may_use_reserve: true,
-            rows: vec![(CHECKPOINT.to_vec(), position.map(|position| position.to_be_bytes().to_vec().into()))],
+            rows: vec![(
+                CHECKPOINT.to_vec(),
+                position.map(|position| position.to_be_bytes().to_vec().into()),
+            )],
             ..Commit::default()
         };
         self.log.commit(commit).await.map_err(stored)?;
@@ -157,7 +160,9 @@ impl Announcer {
             for bytes in records.into_iter().take((seqs.end() + 1 - seq) as usize) {
                 let record = Record::decode(bytes).map_err(|cause| corrupt_record(&stream, seq, cause))?;
                 if let Some(body) = self.announcements.body_for(&stream, &record).await? {
-                    webhook.send(&id_from("msg", &[stream.as_str(), &seq.to_string()]), &body.to_string()).await;
+                    webhook
+                        .send(&id_from("msg", &[stream.as_str(), &seq.to_string()]), &body.to_string())
+                        .await;
                     has_announced = true;
                 }
                 seq += 1;

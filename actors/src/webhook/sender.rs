@@ -47,13 +47,17 @@ impl Webhook {
             _ => return Err(Error::invalid("the webhook's url must begin with http:// or https://")),
         };
         let Some(signer) = signer(secret) else {
-            return Err(Error::invalid("the webhook's secret must have at least 16 bytes, as text or as whsec_ and Base64"));
+            return Err(Error::invalid(
+                "the webhook's secret must have at least 16 bytes, as text or as whsec_ and Base64",
+            ));
         };
         let client = runstead_connectors::client_builder(&url)
             .timeout(TIMEOUT)
             .redirect(Policy::none())
             .build()
-            .map_err(|cause| Error::new(Reason::Internal, format!("the webhook cannot be set up: {cause}")))?;
+            .map_err(|cause| {
+                Error::new(Reason::Internal, format!("the webhook cannot be set up: {cause}"))
+            })?;
         Ok(Self { client, url, signer })
     }
 
@@ -67,7 +71,11 @@ impl Webhook {
                     tokio::time::sleep(Duration::from_secs(pause_s)).await;
                 }
                 _ => {
-                    tracing::error!(id, problem, "the webhook did not take an announcement, which is dropped");
+                    tracing::error!(
+                        id,
+                        problem,
+                        "the webhook did not take an announcement, which is dropped"
+                    );
                     return;
                 }
             }
@@ -76,7 +84,8 @@ impl Webhook {
 
     async fn post(&self, id: &str, body: &str) -> Result<(), Failure> {
         let seconds = now() / 1_000_000;
-        let signature = self.signer.clone().chain_update(format!("{id}.{seconds}.{body}")).finalize().into_bytes();
+        let signature =
+            self.signer.clone().chain_update(format!("{id}.{seconds}.{body}")).finalize().into_bytes();
         let request = self
             .client
             .post(self.url.clone())
@@ -88,12 +97,15 @@ impl Webhook {
         let status = match request.send().await {
             Ok(response) => response.status(),
             // A URL may hold a secret of its own.
-            Err(cause) => return Err(Failure { problem: cause.without_url().to_string(), is_worth_retrying: true }),
+            Err(cause) => {
+                return Err(Failure { problem: cause.without_url().to_string(), is_worth_retrying: true });
+            }
         };
         if status.is_success() {
             return Ok(());
         }
-        let is_worth_retrying = status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+        let is_worth_retrying = status.is_server_error()
+            || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         Err(Failure { problem: status.to_string(), is_worth_retrying })
     }
 }

@@ -33,7 +33,8 @@ impl Graphs {
             return Ok(library::starter(&name).map(str::to_owned));
         };
         let bytes = blobs::get(&*self.log, &settings.blob_scope(), &blob.sha256).await?;
-        let text = String::from_utf8(bytes.into()).map_err(|cause| corrupt(format_args!("the graph {name}"), cause))?;
+        let text = String::from_utf8(bytes.into())
+            .map_err(|cause| corrupt(format_args!("the graph {name}"), cause))?;
         Ok(Some(text))
     }
 

@@ -60,7 +60,11 @@ impl WorkflowService {
 
         let size_bytes = request.encoded_len();
         let checked = self.check_launch(caller, request).await?;
-        let mut place = PlaceInLane { origin: Some(checked.launch.origin.clone()), lane_key: checked.launch.lane_key.clone(), number: 0 };
+        let mut place = PlaceInLane {
+            origin: Some(checked.launch.origin.clone()),
+            lane_key: checked.launch.lane_key.clone(),
+            number: 0,
+        };
         place.number = self.last_number(&place).await?;
         if !matches!(identity, Identity::None) {
             let mut remember = Request::of(Action::Remember, identity.clone());
@@ -85,7 +89,12 @@ impl WorkflowService {
     }
 
     /// Retraces an earlier sending. `None` if that never got as far as a launch.
-    async fn first_response(&self, caller: &Arc<Caller>, identity: &Identity, mut place: PlaceInLane) -> Result<Option<RunWorkflowResponse>> {
+    async fn first_response(
+        &self,
+        caller: &Arc<Caller>,
+        identity: &Identity,
+        mut place: PlaceInLane,
+    ) -> Result<Option<RunWorkflowResponse>> {
         loop {
             let stream = place.stream()?;
             if let Some(reply) = self.actors.first_reply(&stream, caller, identity).await? {

@@ -21,7 +21,11 @@ pub struct LibraryService {
 }
 
 impl LibraryService {
-    pub async fn save_graph(&self, caller: &Arc<Caller>, request: SaveGraphRequest) -> Result<SaveGraphResponse> {
+    pub async fn save_graph(
+        &self,
+        caller: &Arc<Caller>,
+        request: SaveGraphRequest,
+    ) -> Result<SaveGraphResponse> {
         self.settings.send_resolving(caller, request, |request| self.resolve_save(request)).await
     }
 
@@ -36,7 +40,8 @@ impl LibraryService {
     pub async fn list_graphs(&self, _: &Caller, request: ListGraphsRequest) -> Result<ListGraphsResponse> {
         let has_tags = |entry: &&LibraryGraph| request.tags.iter().all(|tag| entry.tags.contains(tag));
         let all = self.settings.current().graphs().into_values().filter(has_tags).cloned().collect();
-        let (graphs, next_page_token) = page::by_name("the library", &request.page_token, all, |entry| &entry.name).await?;
+        let (graphs, next_page_token) =
+            page::by_name("the library", &request.page_token, all, |entry| &entry.name).await?;
         Ok(ListGraphsResponse { graphs, next_page_token })
     }
 

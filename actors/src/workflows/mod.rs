@@ -63,12 +63,20 @@ impl WorkflowService {
         self.actors.visible(&StreamName::workflow(id)?, caller).await
     }
 
-    pub async fn validate_workflow(&self, _: &Caller, request: ValidateWorkflowRequest) -> Result<ValidateWorkflowResponse> {
+    pub async fn validate_workflow(
+        &self,
+        _: &Caller,
+        request: ValidateWorkflowRequest,
+    ) -> Result<ValidateWorkflowResponse> {
         let purpose = if request.for_launch { Purpose::Launch } else { Purpose::Check };
         Ok(self.graphs.compile_spec(request.spec.as_ref(), purpose).await?.into())
     }
 
-    pub async fn run_workflow(&self, caller: &Arc<Caller>, request: RunWorkflowRequest) -> Result<RunWorkflowResponse> {
+    pub async fn run_workflow(
+        &self,
+        caller: &Arc<Caller>,
+        request: RunWorkflowRequest,
+    ) -> Result<RunWorkflowResponse> {
         let stream = StreamName::workflow(&id_from("wf", &[&self.actors.id_seed(caller, &request)?]))?;
         if !request.lane_key.is_empty() {
             return self.run_in_lane(caller, request, &stream).await;
@@ -85,25 +93,44 @@ impl WorkflowService {
     }
 
     /// The workflow as it is, and its graph with the amendment, compiled.
-    async fn amended(&self, caller: &Caller, id: &str, amendment: Option<Amendment>) -> Result<(At<WorkflowState>, Report)> {
+    async fn amended(
+        &self,
+        caller: &Caller,
+        id: &str,
+        amendment: Option<Amendment>,
+    ) -> Result<(At<WorkflowState>, Report)> {
         let at = self.read(caller, id).await?;
         let parsed = self.graphs.source_of(&at.state).await?.amended(amendment.unwrap_or_default());
         Ok((at, self.graphs.compile(parsed, Purpose::Launch).await?))
     }
 
-    pub async fn diff_workflow(&self, caller: &Caller, request: DiffWorkflowRequest) -> Result<DiffWorkflowResponse> {
+    pub async fn diff_workflow(
+        &self,
+        caller: &Caller,
+        request: DiffWorkflowRequest,
+    ) -> Result<DiffWorkflowResponse> {
         let (at, report) = self.amended(caller, &request.workflow_id, request.amendment).await?;
         let Report { defects, warnings, compiled, .. } = report;
         let diff = off_thread(move || compiled.map(|graph| at.state.diff(&graph))).await?;
         Ok(DiffWorkflowResponse { diff, defects, warnings })
     }
 
-    pub async fn amend_workflow(&self, caller: &Arc<Caller>, request: AmendWorkflowRequest) -> Result<AmendWorkflowResponse> {
+    pub async fn amend_workflow(
+        &self,
+        caller: &Arc<Caller>,
+        request: AmendWorkflowRequest,
+    ) -> Result<AmendWorkflowResponse> {
         let stream = StreamName::workflow(&request.workflow_id)?;
-        self.actors.resolving_command(&stream, caller, request, |request| self.resolve_amend(caller, request)).await
+        self.actors
+            .resolving_command(&stream, caller, request, |request| self.resolve_amend(caller, request))
+            .await
     }
 
-    async fn resolve_amend(&self, caller: &Caller, request: AmendWorkflowRequest) -> Result<Resolved<WorkflowState>> {
+    async fn resolve_amend(
+        &self,
+        caller: &Caller,
+        request: AmendWorkflowRequest,
+    ) -> Result<Resolved<WorkflowState>> {
         let (at, report) = self.amended(caller, &request.workflow_id, request.amendment).await?;
         let (graph, warnings) = report.accept()?;
         let amend = Command::Amend { graph: Arc::new(graph), revision: at.state.workflow().revision };

@@ -37,11 +37,19 @@ fn too_large(node: &Node) -> Error {
 }
 
 impl WorkflowService {
-    pub async fn list_workflows(&self, caller: &Caller, request: ListWorkflowsRequest) -> Result<ListWorkflowsResponse> {
+    pub async fn list_workflows(
+        &self,
+        caller: &Caller,
+        request: ListWorkflowsRequest,
+    ) -> Result<ListWorkflowsResponse> {
         self.listings.list_workflows(caller, request).await
     }
 
-    pub async fn get_workflow(&self, caller: &Caller, request: GetWorkflowRequest) -> Result<GetWorkflowResponse> {
+    pub async fn get_workflow(
+        &self,
+        caller: &Caller,
+        request: GetWorkflowRequest,
+    ) -> Result<GetWorkflowResponse> {
         let At { state, seq } = self.read(caller, &request.workflow_id).await?;
         let mut nodes = Vec::new();
         let mut size_bytes = 0;
@@ -96,7 +104,11 @@ impl WorkflowService {
         Ok(oldest.into_iter().filter_map(explain).collect())
     }
 
-    pub async fn get_node_output(&self, caller: &Caller, request: GetNodeOutputRequest) -> Result<GetNodeOutputResponse> {
+    pub async fn get_node_output(
+        &self,
+        caller: &Caller,
+        request: GetNodeOutputRequest,
+    ) -> Result<GetNodeOutputResponse> {
         let stream = StreamName::workflow(&request.workflow_id)?;
         let mut at = self.read(caller, stream.id()).await?;
         loop {
@@ -138,7 +150,8 @@ impl WorkflowService {
         let items = rows::all(&*self.log, stream.as_str(), rows::under(keys::items(&node.id), after))
             .and_then(|(key, row)| ready(at.state.read_item(node, row).map(|item| (key, item))))
             .try_take_while(|(_, item)| ready(Ok(item.position < count)));
-        let (items, next_page_token) = page::take(&listing, items.boxed(), page::size(request.page_size), |_| true).await?;
+        let (items, next_page_token) =
+            page::take(&listing, items.boxed(), page::size(request.page_size), |_| true).await?;
         // A row can be ahead of the disk, and this waits for the commits in flight.
         self.actors.latest(&stream).await?;
         Ok(ListItemsResponse { items, next_page_token })

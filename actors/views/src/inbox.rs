@@ -88,7 +88,9 @@ impl Inbox {
                 let summary = self.listings.workflow(stream.id()).await?;
                 profiles.passes_work(summary.and_then(|summary| summary.workflow?.origin).as_ref())
             }
-            Some(inbox_item::Kind::Connection(operation)) => profiles.passes(&operation.profile, operation.task.as_ref()),
+            Some(inbox_item::Kind::Connection(operation)) => {
+                profiles.passes(&operation.profile, operation.task.as_ref())
+            }
             Some(inbox_item::Kind::Schedule(schedule)) => profiles.passes_work(schedule.origin.as_ref()),
             Some(inbox_item::Kind::Task(_)) | None => false,
         })

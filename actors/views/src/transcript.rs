@@ -42,7 +42,12 @@ pub async fn read(log: &dyn Log, stream: &StreamName, ids: &Ids, limit_bytes: us
 }
 
 /// As [`read`], with each message's status as of `session`.
-pub async fn with_status(log: &dyn Log, session: &SessionState, ids: &Ids, limit_bytes: usize) -> Result<Vec<Message>> {
+pub async fn with_status(
+    log: &dyn Log,
+    session: &SessionState,
+    ids: &Ids,
+    limit_bytes: usize,
+) -> Result<Vec<Message>> {
     let stream = StreamName::session(&session.session().id)?;
     let mut messages = read(log, &stream, ids, limit_bytes).await?;
     for message in &mut messages {

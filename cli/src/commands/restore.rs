@@ -100,7 +100,7 @@ fn item(held: &Held) -> Option<Item> {
             ("session", &task.session_id, task.owner.clone(), title)
         }
         Held::Task { board, task } => ("task", &task.id, format!("board/{board}"), task.title.clone()),
-        Held::Run(workflow) => {
+        Held::Workflow(workflow) => {
             ("workflow", &workflow.id, format!("workflow/{}", workflow.id), workflow.name.clone())
         }
         Held::Slot(schedule) => {

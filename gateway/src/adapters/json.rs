@@ -213,7 +213,10 @@ async fn answer(routes: Routes, request: Request) -> Result<Response> {
         )
             .into_response());
     }
-    let response = responses.try_next().await?.ok_or_else(|| Error::new(Reason::Internal, "the call gave no response"))?;
+    let response = responses
+        .try_next()
+        .await?
+        .ok_or_else(|| Error::new(Reason::Internal, "the call gave no response"))?;
     Ok(reply(StatusCode::OK, &response))
 }
 

@@ -29,7 +29,12 @@ use tonic::{Code, service::Routes};
 use crate::{access::Authenticator, status::code};
 
 /// Adds these routes to those of `grpc`.
-pub fn around(grpc: Router, dashboard: Router<Routes>, authenticator: Arc<Authenticator>, hosts: Hosts) -> Router {
+pub fn around(
+    grpc: Router,
+    dashboard: Router<Routes>,
+    authenticator: Arc<Authenticator>,
+    hosts: Hosts,
+) -> Router {
     let adapters = Router::new()
         .route("/v1/{*method}", any(json::call))
         .route("/mcp", any(mcp::serve))
@@ -48,7 +53,11 @@ async fn require_own_host(State(hosts): State<Arc<Hosts>>, request: Request, nex
 }
 
 /// No body is read for a stranger.
-async fn require_token(State(authenticator): State<Arc<Authenticator>>, request: Request, next: Next) -> Response {
+async fn require_token(
+    State(authenticator): State<Arc<Authenticator>>,
+    request: Request,
+    next: Next,
+) -> Response {
     match authenticator.authenticate(request.headers()) {
         Ok(_) => next.run(request).await,
         Err(refusal) => refuse(refusal),

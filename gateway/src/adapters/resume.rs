@@ -39,7 +39,9 @@ impl Cursors {
         }
         let mut cursors = Vec::new();
         for (start, cursor) in starts.into_iter().zip(given) {
-            if !cursor.is_empty() && let Some(start) = start.as_object_mut() {
+            if !cursor.is_empty()
+                && let Some(start) = start.as_object_mut()
+            {
                 start.retain(|key, _| !["after_seq", "afterSeq"].contains(&key.as_str()));
                 start.insert("cursor".to_owned(), cursor.into());
             }

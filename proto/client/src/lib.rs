@@ -30,7 +30,7 @@ pub use calls::Call;
 pub use client::{Client, Options};
 pub use pages::Paged;
 pub use pipeline::{PendingReply, Pipeline};
-pub use runstead_proto::{Replica, Result, StreamName, v1};
+pub use runstead_proto::{Replica, Result, StreamKind, StreamName, v1};
 pub use status::{ERROR_DOMAIN, error_of};
 pub use work::{Job, Notice, Notices, Reporter, Work, WorkEvent};
 

@@ -186,7 +186,8 @@ impl Draft<'_> {
         Ok(task)
     }
 
-    pub fn create_task(&mut self, mut spec: TaskSpec) -> Result<CreateTaskResponse> {
+    /// `schedule_id` is empty unless a schedule is creating the task.
+    pub fn create_task(&mut self, mut spec: TaskSpec, schedule_id: String) -> Result<CreateTaskResponse> {
         if spec.assignee.trim().is_empty() {
             spec.assignee = match self.context.caller.profiles() {
                 [only] if self.context.caller.run().is_none() => only.clone(),
@@ -198,6 +199,7 @@ impl Draft<'_> {
             return Ok(CreateTaskResponse { task: Some(holder), existing: true, ..Default::default() });
         }
         task.id = self.new_ids(1).concat();
+        task.schedule_id = schedule_id;
         task.tells_session = !task.session_id.is_empty() && !self.context.caller.prints_to(&task.session_id);
         task.abandoned_parent_ids = self.abandoned_among(&task.parent_ids);
         self.place(&mut task);

@@ -4,15 +4,14 @@
 use std::{borrow::Cow, cell::RefCell, collections::HashMap};
 
 use bytes::Bytes;
-use prost::Message;
 use runstead_proto::{
     Result,
     time::{Timestamp, timestamp},
     v1::{board_event::Kind as Happened, *},
 };
 
-use super::{BoardState, Command, config, keys, records};
-use crate::{Context, Decision, Need, validate};
+use super::{BoardState, config, keys, records};
+use crate::{Context, Decision, Need};
 
 pub(super) const TASK_ID_BYTES: usize = 64;
 
@@ -54,69 +53,6 @@ impl<'a> Draft<'a> {
             needs: RefCell::default(),
             damage: RefCell::default(),
         }
-    }
-
-    /// Passes the command to its rule, and gives the encoded response. A command from a run renews that
-    /// run's lease, and is refused if the run is over.
-    pub fn execute(&mut self, command: Command) -> Result<Vec<u8>> {
-        if let Some(run) = self.context.caller.run().filter(|run| run.task.board == self.board.id) {
-            self.renews.push(self.state.require_running(run)?.id);
-        }
-        macro_rules! with_task {
-            ($response:ident, $outcome:expr) => {
-                $response { receipt: None, task: Some($outcome?) }.encode_to_vec()
-            };
-        }
-        let empty_reply = |()| Vec::new();
-        Ok(match command {
-            Command::CreateBoard(request) => self.create_board(request)?.encode_to_vec(),
-            Command::UpdateBoard(request) => self.update_board(request)?.encode_to_vec(),
-            Command::CreateTask(request) => {
-                self.create_task(validate::required("spec", request.spec)?)?.encode_to_vec()
-            }
-            Command::UpdateTask(request) => with_task!(UpdateTaskResponse, self.update(request)),
-            Command::MoveTask(request) => with_task!(MoveTaskResponse, self.make_move(request)),
-            Command::SpecifyTask(request) => with_task!(SpecifyTaskResponse, self.specify(request)),
-            Command::DecomposeTask(request) => self.decompose(request)?.encode_to_vec(),
-            Command::LinkTask(request) => with_task!(LinkTaskResponse, self.link(request)),
-            Command::UnlinkTask(request) => with_task!(UnlinkTaskResponse, self.unlink(&request)),
-            Command::CommentOnTask(request) => self.comment_on(request)?.encode_to_vec(),
-            Command::AttachFile(request) => self.attach_file(request)?.encode_to_vec(),
-            Command::DetachFile(request) => with_task!(DetachFileResponse, self.detach_file(request)),
-            Command::DeleteTask(request) => self.delete(&request.task_id).map(empty_reply)?,
-            Command::ClaimTask(request) => self.claim_by_hand(&request)?.encode_to_vec(),
-            Command::HeartbeatTask(request) => self.heartbeat(request).map(empty_reply)?,
-            Command::CompleteTask(request) => with_task!(CompleteTaskResponse, self.complete(request)),
-            Command::BlockTask(request) => with_task!(BlockTaskResponse, self.block(request)),
-            Command::UnblockTask(request) => with_task!(UnblockTaskResponse, self.unblock(request)),
-            Command::RequestReview(request) => {
-                with_task!(RequestReviewResponse, self.request_review(request))
-            }
-            Command::RequestChanges(request) => {
-                with_task!(RequestChangesResponse, self.request_changes(request))
-            }
-            Command::ImportTask(request) => self.import(request)?.encode_to_vec(),
-            Command::Assign(assignments) => self.assign(assignments).map(empty_reply)?,
-            Command::Renew { lease_ids } => {
-                self.renews = lease_ids;
-                Vec::new()
-            }
-            Command::Finish(run, verdict) => self.finish(&run, verdict)?.encode_to_vec(),
-            Command::Abandon { worker_id } => self.abandon(&worker_id).map(empty_reply)?,
-            Command::Expire { lease_id } => self.expire(lease_id).map(empty_reply)?,
-            Command::Wake => self.wake().map(empty_reply)?,
-            Command::HoldAfterRestore => self.hold_after_restore()?.encode_to_vec(),
-            Command::Commission { task, body } => {
-                self.create_owned(task, body);
-                Vec::new()
-            }
-            Command::Withdraw { task_id, reason } => self.withdraw(&task_id, reason).map(empty_reply)?,
-            Command::Steer { task_ids, line } => self.steer(&task_ids, &line).map(empty_reply)?,
-            Command::Delivered(delivery) => {
-                self.record_without_task(Happened::Delivered(delivery));
-                Vec::new()
-            }
-        })
     }
 
     pub fn into_needs(self) -> Vec<Need> {

@@ -1,4 +1,4 @@
-//! The rules of a kanban board: its state, its commands, and how the host drives them.
+//! The rules of a kanban board: its state, and how the engine drives it. `command` lists what can be done.
 //!
 //! The state holds only the unfinished tasks. A finished task is a cold row, which is a value that
 //! stays in the store until a command asks for it. Long text stays in the log's records. Every index
@@ -7,6 +7,7 @@
 mod abandoned;
 mod apply;
 mod attachments;
+mod command;
 mod config;
 mod create;
 mod draft;
@@ -28,7 +29,7 @@ mod verdicts;
 
 use std::sync::Arc;
 
-use borsh::{BorshDeserialize, BorshSerialize};
+pub use command::Command;
 pub use config::require_active;
 pub(crate) use config::require_ordinary;
 pub(crate) use create::tenant_for;
@@ -42,7 +43,8 @@ pub use runs::session_id;
 use runstead_proto::{DEFAULT_BOARD, Result, StreamName, is_system_board, time::Micros, v1::*, word};
 
 use crate::{
-    Caller, Changes, Context, Decision, Effect, Kind, Liveness, Need, RunScope, Stamp, Untold, outbox::Outbox,
+    Caller, Changes, Context, Decision, Effect, Kind, Liveness, Need, RunScope, Stamp, Undelivered,
+    outbox::Outbox,
 };
 
 #[derive(Clone, Default, PartialEq, Debug)]
@@ -54,69 +56,6 @@ pub struct BoardState {
     leases: OrdMap<u64, Arc<Lease>>,
     index: index::Index,
     outbox: Outbox,
-}
-
-#[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
-pub enum Command {
-    CreateBoard(CreateBoardRequest),
-    UpdateBoard(UpdateBoardRequest),
-    CreateTask(CreateTaskRequest),
-    UpdateTask(UpdateTaskRequest),
-    MoveTask(MoveTaskRequest),
-    SpecifyTask(SpecifyTaskRequest),
-    DecomposeTask(DecomposeTaskRequest),
-    LinkTask(LinkTaskRequest),
-    UnlinkTask(UnlinkTaskRequest),
-    CommentOnTask(CommentOnTaskRequest),
-    AttachFile(AttachFileRequest),
-    DetachFile(DetachFileRequest),
-    DeleteTask(DeleteTaskRequest),
-    ClaimTask(ClaimTaskRequest),
-    HeartbeatTask(HeartbeatTaskRequest),
-    CompleteTask(CompleteTaskRequest),
-    BlockTask(BlockTaskRequest),
-    UnblockTask(UnblockTaskRequest),
-    RequestReview(RequestReviewRequest),
-    RequestChanges(RequestChangesRequest),
-    ImportTask(ImportTaskRequest),
-    /// Starts the runs that [`BoardState::plan`] chose. An assignment that is out of date is skipped.
-    Assign(Vec<Assignment>),
-    /// The holders of these leases have shown that they are alive.
-    Renew {
-        lease_ids: Vec<u64>,
-    },
-    /// A worker's run has stopped. The reply is a `VerdictTaken`.
-    Finish(RunScope, Verdict),
-    /// The worker has vanished.
-    Abandon {
-        worker_id: String,
-    },
-    /// The holder of this lease has been silent for too long.
-    Expire {
-        lease_id: u64,
-    },
-    /// A start time, a back-off or a runtime cap has passed.
-    Wake,
-    /// The store has just been restored. The reply is a `ListTasksResponse`.
-    HoldAfterRestore,
-    /// Creates a task for the workflow or the session that owns it.
-    Commission {
-        task: Task,
-        body: String,
-    },
-    /// The owner no longer wants its task, which is archived.
-    Withdraw {
-        task_id: String,
-        reason: String,
-    },
-    /// The owner passes a steering comment to the runs of its tasks.
-    Steer {
-        task_ids: Vec<String>,
-        line: Comment,
-    },
-    /// Another stream has been told of this board's records, up to the given one.
-    Delivered(Delivery),
 }
 
 impl BoardState {
@@ -177,13 +116,16 @@ impl BoardState {
         Err(Error::new(Reason::RunOver, message).with_value(&run.task.id))
     }
 
-    /// Like [`Self::require_running`], but also accepts a run that has ended while its worker still
-    /// holds the lease. A run that someone else stopped is accepted only if `may_be_revoked` is set.
-    pub fn require_leased(&self, run: &RunScope, may_be_revoked: bool) -> Result<()> {
-        let is_leased = self.leases.get(&run.lease_id).is_some_and(|lease| {
-            lease.task_id == run.task.id && (may_be_revoked || lease.revocation.is_empty())
-        });
-        if !is_leased {
+    /// Refuses a run's token if it is too late for a method that it may call for this long.
+    pub fn admit_run(&self, run: &RunScope, token_use: RunTokenUse) -> Result<()> {
+        // A run that has ended keeps its lease until its worker has stopped it.
+        let lease = self.leases.get(&run.lease_id).filter(|lease| lease.task_id == run.task.id);
+        let may_have_ended = match token_use {
+            RunTokenUse::Unspecified | RunTokenUse::BoardDecides => false,
+            RunTokenUse::AfterOwnVerdict => lease.is_some_and(|lease| lease.revocation.is_empty()),
+            RunTokenUse::UntilWorkerStops => lease.is_some(),
+        };
+        if !may_have_ended {
             self.require_running(run)?;
         }
         Ok(())
@@ -234,7 +176,8 @@ fn board_event(event: &Event) -> Option<&BoardEvent> {
 impl Kind for BoardState {
     const ROW_VERSION: u32 = 1;
     type Command = Command;
-    type Work = Untold;
+    type Work = Undelivered;
+    type Settings = crate::settings::Settings;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         match command {
@@ -255,7 +198,7 @@ impl Kind for BoardState {
         | Command::Expire { .. }
         | Command::Wake
         | Command::HoldAfterRestore
-        | Command::Commission { .. }
+        | Command::CreateOwnedTask { .. }
         | Command::Delivered(_) = command
         {
             return Vec::new();
@@ -315,7 +258,7 @@ impl Kind for BoardState {
         Some(Liveness { period_micros, on_expiry: Command::Expire { lease_id } })
     }
 
-    fn effects(&self) -> Vec<Effect<Untold>> {
+    fn effects(&self) -> Vec<Effect<Undelivered>> {
         self.outbox.effects().collect()
     }
 }

@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
 use crate::server::tools::offered;
@@ -145,7 +145,7 @@ fn tools_are_filtered_and_get_short_plain_names_that_differ() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::properties::config(500))]
 
     #[test]
     fn a_damaged_file_gives_entries_or_a_reason(at in 0..CLEAN.len(), cut in 0..6_usize, noise in "[\\[\\]{}\"$:,é\\\\ a-c0-9-]{0,4}") {

@@ -39,8 +39,8 @@ pub enum Command {
         replies: Vec<Reply>,
         move_on: bool,
     },
-    Retry(RetryTargetsRequest),
-    Interrupt(InterruptConnectionRequest),
+    RetryTargets(RetryTargetsRequest),
+    InterruptConnection(InterruptConnectionRequest),
     Expire,
     Report(Vec<(Try, Report)>),
 }
@@ -49,7 +49,7 @@ pub enum Work {
     /// Have the target's server make this attempt.
     Attempt(Box<Target>),
     /// Create accounts and login links for these managed connectors, in one call to their service.
-    Mint(Vec<Target>),
+    CreateAccounts(Vec<Target>),
     /// Read the accounts of the managed connectors for as long as the operation is open.
     Watch,
 }
@@ -80,7 +80,7 @@ impl ConnectionState {
         let waiting = self.0.targets.iter().filter(lacks_link);
         let seq = waiting.clone().map(|target| target.attempt_seq).min()?;
         let targets = waiting.filter(|target| target.attempt_seq == seq).cloned().collect();
-        effect(seq, StreamName::server(&self.0.profile, CONNECTORS_SERVER), Work::Mint(targets))
+        effect(seq, StreamName::server(&self.0.profile, CONNECTORS_SERVER), Work::CreateAccounts(targets))
     }
 }
 
@@ -99,6 +99,7 @@ impl Kind for ConnectionState {
     const ROW_VERSION: u32 = 1;
     type Command = Command;
     type Work = Work;
+    type Settings = crate::settings::Settings;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         let is_admitted = match self.0.seq {
@@ -120,8 +121,8 @@ impl Kind for ConnectionState {
             Command::Open(connection) if self.0.seq == 0 => draft.open(connection),
             Command::Open(_) | Command::Expire => {}
             Command::Answer { replies, move_on } => draft.answer(replies, move_on)?,
-            Command::Retry(request) => draft.retry(&request.names)?,
-            Command::Interrupt(_) => draft.settle(SettledBy::Interrupt),
+            Command::RetryTargets(request) => draft.retry(&request.names)?,
+            Command::InterruptConnection(_) => draft.settle(SettledBy::Interrupt),
             Command::Report(reports) => {
                 for (attempt, report) in reports {
                     draft.take_report(&attempt, report);

@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use runstead_proto::v1::{TargetState::*, connection_event::Kind as Happened};
 
 use super::*;
@@ -111,7 +111,7 @@ impl Fixture {
             names: names.iter().map(|name| name.to_string()).collect(),
             ..Default::default()
         };
-        self.run(Command::Retry(request)).map_err(|error| error.reason())
+        self.run(Command::RetryTargets(request)).map_err(|error| error.reason())
     }
 
     fn target(&self, name: &str) -> &Target {
@@ -267,7 +267,7 @@ fn a_retry_runs_its_own_kind_of_work_with_the_approved_values() {
             .state
             .effects()
             .iter()
-            .any(|effect| matches!(&effect.work, Work::Mint(apps) if apps[0].attempt == 2))
+            .any(|effect| matches!(&effect.work, Work::CreateAccounts(apps) if apps[0].attempt == 2))
     );
 }
 
@@ -299,7 +299,9 @@ fn a_skip_or_an_interrupt_against_a_commit_has_one_winner() {
             fixture.report("linear", Report::Committing);
         }
         let skip = Command::Answer { replies: vec![reply("linear", true, None)], move_on: false };
-        fixture.run(if interrupts { Command::Interrupt(Default::default()) } else { skip }).unwrap();
+        fixture
+            .run(if interrupts { Command::InterruptConnection(Default::default()) } else { skip })
+            .unwrap();
         fixture.report("linear", Report::Committing);
         let target = fixture.target("linear");
         assert_eq!(
@@ -387,7 +389,7 @@ fn act(fixture: &mut Fixture, server: &mut ServerState, (kind, which, lag): (u8,
     let report = |report| Command::Report(vec![(attempt.clone(), report)]);
     let command = match kind {
         0 => Command::Answer { replies: vec![reply(name, lag == 0, None)], move_on: true },
-        1 => Command::Interrupt(Default::default()),
+        1 => Command::InterruptConnection(Default::default()),
         2 => {
             fixture.now = DEADLINE - Micros::from(lag % 2);
             return;
@@ -397,7 +399,9 @@ fn act(fixture: &mut Fixture, server: &mut ServerState, (kind, which, lag): (u8,
         10..24 => {
             Command::Answer { replies: vec![reply(name, false, (lag > 0).then_some("key"))], move_on: false }
         }
-        24..30 => Command::Retry(RetryTargetsRequest { names: vec![name.into()], ..Default::default() }),
+        24..30 => {
+            Command::RetryTargets(RetryTargetsRequest { names: vec![name.into()], ..Default::default() })
+        }
         30..36 => report(link()),
         36..42 => report(Report::Failed("no".into())),
         42..47 => report(Report::Expired),
@@ -410,7 +414,7 @@ fn act(fixture: &mut Fixture, server: &mut ServerState, (kind, which, lag): (u8,
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::properties::config(1000))]
 
     #[test]
     fn no_interleaving_makes_an_illegal_move_or_changes_a_settled_operation(acts in prop::collection::vec((0..100_u8, 0..3_usize, 0..4_u32), 1..80)) {

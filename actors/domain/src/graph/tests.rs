@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use runstead_proto::v1::WorkflowSpec;
 use serde_json::{Value, json};
 
@@ -291,7 +291,7 @@ fn places(value: &Value, pointer: String, all: &mut Vec<String>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::properties::config(1500))]
 
     /// Each change puts an odd value, or another part of the graph, in one place.
     #[test]

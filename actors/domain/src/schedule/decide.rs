@@ -100,9 +100,9 @@ impl ScheduleState {
         match command {
             Command::Create(changes, action, origin) => return self.create(changes, action, origin, context),
             Command::Update(changes, action) => return self.update(changes, action, context),
-            Command::Remove(_) => return self.remove(),
-            Command::Run(_) => return self.fire_by_hand(context),
-            Command::Release(request) => return self.release_slot(request.skip, context),
+            Command::RemoveSchedule(_) => return self.remove(),
+            Command::RunSchedule(_) => return self.fire_by_hand(context),
+            Command::ReleaseSlot(request) => return self.release_slot(request.skip, context),
             Command::HoldAfterRestore => return self.hold_after_restore(context),
             Command::Wake => self.wake(&mut decision, context),
             Command::CarriedOut(firing) => self.take_outcome(&mut decision, firing),
@@ -113,15 +113,17 @@ impl ScheduleState {
 
     fn require_allowed(&self, command: &Command, context: &Context) -> Result<()> {
         match command {
-            Command::Update(..) | Command::Run(_) | Command::Release(_)
+            Command::Update(..) | Command::RunSchedule(_) | Command::ReleaseSlot(_)
                 if self.schedule.status() == ScheduleStatus::Removed =>
             {
                 Err(wrong_state(format!("{} has been removed", context.stream.id())))
             }
-            Command::Update(_, None) | Command::Run(_) | Command::Release(_) => {
+            Command::Update(_, None) | Command::RunSchedule(_) | Command::ReleaseSlot(_) => {
                 self.require_may_change(context.caller, true)
             }
-            Command::Update(..) | Command::Remove(_) => self.require_may_change(context.caller, false),
+            Command::Update(..) | Command::RemoveSchedule(_) => {
+                self.require_may_change(context.caller, false)
+            }
             _ => Ok(()),
         }
     }

@@ -22,7 +22,8 @@ use runstead_proto::{
 pub use timing::is_stranded;
 
 use crate::{
-    Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, Untold, outbox::Outbox, row, settings,
+    Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, Undelivered, outbox::Outbox, row,
+    settings,
 };
 
 #[derive(Clone, Default, PartialEq, Debug)]
@@ -58,9 +59,9 @@ pub enum Command {
     /// The origin is what [`Caller::origin`] gave.
     Create(ScheduleChanges, Action, Origin),
     Update(ScheduleChanges, Option<Action>),
-    Run(RunScheduleRequest),
-    Release(ReleaseSlotRequest),
-    Remove(RemoveScheduleRequest),
+    RunSchedule(RunScheduleRequest),
+    ReleaseSlot(ReleaseSlotRequest),
+    RemoveSchedule(RemoveScheduleRequest),
     /// Its next slot has come, or the clock may have been set back (see [`is_stranded`]).
     Wake,
     /// The store has just been restored. The reply is an `UpdateScheduleResponse`.
@@ -72,7 +73,7 @@ pub enum Command {
 
 pub enum Work {
     Fire(Box<Schedule>, Firing),
-    Tell(Untold),
+    Tell(Undelivered),
 }
 
 /// What a schedule's task is, at one firing.
@@ -88,6 +89,15 @@ pub fn task_spec(spec: TaskSpec, origin: &Origin, key: String) -> Result<TaskSpe
         session_id: origin.session_id.clone(),
         ..spec
     })
+}
+
+/// Refuses work that a schedule started, which would otherwise be able to multiply itself for ever.
+/// `schedule_id` is that of the work's task or workflow.
+pub fn require_unscheduled(schedule_id: &str) -> Result<()> {
+    if schedule_id.is_empty() {
+        return Ok(());
+    }
+    Err(Error::denied("a schedule started this work, so it cannot set up another; just do the work"))
 }
 
 /// The caller that a schedule acts as: the run or the token that set its action. It fails once that token
@@ -145,6 +155,7 @@ impl Kind for ScheduleState {
     const ROW_VERSION: u32 = 1;
     type Command = Command;
     type Work = Work;
+    type Settings = settings::Settings;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         match &self.schedule.origin {

@@ -227,6 +227,6 @@ fn a_change_of_name_or_zone_does_not_start_a_countdown_over() {
         ..Default::default()
     };
     assert_eq!(clock.tick_until("2027-01-01T02:00:00Z", Some(&renamed)), ["01-01 00:30"]);
-    clock.run(Command::Remove(Default::default())).unwrap();
-    assert!(clock.run(Command::Run(Default::default())).is_err());
+    clock.run(Command::RemoveSchedule(Default::default())).unwrap();
+    assert!(clock.run(Command::RunSchedule(Default::default())).is_err());
 }

@@ -170,6 +170,7 @@ impl Kind for ServerState {
     type Command = Command;
     /// The id of the attempt to take to its end.
     type Work = String;
+    type Settings = crate::settings::Settings;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         let (profile, name) = profile_and_name(stream);

@@ -177,7 +177,8 @@ impl SessionState {
                     }),
                     ..Task::default()
                 };
-                let order = board::Command::Commission { task, body: format!("Answer in session {id}.") };
+                let order =
+                    board::Command::CreateOwnedTask { task, body: format!("Answer in session {id}.") };
                 (0, order, super::Command::AgentOrdered { task_id: task_id.clone() })
             }
             AgentCallStatus::Withdrawing => {

@@ -64,8 +64,8 @@ pub enum Command {
     Import(ImportSessionRequest),
     CreateFork(NewFork),
     SetTitle(SetTitleRequest),
-    End(EndSessionRequest),
-    Archive(ArchiveSessionRequest),
+    EndSession(EndSessionRequest),
+    ArchiveSession(ArchiveSessionRequest),
     AppendMessage(AppendMessageRequest),
     BeginTurn(BeginTurnRequest),
     RenewTurn(RenewTurnRequest),
@@ -235,6 +235,7 @@ impl Kind for SessionState {
     const ROW_VERSION: u32 = 1;
     type Command = Command;
     type Work = Work;
+    type Settings = settings::Settings;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         if self.exists() && caller.sees_session(&self.session) {
@@ -279,8 +280,8 @@ impl Kind for SessionState {
             Command::Import(request) => self.import(request, context),
             Command::CreateFork(fork) => self.create_fork(fork, context),
             Command::SetTitle(request) => self.set_title(&request),
-            Command::End(request) => self.end(request, context),
-            Command::Archive(request) => Ok(self.archive(&request)),
+            Command::EndSession(request) => self.end(request, context),
+            Command::ArchiveSession(request) => Ok(self.archive(&request)),
             Command::AppendMessage(request) => self.append_message(request, context),
             Command::BeginTurn(request) => self.begin_turn(&request, context),
             Command::RenewTurn(request) => self.decision_for_writer(request.epoch),

@@ -139,6 +139,7 @@ impl Kind for Settings {
     const ROW_VERSION: u32 = 1;
     type Command = Command;
     type Work = Infallible;
+    type Settings = Self;
 
     /// Reading the stream shows every token, so that needs the permission to manage tokens.
     fn admit(&self, _: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
@@ -146,13 +147,19 @@ impl Kind for Settings {
     }
 
     fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
-        let blobs =
-            if let Command::SaveGraph(_, source) = &command { vec![source.clone()] } else { Vec::new() };
-        let events = self.events_for(command, context)?.into_iter().map(|kind| Event {
-            kind: Some(event::Kind::Settings(SettingsEvent { kind: Some(kind) })),
-            text: String::new(),
-        });
-        Ok(Decision { events: events.collect(), blobs, ..Decision::default() })
+        let mut decision = Decision::default();
+        if let Command::SaveGraph(_, source) = &command {
+            decision.blobs.push(source.clone());
+        }
+        for happened in self.events_for(command, context)? {
+            if let Happened::GraphSaved(graph) = &happened {
+                decision =
+                    decision.replying(&SaveGraphResponse { receipt: None, graph: Some(graph.clone()) })?;
+            }
+            let kind = event::Kind::Settings(SettingsEvent { kind: Some(happened) });
+            decision.emit(Event { kind: Some(kind), text: String::new() });
+        }
+        Ok(decision)
     }
 
     fn check(&self, _: &StreamName, event: &Event) -> Result<(), String> {

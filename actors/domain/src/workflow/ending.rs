@@ -8,7 +8,7 @@ use runstead_proto::{
 use serde_json::json;
 
 use super::{Transaction, failure::Failure, inputs};
-use crate::{graph::OnFail, letters::quoted};
+use crate::{graph::OnFail, notification::quoted};
 
 const NAMED_FAILURES: usize = 5;
 

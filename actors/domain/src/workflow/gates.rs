@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     graph::{NodeDef, Wait},
-    letters::quoted,
+    notification::quoted,
     validate, wrong_state,
 };
 

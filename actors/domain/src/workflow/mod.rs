@@ -12,6 +12,7 @@ mod answer;
 mod apply;
 mod attempts;
 mod batches;
+mod command;
 mod compare;
 mod control;
 mod ending;
@@ -35,7 +36,7 @@ mod transaction;
 
 use std::{fmt::Display, sync::Arc};
 
-use borsh::{BorshDeserialize, BorshSerialize};
+pub use command::Command;
 pub use control::{Launch, id_from, require_profiles};
 use imbl::OrdMap;
 use runstead_proto::{
@@ -48,9 +49,7 @@ pub use simulate::{Script, Simulation, Step, simulate};
 use transaction::Transaction;
 
 use crate::{
-    Caller, Changes, Context, Decision, Effect, Kind, Need, Stamp, Untold,
-    graph::{Compiled, Plan},
-    outbox::Outbox,
+    Caller, Changes, Context, Decision, Effect, Kind, Need, Stamp, Undelivered, graph::Plan, outbox::Outbox,
     settings,
 };
 
@@ -66,41 +65,6 @@ pub struct WorkflowState {
     attempts: OrdMap<u64, Arc<Attempt>>,
     steering: OrdMap<Arc<str>, Arc<NodeSteering>>,
     outbox: Outbox,
-}
-
-#[allow(clippy::large_enum_variant)]
-#[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
-pub enum Command {
-    Launch(Launch),
-    Release(ReleaseGateRequest),
-    Steer(SteerNodeRequest),
-    /// Replaces the graph, if the workflow is still at the `revision` that the new graph was made from.
-    Amend {
-        graph: Arc<Compiled>,
-        revision: u32,
-    },
-    Stop(StopWorkflowRequest),
-    Resume(ResumeWorkflowRequest),
-    Dismiss(DismissWorkflowRequest),
-    Kill(KillNodeRequest),
-    Retry(RetryNodeRequest),
-    /// From the board: a worker has started the task of the attempt with this number.
-    Started {
-        number: u64,
-        run: Run,
-    },
-    /// From the board: the task of the attempt with this number has ended.
-    Ended {
-        number: u64,
-        run: Run,
-        output: String,
-    },
-    /// From the timer: a pause, a wait or a deadline has passed.
-    Wake,
-    /// The store has just been restored. The reply is a `StopWorkflowResponse`.
-    HoldAfterRestore,
-    /// Another stream has received a record that was addressed to it.
-    Delivered(Delivery),
 }
 
 impl WorkflowState {
@@ -193,7 +157,8 @@ fn workflow_event(event: &Event) -> Option<&WorkflowEvent> {
 impl Kind for WorkflowState {
     const ROW_VERSION: u32 = 1;
     type Command = Command;
-    type Work = Untold;
+    type Work = Undelivered;
+    type Settings = settings::Settings;
 
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Command>) -> Result<()> {
         match &self.workflow.origin {
@@ -261,7 +226,7 @@ impl Kind for WorkflowState {
         Some((earliest, Command::Wake))
     }
 
-    fn effects(&self) -> Vec<Effect<Untold>> {
+    fn effects(&self) -> Vec<Effect<Undelivered>> {
         self.outbox.effects().collect()
     }
 }

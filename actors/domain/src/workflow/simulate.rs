@@ -73,7 +73,7 @@ impl Script {
         // An answer outside the options is allowed, because a simulation costs nothing and can show where
         // that answer would lead.
         let node_id = gate.node_id.clone();
-        Command::Release(ReleaseGateRequest { node_id, answer, other: true, ..Default::default() })
+        Command::ReleaseGate(ReleaseGateRequest { node_id, answer, other: true, ..Default::default() })
     }
 
     fn check_node_ids(&self, plan: &Plan) -> Result<()> {

@@ -4,7 +4,6 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 use bytes::Bytes;
-use prost::Message;
 use runstead_proto::{
     Result, StreamName,
     blob::Blob,
@@ -61,69 +60,6 @@ impl<'a> Transaction<'a> {
     pub fn decide(mut self, command: &Command) -> Result<Decision> {
         let reply = self.execute(command)?;
         Ok(Decision { events: self.events, blobs: self.blobs, reply: reply.into(), renews: Vec::new() })
-    }
-
-    /// Gives the encoded response, which is empty for the commands that no client sends.
-    fn execute(&mut self, command: &Command) -> Result<Vec<u8>> {
-        Ok(match command {
-            Command::Launch(launch) => self.launch(launch)?.encode_to_vec(),
-            Command::Amend { graph, revision } => self.amend(graph, *revision)?.encode_to_vec(),
-            Command::HoldAfterRestore => self.hold_after_restore()?.encode_to_vec(),
-            Command::Release(request) => {
-                let workflow = self.control(|this| this.release(request))?;
-                ReleaseGateResponse { receipt: None, workflow: Some(workflow) }.encode_to_vec()
-            }
-            Command::Steer(request) => {
-                let workflow = self.control(|this| this.steer(request))?;
-                SteerNodeResponse { receipt: None, workflow: Some(workflow) }.encode_to_vec()
-            }
-            Command::Stop(_) => {
-                let workflow = self.control(Self::stop)?;
-                StopWorkflowResponse { receipt: None, workflow: Some(workflow) }.encode_to_vec()
-            }
-            Command::Resume(_) => {
-                let workflow = self.control(Self::resume)?;
-                ResumeWorkflowResponse { receipt: None, workflow: Some(workflow) }.encode_to_vec()
-            }
-            Command::Dismiss(_) => {
-                let workflow = self.control(Self::dismiss)?;
-                DismissWorkflowResponse { receipt: None, workflow: Some(workflow) }.encode_to_vec()
-            }
-            Command::Kill(request) => {
-                let workflow = self.control(|this| this.kill(&request.node_id))?;
-                KillNodeResponse { receipt: None, workflow: Some(workflow) }.encode_to_vec()
-            }
-            Command::Retry(request) => {
-                let workflow = self.control(|this| this.retry(&request.node_id))?;
-                RetryNodeResponse { receipt: None, workflow: Some(workflow) }.encode_to_vec()
-            }
-            Command::Started { number, run } => {
-                self.on_attempt_started(*number, run);
-                Vec::new()
-            }
-            Command::Ended { number, run, output } => {
-                self.on_attempt_ended(*number, run, output);
-                self.advance();
-                Vec::new()
-            }
-            Command::Wake => {
-                self.advance();
-                Vec::new()
-            }
-            Command::Delivered(delivery) => {
-                self.emit(EventKind::Delivered(delivery.clone()), None);
-                Vec::new()
-            }
-        })
-    }
-
-    /// Makes a change that a client asked for, if it may, and gives the workflow after all that follows
-    /// from it.
-    fn control(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<Workflow> {
-        self.require_control()?;
-        change(self)?;
-        self.advance();
-        Ok(self.workflow())
     }
 
     pub fn now(&self) -> Option<Timestamp> {

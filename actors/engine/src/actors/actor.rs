@@ -190,7 +190,8 @@ impl<K: Kind> StreamActor<K> {
     /// If another node has owned the stream since the load, even a refusal or a read would be stale.
     fn check_tenure(&mut self) {
         let Some(shards) = self.engine().log.shards() else { return };
-        let is_same = matches!(shards.owner(self.stream.as_str()), Owner::Here(tenure) if tenure == self.tenure);
+        let is_same =
+            matches!(shards.owner(self.stream.as_str()), Owner::Here(tenure) if tenure == self.tenure);
         if self.host.is_some() && !is_same {
             self.is_stale = true;
         }
@@ -247,7 +248,9 @@ impl<K: Kind> StreamActor<K> {
                 continue;
             }
             let refuse = |request: &Request<K>| match &request.action {
-                Action::Command(command) => Err(unreadable.told_to::<K>(&self.stream, &batch.caller, Some(command))),
+                Action::Command(command) => {
+                    Err(unreadable.told_to::<K>(&self.stream, &batch.caller, Some(command)))
+                }
                 _ => Err(error.clone()),
             };
             let refusals = batch.requests.iter().map(refuse).collect();
@@ -274,25 +277,27 @@ impl<K: Kind> StreamActor<K> {
                 settings: &*settings,
             };
             let host = self.host.as_mut()?;
-            let failure = match catch_unwind(AssertUnwindSafe(|| host.handle(request, &self.answers, &inputs))) {
-                Ok(Handled::Done(outcome)) => {
-                    self.answers.clear();
-                    batch.replies.outcomes.push(outcome);
-                    continue;
-                }
-                Ok(Handled::LookUp(request, lookups)) => {
-                    batch.requests.push_front(request);
-                    match self.look_up(lookups, now, context) {
-                        Poll::Ready(Ok(())) => continue,
-                        Poll::Ready(Err(error)) => error,
-                        Poll::Pending => return Some(batch),
+            let failure =
+                match catch_unwind(AssertUnwindSafe(|| host.handle(request, &self.answers, &inputs))) {
+                    Ok(Handled::Done(outcome)) => {
+                        self.answers.clear();
+                        batch.replies.outcomes.push(outcome);
+                        continue;
                     }
-                }
-                Err(_) => {
-                    let message = "the command hit a bug and changed nothing; the gateway's log has the details";
-                    Error::new(Reason::Internal, message)
-                }
-            };
+                    Ok(Handled::LookUp(request, lookups)) => {
+                        batch.requests.push_front(request);
+                        match self.look_up(lookups, now, context) {
+                            Poll::Ready(Ok(())) => continue,
+                            Poll::Ready(Err(error)) => error,
+                            Poll::Pending => return Some(batch),
+                        }
+                    }
+                    Err(_) => {
+                        let message =
+                            "the command hit a bug and changed nothing; the gateway's log has the details";
+                        Error::new(Reason::Internal, message)
+                    }
+                };
             self.abandon(batch, failure);
             return None;
         }
@@ -302,7 +307,12 @@ impl<K: Kind> StreamActor<K> {
     }
 
     /// Adds to `answers`. Most lookups are answered from memory, and the actor waits only for the others.
-    fn look_up(&mut self, lookups: Vec<Lookup>, now: Micros, context: &mut Context<Self>) -> Poll<Result<()>> {
+    fn look_up(
+        &mut self,
+        lookups: Vec<Lookup>,
+        now: Micros,
+        context: &mut Context<Self>,
+    ) -> Poll<Result<()>> {
         let log = self.engine().log.clone();
         let stream = self.stream.clone();
         let mut lookup = async move { look_up(&*log, &stream, lookups, now).await }.boxed();
@@ -336,7 +346,9 @@ impl<K: Kind> StreamActor<K> {
         let Some(commit) = self.host.as_mut().and_then(|host| host.seal(now())) else { return };
         let address = context.address();
         let queued_at = Instant::now();
-        let done = move |outcome: Result<_, _>| address.do_send(CommitEnded { outcome: outcome.map_err(stored), queued_at });
+        let done = move |outcome: Result<_, _>| {
+            address.do_send(CommitEnded { outcome: outcome.map_err(stored), queued_at })
+        };
         self.engine().log.append(commit, Box::new(done));
         self.show_observer();
     }

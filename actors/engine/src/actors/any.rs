@@ -32,7 +32,12 @@ pub trait AnyActors: Send + Sync {
     async fn blob_scope(&self, stream: &StreamName, caller: &Caller) -> Result<String>;
 
     /// The stream's rows at `at_seq` or now, in pages.
-    async fn snapshot(&self, stream: &StreamName, caller: &Caller, at_seq: Option<u64>) -> Result<Vec<GetResponse>>;
+    async fn snapshot(
+        &self,
+        stream: &StreamName,
+        caller: &Caller,
+        at_seq: Option<u64>,
+    ) -> Result<Vec<GetResponse>>;
 
     /// Checks the subscription first, so that a bad one fails before anything is sent.
     async fn subscribe(
@@ -81,7 +86,12 @@ impl<K: Kind> AnyActors for Actors<K> {
         Ok(self.visible(stream, caller).await?.state.blob_scope())
     }
 
-    async fn snapshot(&self, stream: &StreamName, caller: &Caller, at_seq: Option<u64>) -> Result<Vec<GetResponse>> {
+    async fn snapshot(
+        &self,
+        stream: &StreamName,
+        caller: &Caller,
+        at_seq: Option<u64>,
+    ) -> Result<Vec<GetResponse>> {
         let at = self.visible_at(stream, caller, at_seq).await?;
         self.snapshot_pages(stream, at).await
     }

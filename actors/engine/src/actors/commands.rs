@@ -97,14 +97,21 @@ impl<K: Kind> Actors<K> {
         let size_bytes = request.encoded_len();
         let expected_seq = request.expected_seq();
         match resolve(request).await {
-            Ok(resolved) => self.run(stream, caller, resolved.into_request(identity, expected_seq), size_bytes).await,
+            Ok(resolved) => {
+                self.run(stream, caller, resolved.into_request(identity, expected_seq), size_bytes).await
+            }
             // An earlier sending may have been decided meanwhile, and be the very reason for the refusal.
             Err(refusal) => self.first_reply(stream, caller, &identity).await?.ok_or(refusal),
         }
     }
 
     /// The reply that this command got before, if it is a repeat.
-    pub async fn first_reply(&self, stream: &StreamName, caller: &Arc<Caller>, identity: &Identity) -> Result<Option<Reply>> {
+    pub async fn first_reply(
+        &self,
+        stream: &StreamName,
+        caller: &Arc<Caller>,
+        identity: &Identity,
+    ) -> Result<Option<Reply>> {
         if matches!(identity, Identity::None) {
             return Ok(None);
         }

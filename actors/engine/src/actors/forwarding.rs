@@ -43,7 +43,11 @@ impl NodeRequest for Forward {
 
 impl<K: Kind> Actors<K> {
     /// Answers the first batches, unless this node has become the owner. Gives back the rest.
-    pub(super) async fn forward(self, stream: StreamName, mut queue: VecDeque<Batch<K>>) -> VecDeque<Batch<K>> {
+    pub(super) async fn forward(
+        self,
+        stream: StreamName,
+        mut queue: VecDeque<Batch<K>>,
+    ) -> VecDeque<Batch<K>> {
         let mut sent = VecDeque::new();
         let mut request = Forward { batches: Vec::new() };
         let mut size_bytes = 0;

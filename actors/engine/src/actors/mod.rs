@@ -92,7 +92,13 @@ impl<K: Kind> Actors<K> {
     }
 
     /// Runs one request, of about this size, and waits until it is durable.
-    pub async fn run(&self, stream: &StreamName, caller: &Arc<Caller>, request: Request<K>, size_bytes: usize) -> Result<Reply> {
+    pub async fn run(
+        &self,
+        stream: &StreamName,
+        caller: &Arc<Caller>,
+        request: Request<K>,
+        size_bytes: usize,
+    ) -> Result<Reply> {
         self.submit(stream, caller.clone(), None, vec![request], size_bytes).await?.last().await
     }
 

@@ -54,7 +54,12 @@ impl<K: Kind> Actors<K> {
     }
 
     /// The state at `at_seq` or now, if the caller may read the stream.
-    pub async fn visible_at(&self, stream: &StreamName, caller: &Caller, at_seq: Option<u64>) -> Result<At<K>> {
+    pub async fn visible_at(
+        &self,
+        stream: &StreamName,
+        caller: &Caller,
+        at_seq: Option<u64>,
+    ) -> Result<At<K>> {
         let latest = self.visible(stream, caller).await?;
         match at_seq {
             Some(0) => Err(Error::invalid("there is no state at seq 0; records count from 1").with_value(0)),
@@ -112,7 +117,12 @@ impl<K: Kind> StateReader<K> {
         self.0.visible(stream, caller).await
     }
 
-    pub async fn visible_at(&self, stream: &StreamName, caller: &Caller, at_seq: Option<u64>) -> Result<At<K>> {
+    pub async fn visible_at(
+        &self,
+        stream: &StreamName,
+        caller: &Caller,
+        at_seq: Option<u64>,
+    ) -> Result<At<K>> {
         self.0.visible_at(stream, caller, at_seq).await
     }
 
@@ -134,7 +144,12 @@ impl Unreadable {
     }
 
     /// A caller outside the stream's audience gets what it would if the stream had never existed.
-    pub fn told_to<K: Kind>(&self, stream: &StreamName, caller: &Caller, command: Option<&K::Command>) -> Error {
+    pub fn told_to<K: Kind>(
+        &self,
+        stream: &StreamName,
+        caller: &Caller,
+        command: Option<&K::Command>,
+    ) -> Error {
         if self.is_lasting()
             && !(self.audience)(caller)
             && let Err(refusal) = K::default().admit(stream, caller, command)

@@ -51,7 +51,12 @@ impl<K: Kind> Actors<K> {
     }
 
     /// The last record that the subscriber has. `None` if it needs a snapshot.
-    async fn resumes_after(&self, stream: &StreamName, start: Option<Start>, head: u64) -> Result<Option<u64>> {
+    async fn resumes_after(
+        &self,
+        stream: &StreamName,
+        start: Option<Start>,
+        head: u64,
+    ) -> Result<Option<u64>> {
         let log = &*self.engine().log;
         match start {
             None => Ok(None),
@@ -72,7 +77,8 @@ impl<K: Kind> Actors<K> {
     /// The state's rows in pages. Only the last has a cursor.
     pub(super) async fn snapshot_pages(&self, stream: &StreamName, at: At<K>) -> Result<Vec<GetResponse>> {
         let cursor = cursor_at(&*self.engine().log, stream, at.seq, K::ROW_VERSION).await?;
-        let first = SnapshotPage { seq: at.seq, row_version: K::ROW_VERSION, first: true, ..SnapshotPage::default() };
+        let first =
+            SnapshotPage { seq: at.seq, row_version: K::ROW_VERSION, first: true, ..SnapshotPage::default() };
         let mut pages = Pages { full: Vec::new(), open: first, open_bytes: 0 };
         for row in at.state.rows() {
             pages.add(row);
@@ -101,14 +107,22 @@ impl Pages {
         while offset < text.len() {
             let piece = prefix(&text[offset..], RESPONSE_BYTES);
             self.make_room(piece.len());
-            self.open.texts.push(TextPiece { key: key.clone(), offset: offset as u64, text: piece.to_owned() });
+            self.open.texts.push(TextPiece {
+                key: key.clone(),
+                offset: offset as u64,
+                text: piece.to_owned(),
+            });
             offset += piece.len();
         }
     }
 
     fn make_room(&mut self, item_bytes: usize) {
         if self.open_bytes >= RESPONSE_BYTES {
-            let next = SnapshotPage { seq: self.open.seq, row_version: self.open.row_version, ..SnapshotPage::default() };
+            let next = SnapshotPage {
+                seq: self.open.seq,
+                row_version: self.open.row_version,
+                ..SnapshotPage::default()
+            };
             let page = std::mem::replace(&mut self.open, next);
             self.full.push(GetResponse { snapshot: Some(page), cursor: String::new() });
             self.open_bytes = 0;
@@ -144,14 +158,20 @@ impl Subscriber {
         // It is made before the check, since dropping it is what lowers the count again.
         let subscriber = Self { engine, stream, row_version, commits, seq: 0, is_behind: false };
         if earlier_count >= SUBSCRIPTIONS {
-            let message = format!("the gateway has its limit of {SUBSCRIPTIONS} subscriptions; try again later");
+            let message =
+                format!("the gateway has its limit of {SUBSCRIPTIONS} subscriptions; try again later");
             return Err(Error::new(Reason::Overloaded, message));
         }
         Ok(subscriber)
     }
 
     /// The snapshot, the records up to `head`, word that it has caught up, and then live records.
-    fn responses(mut self, snapshot: Vec<GetResponse>, head: u64, follow: bool) -> BoxStream<'static, Result<SubscribeResponse>> {
+    fn responses(
+        mut self,
+        snapshot: Vec<GetResponse>,
+        head: u64,
+        follow: bool,
+    ) -> BoxStream<'static, Result<SubscribeResponse>> {
         let responses = try_stream! {
             for GetResponse { snapshot, cursor } in snapshot {
                 yield self.response(snapshot.map(Piece::Snapshot), cursor);

@@ -72,10 +72,16 @@ impl PendingWrites {
 
 impl<K: Kind> Host<K> {
     /// All that a command needs. `Err` names what the log has yet to be asked for.
-    pub(super) fn gather(&self, command: &K::Command, answers: &Answers, inputs: &Inputs<K>) -> Result<Found, Vec<Lookup>> {
+    pub(super) fn gather(
+        &self,
+        command: &K::Command,
+        answers: &Answers,
+        inputs: &Inputs<K>,
+    ) -> Result<Found, Vec<Lookup>> {
         let mut found = Found::default();
         let mut added = HashSet::new();
-        let mut to_add: Vec<_> = answers.keys().filter(|lookup| matches!(lookup, Lookup::Need(_))).cloned().collect();
+        let mut to_add: Vec<_> =
+            answers.keys().filter(|lookup| matches!(lookup, Lookup::Need(_))).cloned().collect();
         // What was found can make the command need more, so it is asked until it names nothing new.
         loop {
             for lookup in to_add {

@@ -155,7 +155,8 @@ impl<K: Kind> Host<K> {
             Action::Import { .. } | Action::Remember => Found::default(),
         };
         let Request { action, identity, expected_seq, reply_fields } = request;
-        let body = self.require_seq(expected_seq).and_then(|()| self.perform(action, &identity, inputs, &found));
+        let body =
+            self.require_seq(expected_seq).and_then(|()| self.perform(action, &identity, inputs, &found));
         let outcome = body.map(|body| Reply::first(self.seq, body, reply_fields));
         self.remember(identity, inputs.producer, &outcome);
         Handled::Done(outcome)
@@ -188,7 +189,13 @@ impl<K: Kind> Host<K> {
     }
 
     /// Gives the body of the reply.
-    fn perform(&mut self, action: Action<K>, identity: &Identity, inputs: &Inputs<K>, found: &Found) -> Result<Bytes> {
+    fn perform(
+        &mut self,
+        action: Action<K>,
+        identity: &Identity,
+        inputs: &Inputs<K>,
+        found: &Found,
+    ) -> Result<Bytes> {
         match action {
             Action::Recall | Action::Remember => Ok(Bytes::new()),
             Action::Import { records, has_more } => {
@@ -197,7 +204,8 @@ impl<K: Kind> Host<K> {
                 Ok(Bytes::new())
             }
             Action::Command(_) if self.is_importing => {
-                let message = format!("the import of {} is unfinished; run it again to complete it", self.stream);
+                let message =
+                    format!("the import of {} is unfinished; run it again to complete it", self.stream);
                 Err(Error::new(Reason::WrongState, message))
             }
             Action::Command(command) => {
@@ -218,7 +226,11 @@ impl<K: Kind> Host<K> {
         for event in decision.events {
             let seq = self.seq + 1;
             let mut changes = Changes::default();
-            Arc::make_mut(&mut self.state).apply(&event, &Stamp { seq, time: inputs.now, author }, &mut changes);
+            Arc::make_mut(&mut self.state).apply(
+                &event,
+                &Stamp { seq, time: inputs.now, author },
+                &mut changes,
+            );
             let record = Record {
                 seq,
                 time: Some(timestamp(inputs.now)),

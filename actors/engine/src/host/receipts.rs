@@ -76,8 +76,12 @@ impl Receipt {
 
     fn of(counter: u64, fingerprint: u64, outcome: &Result<Reply>) -> Self {
         match outcome {
-            Ok(reply) => Self { counter, fingerprint, seq: reply.seq, body: reply.body.clone(), refusal: None },
-            Err(refusal) => Self { counter, fingerprint, seq: 0, body: Bytes::new(), refusal: Some(refusal.clone()) },
+            Ok(reply) => {
+                Self { counter, fingerprint, seq: reply.seq, body: reply.body.clone(), refusal: None }
+            }
+            Err(refusal) => {
+                Self { counter, fingerprint, seq: 0, body: Bytes::new(), refusal: Some(refusal.clone()) }
+            }
         }
     }
 }
@@ -92,7 +96,9 @@ impl<K: Kind> Host<K> {
     ) -> Result<Option<Result<Reply>>, Lookup> {
         match (identity, producer) {
             (Identity::Unary { key, fingerprint }, _) => {
-                let Some(stored) = self.looked_up(answers, Lookup::Receipt(key.clone()))? else { return Ok(None) };
+                let Some(stored) = self.looked_up(answers, Lookup::Receipt(key.clone()))? else {
+                    return Ok(None);
+                };
                 match Receipt::decode_length_delimited(stored) {
                     Ok(receipt) => Ok(Some(receipt.replay(*fingerprint))),
                     Err(cause) => Ok(Some(Err(corrupt("the command's receipt", cause)))),
@@ -132,21 +138,34 @@ impl<K: Kind> Host<K> {
         if let Some(receipt) = receipts(&page).find(|receipt| receipt.counter == counter) {
             return Ok(Some(receipt.replay(fingerprint)));
         }
-        let message = format!("counter {counter} comes after higher ones from this producer; counters must rise");
+        let message =
+            format!("counter {counter} comes after higher ones from this producer; counters must rise");
         Ok(Some(Err(Error::new(Reason::CommandIdReused, message).with_value(counter))))
     }
 
     /// Adds to the open commit what lets [`Self::recall`] know the command again.
-    pub(super) fn remember(&mut self, identity: Identity, producer: Option<&Producer>, outcome: &Result<Reply>) {
+    pub(super) fn remember(
+        &mut self,
+        identity: Identity,
+        producer: Option<&Producer>,
+        outcome: &Result<Reply>,
+    ) {
         match (identity, producer) {
             (Identity::Unary { key, fingerprint }, _) if outcome.is_ok() => {
-                self.write_receipt(key, Receipt::of(0, fingerprint, outcome).encode_length_delimited_to_vec());
+                self.write_receipt(
+                    key,
+                    Receipt::of(0, fingerprint, outcome).encode_length_delimited_to_vec(),
+                );
             }
             (Identity::Effect { source, id }, _) if outcome.is_ok() => {
                 self.write_row(effect_key(&source), Some(effect_mark(id).into()));
             }
             (Identity::Streamed { counter, fingerprint, answered_through }, Some(producer)) => {
-                self.remember_streamed(producer, Receipt::of(counter, fingerprint, outcome), answered_through);
+                self.remember_streamed(
+                    producer,
+                    Receipt::of(counter, fingerprint, outcome),
+                    answered_through,
+                );
             }
             _ => {}
         }

@@ -32,7 +32,10 @@ pub struct Request<K: Kind> {
 pub enum Action<K: Kind> {
     Command(K::Command),
     /// Records from an export.
-    Import { records: Vec<Record>, has_more: bool },
+    Import {
+        records: Vec<Record>,
+        has_more: bool,
+    },
     /// Only asks whether the request is a repeat, which its reply then says.
     Recall,
     /// Only stores the request's `reply_fields`, for a repeat to get.

@@ -222,7 +222,8 @@ impl<'a> OpenIndex<'a> {
                 indexer.index.progress.restart();
                 return Ok(());
             }
-            let changes = indexer.wait(|index| async move { Ok(index.log.changes(position, CHANGES_PER_COMMIT).await) })?;
+            let changes = indexer
+                .wait(|index| async move { Ok(index.log.changes(position, CHANGES_PER_COMMIT).await) })?;
             position = match changes {
                 Ok(changes) => self.add_changes(changes, goal)?,
                 Err(StoreError::Trimmed(_)) => self.rebuild()?,
@@ -257,7 +258,9 @@ impl<'a> OpenIndex<'a> {
         self.writer.delete_all_documents().map_err(failed)?;
         let mut after = String::new();
         loop {
-            let read = |index: Arc<Index>| async move { index.log.streams(&after, STREAMS_PER_READ).await.map_err(stored) };
+            let read = |index: Arc<Index>| async move {
+                index.log.streams(&after, STREAMS_PER_READ).await.map_err(stored)
+            };
             let mut names = self.indexer.wait(read)?;
             for name in &names {
                 self.add_stream(name, 1..=u64::MAX)?;
@@ -347,7 +350,8 @@ impl<'a> OpenIndex<'a> {
         while seq < last_seq {
             // A busy session has gone on since. What is read beyond `seqs` would be read again.
             let wanted_bytes = ((last_seq - seq) as usize).saturating_mul(usual_record_bytes);
-            let records = self.indexer.read(stream, seq, last_seq, wanted_bytes.clamp(SMALLEST_READ_BYTES, MIB))?;
+            let records =
+                self.indexer.read(stream, seq, last_seq, wanted_bytes.clamp(SMALLEST_READ_BYTES, MIB))?;
             if records.is_empty() {
                 break;
             }
@@ -373,7 +377,14 @@ impl<'a> OpenIndex<'a> {
         self.add_document(stream, message.id, &message.role, micros(message.time), &searchable_text(&message))
     }
 
-    fn add_document(&mut self, stream: &StreamName, message_id: u64, role: &str, time: Micros, text: &str) -> Result<()> {
+    fn add_document(
+        &mut self,
+        stream: &StreamName,
+        message_id: u64,
+        role: &str,
+        time: Micros,
+        text: &str,
+    ) -> Result<()> {
         let fields = self.fields;
         let size_bytes = text.len() + DOCUMENT_OVERHEAD_BYTES;
         let mut document = TantivyDocument::with_capacity(size_bytes);

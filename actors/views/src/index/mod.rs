@@ -88,7 +88,10 @@ impl Index {
         let integrity = self.integrity.clone();
         let run = move || {
             if !integrity.holds_for(searcher.index()) {
-                return Err(Error::new(Reason::Unavailable, format!("{NAME} is being rebuilt; try again shortly")));
+                return Err(Error::new(
+                    Reason::Unavailable,
+                    format!("{NAME} is being rebuilt; try again shortly"),
+                ));
             }
             query::run(&searcher, &query).map_err(|cause| failed(format_args!("{NAME} failed: {cause}")))
         };

@@ -10,7 +10,8 @@ use runstead_proto::{time::Micros, v1::SearchSort};
 use tantivy::{
     Score, Searcher, SegmentReader, Term,
     query::{
-        BooleanQuery, ConstScoreQuery, EnableScoring, Occur, PhrasePrefixQuery, PhraseQuery, Query as _, TermQuery, Weight,
+        BooleanQuery, ConstScoreQuery, EnableScoring, Occur, PhrasePrefixQuery, PhraseQuery, Query as _,
+        TermQuery, Weight,
     },
     schema::{Field, IndexRecordOption},
 };
@@ -49,9 +50,13 @@ impl Rank {
     fn of(sort: SearchSort, message_id: u64, score: Score, time: Micros) -> Self {
         let newest = Self { time_order: time, id_order: message_id as i64, message_id, ..Self::default() };
         match sort {
-            SearchSort::Unspecified => Self { is_title: message_id == 0, score_bits: score.max(0.0).to_bits(), ..newest },
+            SearchSort::Unspecified => {
+                Self { is_title: message_id == 0, score_bits: score.max(0.0).to_bits(), ..newest }
+            }
             SearchSort::Newest => newest,
-            SearchSort::Oldest => Self { time_order: time.saturating_neg(), id_order: -newest.id_order, ..newest },
+            SearchSort::Oldest => {
+                Self { time_order: time.saturating_neg(), id_order: -newest.id_order, ..newest }
+            }
         }
     }
 }
@@ -67,12 +72,21 @@ pub fn run(searcher: &Searcher, query: &IndexQuery) -> tantivy::Result<Vec<Match
         }
     }
     let mut ranked = Vec::from_iter(best);
-    ranked.sort_unstable_by(|(one_id, one), (other_id, other)| other.cmp(one).then_with(|| one_id.cmp(other_id)));
-    Ok(ranked.into_iter().map(|(session_id, rank)| Match { session_id, message_id: rank.message_id }).collect())
+    ranked.sort_unstable_by(|(one_id, one), (other_id, other)| {
+        other.cmp(one).then_with(|| one_id.cmp(other_id))
+    });
+    Ok(ranked
+        .into_iter()
+        .map(|(session_id, rank)| Match { session_id, message_id: rank.message_id })
+        .collect())
 }
 
 /// Within a segment a session's id is a number, its ordinal, so ids are read only for those that match.
-fn best_in_segment(segment: &SegmentReader, weight: &dyn Weight, query: &IndexQuery) -> tantivy::Result<Vec<(String, Rank)>> {
+fn best_in_segment(
+    segment: &SegmentReader,
+    weight: &dyn Weight,
+    query: &IndexQuery,
+) -> tantivy::Result<Vec<(String, Rank)>> {
     let columns = segment.fast_fields();
     let Some(sessions) = columns.str("session")? else { return Ok(Vec::new()) };
     let message_ids = columns.u64("message_id")?;
@@ -85,7 +99,8 @@ fn best_in_segment(segment: &SegmentReader, weight: &dyn Weight, query: &IndexQu
     weight.for_each(segment, &mut |document, score| {
         let Some(ordinal) = sessions.ords().first(document) else { return };
         let Some(id) = message_ids.first(document) else { return };
-        let is_skipped = skipped.is_some_and(|(own, ids)| own == ordinal && (id == 0 || ids.position(id).is_some()));
+        let is_skipped =
+            skipped.is_some_and(|(own, ids)| own == ordinal && (id == 0 || ids.position(id).is_some()));
         if segment.is_deleted(document) || is_skipped {
             return;
         }

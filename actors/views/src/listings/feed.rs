@@ -15,7 +15,11 @@ use super::Listings;
 const CHANGES_PER_READ: usize = 1024;
 
 impl Listings {
-    pub fn watch_sessions(self, caller: Arc<Caller>, request: WatchSessionsRequest) -> BoxStream<'static, Result<WatchSessionsResponse>> {
+    pub fn watch_sessions(
+        self,
+        caller: Arc<Caller>,
+        request: WatchSessionsRequest,
+    ) -> BoxStream<'static, Result<WatchSessionsResponse>> {
         Box::pin(try_stream! {
             let profiles = self.settings.profile_filter(&caller, &request.profile)?;
             self.catch_up().await?;

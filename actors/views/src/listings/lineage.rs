@@ -82,8 +82,7 @@ impl Listings {
             let children = self.children(&tip).await?.into_iter();
             let continuations = children
                 .filter(|child| child.relation() == Relation::Continuation && !chain.contains(&child.id));
-            let Some(next) = continuations.max_by_key(|child| micros(child.started_at))
-            else {
+            let Some(next) = continuations.max_by_key(|child| micros(child.started_at)) else {
                 break;
             };
             chain.push(next.id.clone());

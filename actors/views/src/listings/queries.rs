@@ -23,7 +23,11 @@ impl Listings {
         self.rows(keys::SESSIONS_BY_ACTIVITY, after).try_filter_map(look_up).boxed()
     }
 
-    pub(super) fn sessions_by_id(&self, id_prefix: &str, after: Option<Vec<u8>>) -> Keyed<'_, SessionSummary> {
+    pub(super) fn sessions_by_id(
+        &self,
+        id_prefix: &str,
+        after: Option<Vec<u8>>,
+    ) -> Keyed<'_, SessionSummary> {
         let unpack = |(key, row)| async {
             let entry: SessionEntry = decode(row)?;
             Ok(entry.summary.map(|summary| (key, summary)))
@@ -31,7 +35,11 @@ impl Listings {
         self.rows(keys::by_id(keys::SESSIONS, id_prefix), after).try_filter_map(unpack).boxed()
     }
 
-    pub async fn list_sessions(&self, caller: &Caller, request: ListSessionsRequest) -> Result<ListSessionsResponse> {
+    pub async fn list_sessions(
+        &self,
+        caller: &Caller,
+        request: ListSessionsRequest,
+    ) -> Result<ListSessionsResponse> {
         let profiles = self.settings.profile_filter(caller, &request.profile)?;
         let listing = if request.id_prefix.is_empty() { "sessions" } else { "sessions by id" };
         let after = cursor::resolve_page(listing, &request.page_token)?;
@@ -47,7 +55,8 @@ impl Listings {
                 && (request.source.is_empty() || request.source == session.source)
                 && (request.except_source.is_empty() || request.except_source != session.source)
         };
-        let (sessions, next_page_token) = page::take(listing, all, page::size(request.page_size), is_wanted).await?;
+        let (sessions, next_page_token) =
+            page::take(listing, all, page::size(request.page_size), is_wanted).await?;
         Ok(ListSessionsResponse { sessions, next_page_token })
     }
 
@@ -63,7 +72,11 @@ impl Listings {
         Ok(boards)
     }
 
-    pub async fn list_boards(&self, caller: &Caller, request: ListBoardsRequest) -> Result<ListBoardsResponse> {
+    pub async fn list_boards(
+        &self,
+        caller: &Caller,
+        request: ListBoardsRequest,
+    ) -> Result<ListBoardsResponse> {
         const LISTING: &str = "boards";
         let after = cursor::resolve_page(LISTING, &request.page_token)?;
         self.catch_up_to(&request.min_position).await?;
@@ -81,7 +94,8 @@ impl Listings {
                 && (request.include_system || !is_system_board(&board.id))
         };
         let later = futures::stream::iter(later).boxed();
-        let (boards, next_page_token) = page::take(LISTING, later, page::size(request.page_size), is_wanted).await?;
+        let (boards, next_page_token) =
+            page::take(LISTING, later, page::size(request.page_size), is_wanted).await?;
         Ok(ListBoardsResponse { boards, next_page_token })
     }
 
@@ -101,7 +115,11 @@ impl Listings {
         self.rows(keys::by_id(keys::WORKFLOWS, id_prefix), after).try_filter_map(unpack).boxed()
     }
 
-    pub async fn list_workflows(&self, caller: &Caller, request: ListWorkflowsRequest) -> Result<ListWorkflowsResponse> {
+    pub async fn list_workflows(
+        &self,
+        caller: &Caller,
+        request: ListWorkflowsRequest,
+    ) -> Result<ListWorkflowsResponse> {
         let profiles = self.settings.profile_filter(caller, "")?;
         let listing = if request.id_prefix.is_empty() { "workflow runs" } else { "workflow runs by id" };
         let after = cursor::resolve_page(listing, &request.page_token)?;
@@ -116,11 +134,16 @@ impl Listings {
                 && (request.statuses.is_empty() || request.statuses.contains(&workflow.status))
                 && (request.name.is_empty() || request.name == workflow.name)
         };
-        let (workflows, next_page_token) = page::take(listing, all, page::size(request.page_size), is_wanted).await?;
+        let (workflows, next_page_token) =
+            page::take(listing, all, page::size(request.page_size), is_wanted).await?;
         Ok(ListWorkflowsResponse { workflows, next_page_token })
     }
 
-    pub async fn list_schedules(&self, caller: &Caller, request: ListSchedulesRequest) -> Result<ListSchedulesResponse> {
+    pub async fn list_schedules(
+        &self,
+        caller: &Caller,
+        request: ListSchedulesRequest,
+    ) -> Result<ListSchedulesResponse> {
         const LISTING: &str = "schedules";
         let profiles = self.settings.profile_filter(caller, "")?;
         let after = cursor::resolve_page(LISTING, &request.page_token)?;
@@ -128,7 +151,8 @@ impl Listings {
         let unpack = |(key, row)| async { Ok((key, decode::<Schedule>(row)?)) };
         let all = self.rows(keys::by_id(keys::SCHEDULES, &request.id_prefix), after).and_then(unpack).boxed();
         let is_wanted = |schedule: &Schedule| profiles.passes_work(schedule.origin.as_ref());
-        let (schedules, next_page_token) = page::take(LISTING, all, page::size(request.page_size), is_wanted).await?;
+        let (schedules, next_page_token) =
+            page::take(LISTING, all, page::size(request.page_size), is_wanted).await?;
         Ok(ListSchedulesResponse { schedules, next_page_token })
     }
 }

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use prost::Message;
 use runstead_domain::{
-    Kind, board::BoardState, connection::ConnectionState, inbox, schedule::ScheduleState, session::SessionState,
-    workflow::WorkflowState,
+    Kind, board::BoardState, connection::ConnectionState, inbox, schedule::ScheduleState,
+    session::SessionState, workflow::WorkflowState,
 };
 use runstead_engine::{At, StateReader};
 use runstead_proto::{Result, StreamKind, StreamName, time::micros, v1::*};
@@ -36,7 +36,12 @@ pub struct States {
 }
 
 impl States {
-    pub(super) async fn changes_for(&self, listings: &Listings, stream: &StreamName, is_purged: bool) -> Result<Changes> {
+    pub(super) async fn changes_for(
+        &self,
+        listings: &Listings,
+        stream: &StreamName,
+        is_purged: bool,
+    ) -> Result<Changes> {
         match self.read_changes(listings, stream, is_purged).await {
             // One damaged stream must not take the listing of all others with it.
             Err(error) if error.reason() == Reason::Corrupt => {
@@ -47,11 +52,17 @@ impl States {
         }
     }
 
-    async fn read_changes(&self, listings: &Listings, stream: &StreamName, is_purged: bool) -> Result<Changes> {
+    async fn read_changes(
+        &self,
+        listings: &Listings,
+        stream: &StreamName,
+        is_purged: bool,
+    ) -> Result<Changes> {
         let id = stream.id();
         let writes = match stream.kind() {
             StreamKind::Session => {
-                let (at, old) = futures::try_join!(state(&self.sessions, stream, is_purged), listings.session_entry(id))?;
+                let (at, old) =
+                    futures::try_join!(state(&self.sessions, stream, is_purged), listings.session_entry(id))?;
                 return Ok(session_changes(stream, old.unwrap_or_default(), at));
             }
             StreamKind::Board => {
@@ -79,7 +90,11 @@ impl States {
 }
 
 /// `None` if the stream is purged or has no record.
-async fn state<K: Kind>(states: &StateReader<K>, stream: &StreamName, is_purged: bool) -> Result<Option<At<K>>> {
+async fn state<K: Kind>(
+    states: &StateReader<K>,
+    stream: &StreamName,
+    is_purged: bool,
+) -> Result<Option<At<K>>> {
     // Its actor may not have heard of the purge yet.
     if is_purged {
         return Ok(None);

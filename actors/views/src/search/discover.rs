@@ -91,7 +91,13 @@ impl Search {
     }
 
     /// One for each lineage, unless each session is asked for. The best comes first.
-    async fn best_matches(&self, caller: &Caller, request: &DiscoverRequest, query: &Query, limit: usize) -> Result<Vec<Match>> {
+    async fn best_matches(
+        &self,
+        caller: &Caller,
+        request: &DiscoverRequest,
+        query: &Query,
+        limit: usize,
+    ) -> Result<Vec<Match>> {
         let asked = request.filter.clone().unwrap_or_default();
         let mut skipped = None;
         if !asked.current_session_id.is_empty() {

@@ -30,7 +30,10 @@ impl<'a> Filter<'a> {
     pub async fn new(listings: &'a Listings, caller: &'a Caller, asked: SearchFilter) -> Result<Self> {
         let profiles = listings.settings.profile_filter(caller, &asked.profile)?;
         if asked.exclude_session_ids.len() > EXCLUDED_SESSIONS {
-            return Err(Error::new(Reason::TooLarge, format!("at most {EXCLUDED_SESSIONS} sessions can be excluded")));
+            return Err(Error::new(
+                Reason::TooLarge,
+                format!("at most {EXCLUDED_SESSIONS} sessions can be excluded"),
+            ));
         }
         let mut excluded_roots = HashSet::new();
         for id in &asked.exclude_session_ids {

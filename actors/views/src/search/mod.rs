@@ -53,7 +53,9 @@ impl Search {
         let session = self.session(caller, &request.session_id).await?.state;
         let id = request.around_message_id;
         session.require_message(id)?;
-        if request.current_session_id == request.session_id && session.view().status(id) == MessageStatus::Active {
+        if request.current_session_id == request.session_id
+            && session.view().status(id) == MessageStatus::Active
+        {
             let message = format!("message {id} is in your own context already; scroll another session");
             return Err(Error::new(Reason::WrongState, message).with_value(id));
         }

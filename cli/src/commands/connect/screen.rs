@@ -12,8 +12,8 @@ use crossterm::{
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::FuturesUnordered};
 use runstead_client::{Client, v1::*};
 use runstead_tui::{
-    card::{Card, Deed},
-    card_view::{key_of, picture},
+    operation_form::{Action, OperationForm},
+    operation_view::{key_of, picture},
 };
 use unicode_width::UnicodeWidthChar;
 
@@ -38,7 +38,7 @@ impl Screen {
         Ok(Self { height: 0 })
     }
 
-    fn draw(&mut self, form: &Card) -> io::Result<()> {
+    fn draw(&mut self, form: &OperationForm) -> io::Result<()> {
         let (columns, rows) =
             terminal::size().ok().filter(|(columns, rows)| *columns >= 20 && *rows >= 4).unwrap_or((80, 24));
         let (lines, focused) =
@@ -101,7 +101,7 @@ pub async fn show(
     mut updates: Updates,
     relays: &mut Relays,
 ) -> Result<Connection> {
-    let mut form = Card::new(connection, values);
+    let mut form = OperationForm::new(connection, values);
     let mut screen = Screen::open()?;
     let mut keys = EventStream::new();
     let mut pending_calls = FuturesUnordered::<BoxFuture<Result<()>>>::new();
@@ -126,10 +126,10 @@ pub async fn show(
                 }
                 None
             }
-            () = &mut stop => Some(Deed::Interrupt),
+            () = &mut stop => Some(Action::Interrupt),
         };
         match action {
-            Some(Deed::Interrupt) => {
+            Some(Action::Interrupt) => {
                 return super::follow::interrupt(&client.retrying_for(Duration::ZERO), &form.connection)
                     .await;
             }

@@ -1,7 +1,7 @@
 //! The targets of a connection operation (its servers or apps) as lines of text.
 
 use runstead_client::v1::*;
-pub use runstead_tui::card_view::{link, mark, status};
+pub use runstead_tui::operation_view::{link, mark, status};
 
 use crate::output::{BOLD, brief, styled};
 

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::{Context, Result};
-use runstead_gateway::LogTail;
+use runstead_actors::LogTail;
 use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 
 use crate::config::Config;

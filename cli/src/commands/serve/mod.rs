@@ -116,6 +116,7 @@ impl Serve {
             secret_key,
             peers: peers.clone().map(|peers| peers as _),
             webhook,
+            log_tail,
         };
         let runtime = Runtime::start(log.clone(), options).await?;
         let served = async {
@@ -123,8 +124,9 @@ impl Serve {
                 Some(_) => owner::install_shared(&home, &runtime, is_first_node).await?,
                 None => owner::install_own(&home, &runtime).await?,
             }
-            let mut dismissal = None;
-            let stop = run_agent_until_stopped(&*log, &config, sandbox_flags, stop_signal()?, &mut dismissal);
+            let mut fatal_error = None;
+            let stop =
+                run_agent_until_stopped(&*log, &config, sandbox_flags, stop_signal()?, &mut fatal_error);
             if let Err(error) = home.record_address(&address) {
                 tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
             }
@@ -141,12 +143,11 @@ impl Serve {
                 tls,
                 shutdown_grace: millis(config.shutdown_grace_ms),
                 host_names: config.own_names(),
-                log_tail,
                 sign_in_code,
                 peers,
             };
             runstead_gateway::serve(runtime.clone(), listener, options, stop).await?;
-            dismissal.map_or(Ok(()), Err)
+            fatal_error.map_or(Ok(()), Err)
         };
         let outcome = served.await;
         home.forget_address();
@@ -175,13 +176,13 @@ impl Serve {
 }
 
 /// Runs the configured agent, if there is one, and returns when the gateway should stop listening: on
-/// `signal`, or when the database dismisses this node. In that case the reason is put in `dismissal`.
+/// `signal`, or when the database will not take this node back. In that case the reason is put in `fatal_error`.
 async fn run_agent_until_stopped(
     log: &dyn Log,
     config: &Config,
     sandbox_flags: sandbox::SandboxFlags,
     signal: impl Future<Output = ()>,
-    dismissal: &mut Option<anyhow::Error>,
+    fatal_error: &mut Option<anyhow::Error>,
 ) {
     let Some(shards) = log.shards() else {
         return child_agent::supervise(config.agent.clone(), sandbox_flags, signal).await;
@@ -189,7 +190,7 @@ async fn run_agent_until_stopped(
     let stop = async {
         tokio::select! {
             () = signal => {}
-            why = shards.dismissed() => *dismissal = Some(why.into()),
+            why = shards.fatal_error() => *fatal_error = Some(why.into()),
         }
     };
     child_agent::supervise(config.agent.clone(), sandbox_flags, stop).await;

@@ -15,7 +15,7 @@ const INSTALL_WITHIN: Duration = Duration::from_secs(30);
 const ADVISED_TOKEN_BYTES: usize = 32;
 
 fn is_owners(runtime: &Runtime, secret: &str) -> bool {
-    runtime.settings().owner().is_some_and(|owner| owner.secret_sha256 == secret_sha256(secret))
+    runtime.settings.current().owner().is_some_and(|owner| owner.secret_sha256 == secret_sha256(secret))
 }
 
 /// Whoever can start the gateway on this folder owns it, so a lost or revoked owner's token is
@@ -26,13 +26,13 @@ pub async fn install_own(home: &Home, runtime: &Runtime) -> Result<()> {
     }
     let secret = runstead_client::new_secret()?;
     write_private(&home.token_file(), &format!("{secret}\n"))?;
-    Ok(runtime.install_owner(secret_sha256(&secret)).await?)
+    Ok(runtime.settings.install_owner(secret_sha256(&secret)).await?)
 }
 
 /// `RUNSTEAD_TOKEN` becomes the owner's on a database's first node, and when there is no owner. So a
 /// node with a wrong token locks nobody out, and a restart brings no revoked token back.
 pub async fn install_shared(home: &Home, runtime: &Runtime, is_first_node: bool) -> Result<()> {
-    let has_owner = runtime.settings().owner().is_some();
+    let has_owner = runtime.settings.current().owner().is_some();
     let secret = match std::env::var_os("RUNSTEAD_TOKEN") {
         Some(_) => home.token()?.trim().to_owned(),
         None if has_owner => return Ok(()),
@@ -40,14 +40,14 @@ pub async fn install_shared(home: &Home, runtime: &Runtime, is_first_node: bool)
             "the store has no owner yet, so RUNSTEAD_TOKEN must give its token; `echo rst_$(openssl rand -hex 32)` makes one"
         ),
     };
-    if (is_first_node || !has_owner) && !runtime.has_known_secret(&secret_sha256(&secret)).await? {
+    if (is_first_node || !has_owner) && !runtime.settings.has_known_secret(&secret_sha256(&secret)).await? {
         if secret.len() < ADVISED_TOKEN_BYTES {
             tracing::warn!(
                 "RUNSTEAD_TOKEN is short enough to guess; `echo rst_$(openssl rand -hex 32)` makes a better one"
             );
         }
         let deadline = Instant::now() + INSTALL_WITHIN;
-        while let Err(error) = runtime.install_owner(secret_sha256(&secret)).await {
+        while let Err(error) = runtime.settings.install_owner(secret_sha256(&secret)).await {
             if !error.is_transient() || Instant::now() > deadline {
                 return Err(error.into());
             }

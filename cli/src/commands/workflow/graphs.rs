@@ -229,9 +229,10 @@ impl Draw {
     pub async fn run(self, output: Output) -> Result<()> {
         let mermaid = if let Some((client, id)) = find_workflow(&self.graph, output).await? {
             let replica = follow::snapshot(&client, &id).await?;
-            let plan = replica.rows().get("graph").and_then(|row| Plan::of_run(&row.text));
-            plan.context("the run's graph cannot be read; upgrade this program")?
-                .mermaid(&follow::view_of(&replica).nodes)
+            let graph = replica.rows().get("graph").ok_or_else(|| Error::missing_from_reply("graph"))?;
+            let plan =
+                Plan::parse(&graph.text).map_err(|cause| anyhow::anyhow!("{cause}; upgrade this program"))?;
+            plan.mermaid(&follow::view_of(&replica).nodes)
         } else {
             compiled(&self.bindings.spec(&self.graph)?, Purpose::Check, output).await?.plan.mermaid(&[])
         };

@@ -5,7 +5,7 @@ use anyhow::Result;
 use runstead_client::v1::*;
 use runstead_domain::{
     graph::Purpose,
-    workflow::{Script, Step, Walk, simulate},
+    workflow::{Script, Simulation, Step, simulate},
 };
 use serde_json::{Value, json};
 
@@ -57,15 +57,15 @@ impl Simulate {
             spec.bindings.entry(name).or_insert(sample);
         }
         let script = Script { answers, failures: self.failures.into_iter().collect() };
-        let walk = simulate(compiled(&spec, Purpose::Launch, output).await?, &script)?;
-        for step in &walk.steps {
+        let simulation = simulate(compiled(&spec, Purpose::Launch, output).await?, &script)?;
+        for step in &simulation.steps {
             if output.json {
                 output.show(step_json(step), String::new)?;
             } else if let Some(text) = describe(step, !self.no_prompts) {
                 output::write(&(text + "\n"))?;
             }
         }
-        Ok(output.show(ending_json(&walk), || ending(&walk))?)
+        Ok(output.show(ending_json(&simulation), || ending(&simulation))?)
     }
 }
 
@@ -127,10 +127,11 @@ fn describe(step: &Step, with_prompts: bool) -> Option<String> {
 }
 
 /// The nodes that ran, in the order in which they settled.
-fn path(walk: &Walk) -> Vec<&str> {
+fn path(simulation: &Simulation) -> Vec<&str> {
     let has_run =
         |node: &Node| node.status() != NodeStatus::Skipped || node.error_class() != ErrorClass::Unspecified;
-    walk.steps
+    simulation
+        .steps
         .iter()
         .filter_map(|step| match step {
             Step::Settled { node, .. } if has_run(node) => Some(node.id.as_str()),
@@ -139,33 +140,34 @@ fn path(walk: &Walk) -> Vec<&str> {
         .collect()
 }
 
-fn ending_json(walk: &Walk) -> Value {
+fn ending_json(simulation: &Simulation) -> Value {
     let nodes: serde_json::Map<_, _> =
-        walk.nodes.iter().map(|node| (node.id.clone(), word(node.status()).into())).collect();
+        simulation.nodes.iter().map(|node| (node.id.clone(), word(node.status()).into())).collect();
     json!({
         "type": "end",
-        "status": word(walk.workflow.status()),
-        "error": walk.workflow.error,
-        "path": path(walk),
+        "status": word(simulation.workflow.status()),
+        "error": simulation.workflow.error,
+        "path": path(simulation),
         "nodes": nodes,
     })
 }
 
-fn ending(walk: &Walk) -> String {
-    let path = path(walk);
+fn ending(simulation: &Simulation) -> String {
+    let path = path(simulation);
     let left = |status| {
         Vec::from_iter(
-            walk.nodes
+            simulation
+                .nodes
                 .iter()
                 .filter(|node| node.status() == status && !path.contains(&&*node.id))
                 .map(|node| &*node.id),
         )
     };
-    let colon = if walk.workflow.error.is_empty() { "" } else { ": " };
+    let colon = if simulation.workflow.error.is_empty() { "" } else { ": " };
     output::labelled_lines(&[
         ("path", path.join(" → ")),
         ("skipped", left(NodeStatus::Skipped).join(", ")),
         ("not reached", left(NodeStatus::Pending).join(", ")),
-        ("verdict", format!("{}{colon}{}", word(walk.workflow.status()), walk.workflow.error)),
+        ("verdict", format!("{}{colon}{}", word(simulation.workflow.status()), simulation.workflow.error)),
     ])
 }

@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use proptest::{
-    prelude::*,
-    test_runner::{Config, RngSeed},
-};
+use proptest::prelude::*;
 use runstead_proto::{
     time::{Timestamp, timestamp},
     v1::{TaskStatus::*, board_event::Kind as Happened, *},
@@ -312,7 +309,7 @@ fn check_change_by_non_person(earlier: &Task, task: &Task, state: &BoardState) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::properties::config(100))]
 
     #[test]
     fn no_commands_break_a_board(steps in proptest::collection::vec(any::<Step>(), 1..150)) {

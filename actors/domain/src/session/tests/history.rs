@@ -1,6 +1,6 @@
 //! Tests of rewinding, compacting, forking and importing a transcript.
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
 
@@ -78,7 +78,7 @@ fn a_second_import_adds_what_is_new_and_hides_what_its_source_hid() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::properties::config(256))]
 
     #[test]
     fn the_view_matches_a_plain_list(steps in prop::collection::vec((0..5_u8, any::<prop::sample::Index>(), any::<prop::sample::Index>()), 1..40)) {

@@ -22,7 +22,7 @@ struct Fixture {
     messages: Vec<Message>,
 }
 
-fn apply<K: Kind>(
+fn apply<K: Kind<Settings = crate::settings::Settings>>(
     state: &mut K,
     command: K::Command,
     fixture: &Fixture,
@@ -153,7 +153,7 @@ fn an_ended_session_takes_no_message_and_keeps_its_first_reason() {
     let mut fixture = Fixture::new();
     for reason in ["first", "second"] {
         fixture
-            .run::<()>(Command::End(EndSessionRequest { reason: reason.into(), ..Default::default() }))
+            .run::<()>(Command::EndSession(EndSessionRequest { reason: reason.into(), ..Default::default() }))
             .unwrap();
     }
     assert_eq!(fixture.state.session().end_reason, "first");

@@ -109,7 +109,7 @@ fn steering_reaches_the_tasks_under_way_and_is_refused_where_nobody_would_read_i
     let mut harness = diamond();
     harness.finish(&["top"]);
     let mut steer = |id: &str| {
-        harness.run(Command::Steer(SteerNodeRequest {
+        harness.run(Command::SteerNode(SteerNodeRequest {
             node_id: id.into(),
             text: "hurry".into(),
             ..Default::default()

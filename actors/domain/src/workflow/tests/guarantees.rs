@@ -30,7 +30,7 @@ fn gates_that_hold_together_are_answered_apart_and_a_late_answer_misses_the_next
         hold_id: holds[0],
         ..Default::default()
     };
-    assert_eq!(reason(harness.run(Command::Release(late))), Some(Reason::AlreadyAnswered));
+    assert_eq!(reason(harness.run(Command::ReleaseGate(late))), Some(Reason::AlreadyAnswered));
 }
 
 #[test]

@@ -263,7 +263,7 @@ impl Harness {
     }
 
     fn release(&mut self, id: &str, answer: &str) -> Result<()> {
-        self.run(Command::Release(ReleaseGateRequest {
+        self.run(Command::ReleaseGate(ReleaseGateRequest {
             node_id: id.into(),
             answer: answer.into(),
             ..Default::default()
@@ -271,19 +271,19 @@ impl Harness {
     }
 
     fn stop(&mut self) -> Result<()> {
-        self.run(Command::Stop(Default::default()))
+        self.run(Command::StopWorkflow(Default::default()))
     }
 
     fn resume(&mut self) -> Result<()> {
-        self.run(Command::Resume(Default::default()))
+        self.run(Command::ResumeWorkflow(Default::default()))
     }
 
     fn kill(&mut self, id: &str) -> Result<()> {
-        self.run(Command::Kill(KillNodeRequest { node_id: id.into(), ..Default::default() }))
+        self.run(Command::KillNode(KillNodeRequest { node_id: id.into(), ..Default::default() }))
     }
 
     fn retry(&mut self, id: &str) -> Result<()> {
-        self.run(Command::Retry(RetryNodeRequest { node_id: id.into(), ..Default::default() }))
+        self.run(Command::RetryNode(RetryNodeRequest { node_id: id.into(), ..Default::default() }))
     }
 
     fn amend_with(&mut self, graph: amendment::Graph) -> Result<GraphDiff> {

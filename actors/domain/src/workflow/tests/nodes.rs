@@ -18,7 +18,7 @@ fn a_prompt_has_its_parts_in_order() {
         ),
     ]);
     harness
-        .run(Command::Steer(SteerNodeRequest {
+        .run(Command::SteerNode(SteerNodeRequest {
             node_id: "a".into(),
             text: "STEER".into(),
             ..Default::default()

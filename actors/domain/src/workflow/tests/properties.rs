@@ -1,6 +1,6 @@
 //! A property test: under any commands, any graph keeps the invariants of `Harness::check`, and can be ended.
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
 
@@ -82,7 +82,7 @@ fn send_command(harness: &mut Harness, action: u8, choice: usize) -> Result<()> 
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::properties::config(300))]
 
     #[test]
     fn no_commands_strand_a_workflow(
