@@ -9,6 +9,7 @@ use runstead_client::{
     },
     v1::{subscription::Start, *},
 };
+use runstead_proto::limits::REQUEST_BYTES;
 use tonic::Code;
 
 use crate::{gateway::Gateway, helpers::*};
@@ -178,4 +179,30 @@ fn escape_codes_print_as_text_everywhere() {
             "{command}: {printed:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn every_service_reads_a_request_of_16_mib_and_no_more() {
+    let gateway = Gateway::started();
+    let mut services = std::collections::BTreeSet::new();
+    for method in crate::probes::methods() {
+        if method.is_client_streaming() || !services.insert(method.parent_service().name().to_owned()) {
+            continue;
+        }
+        for (size_bytes, is_read) in [(REQUEST_BYTES, true), (REQUEST_BYTES + 1, false)] {
+            // One field that no request has: two bytes of tag, four of length, and then padding.
+            let mut request = Vec::new();
+            prost::encoding::bytes::encode(2000, &vec![0_u8; size_bytes - 6], &mut request);
+            assert_eq!(request.len(), size_bytes);
+            let outcome =
+                crate::probes::call_encoded(&gateway, &gateway.owner_token(), &method, request).await;
+            assert_eq!(
+                reason(outcome) != Some(Reason::TooLarge),
+                is_read,
+                "{} with {size_bytes} bytes",
+                method.name()
+            );
+        }
+    }
+    assert!(services.len() >= 15, "{services:?}");
 }

@@ -65,6 +65,20 @@ impl Gateway {
         std::fs::write(self.scratch().join(name), content).unwrap();
     }
 
+    /// Restores a backup from the scratch folder into a new gateway, and starts that. It also gives what the
+    /// restore printed.
+    pub fn restored(&self, backup_name: &str) -> (Gateway, String) {
+        let mut restored = Gateway::unstarted();
+        let mut restore = restored.command(&["restore", self.scratch().join(backup_name).to_str().unwrap()]);
+        if let Some(url) = &restored.store_url {
+            restore.env("RUNSTEAD_STORE", url).env("RUNSTEAD_VAULT_KEY", crate::gateway::VAULT_KEY);
+        }
+        let output = restore.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        restored.start();
+        (restored, String::from_utf8(output.stdout).unwrap())
+    }
+
     /// For the generated stubs, which have gRPC's default limits and retry nothing.
     pub async fn channel(&self) -> Channel {
         Channel::from_shared(self.address.clone()).unwrap().connect().await.unwrap()

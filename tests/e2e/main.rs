@@ -21,8 +21,10 @@ mod helpers;
 mod http;
 mod import;
 mod import_tasks;
+mod inbox;
 #[path = "../interop/mod.rs"]
 mod interop;
+mod layering;
 #[path = "../limits/mod.rs"]
 mod limits;
 mod maintenance;
@@ -36,6 +38,7 @@ mod raw;
 #[path = "../support/relay.rs"]
 mod relay;
 mod restores;
+mod retries;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod schedules;

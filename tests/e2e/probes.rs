@@ -22,6 +22,15 @@ pub async fn call(
     request: &Value,
 ) -> Result<Bytes, Error> {
     let request = DynamicMessage::deserialize(method.input(), request).unwrap().encode_to_vec();
+    call_encoded(gateway, token, method, request).await
+}
+
+pub async fn call_encoded(
+    gateway: &Gateway,
+    token: &str,
+    method: &MethodDescriptor,
+    request: Vec<u8>,
+) -> Result<Bytes, Error> {
     let mut grpc = tonic::client::Grpc::new(gateway.channel().await);
     grpc.ready().await.unwrap();
     let path = format!("/{}/{}", method.parent_service().full_name(), method.name()).parse().unwrap();
@@ -32,7 +41,8 @@ pub async fn call(
 
 /// Requests that reach for the session `id` of `profile`, for every method there is.
 pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &BlobRef) -> Vec<Value> {
-    let (stream, message) = (format!("session/{id}"), json!({ "role": "user", "parts": [{ "text": "x" }] }));
+    let stream = format!("session/{id}");
+    let message = json!({ "role": "user", "parts": [{ "text": "x" }] });
     let stolen = json!({ "role": "user", "parts": [{ "blob": { "sha256": blob.sha256, "size_bytes": blob.size_bytes } }] });
     let scopes = [json!({ "stream": stream }), json!({ "profile": profile })];
     let filters = [
@@ -78,6 +88,15 @@ pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &Blo
             json!({ "id_prefix": id }),
         ],
         "WatchSessions" | "ListInbox" => vec![json!({}), json!({ "profile": profile })],
+        "WatchListings" => vec![
+            json!({ "inbox": {} }),
+            json!({ "inbox": { "profile": profile } }),
+            json!({ "sessions": { "include_archived": true } }),
+            json!({ "boards": {} }),
+            json!({ "workflows": {} }),
+            json!({ "schedules": {} }),
+        ],
+        "AnswerInbox" => vec![json!({ "stream": stream, "item_id": prompt_id, "words": ["yes"] })],
         "Discover" => filters
             .map(|filter| json!({ "query": "classified", "all_roles": true, "limit": 1, "filter": filter }))
             .into(),
@@ -113,7 +132,8 @@ pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &Blo
 /// Requests that reach for the task `id` of `profile`, on a board that the token shares and on one that it does not.
 pub fn task_probes(method: &str, id: &str, profile: &str, blob: &BlobRef) -> Vec<Value> {
     let probes = |board: &str| {
-        let (stream, task) = (format!("board/{board}"), json!({ "board": board, "id": id }));
+        let stream = format!("board/{board}");
+        let task = json!({ "board": board, "id": id });
         match method {
             "UpdateTask" | "SpecifyTask" | "DecomposeTask" | "UnlinkTask" | "CommentOnTask"
             | "AttachFile" | "DetachFile" | "DeleteTask" | "ClaimTask" | "HeartbeatTask" | "CompleteTask"
@@ -131,6 +151,10 @@ pub fn task_probes(method: &str, id: &str, profile: &str, blob: &BlobRef) -> Vec
                 [json!({ "title": "x", "parent_ids": [id] }), json!({ "title": "x", "assignee": profile })]
                     .map(|spec| json!({ "board": board, "spec": spec }))
                     .into()
+            }
+            // A task's item is named by the `seq` of its hold, which is one of the board's first.
+            "AnswerInbox" => {
+                (1..8).map(|seq| json!({ "stream": stream, "item_id": format!("{id}.{seq}") })).collect()
             }
             "ImportTask" => vec![json!({ "board": board, "task": { "id": id } })],
             "ListTasks" => vec![
@@ -185,6 +209,9 @@ pub fn workflow_probes(method: &str, [run, schedule]: &[String; 2], id: &str, pr
         "Subscribe" => {
             streams.map(|stream| json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })).into()
         }
+        "AnswerInbox" => {
+            streams.map(|stream| json!({ "stream": stream, "item_id": run, "words": ["resume"] })).into()
+        }
         "ValidateWorkflow" | "ListGraphs" | "SaveGraph" | "RemoveGraph" => vec![json!({})],
         _ => Vec::new(),
     }
@@ -215,6 +242,9 @@ pub fn connection_probes(method: &str, card: &str, id: &str, profile: &str) -> V
         "Get" | "ListEvents" | "Trace" => streams.map(|stream| json!({ "stream": stream })).into(),
         "Subscribe" => {
             streams.map(|stream| json!({ "subscriptions": [{ "stream": stream, "after_seq": 0 }] })).into()
+        }
+        "AnswerInbox" => {
+            streams.map(|stream| json!({ "stream": stream, "item_id": card, "words": ["cancel"] })).into()
         }
         "ListCatalog" | "AddToCatalog" | "RemoveFromCatalog" => vec![json!({})],
         _ => Vec::new(),

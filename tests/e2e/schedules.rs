@@ -110,3 +110,19 @@ async fn a_schedule_can_do_no_more_than_its_token() {
     gateway.refuses(&["schedule", "run", &owners], "did not set the action");
     gateway.refuses(&["workflow", "steer", &workflow, "a", "do otherwise"], "can give work only to mine");
 }
+
+#[tokio::test]
+async fn a_task_says_which_schedule_made_it_and_a_key_that_only_looks_so_does_not() {
+    let gateway = Gateway::started();
+    let schedule = gateway.run(&["schedule", "create", "1h", "--task", "timed"]);
+    let scheduled = gateway.run(&["schedule", "run", &schedule]);
+    let lookalike = gateway.task("by hand", &["--key", &format!("schedule/{schedule}@99")]);
+    assert_eq!(gateway.json(&["task", "show", &scheduled])[0]["schedule_id"], schedule.as_str());
+
+    for (task, may_schedule) in [(scheduled, false), (lookalike, true)] {
+        let run_token = gateway.run(&["task", "claim", &task]);
+        let mut create = gateway.command(&["schedule", "create", "1h", "--task", "another"]);
+        let output = create.env("RUNSTEAD_TOKEN", run_token).output().unwrap();
+        assert_eq!(output.status.success(), may_schedule, "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}

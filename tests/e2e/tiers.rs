@@ -19,7 +19,7 @@ const DECLARED: [(&str, &str); 13] = [
     (
         "read run limited operate owner",
         "Subscribe Get ListEvents Trace GetBlob ListInbox Discover Scroll Read Browse ListProfiles ResolveToolsets ListConfig GetSession GetPrompt ListMessages
-        ListSessions WatchSessions GetBoard ListBoards ListWorkers GetTask ExplainTask ListTasks ListRuns ListComments
+        ListSessions WatchSessions WatchListings GetBoard ListBoards ListWorkers GetTask ExplainTask ListTasks ListRuns ListComments
         ListTaskRecords ValidateWorkflow DiffWorkflow GetWorkflow AwaitWorkflow ListWorkflows GetNodeOutput ListItems ListGraphs GetGraph
         GetSchedule ListSchedules GetConnection ListCatalog ListServers ListConnectors ListTools
         kanban_show kanban_attachments session_search manage_connections.status cronjob_manage.list workflow.validate
@@ -34,7 +34,7 @@ const DECLARED: [(&str, &str); 13] = [
         CreateTask UpdateTask UpdateTasks MoveTask DeleteTask SpecifyTask DecomposeTask LinkTask UnlinkTask CommentOnTask
         AttachFile DetachFile HeartbeatTask CompleteTask BlockTask UnblockTask RequestReview RequestChanges
         RunWorkflow SteerNode AmendWorkflow StopWorkflow ResumeWorkflow KillNode RetryNode CreateSchedule UpdateSchedule
-        DismissWorkflow ReleaseSlot RunSchedule RemoveSchedule OpenConnection CallTool InterruptConnection WakeConnection
+        DismissWorkflow ReleaseSlot RunSchedule RemoveSchedule OpenConnection CallTool InterruptConnection WakeConnection AnswerInbox
         kanban_complete kanban_block kanban_request_review kanban_request_changes kanban_heartbeat kanban_comment kanban_create
         kanban_link kanban_attach kanban_attach_url clarify todo_list workflow.run workflow.steer workflow.amend workflow.stop
         workflow.resume workflow.kill workflow.retry manage_connections.install manage_connections.enable
@@ -98,12 +98,7 @@ async fn every_rpc_and_tool_has_a_declared_tier_and_each_tier_and_scope_gets_exa
         let mut admitted = BTreeSet::new();
         for method in methods() {
             let over_grpc = reason(call(&gateway, token, &method, &json!({})).await);
-            assert_ne!(
-                over_grpc,
-                Some(Reason::Internal),
-                "{} has no tier in gateway/src/permissions.rs",
-                method.name()
-            );
+            assert_ne!(over_grpc, Some(Reason::Internal), "{}", method.name());
             let request = gateway.posting(
                 token,
                 &format!("/v1/{}/{}", method.parent_service().name(), method.name()),

@@ -62,10 +62,10 @@ fn a_forged_cursor_is_refused_or_leads_somewhere_real() {
                     .list_messages(caller, messages)
                     .await
                     .map(|page| assert!(page.messages.len() <= 3)),
-                runtime.session.list_sessions(caller, sessions).await.map(drop),
-                runtime.inbox.list_inbox(caller, inbox).await.map(drop),
-                runtime.workflow.list_workflows(caller, runs).await.map(drop),
-                runtime.schedule.list_schedules(caller, schedules).await.map(drop),
+                runtime.session.list_sessions(caller, sessions).await.map(|_page| ()),
+                runtime.inbox.list_inbox(caller, inbox).await.map(|_page| ()),
+                runtime.workflow.list_workflows(caller, runs).await.map(|_page| ()),
+                runtime.schedule.list_schedules(caller, schedules).await.map(|_page| ()),
             ];
             for (kind, outcome) in outcomes.into_iter().enumerate() {
                 assert!(!outcome.as_ref().is_err_and(Error::is_failure), "{outcome:?}");

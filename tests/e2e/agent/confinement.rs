@@ -11,14 +11,24 @@ async fn a_command_that_asks_for_more_needs_a_person_whatever_is_allowed_and_has
         call("terminal", json!({"command": "echo one >> ../shelf/list", "needs": {"write": [path]}}))
     };
     let data_folder = gateway.home.canonicalize().unwrap();
-    model.will([needing(&shelf), terminal("echo two >> ../shelf/list"), needing(&data_folder), say("Done.")]);
+    model.will([
+        needing(&shelf),
+        terminal("echo two >> ../shelf/list"),
+        needing(&data_folder),
+        needing(&shelf.join("absent")),
+        say("Done."),
+    ]);
     let pending = gateway.ask("Go");
     let item = gateway.inbox_item().await;
     assert_contains(&item["approval"]["action"], "Beyond the sandbox: write");
+    assert!(
+        !item["approval"]["description"].to_string().contains("shelf"),
+        "the request is stated twice: {item}"
+    );
     gateway.refuses(&["answer", item["id"].as_str().unwrap(), "always"], "once");
     gateway.answer(&["once"]).await;
     pending.reply();
-    assert_eq!(model.outcomes(), ["ok", "command_failed", "permission_denied"]);
+    assert_eq!(model.outcomes(), ["ok", "command_failed", "permission_denied", "invalid_argument"]);
     assert_eq!(gateway.read("shelf/list"), "one\n");
 }
 

@@ -127,6 +127,19 @@ async fn a_workflow_is_amended_and_waited_for_up_to_its_gate() {
 }
 
 #[tokio::test]
+async fn a_library_graph_that_was_saved_with_a_byte_order_mark_can_be_read() {
+    let gateway = Gateway::started();
+    let graph = json!({"nodes": [{"id": "g", "type": "gate"}]});
+    let graph_json = format!("\u{FEFF}{graph}");
+    let save =
+        runstead_client::v1::SaveGraphRequest { name: "marked".into(), graph_json, ..Default::default() };
+    gateway.client().await.call(save).await.unwrap();
+    let read =
+        gateway.operator().await.call("workflow", json!({"action": "library", "name": "marked"})).await;
+    assert_eq!(read["graph"], graph);
+}
+
+#[tokio::test]
 async fn a_connection_waits_for_a_person_and_its_result_has_nothing_that_is_theirs() {
     let gateway = Gateway::started();
     gateway.catalog(json!({"app": gateway.scripted_server("plain")}));

@@ -12,6 +12,8 @@ use std::{
 use host::{Kernel, User};
 use serde_json::json;
 
+use runstead_client::v1::{SandboxGrants, UpdateProfileRequest};
+
 use crate::{
     agent::model::{KEY, Model, call, say},
     fleet::WorkerProcess,
@@ -171,18 +173,20 @@ fn a_profile_grants_folders_variables_and_the_network_but_never_the_data_folder(
     for kernel in [Kernel::Namespaces, Kernel::LandlockAlone] {
         host::on(User::Ordinary, kernel, async |gateway| {
             let tester = SandboxTester::new(gateway);
-            let grants = [
-                "--read",
-                "~/.ssh",
-                "--write",
-                "elsewhere",
-                "--write",
-                "home",
-                "--env",
-                "DATABASE_URL",
-                "--network",
-            ];
+            let grants = ["--read", "~/.ssh", "--write", "elsewhere", "--env", "DATABASE_URL", "--network"];
             tester.gateway.run(&[&["profile", "grant", "default"], &grants[..]].concat());
+            tester.gateway.refuses(&["profile", "grant", "default", "--write", "home"], "cannot be granted");
+            // The gateway cannot know a worker's paths, so such a grant can be stored, and must open nothing.
+            let data_folder = SandboxGrants {
+                writable_paths: vec![tester.gateway.home.display().to_string()],
+                ..Default::default()
+            };
+            let request = UpdateProfileRequest {
+                name: "default".into(),
+                grant: Some(data_folder),
+                ..Default::default()
+            };
+            tester.gateway.client().await.call(request).await.unwrap();
             assert_eq!(tester.by_worker(&["--sandbox", "strict"]).await, [STRICT, BEYOND_STRICT].join(" "));
             tester.gateway.run(&["profile", "grant", "default", "--read", "~/.mozilla"]);
             assert!(tester.by_server().ends_with("write_git_config read_browser"));

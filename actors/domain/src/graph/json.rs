@@ -88,7 +88,8 @@ impl<'de> de::Visitor<'de> for NoDuplicateKeys {
     }
 }
 
-fn depth(value: &Value) -> usize {
+/// How deeply lists and objects are nested in the value.
+pub(crate) fn depth(value: &Value) -> usize {
     match value {
         Value::Array(list) => 1 + list.iter().map(depth).max().unwrap_or(0),
         Value::Object(object) => 1 + object.values().map(depth).max().unwrap_or(0),

@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use super::{
     Transaction,
     failure::Failure,
-    limits::{ERROR_BYTES, OUTPUT_BYTES},
+    limits::{ERROR_BYTES, OUTPUT_BYTES, OUTPUT_DEPTH},
     readiness::{Readiness, Upstream},
 };
-use crate::graph::{NodeDef, OnFail, descend, when};
+use crate::graph::{NodeDef, OnFail, descend, json, when};
 
 fn precondition(error: String) -> Failure {
     Failure::new(ErrorClass::Precondition, error)
@@ -257,6 +257,11 @@ impl Transaction<'_> {
         let output_json = if output.is_null() { String::new() } else { output.to_string() };
         if output_json.len() > OUTPUT_BYTES {
             self.fail(def, Failure::new(ErrorClass::ItemRecord, "its output is over the limit of 512 KiB"));
+            return;
+        }
+        if json::depth(output) > OUTPUT_DEPTH {
+            let error = format!("its output nests deeper than the limit of {OUTPUT_DEPTH}");
+            self.fail(def, Failure::new(ErrorClass::ItemRecord, &error));
             return;
         }
         let cause = if node.error_class() == ErrorClass::Killed {

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::{
     failure::Failure,
-    limits::OUTPUT_BYTES,
+    limits::{OUTPUT_BYTES, OUTPUT_DEPTH},
     reply::{last_fenced, leading_value, without_drafts, without_thinking},
 };
-use crate::graph::{schema, when::is_truthy};
+use crate::graph::{json, schema, when::is_truthy};
 
 /// An answer that has one of these keys says that work is left.
 const LEFTOVER_KEYS: [&str; 3] = ["remaining", "remaining_work", "leftover"];
@@ -127,6 +127,9 @@ fn schema_failure(answer: &Value, schema: &Value) -> Option<Failure> {
     let mut errors = schema::violations(answer, schema);
     if answer.to_string().len() > OUTPUT_BYTES {
         errors.push("the answer is over the limit of 512 KiB".to_owned());
+    }
+    if json::depth(answer) > OUTPUT_DEPTH {
+        errors.push(format!("the answer nests deeper than the limit of {OUTPUT_DEPTH}"));
     }
     if errors.is_empty() {
         return None;

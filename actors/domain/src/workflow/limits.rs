@@ -4,6 +4,8 @@ use runstead_proto::limits::{KIB, MIB};
 
 /// The output of one node or item.
 pub const OUTPUT_BYTES: usize = 512 * KIB;
+/// How deeply an output nests. Joins wrap outputs further, and the JSON parser reads back only 128 levels.
+pub const OUTPUT_DEPTH: usize = 100;
 /// A fan-out's items and their outputs together.
 pub const FAN_OUT_BYTES: u64 = 64 * MIB as u64;
 /// The items of one fan-out.

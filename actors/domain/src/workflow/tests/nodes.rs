@@ -139,6 +139,19 @@ fn joins_take_what_is_live() {
 }
 
 #[test]
+fn a_join_fails_rather_than_store_an_output_that_is_too_deep_to_read_back() {
+    let join =
+        json!({"id": "join", "type": "join", "after": ["a"], "wait": "terminal", "keys": {"all": "a"}});
+    let mut harness = Harness::of(&[plain_agent("a", &[]), join]);
+    let mut answer = json!({});
+    for _ in 1..limits::OUTPUT_DEPTH {
+        answer = json!({"inner": answer});
+    }
+    harness.answer("a", answer);
+    assert_eq!(harness.nodes(), "a:done join:failed(item_record)");
+}
+
+#[test]
 fn a_partial_parent_needs_leave_unless_it_only_read_and_left_nothing() {
     let mut harness = Harness::of(&[
         plain_agent("a", &[]),
