@@ -12,9 +12,9 @@ macro_rules! pages {
 }
 
 const PAGES: &[(&str, &str)] = pages! {
-    "agent" "api" "architecture" "boards" "compatibility" "connections" "graphs" "http" "import-export" "limits" "mcp"
-    "operations" "performance" "protocol" "python" "sandbox" "schedules" "search" "sessions" "surfaces" "tools" "workers"
-    "workflows"
+    "agent" "api" "architecture" "boards" "compatibility" "connections" "glossary" "graphs" "http"
+    "import-export" "limits" "mcp" "operations" "performance" "protocol" "python" "sandbox" "schedules"
+    "search" "sessions" "surfaces" "tools" "workers" "workflows"
 };
 
 pub struct Part {
