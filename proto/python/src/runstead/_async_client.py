@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 
 from runstead import v1
 from runstead._address import Address
-from runstead._calls import Resumption, method_for, next_page, with_id
+from runstead._calls import Resumption, is_safe_to_repeat, method_for, next_page, with_id
 from runstead._errors import (
     LAST_ATTEMPT_TIMEOUT_S,
     Backoff,
@@ -77,8 +77,7 @@ class AsyncClient(AsyncCalls):
         command: Any = with_id(request)
         for field in to_send_ahead(command):
             field.spill(await self.put_blob(session_scope(command.session_id), field.content))
-        is_repeatable = not isinstance(request, v1.CallToolRequest)
-        return await self._retrying(lambda: self._once(command), is_repeatable)
+        return await self._retrying(lambda: self._once(command), is_safe_to_repeat(request))
 
     def _once(self, request: Message, timeout_s: float | None = None) -> Any:
         method: Any = self._gateways.current.unary_unary(*method_for(type(request)))
@@ -101,25 +100,39 @@ class AsyncClient(AsyncCalls):
 
         return await self._retrying(attempt)
 
-    async def subscribe(
-        self, *streams: str | v1.Subscription, follow: bool = True
-    ) -> AsyncIterator[v1.SubscribeResponse]:
-        """Follows streams with no gap and no repeat, for however long the gateway is away."""
-        resumption = Resumption(streams, follow)
+    async def _reconnecting(self, request: Message, *, follow: bool) -> AsyncGenerator[Any, None]:
+        """Makes a streaming call again whenever it is cut off, with the request as it then stands."""
         backoff = Backoff(self._retry_for_s, self._gateways)
         while True:
             try:
-                async with contextlib.aclosing(self._responses(resumption.request)) as responses:
+                async with contextlib.aclosing(self._responses(request)) as responses:
                     async for response in responses:
                         backoff.reset()
                         backoff.retry_for_s = math.inf if follow else self._retry_for_s
-                        if resumption.advance(response):
-                            yield response
+                        yield response
                 if not follow:
                     return
                 await asyncio.sleep(backoff.pause_after(hung_up()))
             except grpc.RpcError as failure:
                 await asyncio.sleep(backoff.pause_after(failure))
+
+    async def subscribe(
+        self, *streams: str | v1.Subscription, follow: bool = True
+    ) -> AsyncIterator[v1.SubscribeResponse]:
+        """Follows streams with no gap and no repeat, for however long the gateway is away."""
+        resumption = Resumption(streams, follow)
+        async with contextlib.aclosing(self._reconnecting(resumption.request, follow=follow)) as responses:
+            async for response in responses:
+                if resumption.advance(response):
+                    yield response
+
+    async def watch_listings(
+        self, request: v1.WatchListingsRequest
+    ) -> AsyncIterator[v1.WatchListingsResponse]:
+        """A page of each listing that is asked for, and again after every change or reconnection."""
+        async with contextlib.aclosing(self._reconnecting(request, follow=True)) as responses:
+            async for response in responses:
+                yield response
 
     async def follow(self, stream: str) -> AsyncIterator[Replica]:
         """A stream's live rows, at once and after every change. It is the same replica each time."""

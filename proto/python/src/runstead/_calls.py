@@ -9,6 +9,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from google.protobuf.message import Message
 
 from runstead import v1
+from runstead.v1 import rpc_options_pb2
 
 Fields = ParamSpec("Fields")
 Response = TypeVar("Response", bound=Message)
@@ -23,32 +24,51 @@ class Method(NamedTuple):
 
 
 @functools.cache
-def _methods() -> dict[str, Method]:
+def _descriptors() -> dict[str, Any]:
+    """Each method's descriptor, by the name of its request."""
     files = {
         each.DESCRIPTOR.file
         for each in vars(v1).values()
         if isinstance(each, type) and issubclass(each, Message)
     }
     return {
-        method.input_type.name: Method(
-            f"/{service.full_name}/{method.name}",
-            getattr(v1, method.input_type.name).SerializeToString,
-            getattr(v1, method.output_type.name).FromString,
-        )
+        method.input_type.name: method
         for file in files
         for service in file.services_by_name.values()
         for method in service.methods
     }
 
 
+@functools.cache
+def _method(request_name: str) -> Method:
+    method = _descriptors()[request_name]
+    return Method(
+        f"/{method.containing_service.full_name}/{method.name}",
+        getattr(v1, request_name).SerializeToString,
+        getattr(v1, method.output_type.name).FromString,
+    )
+
+
 def method_for(request: type[Message]) -> Method:
-    return _methods()[request.__name__]
+    return _method(request.__name__)
+
+
+def _has_option(request: Message, option: object) -> bool:
+    """Whether the request's method sets this option of rpc_options.proto."""
+    method = _descriptors()[type(request).__name__]
+    return bool(method.GetOptions().Extensions[option])
+
+
+def is_safe_to_repeat(request: Message) -> bool:
+    return not _has_option(request, rpc_options_pb2.unsafe_to_repeat)
 
 
 def with_id(request: Response) -> Response:
     """A copy of a command with an id, so that retrying it is safe. Anything else is left alone."""
     command: Any = request
     if "options" not in request.DESCRIPTOR.fields_by_name or command.options.command_id:
+        return request
+    if _has_option(request, rpc_options_pb2.needs_no_command_id):
         return request
     command = type(request)()
     command.CopyFrom(request)

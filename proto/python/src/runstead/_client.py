@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from runstead import v1
 from runstead._address import Address
-from runstead._calls import Resumption, method_for, next_page, with_id
+from runstead._calls import Resumption, is_safe_to_repeat, method_for, next_page, with_id
 from runstead._errors import (
     LAST_ATTEMPT_TIMEOUT_S,
     Backoff,
@@ -84,8 +84,7 @@ class Client(Calls):
         command: Any = with_id(request)
         for field in to_send_ahead(command):
             field.spill(self.put_blob(session_scope(command.session_id), field.content))
-        is_repeatable = not isinstance(request, v1.CallToolRequest)
-        return self._retrying(lambda: self._once(command), is_repeatable)
+        return self._retrying(lambda: self._once(command), is_safe_to_repeat(request))
 
     def _once(self, request: Message, timeout_s: float | None = None) -> Any:
         method: Any = self._gateways.current.unary_unary(*method_for(type(request)))
@@ -107,25 +106,35 @@ class Client(Calls):
 
         return self._retrying(attempt)
 
-    def subscribe(
-        self, *streams: str | v1.Subscription, follow: bool = True
-    ) -> Iterator[v1.SubscribeResponse]:
-        """Follows streams with no gap and no repeat, for however long the gateway is away."""
-        resumption = Resumption(streams, follow)
+    def _reconnecting(self, request: Message, *, follow: bool) -> Generator[Any, None, None]:
+        """Makes a streaming call again whenever it is cut off, with the request as it then stands."""
         backoff = Backoff(self._retry_for_s, self._gateways)
         while True:
             try:
-                with contextlib.closing(self._responses(resumption.request)) as responses:
+                with contextlib.closing(self._responses(request)) as responses:
                     for response in responses:
                         backoff.reset()
                         backoff.retry_for_s = math.inf if follow else self._retry_for_s
-                        if resumption.advance(response):
-                            yield response
+                        yield response
                 if not follow:
                     return
                 time.sleep(backoff.pause_after(hung_up()))
             except grpc.RpcError as failure:
                 time.sleep(backoff.pause_after(failure))
+
+    def subscribe(
+        self, *streams: str | v1.Subscription, follow: bool = True
+    ) -> Iterator[v1.SubscribeResponse]:
+        """Follows streams with no gap and no repeat, for however long the gateway is away."""
+        resumption = Resumption(streams, follow)
+        with contextlib.closing(self._reconnecting(resumption.request, follow=follow)) as responses:
+            for response in responses:
+                if resumption.advance(response):
+                    yield response
+
+    def watch_listings(self, request: v1.WatchListingsRequest) -> Iterator[v1.WatchListingsResponse]:
+        """A page of each listing that is asked for, and again after every change or reconnection."""
+        yield from self._reconnecting(request, follow=True)
 
     def follow(self, stream: str) -> Iterator[Replica]:
         """A stream's live rows, at once and after every change. It is the same replica each time."""
