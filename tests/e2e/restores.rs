@@ -40,12 +40,18 @@ async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
     restored.reaches(&new, "done").await;
     assert_eq!(restored.starts(), [new]);
 
+    assert!(listed.contains("`runstead answer ID release`") && inbox.contains("release | archive"));
+    for refused in ["no", "--skip"] {
+        restored.refuses(&["answer", &queued, refused], "answer this task with `release`");
+        assert_eq!(restored.show(&queued)["status"], "blocked");
+    }
+
     for item in restored.json(&["inbox"]) {
         let id = item["id"].as_str().unwrap();
         let answer = match item["kind"].as_str().unwrap() {
             "workflow" => "resume",
             "schedule" => "run",
-            _ => "--skip",
+            _ => "release",
         };
         restored.run(&["answer", id, answer]);
     }

@@ -74,3 +74,22 @@ async fn every_screen_draws_and_steers_across_a_kill_and_escape_codes_stay_text(
     assert!(tui.succeeds().await && !tui.printed().contains(HAZARD));
     gateway.refuses(&["tui"], "needs a terminal");
 }
+
+#[tokio::test]
+async fn a_held_task_needs_a_choice_and_a_finished_one_appears_without_a_key() {
+    let gateway = Gateway::started();
+    let parent = gateway.task("Prime", &[]);
+    let child = gateway.task("Paint", &["--parent", &parent]);
+    let mut tui = Terminal::run(gateway.command(&["tui"]));
+    steps(&mut tui, &[("", "Nothing waits")]).await;
+
+    gateway.run(&["task", "archive", &parent]);
+    steps(&mut tui, &[("", "Paint"), ("\r", "A remark"), ("no\r", "Choose with the arrows")]).await;
+    assert_eq!(gateway.show(&child)["status"], "blocked");
+    steps(&mut tui, &[("\x1b[B\r", "Nothing waits"), ("3", "ready 1")]).await;
+
+    gateway.run(&["task", "complete", &child, "--summary", "Two coats"]);
+    steps(&mut tui, &[("", "done 1")]).await;
+    tui.press("q");
+    assert!(tui.succeeds().await);
+}

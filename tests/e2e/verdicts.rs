@@ -47,6 +47,22 @@ fn the_child_of_a_parent_that_was_dropped_unfinished_waits_for_a_person() {
 }
 
 #[test]
+fn the_child_of_an_abandoned_parent_takes_only_release_or_archive() {
+    let gateway = Gateway::started();
+    for (choice, status) in [("release", "ready"), ("archive", "archived")] {
+        let parent = gateway.task("parent", &[]);
+        let child = gateway.task("child", &["--parent", &parent]);
+        gateway.run(&["task", "archive", &parent]);
+        assert_eq!(gateway.json(&["inbox"])[0]["choices"], json!(["release", "archive"]));
+        for refused in ["no", "--skip"] {
+            gateway.refuses(&["answer", &child, refused], "answer this task with `release`");
+            assert_eq!(gateway.show(&child)["status"], "blocked");
+        }
+        assert_eq!(gateway.column(&["answer", &child, choice, "--comment", "Checked"], "status"), [status]);
+    }
+}
+
+#[test]
 fn a_gate_takes_one_of_its_options_or_text_that_is_marked_as_other() {
     let gateway = Gateway::started();
     let gate = |id: &str| json!({"id": id, "type": "gate", "options": ["ship", "hold"]});

@@ -1,7 +1,7 @@
 //! A schedule's slot that a restore has held, as an item of the inbox.
 
-use anyhow::{Result, bail};
-use runstead_client::{Client, v1::*};
+use anyhow::Result;
+use runstead_client::v1::*;
 use serde_json::{Map, Value};
 
 use super::inbox::open_item;
@@ -14,20 +14,14 @@ pub fn json(schedule: &Schedule) -> Map<String, Value> {
     open_item("schedule", "schedule", object(schedule))
 }
 
-pub fn describe(schedule: &Schedule) -> String {
+pub fn describe(schedule: &Schedule, choices: &str) -> String {
     let slot = when::show(schedule.held_slot);
     let text =
-        format!("Its slot at {slot} may have fired since the backup ({})\nrun | skip", schedule.summary);
+        format!("Its slot at {slot} may have fired since the backup ({})\n{choices}", schedule.summary);
     indented(&text, 2)
 }
 
-pub async fn answer(client: &Client, schedule: &Schedule, answer: &str, output: Output) -> Result<()> {
-    let (skip, news) = match answer.to_lowercase().as_str() {
-        "run" => (false, "fires now"),
-        "skip" => (true, "skips that slot"),
-        _ => bail!("answer a held slot with `run` or `skip`"),
-    };
-    let request = ReleaseSlotRequest { schedule_id: schedule.id.clone(), options: None, skip };
-    let changed = client.call(request).await?.schedule.unwrap_or_default();
-    Ok(output.show(object(&changed), || format!("{}  {news}", brief(&changed.id, 100)))?)
+pub fn show_answered(schedule: &Schedule, was_skipped: bool, output: Output) -> Result<()> {
+    let news = if was_skipped { "skips that slot" } else { "fires now" };
+    Ok(output.show(object(schedule), || format!("{}  {news}", brief(&schedule.id, 100)))?)
 }

@@ -20,6 +20,8 @@ use crate::{
     when,
 };
 
+const HELD_TASK_ADVICE: &str =
+    "Let a task run with `runstead answer ID release`, or put it away with `runstead answer ID archive`.";
 const TOKEN_REMARK: &str = "Tokens are as they were at the backup. Look in `runstead token list` for any that you have revoked since.";
 
 #[derive(clap::Args)]
@@ -63,6 +65,9 @@ impl Restore {
         }
         for Item { kind, id, title, .. } in &items {
             text += &format!("\n  {kind:8}  {}  {}", brief(id, 100), brief(title, 200));
+        }
+        if items.iter().any(|item| item.kind == "task") {
+            text += &format!("\n\n{HELD_TASK_ADVICE}");
         }
         json["held"] = items.iter().map(Item::json).collect();
         output.show(json, || text)?;

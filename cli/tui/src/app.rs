@@ -1,5 +1,5 @@
-//! The terminal UI's event loop. It takes keys, state frames and the results of calls, passes them to the
-//! screens, and draws the current screen between a row of tabs and a status line.
+//! The terminal UI's event loop. It takes keys, state frames, pushed listings and the results of calls, passes
+//! them to the screens, and draws the current screen between a row of tabs and a status line.
 
 use std::{io, time::Duration};
 
@@ -8,21 +8,24 @@ use crossterm::event::{
 };
 use futures::StreamExt;
 use ratatui::{DefaultTerminal, prelude::*};
-use runstead_client::{Client, Result, v1::*};
+use runstead_client::{
+    Client, Result,
+    v1::{watch_listings_response::Page, *},
+};
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
     answer::AnswerDialog, board::BoardScreen, chat::ChatScreen, context::AppContext, inbox::InboxScreen,
-    text::brief, widgets::control_key, workflows::WorkflowsScreen,
+    listings, text::brief, widgets::control_key, workflows::WorkflowsScreen,
 };
 
-/// Listings cannot be subscribed to, so they are read again this often.
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const WATCH_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const DRAW_INTERVAL: Duration = Duration::from_millis(30);
 
 pub trait Screen {
-    /// Starts reading the listings that it shows.
-    fn refresh(&mut self, context: &mut AppContext);
+    /// Starts following or reading whatever it now needs and lacks. It is called after every event while
+    /// the screen is the current one, so a screen that is out of sight starts nothing.
+    fn load(&mut self, _context: &mut AppContext) {}
     fn draw(&mut self, frame: &mut Frame, area: Rect);
     /// Whether a text field has the focus, so that digits and `q` are text and not shortcuts.
     fn is_typing(&self) -> bool;
@@ -81,13 +84,23 @@ impl App {
         (screen, &mut self.context)
     }
 
-    /// Refreshes the current screen, and always the inbox, whose count is shown in its tab.
-    pub fn refresh(&mut self) {
-        if self.tab != Tab::Inbox {
-            self.inbox.refresh(&mut self.context);
+    /// Passes a pushed page to the screen that shows its listing.
+    fn take_listing(&mut self, response: WatchListingsResponse) {
+        self.context.is_disconnected = false;
+        match response.page {
+            Some(Page::Inbox(page)) => self.inbox.take_listing(page, &mut self.context),
+            Some(Page::Sessions(page)) => self.chat.take_listing(page),
+            Some(Page::Boards(page)) => self.board.take_listing(page),
+            Some(Page::Workflows(page)) => self.workflows.take_listing(page),
+            Some(Page::Schedules(_)) | None => {}
         }
-        let (screen, context) = self.screen();
-        screen.refresh(context);
+    }
+
+    fn show_watch_error(&mut self, error: Error) {
+        self.context.is_disconnected = error.is_transient();
+        if !error.is_transient() {
+            self.context.notice = error.message;
+        }
     }
 
     /// Passes a subscription's response to whichever screen or dialog follows its stream.
@@ -135,7 +148,6 @@ impl App {
                 return true;
             }
         };
-        self.refresh();
         true
     }
 
@@ -184,7 +196,7 @@ impl App {
 
     async fn run(&mut self, terminal: &mut DefaultTerminal) -> io::Result<()> {
         let mut events = EventStream::new();
-        let mut poll_timer = interval(POLL_INTERVAL);
+        let mut pages = listings::watch(&self.context.client, Duration::ZERO);
         let mut draw_timer = interval(DRAW_INTERVAL);
         draw_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut needs_drawing = true;
@@ -201,12 +213,13 @@ impl App {
                         return Ok(());
                     }
                 }
-                _ = poll_timer.tick() => {
-                    if self.context.polls.is_empty() {
-                        self.refresh();
+                Some(response) = pages.next() => match response {
+                    Ok(response) => self.take_listing(response),
+                    Err(error) => {
+                        self.show_watch_error(error);
+                        pages = listings::watch(&self.context.client, WATCH_AGAIN_AFTER);
                     }
-                }
-                Some(update) = self.context.polls.next() => update(self),
+                },
                 Some(update) = self.context.calls.next() => update(self),
                 Some(response) = self.context.subscriptions.next() => {
                     if let Err(error) = response.and_then(|response| self.take_response(response)) {
@@ -214,6 +227,8 @@ impl App {
                     }
                 }
             }
+            let (screen, context) = self.screen();
+            screen.load(context);
             needs_drawing = true;
         }
     }

@@ -1,9 +1,10 @@
 //! The board screen: a kanban board with a column for each status. A person can read, create, comment on
 //! and move tasks.
 //!
-//! Unfinished tasks come from the board's stream. Done tasks are not among its rows, and are polled.
+//! Unfinished tasks come from the board's stream. Done tasks and a task's details are not among its rows, so
+//! they are read again whenever the stream has moved.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, time::Duration};
 
 use crossterm::event::{Event, KeyCode};
 use ratatui::{prelude::*, style::Styled};
@@ -24,6 +25,8 @@ const COLUMNS: usize = 8;
 const COLUMN_WIDTH: u16 = 20;
 const SHOWN_DONE: u32 = 200;
 const SHOWN_HISTORY: u32 = 20;
+/// It bounds how often a busy board is read.
+const PAUSE_BEFORE_READING_AGAIN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct BoardScreen {
@@ -32,6 +35,9 @@ pub struct BoardScreen {
     boards: Vec<String>,
     pub followed: Option<FollowedStream>,
     done: Vec<Task>,
+    last_read: Option<Read>,
+    /// Reads go one at a time, so that an older result cannot replace a newer one.
+    is_read_under_way: bool,
     /// The focused column. Until a person picks one, it is the first that has tasks.
     column: Option<usize>,
     selection: Selection,
@@ -87,30 +93,35 @@ async fn task_details(client: &Client, board: String, task_id: String) -> Result
     Ok(parts.join("\n\n"))
 }
 
-/// What the screen reads again at each refresh.
-struct Polled {
+/// Identifies a read of what the board's rows lack, so that it is made again only when something has changed.
+#[derive(Clone, PartialEq)]
+struct Read {
     board: String,
+    seq: u64,
+    open_task_id: Option<String>,
+}
+
+struct ReadResult {
     done: Vec<Task>,
-    boards: Vec<String>,
-    /// The id and the details of the task that is being read.
+    /// The id and the details of the task that is open.
     open_task: Option<(String, String)>,
 }
 
-async fn poll(client: Client, board: String, open_task_id: Option<String>) -> Result<Polled> {
-    let open_task = match open_task_id {
-        Some(id) => Some((id.clone(), task_details(&client, board.clone(), id).await?)),
-        None => None,
-    };
-    let request = ListTasksRequest {
-        board: board.clone(),
-        statuses: vec![TaskStatus::Done.into()],
-        page_size: SHOWN_DONE,
-        ..Default::default()
-    };
-    let done = client.call(request).await?.tasks;
-    let summaries = client.call(ListBoardsRequest::default()).await?.boards;
-    let boards = summaries.into_iter().filter_map(|summary| Some(summary.board?.id)).collect();
-    Ok(Polled { board, done, boards, open_task })
+impl Read {
+    async fn run(self, client: &Client) -> Result<ReadResult> {
+        let open_task = match self.open_task_id {
+            Some(id) => Some((id.clone(), task_details(client, self.board.clone(), id).await?)),
+            None => None,
+        };
+        let request = ListTasksRequest {
+            board: self.board,
+            statuses: vec![TaskStatus::Done.into()],
+            page_size: SHOWN_DONE,
+            ..Default::default()
+        };
+        let done = client.call(request).await?.tasks;
+        Ok(ReadResult { done, open_task })
+    }
 }
 
 fn move_request(board: String, task_id: String, status: TaskStatus) -> UpdateTaskRequest {
@@ -138,6 +149,10 @@ impl BoardScreen {
         Self { name, ..Self::default() }
     }
 
+    pub fn take_listing(&mut self, page: ListBoardsResponse) {
+        self.boards = page.boards.into_iter().filter_map(|summary| Some(summary.board?.id)).collect();
+    }
+
     /// The column and the task that have the focus.
     fn focus(&mut self) -> (usize, Option<String>) {
         let columns = columns(&self.followed, &self.done);
@@ -159,21 +174,52 @@ impl BoardScreen {
         );
     }
 
-    fn take_polled(&mut self, polled: Polled) {
-        if self.name == polled.board {
-            self.done = polled.done;
-            self.boards = polled.boards;
-        }
+    fn start_read(&mut self, read: Read, context: &mut AppContext) {
+        // A person who has just opened the board or a task is not kept waiting.
+        let is_repeat = self.last_read.as_ref().is_some_and(|last| last.open_task_id == read.open_task_id);
+        self.last_read = Some(read.clone());
+        self.is_read_under_way = true;
+        let board = read.board.clone();
+        context.fetch(
+            async move |client| {
+                if is_repeat {
+                    tokio::time::sleep(PAUSE_BEFORE_READING_AGAIN).await;
+                }
+                // A failed read is passed on too, since the next one may start only after it.
+                Ok(read.run(&client).await)
+            },
+            move |app, outcome| {
+                if app.board.name != board {
+                    return;
+                }
+                app.board.is_read_under_way = false;
+                match outcome {
+                    Ok(result) => app.board.take_read(result),
+                    Err(error) => app.context.notice = error.message,
+                }
+            },
+        );
+    }
+
+    fn take_read(&mut self, result: ReadResult) {
+        self.done = result.done;
         if let Mode::Reading { id, text, .. } = &mut self.mode
-            && let Some((read_id, details)) = polled.open_task
+            && let Some((read_id, details)) = result.open_task
             && *id == read_id
         {
             *text = details;
         }
     }
 
+    fn go_to_next_board(&mut self) {
+        let next = self.boards.iter().find(|name| **name > self.name).or(self.boards.first());
+        let name = next.unwrap_or(&self.name).clone();
+        let boards = std::mem::take(&mut self.boards);
+        *self = Self { name, boards, ..Self::default() };
+    }
+
     /// Handles a key while no task is being moved, read or written.
-    fn browse(&mut self, event: &Event, context: &mut AppContext) {
+    fn browse(&mut self, event: &Event) {
         let (column, task_id) = self.focus();
         let filled = columns(&self.followed, &self.done).map(|tasks| !tasks.is_empty());
         match (key_code(event), task_id) {
@@ -184,17 +230,10 @@ impl BoardScreen {
                 self.column = (column + 1..COLUMNS).find(|index| filled[*index]).or(self.column)
             }
             (KeyCode::Char('n'), _) => self.mode = Mode::Creating(TextField::default()),
-            (KeyCode::Char('b'), _) => {
-                let next = self.boards.iter().find(|name| **name > self.name).or(self.boards.first());
-                *self = Self::new(next.unwrap_or(&self.name).clone());
-                self.refresh(context);
-            }
+            (KeyCode::Char('b'), _) => self.go_to_next_board(),
             (KeyCode::Char(' '), Some(id)) => self.mode = Mode::Moving { id, from: column, to: column },
             (KeyCode::Char('c'), Some(id)) => self.mode = Mode::Commenting(id, TextField::default()),
-            (KeyCode::Enter, Some(id)) => {
-                self.mode = Mode::Reading { id, text: String::new(), top: 0 };
-                self.refresh(context);
-            }
+            (KeyCode::Enter, Some(id)) => self.mode = Mode::Reading { id, text: String::new(), top: 0 },
             _ => self.selection.press(event),
         }
     }
@@ -247,19 +286,17 @@ impl BoardScreen {
 }
 
 impl Screen for BoardScreen {
-    fn refresh(&mut self, context: &mut AppContext) {
+    fn load(&mut self, context: &mut AppContext) {
         let board = self.name.clone();
-        if self.followed.is_none() {
-            self.followed = Some(context.follow(format!("board/{board}")));
-        }
+        let followed = self.followed.get_or_insert_with(|| context.follow(format!("board/{board}")));
         let open_task_id = match &self.mode {
             Mode::Reading { id, .. } => Some(id.clone()),
             _ => None,
         };
-        context.poll(
-            async move |client| poll(client, board, open_task_id).await,
-            |app, polled| app.board.take_polled(polled),
-        );
+        let read = Read { board, seq: followed.replica.seq(), open_task_id };
+        if !self.is_read_under_way && self.last_read.as_ref() != Some(&read) {
+            self.start_read(read, context);
+        }
     }
 
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
@@ -289,7 +326,7 @@ impl Screen for BoardScreen {
     fn press(&mut self, event: &Event, context: &mut AppContext) {
         let board = self.name.clone();
         match (&mut self.mode, key_code(event)) {
-            (Mode::Browsing, _) => self.browse(event, context),
+            (Mode::Browsing, _) => self.browse(event),
             (_, KeyCode::Esc) => self.mode = Mode::Browsing,
             (Mode::Reading { top, .. }, _) => *top = position_after(*top, event).unwrap_or(*top),
             (Mode::Moving { to, .. }, KeyCode::Left | KeyCode::Char('h')) => *to = to.saturating_sub(1),

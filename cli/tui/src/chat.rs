@@ -9,7 +9,7 @@ use crossterm::event::{Event, KeyCode};
 use futures::{StreamExt, TryStreamExt};
 use ratatui::prelude::*;
 use runstead_client::{Client, v1::*};
-use runstead_proto::{prefix, suffix};
+use runstead_proto::{prefix, suffix, word};
 
 use crate::{
     answer::{AnswerDialog, ItemQuestion},
@@ -108,19 +108,27 @@ fn message_lines(message: &Message, columns: u16) -> Vec<Line<'static>> {
 }
 
 impl Conversation {
-    /// The prompt, or else the connection operation, that waits for a person in this session.
+    /// The prompt, or else the connection operation, that waits for a person in this session. It is made
+    /// from the session's rows, because the inbox's one page may not have it.
     fn waiting_item(&self) -> Option<InboxItem> {
-        let kind = match rows!(self.followed, Prompt).next() {
-            Some(prompt) => inbox_item::Kind::Prompt(prompt.clone()),
-            None => {
-                let operation = rows!(self.followed, Connection).find(|operation| operation.seq > 0)?;
-                inbox_item::Kind::Connection(Connection::clone(operation))
-            }
-        };
+        if let Some(prompt) = rows!(self.followed, Prompt).next() {
+            let choices = match &prompt.kind {
+                Some(prompt::Kind::Approval(approval)) => approval.choices().map(word).collect(),
+                _ => Vec::new(),
+            };
+            return Some(InboxItem {
+                id: prompt.id.clone(),
+                stream: self.followed.stream.clone(),
+                kind: Some(inbox_item::Kind::Prompt(prompt.clone())),
+                choices,
+                ..Default::default()
+            });
+        }
+        let operation = rows!(self.followed, Connection).find(|operation| operation.seq > 0)?;
         Some(InboxItem {
-            id: self.id.clone(),
-            stream: self.followed.stream.clone(),
-            kind: Some(kind),
+            id: operation.id.clone(),
+            stream: format!("connection/{}", operation.id),
+            kind: Some(inbox_item::Kind::Connection(Connection::clone(operation))),
             ..Default::default()
         })
     }
@@ -228,6 +236,10 @@ impl Conversation {
 }
 
 impl ChatScreen {
+    pub fn take_listing(&mut self, page: ListSessionsResponse) {
+        self.sessions = page.sessions;
+    }
+
     pub fn followed(&mut self) -> Option<&mut FollowedStream> {
         self.open.as_mut().map(|open| &mut open.followed)
     }
@@ -307,15 +319,6 @@ fn create_session(context: &mut AppContext) {
 }
 
 impl Screen for ChatScreen {
-    fn refresh(&mut self, context: &mut AppContext) {
-        // Each run of a task has a session for its output, and these would crowd out the rest.
-        let request = ListSessionsRequest { except_source: "task".to_owned(), ..Default::default() };
-        context.poll(
-            async |client| client.call(request).await,
-            |app, listed| app.chat.sessions = listed.sessions,
-        );
-    }
-
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
         if let Some(open) = &mut self.open {
             return open.draw(frame, area);

@@ -50,9 +50,8 @@ pub struct AppContext {
     pub dialog: Option<AnswerDialog>,
     /// A message for the status line, which stays until the next key.
     pub notice: String,
-    /// Whether the last poll failed to reach the gateway.
+    /// Whether the watch of the listings is cut off from the gateway.
     pub is_disconnected: bool,
-    pub polls: FuturesUnordered<LocalBoxFuture<'static, Update>>,
     pub calls: FuturesUnordered<LocalBoxFuture<'static, Update>>,
     pub subscriptions: SelectAll<BoxStream<'static, Result<SubscribeResponse>>>,
 }
@@ -64,31 +63,12 @@ impl AppContext {
             dialog: None,
             notice: String::new(),
             is_disconnected: false,
-            polls: FuturesUnordered::new(),
             calls: FuturesUnordered::new(),
             subscriptions: SelectAll::new(),
         }
     }
 
-    /// Makes a read that the next refresh repeats, and so is tried only once. Its outcome also tells
-    /// whether the gateway can be reached.
-    pub fn poll<T: 'static>(
-        &mut self,
-        work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
-        then: impl FnOnce(&mut App, T) + 'static,
-    ) {
-        let client = self.client.retrying_for(Duration::ZERO);
-        self.polls.push(with_callback(client, work, |app, outcome| {
-            app.context.is_disconnected = outcome.as_ref().is_err_and(Error::is_transient);
-            match outcome {
-                Ok(value) => then(app, value),
-                Err(error) if error.is_transient() => {}
-                Err(error) => app.context.notice = error.message,
-            }
-        }));
-    }
-
-    /// Makes a read that nothing repeats, and so is retried for as long as the gateway is away.
+    /// Makes a read, which is retried for as long as the gateway is away.
     pub fn fetch<T: 'static>(
         &mut self,
         work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
@@ -101,7 +81,7 @@ impl AppContext {
         }));
     }
 
-    /// Makes a change, and then refreshes the screen. An error is shown, and `then` gets it too.
+    /// Makes a change. An error is shown, and `then` gets it too.
     pub fn send<T: 'static>(
         &mut self,
         work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
@@ -114,7 +94,6 @@ impl AppContext {
                 Err(error) => app.context.notice.clone_from(&error.message),
             }
             then(app, outcome);
-            app.refresh();
         }));
     }
 

@@ -6,12 +6,10 @@ use runstead_client::v1::*;
 
 use crate::{
     answer::{AnswerDialog, ItemQuestion},
-    app::{App, Screen},
+    app::Screen,
     context::AppContext,
     widgets::{Selection, draw_hint, draw_panel, key_code, one_line},
 };
-
-const MAX_ITEMS: u32 = 500;
 
 #[derive(Default)]
 pub struct InboxScreen {
@@ -23,27 +21,21 @@ impl InboxScreen {
     pub fn count(&self) -> usize {
         self.items.len()
     }
-}
 
-/// Shows a new list of items, and closes the dialog if its item is no longer among them.
-fn replace_items(app: &mut App, items: Vec<InboxItem>) {
-    if let Some(dialog) = &app.context.dialog {
-        let mut gone = app.inbox.items.iter().filter(|old| items.iter().all(|item| item.id != old.id));
-        if gone.any(|item| dialog.closes_without(item)) {
-            app.context.dialog = None;
-            app.context.notice = "That was answered elsewhere, or has ended".to_owned();
+    /// Shows a new list of items, and closes the dialog if its item is no longer among them.
+    pub fn take_listing(&mut self, page: ListInboxResponse, context: &mut AppContext) {
+        if let Some(dialog) = &context.dialog {
+            let mut gone = self.items.iter().filter(|old| page.items.iter().all(|item| item.id != old.id));
+            if gone.any(|item| dialog.closes_without(item)) {
+                context.dialog = None;
+                context.notice = "That was answered elsewhere, or has ended".to_owned();
+            }
         }
+        self.items = page.items;
     }
-    app.inbox.items = items;
 }
 
 impl Screen for InboxScreen {
-    fn refresh(&mut self, context: &mut AppContext) {
-        let request = ListInboxRequest { page_size: MAX_ITEMS, ..Default::default() };
-        context
-            .poll(async |client| client.call(request).await, |app, listed| replace_items(app, listed.items));
-    }
-
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
         let inner = draw_panel(frame, area, "What waits for a person", true);
         if self.selection.selected(&self.items, |item| &item.id).is_none() {

@@ -2,7 +2,7 @@
 //!
 //! It is a plain gRPC client with four screens: the inbox, chat, a board and workflows. A screen holds
 //! what it has read, draws that, and turns keys into calls. The event loop in `app` runs those calls,
-//! and hands their results back.
+//! and hands back their results and the listings that the gateway pushes.
 
 mod answer;
 mod app;
@@ -10,6 +10,7 @@ mod board;
 mod chat;
 mod context;
 mod inbox;
+mod listings;
 pub mod operation_form;
 pub mod operation_view;
 pub mod text;

@@ -3,7 +3,7 @@
 
 use crossterm::event::{Event, KeyCode};
 use ratatui::{prelude::*, style::Styled};
-use runstead_client::v1::*;
+use runstead_client::{gate_item_id, v1::*};
 use runstead_proto::word;
 
 use crate::{
@@ -58,13 +58,8 @@ fn node_line(node: &Node) -> Line<'static> {
 }
 
 impl WorkflowsScreen {
-    fn follow_selected(&mut self, context: &mut AppContext) {
-        let selected = self.selection.selected(&self.workflows, |workflow| &workflow.id);
-        let stream = selected.map(|workflow| format!("workflow/{}", workflow.id));
-        if self.followed.as_ref().map(|followed| &followed.stream) != stream.as_ref() {
-            self.followed = stream.map(|stream| context.follow(stream));
-            self.top = 0;
-        }
+    pub fn take_listing(&mut self, page: ListWorkflowsResponse) {
+        self.workflows = page.workflows.into_iter().filter_map(|summary| summary.workflow).collect();
     }
 }
 
@@ -72,8 +67,10 @@ impl WorkflowsScreen {
 fn answer_gate(followed: &FollowedStream, workflow: &Workflow, context: &mut AppContext) {
     let Some(gate) = rows!(followed, Node).find_map(|node| node.gate.clone()) else { return };
     let item = InboxItem {
+        id: gate_item_id(&workflow.id, &gate),
         stream: followed.stream.clone(),
         title: workflow.name.clone(),
+        choices: gate.options.clone(),
         kind: Some(inbox_item::Kind::Gate(gate)),
         ..Default::default()
     };
@@ -81,15 +78,13 @@ fn answer_gate(followed: &FollowedStream, workflow: &Workflow, context: &mut App
 }
 
 impl Screen for WorkflowsScreen {
-    fn refresh(&mut self, context: &mut AppContext) {
-        context.poll(
-            async |client| client.call(ListWorkflowsRequest::default()).await,
-            |app, listed| {
-                app.workflows.workflows =
-                    listed.workflows.into_iter().filter_map(|summary| summary.workflow).collect();
-                app.workflows.follow_selected(&mut app.context);
-            },
-        );
+    fn load(&mut self, context: &mut AppContext) {
+        let selected = self.selection.selected(&self.workflows, |workflow| &workflow.id);
+        let stream = selected.map(|workflow| format!("workflow/{}", workflow.id));
+        if self.followed.as_ref().map(|followed| &followed.stream) != stream.as_ref() {
+            self.followed = stream.map(|stream| context.follow(stream));
+            self.top = 0;
+        }
     }
 
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
@@ -140,7 +135,6 @@ impl Screen for WorkflowsScreen {
             KeyCode::PageUp | KeyCode::PageDown => self.top = position_after(self.top, event).unwrap_or(0),
             _ => self.selection.press(event),
         }
-        self.follow_selected(context);
     }
 
     fn key_help(&self) -> &'static str {

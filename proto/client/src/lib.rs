@@ -42,6 +42,11 @@ pub mod stubs {
     include!(concat!(env!("OUT_DIR"), "/runstead.v1.rs"));
 }
 
+/// The id by which `AnswerInbox` knows a gate, for a caller that has the gate from its workflow.
+pub fn gate_item_id(workflow_id: &str, gate: &v1::Gate) -> String {
+    format!("{workflow_id}.{}.{}", gate.node_id, gate.hold_id)
+}
+
 /// A new token secret from the operating system's randomness.
 pub fn new_secret() -> Result<String> {
     let mut random = [0; 32];

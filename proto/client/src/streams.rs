@@ -79,6 +79,12 @@ impl Client {
         )
     }
 
+    /// A page of each listing that is asked for, then each one again whenever it changes. A page replaces the
+    /// last one of its listing, so nothing is resumed: after a reconnection every page comes again.
+    pub fn watch_listings(&self, request: WatchListingsRequest) -> Responses<WatchListingsResponse> {
+        self.resuming("/runstead.v1.StreamService/WatchListings", request, true, |_, _| true)
+    }
+
     /// A stream's live rows.
     pub async fn get(&self, request: GetRequest) -> Result<Replica> {
         self.retrying(|| async {

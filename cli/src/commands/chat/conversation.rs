@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use runstead_client::{Client, v1::*};
+use runstead_client::{
+    Client,
+    v1::{answer_inbox_response::Answered, *},
+};
 use serde_json::json;
 
 use super::{
@@ -24,6 +27,8 @@ const CHECK_AGENT_EVERY: Duration = Duration::from_secs(1);
 const WARN_AFTER_CHECKS: u32 = 2;
 const GIVE_UP_AFTER_CHECKS: u32 = 20;
 const EXIT_INTERRUPTED: u8 = 130;
+/// The answers to an approval that a reason may follow on the same line.
+const WORDS_BEFORE_A_REASON: [&str; 3] = ["deny", "no", "n"];
 
 struct Conversation {
     client: Client,
@@ -77,6 +82,17 @@ pub async fn run(
         output.remark(&format!("Resume with `runstead chat --session {session_id}`."))?;
     }
     outcome
+}
+
+/// Splits the answer to an approval into its first word and the rest. Only a denial takes more words, so
+/// that a sentence such as "yes but not now" is never taken for an approval.
+fn split_off_reason(line: &str) -> Result<(&str, &str)> {
+    let (first, reason) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let choice = first.trim_end_matches([',', '.', ':']);
+    if !reason.is_empty() && !WORDS_BEFORE_A_REASON.contains(&choice.to_lowercase().as_str()) {
+        bail!("answer once (or y), session, always, or deny (or n) with your reason if you like");
+    }
+    Ok((choice, reason.trim()))
 }
 
 impl Conversation {
@@ -247,32 +263,26 @@ impl Conversation {
     }
 
     async fn answer(&mut self, prompt: &Prompt, line: &str) -> Result<()> {
-        let mut request = AnswerPromptRequest {
-            session_id: self.session_id.clone(),
-            prompt_id: prompt.id.clone(),
+        let mut request = AnswerInboxRequest {
+            stream: format!("session/{}", self.session_id),
+            item_id: prompt.id.clone(),
             ..Default::default()
         };
-        match &prompt.kind {
-            Some(prompt::Kind::Clarify(clarify)) => {
-                let open = clarify.questions.iter().find(|question| question.answer.is_empty());
-                if let Some(question) = open {
-                    request.answers = vec![inbox::answer_to(question, &[line.to_owned()], false)?];
-                }
+        if let Some(prompt::Kind::Clarify(clarify)) = &prompt.kind {
+            // A line answers one question, however many are open.
+            if let Some(question) = clarify.questions.iter().find(|question| question.answer.is_empty()) {
+                request.question_id.clone_from(&question.id);
             }
-            _ => {
-                let (first, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-                // Only a denial takes more words, so that a sentence is never taken for an approval.
-                let choice = inbox::approval_choice(first.trim_end_matches([',', '.', ':']));
-                if choice == ApprovalChoice::Unspecified
-                    || (choice != ApprovalChoice::Deny && !rest.is_empty())
-                {
-                    bail!("answer once (or y), session, always, or deny (or n) with your reason if you like");
-                }
-                request.choice = choice.into();
-                request.comment = rest.trim().to_owned();
-            }
+            request.words = vec![line.to_owned()];
+        } else {
+            let (choice, reason) = split_off_reason(line)?;
+            request.words = vec![choice.to_owned()];
+            request.comment = reason.to_owned();
         }
-        let answered = self.client_with_short_retry().call(request).await?.prompt.required("prompt")?;
+        let reply = self.client_with_short_retry().call(request).await?;
+        let Some(Answered::Prompt(answered)) = reply.answered else {
+            bail!("the gateway's reply has no `prompt`");
+        };
         if answered.status() != PromptStatus::Open {
             self.answered_id = answered.id;
             return Ok(());

@@ -252,7 +252,8 @@ impl View {
         if output.json {
             output.show(operations::json(&operation), String::new)?;
         } else if !console.is_terminal() {
-            console.note(&operations::describe(&operation))?;
+            // A script's lines cannot answer an operation, so this points to the inbox and its choices.
+            console.note(&operations::describe(&operation, "Answer it from `runstead inbox`"))?;
         }
         Ok(Some(operation))
     }

@@ -1,7 +1,7 @@
 //! A card as an item of the inbox.
 
-use anyhow::{Result, bail};
-use runstead_client::{Client, v1::*};
+use anyhow::Result;
+use runstead_client::v1::*;
 use serde_json::{Map, Value};
 
 use super::view;
@@ -13,7 +13,7 @@ pub fn json(connection: &Connection) -> Map<String, Value> {
     json
 }
 
-pub fn describe(connection: &Connection) -> String {
+pub fn describe(connection: &Connection, how_to_answer: &str) -> String {
     let row = |target: &Target| {
         let lines = [
             format!("{}: {}", target.name, view::status(target, connection.settled_by())),
@@ -21,51 +21,15 @@ pub fn describe(connection: &Connection) -> String {
         ];
         lines.join("\n").trim_end().to_owned()
     };
-    let choices = format!(
-        "approve | skip | continue | cancel, or fill it in with `runstead connect open {}`",
-        connection.id
-    );
-    indented(&connection.targets.iter().map(row).chain([choices]).collect::<Vec<_>>().join("\n"), 2)
+    let last_line = format!("{how_to_answer}, or fill it in with `runstead connect open {}`", connection.id);
+    indented(&connection.targets.iter().map(row).chain([last_line]).collect::<Vec<_>>().join("\n"), 2)
 }
 
-pub async fn answer(client: &Client, connection: &Connection, word: &str, output: Output) -> Result<()> {
-    let connection_id = connection.id.clone();
-    let all = |skip| {
-        connection
-            .targets
-            .iter()
-            .map(|target| TargetAnswer { name: target.name.clone(), skip, ..Default::default() })
-            .collect()
-    };
-    let answered = match word {
-        "approve" | "skip" => {
-            client
-                .call(AnswerConnectionRequest {
-                    connection_id,
-                    answers: all(word == "skip"),
-                    ..Default::default()
-                })
-                .await?
-                .connection
-        }
-        "continue" => {
-            client
-                .call(AnswerConnectionRequest { connection_id, move_on: true, ..Default::default() })
-                .await?
-                .connection
-        }
-        "cancel" => {
-            client.call(InterruptConnectionRequest { connection_id, options: None }).await?.connection
-        }
-        _ => bail!(
-            "a connection card takes approve, skip, continue or cancel; give it values with `runstead connect open {connection_id}`"
-        ),
-    };
-    let answered = answered.unwrap_or_default();
-    super::follow::leave(&answered, output)?;
-    if word == "approve" && answered.targets.iter().any(Target::takes_approval) {
-        Err(Exit(1).into())
-    } else {
-        Ok(())
+/// It fails if a target still waits for the approval that was just given, so that a script does not go on.
+pub fn show_answered(connection: &Connection, was_approved: bool, output: Output) -> Result<()> {
+    super::follow::leave(connection, output)?;
+    if was_approved && connection.targets.iter().any(Target::takes_approval) {
+        return Err(Exit(1).into());
     }
+    Ok(())
 }

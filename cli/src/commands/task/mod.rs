@@ -223,7 +223,7 @@ impl TaskContext {
 }
 
 /// Prints the task from the reply to a command that changed it.
-fn show_changed(task: Option<Task>, output: Output) -> Result<()> {
+pub fn show_changed(task: Option<Task>, output: Output) -> Result<()> {
     let task = task.required("task")?;
     Ok(output.show(object(&task), || {
         format!("{}  {}  {}", task.id, word(task.status()), brief(&task.title, 100))

@@ -2,7 +2,10 @@
 //! answers it.
 
 use anyhow::Result;
-use runstead_client::{Client, v1::*};
+use runstead_client::{
+    gate_item_id,
+    v1::{answer_inbox_response::Answered, *},
+};
 use serde_json::{Map, Value};
 
 use super::{WorkflowNode, show_changed};
@@ -31,33 +34,6 @@ pub fn describe(gate: &Gate) -> String {
     indented(&lines.join("\n"), 2)
 }
 
-/// A number stands for that option, unless the answer is meant as other text.
-fn chosen(gate: &Gate, answer: String, is_other: bool) -> String {
-    match gate.option_meant(&answer) {
-        Some(option) if !is_other => option.clone(),
-        _ => answer,
-    }
-}
-
-pub async fn release(
-    client: &Client,
-    workflow_id: &str,
-    gate: &Gate,
-    answer: String,
-    other: bool,
-    output: Output,
-) -> Result<()> {
-    let request = ReleaseGateRequest {
-        workflow_id: workflow_id.to_owned(),
-        options: None,
-        node_id: gate.node_id.clone(),
-        answer: chosen(gate, answer, other),
-        hold_id: gate.hold_id,
-        other,
-    };
-    show_changed(client.call(request).await?.workflow, output)
-}
-
 #[derive(clap::Args)]
 pub struct Release {
     #[command(flatten)]
@@ -73,12 +49,32 @@ pub struct Release {
 impl Release {
     pub async fn run(self, output: Output) -> Result<()> {
         let (client, id) = self.gate.workflow.open().await?;
-        let answer = text_or_stdin(self.answer.join(" "))?;
-        // If the gate cannot be read, the answer is sent as written, and the gateway says what is wrong.
+        let answer = text_or_stdin(self.answer.join(" "))?.trim_end().to_owned();
         let read = client.call(GetWorkflowRequest { workflow_id: id.clone() }).await.ok();
         let node = read.and_then(|reply| reply.nodes.into_iter().find(|node| node.id == self.gate.node));
-        let gate =
-            node.and_then(|node| node.gate).unwrap_or(Gate { node_id: self.gate.node, ..Gate::default() });
-        release(&client, &id, &gate, answer.trim_end().to_owned(), self.other, output).await
+        let Some(gate) = node.and_then(|node| node.gate) else {
+            // With no open gate there is no inbox item to name. The answer goes to the node as written, and
+            // the gateway says what is wrong.
+            let request = ReleaseGateRequest {
+                workflow_id: id,
+                node_id: self.gate.node,
+                answer,
+                other: self.other,
+                ..Default::default()
+            };
+            return show_changed(client.call(request).await?.workflow, output);
+        };
+        let request = AnswerInboxRequest {
+            stream: format!("workflow/{id}"),
+            item_id: gate_item_id(&id, &gate),
+            words: vec![answer],
+            verbatim: self.other,
+            ..Default::default()
+        };
+        let workflow = match client.call(request).await?.answered {
+            Some(Answered::Workflow(workflow)) => Some(workflow),
+            _ => None,
+        };
+        show_changed(workflow, output)
     }
 }

@@ -153,7 +153,7 @@ impl Launch {
     }
 }
 
-fn show_changed(workflow: Option<Workflow>, output: Output) -> Result<()> {
+pub fn show_changed(workflow: Option<Workflow>, output: Output) -> Result<()> {
     let workflow = workflow.required("workflow")?;
     let line = || format!("{}  {}  {}", workflow.id, word(workflow.status()), brief(&workflow.name, 100));
     Ok(output.show(object(&workflow), line)?)

@@ -17,7 +17,7 @@ use runstead_client::{
 };
 use runstead_proto::{time::timestamp, word};
 
-use self::send::send_answer;
+use self::{question::TypedText, send::send_answer};
 use crate::{
     app::App,
     context::{AppContext, FollowedStream, rows},
@@ -156,9 +156,9 @@ impl ChoiceForm {
     /// The positions of the chosen choices, and the typed text. `None` if these do not yet make an answer.
     fn answer(&self, item: &InboxItem) -> Option<(Vec<usize>, String)> {
         let typed = self.field.text().trim().to_owned();
-        let kind = ItemQuestion::of(item).kind;
+        let typed_text = ItemQuestion::of(item).typed_text;
         // Typed text takes the place of the highlighted choice, except where the two go together.
-        let takes_both = matches!(kind, "approval" | "gate");
+        let takes_both = matches!(typed_text, TypedText::Remark | TypedText::GateAnswer);
         let chosen = if !self.marked.is_empty() {
             self.marked.clone()
         } else if typed.is_empty() || takes_both {
@@ -166,7 +166,7 @@ impl ChoiceForm {
         } else {
             Vec::new()
         };
-        if chosen.is_empty() && (typed.is_empty() || kind == "approval") {
+        if chosen.is_empty() && (typed.is_empty() || typed_text == TypedText::Remark) {
             return None;
         }
         Some((chosen, typed))
