@@ -89,7 +89,7 @@ fn files_as_people_save_them_import_like_the_clean_one() {
         text.encode_utf16().flat_map(bytes).collect()
     }
     type Save = fn(&str, &str) -> Vec<u8>;
-    let variants: [(&str, Save); 13] = [
+    let variants: [(&str, Save); 12] = [
         ("clean", |a, b| format!("{a}\n{b}\n").into()),
         ("mark", |a, b| format!("\u{FEFF}{a}\n\u{FEFF}{b}\n").into()),
         ("capital", |a, b| format!("{a}\n{b}\n").replace("\"user\"", "\"User \"").into()),
@@ -99,7 +99,6 @@ fn files_as_people_save_them_import_like_the_clean_one() {
         ("unended", |a, b| format!("{a}\n{b}").into()),
         ("utf16le", |a, b| utf16(&format!("\u{FEFF}{a}\r\n{b}\r\n"), u16::to_le_bytes)),
         ("utf16be", |a, b| utf16(&format!("\u{FEFF}{a}\n{b}\n"), u16::to_be_bytes)),
-        ("utf16bare", |a, b| utf16(&format!("{a}\n{b}\n"), u16::to_le_bytes)),
         ("pretty", |a, b| {
             format!("{:#}", serde_json::from_str::<Value>(&format!("[{a},{b}]")).unwrap()).into()
         }),
@@ -160,12 +159,13 @@ fn broken_lines_are_named_and_the_rest_is_imported() {
         "line 1: not valid JSON",
         "line 4: message 1: it has no role",
         "line 5: expected a session",
-        "line 7: it is not UTF-8",
+        "line 7: it is not text in UTF-8",
     ] {
         assert!(holds(&output.stderr, problem), "{problem} in {report}");
     }
     for (content, saying) in [
         ("", "is empty"),
+        ("{\0}\0", "if it is text in UTF-16, convert it"),
         ("name,age\n", "line 1: not valid JSON"),
         ("[\n {\"role\": \"user\"},\n oops\n]", "line 3"),
         ("{\"a\":1}", "expected a session"),

@@ -20,13 +20,7 @@ async fn work_from_before_the_backup_is_listed_and_held_and_new_work_is_not() {
     source.run(&["backup", "backup"]);
     tokio::time::sleep(Duration::from_secs(3)).await;
 
-    let mut restored = Gateway::unstarted();
-    let mut restore = restored.command(&["restore", source.scratch().join("backup").to_str().unwrap()]);
-    if let Some(url) = &restored.store_url {
-        restore.env("RUNSTEAD_STORE", url).env("RUNSTEAD_VAULT_KEY", crate::gateway::VAULT_KEY);
-    }
-    let listed = String::from_utf8(restore.output().unwrap().stdout).unwrap();
-    restored.start();
+    let (restored, listed) = source.restored("backup");
     let inbox = restored.run(&["inbox"]);
     for id in [&running, &queued, &workflow] {
         assert!(listed.contains(id) && inbox.contains(id), "{id}\n{listed}\n{inbox}");
@@ -69,12 +63,6 @@ async fn a_task_made_after_a_restore_does_not_get_the_id_of_one_that_was_lost() 
     source.run(&["backup", "backup"]);
     let lost = source.task("lost", &[]);
 
-    let mut restored = Gateway::unstarted();
-    let mut restore = restored.command(&["restore", source.scratch().join("backup").to_str().unwrap()]);
-    if let Some(url) = &restored.store_url {
-        restore.env("RUNSTEAD_STORE", url).env("RUNSTEAD_VAULT_KEY", crate::gateway::VAULT_KEY);
-    }
-    assert!(restore.output().unwrap().status.success());
-    restored.start();
+    let (restored, _) = source.restored("backup");
     assert_ne!(restored.task("new", &[]), lost);
 }

@@ -107,6 +107,14 @@ fn parse(bytes: &[u8], first_line: u64, visitor: Visitor) -> ControlFlow<()> {
             return visitor(first_line + good_lines.count() as u64, Err(error.message));
         }
     };
+    // JSON has no NUL, and the parser's own complaint would not help someone whose file is UTF-16.
+    if let Some(offset) = text.find('\0') {
+        let line = first_line + text[..offset].matches('\n').count() as u64;
+        return visitor(
+            line,
+            Err("it has a NUL byte; if it is text in UTF-16, convert it to UTF-8".to_owned()),
+        );
+    }
     let text = without_lone_surrogates(&text);
     let mut values = Deserializer::from_str(&text).into_iter::<Value>();
     let mut line = first_line;

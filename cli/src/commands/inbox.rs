@@ -9,9 +9,9 @@ use runstead_client::{
 use serde_json::{Map, Value};
 
 use super::{
-    connect::inbox as cards,
+    connect::inbox as operations,
     held_slot, task,
-    workflow::{self, gates, inbox as runs},
+    workflow::{self, gates, inbox as ended_workflows},
 };
 use crate::{
     home::connect,
@@ -48,13 +48,15 @@ impl Inbox {
                 Waiting::Task(task) => {
                     (task::inbox::json(task), String::new(), task::inbox::describe(task, &choices))
                 }
-                Waiting::Connection(card) => (
-                    cards::json(card),
-                    format!("  until {}", when::show(card.deadline)),
-                    cards::describe(card, &choices),
+                Waiting::Connection(operation) => (
+                    operations::json(operation),
+                    format!("  until {}", when::show(operation.deadline)),
+                    operations::describe(operation, &choices),
                 ),
                 Waiting::Gate(gate) => (gates::json(gate), String::new(), gates::describe(gate)),
-                Waiting::Workflow(run) => (runs::json(run), String::new(), runs::describe(run, &choices)),
+                Waiting::Workflow(ended) => {
+                    (ended_workflows::json(ended), String::new(), ended_workflows::describe(ended, &choices))
+                }
                 Waiting::Schedule(own) => {
                     (held_slot::json(own), String::new(), held_slot::describe(own, &choices))
                 }
@@ -193,9 +195,11 @@ impl Answer {
         match client.call(request).await?.answered.required("answered")? {
             Answered::Prompt(prompt) => show_prompt(&prompt, output),
             Answered::Task(task) => task::show_changed(Some(task), output),
-            Answered::Workflow(run) => workflow::show_changed(Some(run), output),
+            Answered::Workflow(ended) => workflow::show_changed(Some(ended), output),
             Answered::Schedule(schedule) => held_slot::show_answered(&schedule, self.was("skip"), output),
-            Answered::Connection(card) => cards::show_answered(&card, self.was("approve"), output),
+            Answered::Connection(operation) => {
+                operations::show_answered(&operation, self.was("approve"), output)
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! A card as an item of the inbox.
+//! A connection operation as an item of the inbox.
 
 use anyhow::Result;
 use runstead_client::v1::*;

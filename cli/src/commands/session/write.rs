@@ -48,6 +48,47 @@ fn show_created(session: &Session, output: Output) -> Result<()> {
     Ok(output.show(object(session), || harmless(&session.id).into_owned())?)
 }
 
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a session, and print its id
+    New(New),
+    /// Add a message
+    Append(Append),
+    /// Interrupt the running turn, keeping its partial reply
+    Interrupt(SessionId),
+    /// Copy a session, up to a message, into a new one
+    Fork(Fork),
+    /// Take a message and all after it out of the model's view
+    Rewind(Rewind),
+    /// Replace messages in the model's view with a summary
+    Compact(Compact),
+    /// Set the title
+    Title(Title),
+    /// End a session
+    End(End),
+    /// Hide a session from the default listing
+    Archive(SessionId),
+    /// Bring a session back from the archive
+    Unarchive(SessionId),
+}
+
+impl Command {
+    pub(super) async fn run(self, output: Output) -> Result<()> {
+        match self {
+            Self::New(command) => command.run(output).await,
+            Self::Append(command) => command.run(output).await,
+            Self::Interrupt(session) => interrupt(session, output).await,
+            Self::Fork(command) => command.run(output).await,
+            Self::Rewind(command) => command.run(output).await,
+            Self::Compact(command) => command.run(output).await,
+            Self::Title(command) => command.run(output).await,
+            Self::End(command) => command.run(output).await,
+            Self::Archive(session) => archive(session, false, output).await,
+            Self::Unarchive(session) => archive(session, true, output).await,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct New {
     #[arg(long)]

@@ -12,6 +12,35 @@ use super::{
 };
 use crate::{input::text_or_stdin, output::object, reply::Required};
 
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Change one or several tasks
+    Edit(Box<Edit>),
+    /// Give a task to a profile
+    Assign(Assign),
+    /// Add a comment, which later runs will read
+    Comment(AddComment),
+    /// Add a comment, and send it to the run under way
+    Steer(AddComment),
+    /// Make a task wait for another
+    Link(Link),
+    /// End a task's wait for another
+    Unlink(Link),
+}
+
+impl Command {
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        match self {
+            Self::Edit(command) => command.run(context).await,
+            Self::Assign(command) => command.run(context).await,
+            Self::Comment(command) => command.run(context, false).await,
+            Self::Steer(command) => command.run(context, true).await,
+            Self::Link(command) => command.link(context).await,
+            Self::Unlink(command) => command.unlink(context).await,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Edit {
     /// A refusal for one does not stop the rest

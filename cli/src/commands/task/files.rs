@@ -33,6 +33,26 @@ pub(super) async fn upload_all(
     Ok(uploaded)
 }
 
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Attach files of up to 25 MiB
+    Attach(Attach),
+    /// Save an attachment
+    Download(Download),
+    /// Remove an attachment
+    Detach(Detach),
+}
+
+impl Command {
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        match self {
+            Self::Attach(command) => command.run(context).await,
+            Self::Download(command) => command.run(context).await,
+            Self::Detach(command) => command.run(context).await,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Attach {
     #[command(flatten)]

@@ -1,4 +1,5 @@
-//! `runstead task`: the list of its subcommands, and finding the task that an id on the command line means.
+//! `runstead task`: its subcommands, and finding the task that an id on the command line means. A file with
+//! a group of subcommands declares them itself.
 
 pub mod create;
 mod edit;
@@ -51,60 +52,18 @@ enum Command {
     History(TaskIdOrCurrent),
     /// Print what an agent would be told about a task
     Prompt(TaskIdOrCurrent),
-    /// Change one or several tasks
-    Edit(edit::Edit),
-    /// Give a task to a profile
-    Assign(edit::Assign),
-    /// Add a comment, which later runs will read
-    Comment(edit::AddComment),
-    /// Add a comment, and send it to the run under way
-    Steer(edit::AddComment),
-    /// Make a task wait for another
-    Link(edit::Link),
-    /// End a task's wait for another
-    Unlink(edit::Link),
-    /// Attach files of up to 25 MiB
-    Attach(files::Attach),
-    /// Save an attachment
-    Download(files::Download),
-    /// Remove an attachment
-    Detach(files::Detach),
-    /// Finish a task
-    Complete(verdicts::Complete),
-    /// Stop a task until someone releases it
-    Block(verdicts::Block),
-    /// Release a blocked or scheduled task, with an answer if it asked a question
-    Unblock(moves::Unblock),
-    /// Hand a task to a reviewer
-    RequestReview(verdicts::RequestReview),
-    /// Hand a task in review back to its implementer
-    RequestChanges(verdicts::RequestChanges),
-    /// Finish a task that is in review
-    Approve(verdicts::Complete),
+    #[command(flatten)]
+    Edits(edit::Command),
+    #[command(flatten)]
+    Files(files::Command),
+    #[command(flatten)]
+    Verdicts(verdicts::Command),
+    #[command(flatten)]
+    Moves(moves::Command),
     /// Turn an idea in triage into a task that can run
     Specify(create::Specify),
     /// Split an idea in triage into subtasks, all at once
     Decompose(create::Decompose),
-    /// Send tasks from todo or blocked to the queue
-    Promote(moves::ForceableMove),
-    /// Park tasks until a time, or until they are unblocked
-    Schedule(moves::Schedule),
-    /// Keep tasks in todo until they are promoted
-    Hold(moves::MoveTasks),
-    /// Send tasks to triage
-    Triage(moves::MoveTasks),
-    /// Stop a task's run, and send it back to the queue
-    Reclaim(moves::ForceableMove),
-    /// Send finished tasks, or ones in review, back to the queue
-    Reopen(moves::MoveTasks),
-    /// Put tasks away. The children of one that is not done go to the inbox
-    Archive(moves::MoveTasks),
-    /// Take a task out of every list. Its records stay in the log
-    Delete(TaskId),
-    /// Open a run by hand, and print its token
-    Claim(verdicts::Claim),
-    /// Renew the lease of the run whose token is in RUNSTEAD_TOKEN
-    Heartbeat(verdicts::Heartbeat),
 }
 
 #[derive(clap::Args)]
@@ -251,33 +210,12 @@ impl Tasks {
             Command::Wait(TaskId { id }) => log::wait(context, &id).await,
             Command::History(TaskIdOrCurrent { id }) => show::history(context, &id).await,
             Command::Prompt(TaskIdOrCurrent { id }) => show::prompt(context, &id).await,
-            Command::Edit(command) => command.run(context).await,
-            Command::Assign(command) => command.run(context).await,
-            Command::Comment(command) => command.run(context, false).await,
-            Command::Steer(command) => command.run(context, true).await,
-            Command::Link(command) => command.link(context).await,
-            Command::Unlink(command) => command.unlink(context).await,
-            Command::Attach(command) => command.run(context).await,
-            Command::Download(command) => command.run(context).await,
-            Command::Detach(command) => command.run(context).await,
-            Command::Complete(command) => command.run(context, false).await,
-            Command::Approve(command) => command.run(context, true).await,
-            Command::Block(command) => command.run(context).await,
-            Command::Unblock(command) => command.run(context).await,
-            Command::RequestReview(command) => command.run(context).await,
-            Command::RequestChanges(command) => command.run(context).await,
+            Command::Edits(command) => command.run(context).await,
+            Command::Files(command) => command.run(context).await,
+            Command::Verdicts(command) => command.run(context).await,
+            Command::Moves(command) => command.run(context).await,
             Command::Specify(command) => command.run(context).await,
             Command::Decompose(command) => command.run(context).await,
-            Command::Promote(command) => command.run(context, TaskMove::Promote).await,
-            Command::Reclaim(command) => command.run(context, TaskMove::Reclaim).await,
-            Command::Schedule(command) => command.run(context).await,
-            Command::Hold(command) => command.run(context, TaskMove::Hold).await,
-            Command::Triage(command) => command.run(context, TaskMove::Triage).await,
-            Command::Reopen(command) => command.run(context, TaskMove::Reopen).await,
-            Command::Archive(command) => command.run(context, TaskMove::Archive).await,
-            Command::Delete(TaskId { id }) => moves::delete(context, &id).await,
-            Command::Claim(command) => command.run(context).await,
-            Command::Heartbeat(command) => command.run(context).await,
         }
     }
 }

@@ -51,6 +51,44 @@ impl<'a> BatchReport<'a> {
     }
 }
 
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Release a blocked or scheduled task, with an answer if it asked a question
+    Unblock(Unblock),
+    /// Send tasks from todo or blocked to the queue
+    Promote(ForceableMove),
+    /// Park tasks until a time, or until they are unblocked
+    Schedule(Schedule),
+    /// Keep tasks in todo until they are promoted
+    Hold(MoveTasks),
+    /// Send tasks to triage
+    Triage(MoveTasks),
+    /// Stop a task's run, and send it back to the queue
+    Reclaim(ForceableMove),
+    /// Send finished tasks, or ones in review, back to the queue
+    Reopen(MoveTasks),
+    /// Put tasks away. The children of one that is not done go to the inbox
+    Archive(MoveTasks),
+    /// Take a task out of every list. Its records stay in the log
+    Delete(TaskId),
+}
+
+impl Command {
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        match self {
+            Self::Unblock(command) => command.run(context).await,
+            Self::Promote(command) => command.run(context, TaskMove::Promote).await,
+            Self::Schedule(command) => command.run(context).await,
+            Self::Hold(command) => command.run(context, TaskMove::Hold).await,
+            Self::Triage(command) => command.run(context, TaskMove::Triage).await,
+            Self::Reclaim(command) => command.run(context, TaskMove::Reclaim).await,
+            Self::Reopen(command) => command.run(context, TaskMove::Reopen).await,
+            Self::Archive(command) => command.run(context, TaskMove::Archive).await,
+            Self::Delete(TaskId { id }) => delete(context, &id).await,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct MoveTasks {
     /// A refusal for one does not stop the rest

@@ -16,6 +16,38 @@ use crate::{
     when,
 };
 
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Finish a task
+    Complete(Complete),
+    /// Stop a task until someone releases it
+    Block(Block),
+    /// Hand a task to a reviewer
+    RequestReview(RequestReview),
+    /// Hand a task in review back to its implementer
+    RequestChanges(RequestChanges),
+    /// Finish a task that is in review
+    Approve(Complete),
+    /// Open a run by hand, and print its token
+    Claim(Claim),
+    /// Renew the lease of the run whose token is in RUNSTEAD_TOKEN
+    Heartbeat(Heartbeat),
+}
+
+impl Command {
+    pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
+        match self {
+            Self::Complete(command) => command.run(context, false).await,
+            Self::Block(command) => command.run(context).await,
+            Self::RequestReview(command) => command.run(context).await,
+            Self::RequestChanges(command) => command.run(context).await,
+            Self::Approve(command) => command.run(context, true).await,
+            Self::Claim(command) => command.run(context).await,
+            Self::Heartbeat(command) => command.run(context).await,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 struct HandoffFlags {
     /// What was done, for the tasks that come after it, or - for standard input

@@ -8,10 +8,10 @@ use crate::{
     output::{indented, object, word},
 };
 
-pub fn json(run: &Workflow) -> Map<String, Value> {
-    open_item("workflow", "workflow", object(run))
+pub fn json(workflow: &Workflow) -> Map<String, Value> {
+    open_item("workflow", "workflow", object(workflow))
 }
 
-pub fn describe(run: &Workflow, choices: &str) -> String {
-    indented(&format!("It ended as {}: {}\n{choices}", word(run.status()), run.error), 2)
+pub fn describe(workflow: &Workflow, choices: &str) -> String {
+    indented(&format!("It ended as {}: {}\n{choices}", word(workflow.status()), workflow.error), 2)
 }
