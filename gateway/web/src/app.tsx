@@ -2,11 +2,11 @@ import { Inbox, LogOut, MessagesSquare, Plug, SquareKanban, SunMoon, Workflow } 
 import { useEffect, useErrorBoundary } from "preact/hooks";
 
 import { isAway, signInProblem, token } from "./api/client";
-import { useRead } from "./api/hooks";
 import { useAtom } from "./atom";
 import { BoardPage } from "./boards/page";
 import { ConnectionsPage } from "./connections/page";
-import { INBOX_ITEMS, InboxPage } from "./inbox/page";
+import { useInbox } from "./inbox/items";
+import { InboxPage } from "./inbox/page";
 import { href, route, type Route } from "./route";
 import { SessionsPage } from "./sessions/page";
 import { Form, Icon, IconButton, Toast, WithCode } from "./ui/basics";
@@ -21,7 +21,6 @@ const SECTIONS = {
   connections: Plug,
 };
 const THEME_KEY = "runstead.theme";
-const INBOX_MS = 1000;
 
 document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";
 
@@ -74,7 +73,7 @@ function Page({ section, ...rest }: Route) {
 function Shell() {
   const [place, away] = [useAtom(route), useAtom(isAway)];
   const section = Object.hasOwn(SECTIONS, place.section) ? place.section : "inbox";
-  const inbox = useRead("InboxService/ListInbox", { page_size: INBOX_ITEMS }, { everyMs: INBOX_MS });
+  const inbox = useInbox();
   const count = inbox.data?.items.length ? `${inbox.data.items.length}${inbox.data.next_page_token && "+"}` : "";
   useEffect(() => void (document.title = `${count && `(${count}) `}${sentence(section)} · Runstead`), [count, section]);
   return (

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
 
-import { FAIL_NODE, Rig, until } from "./rig.js";
+import { FAIL_NODE, Rig, setHidden, until } from "./rig.js";
 
 const SLOW_DOUBLE_MS = 350;
 const NORMAL_PAUSE_MS = 800;
@@ -91,7 +91,7 @@ for (const [speed, gapMs] of Object.entries({ quick: 0, slow: SLOW_DOUBLE_MS }))
     const { rig, page, firstLeft, allow, commands } = await openApprovals(context);
     await aim(page, allow);
     await twice(() => click(page), gapMs, firstLeft);
-    await assertSent(commands, ["AnswerPrompt"]);
+    await assertSent(commands, ["AnswerInbox"]);
     assert.equal((await rig.one("inbox")).stream, "session/two");
     await click(page);
     await page.getByText("Nothing waits for you").waitFor();
@@ -105,7 +105,7 @@ test("a double click that the system counts as one gesture allows one approval, 
   await firstLeft();
   await pause(NORMAL_PAUSE_MS);
   await click(page, 2);
-  await assertSent(commands, ["AnswerPrompt"]);
+  await assertSent(commands, ["AnswerInbox"]);
 });
 
 test("a second click that is released late allows nothing", async (context) => {
@@ -116,14 +116,14 @@ test("a second click that is released late allows nothing", async (context) => {
   await page.mouse.down();
   await pause(NORMAL_PAUSE_MS);
   await page.mouse.up();
-  await assertSent(commands, ["AnswerPrompt"]);
+  await assertSent(commands, ["AnswerInbox"]);
 });
 
 test("a double tap allows one of two approvals", async (context) => {
   const { page, firstLeft, allow, commands } = await openApprovals(context, { hasTouch: true });
   const { x, y } = await aim(page, allow);
   await twice(() => page.touchscreen.tap(x, y), SLOW_DOUBLE_MS, firstLeft);
-  await assertSent(commands, ["AnswerPrompt"]);
+  await assertSent(commands, ["AnswerInbox"]);
 });
 
 test("an approval that moves up when another is answered elsewhere takes no click, and shows it", async (context) => {
@@ -152,7 +152,7 @@ test("an approval that appears under a resting pointer is dimmed, and takes no c
   await page.waitForFunction(() => document.querySelector("button[value=once]:hover"));
   const opacity = await page.evaluate(() => getComputedStyle(document.querySelector("button[value=once]")).opacity);
   await click(page);
-  await assertSent(commands, ["AnswerPrompt"]);
+  await assertSent(commands, ["AnswerInbox"]);
   assert(Number(opacity) < 1);
 });
 
@@ -162,9 +162,9 @@ test("a double click answers one of two gates", async (context) => {
   await aim(page, button(page, "Ship").first());
   const firstLeft = () => page.getByText("Ship left?").waitFor({ state: "detached" });
   await twice(() => click(page), SLOW_DOUBLE_MS, firstLeft);
-  await assertSent(commands, ["ReleaseGate"]);
+  await assertSent(commands, ["AnswerInbox"]);
   await click(page);
-  await assertSent(commands, ["ReleaseGate", "ReleaseGate"]);
+  await assertSent(commands, ["AnswerInbox", "AnswerInbox"]);
 });
 
 test("a task's next hold takes no click that was meant for the one before", async (context) => {
@@ -175,18 +175,16 @@ test("a task's next hold takes no click that was meant for the one before", asyn
   const page = await rig.open(`boards/default?task=${id}`);
   const commands = recordCommands(page);
   await aim(page, button(page, "Unblock"));
-  // The drawer's reads wait, so that it goes straight from one hold to the next.
-  let release;
-  const released = new Promise((resolve) => (release = resolve));
-  await page.route("**/GetTask", (route) => released.then(() => route.continue()));
+  // A hidden tab hears nothing, so it goes straight from one hold to the next.
+  await setHidden(page, true);
   await move({ status: "ready" });
   await move({ status: "blocked", reason: "No brush" });
-  release();
+  await setHidden(page, false);
   await page.waitForFunction(() => document.querySelector(".attention")?.textContent.includes("No brush"));
   await click(page);
   await assertSent(commands, []);
   await click(page);
-  await assertSent(commands, ["UnblockTask"]);
+  await assertSent(commands, ["AnswerInbox"]);
 });
 
 test("a double click on Stop does not resume, and a later click does", async (context) => {
@@ -216,7 +214,7 @@ test("a double click dismisses one of two failed runs", async (context) => {
   await aim(page, button(page, "Dismiss").first());
   const firstLeft = () => page.getByRole("article", { name: "Failed run: one" }).waitFor({ state: "detached" });
   await twice(() => click(page), SLOW_DOUBLE_MS, firstLeft);
-  await assertSent(commands, ["DismissWorkflow"]);
+  await assertSent(commands, ["AnswerInbox"]);
   await click(page);
   await page.getByText("Nothing waits for you").waitFor();
 });
@@ -226,13 +224,11 @@ test("a run that has failed again takes no click that was meant for the failure 
   const last = page.getByRole("article", { name: "Failed run: two" });
   await aim(page, button(last, "Dismiss"));
   const failedAt = await last.locator("time").getAttribute("datetime");
-  // The inbox's reads wait, so that it goes straight from one failure to the next.
-  let release;
-  const released = new Promise((resolve) => (release = resolve));
-  await page.route("**/ListInbox", (route) => released.then(() => route.continue()));
+  // A hidden tab hears nothing, so it goes straight from one failure to the next.
+  await setHidden(page, true);
   await rig.run("workflow", "resume", ids[1]);
   await until(async () => (await rig.one("workflow", "status", ids[1])).status === "failed");
-  release();
+  await setHidden(page, false);
   await page.waitForFunction(
     (time) => !document.querySelector(`article:last-child time[datetime="${time}"]`),
     failedAt,
@@ -240,7 +236,7 @@ test("a run that has failed again takes no click that was meant for the failure 
   await click(page);
   await assertSent(commands, []);
   await click(page);
-  await assertSent(commands, ["DismissWorkflow"]);
+  await assertSent(commands, ["AnswerInbox"]);
 });
 
 test("a double click skips one of two held slots", async (context) => {
@@ -251,7 +247,7 @@ test("a double click skips one of two held slots", async (context) => {
   await aim(page, button(page, "Skip").first());
   const firstLeft = () => page.getByRole("article").nth(1).waitFor({ state: "detached" });
   await twice(() => click(page), SLOW_DOUBLE_MS, firstLeft);
-  await assertSent(commands, ["ReleaseSlot"]);
+  await assertSent(commands, ["AnswerInbox"]);
   await click(page);
   await page.getByText("Nothing waits for you").waitFor();
 });
@@ -303,7 +299,7 @@ test("Enter that is still held when the focus reaches the next approval does not
   await firstLeft();
   await allow.focus();
   await holdKey(page, "Enter");
-  await assertSent(commands, ["AnswerPrompt"]);
+  await assertSent(commands, ["AnswerInbox"]);
   await page.keyboard.press("Enter");
   await page.getByText("Nothing waits for you").waitFor();
 });

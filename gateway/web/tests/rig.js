@@ -28,6 +28,14 @@ export async function until(holds) {
   }
 }
 
+/** Headless Chromium takes every tab for visible, so this tells a page otherwise as the browser would. */
+export function setHidden(page, isHidden) {
+  return page.evaluate((value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  }, isHidden);
+}
+
 function browserPath() {
   const names = process.env.PATH.split(delimiter).flatMap((folder) =>
     ["chromium", "chromium-browser", "google-chrome"].map((name) => join(folder, name)),

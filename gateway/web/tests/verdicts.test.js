@@ -14,6 +14,17 @@ const agent = (id, rest) => ({ id, type: "agent", goal: "Work", ...rest });
 const runStatus = async (rig, id) => (await rig.one("workflow", "status", id)).status;
 const taskStatus = async (rig, id) => (await rig.one("task", "show", id)).status;
 
+/** The words of each answer that a page sends to the inbox. */
+function recordAnswers(page) {
+  const answers = [];
+  page.on("request", (request) => {
+    if (request.url().endsWith("AnswerInbox")) {
+      answers.push(request.postDataJSON().words);
+    }
+  });
+  return answers;
+}
+
 test("failed runs say why in the inbox, where one is dismissed and another is resumed", async (context) => {
   const rig = await Rig.start(context);
   const worker = rig.background("worker", "--", "sh", "-c", FAIL_NODE);
@@ -123,6 +134,68 @@ test("a task whose parent was archived unfinished says so, and is let go without
   assert.equal(await taskStatus(rig, child.id), "ready");
 });
 
+test("a task that lacks a parent is archived or released with a note, however far down the inbox", async (context) => {
+  const rig = await Rig.start(context);
+  const create = async (spec) => (await rig.call("TaskService/CreateTask", { spec })).task.id;
+  const parentId = await create({ title: "Sand the hull" });
+  for (let index = 0; index < 53; index++) {
+    await create({ title: `Coat ${index}`, parent_ids: [parentId] });
+  }
+  await rig.run("task", "archive", parentId);
+  const { items } = await rig.call("InboxService/ListInbox", {});
+  const [released, archived] = items.slice(-2);
+  const page = await rig.open();
+  await page.getByRole("navigation").getByText("50+").waitFor();
+  const answers = recordAnswers(page);
+  const answerInDrawer = async ({ task }, label, note) => {
+    await page.goto(`${rig.address}/#/boards/default?task=${task.id}`);
+    const form = page.getByRole("complementary", { name: task.title }).locator(".attention");
+    await form.getByLabel("Answer").fill(note);
+    assert.deepEqual(await form.getByRole("button").allTextContents(), ["Unblock", "Archive"]);
+    await button(form, label).click();
+    await form.waitFor({ state: "detached" });
+  };
+  await answerInDrawer(released, "Unblock", "Sand it yourself");
+  await page.locator(".comment").getByText("Sand it yourself").waitFor();
+  await answerInDrawer(archived, "Archive", "One coat will do");
+  assert.equal(await taskStatus(rig, released.task.id), "ready");
+  assert.equal(await taskStatus(rig, archived.task.id), "archived");
+  assert.deepEqual(answers, [["release"], ["archive"]]);
+});
+
+test("a number that is typed for a question is not taken for the number of a choice", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.run("session", "new", "--id", "paint");
+  const questions = [
+    { text: "How many coats?", choices: ["few", "many"] },
+    { text: "Which colour?", choices: ["red", "blue"] },
+  ];
+  await rig.call("SessionService/Ask", { session_id: "paint", questions });
+  const page = await rig.open("sessions/paint");
+  await page.getByLabel("Answer: How many coats?").fill("2");
+  await page.keyboard.press("Enter");
+  assert.equal(await page.getByText("→").textContent(), "→ 2");
+  await button(page, "Skip the rest").click();
+  await page.getByText("Which colour?").waitFor({ state: "detached" });
+  assert.deepEqual(await rig.run("inbox"), []);
+});
+
+test("a connection card that needs no values is skipped or called off as an item of the inbox", async (context) => {
+  const rig = await Rig.start(context);
+  const text = JSON.stringify({ mcpServers: { app: { command: "true" } } });
+  await rig.call("ToolService/AddToCatalog", { text });
+  const page = await rig.open("connections");
+  const answers = recordAnswers(page);
+  await button(page, "Install app").click();
+  await button(page, "Skip").click();
+  await page.getByText("skipped", { exact: true }).waitFor();
+  await page.goBack();
+  await button(page, "Install app").click();
+  await button(page, "Cancel").click();
+  await page.getByText("It was called off.").waitFor();
+  assert.deepEqual(answers, [["skip"], ["cancel"]]);
+});
+
 test("the tasks and the run that a restore has held are let go or dropped", async (context) => {
   const rig = await Rig.start(context);
   const unblocked = await rig.one("task", "create", "Paint the hull", "--assignee", "default");
@@ -130,6 +203,7 @@ test("the tasks and the run that a restore has held are let go or dropped", asyn
   const runId = await rig.launch({ name: "survey", nodes: [agent("work")] });
   await rig.restore();
   const page = await rig.open();
+  const answers = recordAnswers(page);
   await item(page, "Restored run: survey").getByText("It was under way when the backup was taken").waitFor();
   await item(page, "Restored task: Pay the yard").getByText("may have been done since").waitFor();
   for (const [name, label] of [
@@ -141,6 +215,7 @@ test("the tasks and the run that a restore has held are let go or dropped", asyn
     await item(page, name).waitFor({ state: "detached" });
   }
   await emptied(page);
+  assert.deepEqual(answers, [["release"], ["archive"], ["resume"]]);
   assert.equal(await taskStatus(rig, unblocked.id), "ready");
   assert.equal(await taskStatus(rig, archived.id), "archived");
   assert.equal(await runStatus(rig, runId), "running");

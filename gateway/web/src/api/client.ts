@@ -20,8 +20,22 @@ export const token = new Atom(localStorage.getItem(TOKEN_KEY) ?? "");
 token.listen(() => (token.value ? localStorage.setItem(TOKEN_KEY, token.value) : localStorage.removeItem(TOKEN_KEY)));
 export const signInProblem = new Atom("");
 export const isAway = new Atom(false);
-/** Rises with each command of this page's, after which listings are read again. */
-export const commandCount = new Atom(0);
+/**
+ * Rises after each command of this page's, when the window regains the focus, and when the gateway is back.
+ * What the gateway does not push, such as which workers are connected, is read again then.
+ */
+export const refreshCount = new Atom(0);
+
+function refresh(): void {
+  refreshCount.set(refreshCount.value + 1);
+}
+
+addEventListener("focus", refresh);
+isAway.listen(() => {
+  if (!isAway.value) {
+    refresh();
+  }
+});
 
 export class Refusal extends Error {
   constructor(
@@ -83,7 +97,7 @@ export async function send<M extends Method>(method: M, request: Request<M>): Pr
   for (const started = Date.now(); ; await pause(RETRY_EVERY_MS)) {
     try {
       const answer = await read(method, { ...request, options });
-      commandCount.set(commandCount.value + 1);
+      refresh();
       return answer;
     } catch (error) {
       if (!asRefusal(error).isTransient || Date.now() - started > RETRY_FOR_MS) {

@@ -4,7 +4,6 @@ import { useRedraw } from "../atom";
 import {
   RETRY_EVERY_MS,
   asRefusal,
-  commandCount,
   pause,
   read,
   stream,
@@ -17,8 +16,6 @@ import { applyPage, type Rows } from "./replica";
 import { follow, type Followed } from "./streams";
 import type * as v1 from "./v1";
 
-/** How often a listing is read. Listings are no streams, so they have no frames. */
-export const LISTING_MS = 1500;
 const LEAST_GAP_MS = 100;
 
 export interface Loaded<T> {
@@ -26,38 +23,44 @@ export interface Loaded<T> {
   error?: Refusal;
 }
 
-interface Reloading {
-  /** It is loaded again when this changes, and meanwhile keeps what it has. */
-  version?: unknown;
-  everyMs?: number;
+async function outcomeOf<T>(loading: Promise<T>): Promise<Loaded<T>> {
+  try {
+    return { data: await loading };
+  } catch (error) {
+    return { error: asRefusal(error) };
+  }
 }
 
-/** Loads one at a time, always with the latest `load`. Another `key` starts from nothing, and none loads nothing. */
+/**
+ * Runs one load at a time, always with the latest `load`. Another `key` starts from nothing, and without one nothing
+ * is loaded. When a value in `reloadOn` changes it loads again, and meanwhile keeps what it has.
+ */
 export function useLoad<T>(
   key: string | undefined,
   load: (signal: AbortSignal) => Promise<T>,
-  { version, everyMs }: Reloading = {},
+  reloadOn: unknown[] = [],
 ): Loaded<T> {
   const [loaded, setLoaded] = useState<Loaded<T> & { key?: string }>({});
   const latest = useRef({ load, reload: () => {} });
   latest.current.load = load;
-  useLayoutEffect(() => latest.current.reload(), [version]);
+  useLayoutEffect(() => latest.current.reload(), reloadOn);
   useLayoutEffect(() => {
-    const life = new AbortController();
-    let [isWanted, isLoading] = [false, false];
+    const controller = new AbortController();
+    const { signal } = controller;
+    let isWanted = false;
+    let isLoading = false;
     const run = async () => {
-      for (isLoading = true; isWanted && !life.signal.aborted; await pause(LEAST_GAP_MS)) {
+      isLoading = true;
+      while (isWanted && !signal.aborted) {
         isWanted = false;
-        const outcome: Loaded<T> = await latest.current.load(life.signal).then(
-          (data) => ({ data }),
-          (error) => ({ error: asRefusal(error) }),
-        );
+        const outcome = await outcomeOf(latest.current.load(signal));
         if (outcome.error?.isTransient) {
           isWanted = true;
           await pause(RETRY_EVERY_MS);
-        } else if (!life.signal.aborted) {
+        } else if (!signal.aborted) {
           setLoaded({ ...outcome, key });
         }
+        await pause(LEAST_GAP_MS);
       }
       isLoading = false;
     };
@@ -69,23 +72,14 @@ export function useLoad<T>(
     };
     latest.current.reload = reload;
     reload();
-    const timer = everyMs && setInterval(() => document.hidden || isLoading || reload(), everyMs);
-    const forget = commandCount.listen(() => everyMs && reload());
-    return () => {
-      life.abort();
-      clearInterval(timer);
-      forget();
-    };
-  }, [key, everyMs]);
+    return () => controller.abort();
+  }, [key]);
   return loaded.key === key ? loaded : {};
 }
 
-export function useRead<M extends Method>(
-  method: M,
-  request: Request<M> | undefined,
-  reloading?: Reloading,
-): Loaded<Answer<M>> {
-  return useLoad(request && method + JSON.stringify(request), (signal) => read(method, request!, signal), reloading);
+export function useRead<M extends Method>(method: M, request: Request<M>, reloadOn?: unknown[]): Loaded<Answer<M>> {
+  const key = method + JSON.stringify(request);
+  return useLoad(key, (signal) => read(method, request, signal), reloadOn);
 }
 
 /** The stream as it now is. `onRecord` hears each record once its command is whole. */
@@ -129,7 +123,7 @@ export function usePast(name: string, at: number | undefined): State {
     }
     return { rows, seq: at ?? 0 };
   };
-  const { data, error } = useLoad(at ? name : undefined, load, { version: at });
+  const { data, error } = useLoad(at ? name : undefined, load, [at]);
   return { seq: 0, ...data, error };
 }
 

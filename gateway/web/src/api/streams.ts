@@ -1,7 +1,7 @@
-// Following streams. A browser has six connections to a host for all its tabs, so a tab has one
-// subscription for all that it shows, and none while it is hidden.
+// Follows the streams that a tab shows, all with one `Subscribe` call.
 import { Atom } from "../atom";
-import { RETRY_EVERY_MS, Refusal, asRefusal, isAway, pause, read, stream } from "./client";
+import { Refusal, asRefusal, read, stream } from "./client";
+import { keepOpen } from "./connection";
 import { CorruptStream, Replica } from "./replica";
 import type * as v1 from "./v1";
 
@@ -54,78 +54,68 @@ export class Followed extends Replica {
 }
 
 const followed = new Map<string, Followed>();
-let connection: AbortController | undefined;
-let reconnecting: number | undefined;
 
-/** One stream's refusal ends the whole call, so each is tried alone to find which. */
-async function blame(all: Followed[], refusal: Refusal): Promise<void> {
-  const probe = (own: Followed) =>
-    read("StreamService/ListEvents", { stream: own.name, limit: 1 }).then(() => undefined, asRefusal);
-  const errors = all.length === 1 ? [refusal] : await Promise.all(all.map(probe));
-  all.forEach((own, index) => {
-    own.error ??= errors[index]?.isTransient ? undefined : errors[index];
-    own.announce();
-  });
+function healthy(): Followed[] {
+  return [...followed.values()].filter((replica) => !replica.error);
 }
 
-async function connect(signal: AbortSignal): Promise<void> {
-  for (; !signal.aborted; await pause(RETRY_EVERY_MS)) {
-    const all = [...followed.values()].filter((own) => !own.error);
-    if (all.length === 0) {
+/** The streams that the latest call asked for. */
+let subscribed: Followed[] = [];
+
+async function subscribe(signal: AbortSignal): Promise<void> {
+  subscribed = healthy();
+  const subscriptions = subscribed.map((replica) => replica.start());
+  for await (const response of stream("StreamService/Subscribe", { subscriptions }, signal)) {
+    if (signal.aborted) {
       return;
     }
-    try {
-      for await (const response of stream(
-        "StreamService/Subscribe",
-        { subscriptions: all.map((own) => own.start()) },
-        signal,
-      )) {
-        if (signal.aborted) {
-          return;
-        }
-        followed.get(response.stream)?.take(response);
-      }
-    } catch (error) {
-      const refusal = asRefusal(error);
-      if (signal.aborted) {
-        return;
-      } else if (refusal.isTransient) {
-        isAway.set(true);
-      } else if (refusal.reason.startsWith("cursor_")) {
-        // The log was restored or replaced, so nothing on the page can be trusted.
-        location.reload();
-      } else {
-        await blame(all, refusal);
-      }
-    }
+    followed.get(response.stream)?.take(response);
   }
 }
 
-function reconnect(): void {
-  connection?.abort();
-  clearTimeout(reconnecting);
-  reconnecting = setTimeout(() => {
-    if (!document.hidden) {
-      connection = new AbortController();
-      void connect(connection.signal);
-    }
-  });
+async function refusalOf(name: string): Promise<Refusal | undefined> {
+  try {
+    await read("StreamService/ListEvents", { stream: name, limit: 1 });
+    return undefined;
+  } catch (error) {
+    return asRefusal(error);
+  }
 }
 
-document.addEventListener("visibilitychange", reconnect);
+/** One stream's refusal ends the whole call, so each is read alone to find which it was. */
+async function markRefused(refusal: Refusal): Promise<void> {
+  if (refusal.reason.startsWith("cursor_")) {
+    // The log was restored or replaced, so nothing on the page can be trusted.
+    location.reload();
+    return;
+  }
+  const isAlone = subscribed.length === 1;
+  const mark = async (replica: Followed) => {
+    const error = isAlone ? refusal : await refusalOf(replica.name);
+    if (error && !error.isTransient) {
+      replica.error ??= error;
+    }
+    replica.announce();
+  };
+  await Promise.all(subscribed.map(mark));
+}
 
-/** Gives the stream, and the way to let go of it. */
+const restart = keepOpen({ isWanted: () => healthy().length > 0, run: subscribe, onRefusal: markRefused });
+
+/** Returns the stream's replica, and a function that stops following it. */
 export function follow(name: string, afterSeq?: number): [Followed, () => void] {
-  const own = followed.get(name) ?? new Followed(name, afterSeq);
-  if (own.userCount++ === 0) {
-    followed.set(name, own);
-    reconnect();
+  const replica = followed.get(name) ?? new Followed(name, afterSeq);
+  replica.userCount++;
+  if (replica.userCount === 1) {
+    followed.set(name, replica);
+    restart();
   }
   const release = () => {
-    if (--own.userCount === 0) {
+    replica.userCount--;
+    if (replica.userCount === 0) {
       followed.delete(name);
-      reconnect();
+      restart();
     }
   };
-  return [own, release];
+  return [replica, release];
 }

@@ -14,8 +14,8 @@ export interface Board { id: string; description: string; archived: boolean; cre
 export interface BoardChanges { description?: string; archived?: boolean; default_assignee?: string; max_running?: number; max_running_per_profile?: number; manual_review?: boolean; max_attempts?: number; max_returns?: number; backoff_ms?: number; rate_limit_pause_ms?: number; max_runtime_ms?: number; }
 export interface BoardTotals { created_count: number; done_count: number; archived_count: number; }
 export interface BoardSummary { board: Board | null; counts: { [key: string]: number }; seq: number; }
-export interface Task { id: string; title: string; status: TaskStatus; assignee: string; priority: number; tenant: string; parent_ids: string[]; kind: TaskKind; setup: TaskSetup | null; key: string; created_by: string; created_by_task_id: string; session_id: string; created_at: string | null; started_at: string | null; finished_at: string | null; start_at: string | null; retry_at: string | null; deadline: string | null; hold: Hold | null; review: Review | null; ignores_parents: boolean; failure_count: number; return_count: number; block_count: number; last_error: string; run_count: number; comment_count: number; attachment_count: number; records: TaskRecords | null; owner: string; node: NodeWork | null; tells_session: boolean; abandoned: boolean; abandoned_parent_ids: string[]; kept_folder: KeptFolder | null; }
-export interface KeptFolder { host: string; path: string; until: string | null; }
+export interface Task { id: string; title: string; status: TaskStatus; assignee: string; priority: number; tenant: string; parent_ids: string[]; kind: TaskKind; setup: TaskSetup | null; key: string; created_by: string; created_by_task_id: string; session_id: string; created_at: string | null; started_at: string | null; finished_at: string | null; start_at: string | null; retry_at: string | null; deadline: string | null; hold: Hold | null; review: Review | null; ignores_parents: boolean; failure_count: number; return_count: number; block_count: number; last_error: string; run_count: number; comment_count: number; attachment_count: number; records: TaskRecords | null; owner: string; node: NodeWork | null; tells_session: boolean; abandoned: boolean; abandoned_parent_ids: string[]; kept_folder: KeptFolder | null; schedule_id: string; }
+export interface KeptFolder { host: string; path: string; until: string | null; masked_files: string[]; }
 export interface NodeWork { workflow_id: string; node_id: string; item_index?: number; attempt_number: number; try_number: number; timeout_ms: number; max_turns: number; options_json: string; }
 export interface RunReport { error_class: ErrorClass; tokens?: number; stderr_tail: string; }
 export interface TaskSetup { workspace: WorkspaceKind; workspace_path: string; branch: string; artifacts: string[]; max_runtime_ms: number; max_attempts: number; command: string[]; skills: string[]; model: string; goal_turns: number; attributes: { [key: string]: string }; }
@@ -217,6 +217,7 @@ export interface Event { session?: SessionEvent; settings?: SettingsEvent; board
 export interface RowChange { upsert?: Row; remove?: string; append?: TextAppend; }
 export interface TextAppend { key: string; offset: number; }
 export interface Row { key: string; text: string; totals?: Totals; session?: Session; view?: View; turn?: Turn; reply?: ReplyDraft; input?: QueuedInput; prompt?: Prompt; todos?: TodoOrder; todo?: Todo; grant?: Grant; task?: Task; lease?: Lease; board_totals?: BoardTotals; agent_call?: AgentCall; tool_progress?: ToolProgress; profile?: Profile; token?: Token; config?: ConfigEntry; library_graph?: LibraryGraph; catalog_entry?: CatalogEntry; board?: Board; delivery?: Delivery; workflow?: Workflow; workflow_totals?: WorkflowTotals; node?: Node; attempt?: Attempt; steering?: NodeSteering; schedule?: Schedule; firing?: Firing; connection?: Connection; server?: Server; }
+export type RunTokenUse = "unspecified" | "after_own_verdict" | "until_worker_stops" | "board_decides";
 export interface GetStatusRequest { }
 export interface GetStatusResponse { version: string; log_id: string; started_at: string | null; token: Token | null; write_problem: string; load: Load | null; task: TaskRef | null; cluster: Cluster | null; confinement: Confinement | null; }
 export interface Cluster { nodes: ClusterNode[]; shard_count: number; }
@@ -264,7 +265,9 @@ export interface CompleteLoginRequest { redirect_url: string; }
 export interface CompleteLoginResponse { server: Server | null; }
 export interface ListInboxRequest { profile: string; page_size: number; page_token: string; min_position: string; }
 export interface ListInboxResponse { items: InboxItem[]; next_page_token: string; }
-export interface InboxItem { id: string; stream: string; profile: string; title: string; prompt?: Prompt; task?: Task; gate?: Gate; connection?: Connection; workflow?: Workflow; schedule?: Schedule; }
+export interface AnswerInboxRequest { stream: string; options: CommandOptions | null; item_id: string; words: string[]; question_id: string; verbatim: boolean; skip: boolean; comment: string; }
+export interface AnswerInboxResponse { receipt: Receipt | null; prompt?: Prompt; task?: Task; workflow?: Workflow; connection?: Connection; schedule?: Schedule; }
+export interface InboxItem { id: string; stream: string; profile: string; title: string; prompt?: Prompt; task?: Task; gate?: Gate; connection?: Connection; workflow?: Workflow; schedule?: Schedule; choices: string[]; }
 export interface SaveGraphRequest { options: CommandOptions | null; name: string; graph_json: string; tags: string[]; }
 export interface SaveGraphResponse { receipt: Receipt | null; graph: LibraryGraph | null; }
 export interface RemoveGraphRequest { options: CommandOptions | null; name: string; }
@@ -377,6 +380,41 @@ export interface ListConfigRequest { }
 export interface ListConfigResponse { entries: ConfigEntry[]; }
 export interface ResolveToolsetsRequest { profile: string; preset: string; toolsets: string[]; }
 export interface ResolveToolsetsResponse { profile: Profile | null; tools: string[]; hidden_tools: string[]; unknown: string[]; toolsets: Toolset[]; whole_toolsets: string[]; partial_toolsets: string[]; }
+export interface ValidateWorkflowRequest { spec: WorkflowSpec | null; for_launch: boolean; }
+export interface ValidateWorkflowResponse { defects: Finding[]; warnings: Finding[]; name: string; node_count: number; parameters: Parameter[]; }
+export interface RunWorkflowRequest { options: CommandOptions | null; spec: WorkflowSpec | null; origin: Origin | null; lane_key: string; }
+export interface RunWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; deduped: boolean; warnings: Finding[]; }
+export interface GetWorkflowRequest { workflow_id: string; }
+export interface GetWorkflowResponse { workflow: Workflow | null; totals: WorkflowTotals | null; nodes: Node[]; attempts: Attempt[]; obstacles: NodeObstacle[]; result_node_id: string; seq: number; }
+export interface AwaitWorkflowRequest { workflow_id: string; timeout_ms: number; }
+export interface AwaitWorkflowResponse { workflow: Workflow | null; }
+export interface NodeObstacle { node_id: string; obstacle: Obstacle | null; }
+export interface ListWorkflowsRequest { statuses: WorkflowStatus[]; id_prefix: string; name: string; page_size: number; page_token: string; min_position: string; }
+export interface ListWorkflowsResponse { workflows: WorkflowSummary[]; next_page_token: string; }
+export interface GetNodeOutputRequest { workflow_id: string; node_id: string; }
+export interface GetNodeOutputResponse { node: Node | null; output_json: string; }
+export interface ListItemsRequest { workflow_id: string; node_id: string; page_size: number; page_token: string; }
+export interface ListItemsResponse { items: Item[]; next_page_token: string; }
+export interface ReleaseGateRequest { workflow_id: string; options: CommandOptions | null; node_id: string; answer: string; hold_id: number; other: boolean; }
+export interface ReleaseGateResponse { receipt: Receipt | null; workflow: Workflow | null; }
+export interface SteerNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; text: string; }
+export interface SteerNodeResponse { receipt: Receipt | null; workflow: Workflow | null; }
+export interface Amendment { graph_json?: string; patch_json?: string; bindings: { [key: string]: string }; }
+export interface GraphDiff { added: string[]; removed: string[]; changed: string[]; will_rerun: string[]; will_reset_running: string[]; unchanged: string[]; }
+export interface DiffWorkflowRequest { workflow_id: string; amendment: Amendment | null; }
+export interface DiffWorkflowResponse { diff: GraphDiff | null; defects: Finding[]; warnings: Finding[]; }
+export interface AmendWorkflowRequest { workflow_id: string; options: CommandOptions | null; amendment: Amendment | null; }
+export interface AmendWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; diff: GraphDiff | null; warnings: Finding[]; }
+export interface StopWorkflowRequest { workflow_id: string; options: CommandOptions | null; }
+export interface StopWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
+export interface ResumeWorkflowRequest { workflow_id: string; options: CommandOptions | null; }
+export interface ResumeWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
+export interface DismissWorkflowRequest { workflow_id: string; options: CommandOptions | null; }
+export interface DismissWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
+export interface KillNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; }
+export interface KillNodeResponse { receipt: Receipt | null; workflow: Workflow | null; }
+export interface RetryNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; }
+export interface RetryNodeResponse { receipt: Receipt | null; workflow: Workflow | null; }
 export interface SubscribeRequest { subscriptions: Subscription[]; no_follow: boolean; }
 export interface Subscription { stream: string; cursor?: string; after_seq?: number; }
 export interface SubscribeResponse { stream: string; snapshot?: SnapshotPage; frames?: Frames; caught_up?: CaughtUp; cursor: string; }
@@ -391,6 +429,8 @@ export interface ListEventsRequest { stream: string; last_seq: number; limit: nu
 export interface ListEventsResponse { events: EventLine[]; }
 export interface TraceRequest { stream: string; seq: number; }
 export interface TraceResponse { events: EventLine[]; cut_short: string; }
+export interface WatchListingsRequest { inbox: ListInboxRequest | null; sessions: ListSessionsRequest | null; boards: ListBoardsRequest | null; workflows: ListWorkflowsRequest | null; schedules: ListSchedulesRequest | null; }
+export interface WatchListingsResponse { inbox?: ListInboxResponse; sessions?: ListSessionsResponse; boards?: ListBoardsResponse; workflows?: ListWorkflowsResponse; schedules?: ListSchedulesResponse; }
 export interface GetTaskRequest { board: string; task_id: string; with_prompt: boolean; }
 export interface GetTaskResponse { task: Task | null; body: string; result: string; lease: Lease | null; child_ids: string[]; attachments: Attachment[]; prompt: string; }
 export interface ExplainTaskRequest { board: string; task_id: string; }
@@ -439,41 +479,6 @@ export interface VerdictTaken { run_token: string; status: TaskStatus; }
 export interface Worker { id: string; name: string; offer: Offer | null; slots: number; busy_slots: number; connected_at: string | null; confinement: Confinement | null; }
 export interface ListWorkersRequest { page_token: string; }
 export interface ListWorkersResponse { workers: Worker[]; next_page_token: string; }
-export interface ValidateWorkflowRequest { spec: WorkflowSpec | null; for_launch: boolean; }
-export interface ValidateWorkflowResponse { defects: Finding[]; warnings: Finding[]; name: string; node_count: number; parameters: Parameter[]; }
-export interface RunWorkflowRequest { options: CommandOptions | null; spec: WorkflowSpec | null; origin: Origin | null; lane_key: string; }
-export interface RunWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; deduped: boolean; warnings: Finding[]; }
-export interface GetWorkflowRequest { workflow_id: string; }
-export interface GetWorkflowResponse { workflow: Workflow | null; totals: WorkflowTotals | null; nodes: Node[]; attempts: Attempt[]; obstacles: NodeObstacle[]; result_node_id: string; seq: number; }
-export interface AwaitWorkflowRequest { workflow_id: string; timeout_ms: number; }
-export interface AwaitWorkflowResponse { workflow: Workflow | null; }
-export interface NodeObstacle { node_id: string; obstacle: Obstacle | null; }
-export interface ListWorkflowsRequest { statuses: WorkflowStatus[]; id_prefix: string; name: string; page_size: number; page_token: string; min_position: string; }
-export interface ListWorkflowsResponse { workflows: WorkflowSummary[]; next_page_token: string; }
-export interface GetNodeOutputRequest { workflow_id: string; node_id: string; }
-export interface GetNodeOutputResponse { node: Node | null; output_json: string; }
-export interface ListItemsRequest { workflow_id: string; node_id: string; page_size: number; page_token: string; }
-export interface ListItemsResponse { items: Item[]; next_page_token: string; }
-export interface ReleaseGateRequest { workflow_id: string; options: CommandOptions | null; node_id: string; answer: string; hold_id: number; other: boolean; }
-export interface ReleaseGateResponse { receipt: Receipt | null; workflow: Workflow | null; }
-export interface SteerNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; text: string; }
-export interface SteerNodeResponse { receipt: Receipt | null; workflow: Workflow | null; }
-export interface Amendment { graph_json?: string; patch_json?: string; bindings: { [key: string]: string }; }
-export interface GraphDiff { added: string[]; removed: string[]; changed: string[]; will_rerun: string[]; will_reset_running: string[]; unchanged: string[]; }
-export interface DiffWorkflowRequest { workflow_id: string; amendment: Amendment | null; }
-export interface DiffWorkflowResponse { diff: GraphDiff | null; defects: Finding[]; warnings: Finding[]; }
-export interface AmendWorkflowRequest { workflow_id: string; options: CommandOptions | null; amendment: Amendment | null; }
-export interface AmendWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; diff: GraphDiff | null; warnings: Finding[]; }
-export interface StopWorkflowRequest { workflow_id: string; options: CommandOptions | null; }
-export interface StopWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
-export interface ResumeWorkflowRequest { workflow_id: string; options: CommandOptions | null; }
-export interface ResumeWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
-export interface DismissWorkflowRequest { workflow_id: string; options: CommandOptions | null; }
-export interface DismissWorkflowResponse { receipt: Receipt | null; workflow: Workflow | null; }
-export interface KillNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; }
-export interface KillNodeResponse { receipt: Receipt | null; workflow: Workflow | null; }
-export interface RetryNodeRequest { workflow_id: string; options: CommandOptions | null; node_id: string; }
-export interface RetryNodeResponse { receipt: Receipt | null; workflow: Workflow | null; }
 export interface Methods {
   "AdminService/GetStatus": [GetStatusRequest, GetStatusResponse];
   "AdminService/GetLogTail": [GetLogTailRequest, GetLogTailResponse];
@@ -495,6 +500,7 @@ export interface Methods {
   "ConnectionService/WakeConnection": [WakeConnectionRequest, WakeConnectionResponse];
   "ConnectionService/CompleteLogin": [CompleteLoginRequest, CompleteLoginResponse];
   "InboxService/ListInbox": [ListInboxRequest, ListInboxResponse];
+  "InboxService/AnswerInbox": [AnswerInboxRequest, AnswerInboxResponse];
   "LibraryService/SaveGraph": [SaveGraphRequest, SaveGraphResponse];
   "LibraryService/RemoveGraph": [RemoveGraphRequest, RemoveGraphResponse];
   "LibraryService/ListGraphs": [ListGraphsRequest, ListGraphsResponse];
@@ -547,10 +553,27 @@ export interface Methods {
   "SettingsService/SetConfig": [SetConfigRequest, SetConfigResponse];
   "SettingsService/PreviewConfig": [PreviewConfigRequest, PreviewConfigResponse];
   "SettingsService/ListConfig": [ListConfigRequest, ListConfigResponse];
+  "WorkflowService/ValidateWorkflow": [ValidateWorkflowRequest, ValidateWorkflowResponse];
+  "WorkflowService/RunWorkflow": [RunWorkflowRequest, RunWorkflowResponse];
+  "WorkflowService/GetWorkflow": [GetWorkflowRequest, GetWorkflowResponse];
+  "WorkflowService/AwaitWorkflow": [AwaitWorkflowRequest, AwaitWorkflowResponse];
+  "WorkflowService/ListWorkflows": [ListWorkflowsRequest, ListWorkflowsResponse];
+  "WorkflowService/GetNodeOutput": [GetNodeOutputRequest, GetNodeOutputResponse];
+  "WorkflowService/ListItems": [ListItemsRequest, ListItemsResponse];
+  "WorkflowService/ReleaseGate": [ReleaseGateRequest, ReleaseGateResponse];
+  "WorkflowService/SteerNode": [SteerNodeRequest, SteerNodeResponse];
+  "WorkflowService/DiffWorkflow": [DiffWorkflowRequest, DiffWorkflowResponse];
+  "WorkflowService/AmendWorkflow": [AmendWorkflowRequest, AmendWorkflowResponse];
+  "WorkflowService/StopWorkflow": [StopWorkflowRequest, StopWorkflowResponse];
+  "WorkflowService/ResumeWorkflow": [ResumeWorkflowRequest, ResumeWorkflowResponse];
+  "WorkflowService/DismissWorkflow": [DismissWorkflowRequest, DismissWorkflowResponse];
+  "WorkflowService/KillNode": [KillNodeRequest, KillNodeResponse];
+  "WorkflowService/RetryNode": [RetryNodeRequest, RetryNodeResponse];
   "StreamService/Subscribe": [SubscribeRequest, SubscribeResponse];
   "StreamService/Get": [GetRequest, GetResponse];
   "StreamService/ListEvents": [ListEventsRequest, ListEventsResponse];
   "StreamService/Trace": [TraceRequest, TraceResponse];
+  "StreamService/WatchListings": [WatchListingsRequest, WatchListingsResponse];
   "TaskService/CreateTask": [CreateTaskRequest, CreateTaskResponse];
   "TaskService/UpdateTask": [UpdateTaskRequest, UpdateTaskResponse];
   "TaskService/UpdateTasks": [UpdateTasksRequest, UpdateTasksResponse];
@@ -588,20 +611,4 @@ export interface Methods {
   "ToolService/CallTool": [CallToolRequest, CallToolResponse];
   "WorkerService/Work": [WorkRequest, WorkResponse];
   "WorkerService/ListWorkers": [ListWorkersRequest, ListWorkersResponse];
-  "WorkflowService/ValidateWorkflow": [ValidateWorkflowRequest, ValidateWorkflowResponse];
-  "WorkflowService/RunWorkflow": [RunWorkflowRequest, RunWorkflowResponse];
-  "WorkflowService/GetWorkflow": [GetWorkflowRequest, GetWorkflowResponse];
-  "WorkflowService/AwaitWorkflow": [AwaitWorkflowRequest, AwaitWorkflowResponse];
-  "WorkflowService/ListWorkflows": [ListWorkflowsRequest, ListWorkflowsResponse];
-  "WorkflowService/GetNodeOutput": [GetNodeOutputRequest, GetNodeOutputResponse];
-  "WorkflowService/ListItems": [ListItemsRequest, ListItemsResponse];
-  "WorkflowService/ReleaseGate": [ReleaseGateRequest, ReleaseGateResponse];
-  "WorkflowService/SteerNode": [SteerNodeRequest, SteerNodeResponse];
-  "WorkflowService/DiffWorkflow": [DiffWorkflowRequest, DiffWorkflowResponse];
-  "WorkflowService/AmendWorkflow": [AmendWorkflowRequest, AmendWorkflowResponse];
-  "WorkflowService/StopWorkflow": [StopWorkflowRequest, StopWorkflowResponse];
-  "WorkflowService/ResumeWorkflow": [ResumeWorkflowRequest, ResumeWorkflowResponse];
-  "WorkflowService/DismissWorkflow": [DismissWorkflowRequest, DismissWorkflowResponse];
-  "WorkflowService/KillNode": [KillNodeRequest, KillNodeResponse];
-  "WorkflowService/RetryNode": [RetryNodeRequest, RetryNodeResponse];
 }

@@ -1,10 +1,12 @@
 import { Download, Paperclip } from "lucide";
 
 import { download, fetchBlob, upload } from "../api/blobs";
-import { Refusal, read, send, type Answer } from "../api/client";
-import { LISTING_MS, useLoad, useRead } from "../api/hooks";
+import { Refusal, read, refreshCount, send, type Answer } from "../api/client";
+import { useLoad, useRead } from "../api/hooks";
 import type * as v1 from "../api/v1";
-import { HoldForm } from "../inbox/holds";
+import { useAtom } from "../atom";
+import { ParkedTaskForm, TaskForm } from "../inbox/holds";
+import { useTaskItem } from "../inbox/items";
 import { here, hrefOfStream } from "../route";
 import { Ago, Drawer, Fold, Form, Icon, Pending, Section, Status, WithCode, useAction } from "../ui/basics";
 import { dateAndTime, sentence, size, span, ms } from "../ui/format";
@@ -136,16 +138,39 @@ function Links({ label, ids }: { label: string; ids: string[] }) {
   ) : null;
 }
 
+/** The form that lets the task go on, if it waits for a person. */
+function Decision({ board, task }: { board: string; task: v1.Task }) {
+  const item = useTaskItem(board, task);
+  if (item?.task) {
+    return (
+      <div class="card attention">
+        <TaskForm item={item} task={item.task} />
+      </div>
+    );
+  }
+  const isParked = task.status === "todo" || task.status === "scheduled";
+  if (task.hold && isParked) {
+    return (
+      <div class="card attention">
+        <ParkedTaskForm board={board} taskId={task.id} hold={task.hold} />
+      </div>
+    );
+  }
+  return null;
+}
+
 interface Props {
   board: string;
   id: string;
   /** The task's latest record. */
-  version: number | undefined;
+  taskSeq: number | undefined;
+  /** The board's latest record, since other tasks bear on this one's links and on why it waits. */
+  boardSeq: number;
   isPast: boolean;
   onClose: () => void;
 }
 
-export function TaskDrawer({ board, id, version, isPast, onClose }: Props) {
+export function TaskDrawer({ board, id, taskSeq, boardSeq, isPast, onClose }: Props) {
   const [request, [act]] = [{ board, task_id: id }, useAction()];
   const page = { ...request, page_size: HISTORY_ITEMS };
   const load = (signal: AbortSignal) =>
@@ -154,9 +179,10 @@ export function TaskDrawer({ board, id, version, isPast, onClose }: Props) {
       read("TaskService/ListComments", page, signal),
       read("TaskService/ListRuns", page, signal),
     ]);
-  const { data, error } = useLoad(id, load, { version, everyMs: 4 * LISTING_MS });
-  // Workers come and go without a record.
-  const obstacles = useRead("TaskService/ExplainTask", request, { version, everyMs: LISTING_MS }).data?.obstacles ?? [];
+  const refreshes = useAtom(refreshCount);
+  const reloadOn = [taskSeq, boardSeq, refreshes];
+  const { data, error } = useLoad(id, load, reloadOn);
+  const obstacles = useRead("TaskService/ExplainTask", request, reloadOn).data?.obstacles ?? [];
   const [whole, task] = [data?.[0], data?.[0].task];
   if (!data || !whole || !task) {
     return (
@@ -194,11 +220,7 @@ export function TaskDrawer({ board, id, version, isPast, onClose }: Props) {
           <Links label="After" ids={task.parent_ids} /> <Links label="Before" ids={whole.child_ids} />
           {task.owner && <a href={hrefOfStream(task.owner)}>Part of {task.owner}</a>}
         </div>
-        {(task.hold || obstacles.some(({ kind }) => kind === "manual_review")) && (
-          <div class="card attention">
-            <HoldForm board={board} task={task} />
-          </div>
-        )}
+        <Decision board={board} task={task} />
         {waits.length > 0 && (
           <Section title="Why it waits">
             {waits.map(({ cause, remedy }) => (

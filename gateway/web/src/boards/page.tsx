@@ -2,7 +2,8 @@ import { Plus, SquareKanban } from "lucide";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { send } from "../api/client";
-import { LISTING_MS, useRead } from "../api/hooks";
+import { useRead } from "../api/hooks";
+import { useListing } from "../api/listings";
 import type * as v1 from "../api/v1";
 import { go, here, href, type Route } from "../route";
 import { Dialog, Empty, Form, Icon, Pending, WithCode, useAction } from "../ui/basics";
@@ -165,7 +166,8 @@ function Board({ board, boards, at, query }: Route & { board: string; boards: st
             key={openId}
             board={board}
             id={openId}
-            version={find(openId)?.records?.last}
+            taskSeq={find(openId)?.records?.last}
+            boardSeq={head}
             isPast={!!at}
             onClose={() => go(here({ task: undefined }))}
           />
@@ -178,7 +180,7 @@ function Board({ board, boards, at, query }: Route & { board: string; boards: st
 }
 
 export function BoardPage(place: Route) {
-  const listed = useRead("BoardService/ListBoards", {}, { everyMs: 4 * LISTING_MS });
+  const listed = useListing("boards", {});
   const boards = listed.data?.boards.flatMap(({ board }) => board?.id ?? []);
   const board = place.id || (boards?.includes("default") ? "default" : (boards?.[0] ?? "default"));
   return boards ? <Board key={board} {...place} board={board} boards={boards} /> : <Pending error={listed.error} />;

@@ -1,10 +1,11 @@
 // A board's columns: pages that are fetched as they are scrolled to, kept current by its frames.
 import { useMemo } from "preact/hooks";
 
-import { read, type Refusal } from "../api/client";
-import { LISTING_MS, all, useFollowed, useLoad, usePast, useRead } from "../api/hooks";
+import { read, refreshCount, type Refusal } from "../api/client";
+import { all, useFollowed, useLoad, usePast, useRead } from "../api/hooks";
 import type * as v1 from "../api/v1";
-import { useRedraw } from "../atom";
+import { useAtom, useRedraw } from "../atom";
+import { useInbox } from "../inbox/items";
 import { ms } from "../ui/format";
 
 export const COLUMNS: v1.TaskStatus[] = [
@@ -101,9 +102,9 @@ export function useBoard(
     }
   };
   const live = useFollowed(start.data && `board/${board}`, take, start.data?.summary?.seq);
-  const counts = useRead("BoardService/GetBoard", { board }, { version: live?.seq }).data?.summary?.counts;
+  const counts = useRead("BoardService/GetBoard", { board }, [live?.seq]).data?.summary?.counts;
   const load = async (signal: AbortSignal) => {
-    // A token that is limited to profiles cannot follow a board, and reads its first pages over and over.
+    // A token that is limited to profiles cannot follow a board, so it reads the first pages afresh.
     const own = live?.error ? new Pages(board) : pages;
     await Promise.all(
       COLUMNS.filter((status) => !own.next.has(status) || own.wanted.has(status)).map((status) =>
@@ -112,7 +113,9 @@ export function useBoard(
     );
     return own;
   };
-  const loaded = useLoad(start.data && board, load, { version: pages.askCount, everyMs: live?.error && LISTING_MS });
+  const refreshes = useAtom(refreshCount);
+  const inbox = useInbox().data;
+  const loaded = useLoad(start.data && board, load, [pages.askCount, refreshes, inbox]);
   const past = usePast(`board/${board}`, at);
   const columns = useMemo(() => {
     const then = past.rows && all(past.rows, "task").sort(compare);

@@ -2,13 +2,14 @@
 import { ExternalLink } from "lucide";
 import { useRef, useState } from "preact/hooks";
 
-import { asRefusal, read, send, type Request } from "../api/client";
+import { asRefusal, read, send } from "../api/client";
 import { useFollowed } from "../api/hooks";
 import type * as v1 from "../api/v1";
+import { sendAnswer } from "../inbox/items";
 import { Ago, Fold, Form, Icon, Status, useAction } from "../ui/basics";
 import { counted, exact, sentence, webLink, words } from "../ui/format";
 
-type Answering = (answer: Request<"ConnectionService/AnswerConnection">) => void;
+type TargetAnswer = Pick<v1.TargetAnswer, "name"> & Partial<v1.TargetAnswer>;
 
 const ENDINGS: Partial<Record<v1.SettledBy, string>> = {
   deadline: "Its time ran out.",
@@ -67,13 +68,13 @@ function Row({
   target: v1.Target;
   isOpen: boolean;
   isLocked: boolean;
-  answer: Answering;
+  answer: (given: TargetAnswer) => void;
 }) {
   // Kept here and not in the fields, which leave the page while an attempt is under way.
   const [draft, setDraft] = useState<Record<string, string>>({});
   const [link, { name }] = [webLink(target.connect_url), target];
   const skip = (
-    <button type="button" class="plain" disabled={isLocked} onClick={() => answer({ answers: [{ name, skip: true }] })}>
+    <button type="button" class="plain" disabled={isLocked} onClick={() => answer({ name, skip: true })}>
       Skip
     </button>
   );
@@ -102,7 +103,7 @@ function Row({
         )}
       </div>
       {isOpen && takesApproval(target) && (
-        <Form layout="stack tight" onSubmit={() => answer({ answers: [{ name, values: draft }] })}>
+        <Form layout="stack tight" onSubmit={() => answer({ name, values: draft })}>
           {target.summary && <pre class="whole">{exact(target.summary)}</pre>}
           {target.instructions && <p class="muted text">{target.instructions}</p>}
           {target.fields.map(field)}
@@ -132,18 +133,34 @@ export function Card({ connection }: { connection: v1.Connection }) {
   const [[act], [lockedSeq, setLockedSeq], sentSeq] = [useAction(), useState(-1), useRef(-1)];
   const [refusal, setRefusal] = useState("");
   const [isOpen, isLocked] = [status === "open", lockedSeq >= seq];
-  const lock = (atSeq: number) => setLockedSeq((sentSeq.current = atSeq));
-  // Consent goes once, until a newer copy comes or it is refused.
-  const answer: Answering = (given) => {
-    if (sentSeq.current < seq) {
-      lock(seq);
-      setRefusal("");
-      send("ConnectionService/AnswerConnection", { connection_id, ...given }).catch((error) => {
-        lock(-1);
-        setRefusal(asRefusal(error).message);
-      });
+  const item = { stream: `connection/${connection_id}`, id: connection_id };
+  const lock = (atSeq: number) => {
+    sentSeq.current = atSeq;
+    setLockedSeq(atSeq);
+  };
+  // Consent is sent once, until a newer copy of the card comes or the consent is refused.
+  const sendOnce = (command: () => Promise<unknown>) => {
+    if (sentSeq.current >= seq) {
+      return;
+    }
+    lock(seq);
+    setRefusal("");
+    command().catch((error) => {
+      lock(-1);
+      setRefusal(asRefusal(error).message);
+    });
+  };
+  const answer = (given: TargetAnswer) => {
+    const hasValues = Object.keys(given.values ?? {}).length > 0;
+    // The inbox's words apply to every target of a card, and cannot carry setup values.
+    if (hasValues || targets.length > 1) {
+      sendOnce(() => send("ConnectionService/AnswerConnection", { connection_id, answers: [given] }));
+    } else {
+      sendOnce(() => sendAnswer(item, { words: [given.skip ? "skip" : "approve"] }));
     }
   };
+  const moveOn = () => sendOnce(() => sendAnswer(item, { words: ["continue"] }));
+  const cancel = () => act(() => sendAnswer(item, { words: ["cancel"] }));
   return (
     <div class="stack">
       <ul class="targets">
@@ -162,14 +179,11 @@ export function Card({ connection }: { connection: v1.Connection }) {
             Closes <Ago time={connection.deadline} />. Secrets go to the vault, and no agent sees them.
           </small>
           {targets.length > 1 && (
-            <button class="plain" disabled={isLocked} onClick={() => answer({ move_on: true })}>
+            <button class="plain" disabled={isLocked} onClick={moveOn}>
               Go on without the rest
             </button>
           )}
-          <button
-            class="plain"
-            onClick={() => act(() => send("ConnectionService/InterruptConnection", { connection_id }))}
-          >
+          <button class="plain" onClick={cancel}>
             Cancel
           </button>
         </div>

@@ -1,9 +1,11 @@
 import { Plug } from "lucide";
 import { useState } from "preact/hooks";
 
-import { send } from "../api/client";
-import { LISTING_MS, useRead, useRows } from "../api/hooks";
+import { refreshCount, send } from "../api/client";
+import { useRead, useRows } from "../api/hooks";
 import type * as v1 from "../api/v1";
+import { useAtom } from "../atom";
+import { useInbox } from "../inbox/items";
 import { go, href, type Route } from "../route";
 import { Empty, Pending, Section, Status, WithCode, useAction } from "../ui/basics";
 import { counted } from "../ui/format";
@@ -34,8 +36,11 @@ function Operation({ id, at }: Route) {
 function Servers() {
   const [[act, isBusy], [profile, setProfile]] = [useAction(), useState("")];
   const profiles = useRead("SettingsService/ListProfiles", {}).data?.profiles ?? [];
-  const installed = useRead("ToolService/ListServers", { profile }, { everyMs: LISTING_MS });
-  const catalog = useRead("ToolService/ListCatalog", {}, { everyMs: 4 * LISTING_MS }).data?.entries ?? [];
+  // The gateway pushes neither list. A server that is connected elsewhere shows as a card that leaves the inbox.
+  const inbox = useInbox().data;
+  const refreshes = useAtom(refreshCount);
+  const installed = useRead("ToolService/ListServers", { profile }, [inbox, refreshes]);
+  const catalog = useRead("ToolService/ListCatalog", {}, [refreshes]).data?.entries ?? [];
   const servers = installed.data?.servers ?? [];
   const open = (name: string, action: v1.ConnectionAction) =>
     act(async () =>

@@ -1,37 +1,32 @@
-// What holds a workflow run, a task or a schedule's slot until a person answers.
+// The forms that answer a gate, a held task, a review, or the held slot of a schedule.
 import { send } from "../api/client";
 import type * as v1 from "../api/v1";
 import { Ago, Form, useAction } from "../ui/basics";
 import { dateAndTime, sentence } from "../ui/format";
 import { Markdown } from "../ui/markdown";
+import { useAnswer, type ItemRef } from "./items";
 
 /** The holds whose task may be better dropped than run, each with what it means to run it. */
 const UNBLOCK_WARNINGS: Partial<Record<v1.BlockKind, string>> = {
   abandoned_parent: "Unblock lets it start without that work.",
   restored: "Unblock runs it, perhaps for a second time.",
 };
+const HOLD_LABELS: Record<string, string> = { release: "Unblock", archive: "Archive" };
 
-export function GateForm({ runId, gate }: { runId: string; gate: v1.Gate }) {
-  const [act, isBusy] = useAction();
+export function GateForm({ item, gate }: { item: ItemRef; gate: v1.Gate }) {
+  const [answer, isBusy] = useAnswer(item);
   const hasOptions = gate.options.length > 0;
-  const release = (answer = "", other = false) =>
-    act(() =>
-      send("WorkflowService/ReleaseGate", {
-        workflow_id: runId,
-        node_id: gate.node_id,
-        hold_id: gate.hold_id,
-        answer,
-        other,
-      }),
-    );
+  const choose = (option: string) => answer({ words: [option], verbatim: true });
+  const submit = ({ words = "", other }: Record<string, string>) =>
+    answer({ words: [words], verbatim: Boolean(other) });
   return (
     <fieldset key={gate.hold_id} class="stack tight" disabled={isBusy}>
       <p class="text">{gate.question || `May ${gate.node_id} pass?`}</p>
       {gate.context && <Markdown text={gate.context} />}
       {gate.error && <p class="note bad">{gate.error}</p>}
-      <Form layout="row wrap" onSubmit={({ words, other }) => release(words, !!other)}>
+      <Form layout="row wrap" onSubmit={submit}>
         {gate.options.map((option, index) => (
-          <button type="button" class={index === 0 ? "primary" : ""} onClick={() => release(option)}>
+          <button type="button" class={index === 0 ? "primary" : ""} onClick={() => choose(option)}>
             {sentence(option)}
           </button>
         ))}
@@ -58,29 +53,50 @@ export function GateForm({ runId, gate }: { runId: string; gate: v1.Gate }) {
   );
 }
 
-function UnblockForm({ board, taskId, hold }: { board: string; taskId: string; hold: v1.Hold }) {
-  const [act, isBusy] = useAction();
-  const request = { board, task_id: taskId };
+function HoldField({ hold }: { hold: v1.Hold }) {
+  const placeholder = hold.kind === "needs_input" ? "Your answer" : "A note for its next run, if you like";
+  return <input class="grow" name="text" aria-label="Answer" placeholder={placeholder} />;
+}
+
+/** A hold with choices takes one of them, with the text as a note. Any other takes the text as its answer. */
+function HoldForm({ item, hold }: { item: v1.InboxItem; hold: v1.Hold }) {
+  const [answer, isBusy] = useAnswer(item);
   const warning = UNBLOCK_WARNINGS[hold.kind];
-  const unblock = (answer = "") => act(() => send("TaskService/UnblockTask", { ...request, answer, hold_id: hold.id }));
-  const archive = () => act(() => send("TaskService/UpdateTask", { ...request, changes: { status: "archived" } }));
+  const submit = ({ choice, text = "" }: Record<string, string>) => {
+    if (choice) {
+      answer({ words: [choice], comment: text });
+    } else {
+      answer({ words: [text] });
+    }
+  };
   return (
     <fieldset class="stack tight" disabled={isBusy}>
       <p class="text">{sentence(hold.reason)}</p>
       {warning && <p class="muted">{warning}</p>}
-      <Form layout="row wrap" onSubmit={({ answer }) => unblock(answer)}>
-        <input
-          class="grow"
-          name="answer"
-          aria-label="Answer"
-          placeholder={hold.kind === "needs_input" ? "Your answer" : "A note for its next run, if you like"}
-        />
-        <button class="primary">Unblock</button>
-        {warning && (
-          <button type="button" onClick={archive}>
-            Archive
+      <Form layout="row wrap" onSubmit={submit}>
+        <HoldField hold={hold} />
+        {item.choices.length === 0 && <button class="primary">Unblock</button>}
+        {item.choices.map((choice, index) => (
+          <button name="choice" value={choice} class={index === 0 ? "primary" : ""}>
+            {HOLD_LABELS[choice] ?? sentence(choice)}
           </button>
-        )}
+        ))}
+      </Form>
+    </fieldset>
+  );
+}
+
+/** A hold in Todo or Scheduled is not in the inbox, so it is released with the board's own call. */
+export function ParkedTaskForm({ board, taskId, hold }: { board: string; taskId: string; hold: v1.Hold }) {
+  const [act, isBusy] = useAction();
+  const submit = ({ text }: Record<string, string>) =>
+    act(() => send("TaskService/UnblockTask", { board, task_id: taskId, hold_id: hold.id, answer: text }));
+  return (
+    <fieldset key={hold.id} class="stack tight" disabled={isBusy}>
+      <p class="text">{sentence(hold.reason)}</p>
+      <Form layout="row wrap" onSubmit={submit}>
+        <HoldField hold={hold} />
+        <button class="primary">Unblock</button>
       </Form>
     </fieldset>
   );
@@ -102,11 +118,10 @@ function ReviewRequest({ review }: { review: v1.Review | null }) {
   );
 }
 
-function ReviewForm({ board, task }: { board: string; task: v1.Task }) {
-  const [act, isBusy] = useAction();
-  const request = { board, task_id: task.id, review_id: task.records?.run };
-  const approve = () => act(() => send("TaskService/CompleteTask", request));
-  const requestChanges = (reason = "") => act(() => send("TaskService/RequestChanges", { ...request, reason }));
+function ReviewForm({ item, task }: { item: ItemRef; task: v1.Task }) {
+  const [answer, isBusy] = useAnswer(item);
+  const approve = () => answer({ words: ["approve"] });
+  const requestChanges = (reason = "") => answer({ words: ["changes", reason] });
   return (
     <fieldset class="stack tight" disabled={isBusy}>
       <ReviewRequest review={task.review} />
@@ -121,26 +136,25 @@ function ReviewForm({ board, task }: { board: string; task: v1.Task }) {
   );
 }
 
-export function HoldForm({ board, task }: { board: string; task: v1.Task }) {
+export function TaskForm({ item, task }: { item: v1.InboxItem; task: v1.Task }) {
   // The key gives the next hold or review new buttons, which a click that was meant for this one does not press.
   if (task.hold) {
-    return <UnblockForm key={task.hold.id} board={board} taskId={task.id} hold={task.hold} />;
+    return <HoldForm key={item.id} item={item} hold={task.hold} />;
   }
-  return <ReviewForm key={task.records?.run} board={board} task={task} />;
+  return <ReviewForm key={item.id} item={item} task={task} />;
 }
 
-export function SlotForm({ schedule, slot }: { schedule: v1.Schedule; slot: string }) {
-  const [act, isBusy] = useAction();
-  const release = (skip: boolean) => act(() => send("ScheduleService/ReleaseSlot", { schedule_id: schedule.id, skip }));
+export function SlotForm({ item, schedule, slot }: { item: ItemRef; schedule: v1.Schedule; slot: string }) {
+  const [answer, isBusy] = useAnswer(item);
   return (
     <fieldset key={slot} class="stack tight" disabled={isBusy}>
       <p>It was due on {dateAndTime(slot)}, and may have run since the backup was taken.</p>
       <p class="muted">{sentence(schedule.summary)}</p>
       <div class="row wrap">
-        <button class="primary" onClick={() => release(false)}>
+        <button class="primary" onClick={() => answer({ words: ["run"] })}>
           Run now
         </button>
-        <button onClick={() => release(true)}>Skip</button>
+        <button onClick={() => answer({ words: ["skip"] })}>Skip</button>
       </div>
     </fieldset>
   );

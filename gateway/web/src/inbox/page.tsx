@@ -19,11 +19,9 @@ import { hrefOfStream, idOf } from "../route";
 import { Ago, Empty, Icon, Pending } from "../ui/basics";
 import { ms } from "../ui/format";
 import { EndedRunForm } from "../workflows/ending";
-import { GateForm, HoldForm, SlotForm } from "./holds";
+import { GateForm, SlotForm, TaskForm } from "./holds";
 import { PromptForm } from "./prompt";
 
-/** One subscription follows at most 64 streams, and each card is one. */
-export const INBOX_ITEMS = 50;
 const SETTLED_CARDS = 10;
 const HOLD_NAMES: Partial<Record<v1.BlockKind, string>> = {
   abandoned_parent: "Task that lacks a parent",
@@ -78,12 +76,12 @@ function Item({ item }: { item: v1.InboxItem }) {
           </small>
         </div>
       </header>
-      {item.prompt && <PromptForm sessionId={id} prompt={item.prompt} />}
-      {item.gate && <GateForm runId={id} gate={item.gate} />}
-      {item.task && <HoldForm board={id} task={item.task} />}
+      {item.prompt && <PromptForm item={item} prompt={item.prompt} />}
+      {item.gate && <GateForm item={item} gate={item.gate} />}
+      {item.task && <TaskForm item={item} task={item.task} />}
       {item.connection && <LiveCard copy={item.connection} />}
-      {item.workflow && <EndedRunForm workflow={item.workflow} />}
-      {item.schedule?.held_slot && <SlotForm schedule={item.schedule} slot={item.schedule.held_slot} />}
+      {item.workflow && <EndedRunForm item={item} workflow={item.workflow} />}
+      {item.schedule?.held_slot && <SlotForm item={item} schedule={item.schedule} slot={item.schedule.held_slot} />}
     </article>
   );
 }

@@ -1,7 +1,7 @@
-import { send, type Request } from "../api/client";
 import type * as v1 from "../api/v1";
-import { Ago, Form, useAction } from "../ui/basics";
+import { Ago, Form } from "../ui/basics";
 import { exact } from "../ui/format";
+import { useAnswer, type InboxAnswer, type ItemRef } from "./items";
 
 const CHOICES: Partial<Record<v1.ApprovalChoice, string>> = {
   once: "Allow once",
@@ -10,7 +10,7 @@ const CHOICES: Partial<Record<v1.ApprovalChoice, string>> = {
   deny: "Deny",
 };
 
-type Answering = (answer: Request<"SessionService/AnswerPrompt">) => void;
+type Answering = (answer: InboxAnswer) => void;
 
 function ApprovalForm({
   approval,
@@ -25,7 +25,7 @@ function ApprovalForm({
   const noEnter = (event: KeyboardEvent) => event.key === "Enter" && event.preventDefault();
   const canLast = approval.choices.includes("session") || approval.choices.includes("always");
   return (
-    <Form onSubmit={({ choice, comment }) => answer({ choice: choice as v1.ApprovalChoice, comment })}>
+    <Form onSubmit={({ choice = "", comment }) => answer({ words: [choice], comment })}>
       <pre class="whole">{exact(approval.action)}</pre>
       <p class="muted">
         {approval.description} Silence denies it <Ago time={deadline} />.
@@ -52,7 +52,12 @@ function ApprovalForm({
 }
 
 function QuestionForm({ question, answer }: { question: v1.Question; answer: Answering }) {
-  const give = (values: string[]) => values.length > 0 && answer({ answers: [{ question_id: question.id, values }] });
+  const give = (words: string[]) => {
+    if (words.length > 0) {
+      // The page does not number the choices, so a number means itself.
+      answer({ question_id: question.id, words, verbatim: true });
+    }
+  };
   const option = (choice: string, index: number) =>
     question.multi_select ? (
       <label class="check">
@@ -84,10 +89,8 @@ function QuestionForm({ question, answer }: { question: v1.Question; answer: Ans
   );
 }
 
-export function PromptForm({ sessionId, prompt }: { sessionId: string; prompt: v1.Prompt }) {
-  const [act, isBusy] = useAction();
-  const answer: Answering = (given) =>
-    act(() => send("SessionService/AnswerPrompt", { session_id: sessionId, prompt_id: prompt.id, ...given }));
+export function PromptForm({ item, prompt }: { item: ItemRef; prompt: v1.Prompt }) {
+  const [answer, isBusy] = useAnswer(item);
   return (
     <fieldset class="stack" disabled={isBusy}>
       {prompt.approval && <ApprovalForm approval={prompt.approval} deadline={prompt.deadline} answer={answer} />}

@@ -2,7 +2,8 @@ import { MessagesSquare, SquarePen } from "lucide";
 import { useState } from "preact/hooks";
 
 import { read, send } from "../api/client";
-import { LISTING_MS, useLoad, useRead } from "../api/hooks";
+import { useLoad } from "../api/hooks";
+import { useListing } from "../api/listings";
 import type * as v1 from "../api/v1";
 import { go, href, type Route } from "../route";
 import { Ago, Empty, IconButton, Pending, useAction } from "../ui/basics";
@@ -50,7 +51,7 @@ function Entry({
 function Found({ query, currentId }: { query: string; currentId: string }) {
   const load = (signal: AbortSignal) =>
     read("SearchService/Discover", { query, limit: PAGE, detail: "snippet", each_session: true }, signal);
-  const { data, error } = useLoad("search", load, { version: query });
+  const { data, error } = useLoad("search", load, [query]);
   return (
     <ul class="entries">
       {data?.hits.map((hit) => <Entry summary={hit.summary} currentId={currentId} hit={hit} />) ?? (
@@ -65,11 +66,7 @@ function Listed({ source, currentId }: { source: string; currentId: string }) {
   const [page_size, setSize] = useState(PAGE);
   // Each run of a task has a session for its output, and these would drown the rest.
   const except_source = source ? "" : "task";
-  const { data, error } = useLoad(
-    source,
-    (signal) => read("SessionService/ListSessions", { source, except_source, page_size }, signal),
-    { version: page_size, everyMs: LISTING_MS },
-  );
+  const { data, error } = useListing("sessions", { source, except_source, page_size });
   const sessions = data?.sessions;
   return (
     <ul class="entries">
@@ -88,7 +85,6 @@ function Listed({ source, currentId }: { source: string; currentId: string }) {
 
 export function SessionsPage(place: Route) {
   const [[query, setQuery], [source, setSource], [act]] = [useState(""), useState(""), useAction()];
-  const workers = useRead("WorkerService/ListWorkers", {}, { everyMs: 2 * LISTING_MS }).data?.workers;
   const begin = () =>
     act(async () => go(href("sessions", (await send("SessionService/CreateSession", { source: "chat" })).session?.id)));
   return (
@@ -111,11 +107,15 @@ export function SessionsPage(place: Route) {
             ))}
           </select>
         </div>
-        {query ? <Found query={query} currentId={place.id} /> : <Listed source={source} currentId={place.id} />}
+        {query ? (
+          <Found query={query} currentId={place.id} />
+        ) : (
+          <Listed key={source} source={source} currentId={place.id} />
+        )}
       </div>
       <div class="detail">
         {place.id ? (
-          <Session key={place.id} {...place} workers={workers} />
+          <Session key={place.id} {...place} />
         ) : (
           <Empty icon={MessagesSquare} title="Every conversation, live or past">
             Pick a session to follow it, or to go back through it.

@@ -1,10 +1,11 @@
 import { ArrowLeft, ArrowUp, GitFork, Square } from "lucide";
 import { useRef, useState } from "preact/hooks";
 
-import { send } from "../api/client";
-import { all, useRows } from "../api/hooks";
+import { refreshCount, send } from "../api/client";
+import { all, useRead, useRows } from "../api/hooks";
 import type { Rows } from "../api/replica";
 import type * as v1 from "../api/v1";
+import { useAtom } from "../atom";
 import { LiveCard, Card } from "../connections/card";
 import { PromptForm } from "../inbox/prompt";
 import { go, href, type Route } from "../route";
@@ -84,7 +85,7 @@ function Present({ id, rows, isPast }: { id: string; rows: Rows; isPast: boolean
       ))}
       {prompts.map((prompt) => (
         <fieldset key={prompt.id} class="card attention" disabled={isPast}>
-          <PromptForm sessionId={id} prompt={prompt} />
+          <PromptForm item={{ stream: `session/${id}`, id: prompt.id }} prompt={prompt} />
         </fieldset>
       ))}
       {card && (
@@ -161,10 +162,14 @@ function Composer({
   );
 }
 
-export function Session({ id, at, query, workers }: Route & { workers?: v1.Worker[] }) {
+export function Session({ id, at, query }: Route) {
   const { rows, seq, head, error } = useRows(`session/${id}`, at);
   const [[act], [sentCount, setSentCount]] = [useAction(), useState(0)];
   const [session, totals] = [rows?.get("session")?.session, rows?.get("totals")?.totals];
+  // Workers come and go without a record, but a change of turn shows that one has come or gone.
+  const turnStatus = rows?.get("turn")?.turn?.status;
+  const refreshes = useAtom(refreshCount);
+  const workers = useRead("WorkerService/ListWorkers", {}, [turnStatus, refreshes]).data?.workers;
   if (!rows || !session || !totals) {
     return <Pending error={error} />;
   }
@@ -172,7 +177,7 @@ export function Session({ id, at, query, workers }: Route & { workers?: v1.Worke
     act(async () =>
       go(href("sessions", (await send("SessionService/ForkSession", { session_id: id, message_id })).session?.id)),
     );
-  const isBusy = rows.get("turn")?.turn?.status === "running" || !!rows.get("agent_call")?.agent_call?.wants_reply;
+  const isBusy = turnStatus === "running" || !!rows.get("agent_call")?.agent_call?.wants_reply;
   const tokens = totals.usage
     ? totals.usage.input_tokens + totals.usage.cache_read_tokens + totals.usage.output_tokens
     : 0;

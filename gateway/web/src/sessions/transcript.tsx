@@ -55,7 +55,7 @@ function useMessages({ session, pastSeq, view }: Props, first: number, last: num
       }
     }
   };
-  const { error } = useLoad(session.id, load, { version: `${first} ${last} ${view} ${pastSeq}` });
+  const { error } = useLoad(session.id, load, [first, last, view, pastSeq]);
   const isWhole = missing().length === 0;
   if (isWhole) {
     shown.current = ids.map((id) => known.get(id)!);

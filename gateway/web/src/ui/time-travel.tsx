@@ -35,9 +35,9 @@ function Panel({ stream, seq, head }: { stream: string; seq: number; head: numbe
   const listed = useLoad(
     stream,
     (signal) => read("StreamService/ListEvents", { stream, last_seq, limit: SHOWN_EVENTS }, signal),
-    { version: last_seq },
+    [last_seq],
   );
-  const trace = useLoad(stream, (signal) => read("StreamService/Trace", { stream, seq }, signal), { version: seq });
+  const trace = useLoad(stream, (signal) => read("StreamService/Trace", { stream, seq }, signal), [seq]);
   return (
     <div class="history">
       <Section title="Events">
@@ -65,7 +65,7 @@ function Panel({ stream, seq, head }: { stream: string; seq: number; head: numbe
 
 export function useEvent(stream: string, seq: number | undefined): v1.EventLine | undefined {
   const load = (signal: AbortSignal) => read("StreamService/ListEvents", { stream, last_seq: seq, limit: 1 }, signal);
-  return useLoad(seq ? stream : undefined, load, { version: seq }).data?.events[0];
+  return useLoad(seq ? stream : undefined, load, [seq]).data?.events[0];
 }
 
 export function TimeTravel({ stream, head }: { stream: string; head: number }) {

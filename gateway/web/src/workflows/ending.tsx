@@ -1,7 +1,6 @@
 // A run that has ended without being done.
-import { send } from "../api/client";
 import type * as v1 from "../api/v1";
-import { useAction } from "../ui/basics";
+import { useAnswer, type ItemRef } from "../inbox/items";
 import { sentence } from "../ui/format";
 
 /** For a run in the inbox. A stopped run is there only if a restore stopped it. */
@@ -20,18 +19,17 @@ export function RunEnding({ workflow }: { workflow: v1.Workflow }) {
   );
 }
 
-export function EndedRunForm({ workflow }: { workflow: v1.Workflow }) {
-  const [act, isBusy] = useAction();
-  const request = { workflow_id: workflow.id };
+export function EndedRunForm({ item, workflow }: { item: ItemRef; workflow: v1.Workflow }) {
+  const [answer, isBusy] = useAnswer(item);
   // The key gives a run that has failed again new buttons, which a click that was meant for the old ones does not press.
   return (
     <fieldset key={workflow.finished_at} class="stack tight" disabled={isBusy}>
       <RunEnding workflow={workflow} />
       <div class="row wrap">
-        <button class="primary" onClick={() => act(() => send("WorkflowService/ResumeWorkflow", request))}>
+        <button class="primary" onClick={() => answer({ words: ["resume"] })}>
           Resume
         </button>
-        <button onClick={() => act(() => send("WorkflowService/DismissWorkflow", request))}>Dismiss</button>
+        <button onClick={() => answer({ words: ["dismiss"] })}>Dismiss</button>
       </div>
     </fieldset>
   );

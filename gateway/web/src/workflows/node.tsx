@@ -1,29 +1,28 @@
 import { useState } from "preact/hooks";
 
 import { read, send } from "../api/client";
-import { LISTING_MS, useLoad, useRead } from "../api/hooks";
+import { useLoad, useRead } from "../api/hooks";
 import type * as v1 from "../api/v1";
 import { RunOutput } from "../boards/output";
 import { Drawer, Fold, Form, Pending, Section, Status, useAction } from "../ui/basics";
 import { counted, pretty, sentence, words } from "../ui/format";
 import { FanOutProgress } from "./graph";
+import { taskBoardOf, useTaskBoardSeq } from "./task-board";
 
 const ITEMS = 50;
 
 export function NodeOutput({ title, runId, node }: { title: string; runId: string; node: v1.Node }) {
-  const { data, error } = useRead(
-    "WorkflowService/GetNodeOutput",
-    { workflow_id: runId, node_id: node.id },
-    { version: node.finished_at },
-  );
+  const { data, error } = useRead("WorkflowService/GetNodeOutput", { workflow_id: runId, node_id: node.id }, [
+    node.finished_at,
+  ]);
   return data?.output_json === "" ? null : (
     <Section title={title}>{data ? <pre>{pretty(data.output_json)}</pre> : <Pending error={error} />}</Section>
   );
 }
 
 /** The prompt of an attempt, and what it printed. */
-function Attempt({ board, taskId, isRunning }: { board: string; taskId: string; isRunning: boolean }) {
-  const request = { board: `_${board}`, task_id: taskId };
+function Attempt({ workflow, taskId, isRunning }: { workflow: v1.Workflow; taskId: string; isRunning: boolean }) {
+  const request = { board: taskBoardOf(workflow), task_id: taskId };
   const load = async (signal: AbortSignal) => {
     const { body, lease } = await read("TaskService/GetTask", request, signal);
     return {
@@ -31,7 +30,8 @@ function Attempt({ board, taskId, isRunning }: { board: string; taskId: string; 
       run: lease?.run ?? (await read("TaskService/ListRuns", { ...request, page_size: 1 }, signal)).runs[0],
     };
   };
-  const { data } = useLoad(taskId, load, { everyMs: isRunning ? LISTING_MS : undefined });
+  const boardSeq = useTaskBoardSeq(workflow);
+  const { data } = useLoad(taskId, load, [isRunning, boardSeq]);
   return data ? (
     <>
       <Section title="Prompt">
@@ -47,7 +47,7 @@ function Attempt({ board, taskId, isRunning }: { board: string; taskId: string; 
 function Items({ workflow, node, fanOut }: { workflow: v1.Workflow; node: v1.Node; fanOut: v1.FanOut }) {
   const [tokens, setTokens] = useState<string[]>([]);
   const request = { workflow_id: workflow.id, node_id: node.id, page_size: ITEMS, page_token: tokens.at(-1) };
-  const { data, error } = useRead("WorkflowService/ListItems", request, { version: JSON.stringify(fanOut) });
+  const { data, error } = useRead("WorkflowService/ListItems", request, [JSON.stringify(fanOut)]);
   const entry = (item: v1.Item) => (
     <Fold
       key={item.index}
@@ -60,9 +60,7 @@ function Items({ workflow, node, fanOut }: { workflow: v1.Workflow; node: v1.Nod
     >
       {item.error && <p class="note bad">{item.error}</p>}
       {item.output_json && <pre>{pretty(item.output_json)}</pre>}
-      {item.task_id && (
-        <Attempt board={workflow.origin?.board ?? ""} taskId={item.task_id} isRunning={item.status === "running"} />
-      )}
+      {item.task_id && <Attempt workflow={workflow} taskId={item.task_id} isRunning={item.status === "running"} />}
     </Fold>
   );
   return (
@@ -162,9 +160,7 @@ export function NodeDrawer({
         ) : (
           node.finished_at && <NodeOutput title="Output" runId={workflow.id} node={node} />
         )}
-        {node.task_id && !node.fan_out && (
-          <Attempt board={workflow.origin?.board ?? ""} taskId={node.task_id} isRunning={isRunning} />
-        )}
+        {node.task_id && !node.fan_out && <Attempt workflow={workflow} taskId={node.task_id} isRunning={isRunning} />}
       </div>
     </Drawer>
   );

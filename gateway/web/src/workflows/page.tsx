@@ -1,8 +1,9 @@
 import { Play, Workflow } from "lucide";
 import { useState } from "preact/hooks";
 
-import { read, send } from "../api/client";
-import { LISTING_MS, useLoad, useRead } from "../api/hooks";
+import { send } from "../api/client";
+import { useRead } from "../api/hooks";
+import { useListing } from "../api/listings";
 import type * as v1 from "../api/v1";
 import { go, href, type Route } from "../route";
 import { Ago, Dialog, Empty, Form, Icon, Pending, Status, WithCode, useAction } from "../ui/basics";
@@ -86,10 +87,7 @@ function Entry({ workflow, counts }: v1.WorkflowSummary) {
 
 function Runs() {
   const [[page_size, setSize], [isLaunching, setLaunching]] = [useState(PAGE), useState(false)];
-  const { data, error } = useLoad("runs", (signal) => read("WorkflowService/ListWorkflows", { page_size }, signal), {
-    version: page_size,
-    everyMs: LISTING_MS,
-  });
+  const { data, error } = useListing("workflows", { page_size });
   return (
     <>
       <header class="bar">

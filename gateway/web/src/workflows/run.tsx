@@ -1,8 +1,9 @@
-import { send } from "../api/client";
-import { LISTING_MS, all, useRead, useRows } from "../api/hooks";
+import { refreshCount, send } from "../api/client";
+import { all, useRead, useRows } from "../api/hooks";
 import type * as v1 from "../api/v1";
 import { useAtom } from "../atom";
 import { GateForm } from "../inbox/holds";
+import { sendAnswer } from "../inbox/items";
 import { go, here, href, type Route } from "../route";
 import { Pending, Section, Status, WithCode, clock, tone, useAction } from "../ui/basics";
 import { counted, ms, sentence, span } from "../ui/format";
@@ -10,6 +11,7 @@ import { TimeTravel, useEvent } from "../ui/time-travel";
 import { RunEnding } from "./ending";
 import { GraphView } from "./graph";
 import { NodeDrawer, NodeOutput } from "./node";
+import { useTaskBoardSeq } from "./task-board";
 
 function Timeline({
   workflow,
@@ -47,9 +49,17 @@ function Controls({ workflow, isPast }: { workflow: v1.Workflow; isPast: boolean
   const [act] = useAction();
   const request = { workflow_id: workflow.id };
   const isLive = workflow.status === "running" || workflow.status === "held";
-  const dismiss = () => act(() => send("WorkflowService/DismissWorkflow", request));
-  const stopOrResume = () =>
-    act(() => send(isLive ? "WorkflowService/StopWorkflow" : "WorkflowService/ResumeWorkflow", request));
+  const item = { stream: `workflow/${workflow.id}`, id: workflow.id };
+  const dismiss = () => act(() => sendAnswer(item, { words: ["dismiss"] }));
+  const stopOrResume = () => {
+    if (isLive) {
+      act(() => send("WorkflowService/StopWorkflow", request));
+    } else if (workflow.in_inbox) {
+      act(() => sendAnswer(item, { words: ["resume"] }));
+    } else {
+      act(() => send("WorkflowService/ResumeWorkflow", request));
+    }
+  };
   // Dismiss comes first, so that no other button takes its place when it goes.
   return (
     <fieldset class="row last" disabled={isPast}>
@@ -59,15 +69,22 @@ function Controls({ workflow, isPast }: { workflow: v1.Workflow; isPast: boolean
   );
 }
 
+function GateCard({ runId, gate }: { runId: string; gate: v1.Gate }) {
+  const item = { stream: `workflow/${runId}`, id: `${runId}.${gate.node_id}.${gate.hold_id}` };
+  return (
+    <div class="card attention" role="group" aria-label={`Gate ${gate.node_id}`}>
+      <GateForm item={item} gate={gate} />
+    </div>
+  );
+}
+
 export function Run({ id, at, query }: Route) {
   const { rows, head, error } = useRows(`workflow/${id}`, at);
   const workflow = rows?.get("workflow")?.workflow;
-  // Workers come and go without a record.
-  const now = useRead(
-    "WorkflowService/GetWorkflow",
-    { workflow_id: id },
-    { version: workflow?.status, everyMs: workflow?.finished_at ? undefined : 2 * LISTING_MS },
-  ).data;
+  const boardSeq = useTaskBoardSeq(workflow);
+  // Obstacles depend on the workers too, which come and go without a record.
+  const refreshes = useAtom(refreshCount);
+  const now = useRead("WorkflowService/GetWorkflow", { workflow_id: id }, [head, boardSeq, refreshes]).data;
   const shown = useEvent(`workflow/${id}`, at);
   if (!workflow) {
     return <Pending error={error} />;
@@ -76,6 +93,7 @@ export function Run({ id, at, query }: Route) {
   const [open, result] = [query.get("node"), now?.result_node_id].map((nodeId) =>
     nodes.find((node) => node.id === nodeId),
   );
+  const gates = nodes.flatMap((node) => node.gate ?? []);
   const tokens = rows?.get("totals")?.workflow_totals?.tokens;
   const resultTitle = workflow.status === "partial" ? "Partial result" : "Result";
   const waits = at ? [] : (now?.obstacles.filter(({ obstacle }) => obstacle?.kind !== "workers_busy") ?? []);
@@ -102,15 +120,9 @@ export function Run({ id, at, query }: Route) {
                 <WithCode text={`${node_id} waits: ${obstacle?.cause}. ${sentence(obstacle?.remedy ?? "")}`} />
               </p>
             ))}
-            {nodes.flatMap(({ gate }) =>
-              gate ? (
-                <div key={gate.hold_id} class="card attention" role="group" aria-label={`Gate ${gate.node_id}`}>
-                  <GateForm runId={id} gate={gate} />
-                </div>
-              ) : (
-                []
-              ),
-            )}
+            {gates.map((gate) => (
+              <GateCard key={gate.hold_id} runId={id} gate={gate} />
+            ))}
             {result?.status === "done" && <NodeOutput title={resultTitle} runId={id} node={result} />}
             <Section title="Timeline">
               <Timeline workflow={workflow} nodes={nodes} pastMs={at ? ms(shown?.time) : undefined} />
