@@ -1,7 +1,9 @@
+// The frame around every page: the sign-in form, the navigation and the notice of a lost connection.
 import { Inbox, LogOut, MessagesSquare, Plug, SquareKanban, SunMoon, Workflow } from "lucide";
 import { useEffect, useErrorBoundary } from "preact/hooks";
 
 import { isAway, signInProblem, token } from "./api/client";
+import type * as v1 from "./api/v1";
 import { useAtom } from "./atom";
 import { BoardPage } from "./boards/page";
 import { ConnectionsPage } from "./connections/page";
@@ -20,22 +22,29 @@ const SECTIONS = {
   workflows: Workflow,
   connections: Plug,
 };
+const PAGES = { sessions: SessionsPage, boards: BoardPage, workflows: WorkflowsPage, connections: ConnectionsPage };
 const THEME_KEY = "runstead.theme";
 
 document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";
 
 /** Choosing the system's own theme follows the system again. */
 function switchTheme(): void {
-  const own = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
+  const opposite = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
   const { dataset } = document.documentElement;
-  dataset.theme = dataset.theme === own ? "" : own;
+  dataset.theme = dataset.theme === opposite ? "" : opposite;
   localStorage.setItem(THEME_KEY, dataset.theme);
 }
 
 function SignIn() {
   const problem = useAtom(signInProblem);
-  const submit = ({ secret = "" }) =>
-    /^[!-~]+$/.test(secret.trim()) ? token.set(secret.trim()) : signInProblem.set("that is not a token");
+  const submit = ({ secret = "" }) => {
+    const trimmed = secret.trim();
+    if (/^[!-~]+$/.test(trimmed)) {
+      token.set(trimmed);
+    } else {
+      signInProblem.set("that is not a token");
+    }
+  };
   return (
     <main class="sign-in card stack">
       <img src="icon.svg" alt="" width={44} height={44} />
@@ -61,21 +70,31 @@ function SignIn() {
 
 function Page({ section, ...rest }: Route) {
   const [error] = useErrorBoundary() as [unknown, unknown];
-  const page = { sessions: SessionsPage, boards: BoardPage, workflows: WorkflowsPage, connections: ConnectionsPage };
-  const Shown = page[section as keyof typeof page];
-  return error ? (
-    <p class="note bad spaced">This page could not be drawn. Reload it to try again.</p>
-  ) : (
-    <Shown section={section} {...rest} />
-  );
+  if (error) {
+    return <p class="note bad spaced">This page could not be drawn. Reload it to try again.</p>;
+  }
+  const Shown = PAGES[section as keyof typeof PAGES];
+  return <Shown section={section} {...rest} />;
+}
+
+/** The number of waiting items, such as "3" or "50+". It is empty when nothing waits. */
+function countOf(inbox: v1.ListInboxResponse | undefined): string {
+  if (!inbox?.items.length) {
+    return "";
+  }
+  return inbox.next_page_token ? `${inbox.items.length}+` : `${inbox.items.length}`;
 }
 
 function Shell() {
-  const [place, away] = [useAtom(route), useAtom(isAway)];
+  const place = useAtom(route);
+  const away = useAtom(isAway);
   const section = Object.hasOwn(SECTIONS, place.section) ? place.section : "inbox";
   const inbox = useInbox();
-  const count = inbox.data?.items.length ? `${inbox.data.items.length}${inbox.data.next_page_token && "+"}` : "";
-  useEffect(() => void (document.title = `${count && `(${count}) `}${sentence(section)} · Runstead`), [count, section]);
+  const count = countOf(inbox.data);
+  useEffect(() => {
+    const prefix = count ? `(${count}) ` : "";
+    document.title = `${prefix}${sentence(section)} · Runstead`;
+  }, [count, section]);
   return (
     <div class="shell">
       <nav aria-label="Sections">

@@ -1,3 +1,4 @@
+// State that lives outside any component, and the hooks that redraw a component when it changes.
 import { useLayoutEffect, useReducer } from "preact/hooks";
 
 /** A value that components can follow. */
@@ -9,7 +10,10 @@ export class Atom<T> {
   set(value: T): void {
     if (value !== this.value) {
       this.value = value;
-      [...this.listeners].forEach((listener) => listener());
+      // The set is copied because a listener may add or remove others.
+      for (const listener of [...this.listeners]) {
+        listener();
+      }
     }
   }
 

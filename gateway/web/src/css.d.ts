@@ -1,1 +1,2 @@
+// Lets TypeScript accept the imports of style sheets, which the bundler handles.
 declare module "*.css";

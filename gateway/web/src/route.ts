@@ -1,4 +1,4 @@
-// The page's address is all of its navigation: #/SECTION/ID?NAME=VALUE.
+// Reads and builds the page's address, which holds all of its navigation as #/SECTION/ID?NAME=VALUE.
 import { Atom } from "./atom";
 
 export interface Route {
@@ -43,9 +43,20 @@ export const route = new Atom(current());
 addEventListener("hashchange", () => route.set(current()));
 
 export function href(section: string, id = "", query: Query = {}): string {
-  const given = Object.entries(query).flatMap(([name, value]) => (value ? [[name, String(value)]] : []));
-  const search = new URLSearchParams(given).toString();
-  return `#/${section}${id && `/${encodeURIComponent(id)}`}${search && `?${search}`}`;
+  const search = new URLSearchParams();
+  for (const [name, value] of Object.entries(query)) {
+    if (value) {
+      search.set(name, String(value));
+    }
+  }
+  let address = `#/${section}`;
+  if (id) {
+    address += `/${encodeURIComponent(id)}`;
+  }
+  if (search.size > 0) {
+    address += `?${search.toString()}`;
+  }
+  return address;
 }
 
 /** This page, with some of its query changed. */
@@ -54,7 +65,7 @@ export function here(changes: Query): string {
   return href(section, id, { ...Object.fromEntries(query), ...changes });
 }
 
-/** Absent for a kind of stream that has no page. */
+/** The address of a stream's page. Some kinds of stream have none. */
 export function hrefOfStream(stream: string, query: Query = {}): string | undefined {
   const section = SECTIONS[stream.slice(0, stream.indexOf("/"))];
   return section && href(section, idOf(stream), query);
@@ -68,7 +79,7 @@ export function go(address: string): void {
   location.hash = address;
 }
 
-/** With no entry in the browser's history. */
+/** Goes to the address without adding an entry to the browser's history. */
 export function replace(address: string): void {
   history.replaceState(null, "", address);
   route.set(current());

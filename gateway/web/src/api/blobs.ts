@@ -1,3 +1,4 @@
+// Uploads and downloads blobs, which hold files and long texts.
 import { post, stream, type Request } from "./client";
 import type * as v1 from "./v1";
 
@@ -22,12 +23,15 @@ export async function upload(scope: Scope, file: File): Promise<v1.BlobRef | nul
   const lines = [];
   for (let start = 0; start < Math.max(file.size, 1); start += CHUNK_BYTES) {
     const bytes = new Uint8Array(await file.slice(start, start + CHUNK_BYTES).arrayBuffer());
-    lines.push(JSON.stringify({ scope, data: btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")) }));
+    const characters = Array.from(bytes, (byte) => String.fromCharCode(byte));
+    lines.push(JSON.stringify({ scope, data: btoa(characters.join("")) }));
   }
-  return ((await (await post("v1/BlobService/PutBlob", lines.join("\n"))).json()) as v1.PutBlobResponse).blob;
+  const response = await post("v1/BlobService/PutBlob", lines.join("\n"));
+  const { blob } = (await response.json()) as v1.PutBlobResponse;
+  return blob;
 }
 
-/** With no type of its own, the browser never shows it as a page of this origin. */
+/** The file gets no type of its own, so that the browser never shows it as a page of this origin. */
 export function download(name: string, content: BlobPart): void {
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));

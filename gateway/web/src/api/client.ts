@@ -1,4 +1,4 @@
-// Calls of the gateway's JSON API.
+// Calls the gateway's JSON API with the token that this browser signed in with.
 import { Atom } from "../atom";
 import type * as v1 from "./v1";
 
@@ -17,8 +17,15 @@ const RETRY_FOR_MS = 15_000;
 export const RETRY_EVERY_MS = 500;
 
 export const token = new Atom(localStorage.getItem(TOKEN_KEY) ?? "");
-token.listen(() => (token.value ? localStorage.setItem(TOKEN_KEY, token.value) : localStorage.removeItem(TOKEN_KEY)));
+token.listen(() => {
+  if (token.value) {
+    localStorage.setItem(TOKEN_KEY, token.value);
+  } else {
+    localStorage.removeItem(TOKEN_KEY);
+  }
+});
 export const signInProblem = new Atom("");
+/** Whether the gateway cannot be reached at the moment. */
 export const isAway = new Atom(false);
 /**
  * Rises after each command of this page's, when the window regains the focus, and when the gateway is back.
@@ -76,7 +83,9 @@ export async function post(path: string, body: string, signal?: AbortSignal, hea
       headers: { authorization: `Bearer ${token.value}`, ...headers },
     });
   } catch (error) {
-    isAway.set(isAway.value || !signal?.aborted);
+    if (!signal?.aborted) {
+      isAway.set(true);
+    }
     throw error;
   }
   // A proxy answers so for a gateway that is down.
@@ -88,26 +97,33 @@ export async function post(path: string, body: string, signal?: AbortSignal, hea
 }
 
 export async function read<M extends Method>(method: M, request: Request<M>, signal?: AbortSignal): Promise<Answer<M>> {
-  return (await (await post(`v1/${method}`, JSON.stringify(request), signal)).json()) as Answer<M>;
+  const response = await post(`v1/${method}`, JSON.stringify(request), signal);
+  return (await response.json()) as Answer<M>;
 }
 
 /** A command has an id, so sending it again across a restart of the gateway is safe. */
 export async function send<M extends Method>(method: M, request: Request<M>): Promise<Answer<M>> {
   const options = { command_id: crypto.getRandomValues(new BigUint64Array(2)).join("-") };
-  for (const started = Date.now(); ; await pause(RETRY_EVERY_MS)) {
+  const startedMs = Date.now();
+  while (true) {
     try {
       const answer = await read(method, { ...request, options });
       refresh();
       return answer;
     } catch (error) {
-      if (!asRefusal(error).isTransient || Date.now() - started > RETRY_FOR_MS) {
-        throw asRefusal(error);
+      const refusal = asRefusal(error);
+      if (!refusal.isTransient || Date.now() - startedMs > RETRY_FOR_MS) {
+        throw refusal;
       }
     }
+    await pause(RETRY_EVERY_MS);
   }
 }
 
-/** The responses of a streaming call. It throws if the stream is cut off. */
+/**
+ * Yields the responses of a streaming call, and throws if the stream is cut off. The browser's `EventSource` can send
+ * neither a body nor a token, so the events are parsed here.
+ */
 export async function* stream<M extends Method>(
   method: M,
   request: Request<M>,
@@ -118,9 +134,14 @@ export async function* stream<M extends Method>(
   let unread = "";
   for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
     unread += piece.value;
-    const events = piece.value.includes("\n") ? unread.split("\n\n") : [unread];
+    if (!piece.value.includes("\n")) {
+      // No event ends in this piece, and searching a long one again for each piece would be slow.
+      continue;
+    }
+    const events = unread.split("\n\n");
     unread = events.pop() ?? "";
-    for (const lines of events.map((event) => event.split("\n"))) {
+    for (const event of events) {
+      const lines = event.split("\n");
       const data = lines.find((line) => line.startsWith("data: "))?.slice("data: ".length);
       if (lines.includes("event: end")) {
         return;

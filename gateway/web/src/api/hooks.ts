@@ -1,3 +1,4 @@
+// The hooks with which components read from the gateway and follow its streams.
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { useRedraw } from "../atom";
@@ -89,21 +90,23 @@ export function useFollowed(
   afterSeq?: number,
 ): Followed | undefined {
   const [followed, setFollowed] = useState<Followed>();
-  const [redraw, latest] = [useRedraw(), useRef(onRecord)];
+  const redraw = useRedraw();
+  const latest = useRef(onRecord);
   latest.current = onRecord;
   useEffect(() => {
-    if (name) {
-      const [own, release] = follow(name, afterSeq);
-      const listener = (record: v1.Record) => latest.current?.(record);
-      const forget = own.version.listen(redraw);
-      own.listeners.add(listener);
-      setFollowed(own);
-      return () => {
-        own.listeners.delete(listener);
-        forget();
-        release();
-      };
+    if (!name) {
+      return;
     }
+    const [replica, release] = follow(name, afterSeq);
+    const listener = (record: v1.Record) => latest.current?.(record);
+    const stopRedrawing = replica.version.listen(redraw);
+    replica.listeners.add(listener);
+    setFollowed(replica);
+    return () => {
+      replica.listeners.delete(listener);
+      stopRedrawing();
+      release();
+    };
   }, [name]);
   return followed?.name === name ? followed : undefined;
 }
@@ -129,9 +132,11 @@ export function usePast(name: string, at: number | undefined): State {
 
 /** A stream's rows: live, or as they were at a record. `head` is its last record either way. */
 export function useRows(name: string, at?: number): State & { head: number } {
-  const [live, past] = [useFollowed(name), usePast(name, at)];
+  const live = useFollowed(name);
+  const past = usePast(name, at);
   const now = { rows: live?.isReady ? live.rows : undefined, seq: live?.seq ?? 0, error: live?.error };
-  return { ...(past.rows || past.error ? past : now), head: now.seq };
+  const shown = past.rows || past.error ? past : now;
+  return { ...shown, head: now.seq };
 }
 
 /** The values of one type, such as every `todo`. */

@@ -12,7 +12,7 @@ export class Followed extends Replica {
   readonly version = new Atom(0);
   userCount = 0;
   private cursor = "";
-  private isDue = false;
+  private isAnnouncementDue = false;
 
   constructor(
     readonly name: string,
@@ -43,10 +43,10 @@ export class Followed extends Replica {
   }
 
   announce(): void {
-    if (!this.isDue) {
-      this.isDue = true;
+    if (!this.isAnnouncementDue) {
+      this.isAnnouncementDue = true;
       requestAnimationFrame(() => {
-        this.isDue = false;
+        this.isAnnouncementDue = false;
         this.version.set(this.version.value + 1);
       });
     }

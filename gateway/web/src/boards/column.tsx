@@ -1,4 +1,4 @@
-// Only the cards that are in sight are drawn, so each has the same height.
+// One column of a board, which draws only the cards that are in sight.
 import { GitMerge, MessageSquare, Paperclip, type IconNode } from "lucide";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
@@ -8,6 +8,7 @@ import { Icon, reveal, tone } from "../ui/basics";
 import { sentence } from "../ui/format";
 import type { Column } from "./tasks";
 
+/** Every card has the same height, so that its place is known without drawing those above it. */
 const CARD_PX = 96;
 const SPARE_CARDS = 6;
 const FETCH_AHEAD_CARDS = 60;
@@ -22,18 +23,21 @@ interface Props {
   column: Column;
   openId: string | null;
   carried: Carried | undefined;
-  /** Absent when nothing can be moved. */
+  /** It is absent when nothing can be moved. */
   carry: ((carried: Carried | undefined) => void) | undefined;
   drop: () => void;
   onKeyDown: (event: KeyboardEvent, task: v1.Task) => void;
 }
 
 function Count({ icon, count, label }: { icon: IconNode; count: number; label: string }) {
-  return count ? (
+  if (count === 0) {
+    return null;
+  }
+  return (
     <span title={label}>
       <Icon of={icon} /> {count}
     </span>
-  ) : null;
+  );
 }
 
 export function ColumnView({
@@ -44,16 +48,27 @@ export function ColumnView({
   drop,
   onKeyDown,
 }: Props) {
-  const [[topIndex, setTopIndex], list] = [useState(0), useRef<HTMLDivElement>(null)];
+  const [topIndex, setTopIndex] = useState(0);
+  const list = useRef<HTMLDivElement>(null);
   const first = Math.max(Math.min(topIndex, tasks.length) - SPARE_CARDS, 0);
   const end = topIndex + Math.ceil(innerHeight / CARD_PX) + SPARE_CARDS;
-  useLayoutEffect(() => (end + FETCH_AHEAD_CARDS > tasks.length ? fetchMore?.() : undefined));
-  const over = (event: DragEvent) => {
+  useLayoutEffect(() => {
+    if (end + FETCH_AHEAD_CARDS > tasks.length) {
+      fetchMore?.();
+    }
+  });
+  const onDragOver = (event: DragEvent) => {
     if (carried) {
       event.preventDefault();
       carry?.(carried.to === status ? carried : { ...carried, to: status });
     }
   };
+  const onDrop = (event: DragEvent) => {
+    event.preventDefault();
+    drop();
+  };
+  const isFolded = count === 0 && tasks.length === 0;
+  const isTarget = carried?.to === status && carried.task.status !== status;
   const card = (task: v1.Task, index: number) => (
     <li key={task.id} style={{ top: `${(first + index) * CARD_PX}px` }}>
       <a
@@ -82,12 +97,12 @@ export function ColumnView({
   );
   return (
     <section
-      class={`column ${count || tasks.length ? "" : "folded"} ${carried?.to === status && carried.task.status !== status ? "target" : ""}`}
+      class={`column ${isFolded ? "folded" : ""} ${isTarget ? "target" : ""}`}
       aria-label={sentence(status)}
       ref={tasks.some((task) => task.id === openId) ? reveal : undefined}
-      onDragEnter={over}
-      onDragOver={over}
-      onDrop={(event) => (event.preventDefault(), drop())}
+      onDragEnter={onDragOver}
+      onDragOver={onDragOver}
+      onDrop={onDrop}
     >
       <h2 class="row">
         <span class={`dot ${tone(status)}`} /> {sentence(status)}{" "}

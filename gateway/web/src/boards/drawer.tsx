@@ -1,3 +1,4 @@
+// The side panel that shows one task, with its runs, attachments and comments.
 import { Download, Paperclip } from "lucide";
 
 import { download, fetchBlob, upload } from "../api/blobs";
@@ -15,8 +16,10 @@ import { RunOutput } from "./output";
 import { COLUMNS } from "./tasks";
 
 const ATTACHMENT_BYTES = 25 << 20;
-const LINKS = 20;
+const SHOWN_LINKS = 20;
 const HISTORY_ITEMS = 100;
+/** The status and the form of the panel already say these. */
+const OBSTACLES_SHOWN_ELSEWHERE = ["finished", "running", "hold", "manual_review"];
 
 /** The board picks the move that leads there, or says why there is none. */
 export function moveTask(
@@ -29,16 +32,20 @@ export function moveTask(
 }
 
 function Attachments({ board, id, files }: { board: string; id: string; files: v1.Attachment[] }) {
-  const [[act, isBusy], scope] = [useAction(), { task: { board, id } }];
+  const [act, isBusy] = useAction();
+  const scope = { task: { board, id } };
   const attach = async (file: File) => {
     if (file.size > ATTACHMENT_BYTES) {
       throw new Refusal("too_large", `${file.name} is over the limit of 25 MiB`);
     }
-    await send("TaskService/AttachFile", {
-      board,
-      task_id: id,
-      attachment: { name: file.name, media_type: file.type, blob: await upload(scope, file) },
-    });
+    const blob = await upload(scope, file);
+    const attachment = { name: file.name, media_type: file.type, blob };
+    await send("TaskService/AttachFile", { board, task_id: id, attachment });
+  };
+  const onChosen = (file: File | undefined) => {
+    if (file) {
+      act(() => attach(file));
+    }
   };
   return (
     <div class="row wrap">
@@ -54,11 +61,7 @@ function Attachments({ board, id, files }: { board: string; id: string; files: v
       ))}
       <label class="button plain">
         <Icon of={Paperclip} /> {isBusy ? "Working…" : "Attach a file"}
-        <input
-          class="unseen"
-          type="file"
-          onChange={({ currentTarget: { files: chosen } }) => chosen?.[0] && act(() => attach(chosen[0]!))}
-        />
+        <input class="unseen" type="file" onChange={(event) => onChosen(event.currentTarget.files?.[0])} />
       </label>
     </div>
   );
@@ -78,9 +81,10 @@ function KeptFolder({ folder }: { folder: v1.KeptFolder }) {
 function Comments({ board, task, comments }: { board: string; task: v1.Task; comments: v1.Comment[] }) {
   const [act] = useAction();
   const submit = ({ text, steer }: Record<string, string>, form: HTMLFormElement) =>
-    act(() =>
-      send("TaskService/CommentOnTask", { board, task_id: task.id, text, steer: !!steer }).then(() => form.reset()),
-    );
+    act(async () => {
+      await send("TaskService/CommentOnTask", { board, task_id: task.id, text, steer: Boolean(steer) });
+      form.reset();
+    });
   return (
     <>
       {task.comment_count > comments.length && <small>These are the latest {comments.length}.</small>}
@@ -125,17 +129,20 @@ function RunEntry({ run }: { run: v1.Run }) {
 }
 
 function Links({ label, ids }: { label: string; ids: string[] }) {
-  return ids.length ? (
+  if (ids.length === 0) {
+    return null;
+  }
+  return (
     <small>
       {label}{" "}
-      {ids.slice(0, LINKS).map((id) => (
+      {ids.slice(0, SHOWN_LINKS).map((id) => (
         <a class="tag" href={here({ task: id })}>
           {id}
         </a>
       ))}{" "}
-      {ids.length > LINKS && `and ${ids.length - LINKS} more`}
+      {ids.length > SHOWN_LINKS && `and ${ids.length - SHOWN_LINKS} more`}
     </small>
-  ) : null;
+  );
 }
 
 /** The form that lets the task go on, if it waits for a person. */
@@ -171,28 +178,32 @@ interface Props {
 }
 
 export function TaskDrawer({ board, id, taskSeq, boardSeq, isPast, onClose }: Props) {
-  const [request, [act]] = [{ board, task_id: id }, useAction()];
+  const request = { board, task_id: id };
+  const [act] = useAction();
   const page = { ...request, page_size: HISTORY_ITEMS };
-  const load = (signal: AbortSignal) =>
-    Promise.all([
+  const load = async (signal: AbortSignal) => {
+    const [details, { comments }, { runs }] = await Promise.all([
       read("TaskService/GetTask", request, signal),
       read("TaskService/ListComments", page, signal),
       read("TaskService/ListRuns", page, signal),
     ]);
+    return { details, comments, runs };
+  };
   const refreshes = useAtom(refreshCount);
   const reloadOn = [taskSeq, boardSeq, refreshes];
   const { data, error } = useLoad(id, load, reloadOn);
   const obstacles = useRead("TaskService/ExplainTask", request, reloadOn).data?.obstacles ?? [];
-  const [whole, task] = [data?.[0], data?.[0].task];
-  if (!data || !whole || !task) {
+  const task = data?.details.task;
+  if (!data || !task) {
     return (
       <Drawer title={id} onClose={onClose}>
         <Pending error={error} />
       </Drawer>
     );
   }
-  const open = whole.lease?.run?.outcome === "unspecified" ? whole.lease : undefined;
-  const waits = obstacles.filter(({ kind }) => !["finished", "running", "hold", "manual_review"].includes(kind));
+  const { details, comments, runs } = data;
+  const openLease = details.lease?.run?.outcome === "unspecified" ? details.lease : undefined;
+  const waits = obstacles.filter(({ kind }) => !OBSTACLES_SHOWN_ELSEWHERE.includes(kind));
   return (
     <Drawer title={task.title} onClose={onClose}>
       {isPast && <p class="note">These details are as they are now.</p>}
@@ -217,7 +228,7 @@ export function TaskDrawer({ board, id, taskSeq, boardSeq, isPast, onClose }: Pr
                 ))}
             </select>
           </div>
-          <Links label="After" ids={task.parent_ids} /> <Links label="Before" ids={whole.child_ids} />
+          <Links label="After" ids={task.parent_ids} /> <Links label="Before" ids={details.child_ids} />
           {task.owner && <a href={hrefOfStream(task.owner)}>Part of {task.owner}</a>}
         </div>
         <Decision board={board} task={task} />
@@ -230,31 +241,33 @@ export function TaskDrawer({ board, id, taskSeq, boardSeq, isPast, onClose }: Pr
             ))}
           </Section>
         )}
-        {whole.body && <Markdown text={whole.body} />}
-        {whole.result && (
+        {details.body && <Markdown text={details.body} />}
+        {details.result && (
           <Section title="Result">
-            <Markdown text={whole.result} />
+            <Markdown text={details.result} />
           </Section>
         )}
-        {open?.run && (
-          <Section title={`Running on ${open.run.worker}`}>
-            {open.note && <p class="muted">{open.note}</p>}
-            {open.run.session_id && <RunOutput key={open.id} sessionId={open.run.session_id} isRunning />}
+        {openLease?.run && (
+          <Section title={`Running on ${openLease.run.worker}`}>
+            {openLease.note && <p class="muted">{openLease.note}</p>}
+            {openLease.run.session_id && (
+              <RunOutput key={openLease.id} sessionId={openLease.run.session_id} isRunning />
+            )}
           </Section>
         )}
-        {data[2].runs.length > 0 && (
+        {runs.length > 0 && (
           <Section title="Runs">
-            {data[2].runs.map((run) => (
+            {runs.map((run) => (
               <RunEntry key={run.number} run={run} />
             ))}
           </Section>
         )}
         <Section title="Attachments">
-          <Attachments board={board} id={id} files={whole.attachments} />
+          <Attachments board={board} id={id} files={details.attachments} />
         </Section>
         {task.kept_folder && <KeptFolder folder={task.kept_folder} />}
         <Section title="Comments">
-          <Comments board={board} task={task} comments={data[1].comments} />
+          <Comments board={board} task={task} comments={comments} />
         </Section>
       </fieldset>
     </Drawer>

@@ -1,3 +1,4 @@
+// The page of a board, where tasks are created and moved by mouse or by keyboard.
 import { Plus, SquareKanban } from "lucide";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
@@ -12,15 +13,18 @@ import { ColumnView, type Carried } from "./column";
 import { TaskDrawer, moveTask } from "./drawer";
 import { COLUMNS, useBoard, type Column } from "./tasks";
 
-const SIDEWAYS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1 };
-const UPRIGHT: Record<string, number> = { ArrowUp: -1, ArrowDown: 1 };
+const COLUMN_STEPS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1 };
+const ROW_STEPS: Record<string, number> = { ArrowUp: -1, ArrowDown: 1 };
 
 function NewTask({ board, onClose }: { board: string; onClose: () => void }) {
-  const [[act, isBusy], profiles] = [useAction(), useRead("SettingsService/ListProfiles", {}).data?.profiles];
+  const [act, isBusy] = useAction();
+  const profiles = useRead("SettingsService/ListProfiles", {}).data?.profiles;
   const create = ({ title, body, assignee, triage }: Record<string, string>) =>
-    act(() =>
-      send("TaskService/CreateTask", { board, spec: { title, body, assignee, triage: !!triage } }).then(onClose),
-    );
+    act(async () => {
+      const spec = { title, body, assignee, triage: Boolean(triage) };
+      await send("TaskService/CreateTask", { board, spec });
+      onClose();
+    });
   return (
     <Dialog title="New task" onClose={onClose}>
       <Form onSubmit={create}>
@@ -64,48 +68,58 @@ function Columns({
   openId: string | null;
   isPast: boolean;
 }) {
-  const [[carried, carry], [said, say], [act]] = [useState<Carried>(), useState(""), useAction()];
+  const [carried, carry] = useState<Carried>();
+  const [announcement, announce] = useState("");
+  const [act] = useAction();
   // A card that changes its column is a new element, which must get the focus back.
   const movedId = useRef<string>(null);
-  useLayoutEffect(() =>
-    movedId.current && document.activeElement === document.body ? cardOf(movedId.current)?.focus() : undefined,
-  );
+  useLayoutEffect(() => {
+    if (movedId.current && document.activeElement === document.body) {
+      cardOf(movedId.current)?.focus();
+    }
+  });
   const drop = () => {
     carry(undefined);
     if (carried && carried.to !== carried.task.status) {
-      act(async () =>
-        say(`${carried.task.title} is now in ${(await moveTask(board, carried.task.id, carried.to)).task?.status}.`),
-      );
+      act(async () => {
+        const moved = await moveTask(board, carried.task.id, carried.to);
+        announce(`${carried.task.title} is now in ${moved.task?.status}.`);
+      });
     }
   };
   const neighbour = (task: v1.Task, key: string) => {
     const filled = columns.filter((column) => column.tasks.length);
-    const own = filled.findIndex((column) => column.status === task.status);
-    return key in SIDEWAYS
-      ? filled[own + SIDEWAYS[key]!]?.tasks.find(({ id }) => cardOf(id))
-      : filled[own]?.tasks[filled[own].tasks.indexOf(task) + UPRIGHT[key]!];
+    const columnIndex = filled.findIndex((column) => column.status === task.status);
+    if (key in COLUMN_STEPS) {
+      const nextColumn = filled[columnIndex + COLUMN_STEPS[key]!];
+      return nextColumn?.tasks.find(({ id }) => cardOf(id));
+    }
+    const tasks = filled[columnIndex]?.tasks ?? [];
+    return tasks[tasks.indexOf(task) + ROW_STEPS[key]!];
   };
   const onKeyDown = (event: KeyboardEvent, task: v1.Task) => {
     const { key } = event;
     const isPickOrDrop = key === " " || key === "Enter";
     if (isPickOrDrop && event.repeat) {
       // A held key would pick up again the card that it has just put down.
-      return event.preventDefault();
+      event.preventDefault();
+      return;
     }
     if (carried && isPickOrDrop) {
       movedId.current = carried.task.id;
       drop();
-    } else if (carried && key in SIDEWAYS) {
-      const to = COLUMNS[COLUMNS.indexOf(carried.to) + SIDEWAYS[key]!] ?? carried.to;
+    } else if (carried && key in COLUMN_STEPS) {
+      const to = COLUMNS[COLUMNS.indexOf(carried.to) + COLUMN_STEPS[key]!] ?? carried.to;
       carry({ ...carried, to });
-      say(`Over ${to}.`);
+      announce(`Over ${to}.`);
     } else if (carried) {
       carry(undefined);
-      return say("It stays where it was.");
+      announce("It stays where it was.");
+      return;
     } else if (key === " " && !isPast) {
       carry({ task, to: task.status });
-      say(`Picked up ${task.title}. Choose a column with the left and right arrows, and drop it with Space.`);
-    } else if (key in SIDEWAYS || key in UPRIGHT) {
+      announce(`Picked up ${task.title}. Choose a column with the left and right arrows, and drop it with Space.`);
+    } else if (key in COLUMN_STEPS || key in ROW_STEPS) {
       cardOf(neighbour(task, key)?.id)?.focus();
     } else {
       return;
@@ -126,7 +140,7 @@ function Columns({
         />
       ))}
       <p class="unseen" aria-live="polite">
-        {said}
+        {announcement}
       </p>
     </div>
   );
@@ -134,7 +148,21 @@ function Columns({
 
 function Board({ board, boards, at, query }: Route & { board: string; boards: string[] }) {
   const { columns, head, error, find } = useBoard(board, at);
-  const [[isCreating, setCreating], openId] = [useState(false), query.get("task")];
+  const [isCreating, setCreating] = useState(false);
+  const openId = query.get("task");
+  const content = () => {
+    if (!columns || error) {
+      return <Pending error={error} />;
+    }
+    if (at || columns.some((column) => column.count > 0)) {
+      return <Columns board={board} columns={columns} openId={openId} isPast={!!at} />;
+    }
+    return (
+      <Empty icon={SquareKanban} title="No tasks on this board">
+        <WithCode text="Create one, and a worker of its assignee takes it. `runstead agent` or `runstead worker -- COMMAND` starts a worker." />
+      </Empty>
+    );
+  };
   return (
     <>
       <header class="bar">
@@ -152,15 +180,7 @@ function Board({ board, boards, at, query }: Route & { board: string; boards: st
         </button>
       </header>
       <div class="stage">
-        {!columns || error ? (
-          <Pending error={error} />
-        ) : columns.some((column) => column.count) || at ? (
-          <Columns board={board} columns={columns} openId={openId} isPast={!!at} />
-        ) : (
-          <Empty icon={SquareKanban} title="No tasks on this board">
-            <WithCode text="Create one, and a worker of its assignee takes it. `runstead agent` or `runstead worker -- COMMAND` starts a worker." />
-          </Empty>
-        )}
+        {content()}
         {openId && (
           <TaskDrawer
             key={openId}
@@ -182,6 +202,10 @@ function Board({ board, boards, at, query }: Route & { board: string; boards: st
 export function BoardPage(place: Route) {
   const listed = useListing("boards", {});
   const boards = listed.data?.boards.flatMap(({ board }) => board?.id ?? []);
-  const board = place.id || (boards?.includes("default") ? "default" : (boards?.[0] ?? "default"));
-  return boards ? <Board key={board} {...place} board={board} boards={boards} /> : <Pending error={listed.error} />;
+  if (!boards) {
+    return <Pending error={listed.error} />;
+  }
+  const firstChoice = boards.includes("default") ? "default" : boards[0];
+  const board = place.id || firstChoice || "default";
+  return <Board key={board} {...place} board={board} boards={boards} />;
 }

@@ -1,4 +1,4 @@
-// The connection card. The gateway decides every outcome; this draws its copies and sends consent.
+// The connection card, which draws the gateway's copy of an operation and sends a person's consent.
 import { ExternalLink } from "lucide";
 import { useRef, useState } from "preact/hooks";
 
@@ -36,7 +36,7 @@ function TargetStatus({ target }: { target: v1.Target }) {
   return <Status of={target.state} label={words(target.state) + tools} />;
 }
 
-function Redirect() {
+function RedirectForm() {
   const [act] = useAction();
   return (
     <Fold summary="The login ended at an error page">
@@ -59,7 +59,7 @@ function Redirect() {
   );
 }
 
-function Row({
+function TargetRow({
   target,
   isOpen,
   isLocked,
@@ -70,25 +70,26 @@ function Row({
   isLocked: boolean;
   answer: (given: TargetAnswer) => void;
 }) {
-  // Kept here and not in the fields, which leave the page while an attempt is under way.
+  // The draft is kept here and not in the fields, which leave the page while an attempt is under way.
   const [draft, setDraft] = useState<Record<string, string>>({});
-  const [link, { name }] = [webLink(target.connect_url), target];
+  const link = webLink(target.connect_url);
+  const { name } = target;
   const skip = (
     <button type="button" class="plain" disabled={isLocked} onClick={() => answer({ name, skip: true })}>
       Skip
     </button>
   );
-  const field = (own: v1.SetupField) => (
-    <label key={own.name}>
-      {own.prompt || own.name}
+  const drawField = (field: v1.SetupField) => (
+    <label key={field.name}>
+      {field.prompt || field.name}
       <input
-        {...(own.secret ? ({ type: "password" } as const) : ({ type: "text" } as const))}
+        {...(field.secret ? ({ type: "password" } as const) : ({ type: "text" } as const))}
         autocomplete="off"
         spellcheck={false}
-        required={own.required && !own.is_set && !own.default_value}
-        placeholder={own.is_set ? "Kept as it is" : own.default_value || (own.required ? own.name : "Optional")}
-        value={draft[own.name] ?? ""}
-        onInput={({ currentTarget: { value } }) => setDraft((before) => ({ ...before, [own.name]: value }))}
+        required={field.required && !field.is_set && !field.default_value}
+        placeholder={field.is_set ? "Kept as it is" : field.default_value || (field.required ? field.name : "Optional")}
+        value={draft[field.name] ?? ""}
+        onInput={({ currentTarget: { value } }) => setDraft((before) => ({ ...before, [field.name]: value }))}
       />
     </label>
   );
@@ -106,7 +107,7 @@ function Row({
         <Form layout="stack tight" onSubmit={() => answer({ name, values: draft })}>
           {target.summary && <pre class="whole">{exact(target.summary)}</pre>}
           {target.instructions && <p class="muted text">{target.instructions}</p>}
-          {target.fields.map(field)}
+          {target.fields.map(drawField)}
           <div class="row">
             <button class="primary" disabled={isLocked}>
               {canRetry(target) ? "Try again" : sentence(target.action)}
@@ -123,16 +124,19 @@ function Row({
           {isOpen && !takesApproval(target) && skip}
         </div>
       )}
-      {link && target.kind === "mcp" && <Redirect />}
+      {link && target.kind === "mcp" && <RedirectForm />}
     </li>
   );
 }
 
 export function Card({ connection }: { connection: v1.Connection }) {
   const { id: connection_id, seq, status, targets } = connection;
-  const [[act], [lockedSeq, setLockedSeq], sentSeq] = [useAction(), useState(-1), useRef(-1)];
+  const [act] = useAction();
+  const [lockedSeq, setLockedSeq] = useState(-1);
+  const sentSeq = useRef(-1);
   const [refusal, setRefusal] = useState("");
-  const [isOpen, isLocked] = [status === "open", lockedSeq >= seq];
+  const isOpen = status === "open";
+  const isLocked = lockedSeq >= seq;
   const item = { stream: `connection/${connection_id}`, id: connection_id };
   const lock = (atSeq: number) => {
     sentSeq.current = atSeq;
@@ -165,7 +169,7 @@ export function Card({ connection }: { connection: v1.Connection }) {
     <div class="stack">
       <ul class="targets">
         {targets.map((target) => (
-          <Row key={target.name} target={target} isOpen={isOpen} isLocked={isLocked} answer={answer} />
+          <TargetRow key={target.name} target={target} isOpen={isOpen} isLocked={isLocked} answer={answer} />
         ))}
       </ul>
       {refusal && (

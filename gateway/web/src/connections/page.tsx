@@ -1,3 +1,4 @@
+// The page that lists the installed servers and the catalog, or shows one connection operation.
 import { Plug } from "lucide";
 import { useState } from "preact/hooks";
 
@@ -34,7 +35,8 @@ function Operation({ id, at }: Route) {
 }
 
 function Servers() {
-  const [[act, isBusy], [profile, setProfile]] = [useAction(), useState("")];
+  const [act, isBusy] = useAction();
+  const [profile, setProfile] = useState("");
   const profiles = useRead("SettingsService/ListProfiles", {}).data?.profiles ?? [];
   // The gateway pushes neither list. A server that is connected elsewhere shows as a card that leaves the inbox.
   const inbox = useInbox().data;
@@ -43,18 +45,17 @@ function Servers() {
   const catalog = useRead("ToolService/ListCatalog", {}, [refreshes]).data?.entries ?? [];
   const servers = installed.data?.servers ?? [];
   const open = (name: string, action: v1.ConnectionAction) =>
-    act(async () =>
-      go(
-        href(
-          "connections",
-          (await send("ConnectionService/OpenConnection", { profile, targets: [{ name, action }] })).connection?.id,
-        ),
-      ),
-    );
-  const disconnect = (name: string) =>
-    confirm(`Forget the setup and login of ${name}?`) &&
-    act(() => send("ToolService/DisconnectServer", { profile, name }));
-  const server = ({ name, status, tool_count, discovery_error }: v1.Server) => (
+    act(async () => {
+      const { connection } = await send("ConnectionService/OpenConnection", { profile, targets: [{ name, action }] });
+      go(href("connections", connection?.id));
+    });
+  const disconnect = (name: string) => {
+    if (confirm(`Forget the setup and login of ${name}?`)) {
+      act(() => send("ToolService/DisconnectServer", { profile, name }));
+    }
+  };
+  const available = catalog.filter(({ name }) => !servers.some((server) => server.name === name));
+  const drawServer = ({ name, status, tool_count, discovery_error }: v1.Server) => (
     <li key={name} class="row wrap">
       <div class="grow">
         <b>{name}</b>
@@ -73,7 +74,7 @@ function Servers() {
       </button>
     </li>
   );
-  const entry = ({ name, description }: v1.CatalogEntry) => (
+  const drawEntry = ({ name, description }: v1.CatalogEntry) => (
     <li key={name} class="card stack tight">
       <div class="row">
         <b class="grow clip">{name}</b>
@@ -102,19 +103,19 @@ function Servers() {
       </header>
       <div class="scroll">
         <fieldset class="narrow stack loose" disabled={isBusy}>
-          {!installed.data ? (
-            <Pending error={installed.error} />
-          ) : servers.length ? (
+          {!installed.data && <Pending error={installed.error} />}
+          {servers.length > 0 && (
             <Section title="Installed">
-              <ul class="card targets">{servers.map(server)}</ul>
+              <ul class="card targets">{servers.map(drawServer)}</ul>
             </Section>
-          ) : (
+          )}
+          {installed.data?.servers.length === 0 && (
             <Empty icon={Plug} title="Nothing is connected yet">
               <WithCode text="Install a server once, and every agent of the profile can use its tools. `runstead catalog add FILE` adds your own." />
             </Empty>
           )}
           <Section title="Catalog">
-            <ul class="grid">{catalog.filter(({ name }) => !servers.some((own) => own.name === name)).map(entry)}</ul>
+            <ul class="grid">{available.map(drawEntry)}</ul>
           </Section>
         </fieldset>
       </div>

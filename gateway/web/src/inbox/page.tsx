@@ -1,3 +1,4 @@
+// The page that lists everything that waits for a person, each with the form that answers it.
 import {
   CalendarClock,
   CircleCheckBig,
@@ -60,7 +61,8 @@ function since({ prompt, gate, task, connection, workflow, schedule }: v1.InboxI
 }
 
 function Item({ item }: { item: v1.InboxItem }) {
-  const [[kind, icon], id] = [kindOf(item), idOf(item.stream)];
+  const [kind, icon] = kindOf(item);
+  const id = idOf(item.stream);
   return (
     <article class="card stack" aria-label={`${kind}: ${item.title || id}`}>
       <header class="row">
@@ -89,11 +91,15 @@ function Item({ item }: { item: v1.InboxItem }) {
 export function InboxPage({ data, error }: Loaded<v1.ListInboxResponse>) {
   // A card stays after it has settled, so that whoever comes back from a login sees how it ended.
   const cards = useRef(new Map<string, v1.InboxItem>()).current;
-  data?.items.forEach((item) => item.connection && cards.set(item.id, item));
-  const settled = [...cards.values()].filter((card) => !data?.items.some((item) => item.id === card.id));
-  const items = [...(data?.items ?? []), ...settled.slice(-SETTLED_CARDS)].sort(
-    (one, other) => ms(since(one)) - ms(since(other)),
-  );
+  const waiting = data?.items ?? [];
+  for (const item of waiting) {
+    if (item.connection) {
+      cards.set(item.id, item);
+    }
+  }
+  const settled = [...cards.values()].filter((card) => !waiting.some((item) => item.id === card.id));
+  const items = [...waiting, ...settled.slice(-SETTLED_CARDS)];
+  items.sort((one, other) => ms(since(one)) - ms(since(other)));
   return (
     <>
       <header class="bar">

@@ -1,14 +1,16 @@
+// The forms that answer a session's prompt, which is an approval or some questions.
 import type * as v1 from "../api/v1";
 import { Ago, Form } from "../ui/basics";
 import { exact } from "../ui/format";
 import { useAnswer, type InboxAnswer, type ItemRef } from "./items";
 
-const CHOICES: Partial<Record<v1.ApprovalChoice, string>> = {
+const CHOICE_LABELS: Partial<Record<v1.ApprovalChoice, string>> = {
   once: "Allow once",
   session: "For this session",
   always: "Always",
   deny: "Deny",
 };
+const CHOICE_CLASSES: Partial<Record<v1.ApprovalChoice, string>> = { once: "primary", deny: "danger" };
 
 type Answering = (answer: InboxAnswer) => void;
 
@@ -22,30 +24,31 @@ function ApprovalForm({
   answer: Answering;
 }) {
   // Enter in the remark would press the first button, which allows.
-  const noEnter = (event: KeyboardEvent) => event.key === "Enter" && event.preventDefault();
+  const ignoreEnter = (event: KeyboardEvent) => {
+    if (event.key === "Enter") {
+      event.preventDefault();
+    }
+  };
   const canLast = approval.choices.includes("session") || approval.choices.includes("always");
+  const coversMore = approval.pattern !== approval.action && !approval.pattern.startsWith("sha256:");
   return (
     <Form onSubmit={({ choice = "", comment }) => answer({ words: [choice], comment })}>
       <pre class="whole">{exact(approval.action)}</pre>
       <p class="muted">
         {approval.description} Silence denies it <Ago time={deadline} />.
       </p>
-      {canLast && approval.pattern !== approval.action && !approval.pattern.startsWith("sha256:") && (
+      {canLast && coversMore && (
         <p class="muted">
           Allowing it for longer covers <code>{exact(approval.pattern)}</code>
         </p>
       )}
       <div class="row wrap">
         {approval.choices.map((choice) => (
-          <button
-            name="choice"
-            value={choice}
-            class={choice === "once" ? "primary" : choice === "deny" ? "danger" : ""}
-          >
-            {CHOICES[choice]}
+          <button name="choice" value={choice} class={CHOICE_CLASSES[choice]}>
+            {CHOICE_LABELS[choice]}
           </button>
         ))}
-        <input class="grow" name="comment" aria-label="Remark" placeholder="Add a remark" onKeyDown={noEnter} />
+        <input class="grow" name="comment" aria-label="Remark" placeholder="Add a remark" onKeyDown={ignoreEnter} />
       </div>
     </Form>
   );

@@ -1,3 +1,4 @@
+// Draws one message of a transcript, with its tool calls and their results.
 import { Download, GitFork, Wrench } from "lucide";
 import { useMemo, useState } from "preact/hooks";
 
@@ -7,35 +8,50 @@ import { Fold, Icon, IconButton, Status, useAction } from "../ui/basics";
 import { parsed, pretty, size, span, webLink } from "../ui/format";
 import { Markdown } from "../ui/markdown";
 
+type TextFormat = "markdown" | "plain" | "code";
+
+const ARGUMENT_SUMMARY_CHARS = 200;
+const LEAST_SHOWN_DURATION_MS = 100;
+
 export function textOf(message: v1.Message): string {
-  return message.parts.flatMap((part) => (part.kind === "text" ? [part.text || part.blob?.preview] : [])).join("\n");
+  const textParts = message.parts.filter((part) => part.kind === "text");
+  return textParts.map((part) => part.text || part.blob?.preview).join("\n");
+}
+
+function FormattedText({ text, format }: { text: string; format: TextFormat }) {
+  switch (format) {
+    case "markdown":
+      return <Markdown text={text} />;
+    case "code":
+      return <pre>{pretty(text)}</pre>;
+    case "plain":
+      return <p class="text">{text}</p>;
+  }
 }
 
 /** A text that may be a blob, of which only the start is at hand. */
-function Long({
+function LongText({
   sessionId,
   text,
   blob,
-  form,
+  format,
 }: {
   sessionId: string;
   text: string;
   blob: v1.BlobRef | null;
-  form: "markdown" | "plain" | "code";
+  format: TextFormat;
 }) {
-  const [[whole, setWhole], [act]] = [useState<string>(), useAction()];
+  const [whole, setWhole] = useState<string>();
+  const [act] = useAction();
   const shown = whole ?? blob?.preview ?? text;
   const fetchWhole = (sha256: string) =>
-    act(async () => setWhole(await (await fetchBlob({ stream: `session/${sessionId}` }, sha256)).text()));
+    act(async () => {
+      const content = await fetchBlob({ stream: `session/${sessionId}` }, sha256);
+      setWhole(await content.text());
+    });
   return (
     <>
-      {form === "markdown" ? (
-        <Markdown text={shown} />
-      ) : form === "code" ? (
-        <pre>{pretty(shown)}</pre>
-      ) : (
-        <p class="text">{shown}</p>
-      )}
+      <FormattedText text={shown} format={format} />
       {blob && whole === undefined && (
         <button class="plain" onClick={() => fetchWhole(blob.sha256)}>
           Show all {size(blob.size_bytes)}
@@ -46,7 +62,8 @@ function Long({
 }
 
 function File({ sessionId, part }: { sessionId: string; part: v1.Part }) {
-  const [[act], name] = [useAction(), part.name || part.media_type || part.kind];
+  const [act] = useAction();
+  const name = part.name || part.media_type || part.kind;
   const content = async () =>
     part.blob ? fetchBlob({ stream: `session/${sessionId}` }, part.blob.sha256) : fromBase64(part.data);
   return part.url ? (
@@ -60,35 +77,30 @@ function File({ sessionId, part }: { sessionId: string; part: v1.Part }) {
   );
 }
 
-function Parts({
-  sessionId,
-  message,
-  form,
-}: {
-  sessionId: string;
-  message: v1.Message;
-  form: "markdown" | "plain" | "code";
-}) {
+function Parts({ sessionId, message, format }: { sessionId: string; message: v1.Message; format: TextFormat }) {
   const draw = (part: v1.Part) => {
-    const text = <Long sessionId={sessionId} text={part.text} blob={part.blob} form={form} />;
-    return part.kind === "text" ? (
-      text
-    ) : part.kind === "reasoning" ? (
-      <Fold summary="Reasoning">{text}</Fold>
-    ) : (
-      part.kind !== "opaque" && <File sessionId={sessionId} part={part} />
-    );
+    const text = <LongText sessionId={sessionId} text={part.text} blob={part.blob} format={format} />;
+    switch (part.kind) {
+      case "text":
+        return text;
+      case "reasoning":
+        return <Fold summary="Reasoning">{text}</Fold>;
+      case "opaque":
+        return null;
+      default:
+        return <File sessionId={sessionId} part={part} />;
+    }
   };
   return <>{message.parts.map(draw)}</>;
 }
 
-function gist(call: v1.ToolCall | undefined): string {
+function argumentSummary(call: v1.ToolCall | undefined): string {
   const given = parsed(call?.arguments ?? "");
   const values: unknown[] = given && typeof given === "object" ? Object.values(given) : [];
   return values
     .filter((value) => typeof value === "string")
     .join(" ")
-    .slice(0, 200);
+    .slice(0, ARGUMENT_SUMMARY_CHARS);
 }
 
 function Call({ sessionId, call, result }: { sessionId: string; call?: v1.ToolCall; result?: v1.Message }) {
@@ -96,18 +108,18 @@ function Call({ sessionId, call, result }: { sessionId: string; call?: v1.ToolCa
   const summary = (
     <>
       <Icon of={Wrench} /> <b>{result?.tool_name || call?.name || "tool"}</b>
-      <span class="clip grow">{gist(call)}</span>
+      <span class="clip grow">{argumentSummary(call)}</span>
       {outcome && outcome !== "ok" ? (
         <Status of="failed" label={outcome.replaceAll("_", " ")} />
       ) : (
-        Number(duration_ms) >= 100 && span(Number(duration_ms))
+        Number(duration_ms) >= LEAST_SHOWN_DURATION_MS && span(Number(duration_ms))
       )}
     </>
   );
   return (
     <Fold kind="boxed" summary={summary}>
-      {call && <Long sessionId={sessionId} text={call.arguments} blob={call.arguments_blob} form="code" />}
-      {result ? <Parts sessionId={sessionId} message={result} form="code" /> : <small>It has no result yet.</small>}
+      {call && <LongText sessionId={sessionId} text={call.arguments} blob={call.arguments_blob} format="code" />}
+      {result ? <Parts sessionId={sessionId} message={result} format="code" /> : <small>It has no result yet.</small>}
     </Fold>
   );
 }
@@ -115,25 +127,42 @@ function Call({ sessionId, call, result }: { sessionId: string; call?: v1.ToolCa
 interface Props {
   session: v1.Session;
   message: v1.Message;
-  /** For each of its calls. */
+  /** The result of each of its calls, in their order. */
   results: (v1.Message | undefined)[];
   isFocused: boolean;
   onFork: (messageId: number) => void;
 }
 
-function draw({ session: { id, source }, message, results, isFocused, onFork }: Props) {
+/** Summaries and Runstead's own remarks are drawn as notices, whatever role they were given. */
+function shownRole(message: v1.Message): string {
   const isNotice = message.summary || textOf(message).startsWith("[Runstead]");
-  const role = isNotice || !["user", "assistant", "tool"].includes(message.role) ? "notice" : message.role;
-  const marks = [
-    message.status !== "active" && message.status,
-    message.finish_reason === "interrupted" && "cut off",
-  ].filter(Boolean);
-  const form =
-    role === "user" && !source.match(/^(task|agent)$/)
-      ? "plain"
-      : role === "assistant" && source === "task"
-        ? "code"
-        : "markdown";
+  if (isNotice || !["user", "assistant", "tool"].includes(message.role)) {
+    return "notice";
+  }
+  return message.role;
+}
+
+/** What a person typed is shown as typed, and what a run printed is shown as code. */
+function formatOf(role: string, source: string): TextFormat {
+  if (role === "user" && source !== "task" && source !== "agent") {
+    return "plain";
+  }
+  if (role === "assistant" && source === "task") {
+    return "code";
+  }
+  return "markdown";
+}
+
+function draw({ session: { id, source }, message, results, isFocused, onFork }: Props) {
+  const role = shownRole(message);
+  const format = formatOf(role, source);
+  const marks: string[] = [];
+  if (message.status !== "active") {
+    marks.push(message.status);
+  }
+  if (message.finish_reason === "interrupted") {
+    marks.push("cut off");
+  }
   return (
     <article
       class={`message ${role} ${message.status} ${isFocused ? "focused" : ""}`}
@@ -143,7 +172,7 @@ function draw({ session: { id, source }, message, results, isFocused, onFork }: 
       {role === "tool" ? (
         <Call sessionId={id} result={message} />
       ) : (
-        <Parts sessionId={id} message={message} form={form} />
+        <Parts sessionId={id} message={message} format={format} />
       )}
       {message.tool_calls.map((call, index) => (
         <Call sessionId={id} call={call} result={results[index]} />
@@ -159,5 +188,6 @@ function draw({ session: { id, source }, message, results, isFocused, onFork }: 
 }
 
 export function MessageView(props: Props) {
-  return useMemo(() => draw(props), [props.message, props.isFocused, props.results.map((result) => result?.id).join()]);
+  const resultIds = props.results.map((result) => result?.id).join();
+  return useMemo(() => draw(props), [props.message, props.isFocused, resultIds]);
 }

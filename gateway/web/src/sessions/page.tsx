@@ -1,3 +1,4 @@
+// The page that lists and searches sessions, beside the one that is open.
 import { MessagesSquare, SquarePen } from "lucide";
 import { useState } from "preact/hooks";
 
@@ -9,8 +10,8 @@ import { go, href, type Route } from "../route";
 import { Ago, Empty, IconButton, Pending, useAction } from "../ui/basics";
 import { Session, titleOf } from "./session";
 
-const PAGE = 100;
-const MOST = 1000;
+const PAGE_SIZE = 100;
+const MOST_SESSIONS = 1000;
 const SOURCES = {
   "": "Conversations",
   chat: "Chats",
@@ -18,6 +19,16 @@ const SOURCES = {
   task: "Output of runs",
   subagent: "Subagents",
 };
+
+function ActivityDot({ summary }: { summary: v1.SessionSummary }) {
+  if (summary.open_prompt_count > 0) {
+    return <span class="dot warn" role="img" aria-label="Waits for you" />;
+  }
+  if (summary.turn?.status === "running") {
+    return <span class="dot busy" role="img" aria-label="Running" />;
+  }
+  return null;
+}
 
 function Entry({
   summary,
@@ -29,15 +40,15 @@ function Entry({
   hit?: v1.SearchHit;
 }) {
   const session = summary?.session;
-  const mark = summary?.open_prompt_count
-    ? ["warn", "Waits for you"]
-    : summary?.turn?.status === "running" && ["busy", "Running"];
-  return session ? (
+  if (!session) {
+    return null;
+  }
+  return (
     <li>
       <a href={href("sessions", session.id, { message: hit?.message_id })} aria-current={session.id === currentId}>
         <span class="row">
           <b class="grow clip">{titleOf(session)}</b>
-          {mark && <span class={`dot ${mark[0]}`} role="img" aria-label={mark[1]} />}
+          <ActivityDot summary={summary} />
         </span>
         {hit && <span class="snippet">{hit.snippet}</span>}
         <small class="clip">
@@ -45,12 +56,12 @@ function Entry({
         </small>
       </a>
     </li>
-  ) : null;
+  );
 }
 
-function Found({ query, currentId }: { query: string; currentId: string }) {
+function SearchResults({ query, currentId }: { query: string; currentId: string }) {
   const load = (signal: AbortSignal) =>
-    read("SearchService/Discover", { query, limit: PAGE, detail: "snippet", each_session: true }, signal);
+    read("SearchService/Discover", { query, limit: PAGE_SIZE, detail: "snippet", each_session: true }, signal);
   const { data, error } = useLoad("search", load, [query]);
   return (
     <ul class="entries">
@@ -62,8 +73,8 @@ function Found({ query, currentId }: { query: string; currentId: string }) {
   );
 }
 
-function Listed({ source, currentId }: { source: string; currentId: string }) {
-  const [page_size, setSize] = useState(PAGE);
+function SessionList({ source, currentId }: { source: string; currentId: string }) {
+  const [page_size, setSize] = useState(PAGE_SIZE);
   // Each run of a task has a session for its output, and these would drown the rest.
   const except_source = source ? "" : "task";
   const { data, error } = useListing("sessions", { source, except_source, page_size });
@@ -74,8 +85,8 @@ function Listed({ source, currentId }: { source: string; currentId: string }) {
         <Pending error={error} />
       )}
       {sessions?.length === 0 && !data?.next_page_token && <p class="muted spaced">None yet.</p>}
-      {data?.next_page_token && page_size < MOST && (
-        <button class="plain" onClick={() => setSize(page_size + PAGE)}>
+      {data?.next_page_token && page_size < MOST_SESSIONS && (
+        <button class="plain" onClick={() => setSize(page_size + PAGE_SIZE)}>
           Show more
         </button>
       )}
@@ -84,15 +95,20 @@ function Listed({ source, currentId }: { source: string; currentId: string }) {
 }
 
 export function SessionsPage(place: Route) {
-  const [[query, setQuery], [source, setSource], [act]] = [useState(""), useState(""), useAction()];
-  const begin = () =>
-    act(async () => go(href("sessions", (await send("SessionService/CreateSession", { source: "chat" })).session?.id)));
+  const [query, setQuery] = useState("");
+  const [source, setSource] = useState("");
+  const [act] = useAction();
+  const startChat = () =>
+    act(async () => {
+      const { session } = await send("SessionService/CreateSession", { source: "chat" });
+      go(href("sessions", session?.id));
+    });
   return (
     <div class={`split ${place.id ? "has-detail" : ""}`}>
       <div class="master">
         <header class="bar">
           <h1 class="grow">Sessions</h1>
-          <IconButton icon={SquarePen} label="New chat" onClick={begin} />
+          <IconButton icon={SquarePen} label="New chat" onClick={startChat} />
         </header>
         <div class="filters stack tight">
           <input
@@ -108,9 +124,9 @@ export function SessionsPage(place: Route) {
           </select>
         </div>
         {query ? (
-          <Found query={query} currentId={place.id} />
+          <SearchResults query={query} currentId={place.id} />
         ) : (
-          <Listed key={source} source={source} currentId={place.id} />
+          <SessionList key={source} source={source} currentId={place.id} />
         )}
       </div>
       <div class="detail">
@@ -119,7 +135,7 @@ export function SessionsPage(place: Route) {
         ) : (
           <Empty icon={MessagesSquare} title="Every conversation, live or past">
             Pick a session to follow it, or to go back through it.
-            <button class="primary" onClick={begin}>
+            <button class="primary" onClick={startChat}>
               New chat
             </button>
           </Empty>

@@ -1,3 +1,4 @@
+// One open session: its transcript, what it is doing now, its todos and the field to write in.
 import { ArrowLeft, ArrowUp, GitFork, Square } from "lucide";
 import { useRef, useState } from "preact/hooks";
 
@@ -22,10 +23,8 @@ export function titleOf(session: v1.Session): string {
 
 function Todos({ rows }: { rows: Rows }) {
   const todos = rows.get("todos")?.todos?.ids.flatMap((id) => rows.get(`todo/${id}`)?.todo ?? []) ?? [];
-  const [done, current] = [
-    todos.filter((todo) => todo.status === "completed"),
-    todos.find((todo) => todo.status === "in_progress"),
-  ];
+  const done = todos.filter((todo) => todo.status === "completed");
+  const current = todos.find((todo) => todo.status === "in_progress");
   const summary = (
     <>
       <b>
@@ -34,7 +33,10 @@ function Todos({ rows }: { rows: Rows }) {
       <span class="clip">{current?.content}</span>
     </>
   );
-  return todos.length ? (
+  if (todos.length === 0) {
+    return null;
+  }
+  return (
     <Fold kind="boxed" summary={summary}>
       <ul class="todos">
         {todos.map((todo) => (
@@ -44,27 +46,27 @@ function Todos({ rows }: { rows: Rows }) {
         ))}
       </ul>
     </Fold>
-  ) : null;
+  );
 }
 
-/** What comes after the last message. */
-function Present({ id, rows, isPast }: { id: string; rows: Rows; isPast: boolean }) {
-  const [turn, call, progress] = [
-    rows.get("turn")?.turn,
-    rows.get("agent_call")?.agent_call,
-    rows.get("tool_progress")?.tool_progress,
-  ];
-  const [draft, card, prompts] = [
-    rows.get("reply/text")?.text,
-    rows.get("connection")?.connection,
-    all(rows, "prompt"),
-  ];
-  const activity =
-    turn?.status !== "running"
-      ? call?.wants_reply && "Waiting for an agent"
-      : progress?.running
-        ? `Running ${progress.tool_name}`
-        : "Thinking";
+function activityOf(rows: Rows): string | undefined {
+  if (rows.get("turn")?.turn?.status === "running") {
+    const progress = rows.get("tool_progress")?.tool_progress;
+    return progress?.running ? `Running ${progress.tool_name}` : "Thinking";
+  }
+  if (rows.get("agent_call")?.agent_call?.wants_reply) {
+    return "Waiting for an agent";
+  }
+  return undefined;
+}
+
+/** What comes after the last message: the reply so far, queued input, and whatever waits for a person. */
+function CurrentTurn({ id, rows, isPast }: { id: string; rows: Rows; isPast: boolean }) {
+  const turn = rows.get("turn")?.turn;
+  const draft = rows.get("reply/text")?.text;
+  const card = rows.get("connection")?.connection;
+  const prompts = all(rows, "prompt");
+  const activity = activityOf(rows);
   const isOutput = rows.get("session")?.session?.source === "task";
   return (
     <>
@@ -108,9 +110,13 @@ function Composer({
   hasAgent: boolean;
   onSent: () => void;
 }) {
-  const [[act], [stop], field] = [useAction(), useAction(), useRef<HTMLTextAreaElement>(null)];
-  const submit = ({ text = "" }) =>
-    text.trim() &&
+  const [act] = useAction();
+  const [stop] = useAction();
+  const field = useRef<HTMLTextAreaElement>(null);
+  const submit = ({ text = "" }) => {
+    if (!text.trim()) {
+      return;
+    }
     act(async () => {
       await send("SessionService/AppendMessage", {
         session_id: id,
@@ -121,6 +127,7 @@ function Composer({
       field.current!.value = field.current!.value.replace(text, "");
       onSent();
     });
+  };
   const onKeyDown = (event: KeyboardEvent) => {
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
       event.preventDefault();
@@ -164,8 +171,10 @@ function Composer({
 
 export function Session({ id, at, query }: Route) {
   const { rows, seq, head, error } = useRows(`session/${id}`, at);
-  const [[act], [sentCount, setSentCount]] = [useAction(), useState(0)];
-  const [session, totals] = [rows?.get("session")?.session, rows?.get("totals")?.totals];
+  const [act] = useAction();
+  const [sentCount, setSentCount] = useState(0);
+  const session = rows?.get("session")?.session;
+  const totals = rows?.get("totals")?.totals;
   // Workers come and go without a record, but a change of turn shows that one has come or gone.
   const turnStatus = rows?.get("turn")?.turn?.status;
   const refreshes = useAtom(refreshCount);
@@ -174,9 +183,10 @@ export function Session({ id, at, query }: Route) {
     return <Pending error={error} />;
   }
   const fork = (message_id?: number) =>
-    act(async () =>
-      go(href("sessions", (await send("SessionService/ForkSession", { session_id: id, message_id })).session?.id)),
-    );
+    act(async () => {
+      const forked = await send("SessionService/ForkSession", { session_id: id, message_id });
+      go(href("sessions", forked.session?.id));
+    });
   const isBusy = turnStatus === "running" || !!rows.get("agent_call")?.agent_call?.wants_reply;
   const tokens = totals.usage
     ? totals.usage.input_tokens + totals.usage.cache_read_tokens + totals.usage.output_tokens
@@ -221,7 +231,7 @@ export function Session({ id, at, query }: Route) {
         sentCount={sentCount}
         onFork={fork}
       >
-        <Present id={id} rows={rows} isPast={!!at} />
+        <CurrentTurn id={id} rows={rows} isPast={!!at} />
       </Transcript>
       <div class="narrow foot stack tight">
         <Todos rows={rows} />

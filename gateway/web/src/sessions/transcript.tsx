@@ -1,4 +1,4 @@
-// A window on a transcript of any length. It moves by pages as the reader scrolls.
+// Shows a window on a transcript of any length, which moves by pages as the reader scrolls.
 import { ArrowDown } from "lucide";
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
@@ -9,8 +9,8 @@ import type * as v1 from "../api/v1";
 import { Icon, Pending } from "../ui/basics";
 import { MessageView } from "./message";
 
-const PAGE = 50;
-const WINDOW = 200;
+const PAGE_SIZE = 50;
+const WINDOW_SIZE = 200;
 const NEAR_PX = 900;
 const AT_END_PX = 40;
 
@@ -18,7 +18,7 @@ interface Props {
   session: v1.Session;
   count: number;
   pastSeq: number | undefined;
-  /** Changes when messages are compacted or rewound. */
+  /** It changes when messages are compacted or rewound. */
   view: string;
   focusId: number;
   /** When it rises, the reader goes to the end. */
@@ -49,7 +49,9 @@ function useMessages({ session, pastSeq, view }: Props, first: number, last: num
         page_size: lacking.length,
       };
       const { messages } = await read("SessionService/ListMessages", request, signal);
-      messages.forEach((message) => known.set(message.id, message));
+      for (const message of messages) {
+        known.set(message.id, message);
+      }
       if (!known.has(lacking[0]!)) {
         break;
       }
@@ -59,36 +61,61 @@ function useMessages({ session, pastSeq, view }: Props, first: number, last: num
   const isWhole = missing().length === 0;
   if (isWhole) {
     shown.current = ids.map((id) => known.get(id)!);
-    [...known.keys()].filter((id) => id < first || id > last + PAGE).forEach((id) => known.delete(id));
+    for (const id of known.keys()) {
+      if (id < first || id > last + PAGE_SIZE) {
+        known.delete(id);
+      }
+    }
   }
   return { messages: shown.current, isWhole, error };
 }
 
+interface Range {
+  first: number;
+  last: number;
+}
+
+function around(id: number): Range {
+  return { first: Math.max(id - PAGE_SIZE, 1), last: id + PAGE_SIZE };
+}
+
+/** The part of the range that exists in a transcript of `count` messages, or with no range its end. */
+function windowOf(range: Range | undefined, count: number): Range {
+  if (!range) {
+    return { first: Math.max(count - 2 * PAGE_SIZE + 1, 1), last: count };
+  }
+  const first = Math.max(Math.min(range.first, count - PAGE_SIZE), 1);
+  return { first, last: Math.min(range.last, count) };
+}
+
 export function Transcript(props: Props) {
   const { session, count, focusId, sentCount, onFork, children } = props;
-  const around = (id: number) => ({ first: Math.max(id - PAGE, 1), last: id + PAGE });
   // With no range, the window is at the end and moves with it.
   const [range, setRange] = useState(focusId ? around(focusId) : undefined);
-  const [first, last] = range
-    ? [Math.max(Math.min(range.first, count - PAGE), 1), Math.min(range.last, count)]
-    : [Math.max(count - 2 * PAGE + 1, 1), count];
+  const { first, last } = windowOf(range, count);
   const { messages, isWhole, error } = useMessages(props, first, last);
-  const [scroller, anchor, unseenId] = [
-    useRef<HTMLDivElement>(null),
-    useRef<{ node: Element; top: number }>(null),
-    useRef(focusId),
-  ];
+  const scroller = useRef<HTMLDivElement>(null);
+  const anchor = useRef<{ node: Element; top: number }>(null);
+  const unseenId = useRef(focusId);
 
   useLayoutEffect(() => {
     unseenId.current = focusId;
     setRange(focusId ? around(focusId) : undefined);
   }, [focusId]);
-  useLayoutEffect(() => (sentCount ? setRange(undefined) : undefined), [sentCount]);
+  useLayoutEffect(() => {
+    if (sentCount > 0) {
+      setRange(undefined);
+    }
+  }, [sentCount]);
 
-  const look = () => {
+  // It notes the reader's place, and moves the window when the reader nears one of its ends.
+  const moveWindow = () => {
     const box = scroller.current!;
-    const [belowPx, edge] = [box.scrollHeight - box.scrollTop - box.clientHeight, box.getBoundingClientRect().top];
-    const node = [...box.querySelectorAll("[data-id]")].find((own) => own.getBoundingClientRect().bottom > edge);
+    const belowPx = box.scrollHeight - box.scrollTop - box.clientHeight;
+    const edge = box.getBoundingClientRect().top;
+    const node = [...box.querySelectorAll("[data-id]")].find(
+      (element) => element.getBoundingClientRect().bottom > edge,
+    );
     anchor.current = node ? { node, top: node.getBoundingClientRect().top } : null;
     if (!isWhole || unseenId.current) {
       return;
@@ -96,13 +123,13 @@ export function Transcript(props: Props) {
       setRange(undefined);
     } else if (box.scrollTop < NEAR_PX && first > 1) {
       setRange({
-        first: Math.max(first - PAGE, 1),
-        last: belowPx > 2 * NEAR_PX ? Math.min(last, first - PAGE + WINDOW) : last,
+        first: Math.max(first - PAGE_SIZE, 1),
+        last: belowPx > 2 * NEAR_PX ? Math.min(last, first - PAGE_SIZE + WINDOW_SIZE) : last,
       });
     } else if (belowPx < NEAR_PX && last < count) {
       setRange({
-        first: box.scrollTop > 2 * NEAR_PX ? Math.max(first, last + PAGE - WINDOW) : first,
-        last: last + PAGE,
+        first: box.scrollTop > 2 * NEAR_PX ? Math.max(first, last + PAGE_SIZE - WINDOW_SIZE) : first,
+        last: last + PAGE_SIZE,
       });
     } else if (!range) {
       setRange({ first, last });
@@ -119,36 +146,42 @@ export function Transcript(props: Props) {
       box.scrollTop += anchor.current.node.getBoundingClientRect().top - anchor.current.top;
     }
     if (range) {
-      look();
+      moveWindow();
     }
   });
 
-  const results = new Map(messages.filter((own) => own.role === "tool").map((own) => [own.tool_call_id, own]));
-  const called = new Set(messages.flatMap((own) => own.tool_calls.map((call) => call.id)));
+  const goToFirst = () => {
+    unseenId.current = 1;
+    setRange(around(1));
+  };
+  const results = new Map(
+    messages.filter((message) => message.role === "tool").map((message) => [message.tool_call_id, message]),
+  );
+  const called = new Set(messages.flatMap((message) => message.tool_calls.map((call) => call.id)));
   // Ids of calls may repeat in a transcript, so a call's result is the next with its id.
   const resultOf = (message: v1.Message, { id }: v1.ToolCall) =>
     results.has(id)
-      ? messages.find((own) => own.id > message.id && own.role === "tool" && own.tool_call_id === id)
+      ? messages.find((later) => later.id > message.id && later.role === "tool" && later.tool_call_id === id)
       : undefined;
   return (
     <div class="transcript">
-      <div class="scroll" ref={scroller} onScroll={look} tabIndex={0} aria-label="Transcript">
+      <div class="scroll" ref={scroller} onScroll={moveWindow} tabIndex={0} aria-label="Transcript">
         <div class="narrow stack">
           {first > 1 && (
-            <button class="plain" onClick={() => setRange(around((unseenId.current = 1)))}>
+            <button class="plain" onClick={goToFirst}>
               Go to the first message
             </button>
           )}
           {error && <Pending error={error} />}
           {messages
-            .filter((own) => own.role !== "tool" || !called.has(own.tool_call_id))
-            .map((own) => (
+            .filter((message) => message.role !== "tool" || !called.has(message.tool_call_id))
+            .map((message) => (
               <MessageView
-                key={own.id}
+                key={message.id}
                 session={session}
-                message={own}
-                results={own.tool_calls.map((call) => resultOf(own, call))}
-                isFocused={own.id === focusId}
+                message={message}
+                results={message.tool_calls.map((call) => resultOf(message, call))}
+                isFocused={message.id === focusId}
                 onFork={onFork}
               />
             ))}

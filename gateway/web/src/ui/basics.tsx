@@ -1,3 +1,4 @@
+// The small components and hooks that every page is built from.
 import { X, type IconNode } from "lucide";
 import { h, type ComponentChildren } from "preact";
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
@@ -10,19 +11,23 @@ interface Children {
   children?: ComponentChildren;
 }
 
-const TONES: Record<string, string> = Object.fromEntries(
-  Object.entries({
-    good: "done completed connected enabled answered",
-    busy: "running initiated in_progress",
-    warn: "held blocked partial open login_required",
-    bad: "failed expired crashed timed_out spawn_failed stale protocol_violation",
-    info: "ready review review_requested",
-  }).flatMap(([tone, statuses]) => statuses.split(" ").map((status) => [status, tone])),
-);
+const STATUSES_BY_TONE = {
+  good: ["done", "completed", "connected", "enabled", "answered"],
+  busy: ["running", "initiated", "in_progress"],
+  warn: ["held", "blocked", "partial", "open", "login_required"],
+  bad: ["failed", "expired", "crashed", "timed_out", "spawn_failed", "stale", "protocol_violation"],
+  info: ["ready", "review", "review_requested"],
+};
 const TOAST_MS = 8000;
 
+/** The class that gives a status its colour. */
 export function tone(status: string): string {
-  return TONES[status] ?? "quiet";
+  for (const [name, statuses] of Object.entries(STATUSES_BY_TONE)) {
+    if (statuses.includes(status)) {
+      return name;
+    }
+  }
+  return "quiet";
 }
 
 export function Icon({ of }: { of: IconNode }) {
@@ -60,6 +65,7 @@ export function Status({ of, label }: { of: string; label?: string }) {
   return <span class={`status ${tone(of)}`}>{label ?? words(of)}</span>;
 }
 
+/** It ticks so that relative times are drawn again. */
 export const clock = new Atom(Date.now());
 setInterval(() => clock.set(Date.now()), 1000);
 
@@ -70,11 +76,14 @@ export function Ago({ time }: { time: string | null | undefined }) {
     update();
     return clock.listen(update);
   }, [time]);
-  return time ? (
+  if (!time) {
+    return null;
+  }
+  return (
     <time dateTime={time} title={new Date(time).toLocaleString()}>
       {text}
     </time>
-  ) : null;
+  );
 }
 
 /** Runstead's own messages set commands in backticks. */
@@ -92,7 +101,7 @@ export function Empty({ icon, title, children }: { icon: IconNode; title: string
   );
 }
 
-/** In place of what is still loading, or was refused. */
+/** It stands in place of what is still loading, or was refused. */
 export function Pending({ error }: { error?: Refusal }) {
   return error ? (
     <p class="note bad spaced" role="alert">
@@ -125,17 +134,23 @@ export function Toast() {
   );
 }
 
-/** Runs one thing at a time, and shows a refusal. It gives that, and whether something is under way. */
+/** Returns a function that runs one piece of work at a time and shows a refusal, and whether work is under way. */
 export function useAction(): [(work: () => Promise<unknown>) => void, boolean] {
   const [isBusy, setBusy] = useState(false);
   const isRunning = useRef(false);
+  const setRunning = (value: boolean) => {
+    // The ref changes at once, whereas the state changes only with the next redraw.
+    isRunning.current = value;
+    setBusy(value);
+  };
   const act = (work: () => Promise<unknown>) => {
-    if (!isRunning.current) {
-      setBusy((isRunning.current = true));
-      void work()
-        .catch((error) => toast.set({ text: asRefusal(error).message }))
-        .finally(() => setBusy((isRunning.current = false)));
+    if (isRunning.current) {
+      return;
     }
+    setRunning(true);
+    void work()
+      .catch((error) => toast.set({ text: asRefusal(error).message }))
+      .finally(() => setRunning(false));
   };
   return [act, isBusy];
 }
@@ -180,14 +195,13 @@ export function Drawer({ title, onClose, children }: { title: string; onClose: (
     panel.current?.focus();
     return () => before?.focus();
   }, []);
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.key === "Escape") {
+      onClose();
+    }
+  };
   return (
-    <aside
-      class="drawer"
-      ref={panel}
-      tabIndex={-1}
-      aria-label={title}
-      onKeyDown={(event) => event.key === "Escape" && onClose()}
-    >
+    <aside class="drawer" ref={panel} tabIndex={-1} aria-label={title} onKeyDown={onKeyDown}>
       <header class="row">
         <h2 class="grow">{title}</h2>
         <IconButton icon={X} label="Close" onClick={onClose} />

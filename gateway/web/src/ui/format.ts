@@ -1,3 +1,4 @@
+// Turns times, sizes, names and JSON into text for people.
 const UNITS: [Intl.RelativeTimeFormatUnit, number][] = [
   ["day", 86_400],
   ["hour", 3600],
@@ -11,12 +12,12 @@ export function ms(time: string | null | undefined): number {
 
 export function ago(time: string): string {
   const seconds = (ms(time) - Date.now()) / 1000;
-  const unit = UNITS.find(([, size]) => Math.abs(seconds) >= size);
-  return unit
-    ? relative.format(Math.round(seconds / unit[1]), unit[0])
-    : seconds > 5
-      ? "in under a minute"
-      : "just now";
+  for (const [unit, unitSeconds] of UNITS) {
+    if (Math.abs(seconds) >= unitSeconds) {
+      return relative.format(Math.round(seconds / unitSeconds), unit);
+    }
+  }
+  return seconds > 5 ? "in under a minute" : "just now";
 }
 
 export function dateAndTime(time: string): string {
@@ -36,11 +37,13 @@ export function counted(count: number, noun: string): string {
 }
 
 export function size(bytes: number): string {
-  return bytes < 1024
-    ? `${bytes} B`
-    : bytes < 1 << 20
-      ? `${Math.round(bytes / 1024)} KB`
-      : `${(bytes / (1 << 20)).toFixed(1)} MB`;
+  if (bytes < 1024) {
+    return `${bytes} B`;
+  }
+  if (bytes < 1 << 20) {
+    return `${Math.round(bytes / 1024)} KB`;
+  }
+  return `${(bytes / (1 << 20)).toFixed(1)} MB`;
 }
 
 export function words(name: string): string {
@@ -62,10 +65,13 @@ export function parsed(json: string): unknown {
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g;
 const DEEPEST_INDENT = 32;
 
-/** Indented if it is JSON. Its own tokens are kept, since parsing rounds long numbers. */
+/** Indents the text if it is JSON. Its own tokens are kept, since parsing rounds long numbers. */
 export function pretty(text: string): string {
   let depth = 0;
-  const line = (step: number) => `\n${"  ".repeat(Math.min((depth += step), DEEPEST_INDENT))}`;
+  const line = (step: number) => {
+    depth += step;
+    return "\n" + "  ".repeat(Math.min(depth, DEEPEST_INDENT));
+  };
   const spaced = (token: string) => {
     switch (token) {
       case "{":
@@ -85,12 +91,12 @@ export function pretty(text: string): string {
   return typeof parsed(text) === "object" ? text.replace(JSON_TOKEN, spaced) : text;
 }
 
-/** With what could hide or reorder a part of it spelt out, for text that a person approves. */
+/** Spells out characters that could hide or reorder part of a text that a person approves. */
 export function exact(text: string): string {
   return text.replace(/[^\P{C}\n\t]/gu, (character) => `\\u{${character.codePointAt(0)!.toString(16)}}`);
 }
 
-/** Absent unless a browser can safely be given it. */
+/** Returns the text only if it is a web address that a browser can safely follow. */
 export function webLink(text: string): string | undefined {
   return /^https?:\/\/[^\s/]/i.test(text) ? text : undefined;
 }

@@ -1,4 +1,4 @@
-// One gesture answers one thing. Every button of the page is guarded from here, so a new one needs nothing of its own.
+// Guards every button of the page, so that one gesture, such as a double click, cannot answer two things.
 //
 // A button's label stands for its meaning. One that keeps its label for another subject needs a `key`.
 // A button that sends nothing and is meant to be pressed in quick succession opts out with `data-repeats`.
@@ -33,7 +33,10 @@ const clicksResumeAtMs = new WeakMap<HTMLElement, number>();
 const timers = new WeakMap<HTMLElement, number>();
 
 function buttonAround(target: EventTarget | null): HTMLElement | null {
-  return target instanceof Element ? target.closest<HTMLElement>(BUTTONS) : null;
+  if (!(target instanceof Element)) {
+    return null;
+  }
+  return target.closest<HTMLElement>(BUTTONS);
 }
 
 function pauseClicks(button: HTMLElement): void {

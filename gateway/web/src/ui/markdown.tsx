@@ -1,4 +1,4 @@
-// Markdown becomes elements, and never HTML, so whatever else is in it stays text.
+// Draws Markdown as elements and never as HTML, so that any markup in it stays text.
 import { lexer, type MarkedToken, type Token, type Tokens } from "marked";
 import { h, type ComponentChildren } from "preact";
 import { useMemo } from "preact/hooks";
@@ -8,6 +8,10 @@ import { webLink } from "./format";
 /** Some Markdown takes time that grows with the square of its length. */
 const PARSED_CHARS = 32_000;
 const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', "#39": "'", nbsp: "\u00a0" };
+
+function decodeEntities(text: string): string {
+  return text.replace(/&(#?\w+);/g, (whole, name: string) => (Object.hasOwn(ENTITIES, name) ? ENTITIES[name]! : whole));
+}
 
 function link(address: string, raw: string, content: ComponentChildren): ComponentChildren {
   return webLink(address) ? (
@@ -20,8 +24,8 @@ function link(address: string, raw: string, content: ComponentChildren): Compone
 }
 
 function table({ header, rows }: Tokens.Table): ComponentChildren {
-  const cells = (tag: string, own: Tokens.TableCell[]) =>
-    own.map((cell) => h(tag, { class: cell.align }, drawAll(cell.tokens)));
+  const cells = (tag: string, row: Tokens.TableCell[]) =>
+    row.map((cell) => h(tag, { class: cell.align }, drawAll(cell.tokens)));
   return (
     <table>
       <thead>
@@ -42,11 +46,7 @@ function draw(token: MarkedToken): ComponentChildren {
     case "def":
       return null;
     case "text":
-      return token.tokens
-        ? drawAll(token.tokens)
-        : token.text.replace(/&(#?\w+);/g, (whole, name: string) =>
-            Object.hasOwn(ENTITIES, name) ? ENTITIES[name]! : whole,
-          );
+      return token.tokens ? drawAll(token.tokens) : decodeEntities(token.text);
     case "escape":
       return token.text;
     case "paragraph":

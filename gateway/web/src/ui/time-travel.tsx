@@ -1,4 +1,4 @@
-// The bar under every stream's page: a slider over its records, and what caused each.
+// The bar under every stream's page, with a slider over its records and the causes of each.
 import { ChevronDown, ChevronLeft, ChevronRight, History } from "lucide";
 
 import { read } from "../api/client";
@@ -11,7 +11,15 @@ import { counted } from "./format";
 
 const SHOWN_EVENTS = 40;
 
-function Line({ event, isCurrent, namesStream }: { event: v1.EventLine; isCurrent?: boolean; namesStream?: boolean }) {
+function EventLink({
+  event,
+  isCurrent,
+  namesStream,
+}: {
+  event: v1.EventLine;
+  isCurrent?: boolean;
+  namesStream?: boolean;
+}) {
   const place = namesStream ? `${event.stream} ${event.seq}` : event.seq;
   return (
     <li>
@@ -29,7 +37,7 @@ function Line({ event, isCurrent, namesStream }: { event: v1.EventLine; isCurren
   );
 }
 
-function Panel({ stream, seq, head }: { stream: string; seq: number; head: number }) {
+function HistoryPanel({ stream, seq, head }: { stream: string; seq: number; head: number }) {
   // The list moves a page at a time, so that stepping through it does not shift it.
   const last_seq = Math.min(head, seq + SHOWN_EVENTS / 2 - (seq % (SHOWN_EVENTS / 4)));
   const listed = useLoad(
@@ -43,7 +51,7 @@ function Panel({ stream, seq, head }: { stream: string; seq: number; head: numbe
       <Section title="Events">
         <ol class="events">
           {listed.data?.events.toReversed().map((event) => (
-            <Line key={event.seq} event={event} isCurrent={event.seq === seq} />
+            <EventLink key={event.seq} event={event} isCurrent={event.seq === seq} />
           ))}
         </ol>
       </Section>
@@ -51,7 +59,7 @@ function Panel({ stream, seq, head }: { stream: string; seq: number; head: numbe
         {trace.data ? (
           <ol class="events causes" aria-label="Causes">
             {trace.data.events.map((event, index) => (
-              <Line event={event} isCurrent={index === 0} namesStream />
+              <EventLink event={event} isCurrent={index === 0} namesStream />
             ))}
             {trace.data.cut_short && <li class="muted">The chain is cut short: {trace.data.cut_short}</li>}
           </ol>
@@ -70,12 +78,16 @@ export function useEvent(stream: string, seq: number | undefined): v1.EventLine 
 
 export function TimeTravel({ stream, head }: { stream: string; head: number }) {
   const { at, query } = useAtom(route);
-  const [seq, isOpen] = [Math.min(at ?? head, head), query.has("history")];
+  const seq = Math.min(at ?? head, head);
+  const isOpen = query.has("history");
   const travel = (to: number) => replace(here({ at: to < head ? Math.max(to, 1) : undefined }));
   const event = useEvent(stream, at);
-  return head === 0 ? null : (
+  if (head === 0) {
+    return null;
+  }
+  return (
     <footer class={`travel ${at ? "past" : ""}`}>
-      {isOpen && <Panel stream={stream} seq={seq} head={head} />}
+      {isOpen && <HistoryPanel stream={stream} seq={seq} head={head} />}
       <div class="row">
         <button
           class="plain"

@@ -1,9 +1,9 @@
-// A run that has ended without being done.
+// Says why a workflow run ended with work left undone, and offers to resume or dismiss it.
 import type * as v1 from "../api/v1";
 import { useAnswer, type ItemRef } from "../inbox/items";
 import { sentence } from "../ui/format";
 
-/** For a run in the inbox. A stopped run is there only if a restore stopped it. */
+/** What resuming does to a run in the inbox. A stopped run is there only if a restore stopped it. */
 const ADVICE: Partial<Record<v1.WorkflowStatus, string>> = {
   failed: "Resume tries what failed again.",
   partial: "Only part of its work is done. Resume tries the rest.",

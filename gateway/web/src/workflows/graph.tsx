@@ -1,3 +1,4 @@
+// Lays out and draws a workflow run's graph, and the bars that show its progress.
 import { Graph, layout } from "@dagrejs/dagre";
 import { Bot, Layers, Merge, Quote, Signpost } from "lucide";
 import { useMemo } from "preact/hooks";
@@ -7,9 +8,11 @@ import { here } from "../route";
 import { Icon, reveal, tone } from "../ui/basics";
 import { words } from "../ui/format";
 
-const [WIDTH_PX, HEIGHT_PX] = [156, 66];
+const WIDTH_PX = 156;
+const HEIGHT_PX = 66;
 /** Beyond these, laying it out would freeze the page. */
-const [MOST_NODES, MOST_EDGES] = [300, 1000];
+const MOST_NODES = 300;
+const MOST_EDGES = 1000;
 const ICONS = { agent: Bot, gate: Signpost, echo: Quote, join: Merge, unspecified: Bot };
 
 interface Point {
@@ -74,10 +77,32 @@ function arrange(nodes: v1.Node[]) {
   return { width, height, centres, edges: edges.map((edge) => ({ ...edge, path: path(edge) })) };
 }
 
+function edgeClass(from: v1.Node, to: v1.Node): string {
+  if (from.status !== "done") {
+    return "";
+  }
+  return to.status === "running" ? "flowing" : "passed";
+}
+
+function NodeProgress({ node }: { node: v1.Node }) {
+  if (node.fan_out) {
+    return (
+      <>
+        <FanOutProgress of={node.fan_out} /> {node.fan_out.done_count}/{node.fan_out.item_count}
+      </>
+    );
+  }
+  return <>{node.status === "held" ? "waits for you" : words(node.status)}</>;
+}
+
 export function GraphView({ nodes, openId }: { nodes: v1.Node[]; openId: string | null }) {
-  const plan = useMemo(() => arrange(nodes), [JSON.stringify(nodes.map((node) => [node.id, node.parent_ids]))]);
-  if (!plan || nodes.length === 0) {
-    return nodes.length ? <p class="note">This graph is too large to draw. The timeline has every node.</p> : null;
+  const shape = JSON.stringify(nodes.map((node) => [node.id, node.parent_ids]));
+  const plan = useMemo(() => arrange(nodes), [shape]);
+  if (nodes.length === 0) {
+    return null;
+  }
+  if (!plan) {
+    return <p class="note">This graph is too large to draw. The timeline has every node.</p>;
   }
   const draw = (node: v1.Node, index: number) => (
     <a
@@ -98,15 +123,7 @@ export function GraphView({ nodes, openId }: { nodes: v1.Node[]; openId: string 
         <Icon of={node.fan_out ? Layers : ICONS[node.type]} /> <b class="clip">{node.id}</b>
       </span>
       <small class="row">
-        {node.fan_out ? (
-          <>
-            <FanOutProgress of={node.fan_out} /> {node.fan_out.done_count}/{node.fan_out.item_count}
-          </>
-        ) : node.status === "held" ? (
-          "waits for you"
-        ) : (
-          words(node.status)
-        )}
+        <NodeProgress node={node} />
       </small>
     </a>
   );
@@ -115,10 +132,7 @@ export function GraphView({ nodes, openId }: { nodes: v1.Node[]; openId: string 
       <div style={{ width: `${plan.width}px`, height: `${plan.height}px` }}>
         <svg width={plan.width} height={plan.height} aria-hidden="true">
           {plan.edges.map(({ from, to, path }) => (
-            <path
-              d={path}
-              class={nodes[from]!.status !== "done" ? "" : nodes[to]!.status === "running" ? "flowing" : "passed"}
-            />
+            <path d={path} class={edgeClass(nodes[from]!, nodes[to]!)} />
           ))}
         </svg>
         {nodes.map(draw)}

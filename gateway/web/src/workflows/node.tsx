@@ -1,3 +1,4 @@
+// The side panel that shows one node of a workflow run, with its prompt, output and items.
 import { useState } from "preact/hooks";
 
 import { read, send } from "../api/client";
@@ -9,15 +10,16 @@ import { counted, pretty, sentence, words } from "../ui/format";
 import { FanOutProgress } from "./graph";
 import { taskBoardOf, useTaskBoardSeq } from "./task-board";
 
-const ITEMS = 50;
+const PAGE_SIZE = 50;
 
 export function NodeOutput({ title, runId, node }: { title: string; runId: string; node: v1.Node }) {
   const { data, error } = useRead("WorkflowService/GetNodeOutput", { workflow_id: runId, node_id: node.id }, [
     node.finished_at,
   ]);
-  return data?.output_json === "" ? null : (
-    <Section title={title}>{data ? <pre>{pretty(data.output_json)}</pre> : <Pending error={error} />}</Section>
-  );
+  if (data?.output_json === "") {
+    return null;
+  }
+  return <Section title={title}>{data ? <pre>{pretty(data.output_json)}</pre> : <Pending error={error} />}</Section>;
 }
 
 /** The prompt of an attempt, and what it printed. */
@@ -25,14 +27,18 @@ function Attempt({ workflow, taskId, isRunning }: { workflow: v1.Workflow; taskI
   const request = { board: taskBoardOf(workflow), task_id: taskId };
   const load = async (signal: AbortSignal) => {
     const { body, lease } = await read("TaskService/GetTask", request, signal);
-    return {
-      body,
-      run: lease?.run ?? (await read("TaskService/ListRuns", { ...request, page_size: 1 }, signal)).runs[0],
-    };
+    if (lease?.run) {
+      return { body, run: lease.run };
+    }
+    const { runs } = await read("TaskService/ListRuns", { ...request, page_size: 1 }, signal);
+    return { body, run: runs[0] };
   };
   const boardSeq = useTaskBoardSeq(workflow);
   const { data } = useLoad(taskId, load, [isRunning, boardSeq]);
-  return data ? (
+  if (!data) {
+    return null;
+  }
+  return (
     <>
       <Section title="Prompt">
         <pre>{data.body}</pre>
@@ -41,12 +47,12 @@ function Attempt({ workflow, taskId, isRunning }: { workflow: v1.Workflow; taskI
         {data.run?.session_id && <RunOutput sessionId={data.run.session_id} isRunning={isRunning} />}
       </Section>
     </>
-  ) : null;
+  );
 }
 
 function Items({ workflow, node, fanOut }: { workflow: v1.Workflow; node: v1.Node; fanOut: v1.FanOut }) {
   const [tokens, setTokens] = useState<string[]>([]);
-  const request = { workflow_id: workflow.id, node_id: node.id, page_size: ITEMS, page_token: tokens.at(-1) };
+  const request = { workflow_id: workflow.id, node_id: node.id, page_size: PAGE_SIZE, page_token: tokens.at(-1) };
   const { data, error } = useRead("WorkflowService/ListItems", request, [JSON.stringify(fanOut)]);
   const entry = (item: v1.Item) => (
     <Fold
@@ -109,30 +115,32 @@ export function NodeDrawer({
   isPast: boolean;
   onClose: () => void;
 }) {
-  const [[act], request, isRunning] = [
-    useAction(),
-    { workflow_id: workflow.id, node_id: node.id },
-    node.status === "running",
-  ];
+  const [act] = useAction();
+  const request = { workflow_id: workflow.id, node_id: node.id };
+  const isRunning = node.status === "running";
   const steer = ({ text }: Record<string, string>, form: HTMLFormElement) =>
-    act(() => send("WorkflowService/SteerNode", { ...request, text }).then(() => form.reset()));
-  const retry = () =>
-    (node.status === "failed" || confirm(`Run ${node.id} again, with all that comes after it?`)) &&
-    act(() => send("WorkflowService/RetryNode", request));
+    act(async () => {
+      await send("WorkflowService/SteerNode", { ...request, text });
+      form.reset();
+    });
+  const retry = () => {
+    if (node.status === "failed" || confirm(`Run ${node.id} again, with all that comes after it?`)) {
+      act(() => send("WorkflowService/RetryNode", request));
+    }
+  };
+  const facts: string[] = [node.type];
+  if (node.attempt_count > 0) {
+    facts.push(counted(node.attempt_count, "attempt"));
+  }
+  if (node.tokens > 0) {
+    facts.push(counted(node.tokens, "token"));
+  }
   return (
     <Drawer title={node.id} onClose={onClose}>
       <div class="stack loose">
         <fieldset class="row wrap" disabled={isPast}>
           <Status of={node.status} />
-          <small class="grow">
-            {[
-              node.type,
-              node.attempt_count && counted(node.attempt_count, "attempt"),
-              node.tokens && counted(node.tokens, "token"),
-            ]
-              .filter(Boolean)
-              .join(" · ")}
-          </small>
+          <small class="grow">{facts.join(" · ")}</small>
           {isRunning && <button onClick={() => act(() => send("WorkflowService/KillNode", request))}>Kill</button>}
           {node.finished_at && <button onClick={retry}>Run again</button>}
         </fieldset>

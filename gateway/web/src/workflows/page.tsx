@@ -1,3 +1,4 @@
+// The page that lists workflow runs and launches one from the library.
 import { Play, Workflow } from "lucide";
 import { useState } from "preact/hooks";
 
@@ -11,22 +12,20 @@ import { sentence } from "../ui/format";
 import { Progress } from "./graph";
 import { Run } from "./run";
 
-const PAGE = 50;
-const MOST = 1000;
+const PAGE_SIZE = 50;
+const MOST_RUNS = 1000;
 
 function Launch({ onClose }: { onClose: () => void }) {
-  const [[act, isBusy], [chosen, choose]] = [useAction(), useState("")];
+  const [act, isBusy] = useAction();
+  const [chosen, choose] = useState("");
   const { data, error } = useRead("LibraryService/ListGraphs", {});
   const graph = data?.graphs.find(({ name }) => name === chosen) ?? data?.graphs[0];
   const launch = (values: Record<string, string>) =>
     act(async () => {
       const bindings = Object.fromEntries(Object.entries(values).filter(([, value]) => value));
-      go(
-        href(
-          "workflows",
-          (await send("WorkflowService/RunWorkflow", { spec: { library_name: graph?.name, bindings } })).workflow?.id,
-        ),
-      );
+      const spec = { library_name: graph?.name, bindings };
+      const { workflow } = await send("WorkflowService/RunWorkflow", { spec });
+      go(href("workflows", workflow?.id));
     });
   const field = ({ name, description, default_value, choices }: v1.Parameter) => (
     <label key={graph?.name + name}>
@@ -69,7 +68,10 @@ function Launch({ onClose }: { onClose: () => void }) {
 
 function Entry({ workflow, counts }: v1.WorkflowSummary) {
   const total = Object.values(counts).reduce((sum, count) => sum + count, 0);
-  return workflow ? (
+  if (!workflow) {
+    return null;
+  }
+  return (
     <li>
       <a class="row" href={href("workflows", workflow.id)}>
         <div class="grow">
@@ -82,11 +84,12 @@ function Entry({ workflow, counts }: v1.WorkflowSummary) {
         <Status of={workflow.status} />
       </a>
     </li>
-  ) : null;
+  );
 }
 
 function Runs() {
-  const [[page_size, setSize], [isLaunching, setLaunching]] = [useState(PAGE), useState(false)];
+  const [page_size, setSize] = useState(PAGE_SIZE);
+  const [isLaunching, setLaunching] = useState(false);
   const { data, error } = useListing("workflows", { page_size });
   return (
     <>
@@ -98,21 +101,21 @@ function Runs() {
       </header>
       <div class="scroll">
         <div class="narrow stack">
-          {!data ? (
-            <Pending error={error} />
-          ) : data.workflows.length ? (
+          {!data && <Pending error={error} />}
+          {data && data.workflows.length > 0 && (
             <ul class="card entries runs">
               {data.workflows.map((summary) => (
                 <Entry key={summary.workflow?.id} {...summary} />
               ))}
             </ul>
-          ) : (
+          )}
+          {data?.workflows.length === 0 && (
             <Empty icon={Workflow} title="No workflow has run yet">
               <WithCode text="A workflow is a graph of agents, fan-outs and gates. Run one from the library, or your own with `runstead workflow run FILE`." />
             </Empty>
           )}
-          {data?.next_page_token && page_size < MOST && (
-            <button onClick={() => setSize(page_size + PAGE)}>Show more</button>
+          {data?.next_page_token && page_size < MOST_RUNS && (
+            <button onClick={() => setSize(page_size + PAGE_SIZE)}>Show more</button>
           )}
         </div>
       </div>

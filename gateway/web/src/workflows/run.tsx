@@ -1,3 +1,4 @@
+// The page of one workflow run, with its graph, gates, result and timeline.
 import { refreshCount, send } from "../api/client";
 import { all, useRead, useRows } from "../api/hooks";
 import type * as v1 from "../api/v1";
@@ -22,12 +23,14 @@ function Timeline({
   nodes: v1.Node[];
   pastMs: number | undefined;
 }) {
-  const [now, start] = [useAtom(clock), ms(workflow.created_at)];
+  const now = useAtom(clock);
+  const start = ms(workflow.created_at);
   const latest = nodes.reduce((most, node) => Math.max(most, ms(node.started_at), ms(node.finished_at)), start + 1);
   const end = workflow.finished_at ? latest : Math.max(pastMs ?? now, latest);
   const share = (lengthMs: number) => `${(100 * lengthMs) / (end - start)}%`;
   const row = ({ id, status, started_at, finished_at }: v1.Node) => {
-    const [from, to] = [ms(started_at ?? finished_at), ms(finished_at) || end];
+    const from = ms(started_at ?? finished_at);
+    const to = ms(finished_at) || end;
     return (
       <li key={id}>
         <a class="clip" href={here({ node: id })}>
@@ -90,9 +93,8 @@ export function Run({ id, at, query }: Route) {
     return <Pending error={error} />;
   }
   const nodes = all(rows, "node").sort((one, other) => one.position - other.position);
-  const [open, result] = [query.get("node"), now?.result_node_id].map((nodeId) =>
-    nodes.find((node) => node.id === nodeId),
-  );
+  const open = nodes.find((node) => node.id === query.get("node"));
+  const result = nodes.find((node) => node.id === now?.result_node_id);
   const gates = nodes.flatMap((node) => node.gate ?? []);
   const tokens = rows?.get("totals")?.workflow_totals?.tokens;
   const resultTitle = workflow.status === "partial" ? "Partial result" : "Result";
