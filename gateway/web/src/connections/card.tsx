@@ -1,14 +1,15 @@
-// The connection card. The gateway decides every outcome; this draws its copies and sends consent.
+// The connection card, which draws the gateway's copy of an operation and sends a person's consent.
 import { ExternalLink } from "lucide";
 import { useRef, useState } from "preact/hooks";
 
-import { asRefusal, read, send, type Request } from "../api/client";
+import { asRefusal, read, send } from "../api/client";
 import { useFollowed } from "../api/hooks";
 import type * as v1 from "../api/v1";
+import { sendAnswer } from "../inbox/items";
 import { Ago, Fold, Form, Icon, Status, useAction } from "../ui/basics";
 import { counted, exact, sentence, webLink, words } from "../ui/format";
 
-type Answering = (answer: Request<"ConnectionService/AnswerConnection">) => void;
+type TargetAnswer = Pick<v1.TargetAnswer, "name"> & Partial<v1.TargetAnswer>;
 
 const ENDINGS: Partial<Record<v1.SettledBy, string>> = {
   deadline: "Its time ran out.",
@@ -35,7 +36,7 @@ function TargetStatus({ target }: { target: v1.Target }) {
   return <Status of={target.state} label={words(target.state) + tools} />;
 }
 
-function Redirect() {
+function RedirectForm() {
   const [act] = useAction();
   return (
     <Fold summary="The login ended at an error page">
@@ -58,7 +59,7 @@ function Redirect() {
   );
 }
 
-function Row({
+function TargetRow({
   target,
   isOpen,
   isLocked,
@@ -67,27 +68,28 @@ function Row({
   target: v1.Target;
   isOpen: boolean;
   isLocked: boolean;
-  answer: Answering;
+  answer: (given: TargetAnswer) => void;
 }) {
-  // Kept here and not in the fields, which leave the page while an attempt is under way.
+  // The draft is kept here and not in the fields, which leave the page while an attempt is under way.
   const [draft, setDraft] = useState<Record<string, string>>({});
-  const [link, { name }] = [webLink(target.connect_url), target];
+  const link = webLink(target.connect_url);
+  const { name } = target;
   const skip = (
-    <button type="button" class="plain" disabled={isLocked} onClick={() => answer({ answers: [{ name, skip: true }] })}>
+    <button type="button" class="plain" disabled={isLocked} onClick={() => answer({ name, skip: true })}>
       Skip
     </button>
   );
-  const field = (own: v1.SetupField) => (
-    <label key={own.name}>
-      {own.prompt || own.name}
+  const drawField = (field: v1.SetupField) => (
+    <label key={field.name}>
+      {field.prompt || field.name}
       <input
-        {...(own.secret ? ({ type: "password" } as const) : ({ type: "text" } as const))}
+        {...(field.secret ? ({ type: "password" } as const) : ({ type: "text" } as const))}
         autocomplete="off"
         spellcheck={false}
-        required={own.required && !own.is_set && !own.default_value}
-        placeholder={own.is_set ? "Kept as it is" : own.default_value || (own.required ? own.name : "Optional")}
-        value={draft[own.name] ?? ""}
-        onInput={({ currentTarget: { value } }) => setDraft((before) => ({ ...before, [own.name]: value }))}
+        required={field.required && !field.is_set && !field.default_value}
+        placeholder={field.is_set ? "Kept as it is" : field.default_value || (field.required ? field.name : "Optional")}
+        value={draft[field.name] ?? ""}
+        onInput={({ currentTarget: { value } }) => setDraft((before) => ({ ...before, [field.name]: value }))}
       />
     </label>
   );
@@ -102,10 +104,10 @@ function Row({
         )}
       </div>
       {isOpen && takesApproval(target) && (
-        <Form layout="stack tight" onSubmit={() => answer({ answers: [{ name, values: draft }] })}>
+        <Form layout="stack tight" onSubmit={() => answer({ name, values: draft })}>
           {target.summary && <pre class="whole">{exact(target.summary)}</pre>}
           {target.instructions && <p class="muted text">{target.instructions}</p>}
-          {target.fields.map(field)}
+          {target.fields.map(drawField)}
           <div class="row">
             <button class="primary" disabled={isLocked}>
               {canRetry(target) ? "Try again" : sentence(target.action)}
@@ -122,33 +124,52 @@ function Row({
           {isOpen && !takesApproval(target) && skip}
         </div>
       )}
-      {link && target.kind === "mcp" && <Redirect />}
+      {link && target.kind === "mcp" && <RedirectForm />}
     </li>
   );
 }
 
 export function Card({ connection }: { connection: v1.Connection }) {
   const { id: connection_id, seq, status, targets } = connection;
-  const [[act], [lockedSeq, setLockedSeq], sentSeq] = [useAction(), useState(-1), useRef(-1)];
+  const [act] = useAction();
+  const [lockedSeq, setLockedSeq] = useState(-1);
+  const sentSeq = useRef(-1);
   const [refusal, setRefusal] = useState("");
-  const [isOpen, isLocked] = [status === "open", lockedSeq >= seq];
-  const lock = (atSeq: number) => setLockedSeq((sentSeq.current = atSeq));
-  // Consent goes once, until a newer copy comes or it is refused.
-  const answer: Answering = (given) => {
-    if (sentSeq.current < seq) {
-      lock(seq);
-      setRefusal("");
-      send("ConnectionService/AnswerConnection", { connection_id, ...given }).catch((error) => {
-        lock(-1);
-        setRefusal(asRefusal(error).message);
-      });
+  const isOpen = status === "open";
+  const isLocked = lockedSeq >= seq;
+  const item = { stream: `connection/${connection_id}`, id: connection_id };
+  const lock = (atSeq: number) => {
+    sentSeq.current = atSeq;
+    setLockedSeq(atSeq);
+  };
+  // Consent is sent once, until a newer copy of the card comes or the consent is refused.
+  const sendOnce = (command: () => Promise<unknown>) => {
+    if (sentSeq.current >= seq) {
+      return;
+    }
+    lock(seq);
+    setRefusal("");
+    command().catch((error) => {
+      lock(-1);
+      setRefusal(asRefusal(error).message);
+    });
+  };
+  const answer = (given: TargetAnswer) => {
+    const hasValues = Object.keys(given.values ?? {}).length > 0;
+    // The inbox's words apply to every target of a card, and cannot carry setup values.
+    if (hasValues || targets.length > 1) {
+      sendOnce(() => send("ConnectionService/AnswerConnection", { connection_id, answers: [given] }));
+    } else {
+      sendOnce(() => sendAnswer(item, { words: [given.skip ? "skip" : "approve"] }));
     }
   };
+  const moveOn = () => sendOnce(() => sendAnswer(item, { words: ["continue"] }));
+  const cancel = () => act(() => sendAnswer(item, { words: ["cancel"] }));
   return (
     <div class="stack">
       <ul class="targets">
         {targets.map((target) => (
-          <Row key={target.name} target={target} isOpen={isOpen} isLocked={isLocked} answer={answer} />
+          <TargetRow key={target.name} target={target} isOpen={isOpen} isLocked={isLocked} answer={answer} />
         ))}
       </ul>
       {refusal && (
@@ -162,14 +183,11 @@ export function Card({ connection }: { connection: v1.Connection }) {
             Closes <Ago time={connection.deadline} />. Secrets go to the vault, and no agent sees them.
           </small>
           {targets.length > 1 && (
-            <button class="plain" disabled={isLocked} onClick={() => answer({ move_on: true })}>
+            <button class="plain" disabled={isLocked} onClick={moveOn}>
               Go on without the rest
             </button>
           )}
-          <button
-            class="plain"
-            onClick={() => act(() => send("ConnectionService/InterruptConnection", { connection_id }))}
-          >
+          <button class="plain" onClick={cancel}>
             Cancel
           </button>
         </div>

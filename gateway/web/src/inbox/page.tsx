@@ -1,3 +1,4 @@
+// The page that lists everything that waits for a person, each with the form that answers it.
 import {
   CalendarClock,
   CircleCheckBig,
@@ -19,11 +20,9 @@ import { hrefOfStream, idOf } from "../route";
 import { Ago, Empty, Icon, Pending } from "../ui/basics";
 import { ms } from "../ui/format";
 import { EndedRunForm } from "../workflows/ending";
-import { GateForm, HoldForm, SlotForm } from "./holds";
+import { GateForm, SlotForm, TaskForm } from "./holds";
 import { PromptForm } from "./prompt";
 
-/** One subscription follows at most 64 streams, and each card is one. */
-export const INBOX_ITEMS = 50;
 const SETTLED_CARDS = 10;
 const HOLD_NAMES: Partial<Record<v1.BlockKind, string>> = {
   abandoned_parent: "Task that lacks a parent",
@@ -62,7 +61,8 @@ function since({ prompt, gate, task, connection, workflow, schedule }: v1.InboxI
 }
 
 function Item({ item }: { item: v1.InboxItem }) {
-  const [[kind, icon], id] = [kindOf(item), idOf(item.stream)];
+  const [kind, icon] = kindOf(item);
+  const id = idOf(item.stream);
   return (
     <article class="card stack" aria-label={`${kind}: ${item.title || id}`}>
       <header class="row">
@@ -78,12 +78,12 @@ function Item({ item }: { item: v1.InboxItem }) {
           </small>
         </div>
       </header>
-      {item.prompt && <PromptForm sessionId={id} prompt={item.prompt} />}
-      {item.gate && <GateForm runId={id} gate={item.gate} />}
-      {item.task && <HoldForm board={id} task={item.task} />}
+      {item.prompt && <PromptForm item={item} prompt={item.prompt} />}
+      {item.gate && <GateForm item={item} gate={item.gate} />}
+      {item.task && <TaskForm item={item} task={item.task} />}
       {item.connection && <LiveCard copy={item.connection} />}
-      {item.workflow && <EndedRunForm workflow={item.workflow} />}
-      {item.schedule?.held_slot && <SlotForm schedule={item.schedule} slot={item.schedule.held_slot} />}
+      {item.workflow && <EndedRunForm item={item} workflow={item.workflow} />}
+      {item.schedule?.held_slot && <SlotForm item={item} schedule={item.schedule} slot={item.schedule.held_slot} />}
     </article>
   );
 }
@@ -91,11 +91,15 @@ function Item({ item }: { item: v1.InboxItem }) {
 export function InboxPage({ data, error }: Loaded<v1.ListInboxResponse>) {
   // A card stays after it has settled, so that whoever comes back from a login sees how it ended.
   const cards = useRef(new Map<string, v1.InboxItem>()).current;
-  data?.items.forEach((item) => item.connection && cards.set(item.id, item));
-  const settled = [...cards.values()].filter((card) => !data?.items.some((item) => item.id === card.id));
-  const items = [...(data?.items ?? []), ...settled.slice(-SETTLED_CARDS)].sort(
-    (one, other) => ms(since(one)) - ms(since(other)),
-  );
+  const waiting = data?.items ?? [];
+  for (const item of waiting) {
+    if (item.connection) {
+      cards.set(item.id, item);
+    }
+  }
+  const settled = [...cards.values()].filter((card) => !waiting.some((item) => item.id === card.id));
+  const items = [...waiting, ...settled.slice(-SETTLED_CARDS)];
+  items.sort((one, other) => ms(since(one)) - ms(since(other)));
   return (
     <>
       <header class="bar">

@@ -1,4 +1,4 @@
-// The bar under every stream's page: a slider over its records, and what caused each.
+// The bar under every stream's page, with a slider over its records and the causes of each.
 import { ChevronDown, ChevronLeft, ChevronRight, History } from "lucide";
 
 import { read } from "../api/client";
@@ -11,7 +11,15 @@ import { counted } from "./format";
 
 const SHOWN_EVENTS = 40;
 
-function Line({ event, isCurrent, namesStream }: { event: v1.EventLine; isCurrent?: boolean; namesStream?: boolean }) {
+function EventLink({
+  event,
+  isCurrent,
+  namesStream,
+}: {
+  event: v1.EventLine;
+  isCurrent?: boolean;
+  namesStream?: boolean;
+}) {
   const place = namesStream ? `${event.stream} ${event.seq}` : event.seq;
   return (
     <li>
@@ -29,21 +37,21 @@ function Line({ event, isCurrent, namesStream }: { event: v1.EventLine; isCurren
   );
 }
 
-function Panel({ stream, seq, head }: { stream: string; seq: number; head: number }) {
+function HistoryPanel({ stream, seq, head }: { stream: string; seq: number; head: number }) {
   // The list moves a page at a time, so that stepping through it does not shift it.
   const last_seq = Math.min(head, seq + SHOWN_EVENTS / 2 - (seq % (SHOWN_EVENTS / 4)));
   const listed = useLoad(
     stream,
     (signal) => read("StreamService/ListEvents", { stream, last_seq, limit: SHOWN_EVENTS }, signal),
-    { version: last_seq },
+    [last_seq],
   );
-  const trace = useLoad(stream, (signal) => read("StreamService/Trace", { stream, seq }, signal), { version: seq });
+  const trace = useLoad(stream, (signal) => read("StreamService/Trace", { stream, seq }, signal), [seq]);
   return (
     <div class="history">
       <Section title="Events">
         <ol class="events">
           {listed.data?.events.toReversed().map((event) => (
-            <Line key={event.seq} event={event} isCurrent={event.seq === seq} />
+            <EventLink key={event.seq} event={event} isCurrent={event.seq === seq} />
           ))}
         </ol>
       </Section>
@@ -51,7 +59,7 @@ function Panel({ stream, seq, head }: { stream: string; seq: number; head: numbe
         {trace.data ? (
           <ol class="events causes" aria-label="Causes">
             {trace.data.events.map((event, index) => (
-              <Line event={event} isCurrent={index === 0} namesStream />
+              <EventLink event={event} isCurrent={index === 0} namesStream />
             ))}
             {trace.data.cut_short && <li class="muted">The chain is cut short: {trace.data.cut_short}</li>}
           </ol>
@@ -65,17 +73,21 @@ function Panel({ stream, seq, head }: { stream: string; seq: number; head: numbe
 
 export function useEvent(stream: string, seq: number | undefined): v1.EventLine | undefined {
   const load = (signal: AbortSignal) => read("StreamService/ListEvents", { stream, last_seq: seq, limit: 1 }, signal);
-  return useLoad(seq ? stream : undefined, load, { version: seq }).data?.events[0];
+  return useLoad(seq ? stream : undefined, load, [seq]).data?.events[0];
 }
 
 export function TimeTravel({ stream, head }: { stream: string; head: number }) {
   const { at, query } = useAtom(route);
-  const [seq, isOpen] = [Math.min(at ?? head, head), query.has("history")];
+  const seq = Math.min(at ?? head, head);
+  const isOpen = query.has("history");
   const travel = (to: number) => replace(here({ at: to < head ? Math.max(to, 1) : undefined }));
   const event = useEvent(stream, at);
-  return head === 0 ? null : (
+  if (head === 0) {
+    return null;
+  }
+  return (
     <footer class={`travel ${at ? "past" : ""}`}>
-      {isOpen && <Panel stream={stream} seq={seq} head={head} />}
+      {isOpen && <HistoryPanel stream={stream} seq={seq} head={head} />}
       <div class="row">
         <button
           class="plain"
