@@ -31,7 +31,7 @@ use crate::{
     servers::{Apps, Attempts, Connections, Launcher, Logins, Secrets, Servers, ToolService},
     sessions::SessionService,
     settings::SettingsService,
-    streams::StreamService,
+    streams::{PageReader, StreamService},
     tasks::TaskService,
     webhook::{Announcements, Announcer, Webhook},
     workflows::{Graphs, LibraryService, WorkflowService},
@@ -109,6 +109,7 @@ impl Runtime {
             confinement: options.confinement,
             log_tail: options.log_tail,
         };
+        let worker = parts.worker(options.private_paths);
         let runtime = Self {
             admin: parts.admin(node),
             blob: BlobService::new(
@@ -129,14 +130,10 @@ impl Runtime {
             search: parts.search(),
             session: parts.session(),
             settings: parts.settings.clone(),
-            stream: parts.stream(),
+            stream: parts.stream(worker.clone()),
             task: parts.task(),
-            tool: ToolService {
-                servers: parts.servers.clone(),
-                settings: parts.settings.clone(),
-                sessions: parts.session(),
-            },
-            worker: parts.worker(options.private_paths),
+            tool: parts.tool(),
+            worker,
             workflow: parts.workflow(),
             authorizer: parts.authorizer(),
             node: parts.node(),
@@ -336,12 +333,22 @@ impl Parts {
         }
     }
 
-    fn stream(&self) -> StreamService {
-        StreamService {
-            log: self.log.clone(),
-            kinds: self.kinds.clone(),
+    fn stream(&self, workers: WorkerService) -> StreamService {
+        let pages = PageReader {
             listings: self.listings.clone(),
             inbox: self.inbox(),
+            boards: self.boards.clone(),
+            workers,
+            tools: self.tool(),
+        };
+        StreamService { log: self.log.clone(), kinds: self.kinds.clone(), pages }
+    }
+
+    fn tool(&self) -> ToolService {
+        ToolService {
+            servers: self.servers.clone(),
+            settings: self.settings.clone(),
+            sessions: self.session(),
         }
     }
 

@@ -69,6 +69,8 @@ async fn an_answer_needs_the_permission_of_the_call_that_it_stands_for() {
     let gate = only_item(&owner).await;
     assert_eq!(gate.choices, ["ship", "wait"]);
     assert_eq!(reason(writes_tasks.call(answer(&gate, &["2"])).await), Some(Reason::PermissionDenied));
+    let literal = AnswerInboxRequest { verbatim: true, ..answer(&gate, &["2"]) };
+    assert_eq!(reason(owner.call(literal).await), Some(Reason::InvalidArgument));
     owner.call(answer(&gate, &["2"])).await.unwrap();
     assert!(gateway.node_output(&workflow, "ask").to_string().contains("wait"));
 
@@ -99,4 +101,25 @@ async fn a_watcher_is_sent_each_listing_and_then_only_the_pages_that_change() {
 
     gateway.run(&["session", "new", "--id", "later"]);
     assert!(matches!(next_page().await, Page::Sessions(listing) if listing.sessions.len() == 2));
+}
+
+#[tokio::test]
+async fn one_call_carries_a_stream_and_the_workers_which_are_in_no_log() {
+    let gateway = Gateway::started();
+    gateway.run(&["session", "new", "--id", "chat"]);
+    let request = WatchListingsRequest {
+        workers: Some(ListWorkersRequest::default()),
+        streams: Some(subscription("chat", None, false)),
+        ..Default::default()
+    };
+    let mut pages = gateway.client().await.watch_listings(request);
+    let mut wait_for = async |is_awaited: fn(Page) -> bool| {
+        while !is_awaited(pages.try_next().await.unwrap().unwrap().page.unwrap()) {}
+    };
+    wait_for(|page| matches!(page, Page::Workers(listing) if listing.workers.is_empty())).await;
+    let _worker = gateway.worker(&[], "true");
+    wait_for(|page| matches!(page, Page::Workers(listing) if listing.workers.len() == 1)).await;
+
+    gateway.run(&["session", "append", "chat", "--role", "user", "Hello"]);
+    wait_for(|page| matches!(page, Page::Streams(piece) if frames(piece.clone()).iter().any(|record| holds(record, "Hello")))).await;
 }

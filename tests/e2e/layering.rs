@@ -86,7 +86,7 @@ fn the_engine_names_no_kind() {
     let kinds = Regex::new(concat!(
         r"\b(session|board|workflow|schedule|connection|server|settings)(::|/)",
         r"|(Session|Board|Workflow|Schedule|Connection|Server)[A-Z]",
-        r"|StreamKind|\.kind\(\)|is_(session|board|workflow)|StreamName::[a-z]",
+        r"|StreamKind|\.kind\(\)|is_(session|board|workflow)|StreamName::(session|board|workflow|schedule|connection|server|settings)",
     ));
     let kinds = kinds.unwrap();
     let sources = sources("actors/engine/src");

@@ -95,6 +95,11 @@ pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &Blo
             json!({ "boards": {} }),
             json!({ "workflows": {} }),
             json!({ "schedules": {} }),
+            json!({ "tasks": {} }),
+            json!({ "tasks": { "board": "private" } }),
+            json!({ "workers": {} }),
+            json!({ "servers": { "profile": profile } }),
+            json!({ "inbox": {}, "streams": { "subscriptions": [{ "stream": stream }] } }),
         ],
         "AnswerInbox" => vec![json!({ "stream": stream, "item_id": prompt_id, "words": ["yes"] })],
         "Discover" => filters

@@ -19,6 +19,7 @@ use runstead_proto::{CONNECTORS_SERVER, Result, StreamName, v1::*};
 use super::{CallTool, RefreshTools, Servers, calls::parse_arguments, refusal};
 use crate::{sessions::SessionService, settings::SettingsService};
 
+#[derive(Clone)]
 pub struct ToolService {
     pub(crate) servers: Arc<Servers>,
     /// The catalog is part of the settings.

@@ -5,80 +5,111 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::stream::BoxStream;
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use runstead_domain::Caller;
 use runstead_proto::{
     Result,
     v1::{watch_listings_response::Page, *},
 };
 use runstead_views::{Inbox, Listings};
+use tokio::time::{sleep, timeout};
 
 use super::StreamService;
+use crate::{boards::Boards, dispatch::WorkerService, servers::ToolService};
 
 /// It bounds what a watcher costs a busy gateway.
 const PAUSE_BETWEEN_READS: Duration = Duration::from_millis(200);
+/// Workers come and go with no record in the log, and on other nodes too.
+const WORKERS_READ_EVERY: Duration = Duration::from_secs(1);
 
-struct Watch {
-    listings: Listings,
-    inbox: Inbox,
-    caller: Arc<Caller>,
-    asked: WatchListingsRequest,
+/// Whatever answers the calls that list things.
+#[derive(Clone)]
+pub struct PageReader {
+    pub listings: Listings,
+    pub inbox: Inbox,
+    pub boards: Boards,
+    pub workers: WorkerService,
+    pub tools: ToolService,
 }
 
 impl StreamService {
     pub async fn watch_listings(
         &self,
         caller: &Arc<Caller>,
-        request: WatchListingsRequest,
+        mut request: WatchListingsRequest,
     ) -> Result<BoxStream<'static, Result<WatchListingsResponse>>> {
+        let streams = request.streams.take();
         if request == WatchListingsRequest::default() {
-            return Err(Error::invalid(
-                "say what to watch: set inbox, sessions, boards, workflows or schedules",
-            ));
+            return Err(Error::invalid("say which listing to watch, such as inbox or sessions"));
         }
-        let watch = Watch {
-            listings: self.listings.clone(),
-            inbox: self.inbox.clone(),
-            caller: caller.clone(),
-            asked: request,
-        };
+        let mut pages = self.pages.clone().follow(caller.clone(), request).await?;
+        if let Some(streams) = streams {
+            let pieces = self.subscribe(caller, streams).await?.map_ok(Page::Streams);
+            pages = stream::select(pages, pieces).boxed();
+        }
+        Ok(pages.map_ok(|page| WatchListingsResponse { page: Some(page) }).boxed())
+    }
+}
+
+impl PageReader {
+    /// The first pages are read before this returns, so that a bad request fails before anything is sent.
+    async fn follow(
+        self,
+        caller: Arc<Caller>,
+        asked: WatchListingsRequest,
+    ) -> Result<BoxStream<'static, Result<Page>>> {
         // It is taken before the pages are read, so that no change falls in between.
-        let mut position = watch.listings.position();
-        let mut pages = watch.read().await?;
+        let mut position = self.listings.position();
+        let mut pages = self.read(&caller, &asked).await?;
+        let longest_wait = if asked.workers.is_some() { WORKERS_READ_EVERY } else { Duration::MAX };
         Ok(Box::pin(async_stream::try_stream! {
             let mut sent = Vec::new();
             loop {
                 for page in pages.iter().filter(|page| !sent.contains(*page)) {
-                    yield WatchListingsResponse { page: Some(page.clone()) };
+                    yield page.clone();
                 }
                 sent = pages;
-                tokio::time::sleep(PAUSE_BETWEEN_READS).await;
-                watch.listings.beyond(position).await;
-                position = watch.listings.position();
-                pages = watch.read().await?;
+                sleep(PAUSE_BETWEEN_READS).await;
+                // The pages are read again in either case.
+                timeout(longest_wait, self.listings.beyond(position)).await.ok();
+                position = self.listings.position();
+                pages = self.read(&caller, &asked).await?;
             }
         }))
     }
-}
 
-impl Watch {
-    async fn read(&self) -> Result<Vec<Page>> {
-        let Self { listings, inbox, caller, asked } = self;
+    async fn read(&self, caller: &Caller, asked: &WatchListingsRequest) -> Result<Vec<Page>> {
         let mut pages = Vec::new();
-        if let Some(request) = &asked.inbox {
-            pages.push(Page::Inbox(inbox.list(caller, request.clone()).await?));
+        if let Some(request) = asked.inbox.clone() {
+            pages.push(Page::Inbox(self.inbox.list(caller, request).await?));
         }
-        if let Some(request) = &asked.sessions {
-            pages.push(Page::Sessions(listings.list_sessions(caller, request.clone()).await?));
+        if let Some(request) = asked.sessions.clone() {
+            pages.push(Page::Sessions(self.listings.list_sessions(caller, request).await?));
         }
-        if let Some(request) = &asked.boards {
-            pages.push(Page::Boards(listings.list_boards(caller, request.clone()).await?));
+        if let Some(request) = asked.boards.clone() {
+            pages.push(Page::Boards(self.listings.list_boards(caller, request).await?));
         }
-        if let Some(request) = &asked.workflows {
-            pages.push(Page::Workflows(listings.list_workflows(caller, request.clone()).await?));
+        if let Some(request) = asked.workflows.clone() {
+            pages.push(Page::Workflows(self.listings.list_workflows(caller, request).await?));
         }
-        if let Some(request) = &asked.schedules {
-            pages.push(Page::Schedules(listings.list_schedules(caller, request.clone()).await?));
+        if let Some(request) = asked.schedules.clone() {
+            pages.push(Page::Schedules(self.listings.list_schedules(caller, request).await?));
+        }
+        if let Some(request) = asked.tasks.clone() {
+            let board = self.boards.read(caller, &request.board).await?;
+            pages.push(Page::Tasks(board.list_tasks(caller, request).await?));
+        }
+        if let Some(request) = asked.workers.clone() {
+            pages.push(Page::Workers(self.workers.list_workers(caller, request).await?));
+        }
+        if let Some(request) = asked.servers.clone() {
+            pages.push(Page::Servers(self.tools.list_servers(caller, request).await?));
+        }
+        if let Some(request) = asked.catalog.clone() {
+            pages.push(Page::Catalog(self.tools.list_catalog(caller, request).await?));
         }
         Ok(pages)
     }

@@ -9,18 +9,17 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+pub use listings::PageReader;
 use runstead_domain::Caller;
 use runstead_proto::{Result, StreamName, limits::STREAMS_PER_SUBSCRIPTION, v1::*};
 use runstead_store::Log;
-use runstead_views::{Inbox, Listings};
 
 use crate::kinds::Kinds;
 
 pub struct StreamService {
     pub(crate) log: Arc<dyn Log>,
     pub(crate) kinds: Kinds,
-    pub(crate) listings: Listings,
-    pub(crate) inbox: Inbox,
+    pub(crate) pages: PageReader,
 }
 
 impl StreamService {

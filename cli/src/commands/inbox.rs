@@ -189,6 +189,7 @@ impl Answer {
             words: self.answer.clone(),
             question_id: self.question.clone().unwrap_or_default(),
             verbatim: self.verbatim,
+            other: self.verbatim,
             skip: self.skip,
             comment: self.comment.clone().unwrap_or_default(),
         };

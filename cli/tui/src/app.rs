@@ -92,7 +92,8 @@ impl App {
             Some(Page::Sessions(page)) => self.chat.take_listing(page),
             Some(Page::Boards(page)) => self.board.take_listing(page),
             Some(Page::Workflows(page)) => self.workflows.take_listing(page),
-            Some(Page::Schedules(_)) | None => {}
+            // No other listing is asked for.
+            _ => {}
         }
     }
 

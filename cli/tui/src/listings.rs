@@ -16,7 +16,7 @@ pub fn watch(client: &Client, delay: Duration) -> BoxStream<'static, Result<Watc
         sessions: Some(ListSessionsRequest { except_source: "task".to_owned(), ..Default::default() }),
         boards: Some(ListBoardsRequest::default()),
         workflows: Some(ListWorkflowsRequest::default()),
-        schedules: None,
+        ..Default::default()
     };
     let client = client.retrying_for(Duration::ZERO);
     let pages = async move {

@@ -41,6 +41,7 @@ const LIVE_FIELDS: [(&str, &str); 5] = [
 
 struct SentCommand {
     method: String,
+    token: String,
     request: Value,
     first_reply: Value,
 }
@@ -58,26 +59,31 @@ impl Sender {
         Self { gateway, methods, sent: Vec::new() }
     }
 
-    async fn call(&self, method: &str, request: &Value) -> Value {
+    async fn call(&self, token: &str, method: &str, request: &Value) -> Value {
         let path = format!("/v1/{}/{method}", self.methods[method].parent_service().name());
-        let (status, reply) = answer(self.gateway.posting(&self.gateway.owner_token(), &path, request)).await;
+        let (status, reply) = answer(self.gateway.posting(token, &path, request)).await;
         assert_eq!(status, 200, "{method} {request} gave {reply}");
         reply
     }
 
     /// Sends a command under a new id, and at once again. It gives the first reply.
-    async fn send(&mut self, method: &str, mut request: Value) -> Value {
+    async fn send(&mut self, method: &str, request: Value) -> Value {
+        self.send_as(self.gateway.owner_token(), method, request).await
+    }
+
+    async fn send_as(&mut self, token: String, method: &str, mut request: Value) -> Value {
         request["options"] = json!({"command_id": format!("command-{}", self.sent.len())});
-        let first_reply = self.call(method, &request).await;
+        let first_reply = self.call(&token, method, &request).await;
         assert_eq!(first_reply["receipt"]["repeat"], false, "{method}");
-        let command = SentCommand { method: method.to_owned(), request, first_reply: first_reply.clone() };
+        let command =
+            SentCommand { method: method.to_owned(), token, request, first_reply: first_reply.clone() };
         self.repeat(&command).await;
         self.sent.push(command);
         first_reply
     }
 
-    async fn repeat(&self, SentCommand { method, request, first_reply }: &SentCommand) {
-        let reply = self.call(method, request).await;
+    async fn repeat(&self, SentCommand { method, token, request, first_reply }: &SentCommand) {
+        let reply = self.call(token, method, request).await;
         assert_eq!(reply["receipt"]["repeat"], true, "{method} {request} was decided again");
         assert_eq!(
             stored_part(method, reply),

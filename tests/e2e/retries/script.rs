@@ -169,9 +169,12 @@ async fn task_verdicts(sender: &mut Sender) {
     let id = new_task(sender, json!({"title": "Work", "assignee": "default"})).await;
     sender.send("BlockTask", json!({"task_id": id, "reason": "Wait"})).await;
     sender.send("UnblockTask", json!({"task_id": id})).await;
-    sender.send("ClaimTask", json!({"task_id": id})).await;
-    sender.send("HeartbeatTask", json!({"task_id": id, "note": "Alive"})).await;
-    sender.send("RequestReview", json!({"task_id": id, "force": true, "handoff": {"summary": "Look"}})).await;
+    let claim = sender.send("ClaimTask", json!({"task_id": id})).await;
+    // The run is over when these are repeated, and its token still gets their first replies.
+    let run_token = claim["run_token"].as_str().unwrap();
+    sender.send_as(run_token.to_owned(), "HeartbeatTask", json!({"task_id": id, "note": "Alive"})).await;
+    let request = json!({"task_id": id, "handoff": {"summary": "Look"}});
+    sender.send_as(run_token.to_owned(), "RequestReview", request).await;
     sender.send("RequestChanges", json!({"task_id": id, "reason": "Again"})).await;
     sender.send("CompleteTask", json!({"task_id": id, "force": true, "handoff": {"summary": "Done"}})).await;
 }
@@ -217,7 +220,9 @@ async fn connections(sender: &mut Sender) {
     let answers = json!([{"name": "app", "values": {"KEY": "a secret"}}]);
     sender.send("AnswerConnection", json!({"connection_id": id, "answers": answers})).await;
     until(async || sender.gateway.run(&["tool", "list"]).contains("mcp__app__")).await;
-    sender.call("GetConnection", &json!({"connection_id": id, "wait": true})).await;
+    sender
+        .call(&sender.gateway.owner_token(), "GetConnection", &json!({"connection_id": id, "wait": true}))
+        .await;
     sender.send("DisableServer", json!({"name": "app"})).await;
     sender.send("DisconnectServer", json!({"name": "app"})).await;
     sender.send("RemoveFromCatalog", json!({"name": "app"})).await;

@@ -126,6 +126,7 @@ pub fn answer_workflow(
 fn release_request(gate: &Gate, answer: &AnswerInboxRequest) -> Result<ReleaseGateRequest> {
     let mut text = text_of(answer)?;
     if !answer.verbatim
+        && !answer.other
         && let Some(option) = gate.option_meant(&text)
     {
         text.clone_from(option);
@@ -134,7 +135,7 @@ fn release_request(gate: &Gate, answer: &AnswerInboxRequest) -> Result<ReleaseGa
         node_id: gate.node_id.clone(),
         answer: text,
         hold_id: gate.hold_id,
-        other: answer.verbatim,
+        other: answer.other,
         ..Default::default()
     })
 }

@@ -68,7 +68,7 @@ impl Release {
             stream: format!("workflow/{id}"),
             item_id: gate_item_id(&id, &gate),
             words: vec![answer],
-            verbatim: self.other,
+            other: self.other,
             ..Default::default()
         };
         let workflow = match client.call(request).await?.answered {

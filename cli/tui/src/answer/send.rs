@@ -43,8 +43,9 @@ fn request(item: &InboxItem, chosen: &[usize], typed: String) -> AnswerInboxRequ
         }
         TypedText::Remark => request.comment = typed,
         TypedText::GateAnswer => {
-            request.verbatim = chosen.contains(&item.choices.len());
-            if request.verbatim || !typed.is_empty() {
+            request.verbatim = true;
+            request.other = chosen.contains(&item.choices.len());
+            if request.other || !typed.is_empty() {
                 request.words = vec![typed];
             }
         }

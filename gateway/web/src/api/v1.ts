@@ -265,7 +265,7 @@ export interface CompleteLoginRequest { redirect_url: string; }
 export interface CompleteLoginResponse { server: Server | null; }
 export interface ListInboxRequest { profile: string; page_size: number; page_token: string; min_position: string; }
 export interface ListInboxResponse { items: InboxItem[]; next_page_token: string; }
-export interface AnswerInboxRequest { stream: string; options: CommandOptions | null; item_id: string; words: string[]; question_id: string; verbatim: boolean; skip: boolean; comment: string; }
+export interface AnswerInboxRequest { stream: string; options: CommandOptions | null; item_id: string; words: string[]; question_id: string; verbatim: boolean; skip: boolean; comment: string; other: boolean; }
 export interface AnswerInboxResponse { receipt: Receipt | null; prompt?: Prompt; task?: Task; workflow?: Workflow; connection?: Connection; schedule?: Schedule; }
 export interface InboxItem { id: string; stream: string; profile: string; title: string; prompt?: Prompt; task?: Task; gate?: Gate; connection?: Connection; workflow?: Workflow; schedule?: Schedule; choices: string[]; }
 export interface SaveGraphRequest { options: CommandOptions | null; name: string; graph_json: string; tags: string[]; }
@@ -380,6 +380,54 @@ export interface ListConfigRequest { }
 export interface ListConfigResponse { entries: ConfigEntry[]; }
 export interface ResolveToolsetsRequest { profile: string; preset: string; toolsets: string[]; }
 export interface ResolveToolsetsResponse { profile: Profile | null; tools: string[]; hidden_tools: string[]; unknown: string[]; toolsets: Toolset[]; whole_toolsets: string[]; partial_toolsets: string[]; }
+export interface GetTaskRequest { board: string; task_id: string; with_prompt: boolean; }
+export interface GetTaskResponse { task: Task | null; body: string; result: string; lease: Lease | null; child_ids: string[]; attachments: Attachment[]; prompt: string; }
+export interface ExplainTaskRequest { board: string; task_id: string; }
+export interface ExplainTaskResponse { task: Task | null; obstacles: Obstacle[]; }
+export interface ListTasksRequest { board: string; statuses: TaskStatus[]; include_archived: boolean; assignee?: string; tenant?: string; id_prefix: string; page_size: number; page_token: string; }
+export interface ListTasksResponse { tasks: Task[]; next_page_token: string; }
+export interface ListRunsRequest { board: string; task_id: string; page_size: number; page_token: string; }
+export interface ListRunsResponse { runs: Run[]; next_page_token: string; }
+export interface ListCommentsRequest { board: string; task_id: string; page_size: number; page_token: string; }
+export interface ListCommentsResponse { comments: Comment[]; next_page_token: string; }
+export interface ListTaskRecordsRequest { board: string; task_id: string; page_size: number; page_token: string; }
+export interface ListTaskRecordsResponse { records: Record[]; next_page_token: string; }
+export interface AddToCatalogRequest { options: CommandOptions | null; text: string; profile: string; }
+export interface AddToCatalogResponse { receipt: Receipt | null; entries: CatalogEntry[]; skipped: string[]; warnings: string[]; }
+export interface RemoveFromCatalogRequest { options: CommandOptions | null; name: string; }
+export interface RemoveFromCatalogResponse { receipt: Receipt | null; }
+export interface ListCatalogRequest { page_token: string; }
+export interface ListCatalogResponse { entries: CatalogEntry[]; next_page_token: string; }
+export interface ListServersRequest { profile: string; page_token: string; }
+export interface ListServersResponse { servers: Server[]; next_page_token: string; }
+export interface DisableServerRequest { options: CommandOptions | null; profile: string; name: string; }
+export interface DisableServerResponse { receipt: Receipt | null; server: Server | null; }
+export interface DisconnectServerRequest { options: CommandOptions | null; profile: string; name: string; }
+export interface DisconnectServerResponse { receipt: Receipt | null; }
+export interface ListConnectorsRequest { profile: string; }
+export interface ListConnectorsResponse { connectors: Connector[]; }
+export interface Connector { name: string; enabled: boolean; connected: boolean; status: string; status_reason: string; }
+export interface ListToolsRequest { profile: string; server: string; refresh: boolean; page_token: string; }
+export interface ListToolsResponse { tools: Tool[]; next_page_token: string; }
+export interface CallToolRequest { profile: string; name: string; arguments_json: string; timeout_ms: number; session_id: string; approval_id: string; }
+export interface CallToolResponse { is_error: boolean; text: string; result_json: string; }
+export interface WorkRequest { hello?: Hello; slots?: number; pulse?: number; output?: RunOutput; verdict?: Verdict; }
+export interface WorkResponse { welcome?: Worker; assignment?: Assignment; revocation?: Revocation; steering?: Steering; renewal?: Renewal; output_taken?: OutputTaken; verdict_taken?: VerdictTaken; }
+export interface Hello { worker_id: string; name: string; offer: Offer | null; slots: number; runs: HeldRun[]; confinement: Confinement | null; process: LocalProcess | null; }
+export interface LocalProcess { host: string; id: number; }
+export interface Offer { profiles: string[]; kinds: TaskKind[]; programs: string[]; roots: string[]; boards: string[]; }
+export interface HeldRun { run_token: string; steering_seq: number; }
+export interface Assignment { run_token: string; board: string; task: Task | null; lease: Lease | null; prompt: string; attachments: Attachment[]; pulse?: number; grants: SandboxGrants | null; private_paths: string[]; }
+export interface Revocation { run_token: string; reason: string; }
+export interface Steering { run_token: string; seq: number; comment: Comment | null; }
+export interface Renewal { pulse: number; run_tokens: string[]; }
+export interface RunOutput { run_token: string; number: number; text: string; prompt: string; last: boolean; }
+export interface OutputTaken { run_token: string; number: number; }
+export interface Verdict { run_token: string; outcome: RunOutcome; handoff: Handoff | null; error: string; exit_code?: number; report: RunReport | null; kept_folder: KeptFolder | null; left_files: Attachment[]; }
+export interface VerdictTaken { run_token: string; status: TaskStatus; }
+export interface Worker { id: string; name: string; offer: Offer | null; slots: number; busy_slots: number; connected_at: string | null; confinement: Confinement | null; }
+export interface ListWorkersRequest { page_token: string; }
+export interface ListWorkersResponse { workers: Worker[]; next_page_token: string; }
 export interface ValidateWorkflowRequest { spec: WorkflowSpec | null; for_launch: boolean; }
 export interface ValidateWorkflowResponse { defects: Finding[]; warnings: Finding[]; name: string; node_count: number; parameters: Parameter[]; }
 export interface RunWorkflowRequest { options: CommandOptions | null; spec: WorkflowSpec | null; origin: Origin | null; lane_key: string; }
@@ -429,56 +477,8 @@ export interface ListEventsRequest { stream: string; last_seq: number; limit: nu
 export interface ListEventsResponse { events: EventLine[]; }
 export interface TraceRequest { stream: string; seq: number; }
 export interface TraceResponse { events: EventLine[]; cut_short: string; }
-export interface WatchListingsRequest { inbox: ListInboxRequest | null; sessions: ListSessionsRequest | null; boards: ListBoardsRequest | null; workflows: ListWorkflowsRequest | null; schedules: ListSchedulesRequest | null; }
-export interface WatchListingsResponse { inbox?: ListInboxResponse; sessions?: ListSessionsResponse; boards?: ListBoardsResponse; workflows?: ListWorkflowsResponse; schedules?: ListSchedulesResponse; }
-export interface GetTaskRequest { board: string; task_id: string; with_prompt: boolean; }
-export interface GetTaskResponse { task: Task | null; body: string; result: string; lease: Lease | null; child_ids: string[]; attachments: Attachment[]; prompt: string; }
-export interface ExplainTaskRequest { board: string; task_id: string; }
-export interface ExplainTaskResponse { task: Task | null; obstacles: Obstacle[]; }
-export interface ListTasksRequest { board: string; statuses: TaskStatus[]; include_archived: boolean; assignee?: string; tenant?: string; id_prefix: string; page_size: number; page_token: string; }
-export interface ListTasksResponse { tasks: Task[]; next_page_token: string; }
-export interface ListRunsRequest { board: string; task_id: string; page_size: number; page_token: string; }
-export interface ListRunsResponse { runs: Run[]; next_page_token: string; }
-export interface ListCommentsRequest { board: string; task_id: string; page_size: number; page_token: string; }
-export interface ListCommentsResponse { comments: Comment[]; next_page_token: string; }
-export interface ListTaskRecordsRequest { board: string; task_id: string; page_size: number; page_token: string; }
-export interface ListTaskRecordsResponse { records: Record[]; next_page_token: string; }
-export interface AddToCatalogRequest { options: CommandOptions | null; text: string; profile: string; }
-export interface AddToCatalogResponse { receipt: Receipt | null; entries: CatalogEntry[]; skipped: string[]; warnings: string[]; }
-export interface RemoveFromCatalogRequest { options: CommandOptions | null; name: string; }
-export interface RemoveFromCatalogResponse { receipt: Receipt | null; }
-export interface ListCatalogRequest { page_token: string; }
-export interface ListCatalogResponse { entries: CatalogEntry[]; next_page_token: string; }
-export interface ListServersRequest { profile: string; page_token: string; }
-export interface ListServersResponse { servers: Server[]; next_page_token: string; }
-export interface DisableServerRequest { options: CommandOptions | null; profile: string; name: string; }
-export interface DisableServerResponse { receipt: Receipt | null; server: Server | null; }
-export interface DisconnectServerRequest { options: CommandOptions | null; profile: string; name: string; }
-export interface DisconnectServerResponse { receipt: Receipt | null; }
-export interface ListConnectorsRequest { profile: string; }
-export interface ListConnectorsResponse { connectors: Connector[]; }
-export interface Connector { name: string; enabled: boolean; connected: boolean; status: string; status_reason: string; }
-export interface ListToolsRequest { profile: string; server: string; refresh: boolean; page_token: string; }
-export interface ListToolsResponse { tools: Tool[]; next_page_token: string; }
-export interface CallToolRequest { profile: string; name: string; arguments_json: string; timeout_ms: number; session_id: string; approval_id: string; }
-export interface CallToolResponse { is_error: boolean; text: string; result_json: string; }
-export interface WorkRequest { hello?: Hello; slots?: number; pulse?: number; output?: RunOutput; verdict?: Verdict; }
-export interface WorkResponse { welcome?: Worker; assignment?: Assignment; revocation?: Revocation; steering?: Steering; renewal?: Renewal; output_taken?: OutputTaken; verdict_taken?: VerdictTaken; }
-export interface Hello { worker_id: string; name: string; offer: Offer | null; slots: number; runs: HeldRun[]; confinement: Confinement | null; process: LocalProcess | null; }
-export interface LocalProcess { host: string; id: number; }
-export interface Offer { profiles: string[]; kinds: TaskKind[]; programs: string[]; roots: string[]; boards: string[]; }
-export interface HeldRun { run_token: string; steering_seq: number; }
-export interface Assignment { run_token: string; board: string; task: Task | null; lease: Lease | null; prompt: string; attachments: Attachment[]; pulse?: number; grants: SandboxGrants | null; private_paths: string[]; }
-export interface Revocation { run_token: string; reason: string; }
-export interface Steering { run_token: string; seq: number; comment: Comment | null; }
-export interface Renewal { pulse: number; run_tokens: string[]; }
-export interface RunOutput { run_token: string; number: number; text: string; prompt: string; last: boolean; }
-export interface OutputTaken { run_token: string; number: number; }
-export interface Verdict { run_token: string; outcome: RunOutcome; handoff: Handoff | null; error: string; exit_code?: number; report: RunReport | null; kept_folder: KeptFolder | null; left_files: Attachment[]; }
-export interface VerdictTaken { run_token: string; status: TaskStatus; }
-export interface Worker { id: string; name: string; offer: Offer | null; slots: number; busy_slots: number; connected_at: string | null; confinement: Confinement | null; }
-export interface ListWorkersRequest { page_token: string; }
-export interface ListWorkersResponse { workers: Worker[]; next_page_token: string; }
+export interface WatchListingsRequest { inbox: ListInboxRequest | null; sessions: ListSessionsRequest | null; boards: ListBoardsRequest | null; workflows: ListWorkflowsRequest | null; schedules: ListSchedulesRequest | null; tasks: ListTasksRequest | null; workers: ListWorkersRequest | null; servers: ListServersRequest | null; catalog: ListCatalogRequest | null; streams: SubscribeRequest | null; }
+export interface WatchListingsResponse { inbox?: ListInboxResponse; sessions?: ListSessionsResponse; boards?: ListBoardsResponse; workflows?: ListWorkflowsResponse; schedules?: ListSchedulesResponse; tasks?: ListTasksResponse; workers?: ListWorkersResponse; servers?: ListServersResponse; catalog?: ListCatalogResponse; streams?: SubscribeResponse; }
 export interface Methods {
   "AdminService/GetStatus": [GetStatusRequest, GetStatusResponse];
   "AdminService/GetLogTail": [GetLogTailRequest, GetLogTailResponse];
@@ -553,27 +553,6 @@ export interface Methods {
   "SettingsService/SetConfig": [SetConfigRequest, SetConfigResponse];
   "SettingsService/PreviewConfig": [PreviewConfigRequest, PreviewConfigResponse];
   "SettingsService/ListConfig": [ListConfigRequest, ListConfigResponse];
-  "WorkflowService/ValidateWorkflow": [ValidateWorkflowRequest, ValidateWorkflowResponse];
-  "WorkflowService/RunWorkflow": [RunWorkflowRequest, RunWorkflowResponse];
-  "WorkflowService/GetWorkflow": [GetWorkflowRequest, GetWorkflowResponse];
-  "WorkflowService/AwaitWorkflow": [AwaitWorkflowRequest, AwaitWorkflowResponse];
-  "WorkflowService/ListWorkflows": [ListWorkflowsRequest, ListWorkflowsResponse];
-  "WorkflowService/GetNodeOutput": [GetNodeOutputRequest, GetNodeOutputResponse];
-  "WorkflowService/ListItems": [ListItemsRequest, ListItemsResponse];
-  "WorkflowService/ReleaseGate": [ReleaseGateRequest, ReleaseGateResponse];
-  "WorkflowService/SteerNode": [SteerNodeRequest, SteerNodeResponse];
-  "WorkflowService/DiffWorkflow": [DiffWorkflowRequest, DiffWorkflowResponse];
-  "WorkflowService/AmendWorkflow": [AmendWorkflowRequest, AmendWorkflowResponse];
-  "WorkflowService/StopWorkflow": [StopWorkflowRequest, StopWorkflowResponse];
-  "WorkflowService/ResumeWorkflow": [ResumeWorkflowRequest, ResumeWorkflowResponse];
-  "WorkflowService/DismissWorkflow": [DismissWorkflowRequest, DismissWorkflowResponse];
-  "WorkflowService/KillNode": [KillNodeRequest, KillNodeResponse];
-  "WorkflowService/RetryNode": [RetryNodeRequest, RetryNodeResponse];
-  "StreamService/Subscribe": [SubscribeRequest, SubscribeResponse];
-  "StreamService/Get": [GetRequest, GetResponse];
-  "StreamService/ListEvents": [ListEventsRequest, ListEventsResponse];
-  "StreamService/Trace": [TraceRequest, TraceResponse];
-  "StreamService/WatchListings": [WatchListingsRequest, WatchListingsResponse];
   "TaskService/CreateTask": [CreateTaskRequest, CreateTaskResponse];
   "TaskService/UpdateTask": [UpdateTaskRequest, UpdateTaskResponse];
   "TaskService/UpdateTasks": [UpdateTasksRequest, UpdateTasksResponse];
@@ -611,4 +590,25 @@ export interface Methods {
   "ToolService/CallTool": [CallToolRequest, CallToolResponse];
   "WorkerService/Work": [WorkRequest, WorkResponse];
   "WorkerService/ListWorkers": [ListWorkersRequest, ListWorkersResponse];
+  "WorkflowService/ValidateWorkflow": [ValidateWorkflowRequest, ValidateWorkflowResponse];
+  "WorkflowService/RunWorkflow": [RunWorkflowRequest, RunWorkflowResponse];
+  "WorkflowService/GetWorkflow": [GetWorkflowRequest, GetWorkflowResponse];
+  "WorkflowService/AwaitWorkflow": [AwaitWorkflowRequest, AwaitWorkflowResponse];
+  "WorkflowService/ListWorkflows": [ListWorkflowsRequest, ListWorkflowsResponse];
+  "WorkflowService/GetNodeOutput": [GetNodeOutputRequest, GetNodeOutputResponse];
+  "WorkflowService/ListItems": [ListItemsRequest, ListItemsResponse];
+  "WorkflowService/ReleaseGate": [ReleaseGateRequest, ReleaseGateResponse];
+  "WorkflowService/SteerNode": [SteerNodeRequest, SteerNodeResponse];
+  "WorkflowService/DiffWorkflow": [DiffWorkflowRequest, DiffWorkflowResponse];
+  "WorkflowService/AmendWorkflow": [AmendWorkflowRequest, AmendWorkflowResponse];
+  "WorkflowService/StopWorkflow": [StopWorkflowRequest, StopWorkflowResponse];
+  "WorkflowService/ResumeWorkflow": [ResumeWorkflowRequest, ResumeWorkflowResponse];
+  "WorkflowService/DismissWorkflow": [DismissWorkflowRequest, DismissWorkflowResponse];
+  "WorkflowService/KillNode": [KillNodeRequest, KillNodeResponse];
+  "WorkflowService/RetryNode": [RetryNodeRequest, RetryNodeResponse];
+  "StreamService/Subscribe": [SubscribeRequest, SubscribeResponse];
+  "StreamService/Get": [GetRequest, GetResponse];
+  "StreamService/ListEvents": [ListEventsRequest, ListEventsResponse];
+  "StreamService/Trace": [TraceRequest, TraceResponse];
+  "StreamService/WatchListings": [WatchListingsRequest, WatchListingsResponse];
 }
