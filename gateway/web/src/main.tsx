@@ -8,6 +8,7 @@ import "./styles/workflows.css";
 import { render } from "preact";
 
 import { asRefusal, post, signInProblem, token } from "./api/client";
+import { keepConnected } from "./api/connection";
 import { App } from "./app";
 import { href, replace } from "./route";
 import { guardButtons } from "./ui/gestures";
@@ -36,5 +37,6 @@ async function signIn(): Promise<void> {
 }
 
 guardButtons();
+keepConnected();
 addEventListener("hashchange", () => void signIn());
 void signIn().then(() => render(<App />, document.body));

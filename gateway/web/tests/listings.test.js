@@ -57,13 +57,14 @@ test("changes to the inbox and to each listing appear with no call to list them"
   assert.deepEqual(listCalls, []);
 });
 
-test("a tab holds two calls open, none while it is hidden, and follows the inbox across a restart", async (context) => {
+test("a tab holds one call open, none while it is hidden, and follows the inbox across a restart", async (context) => {
   const rig = await Rig.start(context);
   await rig.run("session", "new", "--id", "tides");
   const page = await rig.open();
   const calls = recordCalls(page);
   await page.goto(`${rig.address}/#/sessions/tides`);
-  await until(() => calls.open().join() === "Subscribe,WatchListings");
+  await page.getByText("No agent is connected").waitFor();
+  await until(() => calls.open().join() === "WatchListings");
 
   await setHidden(page, true);
   await until(() => calls.open().length === 0);
@@ -80,6 +81,145 @@ test("a tab holds two calls open, none while it is hidden, and follows the inbox
   await askApproval(rig, "winds", "rm two");
   await page.getByText("rm two").waitFor();
   assert.equal(await page.getByText("Reconnecting").count(), 0);
+});
+
+test("five visible windows each follow a stream, and a command still works", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.run("session", "new", "--id", "tides");
+  const first = await rig.open("sessions/tides");
+  const pages = [first];
+  while (pages.length < 5) {
+    // Pages of one context share the browser's six connections.
+    const page = await first.context().newPage();
+    await page.goto(`${rig.address}/#/sessions/tides`);
+    pages.push(page);
+  }
+  for (const page of pages) {
+    await page.getByText("No agent is connected").waitFor();
+  }
+  await first.locator("textarea").fill("When is high water?");
+  await first.locator("textarea").press("Enter");
+  for (const page of pages) {
+    await page.getByText("When is high water?").first().waitFor();
+  }
+});
+
+test("a stream resumes from its cursor when the call is opened again for another listing", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.run("session", "new", "--id", "tides");
+  const page = await rig.open("sessions/tides");
+  await page.getByText("No agent is connected").waitFor();
+  const reopened = page.waitForRequest((request) => request.postData()?.includes('"source":"task"'));
+  await page.getByLabel("Source").selectOption("task");
+  const [subscription] = (await reopened).postDataJSON().streams.subscriptions;
+  assert(subscription.cursor);
+  await rig.run("session", "append", "tides", "--role", "user", "High water is at noon");
+  await page.getByRole("article").getByText("High water is at noon").waitFor();
+});
+
+test("a stream that is missing or purged shows its error, and the listings go on", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.run("session", "new", "--id", "tides");
+  const page = await rig.open("sessions/nowhere");
+  await page.locator(".bad").getByText("nowhere").waitFor();
+  await askApproval(rig, "tides", "rm one");
+  await section(page, "Inbox").getByText("1").waitFor();
+
+  await rig.run("session", "new", "--id", "winds");
+  await page.goto(`${rig.address}/#/sessions/winds`);
+  await page.getByText("No agent is connected").waitFor();
+  await rig.call("AdminService/Purge", { stream: "session/winds" });
+  await page.locator(".bad").getByText("purged").waitFor();
+  await rig.run("session", "new", "--title", "About the moon");
+  await page.getByText("About the moon").waitFor();
+});
+
+test("a session says that no agent is connected only while that is so", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.run("session", "new", "--id", "tides");
+  const page = await rig.open("sessions/tides");
+  const notice = page.getByText("No agent is connected");
+  await notice.waitFor();
+  // The session has no message, so the model is never asked for a reply.
+  const worker = rig.background(
+    "agent",
+    "--base-url",
+    `${rig.address}/no-model`,
+    "--model",
+    "none",
+    "--context-tokens",
+    "128000",
+  );
+  await notice.waitFor({ state: "detached" });
+  await worker.stop("SIGTERM");
+  await notice.waitFor();
+});
+
+test("why a task waits follows a worker that leaves no record on its board", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.run("board", "create", "yard");
+  await rig.call("TaskService/CreateTask", { board: "yard", spec: { title: "Long job", assignee: "default" } });
+  const page = await rig.open("boards/default");
+  const spec = { title: "Paint the hull", assignee: "default" };
+  const worker = rig.background("worker", "--slots", "1", "--", "sleep", "60");
+  await until(async () => (await rig.call("WorkerService/ListWorkers", {})).workers[0]?.busy_slots === 1);
+  await rig.call("TaskService/CreateTask", { board: "default", spec });
+  await page.getByText("Paint the hull").click();
+  await page.getByText("busy").waitFor();
+  await worker.stop("SIGTERM");
+  await page.getByText("busy").waitFor({ state: "detached" });
+  await page.getByText("Why it waits").waitFor();
+});
+
+test("the catalog shows a server that is added elsewhere", async (context) => {
+  const rig = await Rig.start(context);
+  const page = await rig.open("connections");
+  await page.getByText("Nothing is connected yet").waitFor();
+  const mcpServers = { almanac: { command: "true" } };
+  writeFileSync(join(rig.scratch, "servers.json"), JSON.stringify({ mcpServers }));
+  await rig.run("catalog", "add", "servers.json");
+  await page.getByLabel("Install almanac").waitFor();
+});
+
+async function openLimitedBoard(rig) {
+  const { token } = await rig.one("token", "create", "narrow", "--tier", "operate", "--profile", "default");
+  const page = await rig.open();
+  await page.getByLabel("Sign out").click();
+  await page.getByLabel("Or paste a token").fill(token);
+  await page.getByLabel("Or paste a token").press("Enter");
+  const watching = page.waitForRequest((request) => request.postData()?.includes('"tasks":'));
+  await section(page, "Boards").click();
+  await watching;
+  return page;
+}
+
+test("a token that is limited to a profile sees its own tasks come, change and go", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.run("profile", "create", "purser");
+  const page = await openLimitedBoard(rig);
+  await rig.run("task", "create", "Pay the yard", "--assignee", "purser");
+  const { id } = await rig.one("task", "create", "Paint the hull", "--assignee", "default");
+  const card = page.locator(`[data-task="${id}"]`);
+  await card.click();
+  await page.getByText("Why it waits").waitFor();
+  assert.equal(await page.getByText("Pay the yard").count(), 0);
+  await rig.run("task", "comment", id, "Use the red tin");
+  await page.getByText("Use the red tin").waitFor();
+  await rig.run("task", "archive", id);
+  await card.waitFor({ state: "detached" });
+});
+
+test("a limited token sees changes in the columns that lie beyond its pushed page", async (context) => {
+  const rig = await Rig.start(context);
+  const spec = { title: "An idea", assignee: "default", triage: true };
+  for (let batch = 0; batch < 11; batch++) {
+    await Promise.all(Array.from({ length: 50 }, () => rig.call("TaskService/CreateTask", { spec })));
+  }
+  const page = await openLimitedBoard(rig);
+  for (const title of ["Paint the hull", "Mend the sail"]) {
+    await rig.run("task", "create", title, "--assignee", "default");
+    await page.getByText(title).waitFor();
+  }
 });
 
 test("an open run comes to say that its next node has no worker", async (context) => {

@@ -97,6 +97,19 @@ test("a gate refuses text that is none of its options, unless it is marked as ot
   assert.equal(JSON.parse(await answerOf("open")).answer, "Bergen");
 });
 
+test("a number that is typed for a gate is not taken for the number of an option", async (context) => {
+  const rig = await Rig.start(context);
+  await rig.launch({
+    name: "survey",
+    nodes: [{ id: "ask", type: "gate", question: "Ship?", options: ["ship", "hold"] }],
+  });
+  const page = await rig.open();
+  const field = page.getByLabel("Answer", { exact: true });
+  await field.fill("2");
+  await field.press("Enter");
+  await page.getByRole("alert").getByText("answer with one of: ship, hold").waitFor();
+});
+
 test("a review with no verdict shows the reviewer's words, in the inbox and on the task", async (context) => {
   const rig = await Rig.start(context);
   const script = `if [ -n "$RUNSTEAD_REVIEW" ]; then echo "This <b>must not</b> be merged"

@@ -27,22 +27,6 @@ token.listen(() => {
 export const signInProblem = new Atom("");
 /** Whether the gateway cannot be reached at the moment. */
 export const isAway = new Atom(false);
-/**
- * Rises after each command of this page's, when the window regains the focus, and when the gateway is back.
- * What the gateway does not push, such as which workers are connected, is read again then.
- */
-export const refreshCount = new Atom(0);
-
-function refresh(): void {
-  refreshCount.set(refreshCount.value + 1);
-}
-
-addEventListener("focus", refresh);
-isAway.listen(() => {
-  if (!isAway.value) {
-    refresh();
-  }
-});
 
 export class Refusal extends Error {
   constructor(
@@ -107,9 +91,7 @@ export async function send<M extends Method>(method: M, request: Request<M>): Pr
   const startedMs = Date.now();
   while (true) {
     try {
-      const answer = await read(method, { ...request, options });
-      refresh();
-      return answer;
+      return await read(method, { ...request, options });
     } catch (error) {
       const refusal = asRefusal(error);
       if (!refusal.isTransient || Date.now() - startedMs > RETRY_FOR_MS) {

@@ -134,7 +134,9 @@ export function usePast(name: string, at: number | undefined): State {
 export function useRows(name: string, at?: number): State & { head: number } {
   const live = useFollowed(name);
   const past = usePast(name, at);
-  const now = { rows: live?.isReady ? live.rows : undefined, seq: live?.seq ?? 0, error: live?.error };
+  // The rows of a stream that was given up would look live, so its error takes their place.
+  const isCurrent = live?.isReady && !live.error;
+  const now = { rows: isCurrent ? live.rows : undefined, seq: live?.seq ?? 0, error: live?.error };
   const shown = past.rows || past.error ? past : now;
   return { ...shown, head: now.seq };
 }

@@ -1,10 +1,10 @@
-// Follows the inbox and the other listings that a tab shows, all with one `WatchListings` call.
+// The inbox and the other listings that a tab shows, which its one streaming call keeps current.
 import { useLayoutEffect } from "preact/hooks";
 
 import { Atom, useAtom } from "../atom";
-import { asRefusal, read, stream, token, type Answer, type Refusal, type Request } from "./client";
-import { keepOpen } from "./connection";
+import { read, token, type Answer, type Refusal, type Request } from "./client";
 import type { Loaded } from "./hooks";
+import type * as v1 from "./v1";
 
 /** The call that reads each listing by itself. */
 const METHODS = {
@@ -12,17 +12,41 @@ const METHODS = {
   sessions: "SessionService/ListSessions",
   boards: "BoardService/ListBoards",
   workflows: "WorkflowService/ListWorkflows",
+  tasks: "TaskService/ListTasks",
+  workers: "WorkerService/ListWorkers",
+  servers: "ToolService/ListServers",
+  catalog: "ToolService/ListCatalog",
 } as const;
 
 type Name = keyof typeof METHODS;
 type MethodOf<N extends Name> = (typeof METHODS)[N];
 
-class Listing {
-  readonly latest = new Atom<Loaded<unknown>>({});
+interface Listed<T> extends Loaded<T> {
+  /** Whether the page answers an earlier request than the present one. */
+  isOutdated?: boolean;
+}
+
+export class Listing {
+  readonly latest = new Atom<Listed<unknown>>({});
   request = {};
   userCount = 0;
 
   constructor(readonly name: Name) {}
+
+  take(response: v1.WatchListingsResponse): void {
+    const page = response[this.name];
+    if (page) {
+      this.latest.set({ data: page });
+    }
+  }
+
+  readAlone(signal: AbortSignal): Promise<unknown> {
+    return read(METHODS[this.name], this.request, signal);
+  }
+
+  giveUp(refusal: Refusal): void {
+    this.latest.set({ error: refusal });
+  }
 }
 
 const listings: Record<Name, Listing> = {
@@ -30,46 +54,22 @@ const listings: Record<Name, Listing> = {
   sessions: new Listing("sessions"),
   boards: new Listing("boards"),
   workflows: new Listing("workflows"),
+  tasks: new Listing("tasks"),
+  workers: new Listing("workers"),
+  servers: new Listing("servers"),
+  catalog: new Listing("catalog"),
 };
 
-function watched(): Listing[] {
+/** Rises when a listing is wanted, is asked for differently, or is no longer wanted. */
+export const listingsVersion = new Atom(0);
+
+function announceChange(): void {
+  listingsVersion.set(listingsVersion.value + 1);
+}
+
+export function wantedListings(): Listing[] {
   return Object.values(listings).filter((listing) => listing.userCount > 0 && !listing.latest.value.error);
 }
-
-async function watch(signal: AbortSignal): Promise<void> {
-  const asked = watched();
-  const request = Object.fromEntries(asked.map((listing) => [listing.name, listing.request]));
-  for await (const response of stream("StreamService/WatchListings", request, signal)) {
-    if (signal.aborted) {
-      return;
-    }
-    for (const listing of asked) {
-      const page = response[listing.name];
-      if (page) {
-        listing.latest.set({ data: page });
-      }
-    }
-  }
-}
-
-/** One listing's refusal ends the whole call, so each is read alone to find which it was. */
-async function markRefused(refusal: Refusal): Promise<void> {
-  if (refusal.reason === "token_invalid") {
-    return;
-  }
-  for (const listing of watched()) {
-    try {
-      await read(METHODS[listing.name], listing.request);
-    } catch (error) {
-      const ownRefusal = asRefusal(error);
-      if (!ownRefusal.isTransient) {
-        listing.latest.set({ error: ownRefusal });
-      }
-    }
-  }
-}
-
-const restart = keepOpen({ isWanted: () => watched().length > 0, run: watch, onRefusal: markRefused });
 
 // Another token may see other things.
 token.listen(() => {
@@ -85,7 +85,7 @@ token.listen(() => {
 export function useListing<N extends Name>(
   name: N,
   request: Request<MethodOf<N>> | undefined,
-): Loaded<Answer<MethodOf<N>>> {
+): Listed<Answer<MethodOf<N>>> {
   const listing = listings[name];
   const latest = useAtom(listing.latest);
   const isWanted = request !== undefined;
@@ -99,7 +99,7 @@ export function useListing<N extends Name>(
       if (listing.userCount === 0) {
         listing.request = {};
         listing.latest.set({});
-        restart();
+        announceChange();
       }
     };
   }, [listing, isWanted]);
@@ -110,8 +110,16 @@ export function useListing<N extends Name>(
     const isShared = listing.userCount > 1 && JSON.stringify(request) === JSON.stringify(listing.request);
     if (!isShared) {
       listing.request = request;
-      restart();
+      // A refusal is dropped, since it was of the earlier request.
+      listing.latest.set({ data: listing.latest.value.data, isOutdated: true });
+      announceChange();
     }
   }, [listing, JSON.stringify(request)]);
-  return isWanted ? (latest as Loaded<Answer<MethodOf<N>>>) : {};
+  return isWanted ? (latest as Listed<Answer<MethodOf<N>>>) : {};
+}
+
+/** A value that changes when a worker comes, goes, or takes or ends some work. No record tells of the first two. */
+export function useWorkersVersion(): string {
+  const workers = useListing("workers", {}).data?.workers;
+  return JSON.stringify(workers ?? null);
 }

@@ -1,7 +1,6 @@
-// Follows the streams that a tab shows, all with one `Subscribe` call.
+// The streams that a tab shows, which its one streaming call keeps current.
 import { Atom } from "../atom";
-import { Refusal, asRefusal, read, stream } from "./client";
-import { keepOpen } from "./connection";
+import { Refusal, read } from "./client";
 import { CorruptStream, Replica } from "./replica";
 import type * as v1 from "./v1";
 
@@ -42,7 +41,16 @@ export class Followed extends Replica {
     this.announce();
   }
 
-  announce(): void {
+  readAlone(signal: AbortSignal): Promise<unknown> {
+    return read("StreamService/ListEvents", { stream: this.name, limit: 1 }, signal);
+  }
+
+  giveUp(refusal: Refusal): void {
+    this.error ??= refusal;
+    this.announce();
+  }
+
+  private announce(): void {
     if (!this.isAnnouncementDue) {
       this.isAnnouncementDue = true;
       requestAnimationFrame(() => {
@@ -55,52 +63,16 @@ export class Followed extends Replica {
 
 const followed = new Map<string, Followed>();
 
-function healthy(): Followed[] {
+/** Rises when a stream is wanted, or is no longer wanted. */
+export const streamsVersion = new Atom(0);
+
+function announceChange(): void {
+  streamsVersion.set(streamsVersion.value + 1);
+}
+
+export function wantedStreams(): Followed[] {
   return [...followed.values()].filter((replica) => !replica.error);
 }
-
-/** The streams that the latest call asked for. */
-let subscribed: Followed[] = [];
-
-async function subscribe(signal: AbortSignal): Promise<void> {
-  subscribed = healthy();
-  const subscriptions = subscribed.map((replica) => replica.start());
-  for await (const response of stream("StreamService/Subscribe", { subscriptions }, signal)) {
-    if (signal.aborted) {
-      return;
-    }
-    followed.get(response.stream)?.take(response);
-  }
-}
-
-async function refusalOf(name: string): Promise<Refusal | undefined> {
-  try {
-    await read("StreamService/ListEvents", { stream: name, limit: 1 });
-    return undefined;
-  } catch (error) {
-    return asRefusal(error);
-  }
-}
-
-/** One stream's refusal ends the whole call, so each is read alone to find which it was. */
-async function markRefused(refusal: Refusal): Promise<void> {
-  if (refusal.reason.startsWith("cursor_")) {
-    // The log was restored or replaced, so nothing on the page can be trusted.
-    location.reload();
-    return;
-  }
-  const isAlone = subscribed.length === 1;
-  const mark = async (replica: Followed) => {
-    const error = isAlone ? refusal : await refusalOf(replica.name);
-    if (error && !error.isTransient) {
-      replica.error ??= error;
-    }
-    replica.announce();
-  };
-  await Promise.all(subscribed.map(mark));
-}
-
-const restart = keepOpen({ isWanted: () => healthy().length > 0, run: subscribe, onRefusal: markRefused });
 
 /** Returns the stream's replica, and a function that stops following it. */
 export function follow(name: string, afterSeq?: number): [Followed, () => void] {
@@ -108,13 +80,13 @@ export function follow(name: string, afterSeq?: number): [Followed, () => void] 
   replica.userCount++;
   if (replica.userCount === 1) {
     followed.set(name, replica);
-    restart();
+    announceChange();
   }
   const release = () => {
     replica.userCount--;
     if (replica.userCount === 0) {
       followed.delete(name);
-      restart();
+      announceChange();
     }
   };
   return [replica, release];

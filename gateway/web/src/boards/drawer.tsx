@@ -2,10 +2,10 @@
 import { Download, Paperclip } from "lucide";
 
 import { download, fetchBlob, upload } from "../api/blobs";
-import { Refusal, read, refreshCount, send, type Answer } from "../api/client";
+import { Refusal, read, send, type Answer } from "../api/client";
 import { useLoad, useRead } from "../api/hooks";
+import { useWorkersVersion } from "../api/listings";
 import type * as v1 from "../api/v1";
-import { useAtom } from "../atom";
 import { ParkedTaskForm, TaskForm } from "../inbox/holds";
 import { useTaskItem } from "../inbox/items";
 import { here, hrefOfStream } from "../route";
@@ -169,15 +169,13 @@ function Decision({ board, task }: { board: string; task: v1.Task }) {
 interface Props {
   board: string;
   id: string;
-  /** The task's latest record. */
-  taskSeq: number | undefined;
-  /** The board's latest record, since other tasks bear on this one's links and on why it waits. */
-  boardSeq: number;
+  /** Values that change with any task of the board, since others bear on this one's links and on why it waits. */
+  reloadOn: unknown[];
   isPast: boolean;
   onClose: () => void;
 }
 
-export function TaskDrawer({ board, id, taskSeq, boardSeq, isPast, onClose }: Props) {
+export function TaskDrawer({ board, id, reloadOn, isPast, onClose }: Props) {
   const request = { board, task_id: id };
   const [act] = useAction();
   const page = { ...request, page_size: HISTORY_ITEMS };
@@ -189,10 +187,10 @@ export function TaskDrawer({ board, id, taskSeq, boardSeq, isPast, onClose }: Pr
     ]);
     return { details, comments, runs };
   };
-  const refreshes = useAtom(refreshCount);
-  const reloadOn = [taskSeq, boardSeq, refreshes];
   const { data, error } = useLoad(id, load, reloadOn);
-  const obstacles = useRead("TaskService/ExplainTask", request, reloadOn).data?.obstacles ?? [];
+  const workersVersion = useWorkersVersion();
+  const explained = useRead("TaskService/ExplainTask", request, [...reloadOn, workersVersion]);
+  const obstacles = explained.data?.obstacles ?? [];
   const task = data?.details.task;
   if (!data || !task) {
     return (

@@ -11,6 +11,7 @@ import { Dialog, Empty, Form, Icon, Pending, WithCode, useAction } from "../ui/b
 import { TimeTravel } from "../ui/time-travel";
 import { ColumnView, type Carried } from "./column";
 import { TaskDrawer, moveTask } from "./drawer";
+import { useRereadCount } from "./limited";
 import { COLUMNS, useBoard, type Column } from "./tasks";
 
 const COLUMN_STEPS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1 };
@@ -147,9 +148,11 @@ function Columns({
 }
 
 function Board({ board, boards, at, query }: Route & { board: string; boards: string[] }) {
-  const { columns, head, error, find } = useBoard(board, at);
+  const { columns, head, pushedTasks, error, find } = useBoard(board, at);
   const [isCreating, setCreating] = useState(false);
   const openId = query.get("task");
+  const isOpenTaskUnlisted = pushedTasks !== undefined && openId !== null && !find(openId);
+  const rereadCount = useRereadCount(isOpenTaskUnlisted);
   const content = () => {
     if (!columns || error) {
       return <Pending error={error} />;
@@ -186,8 +189,7 @@ function Board({ board, boards, at, query }: Route & { board: string; boards: st
             key={openId}
             board={board}
             id={openId}
-            taskSeq={find(openId)?.records?.last}
-            boardSeq={head}
+            reloadOn={[head, pushedTasks, rereadCount]}
             isPast={!!at}
             onClose={() => go(here({ task: undefined }))}
           />

@@ -1,12 +1,12 @@
 // Loads a board's columns in pages as they are scrolled to, and keeps them current from its records.
 import { useMemo } from "preact/hooks";
 
-import { read, refreshCount, type Refusal } from "../api/client";
+import { read, type Refusal } from "../api/client";
 import { all, useFollowed, useLoad, usePast, useRead } from "../api/hooks";
 import type * as v1 from "../api/v1";
-import { useAtom, useRedraw } from "../atom";
-import { useInbox } from "../inbox/items";
+import { useRedraw } from "../atom";
 import { ms } from "../ui/format";
+import { usePushedTasks } from "./limited";
 
 export const COLUMNS: v1.TaskStatus[] = [
   "triage",
@@ -60,6 +60,14 @@ class Pages {
 
   constructor(private board: string) {}
 
+  static of(board: string, tasks: v1.Task[]): Pages {
+    const pages = new Pages(board);
+    for (const task of tasks) {
+      pages.put(task);
+    }
+    return pages;
+  }
+
   /** A page may be older than a frame that came meanwhile. */
   put(task: v1.Task): void {
     const knownSeq = this.tasks.get(task.id)?.records?.last ?? 0;
@@ -98,6 +106,8 @@ interface LoadedBoard {
   columns?: Column[];
   /** The board's last record, or 0 if it cannot be followed. */
   head: number;
+  /** The tasks that were last pushed, if the board cannot be followed. */
+  pushedTasks?: v1.Task[];
   error?: Refusal;
   find: (id: string) => v1.Task | undefined;
 }
@@ -122,15 +132,15 @@ export function useBoard(board: string, at: number | undefined): LoadedBoard {
   const live = useFollowed(start.data && `board/${board}`, take, start.data?.summary?.seq);
   const counts = useRead("BoardService/GetBoard", { board }, [live?.seq]).data?.summary?.counts;
   const load = async (signal: AbortSignal) => {
-    // A token that is limited to profiles cannot follow a board, so it reads the first pages afresh.
-    const target = live?.error ? new Pages(board) : pages;
-    const statuses = COLUMNS.filter((status) => !target.next.has(status) || target.wanted.has(status));
-    await Promise.all(statuses.map((status) => target.fetch(status, signal)));
-    return target;
+    const statuses = COLUMNS.filter((status) => !pages.next.has(status) || pages.wanted.has(status));
+    await Promise.all(statuses.map((status) => pages.fetch(status, signal)));
+    return pages;
   };
-  const refreshes = useAtom(refreshCount);
-  const inbox = useInbox().data;
-  const loaded = useLoad(start.data && board, load, [pages.wantCount, refreshes, inbox]);
+  const loaded = useLoad(start.data && board, load, [pages.wantCount]);
+  // A token that is limited to profiles cannot follow a board, so the gateway pushes its tasks instead.
+  const pushed = usePushedTasks(board, COLUMNS, Boolean(live?.error));
+  const pushedPages = useMemo(() => pushed.data && Pages.of(board, pushed.data), [board, pushed.data]);
+  const current = pushedPages ?? loaded.data;
   const past = usePast(`board/${board}`, at);
   const want = (status: v1.TaskStatus) => {
     if (!pages.wanted.has(status)) {
@@ -140,7 +150,6 @@ export function useBoard(board: string, at: number | undefined): LoadedBoard {
     }
   };
   const columns = useMemo(() => {
-    const current = loaded.data;
     if (!current) {
       return undefined;
     }
@@ -162,11 +171,12 @@ export function useBoard(board: string, at: number | undefined): LoadedBoard {
       const tasks = pastTasks.filter((task) => task.status === status);
       return { status, tasks, count: tasks.length };
     });
-  }, [loaded.data, pages.version, past.rows, counts]);
+  }, [current, pages.version, past.rows, counts]);
   return {
     columns,
     head: live?.error ? 0 : (live?.seq ?? 0),
-    error: start.error ?? loaded.error ?? past.error,
-    find: (id) => loaded.data?.tasks.get(id),
+    pushedTasks: pushed.data,
+    error: start.error ?? loaded.error ?? pushed.error ?? past.error,
+    find: (id) => current?.tasks.get(id),
   };
 }

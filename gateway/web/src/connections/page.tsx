@@ -2,11 +2,10 @@
 import { Plug } from "lucide";
 import { useState } from "preact/hooks";
 
-import { refreshCount, send } from "../api/client";
+import { send } from "../api/client";
 import { useRead, useRows } from "../api/hooks";
+import { useListing } from "../api/listings";
 import type * as v1 from "../api/v1";
-import { useAtom } from "../atom";
-import { useInbox } from "../inbox/items";
 import { go, href, type Route } from "../route";
 import { Empty, Pending, Section, Status, WithCode, useAction } from "../ui/basics";
 import { counted } from "../ui/format";
@@ -38,11 +37,10 @@ function Servers() {
   const [act, isBusy] = useAction();
   const [profile, setProfile] = useState("");
   const profiles = useRead("SettingsService/ListProfiles", {}).data?.profiles ?? [];
-  // The gateway pushes neither list. A server that is connected elsewhere shows as a card that leaves the inbox.
-  const inbox = useInbox().data;
-  const refreshes = useAtom(refreshCount);
-  const installed = useRead("ToolService/ListServers", { profile }, [inbox, refreshes]);
-  const catalog = useRead("ToolService/ListCatalog", {}, [refreshes]).data?.entries ?? [];
+  const installed = useListing("servers", { profile });
+  const catalog = useListing("catalog", {}).data?.entries ?? [];
+  // Just after a change of profile the servers are still the other one's, and their buttons would act on this one.
+  const isLocked = isBusy || installed.isOutdated;
   const servers = installed.data?.servers ?? [];
   const open = (name: string, action: v1.ConnectionAction) =>
     act(async () => {
@@ -102,7 +100,7 @@ function Servers() {
         )}
       </header>
       <div class="scroll">
-        <fieldset class="narrow stack loose" disabled={isBusy}>
+        <fieldset class="narrow stack loose" disabled={isLocked}>
           {!installed.data && <Pending error={installed.error} />}
           {servers.length > 0 && (
             <Section title="Installed">

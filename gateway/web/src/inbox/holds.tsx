@@ -16,9 +16,8 @@ const HOLD_LABELS: Record<string, string> = { release: "Unblock", archive: "Arch
 export function GateForm({ item, gate }: { item: ItemRef; gate: v1.Gate }) {
   const [answer, isBusy] = useAnswer(item);
   const hasOptions = gate.options.length > 0;
-  const choose = (option: string) => answer({ words: [option], verbatim: true });
-  const submit = ({ words = "", other }: Record<string, string>) =>
-    answer({ words: [words], verbatim: Boolean(other) });
+  const choose = (option: string) => answer({ words: [option] });
+  const submit = ({ words = "", other }: Record<string, string>) => answer({ words: [words], other: Boolean(other) });
   return (
     <fieldset key={gate.hold_id} class="stack tight" disabled={isBusy}>
       <p class="text">{gate.question || `May ${gate.node_id} pass?`}</p>

@@ -11,10 +11,11 @@ const SEARCH_PAGE_SIZE = 1000;
 
 /** What names an item. A page that draws what waits from its own stream builds the id that `InboxItem` documents. */
 export type ItemRef = Pick<v1.InboxItem, "stream" | "id">;
-export type InboxAnswer = Omit<Request<"InboxService/AnswerInbox">, "stream" | "item_id" | "options">;
+export type InboxAnswer = Omit<Request<"InboxService/AnswerInbox">, "stream" | "item_id" | "options" | "verbatim">;
 
 export function sendAnswer(item: ItemRef, answer: InboxAnswer): Promise<v1.AnswerInboxResponse> {
-  return send("InboxService/AnswerInbox", { stream: item.stream, item_id: item.id, ...answer });
+  // The page does not number the choices, so a number means itself.
+  return send("InboxService/AnswerInbox", { stream: item.stream, item_id: item.id, verbatim: true, ...answer });
 }
 
 /** Returns a function that answers the item and shows a refusal, and whether an answer is on its way. */

@@ -57,8 +57,7 @@ function ApprovalForm({
 function QuestionForm({ question, answer }: { question: v1.Question; answer: Answering }) {
   const give = (words: string[]) => {
     if (words.length > 0) {
-      // The page does not number the choices, so a number means itself.
-      answer({ question_id: question.id, words, verbatim: true });
+      answer({ question_id: question.id, words });
     }
   };
   const option = (choice: string, index: number) =>

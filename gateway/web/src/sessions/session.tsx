@@ -2,11 +2,11 @@
 import { ArrowLeft, ArrowUp, GitFork, Square } from "lucide";
 import { useRef, useState } from "preact/hooks";
 
-import { refreshCount, send } from "../api/client";
-import { all, useRead, useRows } from "../api/hooks";
+import { send } from "../api/client";
+import { all, useRows } from "../api/hooks";
+import { useListing } from "../api/listings";
 import type { Rows } from "../api/replica";
 import type * as v1 from "../api/v1";
-import { useAtom } from "../atom";
 import { LiveCard, Card } from "../connections/card";
 import { PromptForm } from "../inbox/prompt";
 import { go, href, type Route } from "../route";
@@ -175,10 +175,7 @@ export function Session({ id, at, query }: Route) {
   const [sentCount, setSentCount] = useState(0);
   const session = rows?.get("session")?.session;
   const totals = rows?.get("totals")?.totals;
-  // Workers come and go without a record, but a change of turn shows that one has come or gone.
-  const turnStatus = rows?.get("turn")?.turn?.status;
-  const refreshes = useAtom(refreshCount);
-  const workers = useRead("WorkerService/ListWorkers", {}, [turnStatus, refreshes]).data?.workers;
+  const workers = useListing("workers", {}).data?.workers;
   if (!rows || !session || !totals) {
     return <Pending error={error} />;
   }
@@ -187,6 +184,7 @@ export function Session({ id, at, query }: Route) {
       const forked = await send("SessionService/ForkSession", { session_id: id, message_id });
       go(href("sessions", forked.session?.id));
     });
+  const turnStatus = rows.get("turn")?.turn?.status;
   const isBusy = turnStatus === "running" || !!rows.get("agent_call")?.agent_call?.wants_reply;
   const tokens = totals.usage
     ? totals.usage.input_tokens + totals.usage.cache_read_tokens + totals.usage.output_tokens

@@ -1,6 +1,7 @@
 // The page of one workflow run, with its graph, gates, result and timeline.
-import { refreshCount, send } from "../api/client";
+import { send } from "../api/client";
 import { all, useRead, useRows } from "../api/hooks";
+import { useWorkersVersion } from "../api/listings";
 import type * as v1 from "../api/v1";
 import { useAtom } from "../atom";
 import { GateForm } from "../inbox/holds";
@@ -86,8 +87,8 @@ export function Run({ id, at, query }: Route) {
   const workflow = rows?.get("workflow")?.workflow;
   const boardSeq = useTaskBoardSeq(workflow);
   // Obstacles depend on the workers too, which come and go without a record.
-  const refreshes = useAtom(refreshCount);
-  const now = useRead("WorkflowService/GetWorkflow", { workflow_id: id }, [head, boardSeq, refreshes]).data;
+  const workersVersion = useWorkersVersion();
+  const now = useRead("WorkflowService/GetWorkflow", { workflow_id: id }, [head, boardSeq, workersVersion]).data;
   const shown = useEvent(`workflow/${id}`, at);
   if (!workflow) {
     return <Pending error={error} />;
