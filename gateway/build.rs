@@ -1,5 +1,5 @@
-//! Writes the gRPC services from the contract, so that no method is listed by hand. `src/services.rs`
-//! says what each method comes to.
+//! Generates the gRPC services from the `.proto` files, so that no method is listed by hand.
+//! `src/services.rs` describes what each generated method calls.
 
 use std::{env, error::Error, fmt::Write, fs, path::PathBuf};
 
@@ -33,6 +33,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+/// The source of one method of a service's trait.
 fn method_code(service: &ServiceDescriptor, method: &MethodDescriptor) -> Result<String> {
     let name = method.name();
     let call = call_code(service, method)?;
@@ -66,7 +67,7 @@ fn method_code(service: &ServiceDescriptor, method: &MethodDescriptor) -> Result
     Ok(code)
 }
 
-/// The future that does a method's work.
+/// The source of the expression that does a method's work, which is a future.
 fn call_code(service: &ServiceDescriptor, method: &MethodDescriptor) -> Result<String> {
     let option =
         method.parent_pool().get_extension_by_name("runstead.v1.target_stream").ok_or("no target_stream")?;

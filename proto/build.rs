@@ -72,10 +72,12 @@ fn variant(pool: &DescriptorPool, enum_name: &str, value: &Value) -> Result<Stri
     Ok(name.replacen(enum_name, &format!("{enum_name}::"), 1))
 }
 
+/// A command is a method whose request has the field `options`, which carries the command's id.
 fn is_command(method: &MethodDescriptor) -> bool {
     method.input().get_field_by_name("options").is_some()
 }
 
+/// The call of `methods!` in `src/rpc.rs`, with each method's types and options.
 fn method_list(pool: &DescriptorPool) -> Result<String> {
     let mut list = String::new();
     for method in methods(pool) {
@@ -94,6 +96,7 @@ fn method_list(pool: &DescriptorPool) -> Result<String> {
                 path: {path:?},
                 permissions: &[{permissions}],
                 run_token: {run_token},
+                is_client_streaming: {is_client_streaming},
                 needs_store: {needs_store},
                 is_safe_to_repeat: {is_safe_to_repeat},
                 needs_command_id: {needs_command_id},
@@ -104,6 +107,7 @@ fn method_list(pool: &DescriptorPool) -> Result<String> {
             command = if is_command(&method) { "[options]" } else { "[]" },
             permissions = permissions.join(", "),
             run_token = variant(pool, "RunTokenUse", &option(&method, "run_token")?)?,
+            is_client_streaming = method.is_client_streaming(),
             needs_store = !flag(&method, "needs_no_store")?,
             is_safe_to_repeat = !flag(&method, "unsafe_to_repeat")?,
             needs_command_id = !flag(&method, "needs_no_command_id")?,
@@ -112,6 +116,7 @@ fn method_list(pool: &DescriptorPool) -> Result<String> {
     Ok(format!("methods! {{ {list} }}"))
 }
 
+/// The call of `commands!` in `src/command.rs`. `as NAME` marks a command that can be pipelined.
 fn command_list(pool: &DescriptorPool) -> Result<String> {
     let pipelined = pool.get_message_by_name("runstead.v1.PipelinedCommand").ok_or("no PipelinedCommand")?;
     let mut list = String::new();
@@ -125,6 +130,7 @@ fn command_list(pool: &DescriptorPool) -> Result<String> {
     Ok(format!("commands! {{ {list} }}"))
 }
 
+/// The call of `messages!` in `src/wire.rs`.
 fn message_list(pool: &DescriptorPool) -> String {
     let mut names = Vec::new();
     for file in pool.files().filter(|file| file.package_name() == PACKAGE) {
@@ -136,7 +142,7 @@ fn message_list(pool: &DescriptorPool) -> String {
 fn write_types(descriptors: FileDescriptorSet) -> Result<()> {
     prost_build::Config::new()
         .bytes(["."])
-        // Ordered maps make equal messages encode to equal bytes, which retries are compared by.
+        // A retry is compared with the original by its bytes, so equal maps must encode alike.
         .btree_map(["."])
         // Unboxed, these would make every event and row of every kind as large as a task.
         .boxed(".runstead.v1.Event.kind.board")

@@ -1,4 +1,5 @@
-//! Finding out who is calling, and ending their streams when their token is revoked or their run ends.
+//! Authenticates callers by their tokens. It also ends their open calls when the token is revoked, or when
+//! the task run that the token was issued for ends.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -21,7 +22,7 @@ use tonic::Status;
 
 use crate::status::status;
 
-/// A valid token's bearer.
+/// An authenticated caller, with the signals that end their access.
 #[derive(Clone)]
 pub struct Access {
     pub caller: Arc<Caller>,
@@ -74,6 +75,7 @@ impl Access {
     }
 }
 
+/// Returns the bearer token in the `authorization` header.
 pub fn secret(headers: &HeaderMap) -> Result<&str> {
     if let Some(header) = headers.get(AUTHORIZATION)
         && let Some((scheme, secret)) = header.to_str().ok().and_then(|text| text.split_once(' '))
@@ -86,13 +88,14 @@ pub fn secret(headers: &HeaderMap) -> Result<&str> {
     Err(Error::new(Reason::TokenMissing, message))
 }
 
+/// Finds the caller that a request's token belongs to.
 pub struct Authenticator {
     runtime: Arc<Runtime>,
     stopping: CancellationToken,
     known: RwLock<Known>,
 }
 
-/// The tokens of one state of the settings.
+/// An index of the stored tokens, and the version of the settings that it was built from.
 #[derive(Default)]
 struct Known {
     settings: Arc<Settings>,
@@ -104,6 +107,7 @@ impl Authenticator {
         Self { runtime, stopping, known: RwLock::default() }
     }
 
+    /// Accepts a stored token, or the token of a task's run.
     pub fn authenticate(&self, headers: &HeaderMap) -> Result<Access> {
         let secret = secret(headers)?;
         self.refresh();
@@ -132,6 +136,7 @@ impl Authenticator {
         }
     }
 
+    /// Refreshes the index whenever the settings change, so that a revoked token's open calls end at once.
     pub async fn follow_revocations(&self) {
         let mut settings = self.runtime.settings.watch();
         while settings.changed().await.is_ok() {
@@ -139,6 +144,8 @@ impl Authenticator {
         }
     }
 
+    /// Rebuilds the index if the settings have changed, and ends the access of tokens that are gone or
+    /// changed.
     fn refresh(&self) {
         if Arc::ptr_eq(&self.known.read().settings, &self.runtime.settings.current()) {
             return;

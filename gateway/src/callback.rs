@@ -1,4 +1,4 @@
-//! The page that a browser lands on after a login.
+//! The OAuth redirect page. A browser arrives here after a person has logged in to an MCP server or an app.
 
 use std::sync::Arc;
 
@@ -33,11 +33,15 @@ fn describe(outcome: Result<Server>) -> (StatusCode, String, String) {
         Ok(server) => {
             (StatusCode::OK, format!("{} is connected", server.name), "You can close this page.".to_owned())
         }
-        Err(error) if error.is_failure() => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "Runstead cannot take this now".to_owned(),
-            "Reload this page in a moment.".to_owned(),
-        ),
+        Err(error) if error.is_failure() => {
+            // The page needs no token, so the cause goes only to the gateway's own output.
+            tracing::warn!(%error, "a login could not be completed");
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "Runstead cannot take this now".to_owned(),
+                "Reload this page in a moment.".to_owned(),
+            )
+        }
         Err(error) if error.reason() == Reason::ServerFailed => {
             (StatusCode::BAD_GATEWAY, "The login failed".to_owned(), error.message)
         }
@@ -50,7 +54,7 @@ pub async fn page(State(runtime): State<Arc<Runtime>>, uri: Uri) -> Response {
     let (code, title, text) = describe(outcome);
     let title = escaped(&title);
     let text = escaped(&text);
-    // The address has the code, so it must not be kept or passed on.
+    // The page's URL holds the OAuth authorization code, so it must not be cached or sent as a referrer.
     let headers = [
         (header::CONTENT_TYPE, "text/html; charset=utf-8"),
         (header::CACHE_CONTROL, "no-store"),

@@ -1,4 +1,5 @@
-//! The dashboard's files, which are built in, and its sign-in.
+//! Serves the dashboard's files, which are compiled into the program, and `/sign-in`, which exchanges the
+//! code in a sign-in link for a token.
 
 use std::{
     sync::Arc,
@@ -25,7 +26,7 @@ use tokio::sync::OnceCell;
 
 use crate::adapters::{refuse, reply};
 
-/// The link is printed, and may end up in a log, so it soon stops working.
+/// The gateway prints a sign-in link when it starts. That may end up in a log file, so it expires.
 const SIGN_IN_WITHIN: Duration = Duration::from_secs(3600);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
@@ -42,7 +43,8 @@ struct SignIn {
     runtime: Arc<Runtime>,
     code_sha256: String,
     started: Instant,
-    /// The token is made when the link is first used, so a start leaves none behind.
+    /// The browser's token. It is created when the link is first used, so that an unused link leaves no
+    /// token.
     secret: OnceCell<String>,
 }
 

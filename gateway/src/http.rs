@@ -73,12 +73,12 @@ async fn check_and_count(State(state): State<Arc<HttpState>>, mut request: Reque
     response
 }
 
-/// A call that fails at once has its status in the headers.
+/// The gRPC code with which a call began. Only a call that fails at once has its status in the headers.
 fn code_in_headers(response: &Response) -> Code {
     response.headers().get("grpc-status").map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()))
 }
 
-/// Adds the caller's [`Access`] to a request that may go on.
+/// Authenticates and authorises a request, and adds the caller's [`Access`] to its extensions.
 async fn admit(
     state: &HttpState,
     requirement: Requirement,
@@ -93,13 +93,17 @@ async fn admit(
     Ok(())
 }
 
+/// The response for a refused request: a gRPC status for a gRPC client, and otherwise plain text.
 fn refuse(refusal: Status, is_grpc: bool) -> Response {
     let code = match refusal.code() {
         _ if is_grpc => return refusal.into_http(),
         Code::Unauthenticated | Code::FailedPrecondition => StatusCode::UNAUTHORIZED,
         Code::PermissionDenied => StatusCode::FORBIDDEN,
         Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::NOT_FOUND,
+        Code::Unimplemented | Code::NotFound => StatusCode::NOT_FOUND,
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
     };
     (code, format!("{}\n", refusal.message())).into_response()
 }

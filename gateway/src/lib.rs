@@ -1,5 +1,5 @@
-//! The gateway: one port for gRPC and HTTP. It checks who is calling and translates; every rule
-//! lives in the domain.
+//! The gateway's network side: one port for gRPC and HTTP. It authenticates callers, and passes their calls
+//! to the actors. The rules that decide those calls are in `runstead-domain`.
 
 mod access;
 mod adapters;
@@ -27,18 +27,18 @@ pub use tls::Tls;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-/// Where a browser ends a login.
+/// The path of the OAuth redirect URI.
 pub const CALLBACK_PATH: &str = "/oauth/callback";
 
 pub struct Options {
     pub tls: Option<Tls>,
     /// How long calls in progress may take to finish once a stop is asked for.
     pub shutdown_grace: Duration,
-    /// The names by which HTTP clients may reach it, besides `localhost` and its addresses.
+    /// The names by which HTTP clients may reach the gateway, besides `localhost` and its addresses.
     pub host_names: Vec<String>,
     /// For an hour, `/#sign-in=CODE` gives a browser a token.
     pub sign_in_code: String,
-    /// Set if the log is shared.
+    /// The connections to other nodes. It is set if several gateways share the log.
     pub peers: Option<Arc<Peers>>,
 }
 

@@ -1,4 +1,4 @@
-//! Accepting connections, and closing them on a stop.
+//! Accepts TCP connections, serves HTTP/1 and HTTP/2 on them, and closes them when the gateway stops.
 
 use std::{
     convert::Infallible,
@@ -32,14 +32,16 @@ use crate::{
 };
 
 const CONNECTIONS: usize = 16_384;
-/// Descriptors that no connection gets, for the store, the index and MCP servers. With a low limit, half.
+/// File descriptors that are kept for the store, the search index and MCP servers. If the process's limit is
+/// low, half of the limit is kept.
 const RESERVED_DESCRIPTORS: usize = 1024;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 const CALLS_PER_CONNECTION: u32 = 16_384;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that makes no call at all is closed, so that silent peers cannot fill every slot.
 const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// Finds peers that vanished without closing, which frees their subscriptions.
+/// The interval and timeout of HTTP/2 pings. They find clients that vanished, and so free their
+/// subscriptions.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 
@@ -49,6 +51,7 @@ fn connection_limit() -> usize {
     CONNECTIONS.min(descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2))
 }
 
+/// Serves connections until `stopping` is cancelled, and then gives them the grace period to finish.
 pub async fn accept(listener: TcpListener, router: Router, options: Options, stopping: CancellationToken) {
     let mut connections = JoinSet::new();
     let limit = connection_limit();
@@ -93,7 +96,7 @@ async fn shake_hands(
     account: Account,
     stopping: CancellationToken,
 ) {
-    // It only saves time, so a socket that refuses is served all the same.
+    // `TCP_NODELAY` only lowers latency, so the connection is served even if it cannot be set.
     socket.set_nodelay(true).ok();
     let Some(Tls { acceptor, .. }) = tls else {
         return serve_connection(socket, router, account, stopping).await;

@@ -1,14 +1,17 @@
-//! How nodes reach each other: a POST over HTTP/2, to the port that clients use.
+//! How the gateways of a cluster, its nodes, send each other requests: as a POST over HTTP/2, to the port
+//! that clients use.
 //!
-//! A node shows a token that follows from the vault key. Over TLS it believes only the certificate
-//! that the other has registered in the database, so nodes need no authority or names of their own.
+//! The sender presents a bearer token that is derived from the vault key, which all nodes share. If the
+//! receiver has registered a TLS certificate in the database, the sender trusts only that certificate, so
+//! nodes need no certificate authority and no host names. If it has registered none, the token and the
+//! request travel in clear text.
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use axum::{
     Router,
     body::{Body, to_bytes},
-    extract::{Request, State},
+    extract::{DefaultBodyLimit, FromRequest, Request, State},
     http::{StatusCode, Uri, header::AUTHORIZATION},
     routing::post,
 };
@@ -29,15 +32,24 @@ use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 use tonic::transport::{Channel, Endpoint};
 use tower::{BoxError, ServiceExt};
 
+/// The route for all requests between nodes. An "errand" is such a request.
 const PATH: &str = "/node/errand";
 const BODY_BYTES: usize = 256 * MIB;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
+/// This node's connections to the other nodes, and the token that they all accept.
 pub struct Peers {
     token: String,
-    /// By address, each with the start of the node that it leads to.
-    channels: Mutex<HashMap<String, (i64, Channel)>>,
+    /// The connection to each node, by its address.
+    channels: Mutex<HashMap<String, NodeChannel>>,
+}
+
+struct NodeChannel {
+    /// When the node's process started. Another time at the same address means that the node has restarted,
+    /// perhaps with another certificate, and so needs a new channel.
+    started_micros: i64,
+    channel: Channel,
 }
 
 impl Peers {
@@ -45,13 +57,16 @@ impl Peers {
         Self { token: sha256(&[b"node token", &vault_key[..]].concat()), channels: Mutex::default() }
     }
 
+    /// Returns the channel to a node. A new channel connects when it is first used.
     fn channel(&self, node: &Node) -> Result<Channel, BoxError> {
         let mut channels = self.channels.lock();
-        if let Some((_, channel)) =
-            channels.get(&node.address).filter(|(start, _)| *start == node.started_micros)
+        if let Some(known) = channels.get(&node.address)
+            && known.started_micros == node.started_micros
         {
-            return Ok(channel.clone());
+            return Ok(known.channel.clone());
         }
+        // This is the `HOST:PORT` of the node's URL. The scheme is always `http`, because the connector below
+        // adds TLS by itself.
         let authority = node.address.rsplit('/').next().unwrap_or_default().to_owned();
         let endpoint = Endpoint::from_shared(format!("http://{authority}"))?
             .connect_timeout(CONNECT_TIMEOUT)
@@ -63,6 +78,7 @@ impl Peers {
             let mut config = Trust::Only(node.certificate.clone().into()).client_config()?;
             config.alpn_protocols = vec![b"h2".to_vec()];
             let connector = TlsConnector::from(Arc::new(config));
+            // rustls needs a server name, but `Trust::Only` does not check it.
             let name = ServerName::try_from("runstead")?;
             endpoint.connect_with_connector_lazy(tower::service_fn(move |_: Uri| {
                 let connector = connector.clone();
@@ -75,7 +91,10 @@ impl Peers {
                 }
             }))
         };
-        channels.insert(node.address.clone(), (node.started_micros, channel.clone()));
+        channels.insert(
+            node.address.clone(),
+            NodeChannel { started_micros: node.started_micros, channel: channel.clone() },
+        );
         Ok(channel)
     }
 
@@ -85,28 +104,38 @@ impl Peers {
             self.channel(node)?.oneshot(request.body(tonic::body::Body::new(Body::from(body)))?).await?;
         match response.status() {
             StatusCode::OK => Ok(to_bytes(Body::new(response.into_body()), BODY_BYTES).await?),
+            // A node with another vault key cannot join, so this one is probably of another cluster.
+            StatusCode::UNAUTHORIZED => {
+                Err("it refuses this node's token, so it has another vault key; check its --advertise".into())
+            }
             status => Err(format!("it answers {status}").into()),
         }
     }
 
+    /// The route on which this node answers the others.
     pub(crate) fn router(&self, runtime: Arc<Runtime>) -> Router {
-        Router::new().route(PATH, post(answer)).with_state((runtime, sha256(self.token.as_bytes())))
+        Router::new()
+            .route(PATH, post(answer).layer(DefaultBodyLimit::max(BODY_BYTES)))
+            .with_state((runtime, sha256(self.token.as_bytes())))
     }
 }
 
 impl runstead_actors::Peers for Peers {
+    /// Every failure is `UNAVAILABLE`, because a retry can succeed once another node has taken over the
+    /// shards. The error's value names the node, which tells clients that their own gateway is not at fault.
     fn send<'a>(&'a self, node: &'a Node, body: Bytes) -> BoxFuture<'a, Result<Bytes>> {
-        let unreached = |cause: BoxError| {
+        let unavailable = |cause: BoxError| {
             let root =
                 std::iter::successors(Some(&*cause as &dyn std::error::Error), |error| error.source()).last();
             let message =
-                format!("the node at {} cannot be reached: {}", node.address, root.unwrap_or(&*cause));
+                format!("a request to the node at {} failed: {}", node.address, root.unwrap_or(&*cause));
             Error::new(Reason::Unavailable, message).with_value(&node.address)
         };
-        self.post(node, body).map(move |outcome| outcome.map_err(unreached)).boxed()
+        self.post(node, body).map(move |outcome| outcome.map_err(unavailable)).boxed()
     }
 }
 
+/// Checks the token of another node's request, and passes the request to the runtime.
 async fn answer(
     State((runtime, token_sha256)): State<(Arc<Runtime>, String)>,
     request: Request,
@@ -116,6 +145,10 @@ async fn answer(
     {
         return Err(StatusCode::UNAUTHORIZED);
     }
-    let body = to_bytes(request.into_body(), BODY_BYTES).await.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
+    // The status is 413 for a body over the limit, and 400 for one that broke off.
+    let body = Bytes::from_request(request, &()).await.map_err(|rejection| {
+        tracing::warn!(cause = %rejection.body_text(), "another node's request could not be read");
+        rejection.status()
+    })?;
     Ok(runtime.node.answer(&body).await)
 }

@@ -1,4 +1,5 @@
-//! Writes `docs/api.md` from the contract's comments and options.
+//! A test that generates `docs/api.md` from the comments and options in the `.proto` files, and checks that
+//! the page is current.
 
 #![allow(clippy::unwrap_used)]
 

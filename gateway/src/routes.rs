@@ -1,4 +1,5 @@
-//! What each route asks of a token. A route that is not known here is not served.
+//! The permissions that each route requires of a token. A route that is not listed here is not served by
+//! `http.rs`.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -16,12 +17,17 @@ pub enum Requirement {
 const OPEN_PATHS: [&str; 4] =
     [crate::CALLBACK_PATH, "/healthz", "/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"];
 
-/// The routes that are not in the contract. Each asks what the method that is most like it asks.
+/// The routes that are not in the `.proto` files. Each needs the permissions of the method most like it.
 const OTHER_ROUTES: &[Method] = &[
     Method { path: "/metrics", ..GetLogTailRequest::METHOD },
-    Method { path: "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", ..GetStatusRequest::METHOD },
+    Method {
+        path: "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+        is_client_streaming: true,
+        ..GetStatusRequest::METHOD
+    },
     Method {
         path: "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+        is_client_streaming: true,
         ..GetStatusRequest::METHOD
     },
 ];
@@ -29,6 +35,7 @@ const OTHER_ROUTES: &[Method] = &[
 static BY_PATH: LazyLock<HashMap<&str, &Method>> =
     LazyLock::new(|| METHODS.iter().chain(OTHER_ROUTES).map(|method| (method.path, method)).collect());
 
+/// Returns `None` for an unknown route.
 pub fn requirement(path: &str) -> Option<Requirement> {
     match BY_PATH.get(path) {
         Some(method) => Some(Requirement::Token(method)),

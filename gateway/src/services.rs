@@ -1,6 +1,6 @@
-//! The gRPC services. The build script writes them from the contract, and each method comes to one call:
+//! The gRPC services. The build script generates them from the `.proto` files. Each method makes one call:
 //!
-//! - A command with the option `target_stream` goes to that stream's rule, as the variant of the kind's
+//! - A command with the option `target_stream` goes to that stream's actor, as the variant of the kind's
 //!   `Command` that has the method's name.
 //! - Any other method goes to the method of its name on the service's struct in `runstead-actors`.
 //!
@@ -50,7 +50,7 @@ fn open_stream<T: Send + 'static>(
     Ok((access, requests.map_err(unreadable).boxed()))
 }
 
-/// For a request of a client's stream that did not arrive whole.
+/// The error for a message of a client's stream that is too large, malformed or cut off.
 fn unreadable(status: Status) -> Error {
     let reason = if status.code() == Code::OutOfRange { Reason::TooLarge } else { Reason::InvalidArgument };
     Error::new(reason, format!("the request cannot be read: {}", status.message()))

@@ -40,6 +40,8 @@ pub fn code(reason: Reason) -> Code {
     }
 }
 
+/// Converts an error, and puts its reason and value in a `google.rpc.ErrorInfo`. It logs internal errors and
+/// corruption.
 pub fn status(error: Error) -> Status {
     let reason = error.reason();
     if matches!(reason, Reason::Internal | Reason::Corrupt) {

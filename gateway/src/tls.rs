@@ -15,7 +15,7 @@ use tokio_rustls::{
 #[derive(Clone)]
 pub struct Tls {
     pub(crate) acceptor: TlsAcceptor,
-    /// The first of the chain, in DER.
+    /// The gateway's own certificate, which is the first of the chain, in DER.
     pub certificate: Vec<u8>,
 }
 

@@ -1,4 +1,5 @@
-//! Writes the dashboard's types from the contract, as Runstead's JSON form has them.
+//! A test that generates the dashboard's TypeScript types for the API's JSON, and checks that they are
+//! current.
 
 #![allow(clippy::unwrap_used)]
 

@@ -24,6 +24,7 @@ def compile_contract(contract: Path, source: Path) -> list[FileDescriptorProto]:
 
 
 def exports(files: list[FileDescriptorProto]) -> str:
+    """The source of `v1/__init__.py`."""
     lines = ['"""Every message, enum and enum value of the contract."""']
     for file in files:
         names = [message.name for message in file.message_type]
@@ -33,7 +34,7 @@ def exports(files: list[FileDescriptorProto]) -> str:
 
 
 def calls(files: list[FileDescriptorProto]) -> str:
-    """A method for each unary RPC, which takes its request's fields."""
+    """The source of `v1/_methods.py`, with a method for each unary RPC that takes its request's fields."""
     methods = [method for file in files for service in file.service for method in service.method]
     lines = ["from runstead import _calls, v1"]
     for name, base, wrap in [("Calls", "Caller", "blocking"), ("AsyncCalls", "AsyncCaller", "awaitable")]:

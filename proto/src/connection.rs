@@ -29,12 +29,12 @@ impl Target {
         matches!(self.state(), TargetState::Connected | TargetState::Skipped)
     }
 
-    /// Whether an attempt to connect it is under way.
+    /// Whether an attempt to connect the target is under way.
     pub fn is_live(&self) -> bool {
         self.attempt > 0 && matches!(self.state(), TargetState::Pending | TargetState::Initiated)
     }
 
-    /// Whether approving it would start an attempt.
+    /// Whether approving the target would start an attempt to connect it.
     pub fn takes_approval(&self) -> bool {
         self.can_retry() || (self.state() == TargetState::Pending && self.attempt == 0)
     }

@@ -58,7 +58,7 @@ impl Error {
         matches!(self.reason(), Reason::Unavailable | Reason::Overloaded)
     }
 
-    /// Whether the system failed, as opposed to the rules saying no.
+    /// Whether the system failed, as opposed to refusing the request.
     pub fn is_failure(&self) -> bool {
         self.is_transient() || matches!(self.reason(), Reason::DiskFull | Reason::Corrupt | Reason::Internal)
     }

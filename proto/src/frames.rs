@@ -25,7 +25,7 @@ pub struct Frames {
 pub struct MessageText<'a> {
     pub id: u64,
     pub role: Cow<'a, str>,
-    /// As [`Message::text`] gives it.
+    /// As [`Message::text`] returns it.
     pub text: Cow<'a, str>,
 }
 

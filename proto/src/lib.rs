@@ -1,4 +1,5 @@
-//! The `runstead.v1` contract as Rust types, with the few helpers that every side of it shares.
+//! The `runstead.v1` API as Rust types, with the few helpers that the gateway and its clients share. The
+//! *contract* is that API's `.proto` files.
 
 pub mod blob;
 #[doc(hidden)]

@@ -37,5 +37,5 @@ pub const GRAPH_BYTES: usize = MIB;
 pub const HTTP2_FRAME_BYTES: u32 = 512 * 1024;
 
 /// Between SIGTERM and SIGKILL for the processes of a worker that is dead or cut off, or a tenth of the
-/// lease if that is less. The gateway waits this out before it gives the task to another.
+/// lease if that is less. The gateway waits this out before it gives the task to another worker.
 pub const ORPHAN_GRACE: std::time::Duration = std::time::Duration::from_secs(2);

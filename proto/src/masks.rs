@@ -35,6 +35,7 @@ struct Mask {
     marker: String,
 }
 
+/// A set of known secrets, each with the marker that replaces it.
 #[derive(Clone, Default)]
 pub struct Masks(Vec<Mask>);
 
@@ -88,6 +89,7 @@ impl Masks {
         }
     }
 
+    /// Masks the secrets in a complete text.
     pub fn apply(&self, text: &str) -> String {
         self.take(&mut text.to_owned(), true)
     }

@@ -13,7 +13,7 @@ use crate::{
 
 /// A client's copy of a stream's rows. It knows the three row operations and no domain rule.
 ///
-/// It only ever shows whole commits and whole snapshots: the rest is held back until complete.
+/// Its rows reflect only whole commits and whole snapshots. A partial one is held back until it is complete.
 #[derive(Clone, Debug, Default)]
 pub struct Replica {
     rows: BTreeMap<String, Row>,

@@ -1,4 +1,5 @@
-//! What the contract's options say of each method. The build script writes the list.
+//! The gRPC methods, each with the options that the `.proto` files give it, such as the permissions that it
+//! needs. The build script writes the list.
 
 use crate::v1::*;
 
@@ -10,6 +11,8 @@ pub struct Method {
     /// A token needs one of these. Empty means that any token will do.
     pub permissions: &'static [Permission],
     pub run_token: RunTokenUse,
+    /// Whether the client sends a stream of requests, and not just one.
+    pub is_client_streaming: bool,
     pub needs_store: bool,
     pub is_safe_to_repeat: bool,
     pub needs_command_id: bool,
@@ -25,7 +28,7 @@ pub trait Rpc: prost::Message + Clone + 'static {
     }
 }
 
-/// The request of a method that takes one message and gives one.
+/// The request of a method that takes one message and returns one.
 pub trait Unary: Rpc {
     type Reply: prost::Message + Default + 'static;
 }

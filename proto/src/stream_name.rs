@@ -90,7 +90,7 @@ impl StreamName {
         Self::new(StreamKind::Connection, id)
     }
 
-    /// No profile's name has a dot.
+    /// The stream of a profile's MCP server. No profile's name has a dot, so the id is unambiguous.
     pub fn server(profile: &str, name: &str) -> Result<Self> {
         Self::new(StreamKind::Server, &format!("{profile}.{name}"))
     }

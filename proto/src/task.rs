@@ -7,7 +7,7 @@ use crate::{
 
 /// The board that always exists.
 pub const DEFAULT_BOARD: &str = "default";
-/// Leaves room for a number within the 255 bytes that file systems allow.
+/// The limit on a file's name. It leaves room to add a number within the 255 bytes that file systems allow.
 const FILE_NAME_BYTES: usize = 200;
 
 /// The hidden board that holds the tasks of this board's workflows.

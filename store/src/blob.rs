@@ -26,7 +26,7 @@ impl BlobKey {
         Some(Self(key))
     }
 
-    /// Gives the content back if it has the hash in this key.
+    /// Returns the content if it has the hash in this key.
     pub(crate) fn checked(&self, content: Bytes) -> Result<Bytes> {
         if Sha256::digest(&content)[..] != self.0[SCOPE_BYTES..] {
             return Err(StoreError::Corrupt(format!("blob {self} does not match its hash")));

@@ -25,7 +25,7 @@ pub enum Item {
         key: Vec<u8>,
         value: Option<Bytes>,
     },
-    /// A keyed row that expires. `day` counts from 1970.
+    /// A keyed row that expires, and holds a command's outcome for its retries. `day` counts from 1970.
     Receipt {
         day: u32,
         stream: Arc<str>,

@@ -23,7 +23,7 @@ fn first_end(list: &[u8]) -> Result<usize> {
     Ok(end)
 }
 
-/// The elements of a list. If the list is cut short, the last that this gives is an error.
+/// The elements of a list. If the list is cut short, the last that this returns is an error.
 pub fn elements(mut list: Bytes) -> impl Iterator<Item = Result<Bytes>> {
     std::iter::from_fn(move || {
         if list.is_empty() {

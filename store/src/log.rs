@@ -1,8 +1,9 @@
 //! The [`Log`] trait, which every back end implements, and the types in its methods.
 //!
 //! A stream is a named sequence of records, numbered from 1 by `seq`. Its head is its last `seq`. A stream
-//! also has keyed rows, receipts (rows that expire), links to blobs, and at most one due time. The journal
-//! lists which streams gained records, in the order in which that became durable.
+//! also has keyed rows, receipts (rows that expire, and hold the outcomes of commands for their retries),
+//! links to blobs, and at most one due time, at which its next timer fires. The journal lists which streams
+//! gained records, in the order in which that became durable.
 
 use std::{ops::Bound, sync::Arc};
 
@@ -21,7 +22,7 @@ pub type Completion = Box<dyn FnOnce(Result<Position>) + Send>;
 /// A receipt stays readable for at least this long, and at most twice as long.
 pub const RECEIPT_LIFE_MICROS: i64 = 24 * 60 * 60 * 1_000_000;
 
-/// Tells one log's history from another's.
+/// The identity of a log. It tells a log from any other, and from a restored copy of itself.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct LogId {
     /// Fixed when the log is created.
@@ -173,7 +174,8 @@ pub trait Log: Send + Sync + 'static {
 
     async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>>;
 
-    /// On a shared log, only the owner of the stream's shard is sure to find the latest.
+    /// Looks up a receipt. On a shared log, only the owner of the stream's shard is sure to find its latest
+    /// value.
     async fn receipt(&self, stream: &str, key: &[u8], now_micros: i64) -> Result<Option<Bytes>>;
 
     /// The streams that have records, by name.
@@ -205,13 +207,13 @@ pub trait Log: Send + Sync + 'static {
     async fn blob_size(&self, key: BlobKey) -> Result<Option<u64>>;
 
     /// Removes a stream, its rows and the blobs that only it links, leaving a tombstone: from then
-    /// on, claiming or reading it gives [`StoreError::Purged`].
+    /// on, claiming or reading it returns [`StoreError::Purged`].
     async fn purge(&self, stream: &str) -> Result<Purged>;
 
     /// Removes expired receipts, abandoned blobs, and the journal up to `trim_through`.
     async fn sweep(&self, now_micros: i64, trim_through: Position) -> Result<()>;
 
-    /// Checks the checksums of all that is not a record or a blob; reading those checks them.
+    /// Verifies the checksums of everything but records and blobs, which are verified whenever they are read.
     async fn scrub(&self) -> Result<Vec<Damage>>;
 
     /// Sends a backup file of one instant, in chunks, while writes go on. It skips what cannot be

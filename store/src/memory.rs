@@ -90,7 +90,7 @@ impl MemoryLog {
         self.state.lock().held.len()
     }
 
-    /// Stores or fails the oldest commit in flight. It gives `false` if there was none.
+    /// Stores or fails the oldest commit in flight. It returns `false` if there was none.
     pub fn settle_one(&self) -> bool {
         self.settle_oldest(&mut self.state.lock())
     }

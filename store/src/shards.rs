@@ -31,8 +31,10 @@ pub struct Node {
     /// Its TLS certificate in DER, or nothing.
     pub certificate: Vec<u8>,
     pub version: String,
-    /// Tells it from an earlier node at its address.
+    /// When its process started. This serves as its id, and tells it from an earlier node at the same
+    /// address.
     pub started_micros: i64,
+    /// Whether it accepts a share of the shards. A node that is shutting down does not.
     pub takes_shards: bool,
 }
 
@@ -118,8 +120,8 @@ impl Shards {
         self.view.borrow().owner(shard_of(stream))
     }
 
-    /// Waits until the stream has an owner for which `is_awaited` holds, and gives that owner. If the log
-    /// closes first, it gives the last known owner.
+    /// Waits until the stream has an owner for which `is_awaited` holds, and returns that owner. If the log
+    /// closes first, it returns the last known owner.
     pub async fn until(&self, stream: &str, is_awaited: impl Fn(&Owner) -> bool) -> Owner {
         let mut views = self.view.clone();
         let shard = shard_of(stream);
@@ -182,13 +184,13 @@ impl Shards {
         }
     }
 
-    /// Waits until another node announces a commit, or for a short time. Then it gives the last position
+    /// Waits until another node announces a commit, or for a short time. Then it returns the last position
     /// that it read, and what other nodes have committed between `after` and there.
     pub async fn remote_changes(&self, after: Position) -> Result<(Position, Vec<Change>)> {
         self.membership.remote_changes(after).await
     }
 
-    /// Hands this node's shards to the others, if there are any. It goes on forwarding and reading.
+    /// Hands this node's shards to other nodes, if there are any. This node goes on forwarding and reading.
     pub async fn give_up_shards(&self) {
         self.membership.give_up_shards().await;
     }

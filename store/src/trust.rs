@@ -14,6 +14,7 @@ use tokio_rustls::rustls::{
 
 use crate::{Result, StoreError};
 
+/// The servers that a TLS client trusts.
 #[derive(Clone, Debug)]
 pub enum Trust {
     /// Any server. The connection is encrypted, but the server's identity is not checked.
@@ -77,7 +78,7 @@ impl ServerCertVerifier for Verifier {
         }
         match &self.chain_verifier {
             Some(verifier) => verifier.verify_server_cert(presented, intermediates, name, ocsp, now),
-            None => Err(Error::General("it shows another certificate than it registered".to_owned())),
+            None => Err(Error::General("it presents another certificate than it registered".to_owned())),
         }
     }
 

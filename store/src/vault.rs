@@ -21,10 +21,12 @@ const VERSION: u8 = 1;
 const NONCE_BYTES: usize = 24;
 const ROWS_PER_SCAN: usize = 512;
 
+/// Stores and reads encrypted secrets. Each belongs to a scope, and can be decrypted only within it.
 pub struct Vault {
     log: Arc<dyn Log>,
     key: [u8; 32],
-    /// Writes take turns, because each claims the stream, and that would fail a write in flight.
+    /// Writes take turns. Each makes itself the stream's only writer, which would fail another write in
+    /// flight.
     writing: tokio::sync::Mutex<()>,
 }
 
@@ -49,7 +51,7 @@ impl Vault {
         Self { log, key, writing: tokio::sync::Mutex::default() }
     }
 
-    /// Each scope has a key of its own.
+    /// The cipher for a scope. Each scope has a key of its own, which is derived from the vault key.
     fn cipher(&self, scope: &str) -> Result<XChaCha20Poly1305> {
         let mac = <Hmac<sha2::Sha256> as Mac>::new_from_slice(&self.key).map_err(encryption_error)?;
         let scope_key = mac.chain_update(row_key("vault", scope)).finalize().into_bytes();
@@ -61,7 +63,7 @@ impl Vault {
         self.log.write_rows(STREAM, rows).await
     }
 
-    /// Stores a secret, and gives its new id once it is durable.
+    /// Stores a secret, and returns its new id once it is durable.
     pub async fn put(&self, scope: &str, secret: &[u8]) -> Result<String> {
         let id = Uuid::now_v7().simple().to_string();
         let mut nonce = [0; NONCE_BYTES];

@@ -1,11 +1,14 @@
-//! Keeping out the pages of other sites, also those whose name has been pointed at this machine.
+//! Checks the `Host` and `Origin` headers, so that a page of another web site cannot call the gateway through
+//! a visitor's browser. That includes DNS rebinding, in which the site points its own name at this machine.
 
 use std::net::IpAddr;
 
 use axum::http::{HeaderMap, Uri, header, uri::Authority};
 use runstead_proto::{Result, v1::Error};
 
+/// The host names and addresses under which the gateway may be called.
 pub struct Hosts {
+    /// Whether the gateway listens only on a loopback address.
     is_loopback: bool,
     names: Vec<String>,
 }
@@ -26,7 +29,8 @@ impl Hosts {
         self.names.iter().any(|name| name.eq_ignore_ascii_case(host.trim_end_matches('.')))
     }
 
-    /// An address cannot be pointed anywhere, so beyond loopback any will do.
+    /// DNS rebinding needs a name, so any IP address is accepted, unless the gateway listens only on
+    /// loopback.
     fn is_own(&self, host: &str) -> bool {
         let is_reachable = |address: IpAddr| address.is_loopback() || !self.is_loopback;
         self.is_named(host)
@@ -34,6 +38,7 @@ impl Hosts {
             || host.trim_matches(['[', ']']).parse().is_ok_and(is_reachable)
     }
 
+    /// Refuses a request whose `Host` or `Origin` is not the gateway's own.
     pub fn check(&self, uri: &Uri, headers: &HeaderMap) -> Result<()> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
         let host = text(header::HOST).or(uri.authority().map(Authority::as_str)).unwrap_or("localhost");
@@ -42,7 +47,7 @@ impl Hosts {
         {
             return Err(foreign("Host", host));
         }
-        // A proxy in front may have rewritten the host.
+        // A reverse proxy may have rewritten `Host`, so an origin with a configured name is accepted too.
         let is_ours = |origin: Uri| {
             origin
                 .scheme()

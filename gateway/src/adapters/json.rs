@@ -1,4 +1,5 @@
-//! `/v1/SERVICE/METHOD`: any RPC as JSON, from its descriptor alone.
+//! Serves `/v1/SERVICE/METHOD`, which offers every gRPC method as JSON over HTTP. Messages are converted by
+//! the method's protobuf descriptor, and a stream of responses becomes server-sent events.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -32,12 +33,13 @@ use tonic::{client::Grpc, metadata::MetadataMap, service::Routes};
 
 use super::{error_event, raw::Raw, refuse, reply, resume::Cursors};
 
-/// Base64 makes the largest request a third larger.
+/// The limit on a body. Base64 makes the largest request a third larger, and the rest allows for JSON's
+/// syntax.
 pub const BODY_BYTES: usize = REQUEST_BYTES * 3 / 2;
-/// A parsed value takes far more memory than its text.
+/// The limit on the number of JSON values in a request. A parsed value takes far more memory than its text.
 const VALUES: usize = MIB;
 const BODY_WITHIN: Duration = Duration::from_secs(300);
-/// A comment this often keeps proxies from closing a quiet stream.
+/// A quiet event stream gets a comment line this often, so that proxies do not close it.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 type Messages<T> = BoxStream<'static, Result<T>>;
@@ -102,6 +104,7 @@ fn encode(input: &MessageDescriptor, request: &Value) -> Result<Vec<u8>> {
     Ok(parse_message(input, request).map_err(Error::invalid)?.encode_to_vec())
 }
 
+/// The error for a body that is too large, too slow or cut off. Only the cause in its message tells which.
 fn unread(cause: impl std::fmt::Display) -> Error {
     Error::new(
         Reason::TooLarge,
@@ -109,6 +112,7 @@ fn unread(cause: impl std::fmt::Display) -> Error {
     )
 }
 
+/// Reads the single request of a call, from the body or from the query of a GET.
 async fn only_request(head: &Parts, body: Body) -> Result<Value> {
     let query = head.uri.query().unwrap_or_default();
     let parameters: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
@@ -122,7 +126,7 @@ async fn only_request(head: &Parts, body: Body) -> Result<Value> {
     }
 }
 
-/// For a method whose requests stream: one a line.
+/// Reads the requests of a client-streaming method, one from each line of the body.
 fn requests(input: MessageDescriptor, body: Body) -> Messages<Vec<u8>> {
     let reader = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
     let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(BODY_BYTES)).map_err(unread);
@@ -132,7 +136,10 @@ fn requests(input: MessageDescriptor, body: Body) -> Messages<Vec<u8>> {
         .boxed()
 }
 
-/// A bad request ends the call with its error, where the gateway would see only an early end.
+/// Makes the gRPC call within the process, and returns its responses as JSON.
+///
+/// If a request cannot be parsed, the call is dropped and fails with that error. Ending the stream of
+/// requests would not do, because the service would take that for a normal end.
 async fn responses(
     routes: Routes,
     head: &Parts,
@@ -220,7 +227,8 @@ async fn answer(routes: Routes, request: Request) -> Result<Response> {
     Ok(reply(StatusCode::OK, &response))
 }
 
-/// A stream that ends with neither `end` nor `error` was cut off.
+/// Turns responses into server-sent events. The last is `end` or `error`, so that a client can tell a
+/// finished stream from a lost connection.
 fn events(responses: Messages<Value>, mut cursors: Cursors) -> BoxStream<'static, String> {
     let mut texts = responses.map_ok(move |response| {
         let id = cursors.advance(&response).map(|id| format!("id: {id}\n")).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! `/mcp`: the tools over streamable HTTP. It keeps no session, so a restart costs its clients nothing.
+//! Serves `/mcp`, which offers Runstead's tools over MCP's streamable HTTP transport. It keeps no MCP
+//! session, so clients need not initialise again after the gateway restarts.
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use tonic::service::Routes;
 use super::refuse;
 use crate::access::secret;
 
+/// Reads the URL's query, which selects the tools' tier, board, profile and session.
 fn scope(query: &str) -> Result<Scope> {
     let mut scope = Scope::default();
     for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
@@ -53,7 +55,7 @@ pub async fn serve(State(routes): State<Routes>, request: Request) -> Response {
         Ok(toolbox) => toolbox,
         Err(refusal) => return refuse(refusal),
     };
-    // The host has been checked already.
+    // `require_own_host` has checked the `Host` header already, so rmcp's own check is turned off.
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .with_legacy_session_mode(false)

@@ -1,5 +1,5 @@
-//! The ways in that are not gRPC. Each makes gRPC calls within the process, which are checked as
-//! any other, so they have no permissions, limits or errors of their own.
+//! The HTTP interfaces beside gRPC: JSON and MCP. Each turns its requests into gRPC calls within the process.
+//! Those are checked like any other call, so the adapters have no permission rules of their own.
 
 mod hosts;
 mod json;
@@ -28,7 +28,7 @@ use tonic::{Code, service::Routes};
 
 use crate::{access::Authenticator, status::code};
 
-/// Adds these routes to those of `grpc`.
+/// Adds the routes of the adapters and of the dashboard to those of `grpc`.
 pub fn around(
     grpc: Router,
     dashboard: Router<Routes>,
@@ -52,7 +52,7 @@ async fn require_own_host(State(hosts): State<Arc<Hosts>>, request: Request, nex
     }
 }
 
-/// No body is read for a stranger.
+/// Refuses a request without a valid token before any of its body is read.
 async fn require_token(
     State(authenticator): State<Arc<Authenticator>>,
     request: Request,
@@ -73,6 +73,7 @@ pub fn error_event(error: &Error) -> String {
     format!("event: error\ndata: {}\n\n", error_json(error))
 }
 
+/// A response with a JSON body.
 pub fn reply(status: StatusCode, body: &Value) -> Response {
     let headers = [
         (header::CONTENT_TYPE, "application/json"),
@@ -82,7 +83,7 @@ pub fn reply(status: StatusCode, body: &Value) -> Response {
     (status, headers, format!("{body}\n")).into_response()
 }
 
-/// With the status that Google's APIs give each gRPC code.
+/// The response for an error. Its HTTP status is the one that Google's APIs use for the error's gRPC code.
 pub fn refuse(error: Error) -> Response {
     let status = match code(error.reason()) {
         Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange => StatusCode::BAD_REQUEST,

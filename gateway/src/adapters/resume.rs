@@ -1,4 +1,7 @@
-//! Event ids. One holds a cursor for each stream of a subscription, or the one cursor of a feed.
+//! Lets a client resume a stream of server-sent events with the `Last-Event-ID` header.
+//!
+//! An event's id holds one cursor for each stream of a subscription, with commas between. A feed, such as
+//! `WatchSessions`, has a single cursor.
 
 use prost_reflect::MessageDescriptor;
 use runstead_proto::{
@@ -7,10 +10,10 @@ use runstead_proto::{
 };
 use serde_json::Value;
 
-/// An id must fit in a header, and every event carries one.
+/// The most streams in one call. Every event's id has a cursor for each, and an id must fit in a header.
 const STREAMS: usize = 64;
 
-/// Each stream, which a feed does not name, and its latest cursor.
+/// The name and the latest cursor of each stream. For a feed, the name is JSON's `null`.
 #[derive(Default)]
 pub struct Cursors(Vec<(Value, String)>);
 
@@ -50,7 +53,7 @@ impl Cursors {
         Ok(Self(cursors))
     }
 
-    /// The id of the event for this response, if that has a cursor.
+    /// Records the response's cursor, and returns the id for its event. `None` if the response has no cursor.
     pub fn advance(&mut self, response: &Value) -> Option<String> {
         let cursor = response["cursor"].as_str().filter(|cursor| !cursor.is_empty())?;
         cursor.clone_into(&mut self.0.iter_mut().find(|(stream, _)| *stream == response["stream"])?.1);

@@ -1,7 +1,8 @@
 //! One budget for the bytes of all requests and responses that are in the gateway's memory.
 //!
-//! A `request` claims its bytes before they are read, and a `response` until they are sent. Past the
-//! budget a call gets `OVERLOADED`, and connections that hold a claim without moving are closed.
+//! A [`Claim`] is a reservation of some of those bytes. A request makes its claims before its bytes are read,
+//! and a response keeps its claims until its bytes are sent. When the budget has no room, a call is refused
+//! as `OVERLOADED`, and connections that hold a claim but have stopped sending or reading are closed.
 
 mod request;
 mod response;
@@ -30,12 +31,13 @@ use tower::ServiceExt;
 use crate::{adapters, status::status};
 
 const BUDGET_BYTES: usize = 256 * MIB;
-/// Readers that stall must not keep anyone from writing.
+/// Responses get only half of the budget, so that clients which stop reading cannot block all requests.
 const RESPONSE_BYTES: usize = BUDGET_BYTES / 2;
-/// Anything smaller is free, so that pulses, answers and ordinary commands always get through.
+/// A smaller message needs no claim, so that heartbeats and ordinary commands always get through.
 const LEAST_CLAIM_BYTES: usize = 16 * KIB;
-/// A message is held as it came, and again as it is decoded.
+/// A message is in memory twice: encoded, and decoded.
 const COPIES: usize = 2;
+/// A connection that has kept a claim waiting for this long is closed when the budget runs out.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,13 +46,26 @@ enum Direction {
     Response,
 }
 
+/// Whether a claim may take the total past the budget.
+#[derive(Clone, Copy, PartialEq)]
+enum Overdraft {
+    Allowed,
+    Refused,
+}
+
+/// The budget has no room for a claim.
+struct NoRoom;
+
+/// The ledger's entry for one claim.
 struct Holder {
     size_bytes: usize,
-    /// Since when it has waited for its peer. `None` while it waits for the gateway, or for nothing.
+    /// Since when the claim has waited for the client to send or read. `None` if the client is not the delay.
     waiting_since: Option<Instant>,
+    /// Cancelling this closes the claim's connection.
     connection: CancellationToken,
 }
 
+/// Every open claim by its id, and their totals.
 #[derive(Default)]
 struct Ledger {
     holders: BTreeMap<u64, Holder>,
@@ -82,6 +97,7 @@ impl Ledger {
     }
 }
 
+/// The memory budget of one gateway. Clones share it.
 #[derive(Clone, Default)]
 pub struct Budget(Arc<Mutex<Ledger>>);
 
@@ -93,7 +109,7 @@ pub struct Account {
     pub evicted: CancellationToken,
 }
 
-/// Dropping it gives its bytes back.
+/// A reservation of bytes in the budget. Dropping it frees them.
 struct Claim {
     budget: Budget,
     id: u64,
@@ -115,14 +131,20 @@ fn overloaded() -> Error {
 }
 
 impl Account {
-    /// With `may_overdraw`, it is never refused.
-    fn claim(&self, direction: Direction, message_bytes: usize, may_overdraw: bool) -> Option<Claim> {
+    /// Reserves memory for a message. If there is no room, it also closes stalled connections, so that a
+    /// retry finds some.
+    fn claim(
+        &self,
+        direction: Direction,
+        message_bytes: usize,
+        overdraft: Overdraft,
+    ) -> Result<Claim, NoRoom> {
         let size_bytes = message_bytes * COPIES;
         let mut ledger = self.budget.0.lock();
         if !ledger.has_room(direction, size_bytes) {
             ledger.close_stalled_connections();
-            if !may_overdraw {
-                return None;
+            if overdraft == Overdraft::Refused {
+                return Err(NoRoom);
             }
         }
         ledger.claim_count += 1;
@@ -131,9 +153,10 @@ impl Account {
         let holder =
             Holder { size_bytes, waiting_since: Some(Instant::now()), connection: self.evicted.clone() };
         ledger.holders.insert(id, holder);
-        Some(Claim { budget: self.budget.clone(), id, direction })
+        Ok(Claim { budget: self.budget.clone(), id, direction })
     }
 
+    /// Passes a request to the router, and counts its body and that of its response against the budget.
     pub async fn serve(self, router: Router, request: Request<Incoming>) -> Response {
         let is_grpc = request
             .headers()
@@ -142,6 +165,7 @@ impl Account {
         let (head, body) = request.into_parts();
         let (body, claims) = request::Metered::new(body, &head, is_grpc, self.clone());
         let Ok(response) = router.oneshot(Request::from_parts(head, Body::new(body))).await;
+        // The route saw only a body that failed, so its response is replaced with the real cause.
         if let Some(unread) = claims.take_refused() {
             if is_grpc {
                 return status(overloaded()).into_http();
@@ -154,9 +178,18 @@ impl Account {
 }
 
 impl Claim {
-    fn note_progress(&self, is_waiting_for_peer: bool) {
+    /// Restarts the time after which the claim's connection counts as stalled.
+    fn start_waiting_for_peer(&self) {
+        self.set_waiting_since(Some(Instant::now()));
+    }
+
+    fn stop_waiting_for_peer(&self) {
+        self.set_waiting_since(None);
+    }
+
+    fn set_waiting_since(&self, since: Option<Instant>) {
         if let Some(holder) = self.budget.0.lock().holders.get_mut(&self.id) {
-            holder.waiting_since = is_waiting_for_peer.then(Instant::now);
+            holder.waiting_since = since;
         }
     }
 }

@@ -1,4 +1,5 @@
-//! A response's body, each piece of which is claimed until it has been sent.
+//! Counts a response's body against the gateway's memory budget. Each large piece has a [`Claim`], which
+//! reserves its bytes until it has been sent. A stream whose next piece finds no room ends with `OVERLOADED`.
 
 use std::{
     pin::Pin,
@@ -14,10 +15,10 @@ use axum::{
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 
-use super::{Account, Claim, Direction, LEAST_CLAIM_BYTES, overloaded, request::Claims};
+use super::{Account, Claim, Direction, LEAST_CLAIM_BYTES, NoRoom, Overdraft, overloaded, request::Claims};
 use crate::{adapters, status::status};
 
-/// hyper drops it once the bytes are on the socket.
+/// A piece of a response with its claim. hyper drops it once the bytes are on the socket.
 struct Unsent {
     data: Bytes,
     _claim: Claim,
@@ -29,22 +30,26 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
+/// The form of a response, which decides how it can report a refusal.
 enum Kind {
     Grpc,
+    /// Server-sent events.
     Events,
-    /// It has no way to say that it is refused once it has begun.
+    /// Any other body. It cannot report an error once it has begun, so it is never refused.
     Plain,
 }
 
 struct Metered {
-    /// `None` once it is refused.
+    /// This is `None` once the call has been refused.
     body: Option<Body>,
     kind: Kind,
     is_first: bool,
     account: Account,
+    /// The request's claims, which are kept until the response ends.
     request: Arc<Claims>,
 }
 
+/// Wraps the response's body, so that it claims memory for what it sends.
 pub fn metered(response: Response, is_grpc: bool, account: Account, request: Arc<Claims>) -> Response {
     let kind = if is_grpc {
         Kind::Grpc
@@ -57,6 +62,7 @@ pub fn metered(response: Response, is_grpc: bool, account: Account, request: Arc
 }
 
 impl Metered {
+    /// The last frame of a response that is refused for lack of memory.
     fn refusal(&self) -> Frame<Bytes> {
         if let Kind::Events = self.kind {
             return Frame::data(adapters::error_event(&overloaded()).into());
@@ -90,15 +96,16 @@ impl HttpBody for Metered {
             }
             other => return Poll::Ready(other),
         };
-        // A first message may be the only answer to a call that cannot be repeated.
-        let may_overdraw = match self.kind {
-            Kind::Grpc => is_first,
-            Kind::Events => false,
-            Kind::Plain => true,
+        // The first gRPC message may be the only reply to a call that cannot be repeated, so it is sent even
+        // when the budget is spent.
+        let overdraft = match self.kind {
+            Kind::Grpc if is_first => Overdraft::Allowed,
+            Kind::Grpc | Kind::Events => Overdraft::Refused,
+            Kind::Plain => Overdraft::Allowed,
         };
-        let frame = match self.account.claim(Direction::Response, data.len(), may_overdraw) {
-            Some(claim) => Frame::data(Bytes::from_owner(Unsent { data, _claim: claim })),
-            None => {
+        let frame = match self.account.claim(Direction::Response, data.len(), overdraft) {
+            Ok(claim) => Frame::data(Bytes::from_owner(Unsent { data, _claim: claim })),
+            Err(NoRoom) => {
                 self.body = None;
                 self.refusal()
             }

@@ -33,7 +33,8 @@ impl<R: Unary> Call for R {
         let Some(options) = self.command_options() else { return };
         let options = options.get_or_insert_default();
         if options.command_id.is_empty() {
-            // Ids that rise with time keep a stream's receipts side by side in the store.
+            // The gateway stores each command's outcome under its id. Ids that rise with time keep those
+            // entries side by side in the store.
             options.command_id = uuid::Uuid::now_v7().simple().to_string();
         }
     }
@@ -63,7 +64,7 @@ fn carried_messages(request: &mut dyn Any) -> Option<(blob_scope::Kind, &mut [Me
 }
 
 impl crate::Client {
-    /// Creates a token and gives its secret, which is made here and never sent.
+    /// Creates a token and returns its secret, which is made here and never sent.
     pub async fn create_token(&self, token: Token) -> crate::Result<String> {
         let secret = crate::new_secret()?;
         let token = Token { secret_sha256: runstead_proto::token::secret_sha256(&secret), ..token };

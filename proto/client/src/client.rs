@@ -24,7 +24,7 @@ use crate::{
     status::error_of,
 };
 
-/// Longer than it takes for the shards of a lost node to be taken over.
+/// In a cluster, this is longer than the other nodes need to take over the streams of a node that has died.
 const TAKEOVER_TIME: Duration = Duration::from_secs(12);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -37,7 +37,7 @@ pub struct Options {
     pub token: String,
     /// A PEM certificate to trust in place of the system's.
     pub ca_pem: Option<Vec<u8>>,
-    /// How long to keep trying while the gateway is away or overloaded. 30 seconds by default.
+    /// How long to keep trying while the gateway is unreachable or overloaded. 30 seconds by default.
     pub retry_for: Duration,
 }
 
@@ -101,7 +101,8 @@ impl Client {
     }
 
     /// Makes a unary call. A command gets an id if it has none, so that retrying it is safe, and
-    /// content too large for one request is first uploaded as blobs. A call of a tool is never retried.
+    /// content too large for one request is first uploaded as blobs. A method that is unsafe to repeat, such
+    /// as a tool call, is never retried.
     pub async fn call<C: Call>(&self, mut request: C) -> Result<C::Response> {
         request.prepare();
         self.upload_large_content(&mut request).await?;
@@ -193,7 +194,7 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// Waits if the error is worth another attempt, and otherwise gives it back.
+    /// Waits if the error is worth another attempt, and otherwise returns the error.
     pub async fn wait_to_retry(&mut self, error: Error) -> Result<()> {
         if !error.is_transient() {
             return Err(error);

@@ -22,11 +22,13 @@ use tower::{ServiceExt, util::BoxCloneSyncService};
 use crate::status::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// For connecting, and for each half of a keepalive, when there is another gateway to turn to.
+/// Replaces `TIMEOUT` when there is another gateway to fail over to. It bounds connecting, the interval
+/// between keepalive pings, and the wait for a ping's answer.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
 
+/// A transport to each gateway, and which of them is in use.
 pub struct Gateways {
     transports: Vec<Transport>,
     /// Rises by one at each failover. Modulo the count of transports, it is the index of the one in use.

@@ -1,4 +1,5 @@
-//! A Runstead client that reconnects, resumes and retries by itself.
+//! The Rust client of a Runstead gateway. It reconnects after a lost connection, retries calls, and resumes
+//! subscriptions where they were cut off. Start with [`Client`].
 //!
 //! ```no_run
 //! # async fn example() -> runstead_client::Result<()> {
@@ -34,7 +35,8 @@ pub use runstead_proto::{Replica, Result, StreamKind, StreamName, v1};
 pub use status::{ERROR_DOMAIN, error_of};
 pub use work::{Job, Notice, Notices, Reporter, Work, WorkEvent};
 
-/// With the value `agent`, a call gives up what only a person may do.
+/// A request header. With the value `agent`, the call counts as an agent's, and cannot do what only a person
+/// may.
 pub const ACTING_HEADER: &str = "runstead-acting-as";
 
 /// The generated tonic clients and servers, which neither retry nor resume.

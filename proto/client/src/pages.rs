@@ -9,7 +9,8 @@ use crate::{Call, Client};
 pub trait Paged: Call {
     type Item: Send;
 
-    /// Takes a page's items, and points the request at the next page. `false` if there is none.
+    /// Takes a page's items, and points the request at the next page. The flag says whether there is a next
+    /// page.
     #[doc(hidden)]
     fn turn(&mut self, response: Self::Response) -> (Vec<Self::Item>, bool);
 }

@@ -26,7 +26,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::{Call, Client, client::ended_early};
 
-/// How much may be unanswered at once.
+/// The window: the total size of the commands that may be unanswered at once.
 const WINDOW_BYTES: usize = 16 * MIB;
 /// A smaller command counts as this much, which limits the window to 4,096 commands.
 const MIN_COMMAND_BYTES: usize = 4 * KIB;
@@ -68,6 +68,7 @@ pub struct Pipeline {
 }
 
 impl Client {
+    /// Starts a pipeline. Its call to the gateway opens with the first command.
     pub fn pipeline(&self) -> Pipeline {
         let (queue, commands) = mpsc::unbounded_channel();
         let producer_id = uuid::Uuid::now_v7().simple().to_string();
@@ -91,7 +92,7 @@ impl Pipeline {
     }
 }
 
-/// A pipelined command's reply, once it is durable. Dropping it does not call the command off.
+/// A pipelined command's reply, once it is durable. Dropping it does not cancel the command.
 pub struct PendingReply<C>(oneshot::Receiver<Result<Reply>>, PhantomData<fn() -> C>);
 
 impl<C: Pipelined> Future for PendingReply<C> {

@@ -66,10 +66,11 @@ impl Client {
 
     /// Every session, then each one again whenever it changes, across reconnections.
     pub fn watch_sessions(&self, request: WatchSessionsRequest) -> Responses<WatchSessionsResponse> {
+        let is_endless = true;
         self.resuming(
             "/runstead.v1.SessionService/WatchSessions",
             request,
-            true,
+            is_endless,
             |request, response: &WatchSessionsResponse| {
                 if !response.cursor.is_empty() {
                     request.cursor.clone_from(&response.cursor);
@@ -82,7 +83,8 @@ impl Client {
     /// A page of each listing that is asked for, then each one again whenever it changes. A page replaces the
     /// last one of its listing, so nothing is resumed: after a reconnection every page comes again.
     pub fn watch_listings(&self, request: WatchListingsRequest) -> Responses<WatchListingsResponse> {
-        self.resuming("/runstead.v1.StreamService/WatchListings", request, true, |_, _| true)
+        let is_endless = true;
+        self.resuming("/runstead.v1.StreamService/WatchListings", request, is_endless, |_, _| true)
     }
 
     /// A stream's live rows.
@@ -99,6 +101,7 @@ impl Client {
         .await
     }
 
+    /// Has the gateway check its store, and returns its reports as they come.
     pub async fn verify(&self) -> Result<Responses<VerifyResponse>> {
         self.retrying(|| self.open("/runstead.v1.AdminService/Verify", stream::iter([VerifyRequest {}])))
             .await

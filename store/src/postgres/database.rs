@@ -28,6 +28,7 @@ pub type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 /// For `query_raw`, which needs a type even for an empty list.
 pub const NO_PARAMETERS: [i32; 0] = [];
 
+/// A pool of connections, with a signal that cancels its queries while the database is unavailable.
 pub struct Database {
     pool: Pool,
     /// Why the database is unavailable, for as long as it is. The task that renews the lease decides that.
@@ -76,7 +77,7 @@ impl Database {
     /// Runs `work`, and cancels it with an error as soon as the database is known to be unavailable.
     pub async fn while_available<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut problems = self.problem.clone();
-        // This gives `None` in a standalone pool, and the branch below is then disabled.
+        // This returns `None` in a standalone pool, and the branch below is then disabled.
         let problem = async { problems.wait_for(Option::is_some).await.ok()?.clone() };
         tokio::select! {
             biased;
@@ -138,8 +139,8 @@ impl From<tokio_postgres::Error> for StoreError {
         let message = refusal.message().to_owned();
         // The first two characters of an SQLSTATE are its class.
         match refusal.code().code().get(..2) {
-            // These can pass: a lost connection (08), a conflict (23, 40, 55), a standby (25), a lack of
-            // resources (53), a shutdown (57), and a shard that another node has taken (P0).
+            // These can be temporary: a lost connection (08), a conflict (23, 40, 55), a standby (25), a lack
+            // of resources (53), a shutdown (57), and a shard that another node has taken (P0).
             Some("08" | "23" | "25" | "40" | "53" | "55" | "57" | "P0") => Self::Unavailable(message),
             Some("XX") => Self::Corrupt(format!("the database is damaged ({message}); restore a backup")),
             _ => Self::Io(format!("the database refuses: {message}")),

@@ -35,7 +35,7 @@ pub fn add_checksum(stream: &str, key: &[u8], value: &[u8]) -> Vec<u8> {
     [&checksum(stream, key, value), value].concat()
 }
 
-/// Checks a stored value, and gives it without its checksum.
+/// Checks a stored value, and returns it without its checksum.
 pub fn verify_checksum(stream: &str, key: &[u8], stored: &[u8]) -> Result<Bytes> {
     match stored.split_first_chunk() {
         Some((expected, value)) if *expected == checksum(stream, key, value) => {
@@ -69,7 +69,8 @@ impl ShardEpochs {
     }
 }
 
-/// A row of the table `runs`, which holds blocks of records.
+/// A row of the table `runs`, which holds blocks of consecutive records. It has nothing to do with a task's
+/// runs.
 struct BlockRow {
     stream: Arc<str>,
     first_seq: i64,
@@ -127,8 +128,8 @@ impl Batch {
         Ok(batch)
     }
 
-    /// Writes the batch in one statement, and gives the journal's end. Unless `changes` is empty, it becomes
-    /// the journal's next entry, marked as that of the node `writer`.
+    /// Writes the batch in one statement, and returns the journal's end. Unless `changes` is empty, it
+    /// becomes the journal's next entry, marked as that of the node `writer`.
     pub async fn append(
         &self,
         client: &impl GenericClient,

@@ -4,6 +4,9 @@
 //! another node deletes the row, which frees its shards. Leases only decide when a shard may be taken. What
 //! makes that safe is the shard's epoch, which is raised whenever the shard is taken, and checked by every
 //! append.
+//!
+//! A *tenure* is one unbroken period in which this node owns a shard. The *view* is this node's latest copy
+//! of the list of nodes and of the shards' owners.
 
 use std::{
     sync::Arc,
@@ -38,7 +41,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(200);
 /// A lease that ends far in the future counts as expired too. It was written before the database's clock went
 /// back, and has not been renewed since.
 const HAS_EXPIRED: &str = "lease_until NOT BETWEEN now() AND now() + interval '1 minute'";
-/// Gives no row if another node has taken this address, unless `$7` says that this one is only now joining.
+/// Returns no row if another node has taken this address, unless `$7` says that this one is only now joining.
 const RENEW: &str = "INSERT INTO runstead.nodes AS own VALUES ($1, $2, $3, $4, $5, now() + make_interval(secs => $6)) \
     ON CONFLICT (address) DO UPDATE SET (certificate, version, started_micros, takes_shards, lease_until) = \
         ($2, $3, $4, $5, excluded.lease_until) WHERE own.started_micros = $4 OR $7 RETURNING 1";
@@ -55,6 +58,7 @@ pub enum LeaseRequest {
     Leave(oneshot::Sender<()>),
 }
 
+/// The state of the task that renews the lease.
 pub struct LeaseKeeper {
     pub shared: Arc<Shared>,
     /// A connection of its own, so that a renewal never waits behind other queries.
@@ -62,6 +66,7 @@ pub struct LeaseKeeper {
     pub node: Node,
     /// The queue of this node's writer.
     pub jobs: mpsc::UnboundedSender<Job>,
+    /// Whether a renewal has succeeded. Only until then may this node replace another's row at its address.
     pub has_joined: bool,
 }
 
@@ -184,8 +189,8 @@ impl LeaseKeeper {
         Ok(())
     }
 
-    /// Fills in the view's owners. It gives the shards that the database lists under this node's address, but
-    /// for which the node has no tenure: that has ended, or belonged to an earlier process.
+    /// Fills in the view's owners. It returns the shards that the database lists under this node's address,
+    /// but for which the node has no tenure, because the tenure has ended or belonged to an earlier process.
     async fn read_owners(&self, view: &mut View) -> Result<Vec<i32>> {
         let rows =
             self.database.query("SELECT id, owner, epoch FROM runstead.shards ORDER BY id", &[]).await?;
@@ -275,7 +280,8 @@ impl LeaseKeeper {
         Ok(())
     }
 
-    /// Extends this node's lease and removes the nodes whose leases have expired. It gives those that remain.
+    /// Extends this node's lease and removes the nodes whose leases have expired. It returns those that
+    /// remain.
     async fn renew(&mut self) -> Result<Vec<Arc<Node>>> {
         self.extend_own_lease().await?;
         let sql = format!("SELECT *, {HAS_EXPIRED} AS has_expired FROM runstead.nodes ORDER BY address");

@@ -1,5 +1,6 @@
 //! Copies a sled store into an empty database. The log keeps its identity and its positions, so that clients'
-//! cursors stay valid.
+//! cursors stay valid. Elsewhere in this file, a cursor is the place in the sled store that the copy has
+//! reached.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -62,7 +63,8 @@ impl PostgresLog {
         report: impl Fn(&str, u64),
     ) -> Result<Migrated> {
         let mut connection = Database::standalone(url, "runstead migrate", 1)?.connection().await?;
-        // This lock lasts as long as the connection, so that two attempts cannot run at once.
+        // This lock lasts as long as the connection, so that two attempts cannot run at once. All of
+        // Runstead's advisory locks have the same first number.
         connection.batch_execute("SELECT pg_advisory_lock(1920298611, 2)").await?;
         source.flush_to_sled().await?;
         let cursor = begin(&mut connection, source, vault_key).await?;
@@ -92,7 +94,7 @@ fn holds_another_log() -> StoreError {
     )
 }
 
-/// Creates the tables if need be, and gives the cursor after which to copy. `None` means that an earlier
+/// Creates the tables if need be, and returns the cursor after which to copy. `None` means that an earlier
 /// attempt has finished.
 async fn begin(connection: &mut Object, source: &SledLog, vault_key: &[u8; 32]) -> Result<Option<Vec<u8>>> {
     let transaction = connection.transaction().await?;
@@ -163,6 +165,7 @@ async fn write_step(connection: &mut Object, step: Vec<Item>, cursor: &[u8]) -> 
             _ => {}
         }
     }
+    // No node is running, so no shard is checked, and 0 stands in for the writing node's id.
     Batch::of(step)?.append(&transaction, 0, &ShardEpochs::none(), &[]).await?;
     transaction.batch_execute(MERGE_ALL).await?;
     let sql = "INSERT INTO runstead.journal SELECT unnest($1::bigint[]), 0, unnest($2::bytea[])";

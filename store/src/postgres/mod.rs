@@ -46,7 +46,8 @@ use crate::{
     Scan, Shards, StoreError, item::Item, sled_log::BackupWriter,
 };
 
-/// The journal names each entry's writer by the time at which that node started. This names no node.
+/// The journal identifies the node that wrote each entry by the time at which that node started. This value
+/// matches no node.
 const NO_WRITER: i64 = -1;
 /// How long [`PostgresLog::join_alone`] waits for every shard. It is several times a lease, because a
 /// restored database still lists nodes, whose leases must expire first.
@@ -56,7 +57,8 @@ const LARGEST_PIECE_BYTES: i64 = 1 << 29;
 
 pub struct PostgresOptions {
     pub node: Node,
-    /// The key itself is not stored, only a check by which a node with another key is refused.
+    /// The key itself is not stored, only a value derived from it, by which a node with another key is
+    /// refused.
     pub vault_key: [u8; 32],
     /// The number of connections for reading and for merging receipts. A node has three more: for commits,
     /// for its lease and for notifications.
@@ -83,7 +85,7 @@ impl PostgresLog {
         Self::join_as(url, options.node, Some(&options.vault_key), options.connections).await
     }
 
-    /// Joins a log that exists, as a node that serves nobody and opens no secret, and waits for all its
+    /// Joins a log that exists, as a node that serves no client and has no vault key, and waits for all its
     /// shards. No other node may be running.
     pub async fn join_alone(url: &PostgresUrl, node: Node) -> Result<Self> {
         let log = Self::join_as(url, node, None, 1).await?;
@@ -160,7 +162,7 @@ impl PostgresLog {
             _tasks: JoinSet::new(),
             _lease_keeper: None,
         };
-        // This also sets the position that `Log::position` gives.
+        // This also sets the position that `Log::position` returns.
         log.latest_position().await?;
         Ok(log)
     }
@@ -190,6 +192,7 @@ impl PostgresLog {
         let database = &self.shared.database;
         let append = async {
             let connection = database.connection().await?;
+            // These items add no journal entry and stage no receipt, so the writer's id, 0, is not stored.
             batch.append(&connection, 0, &ShardEpochs::none(), &[]).await?;
             Ok(())
         };
@@ -197,8 +200,8 @@ impl PostgresLog {
     }
 }
 
-/// Creates or upgrades the tables, and marks the database as used. It gives the header as it was before that
-/// mark.
+/// Creates or upgrades the tables, and marks the database as used. It returns the header as it was before
+/// that mark.
 async fn prepare_database(database: &Database, vault_key: Option<&[u8; 32]>) -> Result<Header> {
     let mut connection = database.connection().await?;
     let transaction = connection.transaction().await?;
@@ -330,8 +333,13 @@ impl Log for PostgresLog {
     }
 
     async fn purge(&self, stream: &str) -> Result<Purged> {
-        // A stream that was purged before has no head, and purging it again finishes that work.
-        let record_count = self.head(stream).await.unwrap_or(0);
+        // A stream that was purged before has no head, and purging it again finishes that work. A damaged
+        // stream must be purgeable too.
+        let record_count = match self.head(stream).await {
+            Ok(head) => head,
+            Err(StoreError::Purged(_) | StoreError::Corrupt(_)) => 0,
+            Err(error) => return Err(error),
+        };
         self.on_writer(|answer| Job::WriteTombstone(stream.into(), answer)).await?;
         self.shared.merge_receipts().await?;
         let blob_count = self.shared.remove_purged_data(stream).await?;

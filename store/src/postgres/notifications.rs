@@ -29,7 +29,8 @@ pub async fn run(shared: Arc<Shared>, url: PostgresUrl) {
 async fn run_connection(shared: &Shared, url: &PostgresUrl) -> Result<Infallible> {
     let (client, mut connection) =
         url.config.clone().application_name("runstead hints").connect(url.tls.clone()).await?;
-    // A notification about the journal names its sender, so that a node can ignore its own.
+    // A notification about the journal names its sender, so that a node can ignore its own. The time at which
+    // a node started serves as its id.
     let own_id = shared.started_micros.to_string();
     let receive = async {
         let mut messages = stream::poll_fn(|context| connection.poll_message(context));

@@ -32,8 +32,8 @@ impl Shared {
         }
     }
 
-    /// If it meets damage after some good records, it gives those. The next read then starts at the damage,
-    /// and fails.
+    /// Reads the records after `after_seq`. If it meets damage after some good records, it returns the good
+    /// ones. The next read then starts at the damage, and fails.
     pub async fn read(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
         let sql = "SELECT first_seq, value FROM runstead.read($1, $2, $3)";
         let blocks = self.database.query(sql, &[&stream, &clamped(after_seq), &clamped(limit_bytes)]).await?;
@@ -72,6 +72,7 @@ impl Shared {
     }
 
     pub async fn scan(&self, stream: &str, scan: Scan) -> Result<Vec<(Vec<u8>, Bytes)>> {
+        /// An entry of a PostgreSQL index has at most this many bytes.
         const LONGER_THAN_ANY_KEY: usize = 2704;
         let just_after = |key: &[u8]| [key, &[0]].concat();
         // The range includes its start, and excludes its end.
@@ -125,7 +126,7 @@ impl Shared {
         rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
     }
 
-    /// Reads the journal after a position, and gives the last position read and the changes. Those made by
+    /// Reads the journal after a position, and returns the last position read and the changes. Those made by
     /// the node `unwanted_writer` are left out.
     pub async fn journal(
         &self,

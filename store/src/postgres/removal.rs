@@ -6,7 +6,7 @@ use crate::{Position, RECEIPT_LIFE_MICROS, Result, lists};
 
 const ROWS_PER_STEP: usize = 2048;
 
-/// Removes a stream's links, and the blobs that no other stream links. It gives the number of those blobs.
+/// Removes a stream's links, and the blobs that no other stream links. It returns the number of those blobs.
 const UNLINK_BLOBS: &str = "WITH unlinked AS (DELETE FROM runstead.links WHERE stream = $1 RETURNING blob), gone AS (\
     DELETE FROM runstead.blobs WHERE key = ANY (ARRAY(SELECT blob FROM unlinked)) \
     AND NOT EXISTS (SELECT FROM runstead.links WHERE blob = key AND stream <> $1) RETURNING 1) SELECT count(*) FROM gone";
@@ -26,7 +26,7 @@ impl Shared {
         }
     }
 
-    /// Removes the data of a stream that has a tombstone, and gives the number of blobs that went with it.
+    /// Removes the data of a stream that has a tombstone, and returns the number of blobs that went with it.
     /// Its staged receipts must have been merged.
     pub async fn remove_purged_data(&self, stream: &str) -> Result<u64> {
         let blob_count: i64 = self.database.value(UNLINK_BLOBS, &[&stream]).await?;

@@ -9,14 +9,15 @@ use crate::{LogId, Result, StoreError};
 
 /// Schema version N is the result of the first N of these scripts. One that has been released never changes.
 const MIGRATIONS: [&str; 2] = [include_str!("schema/1.sql"), include_str!("schema/2.sql")];
-/// Makes nodes that start together take turns.
+/// An advisory lock that makes nodes which start together take turns. The number is "runs" in ASCII.
 pub const LOCK: &str = "SELECT pg_advisory_xact_lock(1920298611, 0)";
 
 /// The one row of `runstead.log`.
 pub struct Header {
     pub id: LogId,
     pub version: usize,
-    /// Shows whether a node has the right vault key, and reveals nothing of it.
+    /// An HMAC made with the vault key. It tells whether a node has the right key, and does not reveal the
+    /// key.
     pub key_check: Vec<u8>,
     /// Whether any node has ever started on this database.
     pub has_served: bool,

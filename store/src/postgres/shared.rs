@@ -64,7 +64,8 @@ impl Shared {
         });
     }
 
-    /// Replaces the view, and ends the tenures that the new one lacks.
+    /// Replaces the list of nodes and owners. If this node no longer owns a shard, its tenure of that shard
+    /// is ended, which cancels the work that depends on it.
     pub fn publish_view(&self, view: View) {
         self.view.send_modify(|current| {
             for (old, new) in current.owners.iter().zip(&view.owners) {

@@ -1,12 +1,14 @@
-//! Receipts that are committed, but not yet merged into the table `receipts`.
+//! Receipts that are committed, but not yet merged into the table `receipts`. A receipt is the stored outcome
+//! of a command, from which a retry of that command gets the same reply.
 //!
-//! A client that pipelines commands rewrites one receipt with every commit, and updating its row would cost
-//! the database more than the record does. So a group's receipts are staged as one row of the table
-//! `loose_receipts`. The SQL function `file_receipts` later merges such rows in bulk, and then writes only
-//! the last value of each receipt.
+//! A client that pipelines commands rewrites one receipt with every commit. Updating that receipt's row each
+//! time would cost the database more than storing the commit's records. So the receipts of each group commit
+//! are first *staged*: inserted together as one row of a staging table. Later they are *merged* into
+//! `receipts` in bulk, which writes only the last value of each. The schema has other words for these: the
+//! staging table is `loose_receipts`, and the SQL function that merges is `file_receipts`.
 //!
-//! Lookups read only `receipts`, so a node merges what it has staged before it looks up one of those. Once it
-//! has taken a shard, it merges what every node has staged before it looks up or writes any receipt.
+//! Lookups read only `receipts`, so a node merges before it looks up a receipt that it has staged. After it
+//! has taken over a shard, it merges what every node has staged before it looks up or writes any receipt.
 
 use std::{
     collections::HashSet,
@@ -21,14 +23,14 @@ use tokio::sync::Notify;
 use super::Shared;
 use crate::{Result, item::Item};
 
-/// A merge starts once this much is staged. It sorts the receipts, and this much fits in the default
-/// `work_mem`.
+/// A merge starts once this much is staged. A merge sorts the receipts, and this much fits in PostgreSQL's
+/// default `work_mem`.
 const MERGE_AT_BYTES: usize = 1 << 20;
 /// Beyond this the writer waits for a merge, so that a node which takes over has little to merge.
 const MOST_BYTES: usize = 8 << 20;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
-/// Merges the staged receipts of every node.
+/// Merges the staged receipts of every node. `NULL` selects all nodes, and 0 starts at the first staged row.
 pub const MERGE_ALL: &str = "SELECT runstead.file_receipts(NULL, 0)";
 
 /// A set of receipts, by the hashes of their keys. A collision costs only an early merge.
@@ -56,8 +58,10 @@ impl ReceiptSet {
     }
 }
 
+/// The receipts that may still be in the staging table.
 #[derive(Default)]
 struct Unmerged {
+    /// Receipts that no merge has started on.
     waiting: ReceiptSet,
     /// Receipts stay here until a merge that began after they were staged has succeeded.
     being_merged: ReceiptSet,
@@ -69,7 +73,7 @@ impl Unmerged {
     }
 }
 
-/// This node's record of the receipts that it has staged, or has taken over with a shard.
+/// Tracks, in memory, the receipts that this node has staged or has taken over with a shard.
 #[derive(Default)]
 pub struct StagedReceipts {
     hasher: RandomState,
@@ -92,7 +96,8 @@ impl StagedReceipts {
         receipts
     }
 
-    /// Records receipts as staged. Call it once their group has committed, and before anyone is told of that.
+    /// Notes receipts as staged. Call it after their group commit has succeeded, and before its callers are
+    /// told.
     pub fn add(&self, receipts: ReceiptSet) {
         let mut unmerged = self.unmerged.lock();
         unmerged.waiting.extend(receipts);
@@ -144,10 +149,12 @@ impl Shared {
         if is_inherited {
             self.database.query(MERGE_ALL, &[]).await?;
         } else {
+            // A staged row names its node by the time at which that node started, which serves as its id.
             let sql = "SELECT runstead.file_receipts($1, $2)";
             let last_id =
                 self.database.optional_value(sql, &[&self.started_micros, &*merged_through]).await?;
-            // There is none if a sweep or another node has merged the rows already.
+            // There is no id if the rows were merged already, by another node or by the periodic clean-up in
+            // `Log::sweep`.
             if let Some(last_id) = last_id {
                 *merged_through = last_id;
             }
@@ -158,14 +165,21 @@ impl Shared {
 }
 
 /// Merges whenever enough is staged. It is a task of its own, so that commits do not wait for it.
+///
+/// A failed merge is retried without limit, since the receipts stay safely staged. If the failure lasts, the
+/// writer comes to need a merge itself, and commits then fail with its error.
 pub async fn merge_in_background(shared: Arc<Shared>) {
     loop {
         shared.staged_receipts.merge_needed.notified().await;
         if !shared.staged_receipts.unmerged.lock().needs_merge() {
             continue;
         }
+        let mut reported = None;
         while let Err(error) = shared.merge_receipts().await {
-            tracing::debug!(%error, "staged receipts could not be merged");
+            if reported.as_ref() != Some(&error) {
+                tracing::warn!(%error, "staged receipts could not be merged; trying again");
+                reported = Some(error);
+            }
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         }
     }

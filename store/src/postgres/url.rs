@@ -45,9 +45,13 @@ fn roots(file: Option<&str>) -> Result<Trust> {
         Some(file) => file,
     };
     let found: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    let unreadable = |cause: &dyn fmt::Display| {
+        StoreError::Io(format!("the sslrootcert {file} is not a readable PEM certificate: {cause}"))
+    };
     match found {
         Ok(certificates) if !certificates.is_empty() => Ok(Trust::Roots(certificates)),
-        _ => Err(StoreError::Io(format!("the sslrootcert {file} is not a readable PEM certificate"))),
+        Ok(_) => Err(unreadable(&"it has none")),
+        Err(cause) => Err(unreadable(&cause)),
     }
 }
 

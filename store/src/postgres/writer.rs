@@ -29,6 +29,8 @@ const BLOCK_BYTES: usize = 3900;
 /// The limit on a key together with its stream's name. An entry of an index can have 2,704 bytes.
 const KEY_BYTES: usize = 2600;
 
+/// A request to the writer. To claim a stream is to become its only writer, as [`crate::Log::claim`]
+/// describes.
 pub enum Job {
     Append(Box<Commit>, Completion),
     /// Answered once the stream's earlier commits are done. The caller then reads the stream's head, so that
@@ -42,6 +44,7 @@ pub enum Job {
     Barrier(oneshot::Sender<()>),
 }
 
+/// The state of the task that commits.
 pub struct Writer {
     shared: Arc<Shared>,
     database: Database,
@@ -114,6 +117,7 @@ impl Writer {
 
     fn claim(&mut self, stream: Arc<str>) -> Result<Fence> {
         let tenure = self.tenure(&stream)?;
+        // The head of 0 is a placeholder, until the caller sends `Job::SetHead`.
         Ok(self.claims.grant(stream, 0, tenure))
     }
 
@@ -182,7 +186,7 @@ impl Writer {
         self.size_bytes = 0;
     }
 
-    /// Writes in one statement, and gives the journal's end.
+    /// Writes in one statement, and returns the journal's end.
     async fn write(
         &mut self,
         WriteSet { items, changes }: WriteSet,
@@ -231,8 +235,8 @@ fn is_plain_rollback(cause: &tokio_postgres::Error) -> bool {
 /// How many commits the next group may have, counting the job that the writer has taken already. That is half
 /// of those that are queued or were just answered.
 ///
-/// Clients that were answered together come back together. In one large group they would leave the node and
-/// the database idle by turns. With two even groups, the node serves one while the database commits the
+/// Clients that are answered together send their next commits together. One large group would leave the node
+/// and the database idle by turns. With two even groups, the node serves one while the database commits the
 /// other.
 async fn group_limit(jobs: &mpsc::UnboundedReceiver<Job>, previous_count: usize) -> usize {
     for _ in 0..YIELDS_PER_GROUP {

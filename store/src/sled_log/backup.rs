@@ -8,7 +8,7 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, ErrorKind, Read},
     path::Path,
     sync::Arc,
 };
@@ -80,7 +80,7 @@ impl WriteCapture {
 }
 
 impl SledLog {
-    /// Sends a backup file, and gives what could not be read.
+    /// Sends a backup file, and returns what could not be read.
     pub(super) async fn send_backup(&self, chunks: mpsc::Sender<Bytes>) -> Result<Vec<Damage>> {
         let _exclusive = self.backup_lock.write().await;
         let running = self.shared.check_running();
@@ -98,7 +98,8 @@ impl SledLog {
                 Ok(file)
             }
         };
-        // The errors of these two steps wait, because the capture must be stopped whatever happens.
+        // The errors of these two steps are returned later, because the capture must be stopped whatever
+        // happens.
         let copied = self.on_blocking_thread(copy_keys).await;
         let flushed = self.flush_to_sled().await;
         self.on_blocking_thread(Shared::stop_capture).await?;
@@ -153,7 +154,7 @@ impl BackupWriter {
         Ok(())
     }
 
-    /// Ends the file with the last captured writes and the blobs, and gives what could not be read. The
+    /// Ends the file with the last captured writes and the blobs, and returns what could not be read. The
     /// capture must have been stopped.
     fn finish(mut self, shared: &Shared, capture: &WriteCapture) -> Result<Vec<Damage>> {
         self.copy_writes(&capture.take()?)?;
@@ -219,7 +220,7 @@ pub fn restore(home: &Path, file: &Path) -> Result<()> {
     folder.create(|new_store, db| replay(&mut input, file, new_store, db))
 }
 
-/// Applies the file's entries to a new store, and gives the identity of the restored log.
+/// Applies the file's entries to a new store, and returns the identity of the restored log.
 fn replay(input: &mut impl Read, file: &Path, new_store: &Path, db: &sled::Db) -> Result<LogId> {
     let damaged = || StoreError::Corrupt(format!("{} is truncated or damaged", file.display()));
     let store = |writes: Writes| -> Result<()> {
@@ -231,7 +232,10 @@ fn replay(input: &mut impl Read, file: &Path, new_store: &Path, db: &sled::Db) -
     let mut origin = None;
     let mut writes = Writes::new();
     loop {
-        let BackupEntry { tag, key, value } = read_entry(input).ok_or_else(damaged)?;
+        let BackupEntry { tag, key, value } = read_entry(input).map_err(|cause| match cause.kind() {
+            ErrorKind::UnexpectedEof | ErrorKind::InvalidData => damaged(),
+            _ => with_path(file)(cause),
+        })?;
         match tag {
             ORIGIN => origin = Some(Uuid::from_slice(&key).map_err(|_| damaged())?),
             PUT => writes.push((key.into(), Some(value.into()))),
@@ -273,27 +277,28 @@ struct BackupEntry {
     value: Vec<u8>,
 }
 
-/// `None` if the entry is incomplete or fails its checksum.
-fn read_entry(input: &mut impl Read) -> Option<BackupEntry> {
-    let number = |bytes: &[u8]| bytes.first_chunk().map(|chunk| u32::from_be_bytes(*chunk));
+/// Fails with `UnexpectedEof` if the entry is incomplete, and with `InvalidData` if it fails its checksum.
+fn read_entry(input: &mut impl Read) -> io::Result<BackupEntry> {
+    let number = |bytes: &[u8]| u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+    // The header is the tag, the key's length and the value's length.
     let header = read_bytes(input, 9)?;
-    let key = read_bytes(input, number(&header[1..])?)?;
-    let value = read_bytes(input, number(&header[5..])?)?;
-    let checksum = number(&read_bytes(input, 4)?)?;
+    let key = read_bytes(input, number(&header[1..]))?;
+    let value = read_bytes(input, number(&header[5..]))?;
+    let checksum = number(&read_bytes(input, 4)?);
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(&header);
     hasher.update(&key);
     hasher.update(&value);
     if hasher.finalize() != checksum {
-        return None;
+        return Err(ErrorKind::InvalidData.into());
     }
-    Some(BackupEntry { tag: header[0], key, value })
+    Ok(BackupEntry { tag: header[0], key, value })
 }
 
 /// Reads exactly `length` bytes. The buffer grows with the data, so that a damaged length cannot reserve more
 /// memory than the file holds.
-fn read_bytes(input: &mut impl Read, length: u32) -> Option<Vec<u8>> {
+fn read_bytes(input: &mut impl Read, length: u32) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input.take(length.into()).read_to_end(&mut bytes).ok()?;
-    if bytes.len() == length as usize { Some(bytes) } else { None }
+    input.take(length.into()).read_to_end(&mut bytes)?;
+    if bytes.len() == length as usize { Ok(bytes) } else { Err(ErrorKind::UnexpectedEof.into()) }
 }

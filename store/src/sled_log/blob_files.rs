@@ -39,7 +39,7 @@ impl BlobFiles {
     }
 
     /// Stores a blob, durably on return. If it is there already, its modification time is renewed, so that
-    /// the sweep leaves it for another day.
+    /// the periodic removal of unlinked blobs spares it for another day.
     pub fn put(&self, key: BlobKey, data: &[u8]) -> Result<()> {
         let path = self.path(key);
         if let Ok(file) = File::options().write(true).open(&path) {

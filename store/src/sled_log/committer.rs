@@ -62,6 +62,7 @@ impl Group {
     }
 }
 
+/// The state of the thread that commits.
 pub struct Committer {
     pub shared: Arc<Shared>,
     write_ahead_log: WriteAheadLog,
@@ -130,6 +131,7 @@ impl Committer {
         }
     }
 
+    /// Makes the caller the stream's only writer, as [`crate::Log::claim`] describes.
     pub fn claim(&mut self, stream: &str) -> Result<Claim> {
         // After a failed sync, it is unknown where a stream ends.
         self.shared.check_running()?;
@@ -174,7 +176,8 @@ impl Committer {
         }
     }
 
-    /// Finds out whether the disk has room for a group, on top of what sled has yet to get.
+    /// Finds out whether the disk has room for a group, on top of the commits that are not yet flushed to
+    /// sled.
     fn check_disk(&mut self, group_bytes: usize) -> Disk {
         let unflushed_bytes = self.shared.memtables.read().size_bytes();
         if self.shared.space.check(unflushed_bytes + group_bytes).is_ok() {
@@ -190,7 +193,7 @@ impl Committer {
         }
     }
 
-    /// Makes the commits durable and then visible. It gives the journal's new end.
+    /// Makes the commits durable and then visible. It returns the journal's new end.
     fn write_group(&mut self, commits: Vec<LoggedCommit>) -> Result<Position> {
         let has_records = commits.iter().any(|commit| !commit.records.is_empty());
         let position = *self.shared.position.borrow() + u64::from(has_records);

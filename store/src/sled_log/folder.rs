@@ -36,7 +36,7 @@ impl Folder {
     }
 
     /// Builds a store beside its final place and then renames it, because sled cannot open one
-    /// whose creation was cut short. `fill` gets the new folder and gives the log's identity.
+    /// whose creation was cut short. `fill` gets the new folder and returns the log's identity.
     pub fn create(&self, fill: impl FnOnce(&Path, &sled::Db) -> Result<LogId>) -> Result<()> {
         let new_store = self.path.with_extension("new");
         if new_store.exists() {
@@ -175,7 +175,7 @@ pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).map_err(with_path(path))
 }
 
-/// Gives a function for `map_err` that adds the path to an I/O error.
+/// Returns a function for `map_err` that adds the path to an I/O error.
 pub fn with_path(path: &Path) -> impl Fn(io::Error) -> StoreError {
     move |cause| StoreError::Io(format!("{}: {cause}", path.display()))
 }

@@ -10,7 +10,7 @@
 //! | `d` time, stream and `D` stream | the due index, and each stream's entry in it |
 //! | `b` blob, stream and `B` stream, blob | blob links, both ways |
 //! | `t` stream | a tombstone |
-//! | `m` name | the journal's trim point, the last write-ahead entry that sled has, and what is migrated |
+//! | `m` name | the journal's trim point, the last write-ahead entry that sled has, and a migration mark |
 //!
 //! "Part" is the suffix that `value` adds to split a large value. A row's or receipt's key of over 128
 //! bytes is shortened, as `long_keys` describes.

@@ -163,7 +163,7 @@ impl Memtables {
     }
 }
 
-/// The first row at or beyond `from`, in the scan's direction. Of rows with equal keys it gives the newest,
+/// The first row at or beyond `from`, in the scan's direction. Of rows with equal keys it returns the newest,
 /// because `min_by` picks the first.
 fn nearest_row<'a>(
     newest_first: &[&'a StreamData],

@@ -141,6 +141,7 @@ impl SledLog {
         });
         let committer = catch_sled_panic(|| Committer::recover(shared.clone()))?;
         let (jobs, queue) = sync_mpsc::channel();
+        // The ballast is a file that holds disk space in reserve, for when the disk fills up.
         shared.space.restore_ballast()?;
         let readers = ReadPool::start()?;
         let committer =

@@ -67,8 +67,8 @@ impl Shared {
         records
     }
 
-    /// If it meets damage after some good records, it gives those. The next read then starts at the damage,
-    /// and fails.
+    /// If it meets damage after some good records, it returns the good ones. The next read then starts at the
+    /// damage, and fails.
     fn read_blocks(&self, stream: &str, after_seq: u64, limit_bytes: usize) -> Result<Vec<Bytes>> {
         let prefix = keys::records(stream);
         let mut next_seq = self.block_start(stream, after_seq.saturating_add(1))?.unwrap_or(1);
@@ -183,6 +183,7 @@ impl Shared {
             let Some(key) = scan.next_key(self)? else { break };
             let stream = keys::stream(&key)?;
             from = keys::after(&keys::records(stream));
+            // This leaves out a purged stream, and also one whose tombstone's page cannot be read.
             if self.require_unpurged(stream).is_ok() {
                 stored.push(stream.to_owned());
             }

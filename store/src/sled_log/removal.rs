@@ -25,7 +25,7 @@ impl SledLog {
         Ok(Purged { record_count, blob_count })
     }
 
-    /// Removes the data of a stream that has a tombstone, and gives the number of blobs that went with it.
+    /// Removes the data of a stream that has a tombstone, and returns the number of blobs that went with it.
     /// Keys on a damaged page stay for as long as that page may hold another stream's data too.
     async fn remove_purged_data(&self, stream: &str) -> Result<u64> {
         let blob_count = self.unlink_blobs(stream).await?;
@@ -104,7 +104,7 @@ fn next_receipt_day(shared: &Shared, from: &[u8]) -> Result<Option<u32>> {
     }
 }
 
-/// Removes the first keys of a range, and gives the last of them. `None` if the range is empty.
+/// Removes the first keys of a range, and returns the last of them. `None` if the range is empty.
 fn remove_some(shared: &Shared, range: Range<Vec<u8>>) -> Result<Option<Vec<u8>>> {
     let mut removals = Writes::new();
     for key in shared.db().range(range).keys().take(KEYS_PER_STEP) {
@@ -149,7 +149,7 @@ fn unfinished_purges(shared: &Shared) -> Result<Vec<String>> {
     Ok(streams)
 }
 
-/// Removes some of a stream's links, and the blobs that no other stream links. It gives the number of those
+/// Removes some of a stream's links, and the blobs that no other stream links. It returns the number of those
 /// blobs, or `None` if no link was left. It must run on the committer's thread, so that no commit links a
 /// blob meanwhile.
 fn unlink_some(shared: &Shared, stream: &str) -> Result<Option<u64>> {
@@ -160,6 +160,7 @@ fn unlink_some(shared: &Shared, stream: &str) -> Result<Option<u64>> {
         let link = link?;
         // A link that names no blob is removed all the same, since a damaged stream must be purgeable.
         if let Ok(blob) = BlobKey::from_bytes(&link[prefix.len()..]) {
+            // The one link that is ignored is this stream's own.
             if !is_linked(shared, blob, 1) {
                 shared.blobs.remove(blob)?;
                 removed_count += 1;

@@ -62,6 +62,7 @@ pub fn read_until_damage(
     }
 }
 
+/// A scan of a range of keys, in steps. After damage it *probes*: it tries later keys until one can be read.
 pub struct SalvageScan {
     /// Where the next step starts. It is `None` once the scan has ended.
     from: Option<Bound<Vec<u8>>>,

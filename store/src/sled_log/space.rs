@@ -17,6 +17,8 @@ const LAST_RESORT_BYTES: u64 = 2 << 20;
 /// Opening writes a table of all pages, which is under a hundredth of the database.
 const REOPEN_SHARE: u64 = 100;
 
+/// Checks the free space on the store's disk.
+///
 /// Ordinary commits stop while `reserve_bytes` are still free. Other programs could fill that space too, so
 /// the store also keeps a ballast file, which it deletes when opening or housekeeping needs the room.
 pub struct Space {
@@ -49,7 +51,7 @@ impl Space {
 
     /// Creates the ballast file again, if it is missing or too small and there is ample room.
     pub fn restore_ballast(&self) -> Result<()> {
-        // It also holds the room to flush both write-ahead files to sled, as far as the disk allows.
+        // The ballast also holds the room to flush both write-ahead files to sled, as far as the disk allows.
         let wanted_bytes = self.reserve_bytes.saturating_add(4 * FILE_BYTES).min(self.free_bytes()? / 3);
         let held_bytes = fs::metadata(&self.ballast).map_or(0, |metadata| metadata.len());
         if held_bytes < self.reserve_bytes && wanted_bytes >= self.reserve_bytes {

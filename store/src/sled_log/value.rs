@@ -66,8 +66,8 @@ pub fn get(tree: &Tree, key: &[u8]) -> Result<Option<Bytes>> {
     Err(StoreError::Corrupt(format!("the value under \"{}\" fails its checksum", key.escape_ascii())))
 }
 
-/// Given a key and a part that a scan has found, reads the whole value, and gives it with its key. `None` for
-/// any part but the first, and for a value that was removed meanwhile.
+/// Given a key and a part that a scan has found, reads the whole value, and returns it with its key. `None`
+/// for any part but the first, and for a value that was removed meanwhile.
 pub fn read_scanned<'k>(tree: &Tree, stored_key: &'k [u8], part: IVec) -> Result<Option<(&'k [u8], Bytes)>> {
     let Some(key) = key_of_first_part(stored_key) else { return Ok(None) };
     let value = match assemble(tree, key, part)? {

@@ -106,7 +106,7 @@ fn body_numbered(bytes: &[u8], number: u64, seed: u32) -> Option<&[u8]> {
     valid_body(bytes, seed)
 }
 
-/// Searches all of `content` for valid entries with numbers above `known`, and gives the highest number.
+/// Searches all of `content` for valid entries with numbers above `known`, and returns the highest number.
 fn last_number_beyond(content: &[u8], known: u64, seed: u32) -> Option<u64> {
     let mut last = None;
     let mut offset = 0;
@@ -216,7 +216,7 @@ pub struct WriteAheadLog {
 }
 
 impl WriteAheadLog {
-    /// Opens the files. It also gives their entries after `flushed_through`, the last that sled has, with
+    /// Opens the files. It also returns their entries after `flushed_through`, the last that sled has, with
     /// the older file first.
     pub fn open(store: &Path, flushed_through: u64) -> Result<(Self, Vec<RecoveredFile>)> {
         let folder = store.join(FOLDER);

@@ -30,7 +30,7 @@ struct ActiveRun {
     notices: mpsc::UnboundedSender<Notice>,
     /// The number of the last steering comment that was passed to the job.
     steering_seq: u64,
-    /// It has begun its output and not ended it, so its session's turn must be kept open.
+    /// Whether the run has begun its output and not ended it. Its session's turn must then be kept open.
     is_writing: bool,
     unacknowledged_output: Option<(RunOutput, oneshot::Sender<()>)>,
     unacknowledged_verdict: Option<(Verdict, oneshot::Sender<TaskStatus>)>,
@@ -51,6 +51,7 @@ impl ActiveRun {
     }
 }
 
+/// The state of the background task, which outlasts each gRPC call.
 pub struct WorkerConnection {
     hello: Hello,
     /// The runs, by their tokens.

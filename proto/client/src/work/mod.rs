@@ -16,7 +16,7 @@ use crate::{Client, client::ended_early};
 /// What a worker or one of its jobs tells the background task that owns the connection.
 #[allow(clippy::large_enum_variant)]
 enum Instruction {
-    /// Renew the leases now.
+    /// Send a heartbeat now, to renew the leases.
     Pulse,
     Slots(u32),
     /// Send a piece of output, and report when the gateway has stored it.
@@ -30,7 +30,7 @@ struct InstructionSender(mpsc::UnboundedSender<Instruction>);
 
 impl InstructionSender {
     fn send(&self, instruction: Instruction) {
-        // If the background task has ended, `Work::next` gives the reason, and whoever awaits an
+        // If the background task has ended, `Work::next` returns the reason, and whoever awaits an
         // acknowledgement sees its channel close.
         self.0.send(instruction).ok();
     }
@@ -60,18 +60,21 @@ pub struct Job {
     pub reporter: Reporter,
 }
 
+/// What the gateway tells a job while it runs.
 #[non_exhaustive]
 pub enum Notice {
-    /// Unless another of these comes first, stop the work at this time. A tenth of the lease is then
-    /// still left to stop it in.
+    /// The run's lease was renewed. Unless it is renewed again, stop the work at this time. Over a tenth of
+    /// the lease is then left for stopping.
     LeasedUntil(Instant),
+    /// Someone has sent the run a message.
     Steered(Comment),
-    /// The run gave its own verdict. Its work may take a moment to finish.
+    /// The run's outcome was reported with the run's own token. Its work may take a moment to finish.
     Settled,
     /// Stop the work, for this reason.
     Revoked(String),
 }
 
+/// The notices of one job, in order.
 pub struct Notices {
     receiver: mpsc::UnboundedReceiver<Notice>,
     /// Present until the first renewal of the lease has been asked for.
@@ -79,8 +82,9 @@ pub struct Notices {
 }
 
 impl Notices {
-    /// An assignment may have been long on its way, so begin work that others could notice only after
-    /// the first [`Notice::LeasedUntil`]. `None` means that the worker's stream has ended.
+    /// Waits for the next notice. An assignment may arrive after its lease has expired, so do nothing with
+    /// side effects before the first [`Notice::LeasedUntil`]. `None` means that the worker's stream has
+    /// ended.
     pub async fn next(&mut self) -> Option<Notice> {
         if let Some(instructions) = self.first_pulse.take() {
             instructions.send(Instruction::Pulse);
@@ -129,7 +133,8 @@ impl Drop for Reporter {
 }
 
 impl Client {
-    /// Takes assignments. The hello's id and runs are filled in, and it reconnects for as long as it lives.
+    /// Connects as a worker, which is then assigned runs. The `worker_id` and `runs` of `hello` are filled
+    /// in. The worker reconnects for as long as the [`Work`] is kept.
     pub fn work(&self, hello: Hello) -> Work {
         let (event_sender, events) = mpsc::unbounded_channel();
         let (instruction_sender, instruction_receiver) = mpsc::unbounded_channel();

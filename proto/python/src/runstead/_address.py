@@ -1,4 +1,4 @@
-"""Finding the gateway, as the command line does."""
+"""Finds the gateway's address and a token: in the arguments, the environment or the local data folder."""
 
 import os
 import ssl
@@ -18,11 +18,11 @@ CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.use_local_subchannel_pool", 1),
-    # As the Rust client does.
+    # Proxy variables in the environment are ignored, as in the Rust client.
     ("grpc.enable_http_proxy", 0),
 ]
 ONE_GATEWAY_OPTIONS = [("grpc.keepalive_time_ms", 15_000)]
-# When there is another gateway to turn to. The last one bounds an attempt to connect.
+# These apply when there is another gateway to fail over to. The last one bounds an attempt to connect.
 FAILOVER_OPTIONS = [
     ("grpc.keepalive_time_ms", 3000),
     ("grpc.keepalive_timeout_ms", 3000),
@@ -46,7 +46,7 @@ def _from_home(name: str, otherwise: str) -> str:
 
 
 def _parse(url: str) -> tuple[str, bool]:
-    """`HOST:PORT`, and whether it serves TLS."""
+    """Returns the `HOST:PORT` of a URL, and whether the URL asks for TLS."""
     advice = "write HOST:PORT, http://HOST:PORT or https://HOST:PORT, with a port from 1 to 65535"
     refusal = RunsteadError("invalid_argument", f"the address {url!r} cannot be used; {advice}", url)
     try:
@@ -76,6 +76,8 @@ def _certificates(ca_file: str) -> bytes:
 
 @dataclass(frozen=True)
 class Address:
+    """The gateways to connect to, each with its TLS credentials if it has any, and the token to present."""
+
     targets: tuple[tuple[str, grpc.ChannelCredentials | None], ...]
     token: str = field(repr=False)
 
@@ -91,7 +93,8 @@ class Address:
             local = tomllib.loads(_from_home("gateway.toml", "run `runstead serve`, or set RUNSTEAD_ADDR"))
             url = str(local["url"])
             ca_file = ca_file or local.get("certificate")
-        # An empty token is what a failed export leaves, and it must not mean the owner's.
+        # A shell command that fails to fetch a token leaves the variable empty. That must be an error, and
+        # not fall back to the owner's token.
         token = os.environ.get("RUNSTEAD_TOKEN") if token is None else token
         token = (_from_home("owner.token", "set RUNSTEAD_TOKEN") if token is None else token).strip()
         if not (token and token.isascii() and token.isprintable()):
@@ -103,7 +106,7 @@ class Address:
         return Address(tuple((target, credentials if is_tls else None) for target, is_tls in parsed), token)
 
     def connect(self, api: Any) -> Gateways:
-        """`api` is `grpc` or `grpc.aio`."""
+        """Opens a channel to each gateway. `api` is the module `grpc` or `grpc.aio`."""
         options = CHANNEL_OPTIONS + (FAILOVER_OPTIONS if len(self.targets) > 1 else ONE_GATEWAY_OPTIONS)
         return Gateways(
             [

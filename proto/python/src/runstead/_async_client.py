@@ -52,7 +52,7 @@ class AsyncClient(AsyncCalls):
         return other
 
     async def close(self) -> None:
-        """Calls and follows, whether under way or later, then raise the reason `closed`."""
+        """Closes the connection. Calls and subscriptions, open or later, raise the reason `closed`."""
         self._close_state.is_closed = True
         for channel in self._gateways.channels:
             await channel.close()
@@ -73,7 +73,8 @@ class AsyncClient(AsyncCalls):
                 await asyncio.sleep(backoff.pause_after(failure))
 
     async def call(self, request: Message) -> Any:
-        """Makes any unary call. A command gets an id, and is retried under it. A call of a tool never is."""
+        """Makes any unary call. A command gets an id, so that retrying it is safe. A method that is unsafe to
+        repeat, such as a tool call, is never retried."""
         command: Any = with_id(request)
         for field in to_send_ahead(command):
             field.spill(await self.put_blob(session_scope(command.session_id), field.content))
@@ -119,7 +120,7 @@ class AsyncClient(AsyncCalls):
     async def subscribe(
         self, *streams: str | v1.Subscription, follow: bool = True
     ) -> AsyncIterator[v1.SubscribeResponse]:
-        """Follows streams with no gap and no repeat, for however long the gateway is away."""
+        """Follows streams with no gap and no repeat, for however long the gateway is unreachable."""
         resumption = Resumption(streams, follow)
         async with contextlib.aclosing(self._reconnecting(resumption.request, follow=follow)) as responses:
             async for response in responses:
@@ -197,7 +198,7 @@ class AsyncClient(AsyncCalls):
         epoch = (await self.begin_turn(session_id=session_id, lease_ms=lease_ms)).epoch
 
         async def renew() -> None:
-            # The writer learns of a lost turn from its next write.
+            # The lease is renewed after each third of it. If that fails, the next write reports a lost turn.
             with contextlib.suppress(RunsteadError):
                 while True:
                     await asyncio.sleep(lease_ms / 3000)
@@ -207,7 +208,7 @@ class AsyncClient(AsyncCalls):
         try:
             yield AsyncTurn(self, session_id, epoch)
         except BaseException as cause:
-            # Its type alone, since its text may hold a secret.
+            # Only the exception's type is recorded, since its text may hold a secret.
             ending = with_id(
                 v1.EndTurnRequest(session_id=session_id, epoch=epoch, error=type(cause).__name__)
             )
@@ -225,7 +226,8 @@ class AsyncClient(AsyncCalls):
 
 
 class AsyncTurn:
-    """Once it has been interrupted or taken over, its calls raise the reason `turn_lost`."""
+    """Writes to a session as its only writer. Once the turn has been interrupted or taken over, its calls
+    raise the reason `turn_lost`."""
 
     def __init__(self, client: AsyncClient, session_id: str, epoch: int) -> None:
         self._client = client
@@ -240,7 +242,7 @@ class AsyncTurn:
             )
 
     async def finish(self, rest: v1.Message | None = None) -> int:
-        """Makes the reply a message, with the tool calls and usage of `rest`, and gives its id."""
+        """Makes the reply a message, with the tool calls and usage of `rest`, and returns its id."""
         finished = await self._client.finish_reply(session_id=self.session_id, epoch=self.epoch, message=rest)
         return finished.message_id
 

@@ -1,4 +1,4 @@
-"""What both clients know of the contract, from its descriptors."""
+"""What the blocking and the asyncio client share: finding methods, command ids, paging and resuming."""
 
 import functools
 import os
@@ -72,7 +72,8 @@ def with_id(request: Response) -> Response:
         return request
     command = type(request)()
     command.CopyFrom(request)
-    # Ids that rise with time keep a stream's receipts side by side in the store.
+    # The gateway stores each command's outcome under its id. Ids that rise with time keep those entries side
+    # by side in the store.
     command.options.command_id = f"{time.time_ns():016x}{os.urandom(8).hex()}"
     copy: Response = command
     return copy
@@ -91,6 +92,7 @@ class AsyncCaller:
 def blocking(
     request: Callable[Fields, Message], response: type[Response]
 ) -> Callable[Concatenate[Caller, Fields], Response]:
+    """Makes a client's method for one RPC. `response` serves only the type checker."""
     def method(client: Caller, /, *arguments: Fields.args, **fields: Fields.kwargs) -> Response:
         answer: Response = client.call(request(*arguments, **fields))
         return answer
@@ -130,7 +132,8 @@ class Resumption:
         self._caught_up: set[str] = set()
 
     def advance(self, response: v1.SubscribeResponse) -> bool:
-        """Notes its cursor, and says whether to pass it on. Only a repeated `caught_up` is held back."""
+        """Notes the response's cursor, and returns whether to pass the response on. Only a repeated
+        `caught_up` is held back."""
         if response.cursor:
             self._starts[response.stream].cursor = response.cursor
         if not response.HasField("caught_up"):

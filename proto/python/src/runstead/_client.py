@@ -1,4 +1,4 @@
-"""The client for threads."""
+"""The blocking client, which threads can share."""
 
 import contextlib
 import copy
@@ -36,7 +36,7 @@ class Client(Calls):
 
     The address and token default to RUNSTEAD_ADDR and RUNSTEAD_TOKEN, else to the local gateway's.
     Several addresses, with commas between, are tried in turn.
-    Calls are retried for `retry_for_s` while it is away.
+    Calls are retried for `retry_for_s` while the gateway is unreachable.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Client(Calls):
         return other
 
     def close(self) -> None:
-        """Calls and follows, whether under way or later, then raise the reason `closed`."""
+        """Closes the connection. Calls and subscriptions, open or later, raise the reason `closed`."""
         self._close_state.is_closed = True
         for channel in self._gateways.channels:
             channel.close()
@@ -80,7 +80,8 @@ class Client(Calls):
                 time.sleep(backoff.pause_after(failure))
 
     def call(self, request: Message) -> Any:
-        """Makes any unary call. A command gets an id, and is retried under it. A call of a tool never is."""
+        """Makes any unary call. A command gets an id, so that retrying it is safe. A method that is unsafe to
+        repeat, such as a tool call, is never retried."""
         command: Any = with_id(request)
         for field in to_send_ahead(command):
             field.spill(self.put_blob(session_scope(command.session_id), field.content))
@@ -125,7 +126,7 @@ class Client(Calls):
     def subscribe(
         self, *streams: str | v1.Subscription, follow: bool = True
     ) -> Iterator[v1.SubscribeResponse]:
-        """Follows streams with no gap and no repeat, for however long the gateway is away."""
+        """Follows streams with no gap and no repeat, for however long the gateway is unreachable."""
         resumption = Resumption(streams, follow)
         with contextlib.closing(self._reconnecting(resumption.request, follow=follow)) as responses:
             for response in responses:
@@ -190,7 +191,7 @@ class Client(Calls):
         ended = threading.Event()
 
         def renew() -> None:
-            # The writer learns of a lost turn from its next write.
+            # The lease is renewed after each third of it. If that fails, the next write reports a lost turn.
             with contextlib.suppress(RunsteadError):
                 while not ended.wait(lease_ms / 3000):
                     self.renew_turn(session_id=session_id, epoch=epoch)
@@ -199,7 +200,7 @@ class Client(Calls):
         try:
             yield Turn(self, session_id, epoch)
         except BaseException as cause:
-            # Its type alone, since its text may hold a secret.
+            # Only the exception's type is recorded, since its text may hold a secret.
             ending = with_id(
                 v1.EndTurnRequest(session_id=session_id, epoch=epoch, error=type(cause).__name__)
             )
@@ -217,7 +218,8 @@ class Client(Calls):
 
 
 class Turn:
-    """Once it has been interrupted or taken over, its calls raise the reason `turn_lost`."""
+    """Writes to a session as its only writer. Once the turn has been interrupted or taken over, its calls
+    raise the reason `turn_lost`."""
 
     def __init__(self, client: Client, session_id: str, epoch: int) -> None:
         self._client = client
@@ -232,7 +234,7 @@ class Turn:
             )
 
     def finish(self, rest: v1.Message | None = None) -> int:
-        """Makes the reply a message, with the tool calls and usage of `rest`, and gives its id."""
+        """Makes the reply a message, with the tool calls and usage of `rest`, and returns its id."""
         finished = self._client.finish_reply(session_id=self.session_id, epoch=self.epoch, message=rest)
         return finished.message_id
 

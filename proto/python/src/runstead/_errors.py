@@ -11,7 +11,8 @@ import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 
-# gRPC tells these from a gateway that is away only by their text, which differs between its versions.
+# gRPC reports a refused certificate like an unreachable gateway. Only the text differs, and that varies
+# between gRPC's versions.
 CERTIFICATE_FAILURES = (
     "CERTIFICATE_VERIFY_FAILED",
     "Hostname Verification Check failed",
@@ -19,7 +20,7 @@ CERTIFICATE_FAILURES = (
 )
 # For the one attempt to end a turn when there is no time for more.
 LAST_ATTEMPT_TIMEOUT_S = 1
-# Longer than it takes for the shards of a lost node to be taken over.
+# In a cluster, this is longer than the other nodes need to take over the streams of a node that has died.
 TAKEOVER_S = 12
 
 
@@ -41,6 +42,8 @@ class RunsteadError(Exception):
 
 
 def error_of(failure: grpc.RpcError) -> RunsteadError:
+    """The gateway's own error in a gRPC failure, or else one that is chosen by the failure's code and
+    text."""
     text = failure.details() or ""
     for key, value in failure.trailing_metadata() or ():  # type: ignore[misc]
         if key == "grpc-status-details-bin":  # type: ignore[has-type]
@@ -96,15 +99,15 @@ class CloseState:
 
 
 class Gateways:
-    """A channel to each gateway. A client stays with one until that fails it."""
+    """A channel to each gateway. A client uses one until it fails, and then fails over to the next."""
 
     def __init__(self, channels: list[Any]) -> None:
         self.channels = channels
-        self.turn = 0
+        self.failover_count = 0
 
     @property
     def current(self) -> Any:
-        return self.channels[self.turn % len(self.channels)]
+        return self.channels[self.failover_count % len(self.channels)]
 
 
 class Backoff:
@@ -113,7 +116,7 @@ class Backoff:
     def __init__(self, retry_for_s: float, gateways: Gateways) -> None:
         self.retry_for_s = retry_for_s
         self._gateways = gateways
-        self._turn = gateways.turn
+        self._failover_count = gateways.failover_count
         self.reset()
 
     def reset(self) -> None:
@@ -125,11 +128,12 @@ class Backoff:
         error = failure if isinstance(failure, RunsteadError) else error_of(failure)
         self._failing_since = self._failing_since or time.monotonic()
         failing_for_s = time.monotonic() - self._failing_since
-        # An error with a value is about another node, which the next gateway would need too.
+        # A transient error with a value names another node that is down. The next gateway would need that
+        # node too, so failing over helps only if its takeover is overdue.
         if error.is_transient and (not error.value or failing_for_s > TAKEOVER_S):
-            # Calls that fail together move it on only once.
-            self._gateways.turn = max(self._gateways.turn, self._turn + 1)
-        self._turn = self._gateways.turn
+            # Calls that fail together skip only one gateway.
+            self._gateways.failover_count = max(self._gateways.failover_count, self._failover_count + 1)
+        self._failover_count = self._gateways.failover_count
         if not error.is_transient or failing_for_s >= self.retry_for_s:
             raise error from None
         self._pause_s = min(0.5, self._pause_s * 2)

@@ -8,11 +8,12 @@ from runstead import v1
 from runstead._async_client import AsyncClient
 from runstead._client import Client
 
+# When more output than this waits to be sent, the older half is dropped.
 UNSENT_CHARACTERS = 4 << 20
 
 
 class RateLimited(Exception):
-    """Raised by a worker's function to have its task tried again after a pause, at no cost to it."""
+    """Raised by a worker's function to have its task tried again after a pause. It counts as no failure."""
 
 
 def masked(text: str, token: str) -> str:
@@ -34,12 +35,12 @@ class Job:
         self.prompt = assignment.prompt
         self.attachments = list(assignment.attachments)
         self.client = client.with_token(assignment.run_token)
-        """It acts as the run, and so can give its own verdict, as with `block_task`."""
+        """A client with the run's token. It can report the run's outcome itself, as with `block_task`."""
         self.async_client = async_client.with_token(assignment.run_token)
         self.steering: list[v1.Comment] = []
-        """It grows as people steer the run."""
+        """The messages that people have sent to the run so far."""
         self.stopped = threading.Event()
-        """A coroutine is cancelled then. A plain function cannot be, so it should look at this."""
+        """Set when the run must stop. A coroutine is also cancelled, but a plain function must check this."""
         self._loop = asyncio.get_running_loop()
         self._on_output = on_output
         self._token = assignment.run_token

@@ -1,4 +1,7 @@
-"""The worker's side of `WorkerService.Work`: runs that outlast reconnections and gateway restarts."""
+"""The worker's side of `WorkerService.Work`, whose runs outlast reconnections and gateway restarts.
+
+Each run has a lease, which the worker renews with heartbeats called pulses. A run sends its output in
+numbered pieces, and then its outcome, the verdict."""
 
 import asyncio
 import contextlib
@@ -20,9 +23,10 @@ from runstead._job import Job
 
 PULSES_PER_LEASE = 6
 LONGEST_BETWEEN_PULSES_S = 5.0
-# The rest of a lease is for stopping the work, and for the two clocks to differ.
+# The share of a lease in which a function may work. The rest is for stopping the work, and allows for a
+# difference between the worker's clock and the gateway's.
 WORKING_SHARE = 0.85
-# Work that has not stopped by then could run beside its successor.
+# A function that still runs after this share of its lease could overlap with the task's next run.
 LAST_SHARE = 0.95
 # How long a function may go on after it has given its own verdict.
 TIME_TO_FINISH_S = 30
@@ -34,7 +38,7 @@ logger = logging.getLogger("runstead")
 
 @dataclass
 class Run:
-    """One attempt at a task, from its assignment until the gateway has taken its verdict."""
+    """One attempt at a task, from its assignment until the gateway has acknowledged its verdict."""
 
     job: Job
     token: str = field(repr=False)
@@ -46,7 +50,7 @@ class Run:
     overrun: asyncio.TimerHandle | None = None
     finish_by: asyncio.TimerHandle | None = None
     piece_count: int = 0
-    # These wait to be taken, and are sent again on a new connection.
+    # These two are kept until the gateway acknowledges them, and are sent again on a new connection.
     piece: v1.RunOutput | None = None
     verdict: v1.Verdict | None = None
     has_closed_output: bool = False
@@ -121,7 +125,7 @@ class Link:
             await asyncio.sleep(pause_s)
 
     async def _write(self, call: Any) -> None:
-        # The reader hears why the call ended.
+        # If the call has ended, `keep_open` gets the reason from its responses.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
             while True:
                 await call.write(await self._outbox.get())
@@ -178,7 +182,8 @@ class Link:
                 for token in set(response.renewal.run_tokens) & self.runs.keys():
                     self._renew(self.runs[token], response.renewal.pulse / 1e6)
             case "revocation" if run := self.runs.get(response.revocation.run_token):
-                # With no reason, it gave its own verdict, and may take a moment to finish.
+                # A revocation with no reason means that the run reported its own outcome. Its function may
+                # take a moment to finish.
                 if response.revocation.reason:
                     run.stop()
                 elif not run.finish_by:
@@ -200,6 +205,8 @@ class Link:
         lease = assignment.lease
         run = Run(job, assignment.run_token, lease.lease_ms / 1000, lease.steering_seq)
         self.runs[run.token] = run
+        # A pulse's number is the time at which it was sent, in microseconds. If the assignment names a recent
+        # one, and the next is due soon enough, the lease counts from it. Otherwise a pulse is sent now.
         age_s = time.monotonic() - assignment.pulse / 1e6 if assignment.HasField("pulse") else math.inf
         if max(age_s, self._pause_s) <= run.between_pulses_s:
             self._renew(run, assignment.pulse / 1e6)

@@ -54,12 +54,14 @@ class Field:
         return content if isinstance(content, bytes) else str(content).encode()
 
     def spill(self, blob: v1.BlobRef) -> None:
+        """Replaces the field's content with a reference to the blob that holds it."""
         own = getattr(self._owner, self._blob_name)
         own.CopyFrom(blob)
         own.preview = "" if self._name == "data" else getattr(self._owner, self._name)[:200]
         self._owner.ClearField(self._name)
 
     def fill(self, content: bytes) -> None:
+        """Replaces the field's reference to a blob with that blob's content."""
         setattr(
             self._owner, self._name, content if self._name == "data" else content.decode(errors="replace")
         )
@@ -71,6 +73,7 @@ def fields_of(message: v1.Message) -> list[Field]:
 
 
 def to_send_ahead(request: Any) -> list[Field]:
+    """The fields of a large request that must be uploaded as blobs before the request is sent."""
     carries_message = isinstance(request, v1.AppendMessageRequest | v1.FinishReplyRequest)
     if not carries_message or request.ByteSize() <= SEND_AHEAD_BYTES:
         return []

@@ -6,13 +6,13 @@ from runstead._errors import RunsteadError
 
 class Replica:
     """A copy of a stream's rows. It knows the three row operations and no other rule, and only
-    ever shows whole commits and whole snapshots."""
+    ever reflects whole commits and whole snapshots."""
 
     def __init__(self) -> None:
         self.rows: dict[str, v1.Row] = {}
         self.seq = 0
         self.records: list[v1.Record] = []
-        """Those that made the latest change. A snapshot has none."""
+        """The records that made the latest change. A snapshot has none."""
         self._snapshot: dict[str, v1.Row] = {}
         self._commit: list[v1.Record] = []
 
@@ -21,7 +21,7 @@ class Replica:
         return self.rows[key].text if key in self.rows else ""
 
     def apply(self, response: v1.SubscribeResponse) -> bool:
-        """Takes the next response of its stream, and says whether that changed what it shows."""
+        """Takes the next response of its stream, and returns whether the replica has changed."""
         self.records = []
         if response.HasField("snapshot"):
             return self._take_page(response.snapshot)
@@ -70,13 +70,13 @@ class Replica:
 
 
 def _copy(row: v1.Row) -> v1.Row:
-    """A row inside its response would keep all of that in memory, and grow with its text."""
+    """Copies a row. A row that stayed part of its response would keep the whole response in memory."""
     return v1.Row.FromString(row.SerializeToString())
 
 
 def _append(rows: dict[str, v1.Row], key: str, offset: int, text: str) -> None:
     if key not in rows or len(rows[key].text.encode()) != offset:
         raise RunsteadError("corrupt", f"row {key!r} has no text that ends at offset {offset}")
-    # A message keeps every string that it has ever held, so the row is made anew.
+    # A protobuf message never frees a string that it has held, so the row is replaced with a copy.
     rows[key].text += text
     rows[key] = _copy(rows[key])

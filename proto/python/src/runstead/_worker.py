@@ -20,15 +20,16 @@ from runstead._client import Client
 from runstead._job import Job, RateLimited, masked
 from runstead._link import Link, Run, logger
 
-# For runs to stop and their verdicts to be taken, once the worker is asked to stop.
+# How long a worker that is asked to stop waits for its runs to end and their verdicts to be acknowledged.
 STOP_TIMEOUT_S = 10
-# For the verdict of a function that took longer than that.
+# The further wait for the verdict of a function that outlasted `STOP_TIMEOUT_S`.
 LATE_VERDICT_S = 1
 ERROR_CHARACTERS = 4000
 
 
 def _own_process() -> v1.LocalProcess | None:
-    """Lets a gateway on this host see that the worker has died, and not wait for its leases."""
+    """Identifies this process, so that a gateway on the same machine can see that it has died, and need not
+    wait for its leases to expire."""
     try:
         with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as boot_id:
             host = f"{boot_id.read().strip()} {os.readlink('/proc/self/ns/pid')}"
@@ -92,7 +93,7 @@ class Worker:
         on_overrun: Callable[[], None],
     ) -> None:
         async def work_on(run: Run) -> None:
-            # It queues behind what the function logged last.
+            # `call_soon` puts the verdict behind the function's last calls of `job.log`.
             asyncio.get_running_loop().call_soon(link.finish, run, await self._attempt(run))
 
         def begin(run: Run) -> None:
@@ -114,7 +115,7 @@ class Worker:
                 await _wind_down(link, link_task)
 
     async def _attempt(self, run: Run) -> v1.Verdict:
-        # An assignment may have been long on its way, and then the work waits for a renewal.
+        # An assignment may arrive after its lease has expired, so the work waits for a confirmed lease.
         await run.leased.wait()
         if run.stopped.is_set():
             return v1.Verdict(outcome=v1.RUN_OUTCOME_RELEASED)
@@ -139,7 +140,7 @@ class Worker:
             if not run.stopped.is_set():
                 logger.exception("the task %s failed", run.job.task.id)
             verdict = v1.Verdict(outcome=v1.RUN_OUTCOME_FAILED, error=_error_text(cause, run))
-        # What a function gives after it was told to stop may be half done.
+        # What a function returns after it was told to stop may be half done.
         return v1.Verdict(outcome=v1.RUN_OUTCOME_RELEASED) if run.stopped.is_set() else verdict
 
 
@@ -162,7 +163,8 @@ def _error_text(cause: BaseException, run: Run) -> str:
 
 
 async def _in_thread(function: Callable[[Job], object], job: Job) -> Future[object]:
-    """Gives a finished future of the thread's kind, since asyncio's cannot hold every exception."""
+    """Calls the function in a thread. It returns a finished `concurrent.futures.Future`, since an asyncio
+    future cannot hold every exception."""
     loop = asyncio.get_running_loop()
     ended = asyncio.Event()
     outcome = Future[object]()
@@ -176,7 +178,7 @@ async def _in_thread(function: Callable[[Job], object], job: Job) -> Future[obje
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(ended.set)
 
-    # A daemon cannot keep alive a process whose worker has gone.
+    # The thread is a daemon, so that it cannot keep the process alive after the worker has ended.
     threading.Thread(target=call, name=f"runstead {job.task.id}", daemon=True).start()
     await ended.wait()
     return outcome
@@ -199,13 +201,14 @@ async def _until_stopped(run: Run, work: Awaitable[object]) -> object:
 
 
 async def _wind_down(link: Link, link_task: asyncio.Task[None]) -> None:
+    """Stops every run, waits for the verdicts to be acknowledged, and closes the stream to the gateway."""
     link.take_no_more()
     give_up_at = time.monotonic() + STOP_TIMEOUT_S
     try:
         while True:
             for run in link.runs.values():
                 run.stop()
-            # While a function runs, only the link keeps its task from starting elsewhere.
+            # While a function runs, the link must renew its lease, or the task could start elsewhere.
             if any(run.verdict is None for run in link.runs.values()):
                 give_up_at = max(give_up_at, time.monotonic() + LATE_VERDICT_S)
             if link_task.done() or not link.runs or time.monotonic() > give_up_at:
@@ -237,6 +240,7 @@ def worker(
     """
     if not all(isinstance(profile, str) for profile in profiles):
         raise TypeError('write @worker() or @worker("PROFILE"), with the brackets')
+    # The offer tells the gateway which tasks this worker takes.
     offer = v1.Offer(profiles=profiles, kinds=[v1.TASK_KIND_CARD, v1.TASK_KIND_NODE], boards=boards)
     hello = v1.Hello(name=name or f"{socket.gethostname()}:{os.getpid()}", offer=offer, slots=slots)
     return lambda function: Worker(function, hello)
