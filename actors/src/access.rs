@@ -15,6 +15,7 @@ use crate::{boards::Boards, run_token::Signer};
 /// How soon a long call that a run made notices the run's end.
 const RUN_CHECK_EVERY: Duration = Duration::from_millis(500);
 
+/// Checks each call against its caller's permissions, and a run token against the state of its task's run.
 pub struct Authorizer {
     pub(crate) boards: Boards,
     pub(crate) signer: Signer,
@@ -38,7 +39,7 @@ impl Authorizer {
         Ok(())
     }
 
-    /// Waits until the caller's run has ended or the store is away, and gives the refusal for that.
+    /// Waits until the caller's run has ended or the store is unreachable, and returns the refusal for that.
     pub async fn until_refused(&self, caller: &Caller) -> Error {
         let Some(run) = caller.run() else { return self.cluster.store_away().await };
         tokio::select! {

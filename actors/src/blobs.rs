@@ -19,7 +19,7 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{boards::Boards, kinds::Kinds};
 
-/// An upload is held in memory until it is whole, so there are few at once and none lasts.
+/// An upload is held in memory until it is whole, so both their number and their duration are limited.
 const UPLOADS: usize = 8;
 const UPLOAD_WAIT: Duration = Duration::from_secs(5);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);

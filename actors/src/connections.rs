@@ -26,7 +26,7 @@ use crate::{
     servers::{Logins, Secrets},
 };
 
-/// For all the targets of an operation that asks no person.
+/// How long a call with `no_card` waits for all of its targets to have their login links.
 const LINKS_WITHIN: Duration = Duration::from_secs(30);
 const ANSWERS: usize = 64;
 
@@ -94,7 +94,8 @@ impl ConnectionService {
         stream: &StreamName,
         request: OpenConnectionRequest,
     ) -> Result<Resolved<ConnectionState>> {
-        // Its session may have opened it for an earlier sending, and then opening it again does nothing.
+        // If this request is a retry, its session may have opened the operation already. The command below
+        // then does nothing, so the operation is not prepared again.
         let mut operation = Connection::default();
         if !records::ever_existed(&*self.log, stream).await? {
             operation = self.prepare(caller, stream, &request).await?;
@@ -155,7 +156,8 @@ impl ConnectionService {
     async fn show_in_session(&self, caller: &Arc<Caller>, operation: &Connection) -> Result<()> {
         let stream = StreamName::session(&operation.session_id)?;
         let mut requests = Vec::new();
-        // The session's copy of the one before may not have heard yet that it has settled.
+        // The session's copy of its previous operation may not show yet that the operation has settled. So
+        // that copy is brought up to date first.
         if let Some(shown) = self.sessions.latest(&stream).await?.state.connection()
             && let Ok(present) = self.operations.get(&StreamName::connection(&shown.id)?).await
         {
@@ -192,7 +194,8 @@ impl ConnectionService {
         Ok(WakeConnectionResponse {})
     }
 
-    /// Secrets stop here: the command, and the fingerprint in its receipt, have none.
+    /// Takes a person's answers. Secret values go into the vault, so neither the command nor the fingerprint
+    /// in its receipt contains them.
     pub async fn answer_connection(
         &self,
         caller: &Arc<Caller>,

@@ -14,10 +14,10 @@ use runstead_proto::{
 };
 use runstead_store::Log;
 
-/// What is left follows in the next delivery.
+/// A delivery ends with the record that takes it past this size. The rest follow in the next delivery.
 const DELIVERY_BYTES: usize = 4 * MIB;
 
-/// It holds the kinds that can be told of a record.
+/// Turns a stream's records into commands for the sessions, boards and workflows that must hear of them.
 #[derive(Clone)]
 pub struct Deliverer {
     pub log: Arc<dyn Log>,
@@ -65,8 +65,8 @@ impl Deliverer {
     }
 }
 
-/// Fails only with what may pass. A session that has ended or is gone will never take a message, but one
-/// whose queue is full will.
+/// Sends the requests, and fails only if a retry could succeed. A session that has ended or is gone will
+/// never take a message, so that refusal is ignored. One whose queue is full will take it later.
 async fn send<K: Kind>(actors: &Actors<K>, target: &StreamName, requests: Vec<Request<K>>) -> Result<()> {
     if requests.is_empty() {
         return Ok(());

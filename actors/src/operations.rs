@@ -20,7 +20,7 @@ impl Operations {
         Ok(self.actors.latest(stream).await?.state.connection().clone())
     }
 
-    /// Gives the operation as it is once it has heard.
+    /// Sends the reports to the operation, and returns its state after them.
     pub async fn report(&self, stream: &StreamName, reports: Reports) -> Result<Connection> {
         let reply = self.actors.run_own(stream, Command::Report(reports)).await?;
         stored_field("the operation", reply.decode::<AnswerConnectionResponse>()?.connection)

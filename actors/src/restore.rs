@@ -1,4 +1,5 @@
-//! Holding the work that a restored log would do again.
+//! Putting work on hold after a restore from a backup. It may have been done since the backup was taken, and
+//! would otherwise be done again.
 //!
 //! This runs before any gateway does, with no timers or effects, so that nothing can start first.
 
@@ -32,7 +33,8 @@ pub enum Held {
     Unreadable(Problem),
 }
 
-/// It can be repeated. No gateway may be using the log.
+/// Holds such tasks, workflows and schedules, and lists them. It is idempotent. No gateway may be using the
+/// log.
 pub async fn hold_restored_work(log: &dyn Log) -> Result<Vec<Held>> {
     let stream = StreamName::settings();
     let head = log.head(stream.as_str()).await.map_err(stored)?;

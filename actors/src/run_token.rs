@@ -10,6 +10,7 @@ use sha2::Sha256;
 
 const PREFIX: &str = "rsr_";
 
+/// The signed content of a token, which identifies one run of a task.
 #[derive(Message)]
 struct Claims {
     #[prost(message, optional, tag = "1")]
@@ -28,11 +29,13 @@ pub fn scope(board_id: &str, task: &Task, lease: &Lease) -> RunScope {
     }
 }
 
+/// Signs and verifies run tokens with HMAC.
 #[derive(Clone)]
 pub struct Signer(Hmac<Sha256>);
 
 impl Signer {
-    /// A restored log can give a lease's id to another run, so its tokens are not those of the original.
+    /// The log's id is part of every signature. A restored log can reuse a lease's id for another run, so
+    /// tokens from before the restore must not be valid.
     pub fn new(secret_key: &[u8; 32], log: LogId) -> Self {
         let mac = Hmac::new_from_slice(secret_key).expect("HMAC takes a key of any size");
         Self(
@@ -50,7 +53,7 @@ impl Signer {
         format!("{PREFIX}{}", BASE64.encode([&claims[..], &signature].concat()))
     }
 
-    /// The run that a token was made for, which may have ended.
+    /// Verifies a token, and returns the run that it was made for. That run may have ended.
     pub fn open(&self, token: &str) -> Option<RunScope> {
         let bytes = BASE64.decode(token.strip_prefix(PREFIX)?).ok()?;
         let (claims, signature) = bytes.split_last_chunk::<32>()?;

@@ -51,7 +51,7 @@ pub struct Options {
     pub launcher: Launcher,
     /// What the launcher confines with.
     pub confinement: Confinement,
-    /// The data folder and the secret files, for workers on this host to hide from their commands.
+    /// The data folder and the secret files, for workers on this machine to hide from their commands.
     pub private_paths: Vec<String>,
     pub log_tail: LogTail,
     /// Needed if the log is shared.

@@ -19,7 +19,7 @@ use tokio::{
 use crate::{kinds::Kinds, servers::Servers};
 
 const DUE_PER_READ: usize = 512;
-/// The wall clock can jump, and an actor that failed to load deserves another try.
+/// The due times are read at least this often, since the clock can jump and a failed load needs a retry.
 const LONGEST_SLEEP_MICROS: Micros = 30_000_000;
 const PAUSE_AFTER_FAILURE_MICROS: Micros = 1_000_000;
 const SHORTEST_SLEEP: Duration = Duration::from_millis(50);
@@ -28,6 +28,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How far back a feed's cursor stays valid.
 const JOURNAL_COMMITS: u64 = 100_000;
 
+/// Wakes each unloaded actor of this node when the log's index of due times says so.
 pub struct Scheduler {
     pub log: Arc<dyn Log>,
     pub cluster: Cluster,
@@ -60,7 +61,7 @@ impl Scheduler {
         }
     }
 
-    /// Gives the first time that is still to come.
+    /// Wakes the actors that are due now, and returns the next due time.
     async fn wake_those_due(&self) -> Result<Option<Micros>> {
         let mut after = None;
         loop {
@@ -130,7 +131,7 @@ pub struct Sweeper {
 impl Sweeper {
     pub async fn run(self) {
         loop {
-            // One node sweeps for all.
+            // Only the node that writes the listings does the housekeeping, for the whole cluster.
             self.cluster.until_owned(Listings::STREAM).await;
             let in_every_view = self.listings.position().min(self.index.position());
             if let Err(error) = self.log.sweep(now(), in_every_view.saturating_sub(JOURNAL_COMMITS)).await {

@@ -136,7 +136,8 @@ impl SettingsService {
         }
     }
 
-    /// A secret that is made here is in no receipt, so a repeat does not get it.
+    /// Creates a token. A secret that is generated here is not stored with the reply, so a retry's response
+    /// lacks it.
     pub async fn create_token(
         &self,
         caller: &Arc<Caller>,

@@ -57,7 +57,8 @@ impl TaskService {
         Ok(response)
     }
 
-    /// The token and the prompt are derived from the claim, and so are never stored with its reply.
+    /// Claims a task, which opens a run. The run token and the prompt are derived afterwards, and so are
+    /// never stored with the reply.
     pub async fn claim_task(
         &self,
         caller: &Arc<Caller>,
@@ -195,7 +196,7 @@ impl TaskService {
     }
 }
 
-/// Gives the size of the commands that the request stands for.
+/// Returns the size of the commands that the request stands for.
 fn check_batch(request: &UpdateTasksRequest) -> Result<usize> {
     if request.expected_seq().is_some() {
         return Err(Error::invalid("expected_seq suits one command, and this is several; use UpdateTask"));

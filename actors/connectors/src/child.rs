@@ -26,20 +26,20 @@ use tokio::{
 
 use crate::ConnectorError;
 
-/// The variables that it gets from the gateway's environment, besides those that begin with `XDG_`.
+/// The variables that a server inherits from the gateway's environment, besides those that begin with `XDG_`.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR"];
 pub(crate) const MESSAGE_BYTES: usize = 8 * MIB;
-/// What it may print between two requests. A line counts as at least [`LINE_COST_BYTES`].
+/// How much a server may print between two requests. A line counts as at least [`LINE_COST_BYTES`].
 const OUTPUT_BYTES: usize = 32 * MIB;
 const LINE_COST_BYTES: usize = 256;
 const BUFFER_BYTES: usize = 64 * KIB;
 /// How long an error waits to learn how the process exited.
 const EXIT_WAIT: Duration = Duration::from_secs(3);
 
-/// Dropping it ends the process.
+/// A running server process. Dropping this value ends the process.
 pub(crate) struct Child {
     output: Arc<Output>,
-    /// How it ended, once it has.
+    /// Why the process ended. It is `None` while the process runs.
     ending: watch::Receiver<Option<String>>,
     /// Dropping this tells the task that relays its pipes to close them.
     _alive: oneshot::Sender<()>,
@@ -67,7 +67,7 @@ fn cannot_start(cause: impl std::fmt::Display) -> ConnectorError {
 fn command_for(launcher: &[OsString], config: &ServerConfig) -> Result<Command, ConnectorError> {
     let mut words = launcher.iter().cloned().chain(config.command.iter().map(OsString::from));
     let program = words.next().ok_or_else(|| cannot_start("it has no command"))?;
-    // It does not start in the gateway's own folder, because that differs from one start to the next.
+    // A server does not start in the gateway's working folder, which differs from one start to the next.
     let home = std::env::home_dir().filter(|home| home.is_dir()).unwrap_or_else(|| "/".into());
     let folder = home.join(&config.cwd);
     if !folder.is_dir() {
@@ -83,7 +83,7 @@ fn command_for(launcher: &[OsString], config: &ServerConfig) -> Result<Command, 
 }
 
 /// Copies requests from `session` to the process, and its messages back, until either side ends or the
-/// [`Child`] is dropped. Returning closes the pipes. It gives the limit that the process broke, if any.
+/// [`Child`] is dropped. Returning closes the pipes. It returns the limit that the process broke, if any.
 async fn relay(
     Pipes { mut stdin, stdout, stderr }: Pipes,
     session: DuplexStream,
@@ -94,7 +94,7 @@ async fn relay(
     let reading =
         async { tokio::try_join!(output.read(stdout, Some(&mut messages)), output.read(stderr, None)) };
     let writing = async {
-        // A broken pipe means that it is ending. Reading goes on, since what it printed last says why.
+        // A broken pipe means that the server is ending. Reading goes on, since its last output says why.
         if tokio::io::copy(&mut requests, &mut stdin).await.is_err() {
             std::future::pending::<()>().await;
         }
@@ -107,7 +107,7 @@ async fn relay(
 }
 
 impl Child {
-    /// Starts the server. The stream that it also gives carries only MCP messages, in both directions.
+    /// Starts the server. The returned stream carries only MCP messages, in both directions.
     pub fn start(
         launcher: &[OsString],
         config: &ServerConfig,

@@ -14,9 +14,9 @@ mod web;
 
 pub use link::{Link, Setup};
 pub use scrub::Scrubber;
-pub use web::client_builder;
+pub use web::{client_builder, root_cause};
 
-/// Why a request to a server or a service failed.
+/// Why a request to a server or a service failed. In each variant, "it" is that server or service.
 #[derive(Clone, PartialEq, Debug)]
 pub enum ConnectorError {
     /// It wants a login or another token, and did not act on the request. The text is its
@@ -24,9 +24,10 @@ pub enum ConnectorError {
     Unauthorized(String),
     /// It no longer knows the session, and did not act on the request.
     SessionLost,
-    /// It answered, with an error.
+    /// It answered, but with an error or with something unusable. It is still alive, so this does not count
+    /// towards the failures after which the gateway stops trying it for a while.
     Refused(String),
-    /// It could not be started or reached, or has gone.
+    /// It could not be started or reached, has gone, or did not follow the transport's protocol.
     Broken(String),
     TimedOut(std::time::Duration),
 }

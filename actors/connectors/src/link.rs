@@ -23,7 +23,7 @@ pub struct Setup {
     pub config: ServerConfig,
     /// The OAuth access token, if there is one.
     pub token: Option<String>,
-    /// It already knows the secrets that are in `config`.
+    /// Masks secrets in what the server returns. The secrets in `config` have already been added to it.
     pub scrubber: Scrubber,
     /// The program and arguments that are put before a server's command.
     pub launcher: Arc<[OsString]>,
@@ -34,6 +34,7 @@ enum Peer {
     Managed(Service),
 }
 
+/// One open connection, to an MCP server or to a service of managed connectors.
 pub struct Link {
     peer: Peer,
     url: String,
@@ -84,7 +85,8 @@ async fn connect(setup: &Setup, child: &mut Option<Arc<Child>>) -> Result<Peer, 
         return Service::open(config, setup.scrubber.clone()).await.map(Peer::Managed);
     }
     match Session::open(setup, config.protocol(), child).await {
-        // Some older servers exit or fail on a first request that they do not know.
+        // Some older servers exit or fail on a first request that they do not know. So the legacy handshake
+        // is tried on a new connection, and its outcome is the one that is reported.
         Err(ConnectorError::Broken(_) | ConnectorError::Refused(_))
             if config.protocol() == ProtocolChoice::Unspecified =>
         {
@@ -95,7 +97,7 @@ async fn connect(setup: &Setup, child: &mut Option<Arc<Child>>) -> Result<Peer, 
 }
 
 impl Link {
-    /// It returns once the server has answered a request that carried the credentials.
+    /// Connects, and returns once the server has answered a request that carried the credentials.
     pub async fn open(setup: &Setup) -> Result<Self, ConnectorError> {
         let config = &setup.config;
         let scrubber = setup.scrubber.clone();
@@ -145,7 +147,7 @@ impl Link {
         self.session().is_some_and(Session::is_closed)
     }
 
-    /// Calls that are under way fail.
+    /// Ends the MCP session, which fails the calls that are under way.
     pub fn close(&self) {
         if let Some(session) = self.session() {
             session.close();

@@ -33,6 +33,7 @@ const MAX_CALLS: usize = 25;
 const READ_GAP: Duration = Duration::from_millis(335);
 const LONGEST_PAUSE_S: f64 = 300.0;
 
+/// A client of one service, with one token.
 pub struct Service {
     client: reqwest::Client,
     root: Url,
@@ -120,7 +121,7 @@ impl Service {
         Ok((status, body))
     }
 
-    /// Gives the JSON object of a successful answer. With `may_repeat`, the request is sent once more after
+    /// Returns the JSON object of a successful answer. With `may_repeat`, the request is sent once more after
     /// a network error or a 5xx.
     async fn send(&self, request: RequestBuilder, may_repeat: bool) -> Result<Value, ConnectorError> {
         let repeat = if may_repeat { request.try_clone() } else { None };
@@ -207,7 +208,7 @@ impl Service {
         Account::Failed(reason)
     }
 
-    /// Asks the service for an account with each named connector, and gives them in the same order. The
+    /// Asks the service for an account with each named connector, and returns them in the same order. The
     /// request is never repeated, since each one makes new accounts.
     pub async fn create_accounts(
         &self,
@@ -300,7 +301,7 @@ impl Service {
         ])
     }
 
-    /// Calls one of those three routes, and gives its answer in the form of an MCP tool's result.
+    /// Calls one of those three routes, and returns its answer in the form of an MCP tool's result.
     pub(crate) async fn call(
         &self,
         name: &str,
@@ -322,7 +323,7 @@ impl Service {
 
     /// The result is an error only if all `count` calls failed.
     async fn execute(&self, request: RequestBuilder, count: usize) -> Result<Value, ConnectorError> {
-        // With the key, the service knows a repeated request, and does not run the tools twice.
+        // The idempotency key lets the service recognise a repeated request, so no tool runs twice.
         let request =
             request.timeout(EXECUTE_TIMEOUT).header("x-idempotency-key", uuid::Uuid::now_v7().to_string());
         let mut answer = self.send(request, true).await?;

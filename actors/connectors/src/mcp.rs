@@ -30,17 +30,22 @@ use crate::{
     web,
 };
 
+/// It stops a server whose list of tools never ends.
 const MAX_TOOL_PAGES: usize = 100;
 
+/// An open MCP session. Its errors are [`ConnectorError::Refused`] when the server answered with an error or
+/// with something unusable, and [`ConnectorError::Broken`] when the transport failed.
 pub(crate) struct Session {
     service: RunningService<RoleClient, Handler>,
     child: Option<Arc<Child>>,
     token: Arc<Mutex<Option<String>>>,
 }
 
-/// Handles what a server sends unasked. It offers no roots, no sampling and no questions for people.
+/// Handles the requests and notifications that a server sends. It offers none of MCP's client features: no
+/// roots, no sampling and no elicitation.
 #[derive(Default)]
 struct Handler {
+    /// Set when the server announces a change to its tools, and cleared by [`Session::tools`].
     tools_have_changed: AtomicBool,
 }
 
@@ -57,7 +62,34 @@ impl ClientHandler for Handler {
     }
 }
 
-/// How a session begins: by the newer discovery, by the older handshake, or by whichever the server takes.
+/// Clears the flag `tools_have_changed` for a listing, and restores it if that fails or is cancelled.
+///
+/// The flag is cleared before the listing, so that a change which is announced meanwhile is not lost.
+struct PendingChange<'a> {
+    flag: &'a AtomicBool,
+    must_restore: bool,
+}
+
+impl<'a> PendingChange<'a> {
+    fn take(flag: &'a AtomicBool) -> Self {
+        Self { flag, must_restore: flag.swap(false, Relaxed) }
+    }
+
+    fn mark_listed(mut self) {
+        self.must_restore = false;
+    }
+}
+
+impl Drop for PendingChange<'_> {
+    fn drop(&mut self) {
+        if self.must_restore {
+            self.flag.store(true, Relaxed);
+        }
+    }
+}
+
+/// How a session begins. The stateless version of MCP, 2026-07-28, has no `initialize` handshake: the client
+/// discovers the server with an ordinary request. Legacy versions begin with the handshake.
 fn lifecycle(choice: ProtocolChoice) -> ClientLifecycleMode {
     let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
     match choice {
@@ -70,6 +102,7 @@ fn lifecycle(choice: ProtocolChoice) -> ClientLifecycleMode {
     }
 }
 
+/// The configured HTTP headers. All are marked as sensitive, since any of them may hold a key.
 pub(crate) fn headers(config: &ServerConfig) -> Result<HeaderMap, ConnectorError> {
     let mut headers = HeaderMap::new();
     for (name, value) in &config.headers {
@@ -85,11 +118,13 @@ pub(crate) fn headers(config: &ServerConfig) -> Result<HeaderMap, ConnectorError
     Ok(headers)
 }
 
-/// This is `None` if the other end has gone, and [`error_or_disconnect`] then finds out why.
+/// Translates a failure of the HTTP transport. An error of any other type, such as a child process's broken
+/// pipe, yields `None`. That is treated as a disconnect, which [`error_or_disconnect`] explains.
 fn transport_error(error: &DynamicTransportError) -> Option<ConnectorError> {
     error.error.downcast_ref().map(streamable::connector_error)
 }
 
+/// Translates a failure to begin a session. `None` stands for a disconnect.
 fn startup_error(error: &ClientInitializeError) -> Option<ConnectorError> {
     match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => startup_error(fallback),
@@ -134,12 +169,15 @@ impl Session {
                 .max_json_response_size(MESSAGE_BYTES);
             let transport = StreamableHttpClientTransport::with_client(
                 BearerClient { client, token: token.clone() },
+                // A lost session is reported as `SessionLost`, so that the caller opens a new link, lists the
+                // tools again and decides whether to repeat its request.
                 options.reinit_on_expired_session(false),
             );
             Handler::default().serve_with_lifecycle(transport, lifecycle(choice)).await
         };
         match served {
             Ok(service) => {
+                // The gateway stores the list of tools itself, and asks only when it wants a fresh one.
                 service.set_response_cache_config(ClientCacheConfig::disabled()).await;
                 Ok(Self { service, child: started.clone(), token })
             }
@@ -169,7 +207,7 @@ impl Session {
         self.service.peer_info().map(|info| info.protocol_version.to_string())
     }
 
-    /// Awaits a request, and gives its answer as JSON.
+    /// Awaits a request, and returns its answer as JSON.
     async fn ask<T: serde::Serialize>(
         &self,
         request: impl Future<Output = Result<T, ServiceError>>,
@@ -193,15 +231,18 @@ impl Session {
         Err(error_or_disconnect(error, self.child.as_deref()).await)
     }
 
+    /// Lists the server's tools. A server that declares no tools and refuses the request has an empty list.
     pub async fn tools(&self) -> Result<Value, ConnectorError> {
-        self.service.service().tools_have_changed.store(false, Relaxed);
+        let change = PendingChange::take(&self.service.service().tools_have_changed);
         let declares_no_tools =
             self.service.peer_info().is_some_and(|info| info.capabilities.tools.is_none());
         let listing = async { Ok(self.service.list_all_tools_with_max_pages(MAX_TOOL_PAGES).await?.items) };
-        match self.ask(listing).await {
-            Err(ConnectorError::Refused(_)) if declares_no_tools => Ok(Value::Array(Vec::new())),
-            listed => listed,
-        }
+        let tools = match self.ask(listing).await {
+            Err(ConnectorError::Refused(_)) if declares_no_tools => Value::Array(Vec::new()),
+            listed => listed?,
+        };
+        change.mark_listed();
+        Ok(tools)
     }
 
     /// Dropping the future tells the server that the call is cancelled.
@@ -210,5 +251,25 @@ impl Session {
             self.service.call_tool(CallToolRequestParams::new(name.to_owned()).with_arguments(arguments)),
         )
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_of_tools_is_remembered_until_a_later_listing_succeeds() {
+        let flag = AtomicBool::new(true);
+        drop(PendingChange::take(&flag));
+        assert!(flag.load(Relaxed), "the listing failed");
+
+        let change = PendingChange::take(&flag);
+        flag.store(true, Relaxed);
+        change.mark_listed();
+        assert!(flag.load(Relaxed), "the tools changed again during the listing");
+
+        PendingChange::take(&flag).mark_listed();
+        assert!(!flag.load(Relaxed));
     }
 }

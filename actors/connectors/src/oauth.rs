@@ -58,6 +58,7 @@ pub struct Grant {
     expires_at: Option<Micros>,
 }
 
+/// What [`begin`] returns: the login to keep until its callback, and the link to send a person to.
 pub struct StartedLogin {
     pub login: Login,
     /// The `state` that the callback will carry.
@@ -127,8 +128,8 @@ pub async fn begin(
     Ok(StartedLogin { login, state, url: url.into() })
 }
 
-/// Finds the issuer's endpoints, and gives them to the manager. They must use https unless the server
-/// does not.
+/// Finds the issuer's endpoints, and passes them to the manager. They must use https, unless the MCP server
+/// itself uses plain http.
 async fn discover(
     manager: &mut AuthorizationManager,
     server: &Url,

@@ -23,6 +23,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 pub(crate) type Failure = StreamableHttpError<reqwest::Error>;
 type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
 
+/// An HTTP client that sends the current `token` with each request, in place of the one that `rmcp` passes.
 #[derive(Clone)]
 pub(crate) struct BearerClient {
     pub client: reqwest::Client,

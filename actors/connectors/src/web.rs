@@ -10,7 +10,7 @@ use crate::ConnectorError;
 const REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Gives TLS its cryptography. This must be done before any HTTP client is built.
+/// Installs the cryptography provider for TLS. This must be done before any HTTP client is built.
 pub(crate) fn install_crypto_provider() {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     let provider = tokio_rustls::rustls::crypto::ring::default_provider();
@@ -51,7 +51,7 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, ConnectorError> {
 }
 
 /// The innermost cause, which says more than the layers around it, and has no URL.
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let mut innermost = error;
     while let Some(source) = innermost.source() {
         innermost = source;

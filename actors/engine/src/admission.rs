@@ -16,6 +16,7 @@ const ADMITTED_BYTES: usize = 256 * MIB;
 const COMMAND_OVERHEAD_BYTES: usize = 2 * KIB;
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
+/// A budget of bytes. Each batch of commands holds its share until it has been answered.
 pub struct Admission(Arc<Semaphore>);
 
 impl Default for Admission {

@@ -11,9 +11,9 @@ use rustix::time::{ClockId, clock_gettime};
 const SECOND: Micros = 1_000_000;
 /// A smaller difference is followed at once.
 const LEAST_JUMP: Micros = SECOND;
-/// How long a new time must hold to be taken for a correction.
+/// How long the system's clock must keep its new setting before a jump is accepted as a correction.
 const PROBATION: Micros = 10 * 60 * SECOND;
-/// A leap beyond this would end every wait and fire every schedule, so it takes a restart to be believed.
+/// A forward jump beyond this would end every wait and fire every schedule, so only a restart accepts it.
 const LONGEST_LEAP: Micros = 7 * 24 * 3600 * SECOND;
 /// The start of 2026. A machine with no battery starts before that, and any later time is better.
 const EARLIEST_TRUE_TIME: Micros = 1_767_225_600 * SECOND;
@@ -23,7 +23,7 @@ static CLOCK: Mutex<SteadyClock> = Mutex::new(SteadyClock::new());
 struct SteadyClock {
     /// The time less the uptime. `None` before the first reading.
     offset: Option<Micros>,
-    /// The system's other offset, and the uptime since which it has had that.
+    /// After a jump that is not yet accepted: the system clock's new offset, and the uptime at the jump.
     doubted: Option<(Micros, Micros)>,
     correction_count: u64,
 }
@@ -67,7 +67,7 @@ impl SteadyClock {
     }
 }
 
-/// On Linux it counts the time that a laptop sleeps, as workers do.
+/// The monotonic time. On Linux it includes the time that a laptop sleeps, as the workers' clocks do.
 fn uptime() -> Micros {
     #[cfg(target_os = "linux")]
     let time = clock_gettime(ClockId::Boottime);

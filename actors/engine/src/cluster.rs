@@ -23,14 +23,15 @@ const WIRE_VERSION: u32 = 2;
 /// How long a call waits for a shard that is changing hands.
 const HANDOVER_WAIT: Duration = Duration::from_secs(3);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(10);
-/// A node that has handed a shard over still answers what it had decided.
+/// How long a request still waits for a node that has lost the shard. Such a node still answers the commands
+/// that it had decided.
 const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
-/// For a request to all nodes, one of which may be frozen.
+/// How long a request to all nodes waits for each, since one of them may be frozen.
 const EVERY_ANSWER_WITHIN: Duration = Duration::from_secs(1);
 
-/// The way to other nodes.
+/// The transport to other nodes.
 pub trait Peers: Send + Sync + 'static {
-    /// Delivers an encoded request, and gives the encoded answer.
+    /// Delivers an encoded request, and returns the encoded answer.
     fn send<'a>(&'a self, node: &'a Node, request: Bytes) -> BoxFuture<'a, Result<Bytes>>;
 }
 
@@ -41,7 +42,7 @@ pub trait NodeRequest: BorshSerialize + BorshDeserialize + Sync {
     type Answer: BorshSerialize + BorshDeserialize;
 }
 
-/// Gives the `seq` of the settings that this node has in force.
+/// Returns the `seq` of the settings that this node has in force.
 pub type SettingsSeq = Box<dyn Fn() -> u64 + Send + Sync>;
 
 /// What comes before each request.
@@ -55,7 +56,7 @@ pub struct Header {
 }
 
 impl Header {
-    /// Gives the header of an encoded request, and the rest.
+    /// Returns the header of an encoded request, and the rest.
     pub fn split(bytes: &[u8]) -> Result<(Self, &[u8])> {
         let mut rest = bytes.strip_prefix(&WIRE_VERSION.to_le_bytes()).ok_or_else(other_version)?;
         let header = Self::deserialize(&mut rest).map_err(|_| other_version())?;
@@ -97,7 +98,7 @@ struct ThisNode {
     peers: Option<Arc<dyn Peers>>,
     settings_seq: SettingsSeq,
     call_count: Counter,
-    /// For a log that is not shared. It never ends.
+    /// The period of ownership that is reported for every stream of a log that is not shared. It never ends.
     sole_tenure: Tenure,
 }
 
@@ -201,7 +202,8 @@ impl Cluster {
         decode(&answer)?
     }
 
-    /// Fails while a shared store is away. A node then cannot even tell whether a token still holds.
+    /// Fails while a shared store is unreachable. A node then cannot even tell whether a token is still
+    /// valid.
     pub fn require_store(&self) -> Result<()> {
         if self.is_shared()
             && let Some(problem) = self.0.log.write_problem()

@@ -1,4 +1,4 @@
-//! Cursors, positions and page tokens: what clients hand back, checked before it is believed.
+//! Encoding and validating the opaque tokens that clients pass back: cursors, positions and page tokens.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use runstead_proto::{
@@ -13,6 +13,7 @@ const CURSOR: u8 = b'c';
 const POSITION: u8 = b'p';
 const PAGE: u8 = b't';
 
+/// Encodes a token as Base64, with a checksum that ties it to `subject`. This detects mistakes, not forgery.
 /// The tag comes first, so that no token starts with `-` and reads as a flag.
 fn seal(tag: u8, subject: &str, parts: &[&[u8]]) -> String {
     let mut bytes = Vec::with_capacity(48);
@@ -51,6 +52,7 @@ pub fn invalid(subject: &str, text: &str) -> Error {
 
 /// A place in one log's history.
 struct Place {
+    /// It is false if the log has been restored from a backup since the token was made.
     is_same_incarnation: bool,
     number: u64,
     rest: Vec<u8>,

@@ -22,6 +22,7 @@ pub struct EngineOptions {
     pub settings_seq: SettingsSeq,
 }
 
+/// The log, threads, background tasks and limits that all actors of one gateway share.
 pub struct Engine {
     pub log: Arc<dyn Log>,
     pub hub: Hub,
@@ -29,7 +30,7 @@ pub struct Engine {
     pub cluster: Cluster,
     pub metrics: Metrics,
     pub idle_after: Duration,
-    /// Notified when an actor that has a deadline unloads, so that someone will wake it.
+    /// Notified when an actor that has a deadline unloads, so that the scheduler will wake it in time.
     pub due_changed: Arc<Notify>,
     pub(crate) admission: Admission,
     pub(crate) arbiters: Vec<ArbiterHandle>,

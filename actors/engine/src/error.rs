@@ -28,6 +28,14 @@ pub fn stopping() -> Error {
     Error::new(Reason::Unavailable, "the gateway is stopping; try again shortly")
 }
 
+/// The error for a spawned task that did not finish: it panicked, or the runtime is shutting down.
+pub fn task_failed(cause: tokio::task::JoinError) -> Error {
+    if cause.is_panic() {
+        return Error::new(Reason::Internal, "the call hit a bug; the gateway's log has the details");
+    }
+    stopping()
+}
+
 pub fn corrupt(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
     Error::new(Reason::Corrupt, format!("{what} cannot be read: {cause}; run `runstead verify`"))
 }
@@ -40,7 +48,8 @@ pub fn missing(stream: &StreamName, seq: u64) -> Error {
     corrupt_record(stream, seq, "it is missing")
 }
 
-/// For background work that will be tried again. The store reports an outage itself, once.
+/// Logs a failure of background work that will be tried again. An outage is logged only at the debug level,
+/// because the store has already reported it.
 pub fn report(what: impl std::fmt::Display, error: &Error) {
     match error.reason() {
         Reason::Unavailable => tracing::debug!(%error, "{what}"),

@@ -15,11 +15,12 @@ use runstead_store::{Log, Scan};
 
 use crate::error::{corrupt_record, missing, stored};
 
-/// The host's keyed rows begin with `#`, which no kind's do.
+/// The prefix of snapshots' keys. The engine's own keyed rows begin with `#`, and no kind's rows do.
 const SNAPSHOTS: &[u8] = b"#s";
 /// Folding this much takes about a millisecond, so an actor that stays loaded needs no more snapshots.
 pub const LEAST_BYTES_BETWEEN_SNAPSHOTS: usize = 256 * KIB;
-/// An actor that had to be loaded will be again, and each time it would fold all this anew.
+/// If a load had to fold more than this, a snapshot is taken early. An actor that was loaded once is likely
+/// to be loaded again, and would fold the same records each time.
 pub const LEAST_BYTES_AFTER_A_LOAD: usize = 8 * KIB;
 
 /// State at one `seq`.
@@ -32,7 +33,7 @@ pub struct Fold<K> {
 }
 
 impl<K: Kind> Fold<K> {
-    /// The stream must reach `seq`.
+    /// Rebuilds the state at `seq`. It is an error if the stream has fewer records.
     pub async fn at(log: &dyn Log, stream: &StreamName, seq: u64) -> Result<Self> {
         let start = if seq == 0 { Self::default() } else { Self::from_snapshot(log, stream, seq).await };
         start.through(log, stream, seq).await
@@ -64,7 +65,7 @@ impl<K: Kind> Fold<K> {
         Some(Self { state: K::from_rows(page.rows), seq: page.seq, snapshot_bytes, bytes_since_snapshot: 0 })
     }
 
-    /// Applies the next stored record, and gives it with what it changed.
+    /// Applies the next stored record, and returns it with what it changed.
     pub fn step(&mut self, stream: &StreamName, bytes: Bytes) -> Result<(Record, Changes)> {
         let seq = self.seq + 1;
         let unreadable = |cause: String| corrupt_record(stream, seq, cause);

@@ -12,12 +12,14 @@ const RING_NOTICES: usize = 32;
 /// A larger commit is not put in the ring, and is read from the log.
 const NOTICE_BYTES: usize = 256 * KIB;
 
+/// What a listener is told about its stream.
 #[derive(Clone)]
 pub enum Notice {
     Records {
         first_seq: u64,
         records: Arc<[Bytes]>,
     },
+    /// The stream may have new records, which are not in this notice.
     ReadTheLog,
     /// The subscriber was too slow, and missed notices.
     Lagged,
@@ -25,7 +27,7 @@ pub enum Notice {
 
 type Rings = Arc<Mutex<HashMap<StreamName, broadcast::Sender<Notice>>>>;
 
-/// Cheap to clone.
+/// Broadcasts each stream's commits to its listeners. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct Hub(Rings);
 
@@ -71,7 +73,8 @@ impl Hub {
 
 /// One subscriber's place in a ring. The ring goes with its last subscriber.
 pub struct Listener {
-    /// Taken on drop, under the lock, so that two last subscribers cannot each see the other.
+    /// It is dropped under the lock. Otherwise two listeners that leave together could each count the other,
+    /// and the ring would never be removed.
     receiver: Option<broadcast::Receiver<Notice>>,
     rings: Rings,
     stream: StreamName,

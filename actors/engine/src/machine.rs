@@ -10,30 +10,31 @@ use runstead_proto::{
 };
 use tokio::sync::oneshot;
 
-use crate::{Tasks, clock, error::stopping, simulation};
+use crate::{Tasks, clock, error::task_failed, simulation};
 
 pub fn is_simulated() -> bool {
     simulation::now().is_some()
 }
 
-/// Only the edges read it; rules and the host are told the time.
+/// The current time. Only code that does I/O reads it, and passes it to the rules and to each stream's
+/// `Host`.
 pub fn now() -> Micros {
     simulation::now().unwrap_or_else(clock::now)
 }
 
 pub fn entropy() -> u64 {
     if is_simulated() {
-        return simulation::roll();
+        return simulation::random_u64();
     }
     uuid::Uuid::now_v7().as_u128() as u64
 }
 
-/// For work that takes long enough to hold up the other calls of its thread.
+/// Runs `work` on a blocking thread, because it takes long enough to hold up other calls.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     if is_simulated() {
         return Ok(work());
     }
-    tokio::task::spawn_blocking(work).await.map_err(|_| stopping())
+    tokio::task::spawn_blocking(work).await.map_err(task_failed)
 }
 
 /// Runs `work` on this thread alone. An [`Engine`](crate::Engine) that it starts has its actors here too,

@@ -24,8 +24,8 @@ pub fn now() -> Option<Micros> {
     CLOCK.get().map(|(time, at)| time + at.elapsed().as_micros() as Micros)
 }
 
-/// SplitMix64.
-pub fn roll() -> u64 {
+/// The next number from the seeded generator, which is SplitMix64.
+pub fn random_u64() -> u64 {
     SEED.set(SEED.get().wrapping_add(0x9E37_79B9_7F4A_7C15));
     let mut value = SEED.get();
     value = (value ^ (value >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
@@ -34,7 +34,7 @@ pub fn roll() -> u64 {
 }
 
 pub fn below(bound: usize) -> usize {
-    (roll() % bound.max(1) as u64) as usize
+    (random_u64() % bound.max(1) as u64) as usize
 }
 
 pub fn one_in(count: usize) -> bool {

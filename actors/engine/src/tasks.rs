@@ -9,7 +9,7 @@ use tokio_util::{
 
 use crate::error::stopping;
 
-/// Cheap to clone.
+/// Spawns and tracks background tasks. Cheap to clone.
 #[derive(Clone)]
 pub struct Tasks {
     stopping: CancellationToken,
@@ -62,7 +62,7 @@ impl Tasks {
         self.stopping.is_cancelled()
     }
 
-    /// A stop waits until this is dropped. It is for a thread of its own.
+    /// The engine's stop waits until the token is dropped. A plain thread holds one while it runs.
     pub fn token(&self) -> TaskTrackerToken {
         self.tracker.token()
     }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use bytes::Bytes;
 use futures::{TryStreamExt, stream::BoxStream};
-use runstead_engine::error::{stopping, stored};
+use runstead_engine::error::{stored, task_failed};
 use runstead_proto::{Result, v1::*};
 use runstead_store::{Damage, Log};
 use tokio::sync::mpsc;
@@ -25,7 +25,7 @@ pub fn backup(log: Arc<dyn Log>) -> BoxStream<'static, Result<BackupResponse>> {
         while let Some(data) = chunks.recv().await {
             yield BackupResponse { data, problems: Vec::new() };
         }
-        let not_copied = copying.await.map_err(|_| stopping())?.map_err(stored)?;
+        let not_copied = copying.await.map_err(task_failed)?.map_err(stored)?;
 
         let mut named_streams = HashSet::new();
         let mut reports = verify(log);

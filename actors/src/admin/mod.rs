@@ -40,7 +40,7 @@ pub struct NodeFacts {
     pub log_tail: LogTail,
 }
 
-/// The metrics that no event moves.
+/// The metrics that are measured when they are read, instead of being updated as things happen.
 #[derive(Default)]
 pub struct SampledMetrics {
     shards: Gauge,
@@ -70,7 +70,8 @@ impl AdminService {
         Ok(status)
     }
 
-    /// The caller's token, with every permission that it has. A run's is not stored, so it is described.
+    /// The caller's token, with every permission that it has. A run token is not stored, so a description of
+    /// it is built from the caller.
     fn token_of(&self, caller: &Caller) -> Token {
         let mut token = match self.settings.get().tokens().get(&caller.author.name) {
             Some(token) => token.clone(),

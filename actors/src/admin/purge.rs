@@ -80,7 +80,8 @@ impl Purger {
         Ok(damaged.iter().any(|damage| damage.stream == stream.as_str()))
     }
 
-    /// A workflow's tasks would go on without it, and a fork would be left half copied.
+    /// Refuses to purge a workflow that is under way, whose tasks would go on without it, or a session that a
+    /// fork is still copying.
     async fn require_at_rest(&self, stream: &StreamName) -> Result<()> {
         if stream.is_workflow()
             && self.kinds.workflows.latest(stream).await.is_ok_and(|at| !at.state.is_at_rest())
@@ -88,7 +89,7 @@ impl Purger {
             let message = format!("{stream} is under way; `runstead workflow stop {}` ends it", stream.id());
             return Err(Error::new(Reason::WrongState, message));
         }
-        // The listings must also know whose a session was, to keep its purge from other profiles.
+        // Catching up also records the session's profile, which later hides its purge from other profiles.
         self.listings.catch_up().await?;
         if stream.is_session()
             && let Some(fork) = self.listings.copying_child(stream.id()).await?

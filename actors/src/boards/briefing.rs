@@ -1,4 +1,5 @@
-//! Gathering what a task's prompt tells of.
+//! Gathering a task's briefing: the body, earlier runs, comments and parents' results that go into its
+//! prompt.
 
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;

@@ -26,6 +26,7 @@ pub fn board_stream(caller: &Caller, board: &str) -> Result<StreamName> {
     }
 }
 
+/// The handle with which services send commands to boards and read them.
 #[derive(Clone)]
 pub struct Boards {
     pub actors: Actors<BoardState>,
@@ -45,8 +46,8 @@ impl Boards {
         self.actors.command(&stream, caller, request, into_command).await
     }
 
-    /// A board checks its own runs as it decides. It knows nothing of another board's, so those are
-    /// checked here.
+    /// The stream of the board that a command is for. A board's rules check that a calling run of its own is
+    /// still live. They know nothing of another board's runs, so such a caller is checked here.
     pub async fn stream_for_command(&self, caller: &Caller, board: &str) -> Result<StreamName> {
         let stream = board_stream(caller, board)?;
         if let Some(run) = caller.run()
@@ -62,7 +63,7 @@ impl Boards {
         self.read(&Caller::system(), &run.task.board).await?.at.state.admit_run(run, token_use)
     }
 
-    /// Unlike other reads this loads the actor, since a large board is too dear to fold each time.
+    /// Unlike other reads this loads the actor, since a large board is too expensive to fold each time.
     pub async fn read(&self, caller: &Caller, board: &str) -> Result<BoardReader<'_>> {
         let stream = board_stream(caller, board)?;
         let at = self.actors.loaded(&stream, caller).await?;

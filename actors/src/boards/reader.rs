@@ -1,4 +1,5 @@
-//! A board at one durable `seq`, with the cold rows and records that go with it.
+//! Reading a board as of one durable `seq`. Unfinished tasks are in its state, and finished tasks, texts and
+//! history are read from the log.
 
 use async_stream::try_stream;
 use bytes::Bytes;
@@ -53,7 +54,8 @@ impl BoardReader<'_> {
         self.find(str::from_utf8(id).map_err(|cause| corrupt("a task's id", cause))?).await
     }
 
-    /// A finished task's row can be ahead of this state, and even of the disk.
+    /// Decodes a finished task's row. The row may come from a commit that is later than this state and not
+    /// yet durable, and then this waits for that commit.
     pub(super) async fn decode_once_durable(&self, row: &[u8]) -> Result<Option<Task>> {
         let task = keys::decode_task(row)?;
         if task.as_ref().is_some_and(|task| records(task).last > self.at.seq) {
@@ -157,7 +159,7 @@ impl BoardReader<'_> {
             |(_, row)| async { Attachment::decode(row).map_err(|cause| corrupt("an attachment", cause)) };
         let attachments =
             self.rows(rows::under(keys::attachments(&task.id), None)).and_then(decode).try_collect().await?;
-        // They name no `seq`, so all that is in flight is waited for.
+        // Attachments' rows have no `seq` that shows whether they are durable, so this waits for all commits.
         self.wait_for_commits().await?;
         Ok(attachments)
     }

@@ -60,7 +60,8 @@ impl BoardService {
     ) -> Result<UpdateBoardResponse> {
         let stream = board_stream(caller, &request.board)?;
         let resolve = |request| async {
-            // A system board needs no creating, so a slip in its name must not make one.
+            // A system board comes into being on first use. Its ordinary board must exist, so that a mistyped
+            // name does not create one.
             self.boards.read(caller, home_board(stream.id())).await?;
             Ok(Resolved::new(Command::UpdateBoard(request)))
         };

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use runstead_engine::{Hub, error::stored};
+use runstead_engine::{
+    Hub,
+    error::{report, stored},
+};
 use runstead_proto::{Result, StreamKind, StreamName};
 use runstead_store::{Log, Position, Shards, StoreError};
 use tokio::{
@@ -15,6 +18,7 @@ use crate::{dispatch::Dispatcher, kinds::Kinds, servers::Servers};
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 const LEAST_PAUSE_BETWEEN_CLEANUPS: Duration = Duration::from_secs(1);
 
+/// The background task that tells this node's subscribers, actors and dispatcher of other nodes' changes.
 pub struct ChangeFollower {
     pub log: Arc<dyn Log>,
     pub hub: Hub,
@@ -42,12 +46,16 @@ impl ChangeFollower {
         loop {
             match self.pass_on_changes(shards, position).await {
                 Ok(reached) => position = reached,
-                Err(_) => sleep(PAUSE_AFTER_FAILURE).await,
+                Err(error) => {
+                    report("the changes of other nodes cannot be read", &error);
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                }
             }
         }
     }
 
-    /// Waits for changes after `position`, tells this node's subscribers and roster, and gives how far it came.
+    /// Waits for changes after `position`, tells this node's subscribers and roster, and returns how far it
+    /// came.
     async fn pass_on_changes(&self, shards: &Shards, position: Position) -> Result<Position> {
         let (reached, changes) = match shards.remote_changes(position).await {
             Err(StoreError::Trimmed(_) | StoreError::Corrupt(_)) => {
@@ -86,7 +94,8 @@ impl ChangeFollower {
             }
             self.due_changed.notify_one();
             self.servers.close_links_of_other_nodes();
-            // A commit of this node's that seemed to fail may be in the log, unannounced.
+            // A commit of this node's that was reported as failed may have reached the log all the same,
+            // without subscribers being told. So everything is read again.
             if self.read_all_again().await.is_ok() {
                 moved.await;
             } else {

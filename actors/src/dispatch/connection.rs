@@ -1,4 +1,5 @@
-//! One worker's stream: joining the roster, turning its instructions into messages, and renewing leases.
+//! One worker's stream: joining the roster of this node's workers, turning the roster's instructions into
+//! messages, and renewing leases on each pulse, which is the worker's heartbeat.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -44,7 +45,8 @@ pub struct WorkerConnection {
     last_renewals: Arc<Mutex<BTreeMap<StreamName, LastRenewal>>>,
 }
 
-/// A board's `seq` when it heard of a pulse. A lease with a higher id began after that was sent.
+/// The latest pulse that a board has handled, and the board's `seq` at that time. A lease with a higher id
+/// began after the worker sent that pulse.
 #[derive(Clone, Copy)]
 struct LastRenewal {
     seq: u64,
@@ -69,7 +71,7 @@ fn bounded(mut confinement: Confinement) -> Confinement {
 }
 
 impl WorkerConnection {
-    /// Also gives the worker as the gateway has understood it.
+    /// Adds the worker to the roster. It also returns the worker's description, with defaults filled in.
     pub async fn open(
         service: WorkerService,
         caller: Arc<Caller>,
@@ -132,7 +134,8 @@ impl WorkerConnection {
         let briefing = match board.briefing(&task).await {
             Ok(briefing) => briefing,
             Err(error) if error.is_transient() => return Err(error),
-            // Otherwise one unreadable task would end the worker's every connection.
+            // The run is failed instead of the stream. Otherwise one unreadable task would end the stream
+            // again each time that the worker reconnected.
             Err(error) => {
                 self.fail_unstarted(run_token, error).await?;
                 return Ok(Vec::new());
@@ -177,7 +180,7 @@ impl WorkerConnection {
         Ok(messages)
     }
 
-    /// Sets off what the worker asked for, and gives the answers to come.
+    /// Sets off what the worker asked for, and returns the answers to come.
     pub async fn take_requests(&self, requests: Vec<Result<WorkRequest>>) -> Result<Vec<Answer>> {
         let dispatcher = self.dispatcher();
         let mut answers = Vec::new();

@@ -1,4 +1,4 @@
-//! One worker on the roster: the runs that it has been told of, and what it has yet to hear.
+//! One worker on the roster of this node's workers, and keeping it informed of its runs.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::{Dispatcher, process::WorkerProcess};
 use crate::run_token;
 
-/// Something to tell a worker. It holds no text, so that one which does not read costs little.
+/// Something to tell a worker. Texts are read only when it is sent, so a stalled worker's queue stays small.
 pub enum Instruction {
     Assign(LeasedRun),
     /// Pass on the comments for the run that came after this `seq`.
@@ -43,7 +43,7 @@ pub struct KnownRun {
 
 pub struct Member {
     pub worker: Arc<Worker>,
-    /// `None` while it is away.
+    /// The channel to the worker's stream. It is `None` while the worker is disconnected.
     pub instructions: Option<mpsc::UnboundedSender<Instruction>>,
     /// Tells this connection from the worker's earlier ones.
     pub connection_number: u64,
@@ -51,7 +51,7 @@ pub struct Member {
     /// Slots that a commit in flight may fill.
     pub reserved: usize,
     pub runs: BTreeMap<RunKey, KnownRun>,
-    /// Its process, if that is on this host.
+    /// The worker's process, if it runs on the gateway's machine.
     pub process: Option<WorkerProcess>,
 }
 
@@ -67,8 +67,8 @@ impl Member {
         }
     }
 
-    /// Tells the worker what it has yet to hear about one lease, which may have ended. `is_hello` says that
-    /// the worker has just listed all its runs.
+    /// Sends the worker whichever assignment, steering or revocation it lacks for one lease, which may have
+    /// ended. `is_hello` says that the worker has just listed all its runs.
     pub fn reconcile(&mut self, dispatcher: &Dispatcher, key: RunKey, at: &At<BoardState>, is_hello: bool) {
         if !self.is_connected() {
             return;
@@ -115,8 +115,9 @@ impl Member {
         }
     }
 
-    /// A run that gave its own verdict gets no reason, and may finish at its leisure. It is told again,
-    /// with a reason, if it loses its lease first.
+    /// Tells the worker that a run is over. If the run ended by its own verdict, the revocation has no
+    /// reason, and its process may finish in its own time. A second one, with a reason, follows if the lease
+    /// ends first.
     fn revoke(&mut self, key: &RunKey, lease: Option<&Arc<Lease>>) {
         let Some(known) = self.runs.get_mut(key) else { return };
         if known.knows_it_is_over {

@@ -44,6 +44,7 @@ impl NodeRequest for ListWorkers {
     type Answer = Vec<Worker>;
 }
 
+/// Matches this node's workers with the boards' waiting tasks.
 pub struct Dispatcher {
     boards: Boards,
     signer: Signer,
@@ -88,7 +89,8 @@ impl Dispatcher {
         self.roster.lock().observe(self, stream, at);
     }
 
-    /// A board with tasks in its queue has nothing due, so nothing else would load it.
+    /// Passes every board's state to the roster. Queued tasks do not make a board due, so after a restart
+    /// nothing else would load it.
     pub async fn observe_every_board(self: &Arc<Self>) -> Result<()> {
         self.roster.lock().is_in_use = true;
         for stream in records::streams_under(&*self.boards.log, "board/").await? {
@@ -107,7 +109,7 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Until it has, a node need not follow the boards of others.
+    /// Whether a worker has ever connected to this node. Until then, it need not follow other nodes' boards.
     pub fn has_had_workers(&self) -> bool {
         self.roster.lock().is_in_use
     }
@@ -127,7 +129,7 @@ impl Dispatcher {
         all
     }
 
-    /// Set when a new task would wait for ever with the workers that there are.
+    /// Returns a warning if none of the connected workers could ever take this new task.
     pub async fn warning_for(&self, stream: &StreamName, task: &Task) -> Option<Obstacle> {
         if task.status() == TaskStatus::Triage {
             return None;

@@ -39,7 +39,7 @@ impl WorkerConnection {
         let output = Output { task: run.task, profile: run.profile, title, prompt, lease_ms };
         let mut requests = vec![Request::after(Command::OpenOutput(output), &board, run.lease_id)];
         if !text.is_empty() {
-            // A piece is an effect of the claim, so its session knows one that comes again.
+            // The piece is identified by its lease and its number, so that the session ignores a repeat.
             let id = EffectId { seq: run.lease_id, index: number };
             requests.push(Request::effect(Command::AppendOutput(text), &board, id));
         }

@@ -1,4 +1,4 @@
-//! The process of a worker on the gateway's own host.
+//! Detecting that a worker's process has ended, if it runs on the gateway's machine.
 
 use runstead_proto::{local_process, v1::LocalProcess};
 use rustix::process::Pid;
@@ -16,7 +16,7 @@ impl WorkerProcess {
         Some(process)
     }
 
-    /// In any doubt it has not, as when another process has taken its id.
+    /// Whether the process has certainly ended. It is false if another process has taken the same id.
     #[cfg(target_os = "linux")]
     pub fn has_ended(self) -> bool {
         use rustix::{
@@ -24,7 +24,7 @@ impl WorkerProcess {
             process::{PidfdFlags, pidfd_open},
         };
         match pidfd_open(self.0, PidfdFlags::empty()) {
-            // Its parent may not have waited for it yet.
+            // A process that has ended can still be opened until its parent reaps it, so it is polled.
             Ok(handle) => {
                 poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
             }

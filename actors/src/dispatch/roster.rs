@@ -19,7 +19,7 @@ use super::{
 const WORKERS: usize = 10_000;
 /// How often the process of a worker that has left is looked for.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// For a dead worker's supervisors to notice, and for what they kill to go.
+/// Extra time for a dead worker's supervisor processes to notice, and for the agents that they kill to exit.
 const STOPPING_MARGIN: Duration = Duration::from_secs(1);
 /// For how long other nodes' workers are taken to be there still.
 const WORKERS_ELSEWHERE_COUNT_FOR: Duration = Duration::from_secs(1);
@@ -33,6 +33,7 @@ struct BusyBoard {
     is_assigning: bool,
 }
 
+/// This node's workers, and the latest state of each board that has work.
 #[derive(Default)]
 pub struct Roster {
     /// By worker id.
@@ -41,10 +42,13 @@ pub struct Roster {
     connection_count: u64,
     /// Boards take turns at being first to fill a free slot.
     first_board: usize,
-    /// The latest state of each board that was shown, since a mirror and an actor can cross.
+    /// The highest `seq` observed for each board. States come from both actors and cached copies, so they can
+    /// arrive out of order.
     shown_seqs: BTreeMap<StreamName, u64>,
     workers_elsewhere: Option<(Vec<Worker>, Instant)>,
+    /// Set once a worker has connected to this node.
     pub is_in_use: bool,
+    /// Set once the gateway has begun to shut down.
     pub is_stopping: bool,
 }
 
@@ -107,7 +111,7 @@ impl Roster {
         }
     }
 
-    /// Adds a worker in place of any earlier connection of its own, and gives the new connection's number.
+    /// Adds a worker in place of any earlier connection of its own, and returns the new connection's number.
     pub fn join(
         &mut self,
         dispatcher: &Arc<Dispatcher>,
@@ -195,7 +199,7 @@ impl Roster {
         ));
     }
 
-    /// Whether the worker has neither returned nor lost all its leases.
+    /// Whether the worker is still disconnected, and has a lease or may be about to get one.
     fn is_missed(&mut self, worker_id: &str, connection_number: u64) -> bool {
         let Some(member) = self.member_on(worker_id, connection_number) else { return false };
         member.reserved > 0 || !self.leases_of(worker_id).is_empty()
@@ -232,7 +236,7 @@ impl Roster {
         }
     }
 
-    /// For runs whose verdicts are durable.
+    /// Frees the slots of runs whose verdicts are durable, and offers them to the boards.
     pub fn free_slots(
         &mut self,
         dispatcher: &Arc<Dispatcher>,

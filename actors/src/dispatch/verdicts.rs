@@ -13,7 +13,8 @@ use runstead_proto::{
 
 use super::connection::{Answer, WorkerConnection};
 
-/// It makes the worker reconnect and send the same again, for as long as that takes.
+/// Changes an error's reason to `Unavailable`, and keeps its message. The worker then reconnects and sends
+/// its verdict or output again, until that is stored.
 pub fn try_again(error: Error) -> Error {
     Error { reason: Reason::Unavailable.into(), ..error }
 }

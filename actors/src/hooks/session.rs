@@ -22,7 +22,8 @@ use runstead_views::{Index, Listings, transcript};
 use crate::settings::SettingsService;
 
 const MESSAGES_PER_COPY: u64 = 1024;
-/// A session has only just asked for its operation when that is opened.
+/// How many of a session's latest records are searched for its request for a connection operation. Few are
+/// needed, since the operation is opened right after the request.
 const RECENT_RECORDS: u64 = 32;
 
 pub struct SessionHooks {
@@ -78,6 +79,7 @@ impl Hooks<SessionState> for SessionHooks {
     async fn audience(&self, stream: &StreamName) -> Audience {
         match self.listings.owner_of_session(stream.id()).await {
             Ok(Some((profile, task))) => Box::new(move |caller| caller.sees_origin(&profile, task.as_ref())),
+            // If the session's owner cannot be found, only callers with no limits may know of it.
             Ok(None) | Err(_) => Box::new(|caller| !caller.is_limited()),
         }
     }
@@ -100,7 +102,7 @@ impl SessionHooks {
         Ok(messages)
     }
 
-    /// Gives what the session is to show next of its operation. One that is gone counts as settled.
+    /// Returns what the session is to show next of its operation. One that is gone counts as settled.
     async fn follow(
         &self,
         session: &StreamName,

@@ -38,7 +38,8 @@ pub struct Actions {
 impl Actions {
     /// Whatever would refuse the action when it fires refuses it now.
     pub async fn check(&self, caller: &Caller, action: &ScheduleAction, origin: &Origin) -> Result<Action> {
-        // A run will be over by then, and its schedule has less of a reach.
+        // If a task's run sets the schedule, that run will be over when the schedule fires. So the action is
+        // checked with the fewer permissions that the schedule inherits from it.
         let mut acting = caller.clone();
         if let Some(run) = caller.run() {
             self.require_unscheduled(run).await?;
@@ -100,7 +101,8 @@ impl Actions {
         ScheduleAction::decode(bytes).map_err(|cause| corrupt(what, cause))
     }
 
-    /// What it starts follows from the firing's id, so doing this again starts nothing more.
+    /// Starts the action. The task's key or the workflow's id is derived from the firing's id, so a repeat
+    /// starts nothing more.
     pub async fn start(&self, source: &StreamName, schedule: &Schedule, firing: Firing) -> Result<Firing> {
         let mut origin = stored_field("the schedule's origin", schedule.origin.clone())?;
         origin.schedule_id.clone_from(&schedule.id);

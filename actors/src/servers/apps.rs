@@ -104,7 +104,8 @@ impl Apps {
         }
     }
 
-    /// The intent is logged first, so that a crash cannot lead to a second account.
+    /// Has the service create the accounts. The intent is stored first, so that a retry after a crash does
+    /// not create a second account.
     async fn try_to_create(
         &self,
         server: &StreamName,
@@ -173,7 +174,7 @@ impl Apps {
         ReadAccount { operation, target }: &ReadAccount,
     ) -> Result<Option<Report>> {
         service.wait_for_rate_limit().await;
-        // That wait can be long.
+        // The wait for the rate limit can be long, so the target may no longer be wanted.
         let operation = self.operations.get(operation).await?;
         if operation.target(&target.name).is_none_or(|now| !now.is_live()) {
             return Ok(None);
@@ -183,7 +184,7 @@ impl Apps {
     }
 }
 
-/// Gives the targets that need no new account, and the others. An app is reconnected only if it has to
+/// Returns the targets that need no new account, and the others. An app is reconnected only if it has to
 /// be, unless that is forced or retried.
 async fn split_off_connected(
     open: &OpenLink,

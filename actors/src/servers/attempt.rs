@@ -26,6 +26,7 @@ pub(super) fn failed(cause: impl std::fmt::Display) -> Error {
     Error::new(Reason::ServerFailed, cause.to_string())
 }
 
+/// Performs the effects that set a server up, for both the connection operation and the server's stream.
 #[derive(Clone)]
 pub struct Attempts {
     pub servers: Arc<Servers>,
@@ -37,8 +38,8 @@ pub struct Attempts {
 impl Attempts {
     /// An operation's effect: it has the server begin an attempt, and waits for that to end.
     ///
-    /// The server reports on its attempt before it ends it. So the report that this gives counts only if
-    /// the server never got to.
+    /// The server's stream normally reports the outcome to the operation before it ends the attempt. The
+    /// failure that this returns therefore takes effect only if no such report was made.
     pub async fn request(
         &self,
         operation: &StreamName,
@@ -182,7 +183,8 @@ impl Attempt<'_> {
 
     async fn connect(&self, stored: &ServerAttempt, setup: &Setup) -> Result<Connecting> {
         let config = &setup.config;
-        // A server that lets anyone begin would otherwise pass for one that has been logged in to.
+        // Some servers accept a session with no token. If a login was asked for, such a connection must not
+        // count as logged in.
         let needs_token = config.oauth.is_some() || stored.action() == ConnectionAction::Authorize;
         let mut uses_saved_grant = false;
         if !stored.force {
@@ -254,8 +256,8 @@ impl Attempt<'_> {
         self.advance(Step::Stage { grant_id: secrets.put_json(&self.profile, &grant).await? }).await
     }
 
-    /// Makes what the attempt has gathered the server's setup. The operation orders this against a skip
-    /// or an interrupt: whichever it records first wins.
+    /// Saves the attempt's configuration and grant as the server's setup. A person may skip the target or
+    /// interrupt at the same moment, so the operation is told first, and whichever it records first wins.
     pub async fn commit(&self, link: Option<Link>, keeps_grant: bool) -> Result<Option<Arc<OpenLink>>> {
         if !connection::wants(&self.report(Report::Committing).await?, &self.this_try) {
             return Err(failed("it was called off"));

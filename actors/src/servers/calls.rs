@@ -76,7 +76,8 @@ impl Servers {
             return Ok(response);
         }
         let mut outcome = self.call_once(stream, &request).await?;
-        // Any other failure may have come after the tool ran, so only this one is sent again.
+        // A server that has lost the session did not run the tool, so the call is safe to repeat. Any other
+        // failure may have come after the tool ran.
         if matches!(outcome, Err(ConnectorError::SessionLost)) {
             outcome = self.call_once(stream, &request).await?;
         }

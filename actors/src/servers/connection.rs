@@ -69,7 +69,8 @@ impl OpenLink {
 }
 
 impl ServerConnection {
-    /// Calls that are under way keep the link until they end.
+    /// Drops the link once it has been idle or open for too long. Calls that are under way keep it until they
+    /// end.
     pub async fn drop_when_expired(self: Arc<Self>, open: Weak<OpenLink>) {
         while let Some(time) = open.upgrade().and_then(|open| open.expires_at()) {
             if time <= Instant::now() {
@@ -80,7 +81,8 @@ impl ServerConnection {
         }
     }
 
-    /// Only a server that breaks counts as failing. One that is slow, or says no, is there.
+    /// Counts consecutive failures. Only `Broken` counts, since a server that is slow or refuses is still
+    /// alive.
     pub fn note_outcome(&self, name: &str, error: Option<&ConnectorError>) {
         let mut failures = self.failures.lock();
         let Some(error @ ConnectorError::Broken(_)) = error else {
@@ -96,6 +98,7 @@ impl ServerConnection {
         *self.failures.lock() = None;
     }
 
+    /// A circuit breaker: it fails with the last error while the server is not to be started again.
     pub fn require_no_recent_failure(&self, asked_at: Instant) -> Result<()> {
         let failures = self.failures.lock();
         let Some(Failures { count_in_a_row, last, last_at }) = &*failures else { return Ok(()) };

@@ -75,7 +75,8 @@ impl Servers {
         Ok(opened)
     }
 
-    /// The same for a request on a link. A server that refuses a token has done nothing.
+    /// Sends a request with the saved token, and once more with a fresh one if that is not accepted. The
+    /// repeat is safe, because a server that refuses a token has not acted on the request.
     pub(super) async fn with_token<T, F: Future<Output = Result<T, ConnectorError>>>(
         self: &Arc<Self>,
         stream: &StreamName,

@@ -67,7 +67,7 @@ pub struct Logins {
 }
 
 impl Logins {
-    /// Gives the server once the attempt has ended, or as it is after a while. A callback that is
+    /// Returns the server once the attempt has ended, or as it is after a while. A callback that is
     /// wrong, late or repeated loads no actor and writes nothing.
     pub async fn call_back(&self, caller: &Caller, query: &str) -> Result<Server> {
         let servers = &self.servers;

@@ -38,10 +38,11 @@ pub use secrets::Secrets;
 pub use service::ToolService;
 use tokio::time::Instant;
 
-/// Gives a command that runs the one after it in a sandbox with these grants, and ends that one's tree when
-/// its own input closes.
+/// Returns the program and arguments to put before a server's command. They run the server in a sandbox with
+/// these grants, and end its process tree when standard input closes.
 pub type Launcher = Box<dyn Fn(SandboxGrants) -> std::io::Result<Vec<OsString>> + Send + Sync>;
 
+/// Opens, shares and closes this node's links to MCP servers.
 pub struct Servers {
     pub actors: Actors<ServerState>,
     pub log: Arc<dyn Log>,
@@ -170,7 +171,7 @@ impl Servers {
         });
     }
 
-    /// Asks the server what it offers, and records that. It gives the names, or why there are none.
+    /// Asks the server what it offers, and records that. It returns the names, or why there are none.
     async fn record_tools(
         self: &Arc<Self>,
         stream: &StreamName,

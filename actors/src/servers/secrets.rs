@@ -10,8 +10,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::Servers;
 
-/// Only an open operation refers to a secret that no server or catalog entry does, so this comes on top
-/// of the time that one can stay open.
+/// How long an unused secret is kept, on top of the time that a connection operation can stay open. Until
+/// then, an open operation may hold a secret that no server or catalog entry refers to yet.
 const ABANDONED_AFTER: Micros = 3_600_000_000;
 
 fn unreadable() -> Error {
@@ -24,7 +24,7 @@ fn unreadable() -> Error {
 pub struct Secrets(pub Arc<Vault>);
 
 impl Secrets {
-    /// Gives its id.
+    /// Returns its id.
     pub async fn put_text(&self, profile: &str, text: &str) -> Result<String> {
         self.0.put(profile, text.as_bytes()).await.map_err(stored)
     }
@@ -34,7 +34,7 @@ impl Secrets {
         String::from_utf8(bytes).map_err(|_| unreadable())
     }
 
-    /// Gives its id.
+    /// Returns its id.
     pub async fn put_json(&self, profile: &str, value: &impl Serialize) -> Result<String> {
         let text = serde_json::to_string(value)
             .map_err(|_| Error::new(Reason::Internal, "a secret cannot be encoded"))?;

@@ -24,7 +24,7 @@ pub struct ToolService {
     pub(crate) servers: Arc<Servers>,
     /// The catalog is part of the settings.
     pub(crate) settings: SettingsService,
-    /// A call to an untrusted server shows an approval from a session.
+    /// A call to an untrusted server presents an approval, which is looked up in its session.
     pub(crate) sessions: SessionService,
 }
 
@@ -109,7 +109,8 @@ impl ToolService {
         Ok(ToolListing::decode(bytes).map_err(|cause| corrupt("a list of tools", cause))?.tools)
     }
 
-    /// It also asks a server that has only just been saved, and so has no list yet.
+    /// The server's stored tools. The server is asked first if `refresh` is set, or if it has never been
+    /// asked.
     async fn tools_of(&self, Installed { stream, server }: &Installed, refresh: bool) -> Result<Vec<Tool>> {
         let was_never_asked = server.tools.is_none() && server.discovery_error.is_empty();
         if !refresh && !was_never_asked {

@@ -52,7 +52,8 @@ impl SessionService {
         .await
     }
 
-    /// The chosen id, or one that follows from the command id, so that a retry finds the same stream.
+    /// The stream for the chosen id, or for one derived from the command id, so that a retry finds the same
+    /// one.
     fn new_stream(
         &self,
         caller: &Caller,

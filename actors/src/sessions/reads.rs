@@ -43,7 +43,8 @@ impl SessionService {
     ) -> Result<GetSessionResponse> {
         let stream = StreamName::session(&request.session_id)?;
         let at = self.actors.visible_at(&stream, caller, request.at_seq).await?;
-        // Only the tip needs the listings, and a session must stay readable when nothing can be written.
+        // Only `tip_id`, the session's latest continuation, comes from the listings. Updating them needs a
+        // write, and a session must stay readable when nothing can be written.
         if let Err(error) = self.listings.catch_up().await {
             tracing::warn!(%error, "a session's tip may be stale");
         }

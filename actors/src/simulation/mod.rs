@@ -23,7 +23,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use requests::Retryable;
 use runstead_domain::Caller;
-use runstead_engine::simulation::{below, one_in, pause, pick, roll, seed, set_clock};
+use runstead_engine::simulation::{below, one_in, pause, pick, random_u64, seed, set_clock};
 use runstead_proto::{time::Micros, v1::*};
 use runstead_store::{Fault, Log, LogId, MemoryLog, StoreError};
 use tokio::task::{spawn_local, yield_now};
@@ -32,8 +32,10 @@ use crate::{Runtime, kinds::Kinds, tests::options};
 
 const START_MICROS: Micros = 1_790_000_000_000_000;
 const CRASHES: usize = 5;
-/// In real time. A loop that never waits stops the simulated clock, so no check inside would end it.
+/// How long one seed may take, in real time. A loop that never waits stops the simulated clock, so no check
+/// inside the simulation would end it.
 const LONGEST_SEED: Duration = Duration::from_secs(300);
+/// In simulated time. It is how long all work may take to finish once the faults have stopped.
 const LONGEST_CALM: Duration = Duration::from_secs(3 * 3600);
 
 /// What outlasts a crash of the gateway.
@@ -59,7 +61,8 @@ struct Gateway {
 }
 
 impl World {
-    /// Starts a gateway, and crashes it when `story` ends: whatever is still running is dropped where it stands.
+    /// Starts a gateway, and crashes it when `story` ends: whatever is still running is dropped where it
+    /// stands.
     fn run_gateway(self: &Rc<Self>, story: impl AsyncFnOnce(Gateway)) {
         let paused = || {
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
@@ -148,7 +151,7 @@ impl Gateway {
                 log.settle_one();
             }
         }
-        // What that set off is cut short at any of its steps, and some commits land unacknowledged.
+        // The crash comes after a random number of further steps, and some commits land unacknowledged.
         for _ in 0..below(8) {
             yield_now().await;
         }
@@ -178,7 +181,7 @@ impl Gateway {
     }
 }
 
-/// Gives the log, or panics with the seed.
+/// Returns the log, or panics with the seed.
 fn simulate(number: u64, crashes: usize) -> Arc<MemoryLog> {
     let (sender, receiver) = std::sync::mpsc::channel();
     // Unoptimised, the futures here outgrow a test's stack.

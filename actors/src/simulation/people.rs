@@ -1,4 +1,4 @@
-//! What people ask for. They look at the present state, so that most of it makes sense when it is sent.
+//! Random requests from simulated people. Each is chosen from the current state, so that most are valid.
 
 use std::rc::Rc;
 
@@ -20,9 +20,8 @@ use runstead_proto::{
 use serde_json::{Value, json};
 
 use super::{
-    Gateway, below, one_in, pause, pick,
+    Gateway, below, one_in, pause, pick, random_u64,
     requests::{Retryable, call, tell},
-    roll,
 };
 
 const SESSIONS: [&str; 3] = ["a", "b", "c"];
@@ -116,7 +115,7 @@ fn message(role: &str, text: &str) -> Value {
 
 /// A text that no other request has.
 fn mark() -> String {
-    format!("<{}>", roll())
+    format!("<{}>", random_u64())
 }
 
 async fn about_a_session(gateway: &Gateway) -> Option<Retryable> {
@@ -344,7 +343,7 @@ fn about_settings() -> Retryable {
     match below(8) {
         0 => tell!(SETTINGS, settings, Setting::CreateProfile, "name": name),
         1 => {
-            let token = json!({"name": name, "holder": "agent", "permissions": ["read"], "secret_sha256": format!("{:064x}", roll())});
+            let token = json!({"name": name, "holder": "agent", "permissions": ["read"], "secret_sha256": format!("{:064x}", random_u64())});
             tell!(SETTINGS, settings, Setting::CreateToken, "token": token)
         }
         2 => tell!(SETTINGS, settings, Setting::RevokeToken, "name": name),

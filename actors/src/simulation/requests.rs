@@ -1,4 +1,5 @@
-//! Clients' commands that can be sent again, at any later time, and that keep what they were told.
+//! Simulated clients' commands. Each can be sent again at any later time, and records every answer that it
+//! gets, so that the simulation can check that a retry never takes effect twice.
 
 use std::{cell::RefCell, rc::Rc};
 
@@ -10,10 +11,12 @@ use super::Gateway;
 
 type SendTo = Box<dyn Fn(Gateway) -> LocalBoxFuture<'static, Result<Receipt>>>;
 
+/// One command with a fixed command id, and its answers so far.
 pub struct Retryable {
     name: &'static str,
     send_to: SendTo,
-    /// A stream, and a text that the command puts into exactly one of its records if it is accepted.
+    /// A stream, and a unique text that the command puts into exactly one of its records if it is accepted.
+    /// The final check counts the text in the log, to find a command that was lost or applied twice.
     pub mark: Option<(String, String)>,
     pub answers: RefCell<Vec<Result<Receipt>>>,
 }
@@ -25,7 +28,7 @@ impl Retryable {
     ) -> Self {
         let mut request: C = from_json(fields).unwrap();
         *request.options_mut() =
-            Some(CommandOptions { command_id: super::roll().to_string(), expected_seq: None });
+            Some(CommandOptions { command_id: super::random_u64().to_string(), expected_seq: None });
         let send_to: SendTo = Box::new(move |gateway| {
             let response = call(gateway, request.clone());
             Box::pin(async { Ok(C::receipt_mut(&mut response.await?).take().unwrap()) })
@@ -37,11 +40,14 @@ impl Retryable {
         Self { mark: Some((stream.into(), text.into())), ..self }
     }
 
+    /// Whether no sending has had a definite answer, which is an acceptance or a refusal by the rules. A
+    /// failure of the system, such as an outage or a full disk, leaves the outcome unknown.
     pub fn is_unanswered(&self) -> bool {
         self.answers.borrow().iter().all(|answer| answer.as_ref().is_err_and(Error::is_failure))
     }
 
-    /// However often it is sent, it is accepted once, and every reply tells of that once.
+    /// Sends the command, and checks the answer against the earlier ones. At most one reply may be a first
+    /// acceptance, and every successful reply must name the same stream and `seq`.
     pub async fn send(self: Rc<Self>, gateway: Gateway) {
         let answer = (self.send_to)(gateway).await;
         let name = self.name;
@@ -58,7 +64,8 @@ impl Retryable {
                         "{name} was accepted twice: {earlier:?}, {later:?}"
                     );
                     assert_eq!(earlier.stream, later.stream, "{name}");
-                    // A fork's receipt is taken once it has been copied.
+                    // A fork's receipt has the new session's `seq` at the time of the reply, after its
+                    // messages have been copied. So a retry may get a later one.
                     assert!(earlier.seq == later.seq || name == "ForkSessionRequest", "{name}");
                 }
             }

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::StreamService;
 use crate::{boards::Boards, dispatch::WorkerService, servers::ToolService};
 
-/// It bounds what a watcher costs a busy gateway.
+/// The least time between two reads for one watcher, which bounds what it costs a busy gateway.
 const PAUSE_BETWEEN_READS: Duration = Duration::from_millis(200);
 /// Workers come and go with no record in the log, and on other nodes too.
 const WORKERS_READ_EVERY: Duration = Duration::from_secs(1);

@@ -6,11 +6,11 @@ use runstead_proto::v1::subscription::Start;
 use super::*;
 use runstead_engine::{
     cursor,
-    simulation::{below, pick, roll, seed},
+    simulation::{below, pick, random_u64, seed},
 };
 
 fn noise(length: usize) -> Vec<u8> {
-    let word = || pick([0, 1, 2, 3, u64::MAX, i64::MAX as u64, roll()]).unwrap().to_be_bytes();
+    let word = || pick([0, 1, 2, 3, u64::MAX, i64::MAX as u64, random_u64()]).unwrap().to_be_bytes();
     std::iter::repeat_with(word).flatten().take(length).collect()
 }
 

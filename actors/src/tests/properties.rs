@@ -104,7 +104,7 @@ async fn drain(fixture: &Fixture, start: Option<Start>, replica: &mut Replica) -
     cursor
 }
 
-/// Gives the number of snapshots that the history made.
+/// Returns the number of snapshots that the history made.
 async fn check(steps: Vec<Step>) -> usize {
     let mut fixture = Fixture::new().await;
     // What the actor itself held after each step, and what a client that joined then was given.

@@ -18,12 +18,12 @@ use runstead_proto::{Result, StreamName, limits::KIB, v1::*};
 use runstead_store::{Change, Commit, Log, Position, StoreError};
 pub use sender::Webhook;
 
-/// It holds the checkpoint, and the node that owns it announces.
+/// The stream that holds the checkpoint. In a cluster, only the node that owns it sends announcements.
 const STREAM: &str = "projection/webhook-1";
 const CHECKPOINT: &[u8] = b"c";
 const CHANGES_PER_READ: usize = 1024;
 const READ_BYTES: usize = 64 * KIB;
-/// With nothing to announce, the checkpoint moves this rarely.
+/// While there is nothing to announce, the checkpoint is saved once in this many commits.
 const QUIET_COMMITS: u64 = 10_000;
 /// How long changes gather once there is one.
 const DELAY: Duration = Duration::from_millis(100);
@@ -123,7 +123,7 @@ impl Announcer {
         }
     }
 
-    /// Waits until the journal goes beyond `position`, and gives its end.
+    /// Waits until the journal goes beyond `position`, and returns its end.
     async fn end_beyond(&self, position: Position) -> Position {
         let mut journal = self.log.position();
         if *journal.borrow() <= position {
@@ -139,7 +139,11 @@ impl Announcer {
         for change in group {
             match self.announce(webhook, change).await {
                 Ok(announced) => has_announced |= announced,
-                Err(error) if matches!(error.reason(), Reason::Purged | Reason::Corrupt) => {}
+                Err(error) if error.reason() == Reason::Purged => {}
+                // One damaged stream must not hold up the announcements of all others.
+                Err(error) if error.reason() == Reason::Corrupt => {
+                    tracing::error!(%error, "the webhook skips a damaged stream's records");
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -98,7 +98,8 @@ impl Webhook {
             Ok(response) => response.status(),
             // A URL may hold a secret of its own.
             Err(cause) => {
-                return Err(Failure { problem: cause.without_url().to_string(), is_worth_retrying: true });
+                let problem = runstead_connectors::root_cause(&cause.without_url());
+                return Err(Failure { problem, is_worth_retrying: true });
             }
         };
         if status.is_success() {

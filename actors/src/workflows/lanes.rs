@@ -1,11 +1,11 @@
 //! Launching in a lane, which has at most one workflow under way.
 //!
-//! A lane's workflows are numbered, and each one's id follows from the lane and its number. So launches
-//! that race meet at one actor, with no index to keep. A launch goes to the lane's last workflow, and on
-//! to the next number if that has ended.
+//! A lane's workflows are numbered, and each one's id is derived from the lane and its number. So launches
+//! that race meet at one actor, with no index to keep. A launch goes to the lane's last workflow, and on to
+//! the next number if that has ended.
 //!
-//! A retry must set out from the same number, or it would miss its receipt among later workflows. So the
-//! first sending stores where it set out from, as a receipt in the stream that follows from its command id.
+//! A retry must start from the same number, or it would miss its receipt among later workflows. So the first
+//! sending stores its starting number, as a receipt in the stream whose id is derived from its command id.
 
 use std::sync::Arc;
 

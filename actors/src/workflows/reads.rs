@@ -125,7 +125,8 @@ impl WorkflowService {
                     rows.insert(key, row);
                 }
             }
-            // The rows can be ahead of the state, if the node has run again meanwhile. Then both are read anew.
+            // The rows can be ahead of the state, if the node has run again meanwhile. Then both are read
+            // anew.
             at = self.read(caller, stream.id()).await?;
             if *at.state.node(&node.id)? != node {
                 continue;

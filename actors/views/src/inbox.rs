@@ -1,4 +1,5 @@
-//! The inbox as a listing. Tasks that wait come from their boards, and all other items from the listings' rows.
+//! The inbox as a listing. Tasks that wait come from their boards, and all other items from the listings'
+//! rows.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use runstead_domain::{Caller, board::BoardState, inbox};

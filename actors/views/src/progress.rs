@@ -1,4 +1,5 @@
-//! How far a view has come in the journal, and waiting for it to catch up.
+//! How far in the journal a derived view, such as the listings or the search index, is up to date, and
+//! waiting for it to catch up.
 
 use std::time::Duration;
 
@@ -45,12 +46,12 @@ impl Progress {
         self.position.send_replace(Some(position));
     }
 
-    /// Readers wait until it has been rebuilt.
+    /// Marks the view as being rebuilt, so that readers wait until it advances again.
     pub fn restart(&self) {
         self.position.send_replace(None);
     }
 
-    /// Waits until the view has come further than this, and gives how far.
+    /// Waits until the view has come further than this, and returns how far.
     pub async fn beyond(&self, position: Position) -> Position {
         self.watch().wait_for(|reached| *reached > Some(position)).await.ok();
         self.position()
@@ -70,7 +71,7 @@ impl Progress {
         tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     }
 
-    /// Waits until there is work, and then for `delay` or a reader. Gives where to work up to.
+    /// Waits until there is work, and then for `delay` or a reader. Returns where to work up to.
     pub async fn next_round(&self, log: &dyn Log, delay: Duration) -> Position {
         let mut journal = log.position();
         let done = self.position();

@@ -1,5 +1,6 @@
-//! The one actix actor. It gives a [`Host`] a mailbox, the clock and the log. On a node that does not
-//! own its stream it has no host, and forwards its commands.
+//! The actix actor of one stream, for every kind. The stream's state and decisions are in a [`Host`], a
+//! synchronous state machine, and the actor connects that to a mailbox, the clock and the log. On a cluster
+//! node that does not own the stream, the actor has no `Host`, and forwards commands to the owner.
 
 use std::{
     collections::VecDeque,
@@ -33,13 +34,14 @@ const PAUSE_AFTER_FAILURE_MICROS: Micros = 1_000_000;
 /// Beyond this many, actors unload as soon as they have nothing to do. An idle session takes 7 KB.
 const LOADED_ACTORS: i64 = 10_000;
 
+/// The messages that an actor receives from the rest of the gateway.
 pub enum Mail<K: Kind> {
     Commands(Batch<K>),
-    /// Asks for the state, once it is durable. With no answer, the asker reads the log.
+    /// Asks for the state, once it is durable. If the sender is dropped instead, the reader folds the log.
     Read(oneshot::Sender<At<K>>),
-    /// Something is due.
+    /// Makes the actor load its stream, and act on any deadline, lease or effect that is due.
     Wake,
-    /// The stream was changed behind the actor's back, by a purge.
+    /// A purge has changed the stream in the store, so the actor must load it again.
     Reload,
 }
 
@@ -47,7 +49,7 @@ impl<K: Kind> Message for Mail<K> {
     type Result = ();
 }
 
-/// The log's word on the oldest commit in flight.
+/// The log's report of how the oldest commit in flight ended.
 struct CommitEnded {
     outcome: Result<Position>,
     queued_at: Instant,
@@ -69,7 +71,9 @@ pub struct StreamActor<K: Kind> {
     queue: VecDeque<Batch<K>>,
     /// What has been looked up for the request at the front of the queue.
     answers: Answers,
+    /// The random seed for the ids that the current batch generates.
     entropy: u64,
+    /// How much mail has arrived. The registry compares it with what was sent, before the actor unloads.
     received_count: u64,
     last_used: Micros,
     paused_until: Micros,
@@ -226,7 +230,8 @@ impl<K: Kind> StreamActor<K> {
 
     fn take_host(&mut self, host: Host<K>, context: &mut Context<Self>) {
         self.host = Some(host);
-        // A commit that seemed to fail may be in the log, unannounced.
+        // A commit that was reported as failed may have reached the log all the same. Subscribers were not
+        // told of it, so they are sent to read the log.
         self.engine().hub.nudge(&self.stream);
         self.show_observer();
         if !self.queue.is_empty() {
@@ -259,11 +264,12 @@ impl<K: Kind> StreamActor<K> {
         self.sleep_or_unload(context);
     }
 
-    /// Decides a batch and sends its commit off. It gives the batch back if a lookup has to wait.
+    /// Decides a batch and queues its commit. It returns the unfinished batch if a lookup has to wait.
     fn decide(&mut self, mut batch: Batch<K>, context: &mut Context<Self>) -> Option<Batch<K>> {
         let settings = self.actors.0.settings.borrow().state.clone();
         let now = now();
-        // A command that is back from a lookup must make the ids that it looked up.
+        // A command that is decided again after a lookup must generate the same ids as before, since those
+        // are what was looked up. So the seed changes only while no lookup is under way.
         if self.answers.is_empty() {
             self.entropy = machine::entropy();
         }
@@ -335,7 +341,7 @@ impl<K: Kind> StreamActor<K> {
         actor.drive(context);
     }
 
-    /// Fails a batch in the middle. What it had done goes with the host, uncommitted.
+    /// Fails a partly decided batch. Its changes are never committed, since the host is dropped and reloaded.
     fn abandon(&mut self, batch: Batch<K>, error: Error) {
         self.distrust_host(&error);
         self.answers.clear();
@@ -353,7 +359,8 @@ impl<K: Kind> StreamActor<K> {
         self.show_observer();
     }
 
-    /// It runs before the replies of the same commit, since those are queued behind it.
+    /// Passes the state to [`Hooks::observe`] once it is durable. That happens before the replies of the same
+    /// commit are sent, since those are queued later.
     fn show_observer(&mut self) {
         if self.hooks.observes() {
             let hooks = self.hooks.clone();
@@ -362,7 +369,7 @@ impl<K: Kind> StreamActor<K> {
         }
     }
 
-    /// Gives the present state to `receive` once it is durable, and never if its commit fails.
+    /// Passes the present state to `receive` once it is durable, and never if its commit fails.
     fn with_durable_state(&mut self, receive: impl FnOnce(At<K>) + Send + 'static) {
         let Some(host) = &mut self.host else { return };
         let (state, seq) = host.state();
@@ -385,7 +392,8 @@ impl<K: Kind> StreamActor<K> {
         self.is_stale = false;
         self.answers.clear();
         self.queue.retain(|batch| !batch.is_alarm);
-        // What a batch had done before a lookup goes with the host, uncommitted.
+        // A batch that waits for a lookup may have decided some commands already. Those changes are lost with
+        // the host, so the whole batch fails.
         if let Some(begun) = self.queue.pop_front_if(|batch| !batch.replies.outcomes.is_empty()) {
             begun.replies.release(Err(stored(StoreError::Fenced(self.stream.to_string()))));
         }
@@ -394,7 +402,8 @@ impl<K: Kind> StreamActor<K> {
         }
     }
 
-    /// A lease measures silence, so a correction of the clock must neither end it nor stretch it.
+    /// Restarts every lease's period after a correction of the clock. A lease limits how long its holder may
+    /// be silent, so a correction must neither end nor extend it.
     fn follow_clock(&mut self) {
         let count = clock::correction_count();
         if count == self.correction_count {
@@ -408,7 +417,8 @@ impl<K: Kind> StreamActor<K> {
         }
     }
 
-    /// Queues the commands of deadlines that have passed. They go first, so that no answer slips in late.
+    /// Queues the commands for deadlines that have passed. They go to the front of the queue, so that an
+    /// answer which arrives after its deadline is not accepted.
     fn queue_alarms(&mut self, now: Micros) {
         self.follow_clock();
         if self.is_stale {
@@ -474,7 +484,8 @@ impl<K: Kind> StreamActor<K> {
         self.last_used + idle_micros
     }
 
-    /// An alarm that is set for earlier stays, and sets the next when it rings.
+    /// Schedules a wake-up. If an earlier one is scheduled, that is kept, and schedules the next when it
+    /// fires.
     fn set_alarm(&mut self, wake_at: Micros, now: Micros, context: &mut Context<Self>) {
         if let Some((set_for, handle)) = self.alarm {
             if set_for <= wake_at {

@@ -10,6 +10,7 @@ use runstead_proto::{
 
 use super::{Actors, At, Forward, actor::Mail, forwarding::Outcomes};
 
+/// The operations of [`Actors`] that do not depend on the kind, as a trait object.
 #[async_trait]
 pub trait AnyActors: Send + Sync {
     fn is_loaded(&self, stream: &StreamName) -> bool;
@@ -23,6 +24,7 @@ pub trait AnyActors: Send + Sync {
     /// Makes the actor read its stream again, after an attempt to purge that.
     fn reload(&self, stream: &StreamName, is_purged: bool);
 
+    /// Drops the cached states of other nodes' streams that have not been read lately.
     fn forget_idle_mirrors(&self);
 
     /// The stream's last `seq`, if the caller may read it.

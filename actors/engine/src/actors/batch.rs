@@ -22,11 +22,14 @@ pub struct Batch<K: Kind> {
     pub caller: Arc<Caller>,
     pub requests: VecDeque<Request<K>>,
     pub replies: Replies,
-    /// It follows from one host's clock and leases, so no other may act on it.
+    /// The batch was derived from the deadlines and leases of the loaded state, so it is discarded if the
+    /// actor reloads or another node takes the stream.
     pub is_alarm: bool,
 }
 
+/// The outcomes of a batch so far, and the channel on which its caller waits for them.
 pub struct Replies {
+    /// The pipelining connection that sent the batch, if any. A failure of the batch stops its later ones.
     pub producer: Option<Arc<Producer>>,
     pub outcomes: Vec<Result<Reply>>,
     sender: Option<oneshot::Sender<BatchOutcome>>,
@@ -63,7 +66,7 @@ impl Replies {
 
     pub fn send(mut self, outcome: BatchOutcome) {
         if outcome.is_ok() {
-            // Its pipeline may go on.
+            // The batch has succeeded, so dropping `self` must not stop its pipeline.
             self.producer = None;
         }
         if let Some(sender) = self.sender.take() {
@@ -73,7 +76,7 @@ impl Replies {
     }
 }
 
-/// However a batch comes to nothing, its pipeline must not go on.
+/// A batch that fails, or is dropped unanswered, stops its pipeline, so that no later command overtakes it.
 impl Drop for Replies {
     fn drop(&mut self) {
         if let Some(producer) = &self.producer {
@@ -82,7 +85,8 @@ impl Drop for Replies {
     }
 }
 
-/// The outcomes of a batch, in order, once durable. Dropping it does not call the commands off.
+/// A future for a batch's outcomes, in order, once they are durable. Dropping it does not cancel the
+/// commands.
 pub struct Pending(oneshot::Receiver<BatchOutcome>);
 
 impl Pending {

@@ -100,7 +100,7 @@ impl<K: Kind> Actors<K> {
             Ok(resolved) => {
                 self.run(stream, caller, resolved.into_request(identity, expected_seq), size_bytes).await
             }
-            // An earlier sending may have been decided meanwhile, and be the very reason for the refusal.
+            // An earlier copy of this command may have been accepted meanwhile, and have caused the refusal.
             Err(refusal) => self.first_reply(stream, caller, &identity).await?.ok_or(refusal),
         }
     }
@@ -124,8 +124,8 @@ impl<K: Kind> Actors<K> {
         }
     }
 
-    /// Hex digits for the id of a stream that a command creates. They follow from its command id, so that
-    /// a retry finds the same stream, and are random if it has none.
+    /// Hex digits for the id of a stream that a command creates. They are derived from its command id, so
+    /// that a retry finds the same stream, and are random if it has none.
     pub fn id_seed<C: Command>(&self, caller: &Caller, request: &C) -> Result<String> {
         match command_key(caller, request)? {
             Some(key) => Ok(sha256(&[&self.engine().log.id().origin.as_bytes()[..], &key].concat())),

@@ -12,7 +12,8 @@ use crate::Request;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// While a target's node is away. Work must resume soon after its shard has a new owner.
+/// The longest pause while the target's node is unreachable. It is short, so that work resumes soon after the
+/// target's shard has a new owner.
 const LONGEST_PAUSE_IF_UNAVAILABLE: Duration = Duration::from_secs(1);
 
 impl<K: Kind> Actors<K> {
@@ -32,6 +33,7 @@ impl<K: Kind> Actors<K> {
                 Ok(report) => break report,
                 Err(error) => error,
             };
+            // If the source stream itself has been purged, nothing is left to report to.
             if error.reason() == Reason::Purged && self.engine().log.head(source.as_str()).await.is_err() {
                 return;
             }

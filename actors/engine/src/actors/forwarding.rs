@@ -26,7 +26,7 @@ use crate::{
 /// A request ends with the batch that takes it past this.
 const REQUEST_BYTES: usize = 8 * MIB;
 
-/// One for each batch.
+/// The outcome of each batch of a forwarded request, in order.
 pub type Outcomes = Vec<BatchOutcome>;
 
 /// Asks a stream's owner to run batches of commands.
@@ -42,7 +42,8 @@ impl NodeRequest for Forward {
 }
 
 impl<K: Kind> Actors<K> {
-    /// Answers the first batches, unless this node has become the owner. Gives back the rest.
+    /// Sends the batches at the front of the queue to the owner, and relays its replies. Returns the batches
+    /// that remain, which are all of them if this node has become the owner.
     pub(super) async fn forward(
         self,
         stream: StreamName,

@@ -1,5 +1,5 @@
-//! Copies of the states of streams that other nodes own. Each read brings one up to the log's head, so
-//! it is never stale, and costs only the records since the last.
+//! Mirrors: cached states of streams that other nodes own. Each read brings a mirror up to the log's head, so
+//! it is never stale, and costs only the records since the previous read.
 
 use std::{
     collections::HashMap,
@@ -14,14 +14,14 @@ use runstead_proto::{Result, StreamName, v1::Reason};
 use super::{Actors, At};
 use crate::{error::stored, fold::Fold};
 
-/// Of each kind. Beyond this, a read folds from the last snapshot.
+/// The most mirrors that are kept for each kind. Other streams are folded from their last snapshot.
 const MIRRORS: usize = 10_000;
-/// Further behind than this, a snapshot is the shorter way.
+/// A mirror that is further behind than this is rebuilt from a snapshot, which is quicker.
 const RECORDS_BEHIND: u64 = 50_000;
 
 type Mirror<K> = Arc<tokio::sync::Mutex<At<K>>>;
 
-/// Each with the time when it was last read.
+/// The mirrors of one kind, each with the time when it was last read.
 #[derive(Default)]
 pub struct Mirrors<K>(Mutex<HashMap<StreamName, (Mirror<K>, Instant)>>);
 
@@ -53,7 +53,7 @@ impl<K: Kind> Actors<K> {
         self.mirrored_through(stream, head?).await
     }
 
-    /// A commit must end at `seq`.
+    /// Returns the state at `seq` or later. `seq` must be the last record of a commit.
     pub(super) async fn mirrored_through(&self, stream: &StreamName, seq: u64) -> Result<At<K>> {
         if seq == 0 {
             return Ok(At::default());

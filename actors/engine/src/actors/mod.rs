@@ -59,7 +59,8 @@ impl<K: Kind> Actors<K> {
         }))
     }
 
-    /// No actor starts before this. The hooks count for as long as the returned value is kept.
+    /// Installs the kind's hooks, without which no actor starts. They are used while the returned value is
+    /// kept.
     #[must_use]
     pub fn set_hooks(&self, hooks: impl Hooks<K>) -> Arc<dyn Send + Sync> {
         let hooks = Arc::new(hooks);

@@ -15,6 +15,7 @@ use super::{
     actor::{Mail, StreamActor},
 };
 
+/// The loaded actors of one kind, by stream.
 #[derive(Default)]
 pub struct Registry<K: Kind> {
     loaded: Mutex<HashMap<StreamName, Entry<K>>>,
@@ -39,7 +40,7 @@ impl<K: Kind> Actors<K> {
     pub(super) fn send(&self, stream: &StreamName, mail: Mail<K>) {
         let registry = &self.0.registry;
         let mut loaded = registry.loaded.lock();
-        // A bug outside the guarded rules would have killed the actor, and then it is replaced.
+        // A panic in a rule is caught, but one elsewhere kills the actor. A dead actor is replaced below.
         if let Some(entry) = loaded.get_mut(stream)
             && entry.address.connected()
         {
@@ -75,7 +76,7 @@ impl<K: Kind> Registry<K> {
         self.loaded.lock().get(stream).is_some_and(|entry| entry.address.connected())
     }
 
-    /// Lets an actor go, unless mail is on its way to it. It says whether it did.
+    /// Unregisters an actor, unless mail is still on its way to it. Returns whether the actor may stop.
     pub fn retire(&self, stream: &StreamName, received_count: u64) -> bool {
         let mut loaded = self.loaded.lock();
         let has_had_all_mail = loaded.get(stream).is_some_and(|entry| entry.sent_count == received_count);

@@ -20,7 +20,7 @@ pub struct At<K> {
 }
 
 impl<K: Kind> Actors<K> {
-    /// The state now, whoever may see it. It asks the actor if that is loaded, and never loads one.
+    /// The current state, with no check of access. It asks the actor if that is loaded, and never loads one.
     pub async fn latest(&self, stream: &StreamName) -> Result<At<K>> {
         if !self.engine().cluster.owns(stream.as_str()) {
             return self.mirrored(stream).await;
@@ -69,8 +69,8 @@ impl<K: Kind> Actors<K> {
         }
     }
 
-    /// The state now, for a stream that is too dear to fold for each read: this loads its actor. It is
-    /// for the caller of this method to check what of it `caller` may see.
+    /// The current state of a stream that is too expensive to fold for each read, so this loads its actor. It
+    /// does not check access: the calling code must check which parts `caller` may see.
     pub async fn loaded(&self, stream: &StreamName, caller: &Caller) -> Result<At<K>> {
         if self.engine().cluster.owns(stream.as_str()) {
             self.send(stream, Mail::Wake);
@@ -78,7 +78,7 @@ impl<K: Kind> Actors<K> {
         self.latest_for(stream, caller).await
     }
 
-    /// As [`Self::latest`], with an error that gives nothing away to this caller.
+    /// As [`Self::latest`], but an error does not reveal a stream that is hidden from this caller.
     async fn latest_for(&self, stream: &StreamName, caller: &Caller) -> Result<At<K>> {
         match self.latest(stream).await {
             Ok(latest) => Ok(latest),
@@ -138,7 +138,7 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
-    /// Whether it is about this stream, rather than the store as a whole.
+    /// Whether the error is about this stream, and so permanent, as opposed to a failure of the whole store.
     pub fn is_lasting(&self) -> bool {
         matches!(self.error.reason(), Reason::Purged | Reason::Corrupt)
     }

@@ -140,12 +140,13 @@ async fn cursor_at(log: &dyn Log, stream: &StreamName, seq: u64, row_version: u3
     }
 }
 
+/// One subscriber's progress through one stream.
 struct Subscriber {
     engine: Arc<Engine>,
     stream: StreamName,
     row_version: u32,
     commits: Listener,
-    /// The last record sent. Every choice compares against this, never against what was heard of.
+    /// The last record that was sent. What to send next is always decided from this, never from notices.
     seq: u64,
     /// It has missed notices, and reads the log until it has caught up.
     is_behind: bool,
@@ -165,7 +166,7 @@ impl Subscriber {
         Ok(subscriber)
     }
 
-    /// The snapshot, the records up to `head`, word that it has caught up, and then live records.
+    /// Yields the snapshot, the records up to `head`, a `CaughtUp` message, and then live records.
     fn responses(
         mut self,
         snapshot: Vec<GetResponse>,
@@ -220,7 +221,7 @@ impl Subscriber {
     }
 
     async fn catch_up(&mut self) -> Result<Vec<Bytes>> {
-        // What these notices announce is in the log by now.
+        // The waiting notices are discarded, since the read below finds their records in the log.
         while let Some(notice) = self.commits.try_next() {
             if matches!(notice, Notice::Lagged) {
                 self.engine.metrics.log_fallbacks.inc();

@@ -1,4 +1,5 @@
-//! Cold data: keyed rows, blobs' sizes and receipts, which the host looks up in the log instead of holding.
+//! Cold data: keyed rows, blobs' sizes and receipts. A [`Host`] does not keep these in memory, and has them
+//! looked up in the log for each command that needs them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,6 +11,7 @@ use runstead_store::{BlobKey, Log};
 use super::{Host, Inputs};
 use crate::error::stored;
 
+/// One thing to read from the log: a row or blob that a rule needs, or a command's stored reply.
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum Lookup {
     Need(Need),
@@ -61,7 +63,7 @@ impl PendingWrites {
         self.0.retain(|_, (_, number)| *number > commit_number);
     }
 
-    /// `None` when the log has to be asked.
+    /// The outer `None` means that the log has to be asked. The inner one means that there is no such value.
     pub fn get<'a>(&'a self, answers: &'a Answers, lookup: &Lookup) -> Option<Option<&'a Bytes>> {
         self.0
             .get(lookup)
@@ -71,7 +73,7 @@ impl PendingWrites {
 }
 
 impl<K: Kind> Host<K> {
-    /// All that a command needs. `Err` names what the log has yet to be asked for.
+    /// Collects the cold data that a command needs. `Err` lists what must first be looked up in the log.
     pub(super) fn gather(
         &self,
         command: &K::Command,

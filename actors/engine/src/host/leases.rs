@@ -18,7 +18,8 @@ impl Leases {
         self.by_expiry.insert((expiry, id));
     }
 
-    /// Only as far as the first live lease, so that a commit never pays for all of them.
+    /// Removes ended leases from the front of the expiry order. It stops at the first live lease, so that a
+    /// commit never has to visit all of them.
     pub fn drop_ended(&mut self, is_live: impl Fn(u64) -> bool) {
         while let Some(&(_, id)) = self.by_expiry.first().filter(|(_, id)| !is_live(*id)) {
             self.by_expiry.pop_first();
@@ -30,7 +31,7 @@ impl Leases {
         self.by_expiry.first().map(|(expiry, _)| *expiry)
     }
 
-    /// Some of them may have ended already.
+    /// The ids of the leases whose time has run out. The state may have ended some of those leases already.
     pub fn expired(&self, now: Micros) -> impl Iterator<Item = u64> {
         self.by_expiry.range(..=(now, u64::MAX)).map(|(_, id)| *id)
     }

@@ -56,15 +56,17 @@ pub enum Handled<K: Kind> {
     LookUp(Request<K>, Vec<Lookup>),
 }
 
-/// A commit that the log has yet to settle.
+/// A commit that has been passed to the log, and whose outcome is not known yet.
 pub struct PendingCommit {
     pub first_seq: u64,
     pub records: Vec<Bytes>,
     pub waiters: Vec<Waiter>,
 }
 
+/// Holds one stream's state and applies its kind's rules. The name has nothing to do with a machine.
 pub struct Host<K: Kind> {
     stream: StreamName,
+    /// The token from claiming the stream. The log refuses commits that carry an outdated one.
     fence: Fence,
     /// Includes what is still committing. Shared with readers, and copied if one still holds it.
     state: Arc<K>,
@@ -74,6 +76,7 @@ pub struct Host<K: Kind> {
     bytes_since_snapshot: usize,
     /// Its load had much to fold, so a snapshot is due early.
     was_slow_to_load: bool,
+    /// The stream's entry in the log's index of due times, as of the last sealed commit.
     stored_due: Option<Micros>,
     /// What has been decided since the last commit was sealed.
     open: Commit,
@@ -83,6 +86,7 @@ pub struct Host<K: Kind> {
     pending_writes: PendingWrites,
     producers: Vec<LatestPage>,
     leases: Leases,
+    /// For each target stream, the effect that is under way.
     started_effects: HashMap<StreamName, EffectId>,
 }
 
@@ -188,7 +192,7 @@ impl<K: Kind> Host<K> {
         Context { stream: &self.stream, seq: self.seq, now, caller, settings, entropy, found }
     }
 
-    /// Gives the body of the reply.
+    /// Returns the body of the reply.
     fn perform(
         &mut self,
         action: Action<K>,
@@ -308,7 +312,8 @@ impl<K: Kind> Host<K> {
         if self.open.records.is_empty() && self.open.rows.is_empty() && self.open.receipts.is_empty() {
             return None;
         }
-        // In the same commit as the records that it covers, it can never be ahead of the log.
+        // A snapshot goes into the same commit as the records that it covers, so it is never ahead of the
+        // log.
         let is_wanted = self.was_slow_to_load || self.bytes_since_snapshot > LEAST_BYTES_BETWEEN_SNAPSHOTS;
         if is_wanted && self.bytes_since_snapshot > 2 * self.snapshot_bytes {
             self.was_slow_to_load = false;
@@ -346,7 +351,8 @@ impl<K: Kind> Host<K> {
         }
     }
 
-    /// Takes the oldest commit in flight. After a failure the host is good only for more of these.
+    /// Removes the oldest commit in flight, now that its outcome is known. After a failure, the only valid
+    /// use of the host is to settle its remaining commits.
     pub fn settle(&mut self, outcome: &Result<Position>) -> Option<PendingCommit> {
         let commit = self.pending_commits.pop_front()?;
         if let Ok(position) = outcome {

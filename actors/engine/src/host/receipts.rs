@@ -1,9 +1,9 @@
-//! Recognising a command that comes again.
+//! Recognising a repeated command, by its receipt: the stored reply that it got the first time.
 //!
-//! A unary command has a receipt of its own. A producer's receipts share a page per 16 counters, so
-//! that pipelining costs one small write per batch and no read. The latest page is emptied when a
-//! command says that the producer has its replies. An effect is recognised by a mark per source that
-//! never expires, since effects from one source arrive in order.
+//! A unary command has a receipt of its own. A producer is a client that pipelines numbered commands. Its
+//! receipts share a page per 16 counters, so that pipelining costs one small write per batch and no read. The
+//! latest page is emptied when a command says that the producer has its replies. Effects from one source
+//! stream arrive in order, so only the id of the latest is kept, as a mark that never expires.
 
 use bytes::Bytes;
 use prost::Message;
@@ -31,7 +31,8 @@ struct Receipt {
     seq: u64,
     #[prost(bytes = "bytes", tag = "4")]
     body: Bytes,
-    /// Kept for streamed commands only: decided again, one could overtake those sent after it.
+    /// A refusal is stored only for a pipelined command. If that were decided again, it could be accepted
+    /// after commands that were sent later.
     #[prost(message, optional, tag = "5")]
     refusal: Option<Error>,
 }

@@ -1,4 +1,4 @@
-//! What a host is sent, and what it answers.
+//! The requests that one stream's [`Host`](super::Host) decides, and its replies.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -56,7 +56,7 @@ impl<K: Kind> Request<K> {
         Self::new(command, Identity::None, None)
     }
 
-    /// For a command that is harmless twice, and that a record led to. A `seq` of 0 names no record.
+    /// For an idempotent command that the record `seq` of `stream` caused. A `seq` of 0 names no record.
     pub fn after(command: K::Command, stream: &StreamName, seq: u64) -> Self {
         if seq == 0 {
             return Self::plain(command);
@@ -89,7 +89,7 @@ pub enum Identity {
         source: StreamName,
         id: EffectId,
     },
-    /// It is harmless twice, and this record led to it.
+    /// Repeats are not detected, since the command is idempotent. The record is stored as its cause.
     After(RecordRef),
 }
 

@@ -1,6 +1,7 @@
 //! Keeping the search index up to date, on a thread that gives way to writers until a search waits.
 //!
-//! It does that by pausing. A low priority could not be raised again, and would starve it on a busy host.
+//! The thread gives way by sleeping. A lowered priority could not be raised again, and would starve the
+//! thread on a busy machine.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -41,9 +42,10 @@ use super::{
 
 /// Raise it when the schema or the tokens change. The index is then rebuilt.
 const VERSION: u32 = 2;
-/// Each commit syncs several files, so an index that nobody is asking takes its time.
+/// How long changes gather while no search waits. Each commit of the index syncs several files.
 const DELAY: Duration = Duration::from_secs(2);
-/// After each batch while writers are busy. That leaves them about nine tenths of its core.
+/// The pause after each batch while the log is being written. It leaves writers about nine tenths of the
+/// core.
 const PAUSE_FOR_WRITERS: Duration = Duration::from_millis(50);
 /// After this long it catches up at full speed, so that a search never has much to wait for.
 const LONGEST_GIVING_WAY: Duration = Duration::from_secs(20);
@@ -103,7 +105,8 @@ impl Indexer {
         *self.index.log.position().borrow()
     }
 
-    /// The file that holds it has no checksum, so the position is given twice.
+    /// The text that is saved with each commit of the index. Its file has no checksum, so the position is
+    /// written twice to reveal damage.
     fn checkpoint(&self, position: Position) -> String {
         format!("{VERSION} {} {position} {position}", cursor::log_name(self.index.log.id()))
     }
@@ -217,7 +220,7 @@ impl<'a> OpenIndex<'a> {
             if position >= goal {
                 goal = self.wait_for_next_round(position)?;
             }
-            // A merge would give damaged data a good checksum.
+            // The index is checked before each write, since a merge would give damaged data a good checksum.
             if !indexer.index.integrity.holds_for(self.writer.index()) {
                 indexer.index.progress.restart();
                 return Ok(());
@@ -232,7 +235,7 @@ impl<'a> OpenIndex<'a> {
         }
     }
 
-    /// Gives where to work up to.
+    /// Returns where to work up to.
     fn wait_for_next_round(&mut self, position: Position) -> Result<Position> {
         let goal = self.indexer.wait(|index| async move {
             index.recent.forget_through(position);
@@ -272,7 +275,7 @@ impl<'a> OpenIndex<'a> {
         Ok(start)
     }
 
-    /// Gives how far that brings the index.
+    /// Returns how far that brings the index.
     fn add_changes(&mut self, changes: Vec<Change>, goal: Position) -> Result<Position> {
         let end = changes.last().map_or(goal, |change| change.position);
         let mut added = BTreeMap::new();
@@ -320,7 +323,8 @@ impl<'a> OpenIndex<'a> {
         for _ in 0..ATTEMPTS {
             for segment in self.writer.index().searchable_segment_metas().map_err(failed)? {
                 if segment.has_deletes() {
-                    // This fails if a background merge has taken the segment. The next attempt sees the result.
+                    // This fails if a background merge has taken the segment. The next attempt sees the
+                    // result.
                     self.writer.merge(&[segment.id()]).wait().ok();
                 }
             }
@@ -348,7 +352,8 @@ impl<'a> OpenIndex<'a> {
         let last_seq = *seqs.end();
         let mut usual_record_bytes = SHORT_RECORD_BYTES;
         while seq < last_seq {
-            // A busy session has gone on since. What is read beyond `seqs` would be read again.
+            // A busy session may have records beyond `seqs`, which the next round would read again. So the
+            // read is limited to an estimate of the wanted records' size.
             let wanted_bytes = ((last_seq - seq) as usize).saturating_mul(usual_record_bytes);
             let records =
                 self.indexer.read(stream, seq, last_seq, wanted_bytes.clamp(SMALLEST_READ_BYTES, MIB))?;

@@ -25,13 +25,14 @@ use tantivy::Searcher;
 
 use crate::progress::Progress;
 
-/// For the indexer to finish its round, and begin to rebuild.
+/// How long a search that found damage waits for the indexer to finish its round and begin to rebuild.
 const DAMAGE_NOTICED_WITHIN: Duration = Duration::from_secs(10);
 
 fn failed(cause: impl std::fmt::Display) -> Error {
     Error::new(Reason::Internal, cause.to_string())
 }
 
+/// The handle to the search index, which the indexer and searches share.
 pub struct Index {
     log: Arc<dyn Log>,
     recent: RecentRecords,

@@ -1,11 +1,11 @@
-//! The journal by stream, so that a busy stream is looked at once a round however often it changed.
+//! Grouping the journal's changes by stream, so that each update of the listings reads a busy stream once.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use runstead_store::{Log, Position, StoreError};
 
 const CHANGES_PER_READ: usize = 4096;
-/// With this many it stops short of the goal, which bounds the memory.
+/// Reading stops short of its goal once this many streams are found, which bounds the memory.
 const ENOUGH_STREAMS: usize = 4096;
 
 /// Streams, and whether each is purged.

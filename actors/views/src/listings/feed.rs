@@ -65,7 +65,7 @@ impl Listings {
         })
     }
 
-    /// Waits for the listings to pass `after`. Gives the sessions that changed, and up to which position.
+    /// Waits for the listings to pass `after`. Returns the sessions that changed, and up to which position.
     async fn changed_sessions(&self, after: Position) -> Result<(BTreeSet<StreamName>, Position)> {
         let listed = self.progress.beyond(after).await;
         let mut changes = self.log.changes(after, CHANGES_PER_READ).await.map_err(stored)?;

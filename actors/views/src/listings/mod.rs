@@ -33,7 +33,7 @@ use crate::{CurrentSettings, progress::Progress};
 const NAME: &str = "the listing";
 const COUNT_WITHIN: Duration = Duration::from_secs(1);
 
-/// Cheap to clone.
+/// The handle for reading the listings. Cheap to clone.
 #[derive(Clone)]
 pub struct Listings {
     log: Arc<dyn Log>,
@@ -97,7 +97,7 @@ impl Listings {
         self.get(&keys::by_id(keys::SESSIONS, id)).await
     }
 
-    /// A new log has none, which calls for a rebuild.
+    /// A new log has no checkpoint. The default has no position, which makes the writer rebuild the listings.
     async fn checkpoint(&self) -> Result<Checkpoint> {
         Ok(self.get(keys::CHECKPOINT).await?.unwrap_or_default())
     }

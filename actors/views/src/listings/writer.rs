@@ -83,7 +83,7 @@ impl ListingWriter {
     }
 }
 
-/// The changes that are yet to be committed.
+/// The changes that are not committed yet.
 struct Update<'a> {
     writer: &'a ListingWriter,
     fence: Fence,

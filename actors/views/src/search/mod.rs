@@ -31,6 +31,7 @@ fn around(id: u64, window: u64, session: &SessionState) -> Ids {
     Ids::range(id.saturating_sub(window).max(1), session.message_count().min(id + window))
 }
 
+/// The service that answers the calls for searching sessions.
 #[derive(Clone)]
 pub struct Search {
     pub log: Arc<dyn Log>,
