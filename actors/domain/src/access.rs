@@ -39,7 +39,7 @@ pub struct Caller {
     run: Option<RunScope>,
 }
 
-/// The run that a run's token stands for.
+/// The run, which is one worker's attempt at a task, that a run token was issued for.
 #[derive(Clone, PartialEq, Eq, Hash, Debug, BorshSerialize, BorshDeserialize)]
 pub struct RunScope {
     pub task: TaskRef,
@@ -60,6 +60,7 @@ impl Caller {
         }
     }
 
+    /// The bearer of a run's token.
     pub fn of_run(run: RunScope) -> Self {
         // No token's name has a `#`, so a run cannot be taken for a token.
         let name = format!("{}#{}", run.task.id, run.lease_id);
@@ -78,7 +79,9 @@ impl Caller {
         }
     }
 
-    /// What a run's schedule acts as once the run is over: an agent of its profile, on its board.
+    /// The caller that a schedule acts as if a run created it. The schedule outlives the run and its token,
+    /// so it acts as an agent that is limited to the run's profile and board. `origin` must have its
+    /// `created_by`.
     pub fn heir_of_run(origin: &Origin) -> Self {
         Self {
             author: origin.created_by.clone().unwrap_or_default(),
@@ -89,6 +92,7 @@ impl Caller {
         }
     }
 
+    /// The bearer of a stored token.
     pub fn of(token: &Token) -> Self {
         Self {
             author: Author { name: token.name.clone(), holder: token.holder },
@@ -102,13 +106,15 @@ impl Caller {
         }
     }
 
-    /// A worker is no person, whoever's token it runs with.
+    /// This caller, marked as a worker. A worker may use a person's token, but must not be able to do what
+    /// only a person may, such as approve.
     #[must_use]
     pub fn as_worker(&self) -> Self {
         self.held_by(Holder::Worker)
     }
 
-    /// An agent that a person has lent their token to is no person.
+    /// This caller, marked as an agent if it was a person. An agent that uses a person's token must not be
+    /// able to do what only a person may.
     #[must_use]
     pub fn as_agent(&self) -> Self {
         if self.is_person() { self.held_by(Holder::Agent) } else { self.clone() }
@@ -136,7 +142,8 @@ impl Caller {
         self.run.as_ref()
     }
 
-    /// Whether the session has the output of the caller's own run, and so takes no messages.
+    /// Whether this is the session that records the output of the caller's own run. Such a session takes no
+    /// messages, so no notice can be sent to it.
     pub fn prints_to(&self, session_id: &str) -> bool {
         self.run().is_some_and(|run| {
             crate::board::session_id(&run.task.board, &run.task.id, run.lease_id) == session_id
@@ -199,7 +206,8 @@ impl Caller {
         BoardSummary { board: summary.board, ..BoardSummary::default() }
     }
 
-    /// Whether the caller sees every profile and board that a worker offers to serve.
+    /// Whether the caller sees every profile and board in a worker's offer, which lists the work that the
+    /// worker will take.
     pub fn sees_offer(&self, offer: &Offer) -> bool {
         // An offer that names no board is for all of them.
         if offer.boards.is_empty() && !self.boards.is_empty() {
@@ -209,13 +217,16 @@ impl Caller {
             && offer.boards.iter().all(|board| self.sees_board(board))
     }
 
-    /// The record that this caller's commands follow from. For a run, that is the claim that began it.
+    /// The record to name as the cause of this caller's commands. For a run, that is the record in which its
+    /// task was claimed. Other callers have none.
     pub fn cause(&self) -> Option<RecordRef> {
         let run = self.run()?;
         Some(RecordRef { stream: format!("board/{}", run.task.board), seq: run.lease_id })
     }
 
-    /// The run that must still be going on for this caller to call the method, unless its board checks that.
+    /// The caller's run, if the gateway must check that the run is still in progress before it calls the
+    /// method. It is `None` for a caller that is not a run, and for a method whose board makes that check
+    /// itself.
     pub fn run_to_check_for(&self, method: &Method) -> Option<&RunScope> {
         if method.run_token == RunTokenUse::BoardDecides {
             return None;
@@ -252,7 +263,7 @@ impl Caller {
         self.require(*first)
     }
 
-    /// Refuses a caller who lacks the permission that the contract gives for the method.
+    /// Refuses a caller who lacks the permission that the method's proto options require.
     pub fn require_for(&self, method: &Method) -> Result<()> {
         self.require_any(method.permissions)
     }
@@ -267,6 +278,7 @@ impl Caller {
         )))
     }
 
+    /// Refuses a worker, an agent or Runstead itself. `to_do` completes "only a person can ...".
     pub fn require_person(&self, to_do: &str) -> Result<()> {
         if self.is_person() {
             return Ok(());
@@ -285,7 +297,9 @@ fn token_has(token: &Token, permission: Permission) -> bool {
     match token.tier() {
         Tier::Unspecified => false,
         Tier::Read => permission == Permission::Read,
-        // A worker is given runs' tokens, which see their whole tenant. That would be a way round the limit.
+        // A worker receives a token for each run, and that token sees the tasks of every profile in its
+        // tenant. A token that is limited to some profiles could escape its limit that way, so its tier does
+        // not let it work.
         Tier::Operate if permission == Permission::Work => token.profiles.is_empty(),
         Tier::Operate => !reaches_every_profile(permission),
         Tier::Owner => true,

@@ -56,6 +56,8 @@ fn of_prompt(prompt: &Prompt) -> String {
     }
 }
 
+/// The sentence for a session's event, or `None` if it has none of its own. The other `of_` functions do the
+/// same for their kinds of event.
 fn of_session(happened: &session_event::Kind, text: &str) -> Option<String> {
     use session_event::Kind::*;
     Some(match happened {
@@ -173,6 +175,8 @@ fn type_as_sentence(name: &str) -> String {
 
 /// Describes a record. An event that has no sentence of its own is described by its type.
 pub fn line(stream: &StreamName, record: &Record) -> EventLine {
+    // A record with no event is still listed, with an empty type and summary, so that one odd record cannot
+    // hide the rest of a history.
     let event = record.event.clone().unwrap_or_default();
     let name = type_name(&event);
     let summary = match &event.kind {
@@ -194,9 +198,9 @@ pub fn line(stream: &StreamName, record: &Record) -> EventLine {
     }
 }
 
-/// The `seq` of the record in the same stream that caused this one, for a record that no other stream
-/// caused. A claim follows from its task's previous record. The release of a lease, and the end of a run
-/// that a worker or a timer reports, follow from the claim.
+/// The `seq` of the record in the same stream that caused this one, for a record that no other stream caused.
+/// The claim of a task is caused by that task's previous record. The release of a lease, and the end of a run
+/// that a worker or a timer reports, are caused by the claim that began the run.
 pub fn follows_from(record: &Record) -> Option<u64> {
     let event = record.board_event()?;
     let is_automatic = matches!(record.author.as_ref()?.holder(), Holder::System | Holder::Worker);

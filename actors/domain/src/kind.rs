@@ -18,11 +18,13 @@ use crate::{Caller, settings::Settings};
 
 /// The state of one kind of actor, and its rules. The default is a stream with no records.
 pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
-    /// Raise it when the same events come to give different rows.
+    /// The version of the rows. Raise it when a change to the code makes the same events produce different
+    /// rows, so that older snapshots are not used.
     const ROW_VERSION: u32;
     /// It is serialisable so that it can be forwarded to the node that owns the stream.
     type Command: BorshSerialize + BorshDeserialize + Send + Unpin + 'static;
-    /// Follow-up work that the engine has performed, such as telling another stream.
+    /// Follow-up work that the state calls for and that is done outside the rules, such as notifying another
+    /// stream.
     type Work: Send + Sync + 'static;
     /// The configuration that the rules are given. The engine only passes it on.
     type Settings: Send + Sync + 'static;
@@ -30,13 +32,13 @@ pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
     /// Refuses a caller who may not know that this stream exists. `command` is `None` for a read.
     fn admit(&self, stream: &StreamName, caller: &Caller, command: Option<&Self::Command>) -> Result<()>;
 
-    /// What the engine must look up in the store before [`Self::decide`]. It is asked again with what was found,
-    /// until it names nothing new.
+    /// What the engine must look up in the store before [`Self::decide`]. It is asked again with what was
+    /// found, until it names nothing new.
     fn needs(&self, _command: &Self::Command, _context: &Context<Self::Settings>) -> Vec<Need> {
         Vec::new()
     }
 
-    /// Refuses the command, or gives its events and its reply. It changes nothing.
+    /// Refuses the command, or returns its events and its reply. It changes nothing.
     fn decide(&self, command: Self::Command, context: &Context<Self::Settings>) -> Result<Decision>;
 
     /// Whether an event from outside, stored or imported, is one that can be applied next.
@@ -45,7 +47,7 @@ pub trait Kind: Default + Clone + PartialEq + Send + Sync + Unpin + 'static {
     /// Changes the state by one event, and notes the rows that this changes. It cannot fail.
     fn apply(&mut self, event: &Event, stamp: &Stamp, changes: &mut Changes);
 
-    /// The whole state. It is also the snapshot, so [`Self::from_rows`] must give it back.
+    /// The whole state. It is also the snapshot, so [`Self::from_rows`] must rebuild an equal state from it.
     fn rows(&self) -> Vec<Row>;
 
     fn from_rows(rows: Vec<Row>) -> Self;
@@ -85,7 +87,8 @@ pub struct Context<'a, S = Settings> {
     pub now: Micros,
     pub caller: &'a Caller,
     pub settings: &'a S,
-    /// Fresh for each command, to make ids from. [`Kind::needs`] and [`Kind::decide`] get the same.
+    /// A random number for each command, to make ids from. [`Kind::needs`] and [`Kind::decide`] get the same
+    /// number.
     pub entropy: u64,
     pub found: &'a Found,
 }
@@ -119,9 +122,9 @@ pub struct Decision {
     pub events: Vec<Event>,
     /// Content that the events refer to and that is not stored yet.
     pub blobs: Vec<Blob>,
-    /// The encoded response, less its receipt.
+    /// The encoded response. Its receipt, which says where the command's records are, is added later.
     pub reply: Bytes,
-    /// The leases that begin, or whose holders have shown to be alive.
+    /// The leases that begin, or that this command renews.
     pub renews: Vec<u64>,
 }
 
@@ -164,6 +167,7 @@ impl Changes {
         self.keyed.push((key, Some(value.into())));
     }
 
+    /// Notes that the event's text is appended to a row's text, which was `offset` bytes long.
     pub(crate) fn append(&mut self, key: &str, offset: usize) {
         let append = TextAppend { key: key.to_owned(), offset: offset as u64 };
         self.rows.push(RowChange { operation: Some(Operation::Append(append)) });
@@ -174,8 +178,8 @@ pub(crate) fn row(key: impl Into<String>, value: row::Value) -> Row {
     Row { key: key.into(), text: String::new(), value: Some(value) }
 }
 
-/// A holder that must keep showing that it is alive. Renewals are not logged, so after a restart
-/// each lease gets one fresh period.
+/// The terms of a lease: how long it lasts without a renewal, and the command to run if it expires. Renewals
+/// are not logged, so after a restart each lease gets one fresh period.
 pub struct Liveness<C> {
     pub period_micros: Micros,
     pub on_expiry: C,
@@ -188,6 +192,7 @@ pub struct EffectId {
     pub index: u32,
 }
 
+/// One piece of outstanding follow-up work.
 pub struct Effect<W> {
     pub id: EffectId,
     /// Effects with one target run one at a time, in order.

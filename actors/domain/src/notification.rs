@@ -1,5 +1,5 @@
-//! Turning a record of one stream into a command for the stream that has to hear of it. An event names
-//! that stream in its `tell` field.
+//! Turning a record of one stream into a command for another stream that must be notified of it. An event
+//! names that stream in its `tell` field.
 
 use runstead_proto::{StreamName, prefix, v1::*};
 
@@ -7,7 +7,7 @@ use crate::{board, session, workflow};
 
 const QUOTED_BYTES: usize = 4000;
 
-/// A command for the stream that has to hear of a record.
+/// A command for the stream that must be notified of a record.
 #[allow(clippy::large_enum_variant)]
 pub enum Notification {
     Session(session::Command),
@@ -16,7 +16,7 @@ pub enum Notification {
 }
 
 impl Notification {
-    /// `None` if the record has nothing to tell.
+    /// The command for this record of the stream `source`, or `None` if the record calls for none.
     pub fn of(source: &StreamName, record: Record) -> Option<Self> {
         // The key lets a session recognise a message that is delivered twice.
         let message_key = format!("{source}@{}", record.seq);
@@ -62,7 +62,8 @@ fn command_for_workflow(happened: board_event::Kind, task: &Task) -> Option<work
     Some(workflow::Command::Ended { number, run, output })
 }
 
-/// How a task of a workflow or a session ended. One that was moved away counts as interrupted.
+/// How a task of a workflow or a session ended. A task that was archived with no run in progress counts as
+/// interrupted.
 fn run_and_result(happened: board_event::Kind) -> Option<(Run, String)> {
     match happened {
         board_event::Kind::RunEnded(RunEnded { run, result, .. }) => Some((run?, result)),

@@ -29,7 +29,7 @@ impl Caller {
         settings.profile(self, &name).map(|profile| profile.name.clone())
     }
 
-    /// What this caller asked for, checked and with its defaults filled in.
+    /// The origin that this caller asked for, checked and with its defaults filled in.
     pub fn origin(&self, asked: Origin, settings: &Settings) -> Result<Origin> {
         let profile = self.profile(&asked.profile, settings)?;
         let board = name_or_default(&asked.board, self.boards(), DEFAULT_BOARD);

@@ -1,5 +1,5 @@
-//! The records that other streams have yet to hear of. An event names such a stream in its `tell` field,
-//! and stays in the outbox until a later event says that it was delivered.
+//! The outbox: a stream's records that still have to be delivered to other streams. An event names such a
+//! stream in its `tell` field, and stays in the outbox until a later event says that it was delivered.
 
 use std::sync::Arc;
 
@@ -10,10 +10,10 @@ use crate::{Changes, Effect, EffectId, row};
 
 const RECORDS_PER_DELIVERY: usize = 256;
 
-/// The `seq`s of the records that an effect's target has to hear of, in order.
+/// The `seq`s of the records to deliver to an effect's target, in order.
 pub type Undelivered = Vec<u64>;
 
-/// The `seq`s of the undelivered records, by the name of the stream that is to hear of them.
+/// The `seq`s of the undelivered records, by the name of the stream that is to receive them.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub(crate) struct Outbox(OrdMap<Arc<str>, OrdSet<u64>>);
 

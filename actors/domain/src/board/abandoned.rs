@@ -5,13 +5,14 @@ use runstead_proto::v1::{board_event::Kind as Happened, *};
 
 use super::Draft;
 
+/// The most parents that a hold's reason lists by id.
 const NAMED_PARENTS: usize = 10;
 
 pub(super) fn is_held_for_parents(task: &Task) -> bool {
     task.hold.as_ref().is_some_and(|hold| hold.kind() == BlockKind::AbandonedParent)
 }
 
-/// Forgets the abandoned parents of a task that is held for them, because a person is releasing it.
+/// Clears the list of abandoned parents of a task that is held for them, because a person is releasing it.
 pub(super) fn do_without_parents(task: &mut Task) {
     if is_held_for_parents(task) {
         task.abandoned_parent_ids.clear();
@@ -36,7 +37,8 @@ impl Draft<'_> {
             "it needs the work of {names}, archived or deleted unfinished. Reopen that, unlink it, or \
              release this task to go on without"
         );
-        // An equal hold is kept, because a new one would be a new item in the inbox.
+        // If the task already has this same hold, it keeps it. A new hold would get a new id, and so appear
+        // in the inbox as a new item.
         if is_held_for_parents(task) && task.hold.as_ref().is_some_and(|hold| hold.reason == reason) {
             return;
         }

@@ -1,4 +1,5 @@
-//! Applying a board's events to its state and its cold rows, and converting that state to and from rows.
+//! Applying a board's events to its state and its cold rows, and converting that state to and from rows. A
+//! cold row stays in the store, and is read only when a command needs it.
 
 use std::sync::Arc;
 
@@ -86,6 +87,7 @@ impl BoardState {
         }
     }
 
+    /// Creates, updates or removes the task's lease, as the event requires.
     fn change_lease(&mut self, happened: &Happened, task: &Task, stamp: &Stamp, changes: &mut Changes) {
         let current = || self.lease_of(task).map(|lease| Lease::clone(lease));
         let changed = match happened {
@@ -94,7 +96,8 @@ impl BoardState {
             Happened::Commented(TaskCommented { comment: Some(Comment { steers_run: 1.., .. }), .. }) => {
                 current().map(|lease| Lease { steering_seq: stamp.seq, ..lease })
             }
-            // A verdict on a task that was not running must not touch the lease of an earlier run.
+            // Completing or blocking a task that is not running also records the end of a run. The task may
+            // still have the lease of an earlier run that has ended, and that lease must stay as it is.
             Happened::RunEnded(ended) => match current().filter(super::is_open) {
                 Some(mut lease) if ended.keeps_lease => {
                     lease.run.get_or_insert_default().outcome =

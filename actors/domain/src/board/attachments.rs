@@ -11,7 +11,16 @@ use runstead_proto::{
 use super::{Draft, keys};
 use crate::validate;
 
+/// The most attachments that one task can have.
 pub(super) const ATTACHMENTS: usize = 100;
+
+/// Whether an attachment must come with its content.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FileContent {
+    Required,
+    /// The system that a task is imported from may have lost the content. Such a file has an empty hash.
+    Optional,
+}
 
 impl Draft<'_> {
     pub fn attach_file(&mut self, request: AttachFileRequest) -> Result<AttachFileResponse> {
@@ -44,6 +53,7 @@ impl Draft<'_> {
         self.record(task, Happened::Detached(name));
     }
 
+    /// Refuses a run that tries to change the attachments of a task other than its own.
     fn require_own_files(&self, task: &Task) -> Result<()> {
         if self.is_by_own_run(task) {
             Ok(())
@@ -64,8 +74,10 @@ impl Draft<'_> {
         let replaced: BTreeSet<_> = replacing.iter().filter(is_stored).collect();
         let kept_count = (task.attachment_count as usize).saturating_sub(replaced.len());
         validate::count("attachments", kept_count + files.len(), ATTACHMENTS)?;
-        // Every file is checked before the first failure is returned, so that one lookup finds all the blobs.
-        let checked: Vec<_> = files.into_iter().map(|file| self.checked_attachment(file, false)).collect();
+        // Every file is checked before the first failure is returned, because checking a file also asks the
+        // engine for its blob, and the engine can then look all the blobs up at once.
+        let checked: Vec<_> =
+            files.into_iter().map(|file| self.checked_attachment(file, FileContent::Required)).collect();
         let files = checked.into_iter().collect::<Result<Vec<_>>>()?;
         for name in replaced {
             self.detach(task, name.clone());
@@ -114,9 +126,9 @@ impl Draft<'_> {
         is_stored || self.newly_attached().any(is_same)
     }
 
-    /// Checks a file, and cleans its name. An import sets `may_be_missing`, since its source may have lost
-    /// the content. Such a file has an empty hash.
-    pub fn checked_attachment(&self, file: Attachment, may_be_missing: bool) -> Result<Attachment> {
+    /// Checks that a file's content has been uploaded and is within the limit, and cleans its name.
+    pub fn checked_attachment(&self, file: Attachment, content: FileContent) -> Result<Attachment> {
+        let may_be_missing = content == FileContent::Optional;
         let unusable =
             || Error::invalid(format!("{:?} cannot name an attachment", file.name)).with_value(&file.name);
         let name = file_name(&file.name).ok_or_else(unusable)?;

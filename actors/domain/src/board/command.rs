@@ -10,7 +10,8 @@ use runstead_proto::{
 use super::{Assignment, Draft};
 use crate::{RunScope, validate};
 
-/// A variant that takes a request has the name of its RPC. The others are sent by Runstead itself.
+/// What a board can be asked to do. A variant that takes a request has the name of its RPC. The others are
+/// sent by Runstead itself.
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
@@ -37,17 +38,17 @@ pub enum Command {
     ImportTask(ImportTaskRequest),
     /// Starts the runs that [`super::BoardState::plan`] chose. An assignment that is out of date is skipped.
     Assign(Vec<Assignment>),
-    /// The holders of these leases have shown that they are alive.
+    /// The holders of these leases have sent a heartbeat.
     Renew {
         lease_ids: Vec<u64>,
     },
     /// A worker's run has stopped. The reply is a `VerdictTaken`.
     Finish(RunScope, Verdict),
-    /// The worker has vanished.
+    /// The gateway has lost this worker, so all of the worker's leases end.
     Abandon {
         worker_id: String,
     },
-    /// The holder of this lease has been silent for too long.
+    /// The holder of this lease has sent no heartbeat for the length of the lease.
     Expire {
         lease_id: u64,
     },
@@ -55,7 +56,7 @@ pub enum Command {
     Wake,
     /// The store has just been restored. The reply is a `ListTasksResponse`.
     HoldAfterRestore,
-    /// Creates the task of one of a schedule's firings. The reply is a `CreateTaskResponse`.
+    /// Creates a task because a schedule is due. The reply is a `CreateTaskResponse`.
     CreateScheduledTask {
         spec: TaskSpec,
         schedule_id: String,
@@ -80,7 +81,7 @@ pub enum Command {
 }
 
 impl Draft<'_> {
-    /// Passes the command to its rule, and gives the encoded response. A command from a run renews that
+    /// Passes the command to its rule, and returns the encoded response. A command from a run renews that
     /// run's lease, and is refused if the run is over.
     pub fn execute(&mut self, command: Command) -> Result<Vec<u8>> {
         if let Some(run) = self.context.caller.run().filter(|run| run.task.board == self.board.id) {

@@ -9,9 +9,11 @@ use runstead_proto::{
 use super::{Draft, create::profile_name, require_whole_board};
 use crate::{validate, wrong_state};
 
-/// The most attempts or returns that can be allowed.
+/// The highest value of `max_attempts`, which limits a task's failed runs, and of `max_returns`, which limits
+/// how often it goes back to the queue.
 const MOST_TRIES: u32 = 1000;
 
+/// A board with the default settings.
 pub(super) fn new_board(id: &str, created_at: Option<Timestamp>) -> Board {
     Board {
         id: id.to_owned(),
@@ -61,6 +63,8 @@ impl Draft<'_> {
         Ok(UpdateBoardResponse { receipt: None, board: Some(board) })
     }
 
+    /// Applies the changes, and records the board if it is new or has changed. A setting that `changes`
+    /// leaves out keeps its value.
     fn save_board(&mut self, changes: BoardChanges) -> Result<Board> {
         let old = self.board.clone().into_owned();
         if old.manual_review && changes.manual_review == Some(false) {

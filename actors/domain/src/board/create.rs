@@ -16,6 +16,7 @@ use runstead_proto::{
 use super::{Draft, attachments::ATTACHMENTS, config, keys, links, table::Move};
 use crate::{Caller, settings::check_profile_name, validate, wrong_state};
 
+/// The most unfinished tasks on one board, all of which are held in memory.
 const UNFINISHED_TASKS: usize = 1_000_000;
 const SUBTASKS: usize = 100;
 const SETUP_BYTES: usize = 16 * KIB;
@@ -58,7 +59,16 @@ pub(crate) fn tenant_for(caller: &Caller, asked: &str) -> Result<Option<String>>
     }
 }
 
-pub(super) fn check_path(what: &str, path: &str, is_absolute: bool) -> Result<()> {
+/// The kind of path that a field takes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PathKind {
+    Absolute,
+    WithinWorkspace,
+}
+
+/// Refuses a path that is empty, is of the other kind, or has a `..` or a control character.
+pub(super) fn check_path(what: &str, path: &str, kind: PathKind) -> Result<()> {
+    let is_absolute = kind == PathKind::Absolute;
     check_printable(what, path)?;
     let parsed = Path::new(path);
     if !path.is_empty()
@@ -71,7 +81,8 @@ pub(super) fn check_path(what: &str, path: &str, is_absolute: bool) -> Result<()
     Err(Error::invalid(format!("{what} is {path:?}; it must be {wanted}, with no `..`")).with_value(path))
 }
 
-/// Checks a setup and gives it to the task, which is a probe if the setup has a command, and else a card.
+/// Checks a setup and stores it in the task. With a command, the task is a probe, which runs that command in
+/// place of an agent. Otherwise it is an ordinary kanban card. No setup means the defaults.
 pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
     let mut setup = setup.unwrap_or_default();
     if setup.encoded_len() > SETUP_BYTES {
@@ -84,7 +95,7 @@ pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
         WorkspaceKind::Scratch => {
             return Err(Error::invalid("a workspace_path needs the workspace dir or worktree"));
         }
-        _ => check_path("workspace_path", &setup.workspace_path, true)?,
+        _ => check_path("workspace_path", &setup.workspace_path, PathKind::Absolute)?,
     }
     if !setup.branch.is_empty()
         && (setup.workspace() != WorkspaceKind::Worktree || setup.branch.starts_with('-'))
@@ -94,7 +105,7 @@ pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
     }
     validate::count("artifacts", setup.artifacts.len(), ATTACHMENTS)?;
     for path in &setup.artifacts {
-        check_path("an artifact", path, false)?;
+        check_path("an artifact", path, PathKind::WithinWorkspace)?;
     }
     for text in [&setup.branch, &setup.model].into_iter().chain(&setup.skills) {
         check_printable("the setup", text)?;
@@ -105,6 +116,7 @@ pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
         return Err(Error::invalid("a command begins with its program, and has no NUL"));
     }
     validate::duration_ms("max_runtime_ms", setup.max_runtime_ms, *validate::DURATION_MS.start())?;
+    // A `max_attempts` of 0 is valid here, and means that the board's limit applies.
     config::retry_limit("max_attempts", setup.max_attempts.max(1))?;
     task.set_kind(if setup.command.is_empty() { TaskKind::Card } else { TaskKind::Probe });
     task.setup = Some(setup);
@@ -112,8 +124,9 @@ pub(super) fn set_up(task: &mut Task, setup: Option<TaskSetup>) -> Result<()> {
 }
 
 impl Draft<'_> {
-    /// Makes ids that no task has had. They take in the command's entropy, because the count of tasks alone
-    /// would repeat after a restore, and a new task would then inherit a lost task's git branch.
+    /// Makes ids that no task has had. They are derived from the command's random number as well as the count
+    /// of tasks, because that count alone would repeat after a restore from a backup, and a new task would
+    /// then inherit a lost task's git branch.
     fn new_ids(&self, count: usize) -> Vec<String> {
         let seed = format!("{}/{}/{}", self.board.id, self.state.totals.created_count, self.context.entropy);
         let mut ids = Vec::new();
@@ -144,7 +157,7 @@ impl Draft<'_> {
         Err(Error::denied(message).with_value(name))
     }
 
-    /// Checks a spec, and gives its task with no id or status yet.
+    /// Checks a spec, and returns its task with no id or status yet.
     pub fn new_task(&self, spec: &TaskSpec) -> Result<Task> {
         let caller = self.context.caller;
         let title = clean_title(&spec.title)?;
@@ -186,7 +199,8 @@ impl Draft<'_> {
         Ok(task)
     }
 
-    /// `schedule_id` is empty unless a schedule is creating the task.
+    /// Creates a task, or returns the one that already has the spec's idempotency key. `schedule_id` is empty
+    /// unless a schedule is creating the task.
     pub fn create_task(&mut self, mut spec: TaskSpec, schedule_id: String) -> Result<CreateTaskResponse> {
         if spec.assignee.trim().is_empty() {
             spec.assignee = match self.context.caller.profiles() {
@@ -231,7 +245,7 @@ impl Draft<'_> {
 
     /// Fills in a task that is in triage, and sends it to the queue.
     pub fn specify(&mut self, request: SpecifyTaskRequest) -> Result<Task> {
-        let mut task = self.task_for(&request.task_id, Move::Specify, false)?;
+        let mut task = self.task_for(&request.task_id, Move::Specify)?;
         let SpecifyTaskRequest { title, body, assignee, .. } = request;
         self.edit(&mut task, TaskChanges { title, body, assignee, ..TaskChanges::default() })?;
         self.requeue(&mut task, 0);
@@ -240,7 +254,7 @@ impl Draft<'_> {
 
     /// Splits a task that is in triage into subtasks. They become its parents, so it runs after them.
     pub fn decompose(&mut self, request: DecomposeTaskRequest) -> Result<DecomposeTaskResponse> {
-        let mut task = self.task_for(&request.task_id, Move::Specify, false)?;
+        let mut task = self.task_for(&request.task_id, Move::Specify)?;
         self.edit(&mut task, TaskChanges { assignee: request.assignee, ..TaskChanges::default() })?;
         check_order(&request.subtasks)?;
         let ids = self.new_ids(request.subtasks.len());

@@ -1,5 +1,6 @@
-//! The draft on which a board's command is executed. It collects the command's events, and shows the
-//! board as those events would leave it. The other files of this module add the rules as its methods.
+//! The draft on which a board's command is executed. It collects the command's events, and answers lookups as
+//! if those events had been applied. The other files of this module add the rules as its methods. Finished
+//! tasks and attachments are cold rows, which stay in the store until a command asks for them.
 
 use std::{borrow::Cow, cell::RefCell, collections::HashMap};
 
@@ -15,14 +16,16 @@ use crate::{Context, Decision, Need};
 
 pub(super) const TASK_ID_BYTES: usize = 64;
 
+/// One command in progress on a board. It never changes `state`.
 pub(super) struct Draft<'a> {
     pub state: &'a BoardState,
     pub context: &'a Context<'a>,
     pub board: Cow<'a, Board>,
-    /// Whether a run that this command ends loses its lease at once. It is set when the holder is known
-    /// to have stopped, or has been given up on.
+    /// Whether a run that this command ends loses its lease at once. It is set when the lease's holder is
+    /// known to have stopped, or is presumed dead.
     pub frees_lease: bool,
-    /// Whether the command comes from the task's owner, which then need not be told what came of it.
+    /// Whether the command comes from the workflow or session that owns the task. That owner is then not
+    /// notified of the command's events.
     pub is_by_owner: bool,
     /// The leases that this command begins or renews.
     pub renews: Vec<u64>,
@@ -55,11 +58,12 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// The cold rows and blobs that the engine must look up before the command can be decided.
     pub fn into_needs(self) -> Vec<Need> {
         self.needs.into_inner()
     }
 
-    /// Turns the draft, and what [`Self::execute`] gave, into the command's result.
+    /// Turns the draft, and what [`Self::execute`] returned, into the command's result.
     pub fn into_decision(self, outcome: Result<Vec<u8>>) -> Result<Decision> {
         if let Some(damage) = self.damage.into_inner() {
             return Err(damage);
@@ -82,8 +86,8 @@ impl<'a> Draft<'a> {
         self.context.caller.run().is_some_and(|run| run.task.id == task.id && run.task.board == self.board.id)
     }
 
-    /// A row from the store. One that the host has not looked up yet reads as absent, and is noted as
-    /// needed, so that the host fetches it and executes the command again.
+    /// A row from the store. One that the engine has not looked up yet reads as absent, and is noted as
+    /// needed, so that the engine fetches it and executes the command again.
     pub fn cold_row(&self, key: Vec<u8>) -> Option<&'a Bytes> {
         let found = self.context.found.rows.get(&key);
         if found.is_none() {
@@ -92,7 +96,8 @@ impl<'a> Draft<'a> {
         found
     }
 
-    /// Gives what a cold row decoded to. If it could not be decoded, the command will fail with that error.
+    /// Returns the decoded value of a cold row. If it could not be decoded, the command will fail with that
+    /// error.
     pub fn note_damage<T>(&self, decoded: Result<T>) -> Option<T> {
         match decoded {
             Ok(value) => Some(value),
@@ -146,6 +151,7 @@ impl<'a> Draft<'a> {
         self.find(id).filter(|task| self.context.caller.sees_task(task))
     }
 
+    /// A copy of a task that the caller may see. Any other is reported as not found.
     pub fn task(&self, id: &str) -> Result<Task> {
         self.visible(id).map(Cow::into_owned).ok_or_else(|| Error::not_found("task", id))
     }
@@ -185,6 +191,7 @@ impl<'a> Draft<'a> {
         point_at_record(task, from, &happened, seq);
         let listener = if self.is_by_owner { None } else { super::owned::listener(task, from, &happened) };
         let tell = listener.unwrap_or_default();
+        // A new hold has the id 0, and takes the `seq` of its first record as its id.
         if let Some(hold) = task.hold.as_mut().filter(|hold| hold.id == 0) {
             hold.id = seq;
         }

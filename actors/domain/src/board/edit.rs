@@ -15,6 +15,7 @@ use super::{
 use crate::validate;
 
 impl Draft<'_> {
+    /// Changes a task's fields, its status, or both. A request with no `changes` changes nothing.
     pub fn update(&mut self, request: UpdateTaskRequest) -> Result<Task> {
         let mut task = self.task(&request.task_id)?;
         let mut changes = request.changes.unwrap_or_default();
@@ -29,7 +30,8 @@ impl Draft<'_> {
                 ..Default::default()
             })?;
         }
-        // Some edits are refused on a finished task, so such a task is moved first, and any other afterwards.
+        // A finished task cannot be reassigned. So a finished task is moved first, which may reopen it, and
+        // an unfinished task is edited first, because its move may finish it.
         if task.status().is_finished() {
             task = self.move_to_status(task, to, reason, metadata_json)?;
             self.edit(&mut task, changes)?;
@@ -86,6 +88,7 @@ impl Draft<'_> {
         self.record_comment(task, Comment { number: 0, author, text, time: self.now(), steers_run })
     }
 
+    /// Checks a comment that already has its author and time, numbers it, and records it.
     pub fn record_comment(&mut self, task: &mut Task, comment: Comment) -> Result<Comment> {
         validate::filled("the comment", &comment.text, REMARK_BYTES)?;
         task.comment_count = task.comment_count.saturating_add(1);

@@ -136,8 +136,8 @@ impl BoardState {
         Some(names.join(", "))
     }
 
-    /// Why no worker gets the task. A full cap or a busy worker clears by itself, so those are named only
-    /// if `is_free` says that nothing else holds the task up.
+    /// Why no worker gets the task. A limit on running tasks and a busy worker both pass without anyone's
+    /// help, so they are reported only if `is_free` says that the task has no other obstacle.
     fn dispatch_obstacle(
         &self,
         board: &Board,

@@ -10,7 +10,11 @@ use runstead_proto::{
 };
 
 use super::{
-    Draft, attachments::ATTACHMENTS, draft::TASK_ID_BYTES, moves::REASON_BYTES, records, require_whole_board,
+    Draft,
+    attachments::{ATTACHMENTS, FileContent},
+    draft::TASK_ID_BYTES,
+    moves::REASON_BYTES,
+    records, require_whole_board,
     verdicts::check_metadata,
 };
 use crate::validate;
@@ -32,6 +36,8 @@ fn check_id(id: &str) -> Result<()> {
 }
 
 impl Draft<'_> {
+    /// Creates a task under the id that it had at its source. If that id is taken, nothing changes, so an
+    /// import can be repeated.
     pub fn import(&mut self, request: ImportTaskRequest) -> Result<ImportTaskResponse> {
         require_whole_board(self.context.caller, "import one")?;
         let ImportTaskRequest { task, body, result, runs, comments, attachments, events, .. } = request;
@@ -51,8 +57,10 @@ impl Draft<'_> {
         if history_bytes > HISTORY_BYTES {
             return Err(Error::too_large("the history", history_bytes, HISTORY_BYTES));
         }
-        let attachments: Vec<_> =
-            attachments.into_iter().map(|file| self.checked_attachment(file, true)).collect();
+        let attachments: Vec<_> = attachments
+            .into_iter()
+            .map(|file| self.checked_attachment(file, FileContent::Optional))
+            .collect();
         self.record(&mut task, Happened::Created(TaskCreated { body, result }));
         for run in runs {
             self.import_run(&mut task, run)?;
@@ -153,6 +161,8 @@ impl Draft<'_> {
             TaskStatus::Triage if hold.is_none() => task.set_status(status),
             TaskStatus::Scheduled if task.start_at.is_some() => self.place(task),
             TaskStatus::Triage | TaskStatus::Blocked | TaskStatus::Scheduled => {
+                // The source may have stopped the task without saying why. The hold then has no kind or
+                // reason.
                 let Hold { kind, reason, since, .. } = hold.unwrap_or_default();
                 let kind = validate::known("kind of block", kind)?;
                 self.put_on_hold(task, status, kind, prefix(&reason, REASON_BYTES).to_owned());

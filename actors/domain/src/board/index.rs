@@ -39,7 +39,7 @@ pub(super) struct Index {
     columns: OrdMap<TaskStatus, OrdMap<Rank, Arc<Task>>>,
     /// The tasks that could start now, in one queue for each set of tasks that the same workers would take.
     pub queues: OrdMap<QueueKey, OrdMap<Rank, Arc<Task>>>,
-    /// The ids of the unfinished children of each task, finished or not.
+    /// The ids of the unfinished children of each parent. The parent itself may be finished.
     pub children: OrdMap<Arc<str>, OrdMap<Arc<str>, ()>>,
     /// Each task's next start time, end of back-off or deadline.
     pub timers: OrdSet<(Micros, Arc<str>)>,
@@ -90,8 +90,8 @@ fn awaits_worker(task: &Task) -> bool {
 }
 
 impl BoardState {
-    /// Puts a task in place of the one with this id, or with `None` takes that out. Its lease must
-    /// be up to date already.
+    /// Inserts or replaces the task with this id, or with `None` removes it, and updates every index. The
+    /// task's lease must be up to date already, because a task that has a lease is not queued.
     pub(super) fn put(&mut self, id: &str, task: Option<Arc<Task>>) {
         let id: Arc<str> = self.tasks.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         let old = match &task {

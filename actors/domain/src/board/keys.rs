@@ -17,7 +17,7 @@ pub fn task(id: &str) -> Vec<u8> {
     [b"t", id.as_bytes()].concat()
 }
 
-/// Decodes a task's row. It gives `None` for a deleted task.
+/// Decodes a task's row. It returns `None` for a deleted task.
 pub fn decode_task(row: &[u8]) -> Result<Option<Task>> {
     let task = Task::decode(row).map_err(|cause| damaged("row of a task", cause))?;
     Ok(if task.id.is_empty() { None } else { Some(task) })

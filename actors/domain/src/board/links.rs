@@ -13,8 +13,9 @@ use crate::validate;
 pub(super) const PARENTS: usize = 1000;
 /// The limit on a parent's unfinished children, which all move in the commit that finishes it.
 const CHILDREN: usize = 10_000;
-/// How many finished ancestors the search for a cycle looks through when a link is added. A cycle that
-/// it misses holds no task up, because it has finished tasks in it, and reopening the last is refused.
+/// How many finished ancestors the search for a cycle looks through when a link is added. A cycle beyond that
+/// limit is missed, but cannot deadlock: it has a finished task in it, which nothing waits for, and reopening
+/// the cycle's last finished task is refused.
 const FINISHED_ANCESTORS: usize = 100;
 
 /// The shortest path from `start` through parents to `goal`, including both. A graph library cannot
@@ -53,7 +54,8 @@ impl Draft<'_> {
     /// Checks that these tasks exist and can have another child.
     pub fn parents(&self, ids: &[String]) -> Result<Vec<Task>> {
         validate::count("parents", ids.len(), PARENTS)?;
-        // Every parent is asked for before the first failure is returned, so that one lookup finds them all.
+        // Every parent is asked for before the first failure is returned, so that the engine can read all the
+        // finished ones from the store at once.
         let found: Vec<_> = ids.iter().map(|id| (id, self.visible(id))).collect();
         let mut parents = Vec::new();
         for (id, parent) in found {
@@ -112,7 +114,8 @@ impl Draft<'_> {
 
     pub fn add_link(&mut self, task: &mut Task, parent_id: String) -> Result<()> {
         validate::room("parents of this task", task.parent_ids.len(), PARENTS, "unlink one")?;
-        // A forced promotion lets the task pass only the unfinished parents that it had at the time.
+        // A person may have forced the task to start without waiting for its parents. That decision did not
+        // cover this new parent, so the task waits again.
         if self.unfinished(&parent_id).is_some() {
             task.ignores_parents = false;
         }
@@ -147,6 +150,7 @@ impl Draft<'_> {
         self.task(&task.id)
     }
 
+    /// Removes a link without checking the caller's rights, and works out the child's status again.
     pub fn cut_link(&mut self, parent_id: &str, child_id: &str) {
         let Some(mut child) = self.find(child_id).map(|child| child.into_owned()) else { return };
         child.parent_ids.retain(|id| id != parent_id);

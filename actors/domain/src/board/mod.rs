@@ -47,6 +47,7 @@ use crate::{
     outbox::Outbox,
 };
 
+/// A board's settings, its unfinished tasks, and the leases of their runs.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct BoardState {
     /// `None` until the board's first record. The default and system boards are usable before that.
@@ -116,7 +117,8 @@ impl BoardState {
         Err(Error::new(Reason::RunOver, message).with_value(&run.task.id))
     }
 
-    /// Refuses a run's token if it is too late for a method that it may call for this long.
+    /// Refuses a run's token once the run has ended, unless `token_use` lets the method be called for longer:
+    /// after the run's own verdict, or until its worker has stopped it.
     pub fn admit_run(&self, run: &RunScope, token_use: RunTokenUse) -> Result<()> {
         // A run that has ended keeps its lease until its worker has stopped it.
         let lease = self.leases.get(&run.lease_id).filter(|lease| lease.task_id == run.task.id);
@@ -131,7 +133,8 @@ impl BoardState {
         Ok(())
     }
 
-    /// Whether the board exists for this caller, who may see only some of its tasks.
+    /// Refuses a board that does not exist, or that the caller may not see. A caller who sees only some of
+    /// its tasks passes.
     pub fn require_visible(&self, stream: &StreamName, caller: &Caller) -> Result<()> {
         let needs_no_creating = stream.id() == DEFAULT_BOARD || is_system_board(stream.id());
         if caller.sees_board(stream.id()) && (self.board.is_some() || needs_no_creating) {
@@ -147,7 +150,8 @@ pub fn records(task: &Task) -> TaskRecords {
     task.records.unwrap_or_default()
 }
 
-/// Whether the lease's run has yet to end.
+/// Whether the lease's run is still in progress. A lease outlasts its run until the worker confirms that the
+/// run has stopped.
 pub fn is_open(lease: &Lease) -> bool {
     lease.run.as_ref().is_some_and(|run| run.outcome() == RunOutcome::Unspecified)
 }

@@ -56,7 +56,8 @@ impl Draft<'_> {
 
     /// Records the status that the task has been given, ends its run, and updates its children.
     pub fn record_move(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
-        // A task that a workflow or a session owns has one run at most. To try again, its owner makes another.
+        // A task that a workflow or a session owns has one run at most. To try again, its owner makes
+        // another.
         if task.is_owned() {
             task.set_status(TaskStatus::Archived);
         }
@@ -94,8 +95,9 @@ impl Draft<'_> {
             && let Some(lease) = self.state.lease_of(task)
         {
             let is_by_own_run = self.is_by_own_run(task);
-            // The lease lasts until the worker says that it has stopped, so that two runs never overlap.
-            // Whoever claimed by hand has no process left to stop once they give their verdict.
+            // The lease lasts until the worker says that it has stopped, so that two runs never overlap. A
+            // task that was claimed by hand has no worker, so its lease ends as soon as its run reports a
+            // verdict.
             let has_stopped = self.frees_lease || (is_by_own_run && lease.worker_id.is_empty());
             let revocation = if has_stopped || is_by_own_run { String::new() } else { ending.reason.clone() };
             let opened = lease.run.clone().ok_or_else(|| validate::damaged("lease", "it has no run"))?;
@@ -129,9 +131,12 @@ impl Draft<'_> {
         }
     }
 
+    /// Carries out a `MoveTask` request.
     pub fn make_move(&mut self, request: MoveTaskRequest) -> Result<Task> {
         let wanted = checked_move(&request)?;
         let MoveTaskRequest { task_id, reason, force, start_at, .. } = &request;
+        // With `force`, a person vouches that the worker has stopped, so the lease ends at once. If the run
+        // has ended already, releasing its lease is all that is left to do.
         if wanted == Move::Reclaim && *force {
             self.context.caller.require_person("force a move")?;
             self.frees_lease = true;
@@ -141,13 +146,14 @@ impl Draft<'_> {
                 return Ok(task);
             }
         }
-        let mut task = self.task_for(task_id, wanted, *force)?;
+        let mut task = self.task_for_forceable(task_id, wanted, *force)?;
         let is_revived = task.status().is_finished() && wanted != Move::Archive;
         if wanted == Move::Reopen || is_revived {
             end_review(&mut task);
         }
         if is_revived {
-            // A finished task is not updated when a parent is abandoned, so it catches up now.
+            // While the task was finished, it was not told of parents that were archived unfinished, so they
+            // are looked up now.
             task.abandoned_parent_ids = self.abandoned_among(&task.parent_ids);
         }
         match wanted {
@@ -186,6 +192,8 @@ impl Draft<'_> {
         self.record_plain_move(task, wanted, reason)
     }
 
+    /// Releases a task, and adds the request's answer as a comment. A `hold_id` other than 0 must name the
+    /// current hold, so that a late answer cannot release a later one.
     pub fn unblock(&mut self, request: UnblockTaskRequest) -> Result<Task> {
         let id = &request.task_id;
         if request.hold_id != 0 && self.task(id)?.hold.is_none_or(|hold| hold.id != request.hold_id) {
@@ -194,7 +202,7 @@ impl Draft<'_> {
             );
             return Err(Error::new(Reason::AlreadyAnswered, message).with_value(request.hold_id));
         }
-        let mut task = self.task_for(id, Move::Unblock, false)?;
+        let mut task = self.task_for(id, Move::Unblock)?;
         if !request.answer.is_empty() {
             self.add_comment(&mut task, request.answer, 0)?;
         }
@@ -259,7 +267,7 @@ impl Draft<'_> {
     }
 
     pub fn delete(&mut self, id: &str) -> Result<()> {
-        let mut task = self.task_for(id, Move::Delete, false)?;
+        let mut task = self.task_for(id, Move::Delete)?;
         if task.status() == TaskStatus::Running {
             return Err(wrong_state(format!("{id} is running; reclaim or archive it first")));
         }
@@ -274,7 +282,7 @@ impl Draft<'_> {
     }
 }
 
-/// Checks a request, and gives the move that it asks for.
+/// Checks a request, and returns the move that it asks for.
 fn checked_move(request: &MoveTaskRequest) -> Result<Move> {
     validate::size("the reason", &request.reason, REASON_BYTES)?;
     validate::time("start_at", request.start_at)?;
@@ -294,7 +302,7 @@ fn checked_move(request: &MoveTaskRequest) -> Result<Move> {
     Ok(wanted)
 }
 
-/// Gives the task back to its implementer.
+/// Ends the task's review, and reassigns the task to the profile that did the work.
 pub(super) fn end_review(task: &mut Task) {
     if let Some(review) = &mut task.review {
         review.pending = false;

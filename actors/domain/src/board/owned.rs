@@ -50,7 +50,8 @@ pub(super) fn require_unowned(task: &Task, done: &str) -> Result<()> {
     }
 }
 
-/// The commands that an owner sends. It waits for their outcome, so they are not refused.
+/// The commands that a workflow or a session sends about its own tasks. The owner has already recorded its
+/// decision and relies on the board to follow it, so these check no permission and no limit of the board.
 impl Draft<'_> {
     pub fn create_owned(&mut self, task: Task, body: String) {
         let mut task = Task { status: TaskStatus::Ready.into(), created_at: self.now(), ..task };

@@ -1,7 +1,7 @@
 //! A task's placement: which status it gets when it is created or released, or when a run of it ends.
 //!
-//! It becomes `ready`, unless it must wait for its start time (`scheduled`), a parent (`todo`) or a
-//! review (`review`). A task may fail and go back to the queue only so often. After that it is
+//! It becomes `ready`, unless it must wait for its start time (`scheduled`), a parent (`todo`) or a review
+//! (`review`). A task may fail and go back to the queue only a limited number of times. After that it is
 //! `blocked` until a person releases it.
 
 use runstead_proto::{
@@ -55,8 +55,8 @@ impl Draft<'_> {
     }
 
     /// Sends a task back to the queue. If a person does so, its counts of failures, returns and blocks are
-    /// reset. Otherwise a task that has run pauses, for twice as long at each return and for at least
-    /// `least_pause_ms`, and one that has returned too often is blocked.
+    /// reset. Otherwise a task that has run pauses, for twice as long each time that it returns to the queue
+    /// and for at least `least_pause_ms`, and one that has returned too often is blocked.
     pub fn requeue(&self, task: &mut Task, least_pause_ms: u32) {
         if self.is_by_person() {
             task.failure_count = 0;
@@ -66,6 +66,7 @@ impl Draft<'_> {
         } else if task.return_count >= self.board.max_returns {
             return self.give_up(task, format!("it went back to the queue {} times", task.return_count));
         } else if task.run_count > 0 {
+            // The shift is capped so that it cannot overflow.
             let backoff_ms =
                 (u64::from(self.board.backoff_ms) << task.return_count.min(20)).min(LONGEST_BACKOFF_MS);
             let pause_micros = backoff_ms.max(least_pause_ms.into()) as Micros * 1000;

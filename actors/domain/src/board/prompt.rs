@@ -1,6 +1,6 @@
 //! What an agent is told about its task, as Markdown.
 //!
-//! Each section has a budget, so that the whole fits in one argument of a command line.
+//! Each section has a size limit, so that the whole fits in one argument of a command line.
 
 use runstead_proto::{
     limits::{KIB, TASK_TEXT_BYTES},
@@ -42,6 +42,7 @@ pub struct ParentWork {
 }
 
 impl Briefing {
+    /// The most earlier runs, parents and recent completions that a briefing should be given.
     pub const RUNS: usize = 10;
     pub const PARENTS: usize = 100;
     pub const COMPLETIONS: usize = 5;
@@ -56,6 +57,7 @@ impl Briefing {
         parent.status().is_finished() && !parent.abandoned && parent.tenant == task.tenant
     }
 
+    /// The whole prompt. Each NUL becomes a space, because a command's argument cannot hold one.
     pub fn prompt(&self) -> String {
         let task = &self.task;
         if task.is_owned() {

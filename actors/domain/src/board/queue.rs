@@ -1,4 +1,5 @@
-//! Matching the tasks that could start with the workers that would take them.
+//! Matching the tasks that could start with the workers that would take them. Each worker has an offer, which
+//! lists the profiles, boards, kinds of task, programs and folders that it accepts.
 
 use std::{
     cmp::Reverse,
@@ -10,7 +11,10 @@ use std::{
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{Result, StreamName, home_board, v1::*};
 
-use super::{BoardState, create::check_path};
+use super::{
+    BoardState,
+    create::{PathKind, check_path},
+};
 use crate::{
     Caller,
     settings::{DEFAULT_PROFILE, Settings},
@@ -27,7 +31,7 @@ pub(super) struct QueueKey {
     needs_person: bool,
     pub assignee: String,
     kind: TaskKind,
-    /// A probe's program.
+    /// The program of a probe, which is a task that runs a command in place of an agent.
     pub program: Option<String>,
     has_path: bool,
 }
@@ -84,7 +88,7 @@ pub fn checked_offer(mut offer: Offer, caller: &Caller, settings: &Settings) -> 
         validate::known::<TaskKind>("kind of task", *kind)?;
     }
     for root in &offer.roots {
-        check_path("a root", root, true)?;
+        check_path("a root", root, PathKind::Absolute)?;
     }
     for name in &offer.profiles {
         settings.profile(caller, name)?;
@@ -154,7 +158,7 @@ impl Capacity {
         self.left == 0
     }
 
-    /// Counts one more run of this profile if the caps allow it, and says whether they did.
+    /// Counts one more run of this profile if the caps allow it, and returns whether it was counted.
     pub fn take(&mut self, profile: &str) -> bool {
         let used = self.used.entry(profile.to_owned()).or_default();
         let has_room = self.left > 0 && *used < self.per_profile;

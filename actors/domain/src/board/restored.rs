@@ -20,7 +20,8 @@ impl Draft<'_> {
         }
     }
 
-    /// Holds some of the tasks that may have run, and gives them. The host repeats it until it gives none.
+    /// Holds a batch of the tasks that may have run, and returns them. The caller repeats the command until
+    /// it returns no task.
     pub fn hold_after_restore(&mut self) -> Result<ListTasksResponse> {
         // Leases end at once, because the tokens of runs from before the restore are no longer valid.
         self.frees_lease = true;
@@ -28,7 +29,8 @@ impl Draft<'_> {
         let tasks: Vec<_> = unsafe_to_run.take(TASKS_PER_COMMIT).map(|task| Task::clone(task)).collect();
         let mut held = ListTasksResponse::default();
         for mut task in tasks {
-            // A workflow is stopped by the same restore, so it is not told. A session is told that its turn ended.
+            // The same restore stops the workflow that owns a node's task, so that workflow is not notified.
+            // A session is notified that the task of its turn has ended.
             self.is_by_owner = task.node.is_some();
             self.put_on_persons_hold(&mut task, BlockKind::Restored, REASON.to_owned());
             task.retry_at = None;

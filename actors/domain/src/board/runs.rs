@@ -1,4 +1,5 @@
-//! Opening runs, and closing those whose holders stop, vanish or overrun.
+//! Starting and ending runs. A run is one attempt at a task, and has a lease that its worker must renew. This
+//! file ends a run when its worker reports a verdict or is lost, or when the run exceeds its time limit.
 
 use runstead_proto::{
     Result,
@@ -51,7 +52,7 @@ fn owned_ending(verdict: Verdict, error: String) -> Ending {
 }
 
 impl Draft<'_> {
-    /// Counts a new run of the task and gives it. Its profile is the assignee from before this move.
+    /// Counts a new run of the task, and returns the run. Its profile is the assignee from before this move.
     pub fn open_run(&self, task: &mut Task, worker: String, from: TaskStatus) -> Run {
         task.run_count = task.run_count.saturating_add(1);
         let profile = self.find(&task.id).map(|before| before.assignee.clone()).unwrap_or_default();
@@ -110,8 +111,9 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// Starts a run for a caller that is not a connected worker. The caller keeps the lease with heartbeats.
     pub fn claim_by_hand(&mut self, request: &ClaimTaskRequest) -> Result<ClaimTaskResponse> {
-        let mut task = self.task_for(&request.task_id, Move::Claim, false)?;
+        let mut task = self.task_for(&request.task_id, Move::Claim)?;
         super::require_active(&self.board)?;
         let default_ms = self.context.settings.duration_ms(Setting::CLAIM_LEASE);
         let lease_ms = validate::duration_ms("lease_ms", request.lease_ms, default_ms)?;
@@ -128,6 +130,8 @@ impl Draft<'_> {
         Ok(ClaimTaskResponse { task: Some(task), lease: Some(lease), ..Default::default() })
     }
 
+    /// Records a run's progress note, if it has one. [`Self::execute`] has renewed the lease already, as it
+    /// does for every command from a run.
     pub fn heartbeat(&mut self, request: HeartbeatTaskRequest) -> Result<()> {
         let mut task = self.task(&request.task_id)?;
         if !self.is_by_own_run(&task) {
@@ -141,8 +145,9 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Takes a worker's verdict on a run that has stopped, and frees the lease. A verdict is never refused,
-    /// because the worker has no other to offer. One for a run that is already over changes no status.
+    /// Takes a worker's verdict on a run that has stopped, and frees the lease. The run's process has exited
+    /// and cannot correct its verdict, so an invalid handoff fails the run and does not refuse the command. A
+    /// verdict on a run that is already over changes no status.
     pub fn finish(&mut self, run: &RunScope, mut verdict: Verdict) -> Result<VerdictTaken> {
         let kept_folder = verdict.kept_folder.take();
         let left_files = std::mem::take(&mut verdict.left_files);
@@ -199,7 +204,8 @@ impl Draft<'_> {
         self.end_unfinished_run(task, ending)
     }
 
-    /// Ends a run that did not finish its task.
+    /// Ends a run that did not finish its task. An outcome that is no fault of the run, such as a lost
+    /// worker, requeues the task without counting a failed attempt.
     fn end_unfinished_run(&mut self, mut task: Task, ending: Ending) -> Result<Task> {
         match ending.run.outcome() {
             RunOutcome::RateLimited => self.requeue(&mut task, self.board.rate_limit_pause_ms),
@@ -223,6 +229,7 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// Ends every lease of a worker that the gateway has lost.
     pub fn abandon(&mut self, worker_id: &str) -> Result<()> {
         for lease in self.state.leases().filter(|lease| lease.worker_id == worker_id) {
             self.end_lease(lease, RunOutcome::Crashed, "its worker vanished".to_owned())?;

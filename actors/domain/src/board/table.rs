@@ -8,6 +8,7 @@ use runstead_proto::{
 
 use super::Draft;
 
+/// A change of a task's status that a caller can ask for.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(super) enum Move {
     Specify,
@@ -34,7 +35,8 @@ enum Who {
     Operators,
     /// Operators, and the task's own run.
     OperatorsOrRun,
-    /// The same, but while the task is running, only its own run or a person who forces the move.
+    /// Operators and the task's own run, but while the task is running, only its own run or a person who
+    /// forces the move.
     Holder,
 }
 
@@ -56,6 +58,7 @@ impl Move {
             Self::RequestChanges => ("sent back",        &[Running, Review],                          Who::Holder),
             Self::Reclaim        => ("reclaimed",        &[Running],                                  Who::Operators),
             Self::Reopen         => ("reopened",         &[Review, Done, Archived],                   Who::Operators),
+            // The slice leaves out the last status, which is `Archived` itself.
             Self::Archive        => ("archived",         &TaskStatus::ALL[..8],                       Who::Operators),
             Self::Delete         => ("deleted",          &TaskStatus::ALL,                            Who::Operators),
         }
@@ -75,7 +78,13 @@ pub(super) fn illegal(task: &Task, problem: impl std::fmt::Display) -> Error {
 
 impl Draft<'_> {
     /// The task, if the caller may make this move on it now.
-    pub fn task_for(&self, id: &str, wanted: Move, force: bool) -> Result<Task> {
+    pub fn task_for(&self, id: &str, wanted: Move) -> Result<Task> {
+        self.task_for_forceable(id, wanted, false)
+    }
+
+    /// Like [`Self::task_for`], for a request that has a `force` flag. Only a person may set that flag, and
+    /// it lets them make a move that is otherwise reserved for the task's own run.
+    pub fn task_for_forceable(&self, id: &str, wanted: Move, force: bool) -> Result<Task> {
         let task = self.task(id)?;
         let (done, from, who) = wanted.rule();
         if !matches!(wanted, Move::Claim | Move::Complete | Move::Block | Move::Reclaim | Move::Archive) {

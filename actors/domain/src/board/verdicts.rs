@@ -1,4 +1,6 @@
-//! What a run can say of its task: complete, block, request a review, request changes.
+//! The verdicts with which a run, or a person, ends work on a task: complete, block, request a review, and
+//! request changes. A handoff is what a verdict leaves for whoever comes next: a summary, a result, metadata
+//! and files.
 
 use runstead_proto::{
     Result, file_name,
@@ -82,6 +84,8 @@ impl Draft<'_> {
             let message = format!("{} did not create {strangers}; name only the tasks that it did", task.id);
             return Err(Error::invalid(message).with_value(strangers));
         }
+        // `frees_lease` is set here when a worker reports the verdict for its run. A person who completes a
+        // task by hand need not deliver its artifacts.
         let is_by_run = self.is_by_own_run(task) || self.frees_lease;
         let declared = if is_by_run { declared_artifacts(task, &artifacts)? } else { Vec::new() };
         self.attach_all(task, artifacts, &declared)?;
@@ -93,7 +97,7 @@ impl Draft<'_> {
 
     pub fn complete(&mut self, request: CompleteTaskRequest) -> Result<Task> {
         self.require_review(&request.task_id, request.review_id)?;
-        let mut task = self.task_for(&request.task_id, Move::Complete, request.force)?;
+        let mut task = self.task_for_forceable(&request.task_id, Move::Complete, request.force)?;
         if !request.force {
             self.require_parents_finished(
                 &task,
@@ -129,13 +133,14 @@ impl Draft<'_> {
     }
 
     pub fn block(&mut self, request: BlockTaskRequest) -> Result<Task> {
-        let mut task = self.task_for(&request.task_id, Move::Block, false)?;
+        let mut task = self.task_for(&request.task_id, Move::Block)?;
         validate::filled("the reason", &request.reason, REASON_BYTES)?;
         let kind = match validate::known("kind of block", request.kind)? {
             kind @ (BlockKind::GaveUp | BlockKind::AbandonedParent | BlockKind::Restored) => {
                 return Err(Error::invalid(format!("only Runstead blocks a task as {}", word(kind))));
             }
-            // With no unfinished parent to wait for, the task would start again at once, so a person is asked.
+            // With no unfinished parent to wait for, the task would start again at once, so a person is
+            // asked.
             BlockKind::Dependency if self.open_parents(&task).next().is_none() => BlockKind::NeedsInput,
             kind => kind,
         };
@@ -153,7 +158,7 @@ impl Draft<'_> {
     }
 
     pub fn request_review(&mut self, request: RequestReviewRequest) -> Result<Task> {
-        let mut task = self.task_for(&request.task_id, Move::RequestReview, request.force)?;
+        let mut task = self.task_for_forceable(&request.task_id, Move::RequestReview, request.force)?;
         self.require_parents_finished(&task, "block it with the kind dependency until they are finished")?;
         let handoff = request.handoff.unwrap_or_default();
         let reviewer = if request.reviewer.trim().is_empty() {
@@ -176,7 +181,8 @@ impl Draft<'_> {
         });
         task.failure_count = 0;
         task.retry_at = None;
-        // A review that is passed on counts as a return to the queue, or reviewers could pass it on for ever.
+        // A reviewer may request a further review. That counts as a return to the queue, or else reviewers
+        // could pass the task to each other for ever.
         if earlier.pending {
             self.requeue(&mut task, 0)
         } else {
@@ -186,7 +192,8 @@ impl Draft<'_> {
     }
 
     /// Hands a review to a person, after a reviewer's run exited cleanly without approving or requesting
-    /// changes. That is not taken for approval, because what it wrote may as well be a rejection.
+    /// changes. A clean exit does not count as approval, because the reviewer's output could just as well be
+    /// a rejection.
     pub fn leave_review_to_person(&mut self, mut task: Task, verdict: Verdict) -> Result<Task> {
         let Handoff { summary, result, .. } = verdict.handoff.unwrap_or_default();
         let words = if summary.is_empty() { result } else { summary };
@@ -207,7 +214,7 @@ impl Draft<'_> {
 
     pub fn request_changes(&mut self, request: RequestChangesRequest) -> Result<Task> {
         self.require_review(&request.task_id, request.review_id)?;
-        let mut task = self.task_for(&request.task_id, Move::RequestChanges, request.force)?;
+        let mut task = self.task_for_forceable(&request.task_id, Move::RequestChanges, request.force)?;
         if !task.is_in_review() {
             return Err(illegal(&task, "its run is no review, so there is nobody to send it back to"));
         }

@@ -15,6 +15,7 @@ use super::{OWN_VARIABLES, fill, is_field_name, strings_of};
 const FIELDS: usize = 32;
 const ENTRY_BYTES: usize = 8 * KIB;
 const SECRET_BYTES: usize = 16 * KIB;
+/// The endings of header names whose values are not credentials. Any other header's value is taken for one.
 const PLAIN_HEADERS: [&str; 4] = ["accept", "content-type", "user-agent", "version"];
 
 /// The names of variables, flags and fields whose values are taken for secrets.
@@ -34,7 +35,8 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
 });
 static RANDOM: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?<v>[A-Za-z0-9_+=-]{20,})"));
 
-/// Words have long runs of letters with no digit, and random strings go back and forth.
+/// Whether the text looks like a generated key. Such a key often switches between digits and other
+/// characters, and words and version numbers seldom do.
 fn looks_random(text: &str) -> bool {
     let switches =
         text.as_bytes().windows(2).filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit());
@@ -45,6 +47,15 @@ fn has_secret(text: &str) -> bool {
     secrets::mask(text) != text
 }
 
+/// How much of a text is secret, as far as its label or its place tells.
+#[derive(Clone, Copy, PartialEq)]
+enum Secrecy {
+    /// The whole value is a credential, such as that of `--token`.
+    Whole,
+    /// Only the parts that look like credentials are taken out.
+    Unknown,
+}
+
 /// Collects an entry's setup fields as its configuration is scanned.
 struct Extractor {
     fields: Vec<SetupField>,
@@ -53,7 +64,7 @@ struct Extractor {
 }
 
 impl Extractor {
-    /// Makes a field for a credential, named after its label, and gives the reference that replaces it.
+    /// Makes a field for a credential, named after its label, and returns the reference that replaces it.
     fn take(&mut self, label: &str, secret: &str) -> Option<String> {
         if secret.is_empty() || secret.contains("${") || self.fields.len() > FIELDS {
             return None;
@@ -80,8 +91,8 @@ impl Extractor {
         Some(format!("${{{name}}}"))
     }
 
-    /// Replaces the credentials in a text: all of it if `is_secret` is set, else the parts that look like one.
-    fn scan(&mut self, label: &str, is_secret: bool, text: &mut String) {
+    /// Replaces the credentials in a text with references to new fields, which are named after `label`.
+    fn scan(&mut self, label: &str, secrecy: Secrecy, text: &mut String) {
         let is_path = text.starts_with(['/', '.']);
         let is_setting = ["true", "false", "0", "1"].contains(&text.as_str())
             || (SETTING_NAME.is_match(label) && (is_path || text.parse::<u32>().is_ok()));
@@ -89,7 +100,7 @@ impl Extractor {
             .into_iter()
             .find(|scheme| text.starts_with(scheme))
             .unwrap_or_default();
-        if is_secret
+        if secrecy == Secrecy::Whole
             && !is_setting
             && let Some(reference) = self.take(label, &text[scheme.len()..])
         {
@@ -105,7 +116,7 @@ impl Extractor {
     }
 
     /// Makes a field for a reference that the file wrote as `VAR`, `env:VAR`, `input:VAR` or `VAR:-DEFAULT`
-    /// between `${` and `}`, and gives it in the form `${VAR}`.
+    /// between `${` and `}`, and returns it in the form `${VAR}`.
     fn declare(&mut self, inner: &str) -> Option<String> {
         let inner = ["env:", "input:"].iter().find_map(|space| inner.strip_prefix(space)).unwrap_or(inner);
         let (name, default) =
@@ -146,11 +157,11 @@ impl Extractor {
                 Some(end) if flag.is_empty() && is_label(&word[..end]) => {
                     let mut value = word[end + 1..].trim_start().to_owned();
                     let start = word.len() - value.len();
-                    self.scan(&word[..end], true, &mut value);
+                    self.scan(&word[..end], Secrecy::Whole, &mut value);
                     word.replace_range(start.., &value);
                 }
-                _ if flag.is_empty() || word.starts_with('-') => self.scan("secret", false, word),
-                _ => self.scan(&flag, true, word),
+                _ if flag.is_empty() || word.starts_with('-') => self.scan("secret", Secrecy::Unknown, word),
+                _ => self.scan(&flag, Secrecy::Whole, word),
             }
             let is_secret_flag = word.starts_with('-') && !word.contains('=') && SECRET_NAME.is_match(word);
             flag = if is_secret_flag { word.clone() } else { String::new() };
@@ -170,16 +181,18 @@ pub(super) fn extract(mut entry: CatalogEntry) -> Result<(CatalogEntry, Vec<(Str
         extractor.literals.push((field.name.clone(), std::mem::take(&mut field.default_value)));
     }
     for (name, text) in &mut config.env {
-        extractor.scan(name, SECRET_NAME.is_match(name), text);
+        let secrecy = if SECRET_NAME.is_match(name) { Secrecy::Whole } else { Secrecy::Unknown };
+        extractor.scan(name, secrecy, text);
     }
     for (name, text) in &mut config.headers {
         let is_plain = PLAIN_HEADERS.iter().any(|plain| name.to_lowercase().ends_with(plain));
-        extractor.scan(name, !is_plain, text);
+        let secrecy = if is_plain { Secrecy::Unknown } else { Secrecy::Whole };
+        extractor.scan(name, secrecy, text);
     }
     if let Some(oauth) = &mut config.oauth {
-        extractor.scan("client_secret", true, &mut oauth.client_secret);
+        extractor.scan("client_secret", Secrecy::Whole, &mut oauth.client_secret);
     }
-    extractor.scan("url_secret", false, &mut config.url);
+    extractor.scan("url_secret", Secrecy::Unknown, &mut config.url);
     extractor.scan_arguments(&mut config.command);
     entry.fields = extractor.fields;
     if entry.fields.len() > FIELDS {

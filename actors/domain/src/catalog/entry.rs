@@ -1,5 +1,6 @@
 //! Reading one server of a parsed file into a catalog entry. The server is a member of `mcpServers` or
-//! `mcp_servers`, as other programs write them, or a manifest. What has no effect here becomes a remark.
+//! `mcp_servers`, as other programs write them, or a manifest, which is a document with `manifest_version`
+//! that describes one server. A key that has no effect in Runstead adds a warning to `remarks`.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +34,8 @@ const SERVER_KEYS: [&str; 25] = [
     "idle_timeout_seconds",
     "max_lifetime_seconds",
     "description",
-    // These are ignored without a remark: an entry is neither enabled nor pinged, and calls are always parallel.
+    // These are ignored without a remark: an entry is neither enabled nor pinged, and calls are always
+    // parallel.
     "enabled",
     "disabled",
     "keepalive_interval",
@@ -88,7 +90,8 @@ fn restrict(config: &mut ServerConfig, written: &Value, remarks: &mut Vec<String
     Ok(())
 }
 
-/// YAML reads `8080` and `true` as other types, where a person meant text.
+/// Reads a value as text. Numbers and booleans are accepted, because YAML parses an unquoted `8080` or `true`
+/// as one of those.
 fn text(value: &Value, key: &str) -> Read<String> {
     match value {
         Value::Null => Ok(String::new()),
@@ -128,7 +131,7 @@ fn map(value: &Value, key: &str) -> Read<BTreeMap<String, String>> {
     }
 }
 
-/// Reads a number of seconds. A key that is absent gives 0, which stands for the default.
+/// Reads a number of seconds. A key that is absent returns 0, which stands for the default.
 fn duration_ms(server: &Value, key: &str) -> Read<u32> {
     if server[key].is_null() {
         return Ok(0);
@@ -294,6 +297,7 @@ fn manifest(name: &str, manifest: &Value, remarks: &mut Vec<String>) -> Read<Cat
     })
 }
 
+/// Reads one server into an entry. Any credentials are still in its configuration.
 pub(super) fn read(
     name: &str,
     written: &Value,

@@ -1,4 +1,5 @@
-//! The catalog of servers: reading the files that describe them, and filling in their setup values.
+//! The catalog of MCP servers that can be installed: reading the files that describe them, and filling in
+//! their setup values.
 
 mod credentials;
 mod entry;
@@ -79,7 +80,7 @@ pub(crate) fn known_values(
         let preset = if entry.preset_profile == profile { entry.presets.get(&field.name) } else { None };
         let saved =
             installed.values.get(&field.name).filter(|saved| saved.secret_id().is_some() == field.secret);
-        // The vault's ids rise with time.
+        // The vault's ids rise with time, so the secret with the highest id is the newest.
         let newer = preset.into_iter().chain(saved).max_by_key(|value| value.secret_id());
         if let Some(value) = newer {
             values.insert(field.name.clone(), value.clone());
@@ -124,7 +125,8 @@ fn is_field_name(name: &str) -> bool {
     is_word && (1..=100).contains(&name.len()) && !name.starts_with(|c: char| c.is_ascii_digit())
 }
 
-/// The configuration with its values in it. A variable or header that needs a missing one is left out.
+/// The configuration with its values in it. A variable or header that refers to a missing value is left out.
+/// Anywhere else, a missing value becomes empty text.
 pub fn resolve(config: &ServerConfig, values: &BTreeMap<String, String>) -> ServerConfig {
     let mut config = config.clone();
     let is_missing = |name: &str| is_field_name(name) && !values.contains_key(name);

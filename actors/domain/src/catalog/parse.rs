@@ -18,6 +18,7 @@ const ENTRIES: usize = 100;
 const REMARKS: usize = 200;
 const SECTIONS: [&str; 3] = ["mcpServers", "mcp_servers", "servers"];
 
+/// The servers that were found in one file.
 #[derive(Default)]
 pub struct Parsed {
     /// Each with the credentials that were taken out of it, by field.
@@ -27,6 +28,8 @@ pub struct Parsed {
     pub warnings: Vec<String>,
 }
 
+/// The error for a syntax mistake, with its line and column if they are known. The parser's own message is
+/// left out, because it may quote a secret from the file.
 fn malformed(format: &str, place: Option<(usize, usize)>) -> Error {
     let place = place.map(|(line, column)| format!(" at line {line}, column {column}")).unwrap_or_default();
     Error::invalid(format!("the file is not valid {format}{place}"))

@@ -13,7 +13,8 @@ const SECRET_BYTES: usize = 16 * KIB;
 /// The limit on all of one target's values that are not secret.
 const PLAIN_BYTES: usize = 4 * KIB;
 
-/// An answer whose secrets are in the vault.
+/// A person's answer for one target, which is a server or an app to connect. Its secrets have been moved to
+/// the vault, so `values` has only their ids.
 #[derive(Clone, Default, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Reply {
     pub name: String,
@@ -80,7 +81,7 @@ fn add_values(target: &mut Target, values: BTreeMap<String, SetupValue>) -> Resu
 
 impl OperationDraft<'_> {
     /// Takes a person's replies. One for a target that is unknown or already resolved is ignored. With
-    /// `move_on`, the operation settles without waiting for the other targets.
+    /// `move_on`, the operation settles, which ends it, without waiting for the other targets.
     pub fn answer(&mut self, replies: Vec<Reply>, move_on: bool) -> Result<()> {
         self.context.caller.require_person("answer a connection card")?;
         let attempt_seq = self.connection.seq + 1;
@@ -102,8 +103,9 @@ impl OperationDraft<'_> {
         Ok(())
     }
 
-    /// Begins an attempt, unless a required value is missing. That is recorded too, because a client keeps
-    /// the target's controls locked until it gets a newer frame.
+    /// Begins an attempt, unless a required value is missing. In that case the target's `detail` records what
+    /// is missing. An event is needed either way, because a client disables the target's controls from its
+    /// answer until the next event.
     fn approve(&mut self, target: Target, attempt_seq: u64) {
         match missing(&target) {
             Some(detail) => self.move_target(Target { detail, ..target }, Mover::User),

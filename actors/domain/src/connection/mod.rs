@@ -20,6 +20,7 @@ use runstead_proto::{
 
 use crate::{Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, row};
 
+/// One connection operation. Its `seq` is 0 until it is opened.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct ConnectionState(Connection);
 
@@ -33,7 +34,7 @@ pub struct Try {
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
-    /// What [`prepare`] gave. If the operation exists, nothing happens.
+    /// Opens the operation that [`prepare`] built. If the operation exists, nothing happens.
     Open(Connection),
     Answer {
         replies: Vec<Reply>,
@@ -41,10 +42,12 @@ pub enum Command {
     },
     RetryTargets(RetryTargetsRequest),
     InterruptConnection(InterruptConnectionRequest),
+    /// The operation's deadline has passed.
     Expire,
     Report(Vec<(Try, Report)>),
 }
 
+/// The follow-up work that an open operation needs from the gateway.
 pub enum Work {
     /// Have the target's server make this attempt.
     Attempt(Box<Target>),
@@ -173,6 +176,7 @@ impl Kind for ConnectionState {
         effects.extend(self.links_effect());
         let has_connector = connection.targets.iter().any(|target| target.kind() == TargetKind::Connector);
         if has_connector && !connection.is_settled() {
+            // The watch is named after record 1, which opened the operation, so its id never changes.
             effects.extend(effect(1, StreamName::connection(&connection.id), Work::Watch));
         }
         effects

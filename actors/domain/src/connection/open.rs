@@ -10,7 +10,8 @@ use crate::{Context, catalog, server, settings::Setting, validate};
 
 const TARGETS: usize = 16;
 
-/// `session` is the one that the request names, and `installed` gives the profile's servers by name.
+/// Checks a request, and builds the operation to open. `session` is the one that the request names, and
+/// `installed` returns the profile's servers by name.
 pub fn prepare(
     request: &OpenConnectionRequest,
     profile: &str,
@@ -63,8 +64,8 @@ pub fn prepare(
     })
 }
 
-/// The target that a spec asks for. Installing and enabling wait for a person's approval, and the other
-/// actions begin their first attempt at once.
+/// The target, which is one server or app to connect, that a spec asks for. Installing and enabling wait for
+/// a person's approval, and the other actions begin their first attempt at once.
 fn target(
     spec: &TargetSpec,
     profile: &str,

@@ -1,5 +1,6 @@
-//! The draft on which a connection operation's commands are executed, and the table of the moves that
-//! its targets can make. Every change to an operation is recorded here.
+//! The draft on which a connection operation's commands are executed, and the table of the moves that its
+//! targets can make. A target is one server or app that a person is asked to connect. Every change to an
+//! operation is recorded here.
 
 use runstead_proto::{
     Result,
@@ -12,7 +13,8 @@ use crate::{Context, Decision};
 const KEPT: &str = "it was saved before this took effect, and is kept";
 const UNAPPROVED: &str = "it needs a person's approval; ask for it with a card";
 
-/// Who may make a move. `None` if nobody may.
+/// Who may move a target from one state to another, or `None` if nobody may. `Watcher` is the gateway, acting
+/// on what it has observed itself.
 pub(super) fn mover(kind: TargetKind, from: TargetState, to: TargetState) -> Option<Mover> {
     let is_connector = kind == TargetKind::Connector;
     match (from, to) {
@@ -58,7 +60,8 @@ impl<'a> OperationDraft<'a> {
         if !self.connection.no_card {
             return;
         }
-        // Nobody will be asked, so a request from a person counts as their approval. An agent's does not.
+        // With `no_card`, no form is shown and nobody is asked to approve. A person's own request counts as
+        // approval, and an agent's request does not.
         let is_approved =
             self.connection.opened_by.as_ref().is_some_and(|author| author.holder() == Holder::Person);
         let unasked: Vec<_> =
@@ -68,6 +71,7 @@ impl<'a> OperationDraft<'a> {
                 Some(missing) => missing,
                 None if !is_approved => UNAPPROVED.to_owned(),
                 None => {
+                    // Record 1, which opened the operation, is what began this attempt.
                     self.begin(target, 1);
                     continue;
                 }
@@ -76,8 +80,9 @@ impl<'a> OperationDraft<'a> {
         }
     }
 
-    /// Puts a changed target in place. A move that the table does not give this mover has lost a
-    /// race, and does nothing.
+    /// Replaces a target with its changed copy, and records that. If [`mover`] does not allow `by` to make
+    /// this change of state, another change got there first, as when a report arrives after a skip. The late
+    /// change is ignored.
     pub fn move_target(&mut self, mut target: Target, by: Mover) {
         if self.connection.is_settled() {
             return;

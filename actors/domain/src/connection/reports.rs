@@ -1,5 +1,5 @@
-//! Reports of what the gateway has seen for itself during an attempt at a target. Only a report can make
-//! a target connected, so nothing that a client says can.
+//! Reports of what the gateway has seen for itself during an attempt to connect a target, which is a server
+//! or an app. Only a report can mark a target as connected. No command from a client can.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
@@ -15,6 +15,7 @@ use crate::validate::{LABEL_BYTES, one_line};
 const LINK_BYTES: usize = 8 * KIB;
 const NAMED_TOOLS: usize = 100;
 
+/// What has happened in one attempt.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Report {
     /// Where a person logs in, with the account to watch if it is a managed connector's.
@@ -32,7 +33,8 @@ pub enum Report {
     Expired,
 }
 
-/// Whether an attempt is to go on. A skip or an interrupt calls it off, unless it got to commit first.
+/// Whether an attempt is to go on. Skipping its target or interrupting the operation cancels it, unless it
+/// had already reported [`Report::Committing`].
 pub fn wants(connection: &Connection, attempt: &Try) -> bool {
     let is_wanted = |target: &Target| match target.state() {
         Pending | Initiated | Connected => true,
@@ -70,6 +72,7 @@ impl OperationDraft<'_> {
             Report::Committing => {
                 (Target { committed: true, connect_url: String::new(), ..target }, Mover::Watcher)
             }
+            // A target cannot go straight from pending to connected, so it passes through initiated first.
             Report::Connected { .. } if old.state() == Pending => {
                 self.move_target(Target { state: Initiated.into(), ..target }, Mover::Watcher);
                 return self.take_report(attempt, report);

@@ -81,7 +81,7 @@ impl Fixture {
         fixture
     }
 
-    /// Decides and applies a command, and gives the count of its events.
+    /// Decides and applies a command, and returns the count of its events.
     fn run(&mut self, command: Command) -> Result<usize> {
         let decision = with_context(&StreamName::connection("co_1")?, self.now, &self.caller, |context| {
             self.state.decide(command, context)

@@ -19,6 +19,16 @@ pub(super) struct Use {
     pub field: String,
 }
 
+/// What becomes of a text after its `{run.KEY}` placeholders have been filled.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TextKind {
+    /// It is used as it is.
+    Plain,
+    /// It is a fan-out's goal, which is filled a second time for each item.
+    ItemTemplate,
+}
+
+/// Fills the placeholders of one graph, and notes where each key is used.
 pub(super) struct Binder<'a> {
     pub values: &'a Values,
     pub findings: &'a mut Findings,
@@ -47,16 +57,16 @@ fn key_of(placeholder: &str) -> Option<&str> {
 impl Binder<'_> {
     /// Fills the placeholders in a node's fields. An echo's output is filled only if it is a string.
     pub fn bind_node(&mut self, name: &str, node: &mut Object) {
-        let is_fan_out = node.contains_key("fanout");
+        let goal_kind = if node.contains_key("fanout") { TextKind::ItemTemplate } else { TextKind::Plain };
         for (key, value) in node {
             match (key.as_str(), value) {
-                ("goal", value) => self.bind_text(name, key, value, is_fan_out),
+                ("goal", value) => self.bind_text(name, key, value, goal_kind),
                 ("output", Value::Array(_)) => {}
                 (
                     "context" | "question" | "profile" | "repo" | "options" | "default_option" | "output",
                     value,
                 ) => {
-                    self.bind_text(name, key, value, false);
+                    self.bind_text(name, key, value, TextKind::Plain);
                 }
                 ("fanout" | "wait", Value::Object(inner)) => self.bind_nested(name, key, inner),
                 _ => {}
@@ -69,11 +79,13 @@ impl Binder<'_> {
         for (key, value) in object {
             let field = format!("{outer_key}.{key}");
             match (key.as_str(), value) {
-                ("goal", value) => self.bind_text(name, &field, value, true),
-                ("precheck_argv" | "until_argv", value) => self.bind_text(name, &field, value, false),
+                ("goal", value) => self.bind_text(name, &field, value, TextKind::ItemTemplate),
+                ("precheck_argv" | "until_argv", value) => {
+                    self.bind_text(name, &field, value, TextKind::Plain)
+                }
                 ("items", Value::Array(items)) => {
                     for goal in items.iter_mut().filter_map(|item| item.get_mut("goal")) {
-                        self.bind_text(name, &field, goal, true);
+                        self.bind_text(name, &field, goal, TextKind::ItemTemplate);
                     }
                 }
                 _ => {}
@@ -81,21 +93,20 @@ impl Binder<'_> {
         }
     }
 
-    /// Fills the placeholders in a string, or in each string of a list. `is_template` marks a fan-out's
-    /// goal, which is filled a second time for each item.
-    pub fn bind_text(&mut self, node: &str, field: &str, value: &mut Value, is_template: bool) {
+    /// Fills the placeholders in a string, or in each string of a list.
+    pub fn bind_text(&mut self, node: &str, field: &str, value: &mut Value, kind: TextKind) {
         match value {
-            Value::String(text) => *text = self.filled(node, field, text, is_template),
+            Value::String(text) => *text = self.filled(node, field, text, kind),
             Value::Array(list) => {
                 for entry in list {
-                    self.bind_text(node, field, entry, is_template);
+                    self.bind_text(node, field, entry, kind);
                 }
             }
             _ => {}
         }
     }
 
-    fn filled(&mut self, node: &str, field: &str, text: &str, is_template: bool) -> String {
+    fn filled(&mut self, node: &str, field: &str, text: &str, kind: TextKind) -> String {
         let values = self.values;
         let room_bytes = GROWTH_BYTES.saturating_sub(*self.grown_bytes);
         let filled = template::fill(text, text.len() + room_bytes, |name| {
@@ -105,7 +116,7 @@ impl Binder<'_> {
                 uses.push(Use { node: node.to_owned(), field: field.to_owned() });
             }
             let value = values.get(key)?;
-            if is_template && value.contains(['{', '}']) {
+            if kind == TextKind::ItemTemplate && value.contains(['{', '}']) {
                 let message = format!(
                     "the value of {key} has a brace, which in a fan-out's goal could pass for a placeholder; \
                      refer to it in `context` instead"

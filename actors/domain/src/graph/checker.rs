@@ -1,5 +1,5 @@
-//! Checking values against the grammar. What is malformed is reported and taken out, so that the
-//! later steps can trust the rest.
+//! Checking a workflow graph's JSON values against the grammar. What is malformed is reported and taken out,
+//! so that the later steps can trust the rest.
 
 use serde_json::Value;
 
@@ -13,6 +13,7 @@ use super::{
 /// A message about an unknown key lists the valid keys, if there are at most this many.
 const LISTED_KEYS: usize = 10;
 
+/// Checks the values of one node, or of the graph's top level.
 pub(super) struct Checker<'a> {
     pub findings: &'a mut Findings,
     /// The node that findings are about. It is empty for the graph's top level.
@@ -29,13 +30,13 @@ fn entries(sets: &[Keys]) -> impl Iterator<Item = (&'static str, &'static Type)>
 }
 
 impl Checker<'_> {
-    /// Reports a malformed value, and gives `false` for the caller to return.
+    /// Reports a malformed value, and returns `false` for the caller to return.
     pub fn refuse(&mut self, path: &str, message: &str) -> bool {
         self.findings.malformed(self.node, path, message, "");
         false
     }
 
-    /// Takes the unknown, malformed and null keys out of an object, and gives whether it still has the
+    /// Takes the unknown, malformed and null keys out of an object, and returns whether it still has the
     /// required ones.
     pub fn check_object(&mut self, object: &mut Object, sets: &[Keys], path: &str) -> bool {
         // A key that was written, though malformed or misspelt, is not also reported as missing.
@@ -61,7 +62,7 @@ impl Checker<'_> {
         missing.is_empty()
     }
 
-    /// Gives the key that was probably meant, if there is one.
+    /// Returns the key that was probably meant, if there is one.
     fn report_unknown_key(&mut self, key: &str, sets: &[Keys], path: &str) -> Option<&'static str> {
         let field = within(path, key);
         let is_on_node = path.is_empty() && !self.node.is_empty();
@@ -93,7 +94,7 @@ impl Checker<'_> {
         meant
     }
 
-    /// Gives whether the value has the wanted type. If not, the caller takes it out.
+    /// Returns whether the value has the wanted type. If not, the caller takes it out.
     pub fn check_value(&mut self, value: &mut Value, wanted: &Type, path: &str) -> bool {
         // Some tools write every number with a point, so 3.0 is taken as 3.
         if matches!(wanted, Type::Integer(..))
@@ -190,7 +191,7 @@ fn describe(wanted: &Type) -> String {
     }
 }
 
-/// Checks the entry `index` of `nodes`, whose id will have `prefix` put before it. A node with no id gives
+/// Checks the entry `index` of `nodes`, whose id will have `prefix` put before it. A node with no id returns
 /// `None`. One with no usable type becomes an echo, so that references to it are not taken for defects too.
 pub(super) fn check_node(
     value: Value,
@@ -221,7 +222,7 @@ pub(super) fn check_node(
     id.is_some().then_some(node)
 }
 
-/// Checks the keys that go with the node's type, and corrects a misspelt type. It gives `false` if the type
+/// Checks the keys that go with the node's type, and corrects a misspelt type. It returns `false` if the type
 /// is not known.
 pub(super) fn check_node_keys(node: &mut Object, path: &str, checker: &mut Checker) -> bool {
     let Some(written) = node.get("type").and_then(Value::as_str) else { return false };

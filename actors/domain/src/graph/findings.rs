@@ -11,16 +11,17 @@ const QUOTED_BYTES: usize = 80;
 const PLACE_BYTES: usize = 300;
 const MESSAGE_BYTES: usize = 1000;
 
+/// What is wrong with a graph. A defect keeps it from being saved or launched, and a warning does not.
 #[derive(Default)]
 pub(super) struct Findings {
     pub defects: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// The node and the top-level key of each field that was malformed, and so was taken out. Later defects
-    /// in these are not reported, since they would only follow from the field's absence.
+    /// in these are not reported, since they would only be caused by the field's absence.
     dropped: HashSet<(String, String)>,
 }
 
-/// Gives `fanout` for `fanout.items[2]`.
+/// Returns `fanout` for `fanout.items[2]`.
 fn top_level_key(field: &str) -> String {
     field.split_once(['.', '[']).map_or(field, |(key, _)| key).to_owned()
 }

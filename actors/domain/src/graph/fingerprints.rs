@@ -55,6 +55,7 @@ impl Plan {
             parents.sort_by_key(|parent| &parent.id);
             let mut inherited = String::new();
             for parent in parents.iter().filter_map(|parent| all.get(parent.position)) {
+                // This is the symbol for a unit separator. It keeps one parent's hash apart from the next.
                 inherited.push('\u{241F}');
                 inherited.push_str(&parent.whole);
             }

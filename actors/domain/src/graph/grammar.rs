@@ -145,7 +145,8 @@ const VARIANTS: Keys = &[
 const EDGES: Keys = &[("after_partial", Bool), ("order_only", LABELS)];
 const CONDITIONS: Keys =
     &[("requires", Map(&LABELS)), ("when", When), ("on_skip", OneOf(&["prune", "pass"]))];
-const RECEIPTS: Keys = &[("publishes", Any), ("effects", List(&Any, 1, 8)), ("bead_close", Any)];
+/// The keys that declare a node's effects outside the workflow. They are only passed on to the worker.
+const SIDE_EFFECTS: Keys = &[("publishes", Any), ("effects", List(&Any, 1, 8)), ("bead_close", Any)];
 
 const FAN_OUT: Keys = &[
     ("items", List(&Any, 1, ITEMS)),
@@ -201,13 +202,14 @@ const GATE: Keys = &[
 ];
 
 pub(super) const NODE_KEYS: [(&str, &[Keys]); 4] = [
-    ("agent", &[COMMON, VARIANTS, EDGES, CONDITIONS, RECEIPTS, DEFAULTS, AGENT]),
+    ("agent", &[COMMON, VARIANTS, EDGES, CONDITIONS, SIDE_EFFECTS, DEFAULTS, AGENT]),
     ("gate", &[COMMON, VARIANTS, EDGES, CONDITIONS, GATE]),
-    ("echo", &[COMMON, VARIANTS, EDGES, RECEIPTS, &[("output", Any)]]),
+    ("echo", &[COMMON, VARIANTS, EDGES, SIDE_EFFECTS, &[("output", Any)]]),
     ("join", &[COMMON, &[("keys", Map(&LABEL)), ("wait", OneOf(&["terminal", "any"]))]]),
 ];
 
-/// Hermes enforces these keys. Runstead only passes them on to the worker, and warns of that.
+/// Hermes Agent, the system that this dialect comes from, enforces these keys. Runstead only passes them on
+/// to the worker, and warns of that.
 pub(super) const UNENFORCED_KEYS: [&str; 5] = ["repo", "publishes", "suite_proof", "effects", "bead_close"];
 
 /// The default `max_turns`, and the default `timeout` in seconds, of an agent with this `shape`.

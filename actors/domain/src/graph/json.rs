@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{Object, findings::quoted};
 
-/// This is well within what the JSON parser takes, since includes put graphs inside one another.
+/// How deeply one graph's JSON may nest. It is well below the parser's limit of 128, because a stored graph
+/// also has its included graphs nested inside it.
 const MAX_DEPTH: usize = 100;
 
 /// The strings in a list. Anything but a list has none.
@@ -97,7 +98,7 @@ pub(crate) fn depth(value: &Value) -> usize {
     }
 }
 
-/// `what` names the text in the defect.
+/// Parses a JSON object, within the limits on size and depth. `what` names the text in the defect.
 pub(super) fn parse_object(what: &str, text: &str) -> Result<Object, Finding> {
     let text = text.trim_start_matches('\u{FEFF}');
     if text.len() > GRAPH_BYTES {

@@ -1,4 +1,5 @@
-//! The library of named graphs: which names and tags it takes, and the starters that come with Runstead.
+//! The library of named graphs: which names and tags it takes, and the starters, which are the graphs that
+//! come with Runstead.
 
 use std::sync::LazyLock;
 
@@ -25,7 +26,7 @@ const STARTERS: [(&str, &str); 5] = [
     ("second-opinions", include_str!("starters/second-opinions.json")),
 ];
 
-/// Graphs written for Hermes put `general/` before a name.
+/// The name without the prefix `general/`, which graphs that were written for Hermes Agent put before it.
 pub fn plain_name(name: &str) -> &str {
     name.strip_prefix("general/").unwrap_or(name)
 }
@@ -52,7 +53,7 @@ pub fn not_found(name: &str) -> Error {
     Error::new(runstead_proto::v1::Reason::NotFound, message).with_value(name)
 }
 
-/// Checks a graph, whose includes have been put inside it, and gives its entry for the library. An empty
+/// Checks a graph, whose includes have been put inside it, and returns its entry for the library. An empty
 /// `name` or `tags` is taken from the graph.
 pub fn entry(source: &Source, name: &str, mut tags: Vec<String>) -> Result<LibraryGraph> {
     let mut report = source.compile(Purpose::Check);

@@ -15,7 +15,7 @@ use super::{
     refs,
 };
 
-/// Reports a defect if the graph is not a plan.
+/// Deserialises the graph into a [`Plan`], or reports why it cannot as a defect.
 fn read_plan(graph: &Object, findings: &mut Findings) -> Option<Plan> {
     match Plan::deserialize(graph) {
         Ok(plan) => Some(plan.indexed()),
@@ -26,7 +26,7 @@ fn read_plan(graph: &Object, findings: &mut Findings) -> Option<Plan> {
     }
 }
 
-/// Gives the JSON of the plan, or `None` if there are defects.
+/// Returns the JSON of the plan, or `None` if there are defects.
 pub(super) fn link(
     mut graph: Object,
     excluded: &HashSet<String>,

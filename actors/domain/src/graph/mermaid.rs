@@ -18,7 +18,8 @@ const COLOURS: [(NodeStatus, &str); 6] = [
     (NodeStatus::Skipped, "#e9ecef"),
 ];
 
-/// Whatever could mean something to Mermaid or to a browser becomes a numbered entity.
+/// Shortens text for a label, and escapes as a numbered entity each character that Mermaid or a browser could
+/// interpret.
 fn escaped(text: &str) -> String {
     let text = crate::validate::one_line(text);
     let shown = if text.len() > DETAIL_BYTES { format!("{}…", prefix(&text, DETAIL_BYTES)) } else { text };

@@ -86,6 +86,7 @@ impl borsh::BorshDeserialize for Compiled {
 }
 
 impl Source {
+    /// Checks the graph and, if it has no defects, turns it into a plan.
     pub fn compile(&self, purpose: Purpose) -> Report {
         let mut findings = Findings::default();
         let expanded = expand::expand(self, purpose, &mut findings);

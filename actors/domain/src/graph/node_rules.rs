@@ -13,6 +13,7 @@ const GATE_BYTES: usize = 96 * KIB;
 pub(super) const UNENFORCED_WARNING: &str =
     "Runstead does not enforce this guard, and only hands it to the worker";
 
+/// Adds the defects and warnings of one node to `findings`.
 pub(super) fn check(plan: &Plan, node: &NodeDef, purpose: Purpose, findings: &mut Findings) {
     NodeChecker { plan, node, findings }.check(purpose);
 }
@@ -38,7 +39,8 @@ impl NodeChecker<'_> {
     }
 
     fn report_unknown_node(&mut self, field: &str, reference: &str) {
-        // It may be a node of a graph that could not be included.
+        // If an include has failed, the unknown node may belong to the graph that is missing. That failure
+        // has been reported already.
         if self.findings.was_dropped("", "include") {
             return;
         }

@@ -14,9 +14,11 @@ use super::{
     json::{defect, merge, parse_object},
 };
 
-const QUOTED_ID_BYTES: usize = 200;
+const QUOTED_BYTES: usize = 200;
+const PATCH_FORM: &str = r#"{"nodes": {ID: {FIELD: VALUE}}}"#;
 
 impl Source {
+    /// The source with the amendment applied. It has not been checked yet.
     pub fn amended(mut self, amendment: Amendment) -> Result<Self, Finding> {
         self.bindings.extend(amendment.bindings);
         match amendment.graph {
@@ -43,8 +45,10 @@ fn apply_patch(graph: &mut Object, mut patch: Object) -> Result<(), Finding> {
         patch = inner.clone();
     }
     if let Some(nodes) = patch.shift_remove("nodes") {
-        let nodes: BTreeMap<String, Object> = serde_json::from_value(nodes)
-            .map_err(|_| defect("nodes", r#"a patch has the form {"nodes": {ID: {FIELD: VALUE}}}"#))?;
+        let nodes: BTreeMap<String, Object> = serde_json::from_value(nodes).map_err(|cause| {
+            let cause = cause.to_string();
+            defect("nodes", format!("{}; a patch has the form {PATCH_FORM}", prefix(&cause, QUOTED_BYTES)))
+        })?;
         for (id, fields) in nodes {
             let mut other_ids = Vec::new();
             match find_node(graph, "", &id, &mut other_ids) {
@@ -59,7 +63,7 @@ fn apply_patch(graph: &mut Object, mut patch: Object) -> Result<(), Finding> {
 
 fn unknown_node(id: &str, known_ids: &[String]) -> Finding {
     Finding {
-        node: prefix(id, QUOTED_ID_BYTES).to_owned(),
+        node: prefix(id, QUOTED_BYTES).to_owned(),
         suggestion: nearest(id, known_ids.iter().map(String::as_str)).unwrap_or_default().to_owned(),
         ..defect("", "there is no such node; to add one, amend with the whole graph")
     }

@@ -14,6 +14,7 @@ pub(super) const CONCURRENCY: usize = 64;
 /// The most items of one fan-out that run at once, whatever its graph asks for.
 pub(super) const ITEM_CONCURRENCY: usize = 256;
 
+/// A workflow's graph after its includes, parameters and defaults have been resolved.
 #[derive(Clone, Default, PartialEq, Debug, Deserialize)]
 #[serde(default)]
 pub struct Plan {
@@ -27,6 +28,7 @@ pub struct Plan {
     pub(crate) on_exit: Option<String>,
     /// Whether a gate that has only a `when` passes if that is true, and does not wait for a person.
     pub(crate) passes_when_gates: bool,
+    /// The graph's other top-level keys, some of which are passed on to workers.
     #[serde(flatten)]
     pub(super) rest: Object,
     #[serde(skip)]
@@ -110,6 +112,7 @@ impl Default for Retry {
     }
 }
 
+/// A node's `fanout`, which runs its agent once for each item of a list.
 #[derive(Clone, Default, PartialEq, Debug, Deserialize)]
 #[serde(default)]
 pub(crate) struct FanOutDef {
@@ -123,6 +126,7 @@ pub(crate) struct FanOutDef {
     pub ledger: Value,
 }
 
+/// A node's `consolidate`, which runs its agent on the results of the fan-out `from`, a batch at a time.
 #[derive(Clone, PartialEq, Debug, Deserialize)]
 pub(crate) struct Consolidate {
     pub from: String,
@@ -157,6 +161,7 @@ impl Wait {
     }
 }
 
+/// What a node's failure leads to, as its `on_fail` says.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum OnFail<'a> {
     Fail,

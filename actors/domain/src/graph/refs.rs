@@ -17,7 +17,7 @@ pub(super) fn split<T>(reference: &str, find: impl Fn(&str) -> Option<T>) -> Opt
     None
 }
 
-/// Follows a dotted path into a value. Numbers index lists, and an empty path gives the value itself.
+/// Follows a dotted path into a value. Numbers index lists, and an empty path returns the value itself.
 pub(crate) fn descend<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
     if path.is_empty() {
         return Some(value);

@@ -35,7 +35,7 @@ const KEYWORDS: Keys = &[
     ("minLength", COUNT),
 ];
 
-/// Checks a schema that an author wrote at `path`, and gives whether it can be used.
+/// Checks a schema that an author wrote at `path`, and returns whether it can be used.
 pub(super) fn check(schema: &mut Value, path: &str, checker: &mut Checker) -> bool {
     let depth = path.matches(".properties.").count() + path.matches(".items").count();
     if depth > MAX_DEPTH {

@@ -22,6 +22,7 @@ const TOTAL_BYTES: usize = 3 * MIB;
 /// Each include counts for this much more than its size, which limits how many there can be.
 const INCLUDE_OVERHEAD_BYTES: usize = TOTAL_BYTES / MAX_NODES;
 
+/// A workflow's graph before it is compiled. A workflow stores it as JSON, so that it can be amended.
 #[derive(Clone, Default, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Source {
@@ -46,7 +47,7 @@ fn includes(graph: &mut Object) -> impl Iterator<Item = &mut Object> {
         .filter_map(Value::as_object_mut)
 }
 
-/// Finds the first entry of `include`, at any depth, whose graph has yet to be read from the library. It
+/// Finds the first entry of `include`, at any depth, whose graph has not been read from the library. It
 /// leaves in `names` the library names of the includes that lead to that entry, and then the entry's own.
 fn first_unresolved<'a>(graph: &'a mut Object, names: &mut Vec<String>) -> Option<&'a mut Object> {
     for entry in includes(graph) {
@@ -95,7 +96,7 @@ impl Source {
         }
     }
 
-    /// Reads a source as a workflow stores it. It gives `None` if the bytes are not one.
+    /// Reads a source as a workflow stores it. It returns `None` if the bytes cannot be decoded.
     pub fn stored(bytes: &[u8]) -> Option<Self> {
         serde_json::from_slice(bytes).ok()
     }

@@ -12,6 +12,7 @@ const DEPTH: usize = 32;
 const PATH_START: &str = "out.";
 const COMPARISONS: [&str; 6] = ["==", "!=", "<=", ">=", "<", ">"];
 
+/// A parsed condition.
 pub enum Expr {
     Literal(Value),
     /// A reference, without `out.`.
@@ -26,7 +27,7 @@ pub enum Expr {
 /// comparisons and atoms.
 struct Parser<'a> {
     text: &'a str,
-    /// The byte offset of what has yet to be read.
+    /// The byte offset of the next character to read.
     at: usize,
     depth: usize,
     /// Where each reference so far stands in the text.
@@ -74,7 +75,7 @@ fn parse_with_paths(text: &str) -> Result<(Expr, Vec<Range<usize>>), String> {
 }
 
 impl<'a> Parser<'a> {
-    /// Skips white space, and gives the text that is left.
+    /// Skips white space, and returns the text that is left.
     fn rest(&mut self) -> &'a str {
         self.at = self.text.len() - self.text[self.at..].trim_start().len();
         &self.text[self.at..]
@@ -86,7 +87,7 @@ impl<'a> Parser<'a> {
         &rest[..rest.find(|c| !is_word_character(c)).unwrap_or(rest.len())]
     }
 
-    /// Consumes the token if it comes next, and gives whether it did.
+    /// Consumes the token if it comes next, and returns whether it was there.
     fn take(&mut self, token: &str) -> bool {
         let is_word = token.starts_with(is_word_character);
         let is_next = if is_word { self.word() == token } else { self.rest().starts_with(token) };

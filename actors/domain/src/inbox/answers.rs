@@ -34,12 +34,13 @@ fn text_of(answer: &AnswerInboxRequest) -> Result<String> {
     Ok(answer.words.join(" "))
 }
 
-/// The same, for an item that takes one of a few words.
+/// The answer as one lower-case text, for an item that takes one of a few words.
 fn choice_of(answer: &AnswerInboxRequest) -> Result<String> {
     let text = text_of(answer)?;
     if answer.skip { Ok("skip".to_owned()) } else { Ok(text.trim().to_lowercase()) }
 }
 
+/// The command that answers a task which is held, or which waits for a person's review.
 pub fn answer_task(
     state: &BoardState,
     stream: &StreamName,
@@ -86,7 +87,8 @@ fn release_or_archive(
     }
 }
 
-/// Any other word is refused, because taking "yes" for a rejection would pay for a needless run.
+/// Answers a review with `approve`, or with `changes` and a reason. Other text is refused: if it were taken
+/// as a request for changes, an answer such as "yes" would start a needless run.
 fn review(task: &Task, caller: &Caller, text: &str) -> Result<board::Command> {
     let task_id = task.id.clone();
     let review_id = board::records(task).run;
@@ -102,7 +104,8 @@ fn review(task: &Task, caller: &Caller, text: &str) -> Result<board::Command> {
     Ok(board::Command::RequestChanges(permitted(caller, request)?))
 }
 
-/// The item is one of the workflow's gates, or the workflow itself once it has ended.
+/// The command that answers a workflow's item. The item is one of the workflow's gates, or the workflow
+/// itself once it has ended.
 pub fn answer_workflow(
     state: &WorkflowState,
     stream: &StreamName,
@@ -140,6 +143,7 @@ fn release_request(gate: &Gate, answer: &AnswerInboxRequest) -> Result<ReleaseGa
     })
 }
 
+/// The command that runs or skips a due time of a schedule, which a restore from a backup has held.
 pub fn answer_slot(
     state: &ScheduleState,
     _: &StreamName,
@@ -158,7 +162,8 @@ pub fn answer_slot(
     Ok(schedule::Command::ReleaseSlot(permitted(caller, ReleaseSlotRequest { skip, ..Default::default() })?))
 }
 
-/// Words cannot give setup values, which may be secrets. Those go through `AnswerConnection`.
+/// The command that answers a connection operation. An answer from the inbox cannot supply setup values,
+/// which may be secrets. Those go through `AnswerConnection`.
 pub fn answer_operation(
     state: &ConnectionState,
     _: &StreamName,

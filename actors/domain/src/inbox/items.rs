@@ -1,4 +1,4 @@
-//! Showing each thing that waits as an item of the inbox, with the choices that it takes.
+//! Building the inbox's item for each thing that waits for a person, with the answers that the item accepts.
 
 use runstead_proto::{
     StreamName,
@@ -8,7 +8,8 @@ use runstead_proto::{
 
 use crate::board;
 
-/// The id names the hold or the request for review, so that a late answer cannot land on the next one.
+/// The item for a task. Its id names the hold or the request for review, so that a late answer cannot be
+/// applied to a later hold or review of the same task.
 pub fn task_item(stream: &StreamName, task: &Task) -> InboxItem {
     let wait_id = match &task.hold {
         Some(hold) => hold.id,
@@ -26,7 +27,7 @@ pub fn gate_item(stream: &StreamName, workflow: &Workflow, gate: &Gate) -> Inbox
     item(id, stream, profile_of(&workflow.origin), &workflow.name, Kind::Gate(gate.clone()))
 }
 
-/// For a workflow that has ended with work left undone.
+/// The item for a workflow that has ended with work left undone.
 pub fn workflow_item(stream: &StreamName, workflow: &Workflow) -> InboxItem {
     item(
         workflow.id.clone(),
@@ -37,7 +38,7 @@ pub fn workflow_item(stream: &StreamName, workflow: &Workflow) -> InboxItem {
     )
 }
 
-/// For a schedule whose slot a restore has held.
+/// The item for a schedule that was due around the time of a backup, and has been held since the restore.
 pub fn slot_item(stream: &StreamName, schedule: &Schedule) -> InboxItem {
     item(
         schedule.id.clone(),
@@ -48,7 +49,7 @@ pub fn slot_item(stream: &StreamName, schedule: &Schedule) -> InboxItem {
     )
 }
 
-/// `None` if the operation asks no person, or has settled.
+/// The item for a connection operation. It is `None` if the operation asks no person, or has ended.
 pub fn operation_item(stream: &StreamName, operation: &Connection) -> Option<InboxItem> {
     if operation.no_card || operation.is_settled() {
         return None;
@@ -94,8 +95,8 @@ pub fn with_choices(item: InboxItem) -> InboxItem {
     InboxItem { choices, ..item }
 }
 
-/// Whether the hold asks if the task should run at all. Any words release other holds, and here a "no"
-/// must not start the work.
+/// Whether the hold asks if the task should run at all. Any other hold is released by whatever text is sent.
+/// Such a hold takes only fixed choices, so that an answer of "no" cannot start the work.
 pub(super) fn needs_decision(hold: &Hold) -> bool {
     matches!(hold.kind(), BlockKind::Restored | BlockKind::AbandonedParent)
 }

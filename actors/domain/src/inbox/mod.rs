@@ -1,5 +1,5 @@
-//! The inbox, which is everything that waits for a person. It has no state of its own: an item is a view of
-//! a prompt, a task, a workflow, a schedule or a connection operation, and an answer becomes a command for it.
+//! The inbox, which is everything that waits for a person. It has no state of its own: an item is a view of a
+//! prompt, a task, a workflow, a schedule or a connection operation, and an answer becomes a command for it.
 
 mod answers;
 mod items;

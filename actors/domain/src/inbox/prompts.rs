@@ -19,7 +19,8 @@ pub fn answer_prompt(
     match prompt.and_then(|prompt| prompt.kind.as_ref()) {
         Some(prompt::Kind::Clarify(clarify)) => request.answers = answers_to(clarify, &answer)?,
         Some(prompt::Kind::Approval(_)) => request.set_choice(approval_choice(&answer.words.join(" "))),
-        // The session's rule refuses a prompt that is not open, and says who answered it or that it timed out.
+        // The session's rule refuses a prompt that is not open, and says who answered it or that it timed
+        // out.
         None => {}
     }
     request.prompt_id = answer.item_id;
@@ -28,7 +29,8 @@ pub fn answer_prompt(
     Ok(Command::AnswerPrompt(request))
 }
 
-/// Any other word gives `Unspecified`, which the rule refuses with a list of the choices.
+/// The choice that a word names. An unknown word becomes `Unspecified`, which the session refuses with a list
+/// of the choices.
 fn approval_choice(word: &str) -> ApprovalChoice {
     match word.trim().to_uppercase().as_str() {
         "Y" | "YES" => ApprovalChoice::Once,
@@ -95,7 +97,8 @@ fn numbers_in(word: &str) -> Option<Vec<usize>> {
     word.split(',').map(|piece| piece.trim().parse().ok()).collect()
 }
 
-/// An answer cannot be changed, so a mistyped number must not pass for a person's own words.
+/// The choice with this number, counting from 1. A number with no choice is refused and not taken as free
+/// text, because it is probably a typing mistake and an answer cannot be changed.
 fn numbered_choice(question: &Question, number: usize) -> Result<String> {
     let choice = number.checked_sub(1).and_then(|index| question.choices.get(index));
     choice.cloned().ok_or_else(|| {
@@ -105,7 +108,8 @@ fn numbered_choice(question: &Question, number: usize) -> Result<String> {
     })
 }
 
-/// A number stands for that choice, unless the choices are numbers themselves.
+/// Whether a number in an answer selects the choice at that position. It does not if any choice is itself a
+/// number.
 fn takes_numbers(question: &Question) -> bool {
     !question.choices.is_empty() && question.choices.iter().all(|choice| choice.parse::<f64>().is_err())
 }

@@ -17,6 +17,13 @@ const WAITING_FIRINGS: usize = 100;
 /// With `skip_missed`, a late slot still fires within half the time to the next, but never later than this.
 const LONGEST_GRACE: Micros = 2 * 3600 * SECOND;
 
+/// What a command does to the schedule's action.
+#[derive(Clone, Copy, PartialEq)]
+enum ActionChange {
+    Kept,
+    ReplacedOrRemoved,
+}
+
 fn record(decision: &mut Decision, happened: Happened, schedule: Option<Schedule>) {
     emit(decision, ScheduleEvent { kind: Some(happened), schedule, tell: String::new() });
 }
@@ -63,7 +70,8 @@ fn changed(mut schedule: Schedule, changes: ScheduleChanges, now: Micros) -> Res
     let zone_name = zone.iana_name().unwrap_or("UTC");
     let is_rezoned = schedule.time_zone != zone_name;
     zone_name.clone_into(&mut schedule.time_zone);
-    // A date is read again in a new zone, but `in 30m` must not start over.
+    // When only the time zone changes, a `when` that is a date is parsed again in the new zone. A relative
+    // one such as `in 30m` is not, because that would restart its delay.
     let is_date = matches!(schedule.timing, Some(Timing::OnceAt(_)))
         && schedule.when.starts_with(|c: char| c.is_ascii_digit());
     if when.is_none() && is_rezoned && is_date {
@@ -119,18 +127,20 @@ impl ScheduleState {
                 Err(wrong_state(format!("{} has been removed", context.stream.id())))
             }
             Command::Update(_, None) | Command::RunSchedule(_) | Command::ReleaseSlot(_) => {
-                self.require_may_change(context.caller, true)
+                self.require_may_change(context.caller, ActionChange::Kept)
             }
             Command::Update(..) | Command::RemoveSchedule(_) => {
-                self.require_may_change(context.caller, false)
+                self.require_may_change(context.caller, ActionChange::ReplacedOrRemoved)
             }
             _ => Ok(()),
         }
     }
 
-    /// A run may change only a schedule whose action its own task set. A limited token may replace or remove
-    /// another token's action, but not fire or retime it, because the action runs with that token's reach.
-    fn require_may_change(&self, caller: &Caller, keeps_action: bool) -> Result<()> {
+    /// A task's run may change only a schedule whose action its own task set. A limited token may replace or
+    /// remove another token's action, but not fire or retime it, because the action runs with the other
+    /// token's permissions.
+    fn require_may_change(&self, caller: &Caller, change: ActionChange) -> Result<()> {
+        let keeps_action = change == ActionChange::Kept;
         let origin = self.origin();
         let is_allowed = match caller.run() {
             Some(run) => run.task.id == origin.created_by_task_id,
@@ -231,7 +241,8 @@ impl ScheduleState {
         let (slot, next) = timing::due_slot(&self.schedule, context.now);
         let grace = next.map_or(GRACE, |next| ((next - slot) / 2).clamp(GRACE, LONGEST_GRACE));
         let is_too_late = schedule.skip_missed && context.now - slot > grace;
-        // A firing that could not be carried out yet stands for the slots that come meanwhile.
+        // While an earlier slot's action has still not been started, later slots are recorded as missed, so
+        // that firings do not pile up.
         let fires = !is_too_late && !self.firings.values().any(|firing| firing.slot.is_some());
         schedule.last_slot = Some(timestamp(slot));
         if fires {

@@ -26,11 +26,12 @@ use crate::{
     settings,
 };
 
+/// One schedule, with the work that it still has to start or deliver.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct ScheduleState {
     /// Its id is empty until it is created.
     schedule: Schedule,
-    /// The firings whose actions have yet to be started, by id.
+    /// The firings whose actions have not been started, by id.
     firings: BTreeMap<u64, Firing>,
     outbox: Outbox,
 }
@@ -56,7 +57,7 @@ impl Action {
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
-    /// The origin is what [`Caller::origin`] gave.
+    /// Creates the schedule. The origin must come from [`Caller::origin`], which checks it.
     Create(ScheduleChanges, Action, Origin),
     Update(ScheduleChanges, Option<Action>),
     RunSchedule(RunScheduleRequest),
@@ -72,11 +73,13 @@ pub enum Command {
 }
 
 pub enum Work {
+    /// Start the schedule's action for this firing.
     Fire(Box<Schedule>, Firing),
+    /// Deliver these records to the session that created the schedule.
     Tell(Undelivered),
 }
 
-/// What a schedule's task is, at one firing.
+/// The spec of the task that one firing creates. `key` is its idempotency key.
 pub fn task_spec(spec: TaskSpec, origin: &Origin, key: String) -> Result<TaskSpec> {
     if !(spec.parent_ids.is_empty() && spec.key.is_empty() && spec.start_at.is_none()) {
         return Err(Error::invalid("a schedule's task cannot have parents, a key or a start time"));
@@ -105,11 +108,12 @@ pub fn require_unscheduled(schedule_id: &str) -> Result<()> {
 pub fn actor(schedule: &Schedule, settings: &settings::Settings) -> Result<Caller> {
     let lacks = |field: &str| crate::validate::damaged("schedule", format!("it has no {field}"));
     let origin = schedule.origin.as_ref().ok_or_else(|| lacks("origin"))?;
+    let name = &origin.created_by.as_ref().ok_or_else(|| lacks("author"))?.name;
     if !origin.created_by_task_id.is_empty() {
         return Ok(Caller::heir_of_run(origin));
     }
-    let name = &origin.created_by.as_ref().ok_or_else(|| lacks("author"))?.name;
-    // A restore gives the owner a new token, which still counts as the same one.
+    // A token that was created after the action was set only shares the name of the one that set it. The
+    // owner's token is exempt, because a restore replaces it.
     let is_same = |token: &&Token| {
         settings.owner() == Some(token) || micros(token.created_at) <= micros(schedule.action_set_at)
     };
@@ -145,7 +149,7 @@ impl ScheduleState {
         &self.schedule
     }
 
-    /// It is empty until the schedule is created.
+    /// Who set the schedule's action, and where its work belongs. It is empty until the schedule is created.
     pub fn origin(&self) -> Origin {
         self.schedule.origin.clone().unwrap_or_default()
     }

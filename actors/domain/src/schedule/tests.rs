@@ -48,7 +48,7 @@ impl Clock {
                 &mut Changes::default(),
             );
         }
-        // As after a restart.
+        // The state is rebuilt from its rows, as it is after a restart.
         self.state = ScheduleState::from_rows(self.state.rows());
         Ok(())
     }
@@ -229,4 +229,12 @@ fn a_change_of_name_or_zone_does_not_start_a_countdown_over() {
     assert_eq!(clock.tick_until("2027-01-01T02:00:00Z", Some(&renamed)), ["01-01 00:30"]);
     clock.run(Command::RemoveSchedule(Default::default())).unwrap();
     assert!(clock.run(Command::RunSchedule(Default::default())).is_err());
+}
+
+#[test]
+fn a_runs_schedule_that_has_lost_its_author_cannot_act() {
+    let origin = Origin { created_by_task_id: "t_1".into(), ..Origin::default() };
+    let schedule = Schedule { origin: Some(origin), ..Schedule::default() };
+    let refusal = super::actor(&schedule, &crate::settings::Settings::default()).unwrap_err();
+    assert_eq!(refusal.reason(), Reason::Corrupt);
 }

@@ -16,7 +16,7 @@ use runstead_proto::{
 };
 
 pub(super) const SECOND: Micros = 1_000_000;
-/// A time that has only just passed still counts.
+/// How far in the past a time may be and still count as due.
 pub(super) const GRACE: Micros = 120 * SECOND;
 /// If the clock goes back by less than this, slots that have fired do not fire again. If it goes back by
 /// more, it is taken to have been wrong before. Cron has the same rule.
@@ -37,7 +37,8 @@ fn zoned(time: Micros, zone: &TimeZone) -> Option<ZonedDateTime> {
     Some(jiff::Timestamp::from_second(time.div_euclid(SECOND)).ok()?.to_zoned_datetime(zone.clone()))
 }
 
-/// A job at a fixed time of day runs once when the clocks change. One with a `*` follows real time.
+/// Parses five fields of cron. When daylight saving time begins or ends, an expression with a fixed time of
+/// day still fires once that day, and one with a `*` in its time follows elapsed time.
 fn cron(expression: &str) -> Result<Cron, croner::errors::CronError> {
     let parser =
         CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
@@ -155,18 +156,27 @@ pub(super) fn parse(when: &str, zone: &TimeZone, now: Micros) -> Result<Timing> 
             Err(cause) => {
                 refuse(format!("is not cron with five fields (minute, hour, day, month, weekday): {cause}"))
             }
-            Ok(_) if occurrence(&expression, zone, now, true).is_none() => refuse("never comes".to_owned()),
+            Ok(_) if occurrence(&expression, zone, now, Seek::FirstAfter).is_none() => {
+                refuse("never comes".to_owned())
+            }
             Ok(_) => Ok(Timing::Cron(expression)),
         },
         timing => Ok(timing),
     }
 }
 
-/// The first slot after `time`, or the last that is not after it.
-fn occurrence(expression: &str, zone: &TimeZone, time: Micros, is_after: bool) -> Option<Micros> {
+/// Which slot to look for, relative to a given time.
+#[derive(Clone, Copy, PartialEq)]
+enum Seek {
+    FirstAfter,
+    LastAtOrBefore,
+}
+
+/// The slot of a cron expression that is nearest to `time` in the given direction.
+fn occurrence(expression: &str, zone: &TimeZone, time: Micros, seek: Seek) -> Option<Micros> {
     let cron = cron(expression).ok()?;
     let time = zoned(time, zone)?;
-    let found = if is_after {
+    let found = if seek == Seek::FirstAfter {
         cron.find_next_occurrence(&time, false)
     } else {
         cron.find_previous_occurrence(&time, true)
@@ -182,12 +192,13 @@ pub(super) fn next_slot(schedule: &Schedule, now: Micros) -> Option<Micros> {
         Timing::OnceAt(time) => Some(micros(Some(*time))).filter(|time| *time > last && *time >= now - GRACE),
         Timing::EveryMs(period_ms) => Some(now.max(last) + *period_ms as Micros * 1000),
         Timing::Cron(expression) => {
-            occurrence(expression, &zone(&schedule.time_zone).ok()?, now.max(last), true)
+            occurrence(expression, &zone(&schedule.time_zone).ok()?, now.max(last), Seek::FirstAfter)
         }
     }
 }
 
-/// Whether its next slot was worked out by a clock that was far ahead, so that it would stall until then.
+/// Whether the schedule's next slot was worked out while the clock was wrongly far ahead. With the clock
+/// corrected, the schedule would not fire until that distant time.
 pub fn is_stranded(schedule: &Schedule, now: Micros) -> bool {
     let Some(next_at) = schedule.next_at else { return false };
     if !matches!(schedule.timing, Some(Timing::EveryMs(_) | Timing::Cron(_))) {
@@ -208,8 +219,8 @@ pub(super) fn due_slot(schedule: &Schedule, now: Micros) -> (Micros, Option<Micr
             (latest, Some(latest + period))
         }
         Some(Timing::Cron(expression)) => {
-            let find = |is_after| occurrence(expression, &zone(&schedule.time_zone).ok()?, now, is_after);
-            (find(false).unwrap_or(first).clamp(first, now), find(true))
+            let find = |seek| occurrence(expression, &zone(&schedule.time_zone).ok()?, now, seek);
+            (find(Seek::LastAtOrBefore).unwrap_or(first).clamp(first, now), find(Seek::FirstAfter))
         }
         _ => (first, None),
     }

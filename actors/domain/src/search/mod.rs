@@ -1,5 +1,5 @@
-//! What search means: how text becomes tokens, how a query is read, and where it matches. Content
-//! and queries go through the same tokens, which is why a literal query finds what it says.
+//! What search means: how text becomes tokens, how a query is read, and where it matches. Content and queries
+//! are tokenised in the same way, so a query with punctuation, such as a path, matches as it was typed.
 
 mod query;
 mod tokens;

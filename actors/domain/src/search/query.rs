@@ -19,6 +19,7 @@ pub struct Phrase {
     pub is_prefix: bool,
 }
 
+/// A parsed search query.
 #[derive(Clone, PartialEq, Debug, Default)]
 pub struct Query {
     /// One phrase of each group must occur.

@@ -20,7 +20,7 @@ impl<'a> Tokens<'a> {
         Self { text, offset: 0 }
     }
 
-    /// Puts the next token in `token`, and gives its place in the text.
+    /// Puts the next token in `token`, and returns its place in the text.
     pub fn next_into(&mut self, token: &mut String) -> Option<Range<usize>> {
         loop {
             let rest = self.text[self.offset..].trim_start_matches(is_separator);

@@ -1,5 +1,5 @@
-//! The rules for a server's commands. Each changes a copy of the server, and if that then differs, one
-//! event records the whole of it.
+//! The rules for the commands of an installed MCP server. Each changes a copy of the server, and if that then
+//! differs, one event records the whole of it.
 
 use prost::Message as _;
 use runstead_proto::{
@@ -135,7 +135,8 @@ fn begin(server: &mut Server, attempt: ServerAttempt, context: &Context) -> Even
     Happened::AttemptBegan
 }
 
-/// Takes a refreshed grant. With none, the old one was rejected, and the server needs a new login.
+/// Stores the vault's id of a refreshed OAuth grant. `None` means that the old grant was rejected, and the
+/// server needs a new login.
 fn replace_grant(server: &mut Server, grant_id: Option<String>) -> EventVariant {
     if let Some(grant_id) = grant_id {
         server.grant_id = grant_id;
@@ -148,7 +149,8 @@ fn replace_grant(server: &mut Server, grant_id: Option<String>) -> EventVariant 
     Happened::GrantRejected
 }
 
-/// The attempt once its login has called back, with the vault's id of the code or with an error.
+/// The attempt after its OAuth callback, which brought an authorisation code or an error. The code is in the
+/// vault, and `outcome` has its id.
 fn called_back(mut attempt: ServerAttempt, outcome: Result<String, String>) -> ServerAttempt {
     attempt.set_stage(AttemptStage::Redeeming);
     match outcome {
@@ -157,7 +159,7 @@ fn called_back(mut attempt: ServerAttempt, outcome: Result<String, String>) -> S
     }
 }
 
-/// Points the server at a new list of its tools, and gives the blob that holds the list.
+/// Points the server at a new list of its tools, and returns the blob that holds the list.
 fn set_tools(server: &mut Server, tools: Vec<Tool>, protocol_version: &str) -> Blob {
     server.discovery_error.clear();
     server.tool_count = tools.len() as u32;

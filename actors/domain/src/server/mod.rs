@@ -16,6 +16,7 @@ use runstead_proto::{
 
 use crate::{Caller, Changes, Context, Decision, Effect, EffectId, Kind, Stamp, row, settings};
 
+/// One profile's MCP server. Its name is empty until the first attempt to install it.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct ServerState(Server);
 
@@ -31,15 +32,17 @@ pub enum Command {
     },
     /// Takes the attempt with this id a step on. It is refused once that has ended or been replaced.
     Advance(String, Step),
-    /// A login has called back. The outcome is the vault's id of the code, or the error that came instead.
+    /// The OAuth callback has arrived. The outcome is the vault's id of the authorisation code, or the error
+    /// that came instead.
     CallBack {
         state_sha256: String,
         outcome: Result<String, String>,
     },
+    /// Clears this attempt, if it is still the current one.
     End {
         attempt_id: String,
     },
-    /// Gives the server's tools, or why they could not be listed. It is ignored if the revision is stale.
+    /// Records the server's tools, or why they could not be listed. It is ignored if the revision is stale.
     List {
         revision: u64,
         protocol_version: String,
@@ -55,20 +58,16 @@ pub enum Command {
     Disconnect(DisconnectServerRequest),
 }
 
+/// How far an attempt has got.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Step {
-    AwaitLogin {
-        login_id: String,
-        state_sha256: String,
-        connect_url: String,
-    },
-    Stage {
-        grant_id: String,
-    },
-    /// `keeps_grant` says that the saved grant is what the server accepted.
-    Commit {
-        keeps_grant: bool,
-    },
+    /// A person must now log in at `connect_url`.
+    AwaitLogin { login_id: String, state_sha256: String, connect_url: String },
+    /// The attempt has an OAuth grant, with this id in the vault, that is still to be verified.
+    Stage { grant_id: String },
+    /// The attempt's setup becomes the server's own. With `keeps_grant`, the server accepted the grant that
+    /// was already saved, so that grant stays.
+    Commit { keeps_grant: bool },
 }
 
 pub fn attempt_id(connection_id: &str, number: u32) -> String {
@@ -107,7 +106,8 @@ pub fn unknown_login() -> Error {
     Error::new(Reason::NotFound, message)
 }
 
-/// The profile and the server's name. A server's stream always has an id of the form `PROFILE.NAME`.
+/// The profile and the server's name. A server's stream has an id of the form `PROFILE.NAME`. For any other
+/// id both are empty, and no such server is installed.
 fn profile_and_name(stream: &StreamName) -> (&str, &str) {
     stream.id().split_once('.').unwrap_or_default()
 }
@@ -128,7 +128,7 @@ impl ServerState {
         self.0.attempt.as_ref().filter(|attempt| attempt.id == id)
     }
 
-    /// The attempt that waits for a callback with this state.
+    /// The attempt that waits for an OAuth callback whose `state` parameter has this hash.
     pub fn awaiting(&self, state_sha256: &str, now: runstead_proto::time::Micros) -> Result<&ServerAttempt> {
         let awaits = |attempt: &&ServerAttempt| {
             attempt.stage() == AttemptStage::AwaitingLogin

@@ -1,4 +1,4 @@
-//! Which of a server's tools are offered, and under what names.
+//! Which of an MCP server's tools are offered to agents, and under what names.
 
 use std::collections::HashSet;
 

@@ -1,6 +1,6 @@
 //! Calling an agent to answer in a session.
 //!
-//! A call puts a task of the kind `turn` on a system board, where an agent claims it. The call is
+//! A call puts a task of the kind `turn` on a system board, where an agent claims that task. The call is
 //! `Ordering` until the board has the task, then `Ordered`, and `Withdrawing` if the reply is no longer
 //! wanted. It lasts as long as its task, so a session never has two agents at once.
 
@@ -15,7 +15,8 @@ use runstead_proto::{
 use super::{SessionState, Work};
 use crate::{Context, Decision, Effect, EffectId, board, validate};
 
-/// How many agents a turn may lose before it fails, so that one which crashes them is not retried for ever.
+/// A turn fails once this many agents in a row have ended without replying, so that a turn which crashes its
+/// agent is not retried for ever.
 const LOST_AGENTS: u32 = 5;
 const CHANGED_ARGUMENTS_BYTES: usize = 16 * KIB;
 const TASK_ID_DIGITS: usize = 12;
@@ -53,6 +54,7 @@ impl SessionState {
         self.running_turn().is_some_and(|turn| turn.epoch != call.epoch)
     }
 
+    /// Asks for an agent's reply. If a call is already open, that call is reused.
     pub(super) fn call_agent(&self, context: &Context, decision: &mut Decision) -> Result<()> {
         context.caller.require(Permission::WriteTasks)?;
         if self.agent_call.is_some() {
@@ -91,8 +93,8 @@ impl SessionState {
         });
     }
 
-    /// Cancels the wish for a reply, and says whether there was one. The task is withdrawn, unless its agent
-    /// holds the turn: that agent sees the turn close, and leaves by itself.
+    /// Cancels the request for a reply, and returns whether a reply was wanted. The task is withdrawn, unless
+    /// its agent holds the turn: that agent sees the turn close, and leaves by itself.
     pub(super) fn call_off_agent(&self, decision: &mut Decision) -> bool {
         self.revise_call(decision, |call| {
             let is_in_turn = self.running_turn().is_some_and(|turn| turn.epoch == call.epoch);
@@ -138,7 +140,8 @@ impl SessionState {
             decision.record(Happened::AgentCalled(AgentCall { epoch, lost_count, ..next }));
             return decision;
         }
-        // Every client looks at the turn to learn what went wrong, so one is begun if need be, and failed.
+        // Every client looks at the turn to learn what went wrong, so if no turn is running, one is begun
+        // only to be closed as failed.
         if call.wants_reply && !self.is_held_by_other(call) {
             if self.running_turn().is_none() {
                 let epoch = self.next_epoch();

@@ -1,4 +1,5 @@
-//! Applying a session's events to its state, its live rows and its cold rows.
+//! Applying a session's events to its state, the rows that subscribers follow, and its cold rows, which stay
+//! in the store until a command needs them.
 //!
 //! Applying cannot fail, so an event that lacks the part which it is about is skipped.
 

@@ -33,7 +33,8 @@ impl SessionState {
         Ok(decision)
     }
 
-    /// Takes a newer state of the operation. An interrupt that it has yet to hear of stays pending.
+    /// Updates the session's copy from a newer state of the operation. If the session has asked to interrupt
+    /// the operation, that request stays pending until the operation has settled.
     pub(super) fn show_connection(&self, connection: Connection) -> Decision {
         let mut decision = Decision::default();
         if let Some(shown) =

@@ -1,4 +1,4 @@
-//! Importing another system's history. Importing it again adds only what is new.
+//! Importing a session from another system. Importing it again adds only what is new.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -13,6 +13,7 @@ use super::{SessionState, keys, lifecycle, messages, view::Ids};
 use crate::{Context, Decision, Need, validate};
 
 impl SessionState {
+    /// The rows and blobs that the engine must look up before this import can be decided.
     pub(super) fn import_needs(&self, request: &ImportSessionRequest, context: &Context) -> Vec<Need> {
         let Some(source) = &request.session else { return Vec::new() };
         let profile = if self.exists() {
@@ -68,7 +69,7 @@ impl SessionState {
     }
 
     /// Adds the messages that are new, and hides those that the source has hidden since the last import.
-    /// Gives the count of each.
+    /// Returns the count of each.
     fn import_messages(
         &self,
         batch: Vec<Message>,
@@ -123,7 +124,8 @@ impl SessionState {
             }
         }
         if added_count > 0 || !hidden.is_empty() {
-            // An import has no epoch, so it cannot change the transcript while a turn is running.
+            // Only a running turn's writer may change the transcript. An import holds no turn, which the
+            // epoch 0 stands for, so this call refuses it.
             if self.running_turn().is_some() {
                 self.decision_for_sole_writer(0)?;
             }

@@ -28,7 +28,8 @@ pub struct NewFork {
 }
 
 impl NewFork {
-    /// Takes the view from the parent's state just after the fork's last message.
+    /// Takes the view, which says which messages the model sees, from `then`. That is the parent's state just
+    /// after the fork's last message.
     #[must_use]
     pub fn with_view_of(self, then: &SessionState) -> Self {
         Self { view: then.view().forked_at(self.through_message_id), ..self }
@@ -130,7 +131,8 @@ impl SessionState {
         Ok(decision)
     }
 
-    /// Adds the next messages that were read from a fork's parent. The last one, or an error, ends the copying.
+    /// Adds the next messages that were read from a fork's parent. The last one, or an error, ends the
+    /// copying.
     pub(super) fn take_copies(&self, copies: Result<Vec<Message>>) -> Decision {
         let mut decision = Decision::default();
         let Some(ForkCopy { through_message_id }) = self.session.copying else { return decision };
@@ -142,7 +144,8 @@ impl SessionState {
         for message in copies {
             if message.id == last_id + 1 && message.id <= through_message_id {
                 last_id = message.id;
-                // Which are hidden is in the view that the fork began with, and their usage counts for the parent.
+                // A copy is marked active, because the view that the fork began with already says which
+                // messages are hidden. It has no usage, because the parent has counted that.
                 messages::add(
                     &mut decision,
                     Message { status: MessageStatus::Active.into(), usage: None, ..message },
@@ -190,7 +193,7 @@ impl SessionState {
         self.record_end(ended, decision);
     }
 
-    /// Ends the session, and cancels all that it waits for. The caller must have closed its turn.
+    /// Ends the session, and cancels all that it waits for. The running turn must have been closed first.
     pub(super) fn record_end(&self, ended: SessionEnded, decision: &mut Decision) {
         self.withdraw_prompts(|prompt| prompt.epoch == 0, PromptStatus::Cancelled, decision);
         self.interrupt_connection(decision);
@@ -281,7 +284,7 @@ fn clean_title(title: &str) -> Result<String> {
     Ok(title)
 }
 
-/// `Title #2`, or the first number after that which `taken` lacks. No title gives no title.
+/// `Title #2`, or the first number after that which `taken` lacks. An empty title stays empty.
 pub fn successor_title(title: &str, taken: &[&str]) -> String {
     if title.is_empty() {
         return String::new();

@@ -16,10 +16,13 @@ const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 const FIELDS: usize = 512;
 const URL_BYTES: usize = 8 * KIB;
 const QUEUED_INPUTS: usize = 64;
-/// A rewind leaves one or two spans in the view, which is a row and so must stay small.
+/// The most ranges of message ids in the view, which says which messages the model sees. Each rewind adds one
+/// or two, and the view is a single row that must stay small.
 const VIEW_SPANS: usize = 4096;
 
 impl SessionState {
+    /// Adds a message to the transcript. A user's message that arrives during someone else's turn is queued
+    /// instead, and one whose key is known already changes nothing.
     pub(super) fn append_message(
         &self,
         request: AppendMessageRequest,
@@ -153,7 +156,7 @@ pub(super) fn add(decision: &mut Decision, message: Message) {
         .record(Happened::MessageAdded(MessageAdded { message: Some(message), ..MessageAdded::default() }));
 }
 
-/// What the host must look up before these messages can be checked: their keys, and their blobs.
+/// What the engine must look up before these messages can be checked: their keys, and their blobs.
 pub(super) fn needs<'a>(messages: impl IntoIterator<Item = &'a Message>, profile: &str) -> Vec<Need> {
     let mut needs = Vec::new();
     for message in messages {
@@ -176,7 +179,7 @@ fn check_role(role: &str) -> Result<()> {
     Err(Error::invalid(format!("{role:?} is not a role; use one of {}", ROLES.join(", "))).with_value(role))
 }
 
-/// Clears what only the gateway or an import sets.
+/// Clears the fields of a client's message that only the gateway or an import may set.
 pub(super) fn fresh(message: Message) -> Message {
     Message {
         id: 0,

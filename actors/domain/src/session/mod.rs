@@ -1,6 +1,6 @@
-//! The rules of a session, which is one conversation: its state, its commands, and how the host drives
-//! them. The state holds only what is live, such as the turn and the open prompts. The transcript stays
-//! in the log.
+//! The rules of a session, which is one conversation: its state, its commands, and how the engine drives
+//! them. The state holds only what is live, such as the turn and the open prompts. The transcript stays in
+//! the log.
 
 mod agent;
 mod apply;
@@ -32,6 +32,7 @@ use crate::{
     Caller, Changes, Context, Decision, Effect, EffectId, Kind, Liveness, Need, Stamp, settings, wrong_state,
 };
 
+/// The live state of one session.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct SessionState {
     /// Its id is empty until the session is created.
@@ -52,10 +53,13 @@ pub struct SessionState {
     grants: BTreeMap<u64, Grant>,
     /// A copy of its open connection operation.
     connection: Option<Box<Connection>>,
+    /// The open request for an agent to answer in this session.
     agent_call: Option<AgentCall>,
+    /// How far the turn's writer has got with its current tool call.
     tool_progress: Option<ToolProgress>,
 }
 
+/// What a session can be asked to do. Most variants that take a request have the name of its RPC.
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
@@ -82,7 +86,7 @@ pub enum Command {
     SetTodos(SetTodosRequest),
     Rewind(RewindRequest),
     Compact(CompactRequest),
-    /// Readies the session for a run's output, creating it if need be.
+    /// Readies the session to record the output of a task's run, creating it if need be.
     OpenOutput(Output),
     AppendOutput(String),
     CloseOutput,
@@ -110,6 +114,7 @@ pub enum Command {
     },
 }
 
+/// The follow-up work that a session needs from the gateway.
 #[derive(Clone, Debug)]
 pub enum Work {
     /// Read some of these messages, from the first on, out of the target session.
@@ -118,7 +123,8 @@ pub enum Work {
     SaveGrant(Box<UpdateProfileRequest>),
     /// Open or interrupt this connection operation, as this copy of it says, and wait for it to change.
     Follow(Box<Connection>),
-    /// Send `order`, which creates or withdraws an agent's task, to the board. Then send `then` to the session.
+    /// Send `order`, which creates or withdraws an agent's task, to the board. Then send `then` to the
+    /// session.
     Order { task_id: String, order: Box<crate::board::Command>, then: Box<Command> },
 }
 
@@ -241,7 +247,8 @@ impl Kind for SessionState {
         if self.exists() && caller.sees_session(&self.session) {
             return if command.is_some() { self.require_not_own_log(caller) } else { Ok(()) };
         }
-        // Only a command that creates the session has one. It is empty if the caller left the choice open.
+        // Only a command that creates the session has a `chosen_id`. That id is empty if the caller left the
+        // choice open.
         let chosen_id = match command {
             Some(Command::Create(request, _)) => Some(request.session_id.as_str()),
             Some(Command::CreateFork(fork)) => Some(fork.chosen_id.as_str()),

@@ -1,5 +1,5 @@
-//! Recording a run's output in a session. The output is kept as streamed replies, in a turn that Runstead
-//! holds on behalf of the worker.
+//! Recording the output of a task's run in a session. The output is kept as streamed replies, in a turn that
+//! Runstead holds on behalf of the worker.
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use runstead_proto::{
@@ -15,7 +15,7 @@ use crate::{Caller, Context, Decision, validate, wrong_state};
 /// A long output becomes several messages, so that the actor holds little of it.
 const MESSAGE_BYTES: usize = MIB;
 
-/// The run whose output it is.
+/// Describes the run whose output a session records.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Output {
     pub task: TaskRef,
@@ -26,8 +26,8 @@ pub struct Output {
 }
 
 impl SessionState {
-    /// Makes sure that the session exists and has a turn for the output. If it has, this renews the turn's
-    /// lease, and finishes the current message once that is long.
+    /// Makes sure that the session exists and has a turn for the output. If that turn is already running,
+    /// this renews the turn's lease, and finishes the current message once that is long.
     pub(super) fn open_output(&self, output: Output, context: &Context) -> Result<Decision> {
         let mut decision = Decision::default();
         if !self.exists() {

@@ -54,8 +54,8 @@ impl SessionState {
         decision.replying(&RequestApprovalResponse { receipt: None, prompt: Some(prompt) })
     }
 
-    /// The earlier choice, "always" or "for this session", that already covers this approval. It counts
-    /// only if this request offers a choice that lasts at least as long.
+    /// The earlier choice, "always" or "for this session", that already covers this approval. It counts only
+    /// if this request offers that choice, or one that lasts longer.
     fn standing_grant(&self, approval: &Approval, context: &Context) -> Option<ApprovalChoice> {
         let profile = context.settings.profiles().get(&self.session.profile);
         let in_profile = profile.is_some_and(|profile| profile.allowed_patterns.contains(&approval.pattern));
@@ -195,6 +195,7 @@ fn new_prompt(
 ) -> Result<Prompt> {
     let timeout_ms = validate::duration_ms("timeout_ms", timeout_ms, context.settings.duration_ms(default))?;
     Ok(Prompt {
+        // Six random bytes make an id that is short enough to type.
         id: hex::encode(&context.entropy.to_le_bytes()[..6]),
         status: PromptStatus::Open.into(),
         asked_at: Some(timestamp(context.now)),
@@ -263,8 +264,9 @@ fn exact_pattern(action: &str) -> String {
     }
 }
 
-/// Whether a person approved this very action, lately. Whoever asks chooses the pattern, so a grant
-/// of any other pattern proves nothing.
+/// Whether the prompt proves that a person approved exactly this action, and has not expired. The asker
+/// chooses the approval's pattern, and an earlier grant of that pattern approves it automatically. So the
+/// pattern must be the action's own, or a grant for a harmless action could be reused for this one.
 pub fn approves(prompt: &Prompt, action: &str, now: Micros) -> bool {
     let Some(Kind::Approval(approval)) = &prompt.kind else { return false };
     prompt.status() == PromptStatus::Answered

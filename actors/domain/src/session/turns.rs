@@ -1,7 +1,8 @@
 //! Turns. One writer at a time holds a session's turn and streams its reply, while user input is queued.
 //!
-//! Each turn has an epoch, a number that rises. A writer sends it with every command, so one that has
-//! lost its turn is refused. An epoch of 0 means that the sender holds no turn.
+//! Each turn has an epoch, which is a fencing token: a number that rises with every turn. A writer sends it
+//! with every command, so one that has lost its turn is refused. An epoch of 0 means that the sender holds no
+//! turn.
 
 use runstead_proto::{
     Result,
@@ -118,7 +119,7 @@ impl SessionState {
         decision
     }
 
-    /// Closes the running turn, and gives the ids of the messages that its queued input becomes.
+    /// Closes the running turn, and returns the ids of the messages that its queued input becomes.
     pub(super) fn close_turn(
         &self,
         status: TurnStatus,
@@ -152,13 +153,14 @@ impl SessionState {
     }
 
     pub(super) fn take_input(&self, request: &TakeInputRequest) -> Result<Decision> {
+        // The second check accepts an epoch of 0 between turns, but only a turn's writer may take input.
         self.decision_for_writer(request.epoch)?;
         let mut decision = self.decision_for_sole_writer(request.epoch)?;
         let message_ids = self.admit_input(self.message_count() + 1, &mut decision);
         decision.replying(&TakeInputResponse { receipt: None, message_ids })
     }
 
-    /// Adds the queued input to the transcript with ids from `first_id` on, and gives those ids.
+    /// Adds the queued input to the transcript with ids from `first_id` on, and returns those ids.
     fn admit_input(&self, first_id: u64, decision: &mut Decision) -> Vec<u64> {
         let mut ids = Vec::new();
         for (id, (&queued_at_seq, message)) in (first_id..).zip(&self.inputs) {
@@ -197,6 +199,7 @@ impl SessionState {
 
     pub(super) fn finish_reply(&self, request: FinishReplyRequest, context: &Context) -> Result<Decision> {
         let mut decision = self.decision_for_writer(request.epoch)?;
+        // A reply that was streamed whole needs no message here.
         let rest = request.message.unwrap_or_default();
         if !["", "assistant"].contains(&rest.role.as_str()) {
             return Err(Error::invalid(format!("a reply has the role assistant, not {:?}", rest.role))

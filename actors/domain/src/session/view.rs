@@ -169,8 +169,9 @@ impl Viewed<'_> {
         Some(build(before.then(summary).then(after), self.rewound(), self.message_count))
     }
 
-    /// The view of a fork whose last message is `last`. A summary that is not copied gives back what
-    /// it replaced, and forking at a rewound message brings back its branch.
+    /// The view of a fork whose last message is `last`. If a summary comes after `last`, the fork does not
+    /// have it, and sees the messages that it replaced. If `last` was rewound, the fork sees it again, with
+    /// the messages that were rewound just before it.
     pub(super) fn forked_at(self, last: u64) -> View {
         let active = self.active();
         let mut rewound = self.rewound().up_to(last);
@@ -183,6 +184,8 @@ impl Viewed<'_> {
     }
 }
 
+/// The view in which the model sees these spans. A last span that reaches the newest message becomes the
+/// open-ended tail, so that adding a message does not change the view.
 fn build(Ids(mut spans): Ids, rewound: Ids, message_count: u64) -> View {
     let tail = spans.pop_if(|span| span.last == message_count);
     View { spans, tail_after: tail.map_or(message_count, |span| span.first - 1), rewound: rewound.sorted().0 }

@@ -194,8 +194,8 @@ impl Settings {
     }
 }
 
-/// A new token can do no more than the one that makes it. If it is limited to some profiles or boards, it
-/// cannot have a permission that reaches all of them.
+/// Refuses a new token that could do more than the token that creates it. If the new token is limited to some
+/// profiles or boards, it cannot have a permission that reaches all of them.
 fn check_powers(token: &Token, maker: &Caller) -> Result<()> {
     validate::known::<Tier>("tier", token.tier)?;
     for number in &token.permissions {

@@ -44,6 +44,7 @@ fn change(list: &mut Vec<String>, added: &[String], removed: &[String]) -> Resul
     Ok(())
 }
 
+/// Applies a request's `revoke` and then its `grant` to the profile. Either may be absent.
 pub(super) fn update(profile: &mut Profile, request: &UpdateProfileRequest) -> Result<()> {
     if request.grant.is_none() && request.revoke.is_none() {
         return Ok(());

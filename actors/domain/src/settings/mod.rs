@@ -24,6 +24,8 @@ pub const DEFAULT_PROFILE: &str = "default";
 /// The token that the gateway keeps in its data folder.
 const OWNER_TOKEN: &str = "owner";
 
+/// The gateway's settings. Each map is by name, and has only what was stored, without built-in entries and
+/// defaults.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct Settings {
     profiles: BTreeMap<String, Profile>,
@@ -35,7 +37,8 @@ pub struct Settings {
 
 #[derive(BorshSerialize, BorshDeserialize)]
 pub enum Command {
-    /// Run at start-up: makes sure of the default profile, and that the owner's secret has this hash.
+    /// Sent at start-up. It creates the default profile if that is missing, and makes this the hash of the
+    /// owner's secret.
     InstallOwner {
         secret_sha256: String,
     },
@@ -44,10 +47,10 @@ pub enum Command {
     CreateToken(CreateTokenRequest),
     RevokeToken(RevokeTokenRequest),
     SetConfig(SetConfigRequest),
-    /// What [`library::entry`] gave, and the graph's text.
+    /// Saves an entry from [`library::entry`], with the graph's text.
     SaveGraph(LibraryGraph, Blob),
     RemoveGraph(RemoveGraphRequest),
-    /// What [`catalog::parse`] gave, with its credentials in the vault.
+    /// Adds entries from [`catalog::parse`], whose credentials are already in the vault.
     AddToCatalog(Vec<CatalogEntry>),
     RemoveFromCatalog(RemoveFromCatalogRequest),
 }
@@ -65,7 +68,7 @@ impl Settings {
         self.tokens.get(OWNER_TOKEN)
     }
 
-    /// The library, by name. A saved graph hides the starter that has its name.
+    /// The library, by name. A saved graph hides the built-in graph that has its name.
     pub fn graphs(&self) -> BTreeMap<&str, &LibraryGraph> {
         library::starters().iter().chain(self.graphs.values()).map(|entry| (&*entry.name, entry)).collect()
     }
@@ -75,7 +78,7 @@ impl Settings {
         self.graphs.get(name).or_else(|| library::starters().iter().find(|entry| entry.name == name))
     }
 
-    /// By name. An entry that was added hides the built-in one that has its name.
+    /// The catalog of MCP servers, by name. An entry that was added hides the built-in one that has its name.
     pub fn catalog(&self) -> BTreeMap<&str, &CatalogEntry> {
         catalog::built_in().iter().chain(self.catalog.values()).map(|entry| (&*entry.name, entry)).collect()
     }

@@ -11,9 +11,11 @@ use crate::{Caller, server::tools::name_prefix, validate};
 const OWN_TOOLSETS: usize = 64;
 const NAMES: usize = 128;
 const NAME_BYTES: usize = 68;
+/// The toolsets from which an agent can start. The first is the default.
 const PRESETS: [&str; 4] = ["chat", "task", "node", "subagent"];
 
-/// Each built-in toolset's name, description and members. A member with its own toolset's name is a tool.
+/// Each built-in toolset's name, description and members. A member that has the same name as its toolset,
+/// such as `memory`, means the tool of that name.
 const BUILT_IN: [(&str, &str, &str); 21] = [
     ("all", "Everything", "chat task"),
     ("browser", "A browser, once playwright is installed", "mcp-playwright"),

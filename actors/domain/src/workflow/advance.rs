@@ -1,5 +1,6 @@
 //! Moving a workflow forward after a command: opening each node whose parents allow it, and settling each
-//! that is finished, until nothing more changes.
+//! that is finished, until nothing more changes. To open a node is to start it, and to settle it is to give
+//! it its final status.
 
 use std::collections::HashMap;
 
@@ -239,6 +240,7 @@ impl Transaction<'_> {
 
     /// Fails a node. If its `on_fail` catches the failure, it is skipped instead, and keeps the error.
     pub fn fail_with(&mut self, def: &NodeDef, Failure { class, error }: Failure, output: &Value) {
+        // `on_fail: skip` does not catch a fan-out that has no items, which aborts the workflow.
         let is_caught = match def.on_fail() {
             OnFail::Fallback(_) => true,
             OnFail::Skip => class != ErrorClass::FanoutEmpty,

@@ -119,7 +119,8 @@ impl Transaction<'_> {
         let workflow = self.workflow();
         self.require_control()?;
         require_profiles(&graph.plan, caller)?;
-        // Otherwise an agent could get past a gate by taking it out of the graph.
+        // If a person launched a workflow with gates that ask people, only a person may amend it. Otherwise
+        // an agent could get past such a gate by taking it out of the graph.
         let was_launched_by_person =
             self.state.origin().created_by.is_some_and(|author| author.holder() == Holder::Person);
         let asks_people = self.state.plan.nodes.iter().any(|def| def.is_gate() && def.wait().is_none());
@@ -167,7 +168,7 @@ impl Transaction<'_> {
         }
     }
 
-    /// Takes up a workflow that has ended, and tries again what failed in it.
+    /// Resumes a workflow that has ended, and tries again what failed in it.
     pub fn resume(&mut self) -> Result<()> {
         let Workflow { id, .. } = self.state.workflow();
         match self.state.workflow.verdict() {
@@ -216,8 +217,8 @@ impl Transaction<'_> {
                 format!("{node_id} is {}; only a node that has settled can run again", word(node.status()));
             return Err(wrong_state(message));
         }
-        // A fan-out keeps its finished items, unless they are all that it needs, since then nothing would
-        // run.
+        // A fan-out that still lacks items keeps those that are done. One that has all that it needs starts
+        // over, because keeping them would leave the retry nothing to run.
         let quorum = self.state.plan.node(node_id).and_then(|def| def.fanout.as_ref()?.quorum);
         let lacks_items = node.fan_out.is_some_and(|progress| {
             progress.done_count < quorum.unwrap_or(u32::MAX).min(progress.item_count)

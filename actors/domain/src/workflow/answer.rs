@@ -16,6 +16,7 @@ const TOOL_MARKUP: [&str; 4] = ["<tool_call>", "<function_call", "<function=", "
 const PROVIDER_ERRORS: [&str; 3] = ["error", "api call failed", "api error"];
 const PROVIDER_CODES: [&str; 4] = ["429", "502", "503", "504"];
 
+/// What came of one attempt by an agent.
 #[derive(PartialEq, Debug)]
 pub(super) enum Outcome {
     Complete(Value),
@@ -162,8 +163,8 @@ pub(super) fn evaluate(run: &Run, output: &str, schema: &Value) -> Outcome {
     }
 }
 
-/// A run that failed still gives a partial result if it had printed a valid answer in a fenced block, unless
-/// it was killed or its worker vanished.
+/// A worker's run that failed still yields a partial result if it had printed a valid answer in a fenced
+/// block, unless it was killed or its worker vanished.
 fn salvage(reply: &str, schema: &Value, failure: Failure) -> Outcome {
     if matches!(failure.class, ErrorClass::Killed | ErrorClass::Crashed) {
         return Outcome::Failed(failure);
@@ -178,7 +179,7 @@ fn salvage(reply: &str, schema: &Value, failure: Failure) -> Outcome {
     }
 }
 
-/// Gives the answer and the text that follows it. The answer is the last fenced block, or else the whole
+/// Returns the answer and the text that follows it. The answer is the last fenced block, or else the whole
 /// reply if that is JSON, or else the last object in it, or else its plain text as `{"result": TEXT}`.
 fn find_answer(reply: &str) -> Result<(Value, &str), Failure> {
     if let Some(found) = last_fenced(reply) {

@@ -133,8 +133,9 @@ impl WorkflowState {
         }
     }
 
-    /// Between the pieces of a graph its text is not yet JSON, and the plan is empty. If it is still empty
-    /// when a command comes, the stored graph is damaged, and the command is refused.
+    /// Parses the graph's text into the plan. The plan is left empty if that fails, as it does when only some
+    /// of the graph's pieces have been applied. Applying an event cannot fail, so `decide` is what reports a
+    /// damaged graph, with the parser's error.
     fn read_graph(&mut self) {
         self.plan = match Plan::parse(&self.graph_json) {
             Ok(plan) => Arc::new(plan),

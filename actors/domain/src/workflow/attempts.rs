@@ -14,8 +14,8 @@ use crate::graph::NodeDef;
 const NAME_BYTES: usize = 200;
 const LONGEST_COMMAND_S: f64 = 300.0;
 const SHORTEST_COMMAND_S: f64 = 1.0;
-/// A worker should stop an attempt at its timeout. If it has not, the board takes the task back after half
-/// as long again, and this much more.
+/// A worker should stop an attempt at its timeout. In case it does not, the board ends the task after one and
+/// a half times the timeout, plus this margin.
 const RUNTIME_MARGIN_MS: u32 = 60_000;
 
 /// The command that an attempt runs, which is empty for an agent, and its timeout in seconds.
@@ -64,7 +64,8 @@ impl Transaction<'_> {
         }
     }
 
-    /// Commands cost no tokens, and the `on_exit` node runs whatever the budget says.
+    /// Whether the workflow's budget of model tokens allows this attempt. An attempt that runs a command
+    /// costs none, and the `on_exit` node runs whatever the budget says.
     fn can_afford(&self, def: &NodeDef, attempt: &Attempt) -> bool {
         attempt.kind() != AttemptKind::Agent || self.state.plan.is_exit(def) || !self.is_over_budget()
     }
@@ -84,7 +85,8 @@ impl Transaction<'_> {
             if may_start && self.can_afford(def, &attempt) {
                 self.dispatch(def, self.node(def), attempt);
             } else if attempt.not_before.is_some() {
-                // A time that has passed would wake the workflow again and again.
+                // The attempt is due but may not start. Its start time is cleared, because a time in the past
+                // would make the workflow's timer fire again and again.
                 self.emit(EventKind::AttemptDeferred(Attempt { not_before: None, ..attempt }), None);
             }
         }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Transaction, corrupt, failure::Failure, keys};
 use crate::graph::NodeDef;
 
+/// How far the fan-out that a node consolidates has got.
 pub(super) struct SourceProgress {
     /// How many of the source's items have succeeded so far.
     pub arrived_count: u32,
@@ -42,7 +43,8 @@ impl Transaction<'_> {
     fn item_by_arrival(&self, node_id: &str, arrival: u32) -> Result<Item, Failure> {
         let what = format!("the order of the items of {node_id}");
         let Some(row) = self.required_row(keys::arrival(node_id, arrival), &what)? else {
-            // This is a dry run, and the row has yet to be looked up.
+            // The command is only being tried to learn which rows it reads, and this row has not been
+            // fetched. An empty item stands in.
             return Ok(Item::default());
         };
         match row.first_chunk() {

@@ -12,7 +12,7 @@ use runstead_proto::{
 use super::{Launch, Transaction};
 use crate::graph::Compiled;
 
-/// A variant that takes a request has the name of its RPC.
+/// What a workflow can be asked to do. A variant that takes a request has the name of its RPC.
 #[allow(clippy::large_enum_variant)]
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub enum Command {
@@ -49,7 +49,7 @@ pub enum Command {
 }
 
 impl Transaction<'_> {
-    /// Gives the encoded response, which is empty for the commands that no client sends.
+    /// Returns the encoded response, which is empty for the commands that no client sends.
     pub fn execute(&mut self, command: &Command) -> Result<Vec<u8>> {
         Ok(match command {
             Command::Launch(launch) => self.launch(launch)?.encode_to_vec(),
@@ -103,8 +103,8 @@ impl Transaction<'_> {
         })
     }
 
-    /// Makes a change that a client asked for, if it may, and gives the workflow after all that follows
-    /// from it.
+    /// Makes a change that a client asked for, if the caller is allowed to. It then advances the nodes, and
+    /// returns the workflow as that leaves it.
     fn control(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<Workflow> {
         self.require_control()?;
         change(self)?;

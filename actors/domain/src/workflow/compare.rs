@@ -23,8 +23,8 @@ pub(super) struct Comparison {
 }
 
 impl WorkflowState {
-    /// Whether the node is a reason why the workflow failed. A partial node is one if a child failed for
-    /// refusing its answer. A node that someone killed is not.
+    /// Whether the node is a reason why the workflow failed. A partial node counts if a child failed because
+    /// it does not accept partial answers. A node that someone killed does not count.
     pub(super) fn caused_failure(&self, def: &NodeDef) -> bool {
         let has_refused = |child: &NodeDef| {
             let reads = self.plan.data_parents(child).any(|parent| parent.id == def.id)
@@ -81,7 +81,8 @@ impl WorkflowState {
             let old = &old_fingerprints[old_def.position];
             let new = &new_fingerprints[def.position];
             if old.whole == new.whole {
-                // Limits are not in a fingerprint. Raising those of a node that failed tries it again.
+                // A fingerprint, the hash of a node's definition, leaves out its limits on time, turns and
+                // tokens. So they are compared here, and a failed node whose limits were raised runs again.
                 let has_failed = self.caused_failure(old_def) || self.was_caught(old_def);
                 if has_failed && def.allows_more_than(old_def) { Action::Continue } else { Action::Keep }
             } else if old.per_item == new.per_item {

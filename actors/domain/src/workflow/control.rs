@@ -23,6 +23,7 @@ use crate::{
 
 const ID_DIGITS: usize = 16;
 
+/// All that is needed to start a workflow.
 #[derive(Clone, Debug, BorshSerialize, BorshDeserialize)]
 pub struct Launch {
     pub graph: Arc<Compiled>,
@@ -60,8 +61,9 @@ pub fn require_profiles(plan: &Plan, caller: &Caller) -> Result<()> {
 }
 
 impl Transaction<'_> {
-    /// Launches the workflow. If it exists already, it is the holder of the lane that was asked for: it
-    /// keeps that lane while it is unfinished, and otherwise gives it up for a newer workflow.
+    /// Launches the workflow. If it exists already, nothing is launched, and the response says `deduped`.
+    /// With a `lane_key`, the existing workflow is the latest to have that key. If it has finished, it is
+    /// marked as superseded, so that a newer workflow can take the key.
     pub fn launch(&mut self, Launch { graph, origin, lane_key }: &Launch) -> Result<RunWorkflowResponse> {
         validate::count("characters in the lane key", lane_key.chars().count(), LANE_KEY_CHARS)?;
         require_profiles(&graph.plan, self.context.caller)?;
@@ -182,6 +184,8 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Refuses anyone but a person if a restore from a backup stopped the workflow. Only a restore leaves a
+    /// stopped workflow in the inbox.
     pub fn require_person_if_restored(&self) -> Result<()> {
         let workflow = self.state.workflow();
         if workflow.in_inbox && workflow.verdict() == WorkflowStatus::Stopped {
@@ -213,6 +217,7 @@ impl Transaction<'_> {
         Ok(StopWorkflowResponse { receipt: None, workflow: Some(self.workflow()) })
     }
 
+    /// Fails a node that has not settled, and withdraws its attempts.
     pub fn kill(&mut self, node_id: &str) -> Result<()> {
         let plan = self.state.plan.clone();
         let def = self.require_unsettled(&plan, node_id, "killed")?;
@@ -221,8 +226,8 @@ impl Transaction<'_> {
         if node.started_at.is_some() {
             self.fail(def, Failure { class: ErrorClass::Killed, error });
         } else {
-            // Its `on_fail` is not applied. If that skipped it, its children would start without waiting
-            // for its own parents, which may include a gate.
+            // The node has not started, so its `on_fail` is not applied. If `on_fail` marked it as skipped,
+            // its children would start without waiting for the node's own parents, which may include a gate.
             let status = NodeStatus::Failed.into();
             let error_class = ErrorClass::Killed.into();
             self.settle(def, Node { status, error_class, error, ..node }, &serde_json::Value::Null);

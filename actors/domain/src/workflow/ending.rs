@@ -1,5 +1,5 @@
-//! Deriving a workflow's status from its nodes, and ending it. It first gets a verdict, then its `on_exit`
-//! node runs, and only then does the verdict become its status.
+//! Deriving a workflow's status from its nodes, and ending it. It first gets a verdict, which is the status
+//! that it will end with. Then its `on_exit` node runs, and only then does the verdict become its status.
 
 use runstead_proto::{
     v1::{workflow_event::Kind as EventKind, *},

@@ -21,8 +21,9 @@ impl Failure {
         Self { class, error: prefix(error.as_ref(), ERROR_BYTES).to_owned() }
     }
 
-    /// A stored row that cannot be decoded fails the node that reads it. Refusing the command would not
-    /// do, since the board would send its result again for ever, and the other nodes would be held up.
+    /// The failure of a node that reads a stored row which is missing or cannot be decoded. The node fails,
+    /// and the command is still accepted. That command is often the board's report of a task's result, which
+    /// the board would resend for ever if it were refused, holding up the other nodes.
     pub fn unreadable(error: Error) -> Self {
         Self::new(ErrorClass::Inputs, error.message)
     }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::graph::{FanOutDef, NodeDef, plural};
 
-/// A node names this many of its failed items, each by this much of its JSON.
+/// A node lists at most this many of its failed items, each by the first `ITEM_NAME_BYTES` of its JSON.
 const NAMED_ITEMS: usize = 10;
 const ITEM_NAME_BYTES: usize = 60;
 
@@ -163,7 +163,8 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// A fan-out that has its quorum gives the items under way `drain_s` to finish, and then settles.
+    /// Once a fan-out has its quorum, which is the number of items that is enough, it waits up to `drain_s`
+    /// seconds for the items under way, and then settles.
     fn drain(&mut self, def: &NodeDef, drain_s: f64) -> Result<(), Failure> {
         let node = self.node(def);
         let is_drained = self.has_passed(node.wake_at) || self.state.attempts_at(&def.id).next().is_none();
@@ -186,7 +187,7 @@ impl Transaction<'_> {
         free_in_node.min(free_in_workflow)
     }
 
-    /// Gives whether there was an item to start.
+    /// Returns whether there was an item to start.
     fn start_next_item(&mut self, def: &NodeDef) -> Result<bool, Failure> {
         // Starting an earlier item may have failed the node.
         if self.state.status_of(&def.id) != NodeStatus::Running {
@@ -233,8 +234,8 @@ impl Transaction<'_> {
     }
 
     /// Settles the node as done if enough items succeeded: its quorum, or else a majority, or one batch.
-    /// Items that have yet to settle are cancelled. Like skipped ones, they count neither for it nor
-    /// against it.
+    /// Items that have not settled are cancelled. Cancelled and skipped items count neither as successes nor
+    /// as failures.
     fn close_items(&mut self, def: &NodeDef) -> Result<(), Failure> {
         let mut progress = self.progress(def);
         let source = self.consolidated_source(def).and_then(|source| source.fan_out);

@@ -17,15 +17,16 @@ use crate::{
 
 /// How much of the end of a probe's output goes into its gate's output.
 const TAIL_CHARS: usize = 400;
-/// Each probe adds several records to the log, so a graph cannot have them come faster than this.
+/// The shortest pause between probes, whatever the graph asks for. Each probe adds several records to the
+/// log.
 const LEAST_PAUSE_S: f64 = 0.1;
 
 fn tail(text: &str) -> &str {
     text.char_indices().nth_back(TAIL_CHARS - 1).map_or(text, |(start, _)| &text[start..])
 }
 
-/// Holds an answer to the gate's options. A mistyped one would otherwise match no branch's condition, and
-/// still count as a decision.
+/// Refuses an answer that is not one of the gate's options, unless it is marked as `other`. A mistyped answer
+/// would otherwise match no branch's condition, and still count as a decision.
 fn checked_answer<'a>(def: &'a NodeDef, request: &'a ReleaseGateRequest) -> Result<&'a str> {
     if def.options.is_empty() {
         return Ok(&request.answer);
@@ -88,8 +89,8 @@ impl Transaction<'_> {
             }
             question => question.to_owned(),
         };
-        // If the condition could not be evaluated, nobody knows whether the gate should have been
-        // reached, so it must not answer itself.
+        // If the condition could not be evaluated, nobody knows whether the gate should have been reached, so
+        // its default option must not be chosen automatically.
         let default_option = match &def.default_option {
             Some(option) if error.is_empty() => option.clone(),
             _ => String::new(),
@@ -127,7 +128,8 @@ impl Transaction<'_> {
     /// Acts on an open gate's timer or deadline, if one has passed.
     pub fn advance_gate(&mut self, def: &NodeDef) {
         let node = self.node(def);
-        // After a restart both may have passed, and then the earlier one counts.
+        // After a restart, both the wake-up time and the deadline may have passed, and then the earlier one
+        // counts.
         let is_woken = self.has_passed(node.wake_at)
             && (node.deadline.is_none() || micros(node.wake_at) <= micros(node.deadline));
         // Only a gate that asks a person has a `gate`, which is its question.

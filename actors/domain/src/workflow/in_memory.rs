@@ -11,13 +11,14 @@ use crate::{
     settings::{DEFAULT_PROFILE, Settings},
 };
 
+/// A workflow's state, with all that the engine would otherwise keep for it.
 pub(super) struct InMemoryWorkflow {
     pub stream: StreamName,
     pub state: WorkflowState,
     pub now: Micros,
     pub seq: u64,
     pub caller: Caller,
-    /// Every cold row.
+    /// Every row that would otherwise be read from the store, such as outputs and items.
     pub found: Found,
 }
 
@@ -41,7 +42,7 @@ impl InMemoryWorkflow {
         Launch { graph: Arc::new(graph), origin, lane_key: String::new() }
     }
 
-    /// Decides a command, applies its events, and gives them.
+    /// Decides a command, applies its events, and returns them.
     pub fn execute(&mut self, command: Command) -> Result<Vec<Event>> {
         let context = Context {
             stream: &self.stream,

@@ -53,6 +53,7 @@ use crate::{
     settings,
 };
 
+/// The state of one workflow. It is cheap to clone, since each command works on a copy.
 #[derive(Clone, Default, PartialEq, Debug)]
 pub struct WorkflowState {
     /// Its id is empty until the workflow is launched.
@@ -105,7 +106,7 @@ impl WorkflowState {
         })
     }
 
-    /// The attempts that have yet to end, oldest first.
+    /// The attempts that have not ended, oldest first.
     pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
         self.attempts.values().map(|attempt| &**attempt)
     }
@@ -177,9 +178,11 @@ impl Kind for WorkflowState {
     }
 
     fn decide(&self, command: Command, context: &Context) -> Result<Decision> {
-        // Every valid graph has a node. With none to wait for, the workflow would end as done.
+        // Every valid graph has a node, so an empty plan means that the stored graph is damaged. With no node
+        // to wait for, the workflow would wrongly end as done.
         if self.exists() && self.plan.nodes.is_empty() && !matches!(command, Command::Delivered(_)) {
-            return Err(corrupt(&format!("the graph of {}", self.workflow.id), "it is not a valid plan"));
+            let cause = Plan::parse(&self.graph_json).err().unwrap_or_else(|| "it has no nodes".to_owned());
+            return Err(corrupt(&format!("the plan of {}", self.workflow.id), cause));
         }
         Transaction::new(self, context).decide(&command)
     }

@@ -85,11 +85,12 @@ impl Transaction<'_> {
     /// The inputs that were stored when the node opened, and then, for a batch, the items in it.
     fn prompt_inputs(&self, def: &NodeDef, item: Option<&Item>) -> Result<String, Failure> {
         let mut inputs = String::new();
-        if let Some(row) = self.read_row(keys::inputs(&def.id)) {
+        if let Some(row) = self.required_row(keys::inputs(&def.id), "the row with its inputs")? {
             inputs += &text::decode("the row with its inputs", &row).map_err(Failure::unreadable)?;
         }
         let (Some(consolidate), Some(batch)) = (&def.consolidate, item) else { return Ok(inputs) };
-        // In a dry run, a batch that has yet to be looked up is empty.
+        // While the command is only being tried to learn which rows it reads, a batch that has not been
+        // fetched is empty.
         if batch.item_json.is_empty() {
             return Ok(inputs);
         }
@@ -103,6 +104,7 @@ impl Transaction<'_> {
         Ok(inputs)
     }
 
+    /// The prompt for an attempt at a node, or at one item of it. `tries` says how earlier attempts ended.
     pub fn prompt(&self, def: &NodeDef, item: Option<&Item>, tries: &Tries) -> Result<String, Failure> {
         let inputs = self.prompt_inputs(def, item)?;
         let lines = self.state.steering_lines(&def.id);

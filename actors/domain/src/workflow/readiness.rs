@@ -5,6 +5,7 @@ use runstead_proto::v1::{ErrorClass, NodeStatus};
 use super::WorkflowState;
 use crate::graph::NodeDef;
 
+/// What a pending node's parents allow it to do.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Readiness {
     Waiting,
@@ -37,7 +38,7 @@ impl Upstream {
         let status = state.status_of(&def.id);
         let is_failed_or_blocked = is_blocked || status == NodeStatus::Failed;
         let is_order_satisfied = if is_failed_or_blocked {
-            // What is ordered after this node must still wait for what this node was ordered after.
+            // With `order_only` edges from A to B to C, B's failure does not free C while A is unsettled.
             let mut ordered_after =
                 state.plan.parents(def).filter(|parent| def.order_only.contains(&parent.id));
             ordered_after.all(|parent| self.is_order_satisfied(parent))

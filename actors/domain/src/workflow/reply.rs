@@ -51,7 +51,8 @@ pub(super) fn without_thinking(reply: &str) -> String {
                 rest = rest.split_once(closing).map_or("", |(_, after)| after);
                 continue 'reading;
             }
-            // Some chat templates write the opening tag into the prompt.
+            // Some chat templates write the opening tag into the prompt, so the reply has only the closing
+            // tag. All that came before it was thinking.
             if let Some(after) = rest.strip_prefix(closing)
                 && (begins_line(&kept) || ends_line(after))
             {
@@ -86,6 +87,7 @@ pub(super) fn last_fenced(reply: &str) -> Option<(Value, &str)> {
     leading_block(from_last_fence(reply)?)
 }
 
+/// The reply from its last fence on, or all of it if it has no fence.
 pub(super) fn without_drafts(reply: &str) -> &str {
     from_last_fence(reply).unwrap_or(reply)
 }

@@ -65,7 +65,8 @@ impl Transaction<'_> {
     /// A precheck is a command that decides whether an item's agent runs at all.
     fn on_precheck_ended(&mut self, def: &NodeDef, attempt: Attempt, outcome: Outcome, output: &str) {
         match outcome {
-            // A worker that vanished says nothing about the item, so the check is made again.
+            // The worker was lost before the precheck had a result, so the item is not skipped, and the
+            // precheck runs again.
             Outcome::Failed(failure) if failure.class == ErrorClass::Crashed => {
                 self.retry_or_fail(def, &attempt, failure, output);
             }
@@ -102,8 +103,8 @@ impl Transaction<'_> {
         }
     }
 
-    /// Adds an attempt's tokens to the totals, and gives its node with them added too. It gives `None` for
-    /// an attempt that cost nothing.
+    /// Adds an attempt's tokens to the totals, and returns its node with them added too. It returns `None`
+    /// for an attempt that cost nothing.
     fn charge(&mut self, def: &NodeDef, attempt: &Attempt, run: &Run, output: &str) -> Option<Node> {
         if attempt.kind() != AttemptKind::Agent {
             return None;

@@ -14,7 +14,8 @@ const FIRST_PAUSE_S: f64 = 5.0;
 const LATER_PAUSE_S: f64 = 20.0;
 const RATE_LIMIT_PAUSE_S: f64 = 300.0;
 
-/// Whether what was spent, with one more attempt at the mean cost, reaches the cap.
+/// Whether the `tokens` that `paid_count` attempts have spent, plus one more attempt at their mean cost,
+/// reach the cap.
 fn reaches(cap: u64, tokens: u64, paid_count: u64) -> bool {
     tokens.saturating_add(tokens.checked_div(paid_count).unwrap_or(0)) >= cap
 }
@@ -36,7 +37,7 @@ impl Transaction<'_> {
         Failure::new(ErrorClass::BudgetExhausted, format!("it has used {spent} of its {cap} tokens"))
     }
 
-    /// Starts the next attempt, or gives the failure that is final.
+    /// Starts the next attempt. If none is allowed, it returns the failure that the node or item ends with.
     pub fn try_again(
         &mut self,
         def: &NodeDef,
@@ -54,8 +55,8 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Counts a retry against the limit for this kind of failure, and gives the pause before it in seconds.
-    /// If no retry is left, it gives the failure back.
+    /// Counts a retry against the limit for this kind of failure, and returns the pause before it in seconds.
+    /// If no retry is left, it returns the failure.
     ///
     /// A transient retry follows a failure in which the agent produced nothing. A bounded retry follows one
     /// that cut its work short.
@@ -75,11 +76,13 @@ impl Transaction<'_> {
             _ => false,
         };
         match failure.class {
-            // A worker that vanishes says nothing about the work, so it draws on no allowance.
+            // Losing a worker is no fault of the node, so this retry has its own limit, and does not count
+            // against the node's or the workflow's retries.
             Crashed if tries.lost_count + 1 < MAX_LOST_WORKERS => {
                 tries.lost_count += 1;
                 Ok(0.0)
             }
+            // An answer that does not fit its schema gets one retry, whose prompt says what was wrong.
             Schema if may_retry && tries.correction.is_empty() => {
                 tries.correction = failure.error;
                 Ok(0.0)

@@ -12,8 +12,14 @@ const LIST_LENGTH: usize = 100;
 struct Expectation {
     reference: String,
     value: Value,
-    /// Whether any other value at that place would do as well.
-    accepts_any: bool,
+    wanted: Wanted,
+}
+
+/// Whether a node needs the expected value itself, or would accept any other value at that place.
+#[derive(Clone, Copy, PartialEq)]
+enum Wanted {
+    ThisValue,
+    AnyValue,
 }
 
 /// Two items for a fan-out, with the fields that its goal uses.
@@ -55,29 +61,30 @@ fn with_value_at(answer: &Value, path: &str, value: Value) -> Option<Value> {
 
 fn expectations(reader: &NodeDef) -> Vec<Expectation> {
     let mut all = Vec::new();
-    let mut expect = |reference: &str, value: Value, accepts_any: bool| {
-        all.push(Expectation { reference: reference.to_owned(), value, accepts_any });
+    let mut expect = |reference: &str, value: Value, wanted: Wanted| {
+        all.push(Expectation { reference: reference.to_owned(), value, wanted });
     };
     if let Some(Ok(condition)) = reader.when.as_deref().map(when::parse) {
         for (reference, value) in condition.equalities() {
-            expect(reference, value.clone(), false);
+            expect(reference, value.clone(), Wanted::ThisValue);
         }
     }
     for (field, reference) in reader.references() {
         match field {
-            "fanout.items_from" => expect(reference, items_for(reader), false),
-            "when" => expect(reference, json!(true), true),
-            _ => expect(reference, json!(format!("sample {reference}")), true),
+            "fanout.items_from" => expect(reference, items_for(reader), Wanted::ThisValue),
+            "when" => expect(reference, json!(true), Wanted::AnyValue),
+            _ => expect(reference, json!(format!("sample {reference}")), Wanted::AnyValue),
         }
     }
     for (id, paths) in &reader.requires {
         for path in paths {
-            expect(&format!("{id}.{path}"), json!(format!("sample {id}.{path}")), true);
+            expect(&format!("{id}.{path}"), json!(format!("sample {id}.{path}")), Wanted::AnyValue);
         }
     }
     all
 }
 
+/// Makes up the answer of one agent node.
 pub(super) fn answer(plan: &Plan, def: &NodeDef) -> Value {
     let answer_schema = def.answer_schema();
     let mut answer = if answer_schema.is_null() {
@@ -89,7 +96,7 @@ pub(super) fn answer(plan: &Plan, def: &NodeDef) -> Value {
     if def.fanout.is_some() {
         return answer;
     }
-    for Expectation { reference, value, accepts_any } in plan.nodes.iter().flat_map(expectations) {
+    for Expectation { reference, value, wanted } in plan.nodes.iter().flat_map(expectations) {
         let Some((_, path)) = plan.resolve(&reference).filter(|(source, _)| source.id == def.id) else {
             continue;
         };
@@ -100,7 +107,7 @@ pub(super) fn answer(plan: &Plan, def: &NodeDef) -> Value {
         // Where the schema left the choice open, the first node that needs a certain value decides it.
         let is_open = match descend(&answer, path) {
             None => true,
-            Some(Value::String(text)) => !accepts_any && text.starts_with("sample "),
+            Some(Value::String(text)) => wanted == Wanted::ThisValue && text.starts_with("sample "),
             Some(_) => false,
         };
         if is_open

@@ -24,6 +24,7 @@ pub struct Script {
     pub failures: BTreeSet<String>,
 }
 
+/// One thing that happened in a simulation.
 #[allow(clippy::large_enum_variant)]
 pub enum Step {
     /// A task, with the prompt or the command that it was for.
@@ -39,6 +40,7 @@ pub enum Step {
     },
 }
 
+/// The course and the result of a simulation.
 pub struct Simulation {
     pub steps: Vec<Step>,
     pub workflow: Workflow,
@@ -90,7 +92,7 @@ struct Simulator<'a> {
     script: &'a Script,
     host: InMemoryWorkflow,
     steps: Vec<Step>,
-    /// The results of dispatched tasks that the workflow has yet to be given, oldest first.
+    /// The results of dispatched tasks that have not been passed to the workflow, oldest first.
     replies: VecDeque<Command>,
     /// The made-up answer of each node so far, by position.
     samples: HashMap<usize, String>,
@@ -143,6 +145,7 @@ impl Simulator<'_> {
     }
 }
 
+/// Runs a graph until nothing more can happen.
 pub fn simulate(graph: Compiled, script: &Script) -> Result<Simulation> {
     script.check_node_ids(&graph.plan)?;
     let host = InMemoryWorkflow::new()?;

@@ -1,7 +1,11 @@
 //! The work of one command on a workflow. Each event is applied at once to a copy of the state, so that later
-//! steps of the same command see it. Nothing is stored until the host commits the resulting decision.
+//! steps of the same command see it. Nothing is stored until the engine commits the resulting decision.
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+};
 
 use bytes::Bytes;
 use runstead_proto::{
@@ -16,6 +20,7 @@ use serde_json::Value;
 use super::{Command, WorkflowState, corrupt, failure::Failure, keys, outputs::decode_item};
 use crate::{Changes, Context, Decision, Need, graph::NodeDef};
 
+/// One command in progress on a workflow. The other files of this module add the rules as its methods.
 pub(super) struct Transaction<'a> {
     /// The state as the events so far leave it.
     pub state: WorkflowState,
@@ -30,7 +35,7 @@ pub(super) struct Transaction<'a> {
     outputs: RefCell<HashMap<String, Rc<Value>>>,
     /// The cold rows that were asked for, and that the context does not have.
     needs: RefCell<Vec<Need>>,
-    /// A dry run only finds out which rows the host must look up, so it goes on past those that it lacks.
+    /// A dry run only finds out which rows the engine must look up, so it goes on past those that it lacks.
     is_dry_run: bool,
 }
 
@@ -49,7 +54,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Runs the command without keeping its events, and gives the cold rows that it asked for and lacked.
+    /// Runs the command without keeping its events, and returns the cold rows that it asked for and lacked.
     pub fn dry_run(mut self, command: &Command) -> Vec<Need> {
         self.is_dry_run = true;
         // A refusal comes again when the command is decided, and is reported then.
@@ -86,12 +91,12 @@ impl<'a> Transaction<'a> {
         self.state.workflow().clone()
     }
 
-    /// A copy of the node's state. It is empty for a node that this command has yet to add.
+    /// A copy of the node's state. It is empty for a node that this command has not added yet.
     pub fn node(&self, def: &NodeDef) -> Node {
         self.state.nodes.get(def.id.as_str()).map(|node| Node::clone(node)).unwrap_or_default()
     }
 
-    /// Reads a cold row. In a dry run, one that the host has yet to look up reads as absent.
+    /// Reads a cold row. In a dry run, one that the engine has not looked up reads as absent.
     pub fn read_row(&self, key: Vec<u8>) -> Option<Bytes> {
         if let Some(written) = self.written.get(&key) {
             return written.clone();
@@ -124,7 +129,18 @@ impl<'a> Transaction<'a> {
         if let Some(cached) = self.outputs.borrow().get(&def.id) {
             return Ok(cached.clone());
         }
-        let output = self.state.output(&def.id, |key| self.read_row(key)).map_err(Failure::unreadable)?;
+        let lacks_row = Cell::new(false);
+        let read = |key: Vec<u8>| {
+            let row = self.read_row(key);
+            if row.is_none() {
+                lacks_row.set(true);
+            }
+            row
+        };
+        let output = self.state.output(&def.id, read).map_err(Failure::unreadable)?;
+        if lacks_row.get() && !self.is_dry_run {
+            return Err(Failure::unreadable(corrupt(&format!("the output of {}", def.id), "it is missing")));
+        }
         let output = Rc::new(output.unwrap_or(Value::Null));
         self.outputs.borrow_mut().insert(def.id.clone(), output.clone());
         Ok(output)

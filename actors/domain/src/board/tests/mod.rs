@@ -16,7 +16,7 @@ use crate::{Caller, Changes, Context, Found, Kind, Need, RunScope, Stamp, settin
 
 const SECOND: Micros = 1_000_000;
 
-/// The default board, with a stand-in for the host that stores its rows and keeps its time.
+/// The default board, with a stand-in for the engine that stores its rows and keeps its time.
 #[derive(Clone)]
 struct Fixture {
     state: BoardState,
@@ -141,7 +141,7 @@ impl Fixture {
         }
     }
 
-    /// Decides and applies a command as the host does. Every blob exists here, and has 3 bytes.
+    /// Decides and applies a command as the engine does. Every blob exists here, and has 3 bytes.
     fn run(&mut self, caller: &Caller, command: Command) -> Result<Bytes> {
         let stream = stream();
         let settings = Settings::default();
@@ -243,7 +243,7 @@ impl Fixture {
         RunScope { task, lease_id: lease.id, profile: lease.run.clone().unwrap().profile }
     }
 
-    /// Gives a worker with this many free slots what there is, and returns those runs.
+    /// Assigns ready tasks to a worker with this many free slots, and returns their runs.
     fn dispatch_to(&mut self, worker: Worker, free_slots: usize) -> Vec<RunScope> {
         let assignments = self.state.plan(&mut [Vacancy { worker: Arc::new(worker), free_slots }]);
         let seq = self.events.len() as u64;

@@ -84,7 +84,7 @@ fn a_superseded_token_is_told_to_stop_and_no_token_finishes_nothing() {
     assert_eq!(reason(fixture.create_as(&stale, spec(&[]))), Some(Reason::RunOver));
     assert_eq!(reason(fixture.run(&person(), completing(&id, false))), Some(Reason::RunTokenRequired));
     assert_eq!(reason(fixture.run(&agent(), completing(&id, true))), Some(Reason::PermissionDenied));
-    // The first run's late verdict and expiry are no judgement on the second.
+    // The first run's late verdict and expiry must not affect the second run.
     fixture.finish(&first, RunOutcome::Completed);
     fixture.ok(&Caller::system(), Command::Expire { lease_id: first.lease_id });
     assert_eq!(fixture.status(&id), Running);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Expander, Scope, id_of};
 use crate::graph::{
     MAX_NODES, Object, Purpose,
-    binding::{self, Use, Values},
+    binding::{self, TextKind, Use, Values},
     json::{strings, take_list},
     library, refs, template,
     when::is_truthy,
@@ -66,7 +66,7 @@ impl Expander<'_> {
         }
     }
 
-    /// Gives the nodes of one entry of `include`. The seeds are filled first and the inner graph after
+    /// Returns the nodes of one entry of `include`. The seeds are filled first and the inner graph after
     /// them, so that no text is filled twice.
     fn include(
         &mut self,
@@ -93,7 +93,8 @@ impl Expander<'_> {
         values.extend(seeds.clone());
         let (mut nodes, mut inner_scope) = self.expand_graph(&mut inner, &prefix, values);
 
-        // An included graph's `defaults` are ignored, but they may be all that uses one of its parameters.
+        // An included graph's `defaults` are ignored, but a parameter that only they refer to must not be
+        // reported as unused.
         if let Some(defaults) = inner.get("defaults") {
             inner_scope.variant_keys.extend(binding::keys_in(defaults));
         }
@@ -136,7 +137,7 @@ impl Expander<'_> {
         let mut seeds = Values::new();
         let Some(Value::Object(written)) = entry.get_mut("seeds") else { return seeds };
         for (key, seed) in written {
-            self.binder(scope).bind_text("", field, seed, false);
+            self.binder(scope).bind_text("", field, seed, TextKind::Plain);
             let Value::String(text) = seed else { continue };
             // In a check, placeholders may have no value yet. Their braces would be reported as braces in
             // the seed's value, so a letter stands in for each.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     Findings, Object, Purpose, Source,
-    binding::{Binder, GROWTH_BYTES, Use, Values},
+    binding::{Binder, GROWTH_BYTES, TextKind, Use, Values},
     checker::{self, Checker},
     grammar::{self, Type, VALUE_BYTES},
     json::take_list,
@@ -22,6 +22,7 @@ const MAX_PARAMETERS: usize = 256;
 /// The keys of a graph that mean nothing once it has been expanded.
 const SOURCE_ONLY_KEYS: [&str; 5] = ["params", "run_context", "include", "description", "provenance"];
 
+/// One flat graph, which still has to be checked as a whole.
 pub(super) struct Expanded {
     pub graph: Object,
     /// The nodes that `where` leaves out. They are still in the graph, so that they are checked too.
@@ -50,7 +51,7 @@ struct Scope<'a> {
     variant_keys: BTreeSet<String>,
 }
 
-/// [`checker::check_node`] lets through only nodes that have an id.
+/// A node's id. It is never missing, because [`checker::check_node`] lets through only nodes that have an id.
 fn id_of(node: &Object) -> &str {
     node.get("id").and_then(Value::as_str).unwrap_or_default()
 }
@@ -62,7 +63,7 @@ pub(super) fn expand(source: &Source, purpose: Purpose, findings: &mut Findings)
     let (mut nodes, mut scope) = expander.expand_graph(&mut graph, "", source.bindings.clone());
     let mut defaults = graph.shift_remove("defaults").unwrap_or_else(|| json!({}));
     if let Some(context) = defaults.get_mut("context") {
-        expander.binder(&mut scope).bind_text("", "defaults.context", context, false);
+        expander.binder(&mut scope).bind_text("", "defaults.context", context, TextKind::Plain);
     }
     let Expander { findings, excluded, grown_bytes, .. } = expander;
 
@@ -153,7 +154,7 @@ impl Expander<'_> {
         }
     }
 
-    /// Takes the nodes out of a graph, and gives them with the nodes of the graphs that it includes. Their
+    /// Takes the nodes out of a graph, and returns them with the nodes of the graphs that it includes. Their
     /// ids do not have `prefix` yet.
     fn expand_graph<'p>(
         &mut self,

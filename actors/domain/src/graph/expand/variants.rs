@@ -52,7 +52,7 @@ impl Expander<'_> {
         }
     }
 
-    /// Gives a tune's value, and checks that the values which a node has `listed` for it are in its domain.
+    /// Returns a tune's value, and checks that the values which a node has `listed` for it are in its domain.
     fn tune_value<'v>(
         &mut self,
         name: &str,

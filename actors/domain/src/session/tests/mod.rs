@@ -11,7 +11,7 @@ use runstead_proto::v1::*;
 use super::{Command, SessionState};
 use crate::{Caller, Changes, Context, Found, Kind, Stamp, settings, settings::Settings};
 
-/// A session, with a stand-in for the host that stores its cold rows and its messages.
+/// A session, with a stand-in for the engine that stores its cold rows and its messages.
 struct Fixture {
     state: SessionState,
     settings: Settings,

@@ -21,8 +21,8 @@ use crate::{
     settings::Settings,
 };
 
-/// A workflow in memory, with the test in the place of the board and its workers. After every command it
-/// also checks the invariants that the host and the clients rely on.
+/// A workflow in memory, with the test in the place of the board and its workers. After every command it also
+/// checks the invariants that the engine and the clients rely on.
 struct Harness {
     host: InMemoryWorkflow,
     source: Source,
@@ -93,7 +93,7 @@ impl Harness {
         &self.host.state
     }
 
-    /// Decides a command as the real host does, with only the rows that dry runs have asked for.
+    /// Decides a command as the real engine does, with only the rows that dry runs have asked for.
     fn decided_by_a_host(&self, command: &Command) -> Result<Vec<Event>> {
         let InMemoryWorkflow { stream, state, now, seq, caller, found: all } = &self.host;
         let settings = &Settings::default();

@@ -289,6 +289,19 @@ fn an_output_that_cannot_be_decoded_fails_the_node_that_reads_it() {
 }
 
 #[test]
+fn an_output_that_is_missing_from_the_store_fails_the_node_that_reads_it() {
+    let mut harness = Harness::of(&[
+        plain_agent("a", &[]),
+        plain_agent("slow", &[]),
+        plain_agent("reader", &["a", "slow"]),
+    ]);
+    harness.finish(&["a"]);
+    harness.host.found.rows.remove(&keys::output("a"));
+    harness.finish(&["slow"]);
+    assert_eq!(harness.nodes(), "a:done slow:done reader:failed(inputs)");
+}
+
+#[test]
 fn a_workflow_whose_graph_cannot_be_decoded_does_not_end_as_done() {
     let mut harness = Harness::of(&[plain_agent("a", &[])]);
     let mut rows = harness.state().rows();
