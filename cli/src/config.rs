@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::input::read_text;
 
+/// The contents of `config.toml`. Every key has a default.
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -87,7 +88,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The defaults, if there is no file. Relative paths in it start from its folder.
+    /// Reads the file, or returns the defaults if there is none. Relative paths in it start from its folder.
     pub fn load(path: &Path) -> Result<Self> {
         let text = match read_text(path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Self::default()),

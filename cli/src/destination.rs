@@ -9,6 +9,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
+/// A file that is being written. Call `finish` to put it in place, since dropping it discards a temporary
+/// file.
 pub enum Destination {
     /// A temporary file that only its owner can read, and the path to which it is renamed at the end.
     Temporary(NamedTempFile, PathBuf),
@@ -37,6 +39,8 @@ impl Destination {
         let target = target.with_context(unwritable)?;
         let folder = target.parent().filter(|folder| folder.is_dir());
         let folder = folder.with_context(|| format!("{}: its folder does not exist", unwritable()))?;
+        // Only the kind of the error is kept, because its text names a temporary file that the user never
+        // chose.
         let temporary = NamedTempFile::new_in(folder)
             .map_err(|cause| io::Error::from(cause.kind()))
             .with_context(unwritable)?;
@@ -88,7 +92,8 @@ impl Write for Destination {
 
 /// Creates or replaces a file that only its owner can read.
 pub fn write_private(path: &Path, text: &str) -> Result<()> {
-    let mut file = Destination::open(path, true)?;
+    let may_replace = true;
+    let mut file = Destination::open(path, may_replace)?;
     file.write_all(text.as_bytes()).with_context(|| format!("{} cannot be written", path.display()))?;
     file.finish()
 }

@@ -8,15 +8,15 @@ use rustix::process::{Pid, Signal, kill_process};
 
 /// Runs a worker's command under its supervisor.
 pub const SUPERVISE: &str = "--supervise";
-/// Runs a program in a sandbox, and ends it when its parent goes away. The gateway starts MCP servers
-/// this way, and the built-in agent its commands.
+/// Runs a program in a sandbox, and ends the program when its parent goes away, so that it is tethered to the
+/// parent. The gateway starts MCP servers this way, and the built-in agent starts its commands this way.
 pub const TETHER: &str = "--tether";
 /// Finds out which sandbox mechanism works on this machine, and prints it.
 pub const FIND_SANDBOX: &str = "--find-sandbox";
 /// Runs the built-in agent on one card, node or turn.
 pub const AGENT: &str = "--agent";
 
-/// On Linux this still works after an upgrade has replaced the file.
+/// This program's executable. On Linux the path still works after an upgrade has replaced the file.
 const OWN_FILE: &str = "/proc/self/exe";
 
 /// This program's path, followed by one argument.

@@ -15,6 +15,7 @@ use crate::{config::Config, destination::write_private, input::read_text};
 /// Where the manual's systemd unit keeps its secrets.
 const SERVICE_ENVIRONMENT_FILE: &str = "/etc/runstead.env";
 
+/// The absolute path of the data folder, which need not exist yet.
 pub struct Home(PathBuf);
 
 /// Where the folder's gateway listens. `serve` writes it, and removes it on a clean stop.
@@ -71,7 +72,8 @@ impl Home {
         [token, owner_token, vault_key, store_password].into_iter().flatten().collect()
     }
 
-    /// Only its owner can open a new folder, since it holds every conversation.
+    /// Creates the folder if need be. Only its owner can open a new folder, since it holds every
+    /// conversation.
     pub fn create(&self) -> Result<()> {
         let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
         created.with_context(|| format!("the data folder {} cannot be created", self.0.display()))
@@ -128,14 +130,22 @@ impl Home {
         self.secret_key()
     }
 
-    /// Keeps other gateways out of the folder, as a store in it would.
+    /// Locks the folder against other gateways until the returned file is dropped. An embedded store takes
+    /// such a lock by itself.
     pub fn lock(&self) -> Result<fs::File> {
         let folder = fs::File::open(&self.0)?;
-        folder.try_lock().map_err(|_| runstead_store::StoreError::Locked(self.0.clone()))?;
-        Ok(folder)
+        match folder.try_lock() {
+            Ok(()) => Ok(folder),
+            Err(fs::TryLockError::WouldBlock) => {
+                Err(runstead_store::StoreError::Locked(self.0.clone()).into())
+            }
+            Err(fs::TryLockError::Error(cause)) => {
+                Err(cause).with_context(|| format!("the data folder {} cannot be locked", self.0.display()))
+            }
+        }
     }
 
-    /// Names the database into which the folder's store has been copied.
+    /// The file that `runstead migrate` leaves, which names the database into which the store was copied.
     pub fn migration_file(&self) -> PathBuf {
         self.0.join("migrated")
     }
@@ -165,6 +175,7 @@ impl Home {
         Some(address)
     }
 
+    /// The token for calls: `RUNSTEAD_TOKEN`, or else the owner's.
     pub fn token(&self) -> Result<String> {
         // A failed `export RUNSTEAD_TOKEN=$(...)` leaves an empty value, which must not mean the owner.
         ensure!(
@@ -177,7 +188,8 @@ impl Home {
         })
     }
 
-    /// `None` if this folder's gateway is meant, and is not running.
+    /// Connects to the gateway. It returns `None` if no `RUNSTEAD_ADDR` is set and this folder's gateway is
+    /// not running.
     pub async fn try_connect(&self) -> Result<Option<Client>> {
         let Some(address) = self.address() else { return Ok(None) };
         let token = self.token()?;

@@ -42,6 +42,8 @@ pub async fn session(client: &Client, prefix: &str) -> Result<String> {
         page_size: LISTED_CANDIDATES,
         ..Default::default()
     };
+    // If the token may not list sessions, or the listing is broken, a whole id must still work. So these
+    // errors count as an empty list, and the command's own call reports any error that remains.
     let summaries = match client.call(request).await {
         Ok(page) => page.sessions,
         Err(error)
@@ -87,7 +89,7 @@ pub async fn session_if_any(client: &Client, prefix: Option<String>) -> Result<S
     }
 }
 
-/// A token that may not list gets an empty list, so that it can still use a whole id.
+/// Turns a refusal to list into an empty list, so that a token that may not list can still use a whole id.
 fn empty_if_denied<T>(page: runstead_client::Result<Vec<T>>) -> Result<Vec<T>> {
     match page {
         Err(error) if error.reason() == Reason::PermissionDenied => Ok(Vec::new()),
@@ -105,7 +107,8 @@ async fn workflow_ids(client: &Client, request: ListWorkflowsRequest) -> Result<
     summaries.into_iter().map(|summary| Ok(summary.workflow.required("workflow")?.id)).collect()
 }
 
-/// The prefix may leave out the `wf_`. A graph's name means its latest workflow.
+/// The workflow that the text means: a prefix of its id, which may leave out the `wf_`, or a graph's name for
+/// that graph's latest workflow.
 pub async fn workflow(client: &Client, text: &str) -> Result<String> {
     let text = text.strip_prefix("workflow/").unwrap_or(text);
     ensure!(!text.is_empty(), "the run's id is empty");
@@ -124,7 +127,7 @@ pub async fn workflow(client: &Client, text: &str) -> Result<String> {
     Ok(latest.unwrap_or_else(|| text.to_owned()))
 }
 
-/// The prefix may leave out the `sc_`. A name serves too.
+/// The schedule that the text means: its name, or a prefix of its id, which may leave out the `sc_`.
 pub async fn schedule(client: &Client, text: &str) -> Result<String> {
     let text = text.strip_prefix("schedule/").unwrap_or(text);
     ensure!(!text.is_empty(), "the schedule's id is empty");
@@ -140,7 +143,7 @@ pub async fn schedule(client: &Client, text: &str) -> Result<String> {
     })
 }
 
-/// The prefix of an open connection operation's id may leave out the `co_`.
+/// The open connection operation that a prefix of its id means. The prefix may leave out the `co_`.
 pub async fn connection(client: &Client, text: &str) -> Result<String> {
     let text = text.strip_prefix("connection/").unwrap_or(text);
     ensure!(!text.is_empty(), "the card's id is empty");

@@ -23,6 +23,7 @@ use unicode_width::UnicodeWidthStr;
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 
+/// How a command prints: as JSON lines for scripts, or as text for people.
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
@@ -168,7 +169,8 @@ pub fn author_name(author: Option<&Author>) -> &str {
     }
 }
 
-/// An error that prints nothing. It ends the program with this status, once all that there is to say has been printed.
+/// An error that only ends the program with this status. The command has already printed all that it has to
+/// say.
 #[derive(Debug)]
 pub struct Exit(pub u8);
 

@@ -46,7 +46,7 @@ async fn find_mechanism() -> Result<Mechanism> {
         .context("no sandbox is to be had")
 }
 
-/// Such as `namespaces, strict`.
+/// A sandbox's mechanism and level in words, such as `namespaces, strict`.
 pub fn name(confinement: Option<&Confinement>) -> String {
     match confinement {
         None => "unknown".to_owned(),

@@ -20,7 +20,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// `None` means the data folder's own.
+    /// The database that the flag or the configuration names. `None` means the data folder's own store.
     pub fn url(&self, config: &Config) -> Result<Option<PostgresUrl>> {
         Ok(self.store.as_ref().or(config.store.as_ref()).map(|url| url.parse()).transpose()?)
     }
@@ -38,8 +38,8 @@ impl Store {
     }
 }
 
-/// Any process can read another's command line. So if `--store` has a password, this program starts anew
-/// with the URL in its environment. It returns if there is no need, or that fails.
+/// Any process can read another's command line. So if `--store` has a password, this program executes itself
+/// again with the URL in its environment. This returns only if there is no password, or if executing fails.
 pub fn keep_password_off_command_line(words: &[OsString]) {
     let own_words = words.iter().take_while(|word| *word != "--").map(|word| word.to_string_lossy());
     let Some((index, flag)) =

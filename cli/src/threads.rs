@@ -5,11 +5,14 @@ use std::{sync::Arc, thread, time::Duration};
 use anyhow::Result;
 use tokio::runtime::Builder;
 
-/// Unoptimised, connecting to a server outgrows the usual 2 MiB. Only what is used takes memory.
+/// Each thread's stack. In a debug build, connecting to a server needs more than the usual 2 MiB. Only the
+/// part that is used takes memory.
 const STACK_BYTES: usize = 8 << 20;
-/// A thread blocked on standard input must not keep the process alive.
+/// How long the runtime waits for its threads at exit. A thread that is blocked on standard input must not
+/// keep the process alive.
 const LAST_WAIT: Duration = Duration::from_millis(200);
 
+/// The threads of the async runtime.
 #[derive(Clone, Copy)]
 pub enum Threads {
     OnePerCore,
@@ -19,8 +22,9 @@ pub enum Threads {
 }
 
 impl Threads {
-    /// On PostgreSQL a command would change threads four times. On two cores that costs more than a
-    /// second thread gains, since the indexer needs a core too.
+    /// The threads for `runstead serve`, where `asked` is its `--threads`. With several threads on
+    /// PostgreSQL, each command to the gateway moves between threads four times. On two cores that costs more
+    /// than a second thread gains, since the search indexer needs a core too.
     pub fn of_gateway(asked: Option<u16>, is_on_postgresql: bool) -> Self {
         let is_small = thread::available_parallelism().is_ok_and(|cores| cores.get() <= 2);
         match asked {
@@ -38,7 +42,8 @@ impl Threads {
             builder.worker_threads(count.into());
         }
         let runtime = Arc::new(builder.enable_all().thread_stack_size(STACK_BYTES).build()?);
-        // Boxed, or each call that it passes through would keep a copy of it on the stack.
+        // The future is large. Unless it is boxed, each function that it passes through keeps a copy on the
+        // stack.
         let command = Box::pin(command);
         let outcome = match self {
             Self::One => runstead_actors::block_on_with_actors(&runtime, command),

@@ -45,12 +45,13 @@ const ATTRIBUTES: [&str; 31] = [
     "metadata",
     "tools",
 ];
+/// The room for the names and values of all of a session's attributes.
 const ATTRIBUTES_BYTES: usize = 15_000;
 /// These fields are discarded and worked out again from the messages, since Hermes resets them on compaction.
 const DERIVED: [&str; 3] = ["message_count", "tool_call_count", "last_active"];
 const HASH_DIGITS: usize = 20;
 
-/// Why each session ended, by its id. That tells how its children relate to it.
+/// Why each session ended, by its id. A parent's reason tells whether its child is a fork or a continuation.
 pub type EndReasons = HashMap<String, String>;
 
 pub fn record_end_reason(row: &Map<String, Value>, end_reasons: &mut EndReasons) {
@@ -59,6 +60,7 @@ pub fn record_end_reason(row: &Map<String, Value>, end_reasons: &mut EndReasons)
     }
 }
 
+/// Converts a session's row, whose field `messages` holds the rows of its messages.
 pub fn convert(row: Map<String, Value>, end_reasons: &EndReasons) -> Result<Conversation, String> {
     let mut row = Row(row);
     let mut ignored_fields = BTreeSet::new();
@@ -70,7 +72,7 @@ pub fn convert(row: Map<String, Value>, end_reasons: &EndReasons) -> Result<Conv
     let mut session = session(&mut row, end_reasons)?;
     session.started_at = session.started_at.or_else(|| messages.first()?.time);
     if messages.iter().any(|message| message.usage.is_some()) {
-        // The session's figure covers its messages', which would otherwise count twice.
+        // The session's usage in the source includes that of its messages, which would otherwise count twice.
         let counted = messages.iter().filter_map(|message| message.usage).fold(Usage::default(), Usage::plus);
         session.imported_usage = session.imported_usage.map(|usage| usage.minus(counted));
     }

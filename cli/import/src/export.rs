@@ -1,7 +1,7 @@
 //! Writes and parses Runstead's own export of a session. It is JSON Lines: a header, and then each record,
 //! after the blobs that it needs.
 //!
-//! A record's row changes are left out. They follow from its event, and an import derives them again.
+//! A record's row changes are left out. They are derived from its event, so an import derives them again.
 
 use std::collections::HashSet;
 
@@ -21,7 +21,7 @@ use crate::missing_from_reply;
 const MARK: &str = "runstead_export";
 const VERSION: u64 = 1;
 
-/// Gives every line of a session's export to `write`.
+/// Passes every line of a session's export to `write`.
 pub async fn export<E: From<Error>>(
     client: &Client,
     session_id: &str,

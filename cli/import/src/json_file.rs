@@ -13,8 +13,10 @@ use crate::{
 };
 
 const EXPECTED: &str = "expected a session with \"messages\", a message with \"role\", or a Runstead export";
+/// The problem that is reported for an unparsable line that a single message follows.
 const GAP: &str = "its session now has a gap, which importing a mended file does not fill in place";
 
+/// Passes each session, export line and problem in the file to `sink`.
 pub fn read(path: &Path, sink: Sink) -> Result<(), String> {
     let end_reasons = survey(path)?;
     let mut converter = Converter { sink, end_reasons, broken_line: None, single_messages: BTreeMap::new() };
@@ -60,6 +62,7 @@ struct SingleMessages {
     messages: Vec<Value>,
 }
 
+/// The second pass over the file, which turns its JSON values into items for `sink`.
 struct Converter<'a> {
     sink: Sink<'a>,
     end_reasons: EndReasons,

@@ -37,7 +37,7 @@ pub fn visit(path: &Path, visitor: Visitor) -> io::Result<()> {
     }
     let mut whole = Vec::new();
     open(path)?.take(VALUE_BYTES + 1).read_to_end(&mut whole)?;
-    // Nothing follows, so it does not matter whether the visitor broke off.
+    // The whole file is parsed in this one call, so there is nothing left to skip if the visitor breaks.
     let _ = parse(&whole, 1, visitor);
     Ok(())
 }

@@ -68,7 +68,8 @@ fn parse_enum<E>(prefix: &str, word: &str, from_name: fn(&str) -> Option<E>) -> 
 }
 
 impl SourceTask {
-    /// `folder` holds the database.
+    /// Converts a task's row and its history. `folder` holds the database, and attachments are looked for
+    /// there.
     pub fn new(mut row: Row, history: History, folder: &Path) -> Result<Self, String> {
         let mut source = Self::default();
         let status = source.status(&row.text(&["status"]));
@@ -124,7 +125,7 @@ impl SourceTask {
         }
     }
 
-    /// Text that is over its limit is cut, and attached in full under the name `what`.
+    /// Text that is over its limit is cut, and attached in full as the file `{what}.txt`.
     fn cut_to_limit(&mut self, text: String, limit_bytes: usize, what: &str) -> String {
         if text.len() <= limit_bytes {
             return text;
@@ -347,7 +348,7 @@ fn find_attachment(stored_path: &str, task_id: &str, folder: &Path) -> Option<Pa
 
 fn read_attachment(stored_path: &str, task_id: &str, folder: &Path) -> Result<Bytes, String> {
     let path = find_attachment(stored_path, task_id, folder)
-        .ok_or_else(|| format!("the file {stored_path} is missing"))?;
+        .ok_or_else(|| format!("the file {stored_path} is missing, or is not in attachments/{task_id}"))?;
     let unreadable = |cause| format!("{} cannot be read: {cause}", path.display());
     let file = File::open(&path).map_err(unreadable)?;
     let mut data = Vec::new();

@@ -134,6 +134,7 @@ pub fn read_and_discard(path: &Path) -> Result<(), String> {
     read(path, &mut |_| ControlFlow::Continue(()))
 }
 
+/// Recognises the format of a file or a folder, and passes what it holds to `sink`.
 fn read(path: &Path, sink: Sink) -> Result<(), String> {
     if path.is_dir() {
         return read_folder(path, sink);

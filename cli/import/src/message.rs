@@ -36,7 +36,7 @@ pub fn fingerprint(message: &Message) -> String {
     fingerprint
 }
 
-/// The names of the fields that it does not know are added to `ignored_fields`.
+/// Converts one message. The names of its unknown fields are added to `ignored_fields`.
 pub fn convert(value: Value, ignored_fields: &mut BTreeSet<String>) -> Result<Message, String> {
     let Value::Object(row) = value else { return Err("it is not an object".to_owned()) };
     let mut row = Row(row);
@@ -164,7 +164,7 @@ fn part(value: Value) -> Part {
 
 /// `None` if the part's `type` is unknown, or it lacks what that type needs.
 fn typed_part(value: &Value) -> Option<Part> {
-    // Providers put the same thing in different fields, so this gives the first that holds a string.
+    // Providers put the same thing in different fields, so this returns the first that holds a string.
     let text_at = |pointers: &[&str]| pointers.iter().find_map(|pointer| value.pointer(pointer)?.as_str());
     match text_at(&["/type"])? {
         "text" | "input_text" | "output_text" | "refusal" => {

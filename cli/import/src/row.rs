@@ -129,7 +129,7 @@ pub fn as_number(value: &Value) -> Option<f64> {
     if number.is_finite() { Some(number) } else { None }
 }
 
-/// If the value is a string that holds JSON, gives what it holds. Any other value is given back as it is.
+/// Parses a string that holds JSON. Any other value is returned as it is.
 pub fn parse_embedded_json(value: Value) -> Value {
     let Some(text) = value.as_str() else { return value };
     let parsed = serde_json::from_str(&without_lone_surrogates(text));

@@ -26,6 +26,7 @@ const HISTORY_TABLES: [&str; 4] = ["task_runs", "task_comments", "task_attachmen
 
 type Rows = Vec<Map<String, Value>>;
 
+/// Passes the sessions or the tasks in the database to `sink`. Its tables tell which of the two it has.
 pub fn read(path: &Path, sink: Sink) -> Result<(), String> {
     let scratch = tempfile::tempdir().map_err(|cause| cause.to_string())?;
     let copy = scratch.path().join("state.db");
@@ -42,8 +43,8 @@ pub fn read(path: &Path, sink: Sink) -> Result<(), String> {
     Err("it is an SQLite database, but has no tables `sessions` and `messages`, or `tasks`".to_owned())
 }
 
-/// Even a read-only connection can write beside a database in WAL mode, so a copy is read. The copy
-/// is taken again if its owner wrote meanwhile.
+/// Copies the database, because even a read-only connection can write beside one in WAL mode. The copy is
+/// taken again if another program wrote to the database meanwhile.
 fn copy_database(source: &Path, copy: &Path) -> io::Result<()> {
     let source = source.canonicalize()?;
     let versions = || FILE_SUFFIXES.map(|suffix| file_version(&with_suffix(&source, suffix)));
@@ -128,8 +129,8 @@ fn to_json(value: ValueRef) -> Value {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(number) => number.into(),
         ValueRef::Real(number) => number.into(),
-        // SQLite gives text as UTF-8 but does not check it. Its owner cannot convert one cell as they could a
-        // file, so a bad byte becomes U+FFFD and does not stop the import.
+        // SQLite returns text as UTF-8 but does not check it. A user cannot easily repair one cell of a
+        // database, so a bad byte becomes U+FFFD and does not stop the import.
         ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8_lossy(bytes).into(),
     }
 }

@@ -93,7 +93,7 @@ impl Endpoint {
     }
 }
 
-/// The model's key, once the settings have been found usable.
+/// Checks that the settings are usable, and returns the API key for the model.
 pub fn checked_key(settings: &Settings) -> Result<String> {
     settings.check().map_err(|problem| anyhow!(problem))?;
     if let Some(folder) = settings.workdir.as_ref().filter(|folder| !folder.is_dir()) {
@@ -134,11 +134,12 @@ impl Agent {
         let key = checked_key(&settings)?;
         let model = Model::new(&settings, &key).map_err(|problem| anyhow!(problem))?;
         let client = connect().await?;
-        // The model's server may yet come up, so a failed probe does not stop the agent from starting.
+        // The model's server may still be starting, so the agent starts even if this check of it fails.
         match model.probe(&settings.model).await {
             Ok(context_tokens) => settings.context_tokens = settings.context_tokens.or(context_tokens),
             Err(problem) => print_diagnostic("warning", &problem),
         }
+        // The offer tells the gateway which tasks this worker takes.
         let kinds = vec![TaskKind::Card.into(), TaskKind::Node.into()];
         let roots = worker::with_real_paths(settings.workdir.as_slice())?;
         let offer =

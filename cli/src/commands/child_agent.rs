@@ -16,8 +16,9 @@ use crate::{helper, sandbox::SandboxFlags};
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
 
+/// Starts the agent under the tether, a helper process that ends the agent when its standard input closes.
 fn start(settings: &Settings, sandbox_flags: SandboxFlags) -> Result<Child> {
-    // The agent is Runstead's own code, and confines the commands that it runs.
+    // The agent gets no sandbox, because it is Runstead's own code and confines the commands that it runs.
     let tether = helper::tether(&Sandbox::default())?;
     let agent = helper::command_line("agent")?;
     let mut command = Command::new(&tether[0]);
@@ -26,6 +27,7 @@ fn start(settings: &Settings, sandbox_flags: SandboxFlags) -> Result<Child> {
     if sandbox_flags.no_sandbox {
         command.arg("--no-sandbox");
     }
+    // The agent must find this gateway through the data folder, and must not inherit the gateway's secrets.
     for name in ["RUNSTEAD_ADDR", "RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY", "RUNSTEAD_STORE", "PGPASSWORD"] {
         command.env_remove(name);
     }
@@ -63,8 +65,8 @@ async fn relay(child: &mut Child) {
     }
 }
 
-/// Keeps the agent running until `stop`, and then waits while it gives its runs back. With no settings
-/// there is no agent, and this only waits for `stop`.
+/// Keeps the agent running until `stop`, and then waits while the agent returns its unfinished tasks to the
+/// gateway. With no settings there is no agent, and this only waits for `stop`.
 pub async fn supervise(
     settings: Option<Settings>,
     sandbox_flags: SandboxFlags,
@@ -75,7 +77,8 @@ pub async fn supervise(
     loop {
         match start(&settings, sandbox_flags) {
             Ok(mut child) => {
-                // `wait` would close the pipe, and so end the agent before it has given its runs back.
+                // `Child::wait` closes the child's standard input, which would end the agent before it has
+                // returned its tasks. So the pipe is taken out, and kept open.
                 let _open_stdin = child.stdin.take();
                 let is_stopping = tokio::select! {
                     () = relay(&mut child) => false,

@@ -1,4 +1,5 @@
-//! A schedule's slot that a restore has held, as an item of the inbox.
+//! A held slot as an item of the inbox. A slot is one time at which a schedule is due. A restore holds a slot
+//! that may have fired since the backup, and a person says whether to run or skip it.
 
 use anyhow::Result;
 use runstead_client::v1::*;

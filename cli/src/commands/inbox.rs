@@ -1,4 +1,4 @@
-//! What waits for a person, and answering it.
+//! `runstead inbox` and `runstead answer`: listing what waits for a person, and answering it.
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
@@ -75,7 +75,8 @@ impl Inbox {
     }
 }
 
-/// The keys that every item begins with, and then what waits. The item's own id takes the first place.
+/// An item as JSON: the keys that every item begins with, and then `waiting` under `key`. The `id` is a
+/// placeholder that keeps the first place, and `runstead inbox` fills it in.
 pub fn open_item(kind: &str, key: &str, waiting: Map<String, Value>) -> Map<String, Value> {
     let fields =
         [("id", Value::Null), ("kind", kind.into()), ("status", "open".into()), (key, waiting.into())];
@@ -204,7 +205,8 @@ impl Answer {
         }
     }
 
-    /// Whether the answer was this choice. The reply does not say, and what is printed depends on it.
+    /// Whether the person answered with this choice. The gateway's reply does not say which choice was made,
+    /// and what is printed depends on the choice.
     fn was(&self, choice: &str) -> bool {
         if self.skip {
             return choice == "skip";

@@ -60,7 +60,7 @@ pub fn print_problem(problem: &Problem) {
     print_diagnostic("damaged", &format!("{place}: {}", problem.message));
 }
 
-/// Names each problem, and fails with advice that suits them all.
+/// Succeeds if there are no problems. Otherwise it prints each, and fails with advice that suits them all.
 fn require_sound(problems: &[Problem], trouble: &str) -> Result<()> {
     if problems.is_empty() {
         return Ok(());
@@ -114,7 +114,7 @@ impl Backup {
             problems.extend(chunk.problems);
             progress.set_message(HumanBytes(size_bytes).to_string());
         }
-        // A damaged store must not take the place of the last good backup.
+        // The backup of a damaged store must not replace the last good backup.
         let beside = if problems.is_empty() { None } else { destination.keep_existing(".partial") };
         let file = beside.unwrap_or(self.file);
         destination.finish()?;

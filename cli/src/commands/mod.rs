@@ -201,7 +201,7 @@ impl Command {
     }
 }
 
-/// Resolves on Ctrl-C or SIGTERM.
+/// Returns a future that resolves on Ctrl-C or SIGTERM. The signals are caught from this call on.
 fn stop_signal() -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;

@@ -84,6 +84,7 @@ impl Restore {
     }
 }
 
+/// A piece of held work, as the command lists it.
 struct Item {
     kind: &'static str,
     id: String,
@@ -120,14 +121,16 @@ fn item(held: &Held) -> Option<Item> {
     Some(Item { kind, id: id.clone(), stream, title })
 }
 
-/// Restores into a temporary folder, so that no store is ever in place with its work not yet held.
+/// Restores into a temporary folder, and holds the restored work there. A crash therefore never leaves a
+/// store in place whose work would run again unasked.
 async fn restore_aside(home: &Home, file: &Path) -> Result<(tempfile::TempDir, Arc<SledLog>, Vec<Held>)> {
     home.create()?;
     let folder = tempfile::TempDir::with_prefix_in("restoring-", home.path())?;
     SledLog::restore(folder.path(), file)?;
     let log = Arc::new(SledLog::open(folder.path(), home.config()?.store_options())?);
     let mut held = hold_restored_work(&*log).await?;
-    // The backup of a damaged store is whole as a file, and lacks part of some streams.
+    // The backup of a damaged store is a valid file, but lacks part of some streams. Verifying finds all such
+    // streams, so its findings replace those from holding the work.
     held.retain(|held| !matches!(held, Held::Unreadable(_)));
     let mut reports = runstead_actors::verify(log.clone());
     while let Some(report) = reports.try_next().await? {
@@ -156,6 +159,7 @@ async fn into_database(home: &Home, file: &Path, url: &PostgresUrl) -> Result<Ve
     Ok(held)
 }
 
+/// Marks a database as restored by other tools, and joins it as its only node in order to hold its work.
 async fn in_place(url: &PostgresUrl) -> Result<Vec<Held>> {
     PostgresLog::inspect(url).await.map_err(store::at(url))?.mark_restored().await?;
     let node = Node {

@@ -148,8 +148,8 @@ impl Settings {
     }
 }
 
-/// Reports a refused graph's defects, or an accepted one's warnings. Nobody will be there to read them
-/// when the schedule fires.
+/// Reports a refused graph's defects, or an accepted graph's warnings. They are printed now, because nobody
+/// will be there to read them when the schedule fires.
 async fn report_findings<T>(
     outcome: runstead_client::Result<T>,
     client: &Client,
@@ -174,7 +174,7 @@ fn graph_of(changes: &ScheduleChanges) -> Option<WorkflowSpec> {
     }
 }
 
-/// In the schedule's own zone, which is how it was written.
+/// When the schedule next fires, in its own time zone. It is empty if there is no next slot.
 fn next_time(schedule: &Schedule) -> String {
     let zone = jiff::tz::TimeZoneDatabase::bundled().get(&schedule.time_zone).ok();
     let instant = schedule.next_at.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
@@ -275,6 +275,8 @@ async fn fire(client: &Client, schedule_id: String, output: Output) -> Result<()
     let stream = format!("schedule/{schedule_id}");
     let id =
         client.call(RunScheduleRequest { schedule_id, options: None }).await?.firing.required("firing")?.id;
+    // A firing's id is the `seq` of the record that called for it, so the firing's outcome is recorded after
+    // it.
     let subscriptions = vec![Subscription { stream, start: Some(subscription::Start::AfterSeq(id)) }];
     let mut responses = client.subscribe(SubscribeRequest { subscriptions, no_follow: false });
     while let Ok(response) = tokio::time::timeout(OUTCOME_WITHIN, responses.try_next()).await {
@@ -338,7 +340,8 @@ impl Command {
     pub async fn run(self, output: Output) -> Result<()> {
         let client = &connect().await?;
         let find = async |named: ScheduleName| ids::schedule(client, &named.schedule).await;
-        let pausing = |paused| ScheduleChanges { paused: Some(paused), ..Default::default() };
+        let pause = ScheduleChanges { paused: Some(true), ..Default::default() };
+        let resume = ScheduleChanges { paused: Some(false), ..Default::default() };
         match self {
             Self::Create { when, paused, settings, origin } => {
                 let changes = ScheduleChanges { paused: Some(paused), ..settings.changes(Some(when), None)? };
@@ -359,8 +362,8 @@ impl Command {
                 );
                 update(client, schedule_id, changes, output).await
             }
-            Self::Pause(named) => update(client, find(named).await?, pausing(true), output).await,
-            Self::Resume(named) => update(client, find(named).await?, pausing(false), output).await,
+            Self::Pause(named) => update(client, find(named).await?, pause, output).await,
+            Self::Resume(named) => update(client, find(named).await?, resume, output).await,
             Self::Run(named) => fire(client, find(named).await?, output).await,
             Self::Remove(named) => {
                 let request = RemoveScheduleRequest { schedule_id: find(named).await?, options: None };

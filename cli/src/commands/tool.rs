@@ -108,7 +108,8 @@ async fn list(client: &Client, request: &ListToolsRequest, output: Output) -> Re
     )?)
 }
 
-/// These are warnings, unless the listing asked the servers afresh.
+/// Prints why servers' tools are missing or out of date. With `--refresh` that fails the command, and
+/// otherwise it is only a warning.
 async fn report_server_problems(client: &Client, listing: ListToolsRequest) -> Result<()> {
     let request = ListServersRequest { profile: listing.profile, page_token: String::new() };
     let servers: Vec<_> = client.list(request).try_collect().await?;

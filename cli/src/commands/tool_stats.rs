@@ -26,7 +26,7 @@ pub struct Stats {
 #[derive(Default)]
 struct CallCounts {
     count: u64,
-    /// By outcome. Results that another agent wrote have none.
+    /// The number of calls with each outcome. Only the built-in agent's results record an outcome.
     outcomes: BTreeMap<String, u64>,
     durations_ms: Vec<u64>,
 }
@@ -87,7 +87,8 @@ impl Stats {
                 continue;
             }
             let session = summary.session.required("session")?;
-            // What a fork copied is counted in its parent.
+            // A fork starts with copies of its parent's messages. Those are counted in the parent, and are
+            // skipped here.
             let since = if session.relation() == Relation::Fork {
                 since.max(micros(session.started_at))
             } else {

@@ -103,7 +103,8 @@ impl Work {
     }
 }
 
-/// What every worker has in common, with no command yet. The offer's profiles are created if need be.
+/// The settings that every worker has in common, with no command yet. `offer` tells the gateway which tasks
+/// the worker takes, and the profiles in it are created if need be.
 pub async fn config(
     home: &Home,
     client: &Client,
@@ -150,6 +151,7 @@ pub async fn config(
     })
 }
 
+/// Runs the worker until `stop`, and prints its reports.
 pub async fn work(
     client: &Client,
     config: Config,
@@ -217,8 +219,9 @@ pub fn with_real_paths(roots: &[PathBuf]) -> Result<Vec<String>> {
     let text = |path: &Path| path.to_str().map(str::to_owned).context("a root's path is not UTF-8");
     let mut paths = Vec::new();
     for root in roots {
-        let real = root.canonicalize().ok().filter(|real| real.is_dir());
-        let real = real.with_context(|| format!("the root {} is not a folder", root.display()))?;
+        let real =
+            root.canonicalize().with_context(|| format!("the root {} cannot be opened", root.display()))?;
+        ensure!(real.is_dir(), "the root {} is not a folder", root.display());
         let given = std::path::absolute(root)?;
         if given != real && !given.iter().any(|part| part == "..") {
             paths.push(text(&given)?);
@@ -228,7 +231,8 @@ pub fn with_real_paths(roots: &[PathBuf]) -> Result<Vec<String>> {
     Ok(paths)
 }
 
-/// A token that may not create one leaves it to the gateway to say whether the profile exists.
+/// Creates the profiles that do not exist. If the token may not create profiles, that is no error here: the
+/// gateway says later whether a profile exists.
 async fn create_profiles(client: &Client, names: &[String]) -> Result<()> {
     for name in names {
         let created = client.call(CreateProfileRequest { name: name.clone(), ..Default::default() }).await;

@@ -26,6 +26,7 @@ pub async fn run(output: Output) -> Result<()> {
     )?)
 }
 
+/// A worker's line in the table. Its offer says which tasks it takes.
 fn cells(worker: &Worker, offer: &Offer) -> [String; 7] {
     let boards = if offer.boards.is_empty() { "all".to_owned() } else { offer.boards.join(", ") };
     [

@@ -43,6 +43,8 @@ pub fn show(report: Report, output: Output) -> Result<()> {
                 None | Some(TaskStatus::Unspecified) => "unknown".to_owned(),
                 Some(status) => word(status),
             };
+            // A task that belongs to a workflow or a chat is reported by its run's outcome, and any other by
+            // its status.
             let result = if task.is_owned() { word(outcome) } else { format!("is now {status}") };
             let json = json!({
                 "id": task.id,

@@ -22,6 +22,7 @@ use crate::{
 const WATCH_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const DRAW_INTERVAL: Duration = Duration::from_millis(30);
 
+/// The content of one tab.
 pub trait Screen {
     /// Starts following or reading whatever it now needs and lacks. It is called after every event while
     /// the screen is the current one, so a screen that is out of sight starts nothing.
@@ -63,6 +64,7 @@ impl Tab {
     }
 }
 
+/// The state of the whole terminal UI.
 pub struct App {
     pub context: AppContext,
     pub inbox: InboxScreen,

@@ -1,8 +1,8 @@
 //! The board screen: a kanban board with a column for each status. A person can read, create, comment on
 //! and move tasks.
 //!
-//! Unfinished tasks come from the board's stream. Done tasks and a task's details are not among its rows, so
-//! they are read again whenever the stream has moved.
+//! Unfinished tasks come from the board's stream. Done tasks and a task's details are not among the stream's
+//! rows, so they are read again whenever the stream has a new record.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -15,8 +15,8 @@ use crate::{
     app::Screen,
     context::{AppContext, FollowedStream, rows},
     widgets::{
-        Selection, TextField, draw_hint, draw_panel, draw_scrolled, key_code, one_line, position_after,
-        status_style, wrapped,
+        Focus, Selection, TextField, draw_hint, draw_panel, draw_scrolled, key_code, one_line,
+        position_after, status_style, wrapped,
     },
 };
 
@@ -25,7 +25,7 @@ const COLUMNS: usize = 8;
 const COLUMN_WIDTH: u16 = 20;
 const SHOWN_DONE: u32 = 200;
 const SHOWN_HISTORY: u32 = 20;
-/// It bounds how often a busy board is read.
+/// This pause bounds how often a busy board is read.
 const PAUSE_BEFORE_READING_AGAIN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -44,6 +44,7 @@ pub struct BoardScreen {
     mode: Mode,
 }
 
+/// What the person is doing on the board, which decides what keys mean.
 #[derive(Default)]
 enum Mode {
     #[default]
@@ -185,7 +186,8 @@ impl BoardScreen {
                 if is_repeat {
                     tokio::time::sleep(PAUSE_BEFORE_READING_AGAIN).await;
                 }
-                // A failed read is passed on too, since the next one may start only after it.
+                // `fetch` skips the callback after an error, but the callback must clear `is_read_under_way`.
+                // So the read's result is wrapped in `Ok`.
                 Ok(read.run(&client).await)
             },
             move |app, outcome| {
@@ -242,7 +244,7 @@ impl BoardScreen {
         let (focused, _) = self.focus();
         let columns = columns(&self.followed, &self.done);
         if columns.iter().all(Vec::is_empty) {
-            let inner = draw_panel(frame, area, &self.name, true);
+            let inner = draw_panel(frame, area, &self.name, Focus::On);
             return draw_hint(frame, inner, "No tasks on this board. Press n to create one.");
         }
         let highlighted = match self.mode {
@@ -263,7 +265,8 @@ impl BoardScreen {
             let status = TaskStatus::ALL[index];
             let count = if status == TaskStatus::Done { self.done_count() } else { tasks.len() };
             let status = word(status);
-            let inner = draw_panel(frame, *area, &format!("{status} {count}"), index == highlighted);
+            let focus = if index == highlighted { Focus::On } else { Focus::Off };
+            let inner = draw_panel(frame, *area, &format!("{status} {count}"), focus);
             let lines_of = |task: &&Task| {
                 [
                     Line::from(vec!["● ".set_style(status_style(&status)), one_line(&task.title)]),
@@ -271,9 +274,9 @@ impl BoardScreen {
                 ]
             };
             if index == focused {
-                self.selection.draw(frame, inner, tasks, true, lines_of);
+                self.selection.draw(frame, inner, tasks, Focus::On, lines_of);
             } else {
-                Selection::default().draw(frame, inner, tasks, false, lines_of);
+                Selection::default().draw(frame, inner, tasks, Focus::Off, lines_of);
             }
         }
     }
@@ -309,7 +312,7 @@ impl Screen for BoardScreen {
         frame.render_widget(one_line(&format!("Board {}", self.name)).bold(), top);
         match &mut self.mode {
             Mode::Reading { id, text, top } => {
-                let inner = draw_panel(frame, above, id, true);
+                let inner = draw_panel(frame, above, id, Focus::On);
                 return draw_scrolled(frame, inner, wrapped(text, Style::new(), inner.width), top);
             }
             Mode::Creating(field) => field.draw(frame, below, "The title of a task for the default profile"),

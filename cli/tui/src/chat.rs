@@ -1,7 +1,8 @@
 //! The chat screen: a list of sessions, and one open conversation with its transcript and a text field.
 //!
-//! The session's stream gives its live state, such as the reply that is being written. Finished messages
-//! are not among its rows, so a page of them is read whenever the rows show that they have changed.
+//! The rows of the session's stream hold its live state, such as the reply that is being written. Finished
+//! messages are not among the rows, so a page of messages is read whenever the rows show that the messages
+//! have changed.
 
 use std::collections::HashMap;
 
@@ -17,8 +18,8 @@ use crate::{
     context::{AppContext, FollowedStream, rows},
     text::counted,
     widgets::{
-        Selection, TextField, control_key, draw_hint, draw_panel, draw_scrolled, elapsed, key_code, one_line,
-        wrapped,
+        Focus, Selection, TextField, control_key, draw_hint, draw_panel, draw_scrolled, elapsed, key_code,
+        one_line, wrapped,
     },
 };
 
@@ -158,7 +159,7 @@ impl Conversation {
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
         let [above, below] = Layout::vertical([Constraint::Fill(1), Constraint::Length(3)]).areas(area);
         let inner =
-            draw_panel(frame, above, rows!(self.followed, Session).next().map_or("", title_of), false);
+            draw_panel(frame, above, rows!(self.followed, Session).next().map_or("", title_of), Focus::Off);
         let mut lines: Vec<_> =
             self.messages.iter().flat_map(|message| message_lines(message, inner.width)).collect();
         if self.pages_back == 0 {
@@ -196,7 +197,7 @@ impl Conversation {
         );
     }
 
-    /// At the top of a page, it goes to the end of the page before.
+    /// Scrolls up, or from the top of a page goes to the end of the page before.
     fn scroll_up(&mut self) {
         if self.is_at_top && self.requested_page.last_message_id > PAGE_MESSAGES {
             self.pages_back += 1;
@@ -206,7 +207,7 @@ impl Conversation {
         }
     }
 
-    /// At the end of a page, it goes to the top of the page after.
+    /// Scrolls down, or from the end of a page goes to the top of the page after.
     fn scroll_down(&mut self) {
         if self.lines_from_end == 0 && self.pages_back > 0 {
             self.pages_back -= 1;
@@ -323,11 +324,11 @@ impl Screen for ChatScreen {
         if let Some(open) = &mut self.open {
             return open.draw(frame, area);
         }
-        let inner = draw_panel(frame, area, "Sessions", true);
+        let inner = draw_panel(frame, area, "Sessions", Focus::On);
         if self.selection.selected(&self.sessions, id_of).is_none() {
             return draw_hint(frame, inner, "No sessions yet. Press n to start a chat.");
         }
-        self.selection.draw(frame, inner, &self.sessions, true, session_lines);
+        self.selection.draw(frame, inner, &self.sessions, Focus::On, session_lines);
     }
 
     fn is_typing(&self) -> bool {

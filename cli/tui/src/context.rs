@@ -68,7 +68,8 @@ impl AppContext {
         }
     }
 
-    /// Makes a read, which is retried for as long as the gateway is away.
+    /// Starts a read, which is retried for as long as the gateway is unreachable. An error is shown in the
+    /// status line, and `then` is not called.
     pub fn fetch<T: 'static>(
         &mut self,
         work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
@@ -81,7 +82,7 @@ impl AppContext {
         }));
     }
 
-    /// Makes a change. An error is shown, and `then` gets it too.
+    /// Starts a change. An error is shown in the status line, and is passed to `then` too.
     pub fn send<T: 'static>(
         &mut self,
         work: impl AsyncFnOnce(Client) -> Result<T> + 'static,
@@ -102,6 +103,7 @@ impl AppContext {
         self.send(async move |client| client.call(request).await, |_, _| ());
     }
 
+    /// Subscribes to a stream. The event loop applies the responses to the returned replica.
     pub fn follow(&mut self, stream: String) -> FollowedStream {
         let responses = self.client.retrying_for(Duration::MAX).follow(&stream);
         let (responses, abort) = futures::stream::abortable(responses);

@@ -8,7 +8,7 @@ use crate::{
     answer::{AnswerDialog, ItemQuestion},
     app::Screen,
     context::AppContext,
-    widgets::{Selection, draw_hint, draw_panel, key_code, one_line},
+    widgets::{Focus, Selection, draw_hint, draw_panel, key_code, one_line},
 };
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl InboxScreen {
 
 impl Screen for InboxScreen {
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
-        let inner = draw_panel(frame, area, "What waits for a person", true);
+        let inner = draw_panel(frame, area, "What waits for a person", Focus::On);
         if self.selection.selected(&self.items, |item| &item.id).is_none() {
             return draw_hint(
                 frame,
@@ -45,7 +45,7 @@ impl Screen for InboxScreen {
                 "Nothing waits for you. Questions, approvals, gates, blocked tasks and logins show up here.",
             );
         }
-        self.selection.draw(frame, inner, &self.items, true, |item| {
+        self.selection.draw(frame, inner, &self.items, Focus::On, |item| {
             let question = ItemQuestion::of(item);
             let title = if item.title.is_empty() { &item.stream } else { &item.title };
             [

@@ -7,8 +7,8 @@ use runstead_client::{Client, Result, v1::*};
 
 const MAX_INBOX_ITEMS: u32 = 500;
 
-/// Starts watching after `delay`. The watch ends at its first error, where other streams reconnect in
-/// silence, so that the status line can say that the gateway is away.
+/// Starts watching after `delay`. Other subscriptions reconnect silently, but this one ends at its first
+/// error, so that the status line can say that the gateway is unreachable.
 pub fn watch(client: &Client, delay: Duration) -> BoxStream<'static, Result<WatchListingsResponse>> {
     let request = WatchListingsRequest {
         inbox: Some(ListInboxRequest { page_size: MAX_INBOX_ITEMS, ..Default::default() }),

@@ -12,7 +12,8 @@ use runstead_client::{Client, Result, v1::*};
 
 use crate::operation_view;
 
-/// Longer than a keyboard waits before it repeats a held key.
+/// A second press within this time counts as a repeat. It is longer than a keyboard waits before it repeats a
+/// held key.
 const REPEAT_WITHIN: Duration = Duration::from_millis(700);
 const DRAFT_BYTES: usize = 16 * 1024;
 
@@ -79,10 +80,12 @@ async fn open_link(link: String) -> Result<()> {
         .process_group(0)
         .status()
         .await;
-    match status {
-        Ok(status) if status.success() => Ok(()),
-        _ => Err(Error::invalid("No browser could be started here; copy the link into one")),
-    }
+    let cause = match status {
+        Ok(status) if status.success() => return Ok(()),
+        Ok(status) => status.to_string(),
+        Err(error) => error.to_string(),
+    };
+    Err(Error::invalid(format!("No browser could be started here; copy the link into one ({cause})")))
 }
 
 /// A place that can have the focus.
@@ -108,12 +111,13 @@ struct AnswerPress {
     target: Option<usize>,
 }
 
+/// The operation's latest state, with what the person has typed and where the focus is.
 pub struct OperationForm {
     pub connection: Connection,
     pub focus: Position,
     /// What has been typed. At a target itself, that is the pasted address that finishes a login.
     drafts: BTreeMap<Position, String>,
-    /// An answer has been sent, and neither a newer frame nor a refusal has followed it.
+    /// An answer has been sent, and neither a newer state of the operation nor a refusal has followed it.
     is_locked: bool,
     /// The last key, if it was one that answers.
     last_answer: Option<AnswerPress>,
@@ -198,14 +202,15 @@ impl OperationForm {
         }
     }
 
-    /// The action that sends these answers. `None` while an earlier answer is still on its way.
-    fn answer(&mut self, answers: Vec<TargetAnswer>, move_on: bool) -> Option<Action> {
+    /// The action that sends this request for the form's operation. `None` while an earlier answer is still
+    /// on its way.
+    fn answer(&mut self, request: AnswerConnectionRequest) -> Option<Action> {
         if self.is_locked {
             return None;
         }
         self.is_locked = true;
         let connection_id = self.connection.id.clone();
-        Some(Action::Answer(AnswerConnectionRequest { connection_id, options: None, answers, move_on }))
+        Some(Action::Answer(AnswerConnectionRequest { connection_id, ..request }))
     }
 
     /// Handles a key. Enter or Skip that is held down, or pressed twice, does nothing to a target that
@@ -253,9 +258,11 @@ impl OperationForm {
             Key::Enter => return self.enter(&target),
             Key::Skip => {
                 let skip = TargetAnswer { name: target.name, skip: true, ..Default::default() };
-                return self.answer(vec![skip], false);
+                return self.answer(AnswerConnectionRequest { answers: vec![skip], ..Default::default() });
             }
-            Key::Continue => return self.answer(Vec::new(), true),
+            Key::Continue => {
+                return self.answer(AnswerConnectionRequest { move_on: true, ..Default::default() });
+            }
             Key::Cancel => return Some(Action::Interrupt),
         }
         None
@@ -289,7 +296,7 @@ impl OperationForm {
         if let Some(first) = missing.first() {
             self.focus.field = Some(*first);
         }
-        self.answer(vec![answer], false)
+        self.answer(AnswerConnectionRequest { answers: vec![answer], ..Default::default() })
     }
 }
 

@@ -57,8 +57,8 @@ pub fn mark(target: &Target) -> (Style, &'static str) {
     }
 }
 
-/// The target's login link, if it is http or https. The gateway checks that too, but it is this host's
-/// browser that would open the link.
+/// The target's login link, if it is http or https. The gateway checks that too, but the check is repeated
+/// because the link opens in this machine's browser.
 pub fn link(target: &Target) -> Option<&str> {
     Some(&*target.connect_url).filter(|url| runstead_proto::is_web_link(url))
 }

@@ -31,6 +31,7 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
 pub fn brief(text: &str, width: usize) -> String {
     let mut line = String::new();
     let mut used = 0;
+    // Only the start of a long text is escaped. Eight bytes a column is ample for ordinary text.
     for c in harmless(runstead_proto::prefix(text.trim(), width.saturating_mul(8))).chars() {
         let c = if c.is_whitespace() { ' ' } else { c };
         used += c.width().unwrap_or(0);

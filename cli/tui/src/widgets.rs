@@ -64,12 +64,19 @@ pub fn elapsed(from: Option<Timestamp>, to: Option<Timestamp>) -> String {
     }
 }
 
+/// Whether a panel or a list has the keyboard's focus, and is therefore highlighted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Focus {
+    On,
+    Off,
+}
+
 /// Draws a border with a title, and returns the area inside it.
-pub fn draw_panel(frame: &mut Frame, area: Rect, title: &str, is_focused: bool) -> Rect {
+pub fn draw_panel(frame: &mut Frame, area: Rect, title: &str, focus: Focus) -> Rect {
     let title = format!(" {} ", brief(title, area.width.saturating_sub(4).into()));
     let block = Block::bordered()
         .border_type(BorderType::Rounded)
-        .border_style(if is_focused { Style::new().cyan() } else { Style::new().dim() })
+        .border_style(if focus == Focus::On { Style::new().cyan() } else { Style::new().dim() })
         .padding(Padding::horizontal(1))
         .title(title)
         .not_dim()
@@ -132,14 +139,15 @@ impl Selection {
         frame: &mut Frame,
         area: Rect,
         items: &[T],
-        is_focused: bool,
+        focus: Focus,
         lines_of: impl Fn(&T) -> [Line<'static>; 2],
     ) {
         let page_size = usize::from(area.height / 2).max(1);
         let first = self.position.min(items.len().saturating_sub(1)) / page_size * page_size;
         let page = items.iter().skip(first).take(page_size);
         let list = List::new(page.map(|item| ListItem::new(Vec::from(lines_of(item)))));
-        let mut state = ListState::default().with_selected(is_focused.then_some(self.position - first));
+        let selected = if focus == Focus::On { Some(self.position - first) } else { None };
+        let mut state = ListState::default().with_selected(selected);
         frame.render_stateful_widget(list.highlight_style(Style::new().reversed()), area, &mut state);
     }
 }
@@ -173,7 +181,7 @@ impl TextField {
     }
 
     pub fn draw(&self, frame: &mut Frame, area: Rect, title: &str) {
-        let inner = draw_panel(frame, area, title, true);
+        let inner = draw_panel(frame, area, title, Focus::On);
         let shown = |text: String| Span::from(harmless(&text).replace('\n', "↵").replace('\t', " "));
         let width = usize::from(inner.width);
         let cursor = self.0.cursor();

@@ -12,7 +12,7 @@ use crate::{
     context::{AppContext, FollowedStream, rows},
     text::brief,
     widgets::{
-        Selection, draw_hint, draw_panel, draw_scrolled, elapsed, key_code, one_line, position_after,
+        Focus, Selection, draw_hint, draw_panel, draw_scrolled, elapsed, key_code, one_line, position_after,
         status_style, wrapped,
     },
 };
@@ -89,7 +89,7 @@ impl Screen for WorkflowsScreen {
 
     fn draw(&mut self, frame: &mut Frame, area: Rect) {
         let Some(followed) = &self.followed else {
-            let inner = draw_panel(frame, area, "Runs", true);
+            let inner = draw_panel(frame, area, "Runs", Focus::On);
             return draw_hint(
                 frame,
                 inner,
@@ -99,8 +99,8 @@ impl Screen for WorkflowsScreen {
         let [left, right] =
             Layout::horizontal([Constraint::Length((area.width / 4).min(32)), Constraint::Fill(1)])
                 .areas(area);
-        let inner = draw_panel(frame, left, "Runs", true);
-        self.selection.draw(frame, inner, &self.workflows, true, |workflow| {
+        let inner = draw_panel(frame, left, "Runs", Focus::On);
+        self.selection.draw(frame, inner, &self.workflows, Focus::On, |workflow| {
             let status = word(workflow.status());
             let style = status_style(&status);
             [one_line(&workflow.name).bold().into(), status.set_style(style).into()]
@@ -108,7 +108,7 @@ impl Screen for WorkflowsScreen {
         let Some(workflow) = rows!(followed, Workflow).next() else { return };
         let time = elapsed(workflow.created_at, workflow.finished_at);
         let title = format!("{}  {}  {time}", workflow.id, word(workflow.status()));
-        let inner = draw_panel(frame, right, &title, false);
+        let inner = draw_panel(frame, right, &title, Focus::Off);
         let mut nodes: Vec<_> = rows!(followed, Node).collect();
         nodes.sort_by_key(|node| node.position);
         let mut lines: Vec<_> = nodes.iter().map(|node| node_line(node)).collect();

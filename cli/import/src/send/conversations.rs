@@ -68,6 +68,7 @@ struct Candidate {
 }
 
 impl Candidate {
+    /// Whether a conversation with these messages may take this candidate's id.
     fn suits(&self, messages: &[Message]) -> bool {
         !self.is_taken && self.source_ids.iter().zip(messages).all(|(id, message)| *id == message.source_id)
     }
@@ -101,7 +102,8 @@ impl SessionIds {
                 candidates.push(Candidate { source_ids, is_taken: false });
             }
             if candidates[index].suits(&conversation.messages) {
-                // Its messages are never compared again, so their ids are freed.
+                // A candidate that is taken is never compared again, so its messages' ids are dropped to save
+                // memory.
                 candidates[index] = Candidate { source_ids: Vec::new(), is_taken: true };
                 conversation.session.id = id_at(index);
                 break;
@@ -117,8 +119,8 @@ async fn stored_source_ids(client: &Client, session_id: String) -> Result<Vec<St
         client.list(ListMessagesRequest { session_id, all: true, ..ListMessagesRequest::default() });
     match messages.map_ok(|message| message.source_id).try_collect::<Vec<_>>().await {
         Ok(ids) => Ok(ids.into_iter().filter(|id| !id.is_empty()).collect()),
-        // The id of a purged session is taken as well. The import then reports the purge, and does not bring
-        // the conversation back under a new id.
+        // A purged session is treated as empty, so the conversation takes its id. The import then reports the
+        // purge, and does not bring the conversation back under a new id.
         Err(error) if matches!(error.reason(), Reason::NotFound | Reason::Purged) => Ok(Vec::new()),
         Err(error) => Err(error),
     }

@@ -48,7 +48,8 @@ impl Outcome {
 }
 
 impl Report {
-    /// Counts one session. It fails if the session's error would be every other session's too.
+    /// Counts one session. It returns an error, which ends the import, if the gateway failed or the token is
+    /// invalid, since every other session would then fail too.
     fn add(&mut self, outcome: Outcome) -> Result<()> {
         if outcome.error.is_none() || outcome.message_count > 0 {
             self.session_count += 1;
@@ -76,6 +77,7 @@ impl Report {
     }
 }
 
+/// Sends each item until the reader closes `items`, and returns the report.
 pub async fn send_all(
     client: &Client,
     mut items: mpsc::Receiver<Located>,

@@ -10,6 +10,7 @@ use runstead_client::{
 
 use crate::missing_from_reply;
 
+/// The profiles that are known to exist, so that none is created twice.
 pub struct Profiles<'a> {
     client: &'a Client,
     existing: HashSet<String>,
@@ -26,7 +27,7 @@ impl<'a> Profiles<'a> {
         Ok(Self { client, existing, token_profiles: token.profiles })
     }
 
-    /// Creates the profile unless it exists, and gives its name. An empty name means the token's only
+    /// Creates the profile unless it exists, and returns its name. An empty name means the token's only
     /// profile, or else `default`.
     pub async fn ensure(&mut self, name: &str) -> Result<String> {
         let name = match (name, &self.token_profiles[..]) {

@@ -31,6 +31,12 @@ struct Export {
     outcome: Outcome,
 }
 
+/// Whether a further call will bring more records of the same stream. The gateway is told which.
+enum NextCall {
+    Follows,
+    None,
+}
+
 impl ExportSender {
     pub async fn add(
         &mut self,
@@ -70,7 +76,7 @@ impl ExportSender {
         let Some(mut export) = self.current.take() else { return Ok(()) };
         // The first error is the one that is reported.
         if let Some(last) = export.last_commit_end()
-            && let Err(error) = export.send(client, last + 1, false).await
+            && let Err(error) = export.send(client, last + 1, NextCall::None).await
         {
             export.outcome.error.get_or_insert(error);
         }
@@ -101,13 +107,13 @@ impl Export {
             return Err(self.missing_record());
         }
         if self.batch.len() == BATCH_ITEMS || self.batch_bytes >= BATCH_BYTES {
-            // The last end of a commit is held back. If the file is cut short, the final call then still has
-            // a record to send.
+            // The last record that ends a commit stays in the batch. If the file turns out to be cut short,
+            // `finish` then still has a record for the final call.
             let count = match self.last_commit_end() {
                 Some(index) if index > 0 => index,
                 _ => self.batch.len(),
             };
-            self.send(client, count, true).await?;
+            self.send(client, count, NextCall::Follows).await?;
         }
         self.last_seq = record.seq;
         self.batch_bytes += record.encoded_len();
@@ -115,8 +121,9 @@ impl Export {
         Ok(())
     }
 
-    /// Sends the first `count` records of the batch. `more` tells the gateway that another call follows.
-    async fn send(&mut self, client: &Client, count: usize, more: bool) -> Result<()> {
+    /// Sends the first `count` records of the batch.
+    async fn send(&mut self, client: &Client, count: usize, next_call: NextCall) -> Result<()> {
+        let more = matches!(next_call, NextCall::Follows);
         let records: Vec<_> = self.batch.drain(..count).collect();
         self.batch_bytes = self.batch.iter().map(Record::encoded_len).sum();
         let is_message: Vec<_> =

@@ -1,7 +1,7 @@
 //! Sends the tasks of another system to a board, several at a time.
 //!
-//! A task is sent only once its parents have been answered. The board refuses a task whose parent was
-//! skipped, because it would otherwise start too early.
+//! A task is sent only once the gateway has replied for each of its parents. The board refuses a task whose
+//! parent was skipped, because the task would otherwise start too early.
 
 use std::collections::HashSet;
 
@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use super::{IN_FLIGHT, profiles::Profiles};
 use crate::{BoardReport, Report, kanban::SourceTask, missing_from_reply};
 
+/// Keeps several calls of `ImportTask` in flight, and reports their outcomes in order.
 pub struct TaskSender {
     board: String,
     in_flight: FuturesOrdered<JoinHandle<(SourceTask, Result<ImportTaskResponse>)>>,
@@ -42,9 +43,12 @@ impl TaskSender {
         {
             self.report_oldest(report).await?;
         }
-        if !task.assignee.is_empty() && !task.status().is_finished() {
-            // Without its profile the task is imported all the same, and waits for a worker.
-            let _ = profiles.ensure(&task.assignee).await;
+        if !task.assignee.is_empty()
+            && !task.status().is_finished()
+            && let Err(error) = profiles.ensure(&task.assignee).await
+        {
+            // The task is still imported, and waits until its profile exists and has a worker.
+            source.notes.push(error.message);
         }
         self.unanswered.insert(task.id.clone());
         let client = client.clone();
@@ -71,8 +75,9 @@ impl TaskSender {
         }
     }
 
-    /// Waits for the oldest task in flight, and adds its outcome to the report. It fails if the task's error
-    /// would be every other task's too.
+    /// Waits for the oldest task in flight, and adds its outcome to the report. It returns an error, which
+    /// ends the import, if the gateway failed or refused the token, since every other task would then fail
+    /// too.
     async fn report_oldest(&mut self, report: &mut Report) -> Result<()> {
         let Some(joined) = self.in_flight.next().await else { return Ok(()) };
         let (source, outcome) = joined.map_err(|cause| Error::new(Reason::Internal, cause.to_string()))?;

@@ -25,6 +25,7 @@ const GAP: usize = 2;
 const LINES_PER_TASK: usize = 2;
 const TASKS_WITHOUT_TERMINAL: usize = 20;
 const WIDTH_WITHOUT_TERMINAL: usize = 120;
+/// The wait between a change and the next drawing, during which further changes collect.
 const REDRAW_DELAY: Duration = Duration::from_millis(100);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -34,6 +35,7 @@ struct Column {
     tasks: Vec<Task>,
 }
 
+/// Draws the board once, or with `follow` again after every change.
 pub async fn show(client: &Client, board: &str, follow: bool, output: Output) -> Result<()> {
     let client = if follow { client.retrying_for(FOREVER) } else { client.clone() };
     let seq = draw(&client, board, follow, output).await?;

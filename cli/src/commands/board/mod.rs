@@ -136,7 +136,10 @@ impl Command {
 
         let board = match self {
             Self::Show { board, follow } => return columns::show(&client, &board.name, follow, output).await,
-            Self::Watch(board) => return columns::show(&client, &board.name, true, output).await,
+            Self::Watch(board) => {
+                let follow = true;
+                return columns::show(&client, &board.name, follow, output).await;
+            }
             Self::List { all } => return list(&client, all, output).await,
             Self::Create { name, settings } => {
                 let request =

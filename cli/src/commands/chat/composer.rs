@@ -19,6 +19,7 @@ use crate::output::{self, BOLD, DIM, brief, harmless, styled};
 
 const HISTORY_LINES: usize = 200;
 
+/// The footer and its line editor. The terminal is in raw mode until this is dropped.
 pub struct Composer {
     events: EventStream,
     input: Input,
@@ -99,7 +100,8 @@ impl Composer {
         stdout.flush()
     }
 
-    /// Adds a piece of the reply: text with no control characters or styles, which may end in the middle of a line.
+    /// Adds a piece of the reply. The text has no control characters or styles, and may end in the middle of
+    /// a line.
     pub fn stream(&mut self, text: &str) -> io::Result<()> {
         let all = std::mem::take(&mut self.unfinished) + &text.replace('\t', "    ");
         let mut above = String::new();
@@ -123,6 +125,7 @@ impl Composer {
         self.draw(&format!("{before}{}{lines}\n", if before.is_empty() { "" } else { "\n" }))
     }
 
+    /// Sets the status line and the prompt before the input, and redraws the footer if either has changed.
     pub fn set_state(&mut self, status: String, prompt: &'static str) -> io::Result<()> {
         if self.status == status && self.prompt == prompt {
             return Ok(());

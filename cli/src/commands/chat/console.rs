@@ -17,6 +17,7 @@ pub enum UserInput {
     End,
 }
 
+/// Where a chat reads its input and shows its output.
 pub enum Console {
     Terminal(Box<Composer>),
     Plain { stdin: Box<StreamingStdin>, interrupts: Signal, output: Output },
@@ -43,7 +44,8 @@ impl Console {
         matches!(self, Self::Terminal(_))
     }
 
-    /// Shows a piece of a reply. A pipe gets only whole replies, since one that is cut off starts again.
+    /// Shows a piece of a reply. A pipe gets no pieces but only whole replies, because a reply that is cut
+    /// off is started again, and what was written to a pipe cannot be taken back.
     pub fn stream(&mut self, text: &str) -> io::Result<()> {
         match self {
             Self::Terminal(composer) => composer.stream(&harmless(text)),
@@ -72,7 +74,7 @@ impl Console {
         }
     }
 
-    /// Returns a line that could not be sent to the input, so that it need not be typed again.
+    /// Puts a line whose sending failed back into the input, so that it need not be typed again.
     pub fn put_back(&mut self, line: &str) {
         if let Self::Terminal(composer) = self {
             composer.insert(line);

@@ -21,6 +21,7 @@ use crate::{
     reply::Required,
 };
 
+/// How many of its latest messages a resumed session shows.
 const SHOWN_ON_RESUMING: u64 = 20;
 const CHECK_AGENT_EVERY: Duration = Duration::from_secs(1);
 /// The first check does not warn, since an agent that was started at the same time needs a moment.
@@ -30,6 +31,7 @@ const EXIT_INTERRUPTED: u8 = 130;
 /// The answers to an approval that a reason may follow on the same line.
 const WORDS_BEFORE_A_REASON: [&str; 3] = ["deny", "no", "n"];
 
+/// The state of one `runstead chat`.
 struct Conversation {
     client: Client,
     output: Output,
@@ -39,15 +41,18 @@ struct Conversation {
     session_id: String,
     new_session: CreateSessionRequest,
     frames: BoxStream<'static, runstead_client::Result<SubscribeResponse>>,
-    /// While a turn is awaited: the record of the last message that was sent for it.
+    /// Set while a turn is awaited. It is the `seq` that the replica must reach before the turn can count as
+    /// over: usually that of the last message sent, or 0 for a turn that another client started.
     awaited_seq: Option<u64>,
     /// The prompt that was answered last. The replica may still show it as open.
     answered_id: String,
     /// The text and key of a message whose sending failed.
     unconfirmed: Option<(String, String)>,
+    /// The agent's last note about a retry that was shown, so that it is not shown twice.
     shown_note: String,
     /// Set by `--query`: send one message, print its reply and exit.
     is_single_query: bool,
+    /// Whether more lines may still be read. It is false for `--query`, and once the input has ended.
     has_input: bool,
     checks_with_no_agent: u32,
 }
@@ -242,6 +247,7 @@ impl Conversation {
         // is stored only once.
         let key = match self.unconfirmed.take() {
             Some((earlier_text, key)) if earlier_text == text => key,
+            // Only the end of the random secret is kept, which is enough for a unique key.
             _ => format!("chat/{}", runstead_client::new_secret()?.split_off(24)),
         };
         self.unconfirmed = Some((text.clone(), key.clone()));
@@ -322,7 +328,7 @@ impl Conversation {
         Ok(())
     }
 
-    /// Says why nothing is working on the turn, unless one of these workers could be.
+    /// Returns why no agent is working on the turn, or `None` if one may be.
     async fn missing_agent(&self, workers: &[Worker]) -> Option<String> {
         let profile = &self.view.session()?.profile;
         let takes_the_turn = |offer: &Offer| {
@@ -331,7 +337,8 @@ impl Conversation {
         if workers.iter().filter_map(|worker| worker.offer.as_ref()).any(takes_the_turn) {
             return None;
         }
-        // A limited token sees only some of the workers, so it cannot tell.
+        // A limited token sees only some of the workers, so an agent may be connected that is not in the
+        // list.
         if let Ok(GetStatusResponse { token: Some(token), .. }) = self.client.call(GetStatusRequest {}).await
             && (!token.profiles.is_empty() || !token.boards.is_empty())
         {
@@ -353,7 +360,10 @@ impl Conversation {
         let problem = match &workers {
             _ if self.view.agent_call().is_none() => None,
             Ok(workers) => self.missing_agent(workers).await,
-            Err(_) => Some("the gateway is away; this goes on when it is back".to_owned()),
+            Err(error) if error.is_transient() => {
+                Some("the gateway is away; this goes on when it is back".to_owned())
+            }
+            Err(error) => Some(format!("the workers cannot be listed: {error}")),
         };
         let Some(problem) = problem else {
             self.checks_with_no_agent = 0;
@@ -372,7 +382,7 @@ impl Conversation {
         Ok(())
     }
 
-    /// Says how the turn ended. One that failed ends a script.
+    /// Shows how the turn ended. Unless the chat is interactive, a turn that did not complete is an error.
     async fn finish_turn(&mut self) -> Result<()> {
         // There is no turn if the reply was called off before an agent began.
         let turn = self.view.turn().cloned().unwrap_or_default();

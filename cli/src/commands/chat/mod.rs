@@ -39,7 +39,7 @@ pub struct Chat {
 }
 
 impl Chat {
-    /// The session to resume, if any. For one that was continued in another, that is the latest of them.
+    /// The session to resume, if any. If that session has continuations, the latest of them is resumed.
     async fn session_id(&self, client: &Client) -> Result<Option<String>> {
         let session_id = match &self.session {
             Some(prefix) => ids::session(client, prefix).await?,

@@ -38,12 +38,15 @@ rows! {
     connection: Connection,
 }
 
+/// The session's replica, and what the chat has shown of it so far. It is not the session's view in the
+/// glossary's sense, which is the messages that the model sees.
 #[derive(Default)]
 pub struct View {
     pub replica: Replica,
-    /// The last reply that called no tool. It has several pieces if it was cut and went on.
+    /// The last reply that called no tool. It has several messages if the model reached its length limit and
+    /// continued.
     pub answer: Vec<Message>,
-    /// The keys of the messages that a script sent, which it need not be shown.
+    /// The keys of the messages that this chat sent for a script. They are not echoed to the script.
     pub own_keys: Vec<String>,
     is_streaming: bool,
     last_role: String,
@@ -118,10 +121,12 @@ impl View {
         self.turn().is_some_and(|turn| turn.status() == TurnStatus::Running)
     }
 
+    /// Whether a turn is running, or a message waits for an agent to start one.
     pub fn is_busy(&self) -> bool {
         self.is_running() || self.agent_call().is_some_and(|call| call.wants_reply)
     }
 
+    /// The text of the status line, which is empty if there is nothing to say.
     pub fn status(&self) -> String {
         match self.tool_progress() {
             _ if self.replica.rows().keys().any(|key| key.starts_with("input/")) => {

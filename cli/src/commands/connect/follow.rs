@@ -1,5 +1,6 @@
-//! Following a connection operation (installing servers, or logging in to them) until it settles. On a
-//! terminal it is a form to fill in, and elsewhere each change is printed as a line.
+//! Following a connection operation until it settles. An operation installs or logs in to some servers or
+//! apps, which are its targets. On a terminal it is a form to fill in, and elsewhere each change is printed
+//! as a line.
 
 use std::io::IsTerminal;
 
@@ -41,7 +42,7 @@ fn is_connected(connection: &Connection) -> bool {
     connection.targets.iter().all(|target| target.state() == TargetState::Connected)
 }
 
-/// Shows an operation that goes on without this command.
+/// Prints the operation as it is now, without waiting for it to settle. It fails if a target needs a retry.
 pub fn leave(connection: &Connection, output: Output) -> Result<()> {
     output.show(object(connection), || view::rows(connection))?;
     if !connection.is_settled() {
@@ -59,8 +60,8 @@ pub async fn show_operation(client: &Client, connection: Connection) -> Result<(
     Ok(output::write(&(view::rows(&settled) + "\n"))?)
 }
 
-/// With `approves`, every target is approved with `values` and nobody is asked. It fails unless every
-/// target gets connected.
+/// Follows the operation until it settles, and fails unless every target gets connected. With `approves`,
+/// every target is approved with `values` and nobody is asked.
 pub async fn follow(
     client: &Client,
     connection: Connection,
@@ -97,7 +98,8 @@ pub async fn interrupt(client: &Client, connection: &Connection) -> Result<Conne
     client.call(request).await?.connection.required("connection")
 }
 
-/// An operation that cannot be approved is called off, so that a script leaves nothing in the inbox.
+/// Approves every target that waits for approval. If the gateway refuses, the operation is interrupted, so
+/// that a script leaves nothing in the inbox.
 async fn approve(client: &Client, connection: Connection, values: &Values) -> Result<Connection> {
     let answer = |target: &Target| {
         let own = values.iter().filter(|(name, _)| target.fields.iter().any(|field| field.name == **name));
@@ -144,7 +146,8 @@ async fn print_changes(
     }
     loop {
         relays.listen_for(&connection).await;
-        // After an approval, a target that asks for another has failed or lacks a value.
+        // Every target has been approved by now, so one that still waits for approval has failed or lacks a
+        // value.
         let stuck = if stops_at_failure {
             connection.targets.iter().find(|target| target.takes_approval()).cloned()
         } else {

@@ -25,7 +25,8 @@ pub fn describe(connection: &Connection, how_to_answer: &str) -> String {
     indented(&connection.targets.iter().map(row).chain([last_line]).collect::<Vec<_>>().join("\n"), 2)
 }
 
-/// It fails if a target still waits for the approval that was just given, so that a script does not go on.
+/// Prints an operation that was just answered. It fails if the answer was an approval and a target still
+/// waits for one, so that a script does not go on.
 pub fn show_answered(connection: &Connection, was_approved: bool, output: Output) -> Result<()> {
     super::follow::leave(connection, output)?;
     if was_approved && connection.targets.iter().any(Target::takes_approval) {

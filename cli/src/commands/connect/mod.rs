@@ -1,5 +1,6 @@
 //! `runstead connect`: installing MCP servers, logging in to them, and connecting apps. Each such request
-//! opens a connection operation, which waits for a person's approval. Users see it as a card.
+//! opens a connection operation, which waits for a person's approval. Help and output call it a card, which
+//! has nothing to do with a board's cards.
 
 mod env_file;
 mod follow;

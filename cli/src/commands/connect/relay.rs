@@ -1,5 +1,5 @@
-//! Catches a login's redirect to a loopback port of this machine, and passes it to the gateway. That
-//! serves clients with a pinned port, and people whose gateway is elsewhere.
+//! Catches the redirect of an OAuth login on a loopback port of this machine, and passes it to the gateway.
+//! That is needed when an OAuth client is registered with a fixed port, or the gateway is on another machine.
 
 use std::{
     collections::HashSet,
@@ -23,13 +23,14 @@ use crate::home::Home;
 
 const REQUEST_BYTES: u64 = 64 * 1024;
 const REQUEST_WITHIN: Duration = Duration::from_secs(20);
+/// How many connections from browsers a listener serves at once.
 const BROWSERS: usize = 16;
 const HEADERS: &str = "content-type: text/plain; charset=utf-8\r\n\
     x-content-type-options: nosniff\r\n\
     cache-control: no-store\r\n\
     connection: close";
 
-/// Dropping it closes its ports.
+/// The listeners for the redirects of logins. Dropping this closes their ports.
 pub struct Relays {
     client: Client,
     /// The sockets not to bind again. It starts with the gateway's own, which must stay free even while
@@ -85,7 +86,7 @@ impl Relays {
         }
     }
 
-    /// Waits for pages under way, since the operation can settle before its browser has been answered.
+    /// Waits until every browser has been sent its page, since the operation can settle before that.
     pub async fn close(self) {
         let _no_request_is_open = self.pages.write().await;
     }

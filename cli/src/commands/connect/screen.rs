@@ -26,7 +26,8 @@ use crate::{
 
 const OTHER_KEYS: &str = "Esc skip · Ctrl-D go on without the rest · Ctrl-C cancel";
 
-/// Dropping it takes the form away, and gives the terminal back as it was.
+/// The form's place on the terminal, which is in raw mode meanwhile. Dropping this erases the form, and
+/// restores the terminal.
 struct Screen {
     height: usize,
 }
@@ -46,7 +47,8 @@ impl Screen {
         let lines: Vec<_> = lines.iter().map(|(style, text)| wrapped(text, *style, columns.into())).collect();
         let focused = lines[..=focused].iter().map(Vec::len).sum::<usize>() - 1;
         let lines = lines.concat();
-        // What has scrolled away cannot be drawn over.
+        // Rows that scroll off the terminal cannot be redrawn, so only as many are printed as fit, up to the
+        // focus.
         let room = usize::from(rows) - 1;
         let shown = &lines[(focused + 1).saturating_sub(room)..];
         let shown = &shown[..shown.len().min(room)];

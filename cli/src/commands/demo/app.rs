@@ -15,6 +15,7 @@ use url::Url;
 pub const NAME: &str = "harbour-office";
 const TOKEN: &str = "the-demo-lets-anyone-in";
 
+/// The app's entry for the catalog. `url` is where `router` is served.
 pub fn manifest(url: &str) -> String {
     let field = json!({"name": "BOAT", "prompt": "The name of your boat", "secret": false});
     let manifest = json!({

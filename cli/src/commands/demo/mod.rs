@@ -147,6 +147,7 @@ async fn lengthen_timeouts(client: &Client) -> Result<()> {
     Ok(())
 }
 
+/// Adds the scripted app to the catalog, and puts a request to install it in the inbox.
 async fn offer_app(client: &Client, scripted_url: &str) -> Result<()> {
     client.call(AddToCatalogRequest { text: app::manifest(scripted_url), ..Default::default() }).await?;
     let targets = vec![TargetSpec { name: app::NAME.to_owned(), action: ConnectionAction::Install.into() }];

@@ -20,6 +20,7 @@ const CARD_STEPS: [&str; 5] = [
 const HARBOURS: [&str; 8] =
     ["Brest", "Cherbourg", "Dover", "Falmouth", "Ostend", "Saint-Malo", "Texel", "Whitby"];
 
+/// The scripted answer for a node of `graph.json`.
 fn answer(node: &NodeWork) -> String {
     let index = node.item_index.unwrap_or(0);
     let value = match node.node_id.as_str() {
@@ -49,6 +50,7 @@ async fn run(client: Client, Job { assignment, mut reporter, .. }: Job) -> Resul
         tokio::time::sleep(LINE_EVERY * pace).await;
     }
     reporter.write(RunOutput { last: true, ..Default::default() }).await?;
+    // One card blocks on its first run, so that the inbox has a task's question to show.
     if task.title.contains("datum") && task.run_count == 1 {
         let reason = "Shall the charts keep the old datum, or take the gauge's?".to_owned();
         let kind = BlockKind::NeedsInput.into();
@@ -61,6 +63,7 @@ async fn run(client: Client, Job { assignment, mut reporter, .. }: Job) -> Resul
     Ok(())
 }
 
+/// Takes these profiles' cards and workflow nodes, and pretends to do each.
 pub async fn work(client: Client, profiles: Vec<String>) {
     let offer =
         Offer { profiles, kinds: vec![TaskKind::Card.into(), TaskKind::Node.into()], ..Default::default() };

@@ -25,7 +25,8 @@ pub fn start(config: &Config) -> Result<LogTail> {
     let printed = if config.log_json { printed.json().boxed() } else { printed.boxed() };
     let tail = LogTail::default();
     let kept = tail.clone();
-    // The layer with no colours comes first, since the two share the text of a span's fields.
+    // The two layers share the formatted text of a span's fields. The layer with no colours comes first, so
+    // that no colour codes reach the lines that are kept in memory.
     tracing_subscriber::registry()
         .with(filter)
         .with(fmt::layer().with_ansi(false).with_writer(move || kept.clone()))

@@ -5,7 +5,7 @@ mod owner;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use runstead_actors::Runtime;
 use runstead_gateway::Peers;
 use runstead_sandbox::Level;
@@ -56,7 +56,8 @@ pub struct Serve {
 }
 
 impl Serve {
-    /// Settings that cannot be read are left for `run` to report.
+    /// The threads that the gateway needs. If the settings cannot be read, the error is left for `run` to
+    /// report.
     pub fn threads(&self) -> Threads {
         let database = Home::find().and_then(|home| self.store.url(&home.config()?));
         Threads::of_gateway(self.threads, matches!(database, Ok(Some(_))))
@@ -83,6 +84,7 @@ impl Serve {
         let log_tail = logging::start(&config)?;
         allow_many_connections();
         home.create()?;
+        // An embedded store locks the data folder by itself. With PostgreSQL, the folder is locked here.
         let (own_log, _lock) = match &database {
             Some(_) => (None, Some(home.lock()?)),
             None => (Some(open_own(&home, &config)?), None),
@@ -130,6 +132,7 @@ impl Serve {
             if let Err(error) = home.record_address(&address) {
                 tracing::warn!("{error:#}; local commands may need RUNSTEAD_ADDR={}", address.url);
             }
+            // The code in the dashboard's link is the end of a random secret.
             let sign_in_code = runstead_client::new_secret()?.split_off(36);
             announce(
                 &home,
@@ -221,13 +224,12 @@ fn millis(duration_ms: u32) -> Duration {
 /// The socket to listen on. One beyond loopback needs TLS, or `--insecure`.
 async fn checked_socket(config: &Config) -> Result<SocketAddr> {
     let listen = &config.listen;
-    let found = tokio::net::lookup_host(listen)
-        .await
-        .ok()
-        .and_then(|sockets| sockets.min_by_key(SocketAddr::is_ipv6));
-    let socket = found.with_context(|| {
-        format!("{listen:?} is not an address to listen on; write one like 127.0.0.1:7411")
+    let sockets = tokio::net::lookup_host(listen).await.map_err(|cause| {
+        anyhow!("{listen:?} is not an address to listen on ({cause}); write one like 127.0.0.1:7411")
     })?;
+    // If a name has addresses of both kinds, IPv4 is preferred.
+    let socket =
+        sockets.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{listen:?} has no address"))?;
     if !socket.ip().is_loopback() && config.tls.is_none() && !config.insecure {
         bail!(
             "{socket} is beyond loopback, where tokens would travel in the clear; give --tls-cert and --tls-key, or --insecure"
@@ -256,13 +258,16 @@ fn address(config: &Config, mut socket: SocketAddr) -> Address {
     Address { url, certificate: config.tls.as_ref().map(|tls| tls.certificate.clone()) }
 }
 
-/// Opens the data folder's store, unless it has been migrated: it and its copy would then diverge.
+/// Opens the data folder's store. A store that was migrated is refused, because it would diverge from its
+/// copy in PostgreSQL.
 fn open_own(home: &Home, config: &Config) -> Result<SledLog> {
-    if let Ok(url) = read_text(&home.migration_file()) {
+    let marker = home.migration_file();
+    if marker.exists() {
+        let url = read_text(&marker).with_context(|| format!("{} cannot be read", marker.display()))?;
         bail!(
             "this folder's store was migrated to {}; give --store, or to go back to it as it was then, remove {}",
             url.trim(),
-            home.migration_file().display()
+            marker.display()
         );
     }
     Ok(SledLog::open(home.path(), config.store_options())?)
@@ -304,7 +309,7 @@ fn announce(
     output.show(json, || format!("Runstead is listening on {}\n{details}", styled(BOLD, &address.url))).ok();
 }
 
-/// The usual soft limit of 1,024 open files is far below the gateway's own.
+/// Raises the limit on open files, since the usual 1,024 is far below the gateway's own limit on connections.
 fn allow_many_connections() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);

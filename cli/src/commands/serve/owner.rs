@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::{destination::write_private, home::Home};
 
-/// The node that owns the settings may be starting too, or have just been lost.
+/// How long storing the owner's token is retried. The node that owns the settings' shard may be starting too,
+/// or may have just been lost.
 const INSTALL_WITHIN: Duration = Duration::from_secs(30);
 const ADVISED_TOKEN_BYTES: usize = 32;
 
@@ -18,8 +19,9 @@ fn is_owners(runtime: &Runtime, secret: &str) -> bool {
     runtime.settings.current().owner().is_some_and(|owner| owner.secret_sha256 == secret_sha256(secret))
 }
 
-/// Whoever can start the gateway on this folder owns it, so a lost or revoked owner's token is
-/// replaced. The file comes first: a crash in between only costs another token.
+/// Installs the owner's token for the data folder's own store. Whoever can start the gateway on this folder
+/// owns it, so a lost or revoked token is replaced. The file is written before the store: after a crash
+/// between the two, the next start only makes another token.
 pub async fn install_own(home: &Home, runtime: &Runtime) -> Result<()> {
     if home.owner_token().is_ok_and(|secret| is_owners(runtime, &secret)) {
         return Ok(());
@@ -29,8 +31,9 @@ pub async fn install_own(home: &Home, runtime: &Runtime) -> Result<()> {
     Ok(runtime.settings.install_owner(secret_sha256(&secret)).await?)
 }
 
-/// `RUNSTEAD_TOKEN` becomes the owner's on a database's first node, and when there is no owner. So a
-/// node with a wrong token locks nobody out, and a restart brings no revoked token back.
+/// Installs the owner's token for a PostgreSQL store. `RUNSTEAD_TOKEN` becomes that token only on the
+/// database's first node, or when there is no owner, so a node with a wrong token locks nobody out. A secret
+/// that the store has known before is never installed, so a restart brings no revoked token back.
 pub async fn install_shared(home: &Home, runtime: &Runtime, is_first_node: bool) -> Result<()> {
     let has_owner = runtime.settings.current().owner().is_some();
     let secret = match std::env::var_os("RUNSTEAD_TOKEN") {

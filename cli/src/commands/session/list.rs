@@ -109,7 +109,8 @@ impl List {
         let mut changes = client.retrying_for(FOREVER).watch_sessions(request);
         let mut is_live = false;
         while let Some(change) = changes.try_next().await? {
-            // Being archived is a change worth a line, even without --all.
+            // Without --all, archived sessions are left out of the first listing. A session that is archived
+            // later still gets a line.
             let is_shown = |session: &Session| {
                 (self.all || is_live || !session.archived)
                     && self.source.as_ref().is_none_or(|source| *source == session.source)

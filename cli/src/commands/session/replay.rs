@@ -101,12 +101,13 @@ impl Replay {
     }
 }
 
+/// Prints a session's messages, and keeps track of a reply that is printed piece by piece.
 struct Printer {
     client: Client,
     session_id: String,
     output: Output,
     limit_bytes: usize,
-    /// The session's last message so far. A reply that is streaming will get the next id.
+    /// The id of the session's last message so far. A reply that is streaming will get the next id.
     last_id: u64,
     /// The kind of text that the open line is streaming.
     streaming: Option<PartKind>,
@@ -130,7 +131,8 @@ impl Printer {
             .try_take_while(|message| std::future::ready(Ok(message.id <= last_id)))
             .boxed();
         while let Some(message) = messages.try_next().await? {
-            self.message(message, false).await?;
+            let ends_reply = false;
+            self.message(message, ends_reply).await?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use runstead_client::{Client, v1::*};
 use super::{SessionId, write::acknowledged};
 use crate::{input::StreamingStdin, output::Output};
 
+/// The turn's lease. If this process dies, the turn lapses after this long.
 const LEASE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use crate::{
     when,
 };
 
-/// Keeps a message's later lines from passing for messages of their own.
+/// Starts each later line of a message, so that no such line can be mistaken for a new message.
 const INDENT: &str = "\n      ";
 
 pub fn message_json(message: &Message) -> Map<String, Value> {

@@ -33,7 +33,8 @@ fn attachment(path: &Path) -> Result<Part> {
     })
 }
 
-/// A command's response as one flat object: `id`, `status`, the receipt's `seq`, and the rest.
+/// A command's response as one flat object: `id`, `status`, the `seq` from its receipt (which says where the
+/// command's records are), and the response's other fields.
 pub fn acknowledged(id: impl Into<Value>, status: &str, response: &impl prost::Name) -> Value {
     let mut fields = object(response);
     let seq = fields.shift_remove("receipt").map(|receipt| receipt["seq"].clone());
@@ -83,8 +84,8 @@ impl Command {
             Self::Compact(command) => command.run(output).await,
             Self::Title(command) => command.run(output).await,
             Self::End(command) => command.run(output).await,
-            Self::Archive(session) => archive(session, false, output).await,
-            Self::Unarchive(session) => archive(session, true, output).await,
+            Self::Archive(session) => archive(session, ArchiveChange::Archive, output).await,
+            Self::Unarchive(session) => archive(session, ArchiveChange::Unarchive, output).await,
         }
     }
 }
@@ -186,7 +187,7 @@ impl Append {
             message.parts.push(attachment(path)?);
         }
         message.parts.retain(|part| !part.is_textual() || !part.text.is_empty());
-        // A tool can well have nothing to say.
+        // A tool's result may be empty, unlike any other message.
         ensure!(!message.parts.is_empty() || message.role == "tool", "the message is empty");
         let options = Some(CommandOptions { command_id: String::new(), expected_seq: self.expected_seq });
         let response = client
@@ -334,7 +335,13 @@ impl End {
     }
 }
 
-pub async fn archive(session: SessionId, undo: bool, output: Output) -> Result<()> {
+enum ArchiveChange {
+    Archive,
+    Unarchive,
+}
+
+async fn archive(session: SessionId, change: ArchiveChange, output: Output) -> Result<()> {
+    let undo = matches!(change, ArchiveChange::Unarchive);
     let (client, id) = session.open().await?;
     let response = client.call(ArchiveSessionRequest { session_id: id.clone(), options: None, undo }).await?;
     let (status, verb) = if undo { ("unarchived", "Unarchived") } else { ("archived", "Archived") };

@@ -52,7 +52,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// What was not given stays as it is in `setup`.
+    /// Returns `setup` with the flags that were given applied to it. The rest stays as it is.
     pub fn apply_to(self, mut setup: TaskSetup) -> Result<TaskSetup> {
         let workspace = match (self.dir, self.worktree) {
             (Some(path), _) => Some((WorkspaceKind::Dir, path)),

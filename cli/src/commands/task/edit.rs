@@ -33,8 +33,8 @@ impl Command {
         match self {
             Self::Edit(command) => command.run(context).await,
             Self::Assign(command) => command.run(context).await,
-            Self::Comment(command) => command.run(context, false).await,
-            Self::Steer(command) => command.run(context, true).await,
+            Self::Comment(command) => command.run(context, Delivery::LaterRuns).await,
+            Self::Steer(command) => command.run(context, Delivery::CurrentRunToo).await,
             Self::Link(command) => command.link(context).await,
             Self::Unlink(command) => command.unlink(context).await,
         }
@@ -156,8 +156,16 @@ pub struct AddComment {
     text: String,
 }
 
+/// Which of a task's runs get a comment.
+enum Delivery {
+    LaterRuns,
+    /// The comment also steers the run that is under way.
+    CurrentRunToo,
+}
+
 impl AddComment {
-    pub(super) async fn run(self, context: &TaskContext, steer: bool) -> Result<()> {
+    async fn run(self, context: &TaskContext, delivery: Delivery) -> Result<()> {
+        let steer = matches!(delivery, Delivery::CurrentRunToo);
         let text = text_argument(self.text)?;
         let TaskLocation { board, task_id } = self.task.find(context).await?;
         let added = context

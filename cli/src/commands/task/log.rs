@@ -15,7 +15,7 @@ use crate::{
     reply::Required,
 };
 
-/// Between a run's claim and its first output, its session does not exist yet.
+/// How often to look for a run's session, which does not exist until the run's first output.
 const SESSION_CHECK_EVERY: std::time::Duration = std::time::Duration::from_millis(50);
 
 #[derive(clap::Args)]
@@ -30,13 +30,22 @@ pub struct Log {
     follow: bool,
 }
 
-/// A stream's records after `after_seq`: up to its present end with `no_follow`, and otherwise for ever.
+/// How far a stream is read.
+enum Extent {
+    /// Only the records that are stored already.
+    Stored,
+    /// New records too, for ever.
+    Live,
+}
+
+/// A stream's records after `after_seq`.
 fn records(
     client: &Client,
     stream: String,
     after_seq: u64,
-    no_follow: bool,
+    extent: Extent,
 ) -> BoxStream<'static, Result<Record, Error>> {
+    let no_follow = matches!(extent, Extent::Stored);
     let subscriptions = vec![Subscription { stream, start: Some(Start::AfterSeq(after_seq)) }];
     let responses = client.retrying_for(FOREVER).subscribe(SubscribeRequest { subscriptions, no_follow });
     let decoded = |response: SubscribeResponse| match response.kind {
@@ -69,7 +78,7 @@ async fn wait_until(
     for obstacle in explained.obstacles.iter().filter(|obstacle| obstacle.kind() != ObstacleKind::Running) {
         context.output.remark(&format!("Waiting: {}", obstacle.cause))?;
     }
-    let mut records = records(&context.client, format!("board/{board}"), seq, false);
+    let mut records = records(&context.client, format!("board/{board}"), seq, Extent::Live);
     while let Some(record) = records.try_next().await? {
         let Some(BoardEvent { kind, task: Some(task), .. }) = record.board_event() else { continue };
         let is_newer =
@@ -90,7 +99,11 @@ async fn wait_for_output(context: &TaskContext, location: &TaskLocation, run: &R
             runs.iter().find(|now| now.number == run.number && now.outcome() != RunOutcome::Unspecified);
         // The session may have appeared just before the run ended.
         if let Some(ended) = ended
-            && context.client.call(request.clone()).await.is_err()
+            && context
+                .client
+                .call(request.clone())
+                .await
+                .is_err_and(|error| error.reason() == Reason::NotFound)
         {
             bail!(
                 "run {} of {} left no output; it ended as {}. {}",
@@ -126,7 +139,8 @@ impl Log {
             run.number
         );
         wait_for_output(context, &location, run).await?;
-        let mut records = records(&context.client, format!("session/{}", run.session_id), 0, !self.follow);
+        let extent = if self.follow { Extent::Live } else { Extent::Stored };
+        let mut records = records(&context.client, format!("session/{}", run.session_id), 0, extent);
         while let Some(record) = records.try_next().await? {
             let Some(Event { kind: Some(event::Kind::Session(event)), text }) = record.event else {
                 continue;
@@ -137,8 +151,9 @@ impl Log {
                 }
                 Some(EventKind::ReplyExtended(_)) => output::write(&harmless(&text))?,
                 Some(EventKind::Ended(_)) => break,
-                // The worker fell silent. It may come back while it holds the lease. Otherwise only what is
-                // stored already is left to print.
+                // The session's turn has closed, as happens when its worker falls silent. While the run still
+                // has the task's lease, the worker may come back and write more. Otherwise only the stored
+                // records are left to print.
                 Some(EventKind::TurnClosed(_)) if self.follow => {
                     let lease = TaskWithRuns::read(context, &location)
                         .await?
@@ -150,7 +165,7 @@ impl Log {
                             &context.client,
                             format!("session/{}", run.session_id),
                             record.seq,
-                            true,
+                            Extent::Stored,
                         );
                     }
                 }
@@ -161,6 +176,8 @@ impl Log {
     }
 }
 
+/// Waits until the task is finished or needs a person, and prints its result. It fails unless the task is
+/// done.
 pub(super) async fn wait(context: &TaskContext, prefix: &str) -> Result<()> {
     let location = context.find(prefix).await?;
     let manual_review = read_board(context, &location).await?.board.is_some_and(|board| board.manual_review);

@@ -109,7 +109,7 @@ fn text_argument(text: String) -> Result<String> {
 /// What every task command works with.
 struct TaskContext {
     client: Client,
-    /// Empty unless one was named.
+    /// The board from `--board`. It is empty if none was named.
     board: String,
     output: Output,
 }

@@ -12,7 +12,7 @@ use crate::{
     when,
 };
 
-/// Shows what became of each of several tasks.
+/// Prints the outcome for each of several tasks, and counts the refusals.
 pub(super) struct BatchReport<'a> {
     context: &'a TaskContext,
     total_count: usize,
@@ -40,6 +40,7 @@ impl<'a> BatchReport<'a> {
         Ok(())
     }
 
+    /// Fails if any task was refused.
     pub fn finish(self) -> Result<()> {
         ensure!(
             self.refused_count == 0,

@@ -37,11 +37,11 @@ pub enum Command {
 impl Command {
     pub(super) async fn run(self, context: &TaskContext) -> Result<()> {
         match self {
-            Self::Complete(command) => command.run(context, false).await,
+            Self::Complete(command) => command.run(context, Completion::OfWork).await,
             Self::Block(command) => command.run(context).await,
             Self::RequestReview(command) => command.run(context).await,
             Self::RequestChanges(command) => command.run(context).await,
-            Self::Approve(command) => command.run(context, true).await,
+            Self::Approve(command) => command.run(context, Completion::Approval).await,
             Self::Claim(command) => command.run(context).await,
             Self::Heartbeat(command) => command.run(context).await,
         }
@@ -105,8 +105,15 @@ pub struct Complete {
     handoff: HandoffFlags,
 }
 
+/// `complete` and `approve` send the same request, but `approve` refuses a task that is not in review.
+enum Completion {
+    OfWork,
+    Approval,
+}
+
 impl Complete {
-    pub(super) async fn run(self, context: &TaskContext, is_approval: bool) -> Result<()> {
+    async fn run(self, context: &TaskContext, completion: Completion) -> Result<()> {
+        let is_approval = matches!(completion, Completion::Approval);
         let location = context.find(&self.task.id).await?;
         let force = self.handoff.force;
         let task = context.read(&location).await?.task.required("task")?;

@@ -45,8 +45,14 @@ fn describe(diff: &GraphDiff) -> String {
     labelled_lines(&lists.map(|(label, ids)| (label, ids.join(", "))))
 }
 
+/// Whether an amendment is only previewed, as by `diff`, or is applied too.
+pub enum Mode {
+    Preview,
+    Apply,
+}
+
 impl Amend {
-    pub async fn run(self, applies: bool, output: Output) -> Result<()> {
+    pub async fn run(self, mode: Mode, output: Output) -> Result<()> {
         let graph = match (self.file, self.patch) {
             (Some(file), _) => Some(amendment::Graph::GraphJson(graph_file(&file)?)),
             (_, Some(patch)) if patch.trim_start().starts_with('{') => {
@@ -62,7 +68,7 @@ impl Amend {
             .await?;
         let diff = tried.diff.ok_or_else(|| refusal(&tried.defects, output))?;
         print_warnings(&tried.warnings);
-        if !applies {
+        if matches!(mode, Mode::Preview) {
             return Ok(output.show(object(&diff), || describe(&diff))?);
         }
         let amended = client.call(AmendWorkflowRequest { workflow_id, options: None, amendment }).await?;

@@ -16,7 +16,8 @@ use crate::{
 };
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
-/// The frames do not say why an attempt has no worker, or that the gateway has gone.
+/// How often the gateway is asked for what the subscription does not say: why a node's attempt has no worker,
+/// and whether the gateway can be reached.
 const POLL_EVERY: Duration = Duration::from_secs(2);
 const EXIT_STATUS: &str = "It exits with 0 if the run is done, 1 if it ended otherwise, 3 if it holds for a person and 4 on --timeout.";
 
@@ -52,17 +53,17 @@ impl Wait {
     }
 }
 
-fn subscription(id: &str, no_follow: bool) -> SubscribeRequest {
+fn subscription(id: &str) -> SubscribeRequest {
     SubscribeRequest {
         subscriptions: vec![Subscription { stream: format!("workflow/{id}"), start: None }],
-        no_follow,
+        no_follow: false,
     }
 }
 
 /// The workflow's rows as they are now.
 pub async fn snapshot(client: &Client, id: &str) -> Result<Replica> {
     let mut replica = Replica::default();
-    let mut responses = client.subscribe(subscription(id, true));
+    let mut responses = client.subscribe(SubscribeRequest { no_follow: true, ..subscription(id) });
     while let Some(response) = responses.try_next().await? {
         replica.apply(response)?;
     }
@@ -92,6 +93,7 @@ fn status_of(replica: &Replica) -> WorkflowStatus {
     }
 }
 
+/// How the workflow's progress is shown.
 enum Screen {
     /// With `--json`, only the final state is printed.
     Silent,
@@ -185,7 +187,7 @@ fn picture(workflow: &Workflow, state: &GetWorkflowResponse, notes: &[String]) -
     lines
 }
 
-/// What the frames do not say, as of the last time that the gateway was asked.
+/// What the subscription does not say, as of the last time that the gateway was asked.
 struct Polled {
     at: Instant,
     obstacles: Vec<NodeObstacle>,
@@ -208,6 +210,7 @@ impl Polled {
     }
 }
 
+/// Shows the workflow's progress until it ends, holds or times out. The exit status is as `EXIT_STATUS` says.
 pub async fn follow(client: &Client, id: &str, wait_flags: WaitFlags, output: Output) -> Result<()> {
     let draws_over = output::is_terminal()
         && anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never;
@@ -219,7 +222,7 @@ pub async fn follow(client: &Client, id: &str, wait_flags: WaitFlags, output: Ou
         Screen::Lines { printed: HashMap::new(), printed_notes: Vec::new() }
     };
     let mut replica = Replica::default();
-    let mut responses = client.retrying_for(FOREVER).subscribe(subscription(id, false));
+    let mut responses = client.retrying_for(FOREVER).subscribe(subscription(id));
     let started = Instant::now();
     let mut ticks = tokio::time::interval(REDRAW_EVERY);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -249,10 +252,14 @@ pub async fn follow(client: &Client, id: &str, wait_flags: WaitFlags, output: Ou
     };
     match screen {
         Screen::Picture { height } => output::write(&erase_lines(height))?,
-        _ => screen.draw(&view_of(&replica), false)?,
+        _ => {
+            let is_unreachable = false;
+            screen.draw(&view_of(&replica), is_unreachable)?;
+        }
     }
     let reply = client.call(GetWorkflowRequest { workflow_id: id.to_owned() }).await?;
-    // The rows decided the exit status, so they are what is shown, unless --timeout came before they did.
+    // The exit status was decided on the replica, and the reply may be newer. So the replica is what is
+    // shown, unless --timeout came before its first snapshot.
     let state = if replica.seq() == 0 {
         reply
     } else {

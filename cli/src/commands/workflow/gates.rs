@@ -53,8 +53,8 @@ impl Release {
         let read = client.call(GetWorkflowRequest { workflow_id: id.clone() }).await.ok();
         let node = read.and_then(|reply| reply.nodes.into_iter().find(|node| node.id == self.gate.node));
         let Some(gate) = node.and_then(|node| node.gate) else {
-            // With no open gate there is no inbox item to name. The answer goes to the node as written, and
-            // the gateway says what is wrong.
+            // The node has no open gate, or the workflow could not be read, so there is no inbox item to
+            // name. The answer goes to the node as written, and the gateway says if anything is wrong.
             let request = ReleaseGateRequest {
                 workflow_id: id,
                 node_id: self.gate.node,

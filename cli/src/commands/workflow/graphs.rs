@@ -79,7 +79,7 @@ impl Bindings {
         self.apply_to(WorkflowSpec { graph: Some(named_graph(graph)?), ..WorkflowSpec::default() })
     }
 
-    /// What was not given stays as it is in `spec`.
+    /// Returns `spec` with the flags that were given applied to it. The rest stays as it is.
     pub fn apply_to(self, mut spec: WorkflowSpec) -> Result<WorkflowSpec> {
         spec.bindings.extend(unique_keys(self.values)?);
         spec.context = self.context.map(text_or_stdin).transpose()?.unwrap_or(spec.context);
@@ -115,6 +115,7 @@ pub async fn find_workflow(word: &str, output: Output) -> Result<Option<(Client,
     Ok(None)
 }
 
+/// Reads the graph, binds its parameters, adds the graphs that it includes, and compiles it in this process.
 async fn compile(spec: &WorkflowSpec, purpose: Purpose) -> Result<Report> {
     let source = match spec.graph.as_ref().context("no graph is named")? {
         workflow_spec::Graph::GraphJson(text) => Source::parse(text),
@@ -136,6 +137,7 @@ pub async fn parameters(spec: &WorkflowSpec) -> Result<Vec<Parameter>> {
     Ok(compile(spec, Purpose::Check).await?.parameters)
 }
 
+/// Compiles the graph and prints its warnings. If it has defects, this prints them and fails.
 pub async fn compiled(spec: &WorkflowSpec, purpose: Purpose, output: Output) -> Result<Compiled> {
     let Report { defects, warnings, compiled, .. } = compile(spec, purpose).await?;
     let compiled = compiled.ok_or_else(|| refusal(&defects, output))?;

@@ -1,4 +1,4 @@
-//! Runs that have ended badly, as items of the inbox.
+//! Workflow runs that ended as failed or partial, as items of the inbox.
 
 use runstead_client::v1::*;
 use serde_json::{Map, Value};

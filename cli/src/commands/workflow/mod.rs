@@ -184,8 +184,8 @@ impl Command {
                 send!(workflow, SteerNodeRequest { node_id: node, text: text_or_stdin(text.join(" "))? })
             }
             Self::Inbox(command) => command.run(output).await,
-            Self::Diff(command) => command.run(false, output).await,
-            Self::Amend(command) => command.run(true, output).await,
+            Self::Diff(command) => command.run(amend::Mode::Preview, output).await,
+            Self::Amend(command) => command.run(amend::Mode::Apply, output).await,
             Self::Stop(workflow) => send!(workflow, StopWorkflowRequest {}),
             Self::Resume(workflow) => send!(workflow, ResumeWorkflowRequest {}),
             Self::Dismiss(workflow) => send!(workflow, DismissWorkflowRequest {}),

@@ -54,7 +54,9 @@ pub async fn show(
 
 pub async fn status(workflow: &WorkflowId, output: Output) -> Result<()> {
     let (client, workflow_id) = workflow.open().await?;
-    show(&client, &client.call(GetWorkflowRequest { workflow_id }).await?, true, output).await
+    let state = client.call(GetWorkflowRequest { workflow_id }).await?;
+    let with_nodes = true;
+    show(&client, &state, with_nodes, output).await
 }
 
 fn parse_status(name: &str) -> Result<WorkflowStatus, &'static str> {

@@ -135,7 +135,7 @@ pub fn heading(workflow: &Workflow, state: &GetWorkflowResponse, columns: usize)
     styled(BOLD, brief(&text, columns))
 }
 
-/// Why nodes wait, a line each. Busy workers are left out, since that passes by itself.
+/// Why nodes wait, a line each. A wait for busy workers is left out, since it ends without anyone's help.
 pub fn obstacles(state: &GetWorkflowResponse) -> Vec<String> {
     let lasting = state.obstacles.iter().filter_map(|own| Some((&own.node_id, own.obstacle.as_ref()?)));
     let lasting = lasting.filter(|(_, obstacle)| obstacle.kind() != ObstacleKind::WorkersBusy);

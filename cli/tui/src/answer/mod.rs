@@ -24,12 +24,13 @@ use crate::{
     operation_form::{Key, OperationForm},
     operation_view::{key_of, picture},
     widgets::{
-        TextField, control_key, draw_panel, draw_scrolled, elapsed, key_code, position_after, wrapped,
+        Focus, TextField, control_key, draw_panel, draw_scrolled, elapsed, key_code, position_after, wrapped,
     },
 };
 
 const OPERATION_KEY_HELP: &str = "Ctrl-S skip · Ctrl-D go on without the rest · Ctrl-X cancel";
 
+/// An inbox item, and the form in which it is being answered.
 pub struct AnswerDialog {
     item: InboxItem,
     form: Form,
@@ -95,6 +96,7 @@ impl AnswerDialog {
         match (outcome, &mut dialog.form) {
             (Ok(_), Form::Operation(..)) => {}
             (Err(refusal), Form::Operation(form, _)) => form.take_refusal(refusal.message),
+            // `AppContext::send` has already put the error in the status line.
             (Err(_), Form::Choice(form)) => form.is_sent = false,
             (Ok(Some(with_next_question)), Form::Choice(_)) => {
                 Self::open(with_next_question, &mut app.context)
@@ -196,7 +198,7 @@ impl ChoiceForm {
 
     fn draw(&mut self, frame: &mut Frame, area: Rect, title: &str, question: &ItemQuestion) {
         let [above, below] = Layout::vertical([Constraint::Fill(1), Constraint::Length(3)]).areas(area);
-        let inner = draw_panel(frame, above, title, false);
+        let inner = draw_panel(frame, above, title, Focus::Off);
         let mut lines = wrapped(&format!("{}\n\n", question.text.trim_end()), Style::new(), inner.width);
         for (position, choice) in question.choices.iter().enumerate() {
             let checkbox = if !question.is_multi_select {
@@ -229,7 +231,7 @@ fn operation_key(event: &Event) -> Option<Key> {
 }
 
 fn draw_operation(frame: &mut Frame, area: Rect, title: &str, form: &OperationForm) {
-    let inner = draw_panel(frame, area, title, true);
+    let inner = draw_panel(frame, area, title, Focus::On);
     let now = timestamp(jiff::Timestamp::now().as_microsecond());
     let deadline = format!("{} from now", elapsed(Some(now), form.connection.deadline));
     let (mut lines, focused) = picture(form, inner.width.into(), &deadline, OPERATION_KEY_HELP);

@@ -5,6 +5,7 @@ use runstead_proto::word;
 
 use crate::operation_view;
 
+/// What the dialog shows for an inbox item, and how it treats typed text.
 #[derive(Default)]
 pub struct ItemQuestion {
     /// A word for the kind of item, such as `approval` or `gate`.
@@ -30,7 +31,7 @@ pub enum TypedText {
     Remark,
     /// An option's name, or any words if the choice after the gate's options is highlighted.
     GateAnswer,
-    /// The answer for a blocked task, whose one choice unblocks it without any.
+    /// The answer for a blocked task. The task's only choice unblocks it with no answer.
     UnblockAnswer,
     /// What must change in a task that is in review.
     Changes,
