@@ -25,6 +25,8 @@ const DELTA_EVERY: Duration = Duration::from_millis(25);
 const MAX_OVERFLOWS: u32 = 4;
 const LAST_STEP: &str = "[Runstead] This is your last step. Give your answer now, or on a task its verdict.";
 
+/// What an agent works on: a chat with a person, a kanban card, a workflow's node, or a piece of another
+/// agent's work.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Chat,
@@ -42,12 +44,14 @@ pub struct AgentConfig {
     pub toolsets: Vec<String>,
     /// The most calls of the model.
     pub max_turns: u32,
-    /// How many answers it may give before a verdict. With 0, an answer is enough.
+    /// How many answers it may give without a verdict, a call such as `kanban_complete`, before it fails.
+    /// With 0, an answer is enough.
     pub verdict_turns: u32,
     /// The file to which the worker appends the comments that people make during the run.
     pub steering_file: Option<PathBuf>,
 }
 
+/// One agent or subagent, at work in one turn of its session.
 pub struct Agent<'a> {
     pub run: &'a RunContext,
     pub config: AgentConfig,
@@ -80,8 +84,8 @@ impl<'a> Agent<'a> {
         Ok(Self { run, config, conversation, root_turn, offered, context, instructions, steered_bytes: 0 })
     }
 
-    /// Gives a result to each tool call that an earlier agent left without one. After a takeover the call is
-    /// resumed. Otherwise the result says what is known of it.
+    /// Records a result for each tool call that an earlier agent left without one. If this agent took over
+    /// that agent's turn, the call is resumed. Otherwise the result says what is known of the call.
     pub async fn recover(&mut self) -> Result<(), Stop> {
         let calls = self.conversation.open_calls();
         if calls.is_empty() {
@@ -118,7 +122,8 @@ impl<'a> Agent<'a> {
         loop {
             self.take_steering().await?;
             let is_at_cap = turn_count == self.config.max_turns;
-            // What a card says when it is made to stop is no sign that it is done.
+            // At its last allowed step, the model is told to answer at once. Such a forced answer does not
+            // show that a card's work is done, so it is not accepted as the result.
             let was_made_to_stop = is_at_cap && turn_count > 1 && self.config.role == Role::Card;
             if let Some(last) = self.conversation.messages.last()
                 && last.role == "assistant"
@@ -166,7 +171,8 @@ impl<'a> Agent<'a> {
         Ok(())
     }
 
-    /// Adds the model's next reply to the conversation.
+    /// Adds the model's next reply to the conversation, compacting and retrying as needed. With `is_last`,
+    /// the model is told that this is its last step.
     async fn add_reply(&mut self, is_last: bool) -> Result<(), Stop> {
         let mut backoff = Backoff::default();
         let mut overflow_count = 0;

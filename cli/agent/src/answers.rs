@@ -8,7 +8,7 @@ use crate::{
     stop::Stop,
 };
 
-/// How often a chat's reply may be cut and go on.
+/// How often the model is asked to continue a chat reply that was cut off at its length limit.
 const MAX_CONTINUATIONS: u32 = 3;
 const GO_ON: &str =
     "[Runstead] Your reply was cut off at the limit of its length. Go on exactly where it stopped.";
@@ -33,6 +33,7 @@ pub struct AnswerCounts {
 }
 
 impl AnswerCounts {
+    /// Counts the answer and decides on it. `Err` ends the work, once the model has had all of its reminders.
     pub fn judge(
         &mut self,
         answer: &Message,

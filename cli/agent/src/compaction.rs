@@ -31,7 +31,7 @@ const SUMMARISE: &str = "You summarise the earlier part of an agent's conversati
 pub struct ContextWindow {
     limit_tokens: usize,
     bytes_per_token: f64,
-    /// The instructions and the tools.
+    /// The size of the system prompt and the tool definitions, which every request has.
     fixed_bytes: usize,
     /// A limit on the messages that is lowered each time the server refuses them as too long.
     accepted_bytes: usize,
@@ -74,7 +74,8 @@ impl ContextWindow {
         size_bytes(messages) > self.room_bytes() * 3 / 4
     }
 
-    /// Corrects the bytes in a token by the server's count for the messages that were just sent.
+    /// Corrects the estimate of bytes per token, from the server's token count for the messages that were
+    /// just sent.
     pub fn learn(&mut self, sent: &[Message], usage: Option<Usage>) {
         let Some(usage) = usage else { return };
         let tokens = usage.input_tokens.saturating_add(usage.cache_read_tokens);
@@ -115,7 +116,7 @@ fn pieces(messages: &[Message], limit_bytes: usize) -> Vec<String> {
     pieces
 }
 
-/// Whether a person, or the task, asks for something in it.
+/// Whether the message is from a person or the task, and is not a summary.
 fn is_request(message: &Message) -> bool {
     message.role == "user" && !message.summary
 }
@@ -139,7 +140,7 @@ fn range_to_summarise(messages: &[Message], role: Role, room_bytes: usize) -> Ra
         kept_count = kept_count.max(1);
     }
     let mut end = (messages.len() - kept_count).max(start);
-    // A result goes where its call goes.
+    // A tool's result is summarised along with its call, so the range does not end between them.
     end += messages[end..].iter().take_while(|message| message.role == "tool").count();
 
     // Results that the model has yet to see stay if they fit, since it would only ask for them again.
@@ -153,7 +154,8 @@ fn range_to_summarise(messages: &[Message], role: Role, room_bytes: usize) -> Ra
 }
 
 impl Agent<'_> {
-    /// Replaces the older messages by a summary. Says whether there was enough to be worth that.
+    /// Replaces the older messages by a summary. It returns false, and changes nothing, if they are too small
+    /// to be worth summarising.
     pub async fn compact(&mut self) -> Result<bool, Stop> {
         let messages = &self.conversation.messages;
         let room_bytes = self.context.room_bytes();

@@ -10,13 +10,13 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{pairing, required, stop::Stop};
 
-/// The turn's lease. A dead agent is noticed by its task's lease, so this one only has to outlast the wait
-/// for the next agent.
+/// How long the turn lasts unless it is renewed. The gateway notices a dead agent by the separate lease on
+/// its task, so this one only has to outlast the wait for the next agent.
 const LEASE: Duration = Duration::from_secs(600);
 const ERROR_BYTES: usize = 1000;
 
-/// A turn that this agent holds. Each write to the session names its epoch, and is refused once another
-/// writer has taken the turn.
+/// A turn that this agent holds. Each write to the session names the turn's number, its epoch, and is refused
+/// once another writer has taken the turn.
 #[derive(Clone)]
 pub struct HeldTurn {
     pub client: Client,
@@ -24,6 +24,7 @@ pub struct HeldTurn {
     pub epoch: u64,
 }
 
+/// A session whose turn this agent holds, with the messages that the model sees.
 pub struct Conversation {
     pub held_turn: HeldTurn,
     pub session: Session,
@@ -89,8 +90,10 @@ impl Conversation {
                 take_over_epoch: left_turn.as_ref().map_or(0, |turn| turn.epoch),
             };
             match client.call(request).await {
+                // The session has changed since it was read, so it is read again.
                 Err(error) if error.reason() == Reason::SeqMismatch => {}
-                // The session calls again once the other writer has finished.
+                // Giving up is safe, since the session asks for an agent again once the other writer has
+                // finished.
                 Err(error) if error.reason() == Reason::TurnHeld => return Ok(None),
                 begun => break (replica, begun?.epoch, left_turn.is_some() || has_expired),
             }

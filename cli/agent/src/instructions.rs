@@ -110,6 +110,7 @@ async fn session_prompt(conversation: &Conversation) -> Result<String> {
     Ok(conversation.held_turn.client.fill(&conversation.held_turn.session_id, message).await?.text())
 }
 
+/// Returns the system prompt, with secrets masked. Empty sections are left out.
 pub async fn write(
     run: &RunContext,
     config: &AgentConfig,

@@ -1,4 +1,5 @@
-//! The built-in agent, a plain gRPC client. A worker starts it once for each card, node or turn.
+//! The built-in agent, a plain gRPC client. A worker starts it once for each kanban card, workflow node or
+//! chat turn.
 //!
 //! [`run`] is the entry. The loop in `agent` alternates between asking the `model` and making the tool
 //! `calls` in its reply. All of the agent's state is in its `conversation`, which is a session at the

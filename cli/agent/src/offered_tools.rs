@@ -26,6 +26,7 @@ const CARD_TOOLS: [&str; 5] = [
 ];
 const NOT_FOR_SUBAGENTS: [&str; 4] = ["delegate_task", "clarify", "manage_connections", "memory"];
 
+/// The tools that one agent may call during its turn.
 pub struct OfferedTools {
     client: Client,
     /// The agent's own toolsets, and for a subagent then its parent's. A tool must be in each.

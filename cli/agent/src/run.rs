@@ -30,9 +30,11 @@ pub fn path_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-/// Gives the status to exit with. The answer goes to standard output, and the rest to the worker's report file.
+/// Does one run, and returns the status to exit with. The answer goes to standard output. The token count and
+/// any error go to the worker's report file.
 pub async fn run(client: &Client, setup: Setup, prompt: &str) -> u8 {
-    // The worker stops the run if the gateway stays away for a whole lease.
+    // Calls to the gateway are retried without limit, since the worker stops this process if the gateway
+    // stays away until the run's lease expires.
     let run = match load_context(client.retrying_for(Duration::MAX), setup).await {
         Ok(run) => run,
         Err(stop) => return report_stop(&stop, None, false),
@@ -91,7 +93,7 @@ async fn load_context(client: Client, setup: Setup) -> Result<RunContext, Stop> 
         board,
         task,
     };
-    // A skill can bring scripts to run.
+    // Commands may read the skills' folders, since a skill can include scripts to run.
     let skills =
         [run.profile_folder(), run.tenant_folder()].map(|folder| folder.join("skills").canonicalize());
     run.sandbox.own_readable.extend(skills.into_iter().flatten());
@@ -148,7 +150,8 @@ async fn own_session(run: &RunContext) -> Result<String, Stop> {
     Ok(session.id)
 }
 
-/// The prompt, less the paragraphs that an earlier run's had too.
+/// The message that starts this run: the whole prompt in a new session, and otherwise only the paragraphs
+/// that the session's first message lacks.
 fn briefing(prompt: &str, earlier: &[Message]) -> String {
     let Some(first) = earlier.first().map(Message::text) else { return prompt.to_owned() };
     let changed: Vec<_> =
@@ -184,7 +187,8 @@ async fn attempt(run: &RunContext, prompt: &str) -> Result<String, Stop> {
     match (outcome, task.kind()) {
         // A turn's answer is in its session already.
         (Ok(_) | Err(Stop::TurnLost(_)), TaskKind::Turn) => Ok(String::new()),
-        // Whoever interrupted a card does not want it started again at once.
+        // Someone interrupted the agent's turn. A failed run would be retried at once, against their wish, so
+        // the card is blocked instead.
         (Err(Stop::TurnLost(reason)), TaskKind::Card) => {
             let request = BlockTaskRequest {
                 board: run.board.clone(),
@@ -202,7 +206,8 @@ async fn attempt(run: &RunContext, prompt: &str) -> Result<String, Stop> {
 
 async fn work(run: &RunContext, mut conversation: Conversation, prompt: &str) -> Result<String, Stop> {
     let task = &run.task;
-    // A node that was amended, or is to give its answer anew, starts afresh.
+    // A node's first try starts with an empty conversation if its prompt has changed, as after an amendment,
+    // or if the session has an answer already. Later tries carry on from the earlier ones.
     let messages = &conversation.messages;
     let has_answered =
         messages.last().is_some_and(|last| last.role == "assistant" && last.tool_calls.is_empty());

@@ -34,6 +34,7 @@ pub struct RunContext {
     pub processes: Processes,
     /// The turns of its subagents, which end with its own.
     pub children: RefCell<Vec<HeldTurn>>,
+    /// The model tokens used so far. `None` until the server has reported any usage.
     pub used_tokens: Cell<Option<u64>>,
 }
 
@@ -68,7 +69,7 @@ impl RunContext {
             .collect()
     }
 
-    /// Says why nothing seems to happen, in the run's output and as its heartbeat.
+    /// Reports what the agent is waiting for, in the run's output and as the note of a heartbeat.
     pub async fn report(&self, note: String) {
         crate::print_progress(&note);
         let request = HeartbeatTaskRequest {

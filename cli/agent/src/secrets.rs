@@ -35,6 +35,7 @@ impl Secrets {
         secrets
     }
 
+    /// Masks the values of these variables too, from now on.
     pub fn add(&self, passed: &Variables) {
         self.masks.borrow_mut().add_variables(passed, &self.exempt);
     }

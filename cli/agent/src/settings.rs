@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString, net::IpAddr, path::PathBuf};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+/// The environment variable that holds the API key for the model.
 pub const KEY_VARIABLE: &str = "RUNSTEAD_MODEL_KEY";
 /// Carries the [`Setup`] from the worker to each run, as JSON.
 pub const SETUP_VARIABLE: &str = "RUNSTEAD_AGENT_SETUP";
@@ -36,6 +37,7 @@ pub struct Settings {
     pub hooks: Vec<Hook>,
 }
 
+/// A user's program that runs before or after tool calls.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hook {
@@ -47,6 +49,8 @@ pub struct Hook {
     pub timeout_ms: Option<u32>,
 }
 
+/// When a hook runs: before the call, after it with the right to replace its result, or last, only to
+/// observe.
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
@@ -89,6 +93,7 @@ impl Default for Settings {
     }
 }
 
+/// Parses a range in CIDR notation, or a single address.
 pub fn address_range(text: &str) -> Result<IpNet, String> {
     let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
     range.map_err(|_| format!("{text:?} is not an address, or a range such as 10.0.0.0/8"))

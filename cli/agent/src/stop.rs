@@ -8,7 +8,7 @@ pub enum Stop {
     TurnLost(String),
     /// Its run gave a verdict, or was revoked.
     RunOver,
-    /// Its worker is stopping it, and another run is to go on.
+    /// The worker is shutting the agent down, and a later run is to continue the work.
     Released,
     Failed(ErrorClass, String),
 }

@@ -22,6 +22,7 @@ const PLAN: &str = r#"You turn a rough idea into work for agents, who will see o
  "subtasks": [{"title": "...", "body": "...", "assignee": "a profile", "after": [0]}]}
 Give subtasks only if the idea has parts that are better done apart, and at most 8. `after` has the positions, from 0, of the subtasks that one waits for. The idea itself runs last, to bring them together."#;
 
+/// The model's plan for an idea, or one subtask of that plan.
 #[derive(Deserialize)]
 struct Plan {
     title: Option<String>,
@@ -105,7 +106,7 @@ impl Planner<'_> {
             {
                 let profile =
                     triaging.iter().find(|profile| task.assignee.is_empty() || task.assignee == profile.name);
-                // One that has a hold or has run was sent here for a person to look at.
+                // A card that is on hold, or has been attempted, was sent to triage for a person to look at.
                 let is_new = task.hold.is_none() && task.run_count == 0;
                 if is_new
                     && let Some(profile) = profile
@@ -119,6 +120,7 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// Whether the latest change to the card is a comment that says that planning failed.
     async fn has_given_up(&self, board: &str, task: &Task) -> Result<bool, Error> {
         if task.records.is_none_or(|records| records.last != records.comment) {
             return Ok(false);
@@ -132,7 +134,7 @@ impl Planner<'_> {
         Ok(self.client.call(request).await?.comments.iter().any(|comment| comment.text.starts_with(GAVE_UP)))
     }
 
-    /// Says what became of the card.
+    /// Has the model plan one card, applies the plan, and returns a line that says what became of the card.
     async fn plan(&self, board: &str, task_id: &str, profile: &str) -> Result<String, Stop> {
         let read = || {
             self.client.call(GetTaskRequest {

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, ffi::OsString};
 
 use crate::{Level, Mechanism, Sandbox};
 
+/// Environment variables, by name.
 pub type Variables = BTreeMap<OsString, OsString>;
 
-/// A strict command gets these, and those of the locale.
+/// A strict command inherits only these, the locale's `LC_*`, and those that it is granted.
 const STRICT_VARIABLES: [&str; 11] = [
     "PATH",
     "HOME",
@@ -22,7 +23,7 @@ const STRICT_VARIABLES: [&str; 11] = [
 ];
 /// These hold Runstead's secrets. No other variable that has one of their values in it is passed on either.
 const SECRET_VARIABLES: [&str; 2] = ["RUNSTEAD_TOKEN", "RUNSTEAD_VAULT_KEY"];
-/// A shorter secret could be part of any value by chance.
+/// Shorter secrets are not searched for in values, since any value could contain one by chance.
 const MIN_SECRET_BYTES: usize = 8;
 
 /// Runstead sets these for each command itself, so none is ever passed through.
@@ -30,6 +31,7 @@ fn is_reserved(name: &str) -> bool {
     name.starts_with("RUNSTEAD_") && name != "RUNSTEAD_LOG"
 }
 
+/// The password in the URL of a PostgreSQL store, if there is one.
 fn store_password(variables: &Variables) -> Option<String> {
     let url = variables.get(&OsString::from("RUNSTEAD_STORE"))?.to_str()?;
     Some(url::Url::parse(url).ok()?.password()?.to_owned())

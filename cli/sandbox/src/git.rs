@@ -1,7 +1,7 @@
 //! Works out which of git's files a sandboxed command may write.
 //!
-//! It must be able to commit. It must not be able to change hooks or config, since git would later run
-//! that code outside the sandbox.
+//! The command must be able to commit. It must not be able to change hooks or config, since git would later
+//! run that code outside the sandbox.
 
 use std::{
     fs::{self, File},
@@ -15,15 +15,18 @@ const SEARCH_DEPTH: usize = 3;
 /// The most folders that are searched. A workspace can be a whole home folder, and each command would pay
 /// for the search.
 const SEARCHED_FOLDERS: usize = 2000;
+/// The most that is read of a file that holds one path.
 const POINTER_BYTES: u64 = 4096;
 /// In git's own folder, these hold hooks or config, or say where those are.
 const SETTINGS: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "modules", "worktrees"];
 /// The folder of the branches that workers make by default. These are not protected from one another,
 /// since if one is moved, its worktree's own log of `HEAD` still has its commits.
 const TASK_REFERENCES: &str = "refs/heads/wt";
-/// A `commondir` that names its own folder changes nothing.
+/// The content of a placeholder `commondir`. It names the folder that it is in, which changes nothing for
+/// git.
 const OWN_FOLDER: &str = ".\n";
 
+/// How git's files differ from the rest of a sandbox's rules.
 #[derive(Default)]
 pub struct Paths {
     /// What the command must write outside its workspace in order to commit.
@@ -96,7 +99,8 @@ pub fn strict_paths(workspace: &Path, branch: Option<&str>) -> Paths {
     let reference = reference_of(branch);
     let references = reference.as_deref().and_then(Path::parent).unwrap_or(Path::new("refs"));
     for folder in [common.join(references), common.join("logs").join(references)] {
-        // Packing the references removes their folders. Without one, the commit fails and says so.
+        // `git pack-refs` removes empty folders of references, so they are made again. If that fails, so does
+        // the command's commit, with git's own error.
         fs::create_dir_all(&folder).ok();
         paths.writable.push(folder);
     }
@@ -117,6 +121,7 @@ pub fn strict_paths(workspace: &Path, branch: Option<&str>) -> Paths {
     paths
 }
 
+/// The branch's file, relative to git's folder. `None` if the name could lead out of `refs/heads`.
 fn reference_of(branch: Option<&str>) -> Option<PathBuf> {
     let branch = Path::new(branch?);
     let is_plain = branch.components().all(|part| matches!(part, Component::Normal(_)));
@@ -167,6 +172,8 @@ pub struct CommondirPlaceholder {
 }
 
 impl CommondirPlaceholder {
+    /// Creates the file unless it exists, and locks it. A missing `hooks` folder is created too, so that a
+    /// mount can protect it.
     pub fn put(git_folder: &Path) -> io::Result<Self> {
         if let Err(cause) = fs::create_dir(git_folder.join("hooks"))
             && cause.kind() != io::ErrorKind::AlreadyExists
@@ -176,18 +183,24 @@ impl CommondirPlaceholder {
         let path = git_folder.join("commondir");
         loop {
             if path.symlink_metadata().is_err() {
-                // git must never find it empty.
+                // The file is written under another name and then renamed, so that git never finds it empty.
                 let mut draft = tempfile::NamedTempFile::new_in(git_folder)?;
                 draft.write_all(OWN_FOLDER.as_bytes())?;
                 draft.as_file().set_permissions(git_folder.join("HEAD").metadata()?.permissions())?;
-                draft.persist_noclobber(&path).ok();
+                // Another command may have put its own placeholder there meanwhile.
+                if let Err(failure) = draft.persist_noclobber(&path)
+                    && failure.error.kind() != io::ErrorKind::AlreadyExists
+                {
+                    return Err(failure.error);
+                }
             }
             if !path.symlink_metadata()?.is_file() {
                 return Err(io::ErrorKind::InvalidData.into());
             }
             let file = File::open(&path)?;
             file.lock_shared()?;
-            // Otherwise the last holder removed it while this one waited.
+            // With no links left, the file was removed by its last holder while this process waited for the
+            // lock, and must be made again.
             if file.metadata()?.nlink() > 0 {
                 return Ok(Self { path, file });
             }

@@ -27,6 +27,7 @@ pub use spawn::Child;
 /// The environment variable in which a worker gives the built-in agent the sandbox for its commands.
 pub const SANDBOX_VARIABLE: &str = "RUNSTEAD_SANDBOX";
 
+/// How tightly a command is confined.
 #[derive(Clone, Copy, Default, PartialEq, Debug, Serialize, Deserialize)]
 pub enum Level {
     /// For a program that a person chose. It is kept from Runstead, and otherwise works as usual.
@@ -55,7 +56,7 @@ pub struct Sandbox {
     pub grants: Grants,
 }
 
-/// What a profile or a person has allowed beyond the level. No path has a link in it.
+/// What a profile or a person has allowed beyond the level's defaults. No path has a symbolic link in it.
 #[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Grants {
     pub readable: Vec<PathBuf>,
@@ -66,7 +67,7 @@ pub struct Grants {
 
 impl From<SandboxGrants> for Grants {
     fn from(grants: SandboxGrants) -> Self {
-        // A profile's path need not exist on every host.
+        // A path that cannot be resolved is skipped, since a profile's paths need not exist on every machine.
         let found = |paths: &[String]| paths.iter().flat_map(|path| in_home(path).canonicalize()).collect();
         Self {
             readable: found(&grants.readable_paths),
@@ -99,7 +100,7 @@ impl Sandbox {
         self.mechanism == Mechanism::None || self.level == Level::Standard || self.grants.network
     }
 
-    /// The form in which it is handed to the process that starts the command.
+    /// The sandbox as JSON, which is how it is passed to the helper process that starts the command.
     pub fn to_argument(&self) -> Result<OsString, String> {
         match serde_json::to_string(self) {
             Ok(json) => Ok(json.into()),

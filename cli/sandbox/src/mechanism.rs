@@ -6,10 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::Level;
 
+/// The first Landlock ABI version that can refuse to truncate a file.
 const ABI_WITH_TRUNCATION: u32 = 3;
+/// The first that can refuse signals to processes outside the sandbox.
 pub(crate) const ABI_WITH_SIGNALS: u32 = 6;
+/// The first that can refuse connections to a Unix socket by its path.
 pub(crate) const ABI_WITH_SOCKET_PATHS: u32 = 9;
 
+/// The kernel feature that enforces a sandbox.
 #[derive(Clone, Copy, Default, PartialEq, Debug, Serialize, Deserialize)]
 pub enum Mechanism {
     #[default]
@@ -21,8 +25,8 @@ pub enum Mechanism {
 }
 
 impl Mechanism {
-    /// Tries each, the better one first. `Err` says why neither works. It forks and may confine the
-    /// caller, so it is for a process of its own with one thread.
+    /// Tries namespaces, and then Landlock. `Err` says why neither works. It forks and may confine the
+    /// caller, so call it only in a throwaway process that has one thread.
     #[cfg(target_os = "linux")]
     pub fn find() -> Result<Self, String> {
         let trial =
@@ -41,7 +45,7 @@ impl Mechanism {
         Err("only Linux has the namespaces or the Landlock that it needs".to_owned())
     }
 
-    /// What `doctor` and `workers` show.
+    /// The mechanism and what it cannot enforce, as `runstead doctor` and `runstead workers` print them.
     pub fn describe(self, level: Level) -> Confinement {
         let mechanism = match self {
             Self::None => SandboxMechanism::None,

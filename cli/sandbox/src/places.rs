@@ -48,7 +48,8 @@ const CREDENTIALS: &[&str] = &[
     "/run/secrets",
 ];
 
-/// Their storage has the dashboard's token, which is a person's. No command reads these.
+/// Browsers' profiles. No command reads these, since they store the dashboard's token, which acts as a
+/// person.
 const BROWSERS: &[&str] = &[
     ".mozilla",
     ".config/mozilla",
@@ -90,7 +91,8 @@ const START_UP_FILES: &[&str] = &[
 /// These are made read-only for a command that runs as root. No other user could write them in any case.
 const SYSTEM: &[&str] = &["/bin", "/boot", "/etc", "/lib", "/lib64", "/sbin", "/sys", "/usr", "/var/spool"];
 
-/// `/dev` shows only these, since root owns the disks and a user owns their other terminals.
+/// A command gets only these devices. With the rest of `/dev`, root could write the disks, and a user their
+/// other terminals.
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
 /// A standard command also gets the devices whose names begin like these.
 const HARDWARE: &[&str] = &["dri", "dxg", "fuse", "kfd", "kvm", "nvidia", "shm", "snd"];

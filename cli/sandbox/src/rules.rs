@@ -8,6 +8,7 @@ use std::{
 
 use crate::{Level, Mechanism, Sandbox, git, mechanism::ABI_WITH_SOCKET_PATHS, places};
 
+/// What a command may do with a path, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Access {
     Hidden,
@@ -32,6 +33,7 @@ fn is_real(path: &Path) -> bool {
 }
 
 impl Rules {
+    /// The access that the deepest rule at or above the path allows.
     pub fn at(&self, path: &Path) -> Access {
         path.ancestors().find_map(|ancestor| self.0.get(ancestor).copied()).unwrap_or(Access::Hidden)
     }
@@ -77,7 +79,7 @@ impl Rules {
 }
 
 impl Sandbox {
-    /// The order matters, since each step overrides those before it: the level's defaults, the grants,
+    /// Builds the sandbox's rules. Each step overrides those before it: the level's defaults, the grants,
     /// Runstead's private paths, the command's own folders, and last the protected files.
     pub fn rules(&self) -> Rules {
         let base = match self.level {
@@ -121,9 +123,11 @@ impl Sandbox {
         rules
     }
 
+    /// The paths that this level hides, unless a grant opens them.
     fn usually_hidden(&self) -> Vec<PathBuf> {
         match (self.level, self.mechanism) {
-            // A strict command cannot open a Unix socket at all.
+            // The sockets of services need no hiding here, since a strict command cannot open a Unix socket
+            // at all.
             (Level::Strict, _) => places::credentials(),
             (Level::Standard, Mechanism::Landlock { abi }) if abi < ABI_WITH_SOCKET_PATHS => Vec::new(),
             (Level::Standard, _) => places::service_sockets(),

@@ -13,6 +13,7 @@ use crate::{
     workspace::{self, Workspace},
 };
 
+/// What replaces one of Runstead's tokens in a command's output.
 const TOKEN_MARKER: &str = "[token]";
 
 pub struct Confinement {

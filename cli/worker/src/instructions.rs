@@ -5,7 +5,8 @@ use runstead_client::v1::{Assignment, Task};
 
 use crate::{Config, run_folder::RunFolder};
 
-/// A command with no network cannot call `runstead`, so it is only told to print its result.
+/// Returns the section. A command with no network cannot call `runstead`, so it is only told to print its
+/// result.
 pub fn write(
     config: &Config,
     assignment: &Assignment,
@@ -30,6 +31,7 @@ fn offline_ending(task: &Task) -> &'static str {
     }
 }
 
+/// The lines that name the commands with which the agent reports its outcome.
 fn verdicts(config: &Config, task: &Task) -> Vec<String> {
     let id = &task.id;
     let mut lines = Vec::new();

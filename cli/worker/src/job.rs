@@ -1,5 +1,5 @@
-//! One run, from its assignment to its verdict: prepare the folders, start the command, follow it until it
-//! ends or must stop, and judge how it ended.
+//! Carries out one run, which is one attempt at a task: prepares the folders, starts the command, follows it
+//! until it ends or must stop, and reports a verdict, the run's outcome, to the gateway.
 
 use std::{path::Path, pin::pin, sync::Arc, time::Duration};
 
@@ -27,6 +27,7 @@ const RATE_LIMITED: i32 = 75;
 /// has ended, but a process that escaped from the tree could hold them open for ever.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_secs(2);
 
+/// How a run ended, for the worker's log.
 pub struct Ended {
     pub assignment: Assignment,
     pub outcome: RunOutcome,
@@ -39,11 +40,12 @@ fn verdict(outcome: RunOutcome, error: impl Into<String>) -> Verdict {
     Verdict { outcome: outcome.into(), error: error.into(), ..Verdict::default() }
 }
 
-/// The run is given back, and does not count as a failure.
+/// The verdict that returns the task to its queue, without counting as a failure.
 fn released(reason: String) -> Verdict {
     verdict(RunOutcome::Released, reason)
 }
 
+/// Does the assigned run, and sends its verdict to the gateway.
 pub async fn run(client: Client, config: Arc<Config>, job: Job, is_stopping: watch::Receiver<bool>) -> Ended {
     let Job { assignment, notices, mut reporter, .. } = job;
     let mut lease = LeaseWatch::new(notices, is_stopping);
@@ -58,6 +60,7 @@ pub async fn run(client: Client, config: Arc<Config>, job: Job, is_stopping: wat
     Ended { assignment, outcome, error, status }
 }
 
+/// An assignment with its required parts unpacked, and the confinement for its command.
 pub struct Run<'a> {
     client: &'a Client,
     pub config: &'a Config,
@@ -106,6 +109,8 @@ impl<'a> Run<'a> {
         }
         let folder = RunFolder::create(&self.config.workspaces)?;
         let prompt = self.prompt(&folder);
+        // The lease is confirmed before the folders are prepared and again afterwards, since a checkout can
+        // take longer than a lease lasts.
         if let Err(reason) = lease.confirm(&folder).await {
             return Ok(released(reason));
         }
@@ -176,7 +181,7 @@ impl<'a> Run<'a> {
 
         let first_message =
             if self.task.kind() == TaskKind::Probe { self.setup.command.join(" ") } else { prompt };
-        // A turn belongs to a session already, so its output needs no session of its own.
+        // A chat turn writes to its own session already, so its output is not sent to a session of the run's.
         let reporter = if self.task.kind() == TaskKind::Turn { None } else { Some(reporter) };
         let (closing, is_closing) = watch::channel(false);
         let masks = &self.confinement.masks;
@@ -196,7 +201,8 @@ impl<'a> Run<'a> {
         Ending { exit, stopped, tails }
     }
 
-    /// Notes on the verdict that the scratch folder is kept, and uploads its files if the run delivered.
+    /// Notes on the verdict that the scratch folder is kept. Its files are also uploaded, if the command
+    /// succeeded or gave a verdict of its own.
     async fn add_leftovers(&self, judged: &mut Verdict, workspace: &Path) {
         let Some(mut kept) = leftovers::keep(workspace) else { return };
         if self.has_delivered(judged).await {
@@ -222,12 +228,13 @@ impl<'a> Run<'a> {
         status.is_err_and(|error| error.reason() == Reason::RunOver)
     }
 
-    /// Whether exiting with 0 is not enough. A review is exempt, since the board gives one that ends with
-    /// no verdict to a person.
+    /// Whether the command must report a verdict itself, so that exiting with 0 is not enough. A review is
+    /// exempt, since the board hands a review that ends without a verdict to a person.
     fn needs_verdict(&self) -> bool {
         self.config.requires_verdict && self.task.kind() == TaskKind::Card && !self.task.is_in_review()
     }
 
+    /// The verdict for a command that exited by itself with this code.
     fn judge(&self, code: i32, tails: &OutputTails) -> Verdict {
         match code {
             0 if self.needs_verdict() => verdict(

@@ -52,7 +52,8 @@ impl Run<'_> {
 
     /// A probe is the check of a workflow's gate, and brings its own command.
     fn probe_command(&self) -> Result<Vec<OsString>, String> {
-        // The gateway has checked the program already. It is checked again because this host runs it.
+        // The gateway has checked that the program is allowed. The worker checks again, since it is this
+        // machine that would run it.
         let mut allowed_programs = self.config.hello.offer.iter().flat_map(|offer| &offer.programs);
         if !allowed_programs.any(|program| Some(program) == self.setup.command.first()) {
             return Err("this worker does not allow its program".to_owned());

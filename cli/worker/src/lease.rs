@@ -1,4 +1,5 @@
-//! Follows the gateway's notices about one run, to know until when its lease lasts and when it must stop.
+//! Follows the gateway's notices about one run, to know when the run must stop and how long its lease lasts.
+//! The lease is this worker's right to the task, which lapses unless it is renewed.
 
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use crate::{process::Control, run_folder::RunFolder};
 /// How long a command may go on after it has given its own verdict.
 const TIME_TO_FINISH: Duration = Duration::from_secs(30);
 
+/// What is known so far of one run's lease.
 pub struct LeaseWatch {
     notices: Notices,
     /// Becomes true when the whole worker is asked to stop.
@@ -49,7 +51,8 @@ impl LeaseWatch {
         Ok(())
     }
 
-    /// Waits until the lease is known to be current, and gives its end. `Err` says why the run must stop.
+    /// Waits until the lease is known to be current, and returns when it expires. `Err` says why the run must
+    /// stop.
     pub async fn confirm(&mut self, folder: &RunFolder) -> Result<Instant, String> {
         loop {
             if let Some(time) = self.leased_until

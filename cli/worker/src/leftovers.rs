@@ -13,11 +13,13 @@ use runstead_proto::{limits::ATTACHMENT_BYTES, masks::Masks, time::timestamp};
 
 use crate::workspace::{KEPT_FOR, touch};
 
-/// A folder with more holds a checkout or a build, and no file of those is the result.
+/// The most files that are attached. A folder with more probably holds a checkout or a build, and not
+/// results.
 const MAX_FILES: usize = 20;
 const MAX_DEPTH: usize = 3;
 
-/// Marks the folder as just used, and says where it is and until when. `None` if it is empty.
+/// Marks the folder as just used, and says where it is and until when it is kept. `None` if it is empty, or
+/// cannot be read or marked.
 pub fn keep(folder: &Path) -> Option<KeptFolder> {
     fs::read_dir(folder).ok()?.next()?.ok()?;
     touch(folder).ok()?;
@@ -36,8 +38,8 @@ struct LeftFile {
     is_masked: bool,
 }
 
-/// Gives the attachments that were made. A file that cannot be read or sent is skipped, and stays in the
-/// folder.
+/// Uploads the folder's topmost files, and returns them as attachments. A file that cannot be read or sent is
+/// skipped, and stays in the folder.
 pub async fn upload(
     client: &Client,
     task: &TaskRef,

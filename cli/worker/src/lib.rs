@@ -35,15 +35,18 @@ use tokio::{sync::watch, task::JoinSet};
 /// How long a worker that is asked to stop waits for its runs to end and their verdicts to be taken.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A worker's settings, which are the same for all of its runs.
 #[derive(Clone)]
 pub struct Config {
     /// What the worker tells the gateway about itself when it connects.
     pub hello: Hello,
     /// The program and arguments that work on a card or a node.
     pub command: Vec<OsString>,
-    /// Exiting with 0 is not enough to complete a card.
+    /// Whether a card's command must report a verdict itself, so that exiting with 0 does not complete the
+    /// card.
     pub requires_verdict: bool,
-    /// The command has tools for its verdicts, and needs no instructions for a shell.
+    /// Whether the command is the built-in agent, which has tools for its verdicts and sandboxes its own
+    /// commands.
     pub is_built_in: bool,
     /// Where the turns of sessions work. With none, each profile has a folder among the workspaces.
     pub turn_folder: Option<PathBuf>,
@@ -77,7 +80,8 @@ pub enum Report<'a> {
     },
 }
 
-/// Works until `stop` resolves or the gateway refuses the worker. Runs are then stopped and given back.
+/// Works until `stop` resolves or the gateway refuses the worker. Open runs are then stopped, and their tasks
+/// return to the queue.
 pub async fn work(
     client: &Client,
     mut config: Config,
@@ -128,7 +132,7 @@ pub async fn work(
         while !jobs.is_empty() {
             tokio::select! {
                 Some(ended) = jobs.join_next() => report_end(ended),
-                // An assignment that was on its way is given back by being dropped.
+                // An assignment that arrives now is dropped, which returns its task to the queue.
                 Ok(_) = work.next(), if outcome.is_ok() => {}
             }
         }

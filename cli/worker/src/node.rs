@@ -9,7 +9,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{output::OutputTails, run_folder::RunFolder};
 
-/// A node that printed something this shortly before its timeout gets half as long again.
+/// If a node has printed within this long before its timeout, the timeout is extended once, by half.
 const RECENT_OUTPUT: Duration = Duration::from_secs(120);
 const REPORT_BYTES: u64 = 16 * 1024;
 
@@ -56,8 +56,8 @@ fn read_report(file: &Path) -> Option<serde_json::Value> {
     serde_json::from_reader(open_file(file).ok()?.take(REPORT_BYTES)).ok()
 }
 
-/// Adds the command's report to the verdict. The workflow or session that owns a task judges its answer
-/// itself, so it gets what was printed however the command ended.
+/// Adds the command's report to the verdict. A task that belongs to a workflow or a session also gets what
+/// the command printed, however it ended, since that owner judges the answer itself.
 pub fn with_report(
     mut verdict: Verdict,
     task: &Task,

@@ -15,10 +15,13 @@ use tokio::{
 const READ_BYTES: usize = 16 * KIB;
 /// How many reads may queue while the gateway is away. After that the command's writes block.
 const WAITING_READS: usize = 4096;
-/// What a session keeps of one run.
+/// The most of one run's output that is sent to its session.
 const KEPT_BYTES: usize = 64 * MIB;
+/// How much of the end of standard output becomes the run's result. It leaves room for a note about the cut.
 const RESULT_BYTES: usize = TASK_TEXT_BYTES - KIB;
+/// How much output is quoted in an error message.
 const ERROR_BYTES: usize = 400;
+/// How much of the end of standard error goes into the report for a workflow or a session.
 const STDERR_BYTES: usize = 2 * KIB;
 
 /// The end of what came through one pipe.
@@ -41,6 +44,7 @@ impl Tail {
     }
 }
 
+/// The ends of a command's standard output and standard error, with secrets masked.
 pub struct OutputTails {
     stdout: Tail,
     stderr: Tail,
@@ -91,6 +95,8 @@ pub async fn relay(
     OutputTails { stdout, stderr }
 }
 
+/// Reads one pipe to its end, passes its masked text on to `texts`, and returns its tail. A read error counts
+/// as the end.
 async fn read(
     mut pipe: impl AsyncRead + Unpin,
     mut is_closing: watch::Receiver<bool>,

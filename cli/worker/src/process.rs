@@ -19,6 +19,7 @@ use crate::Config;
 /// The time between SIGTERM and SIGKILL when the worker stops a command.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
+/// All that is needed to start a run's command.
 pub struct Launch {
     pub command: Vec<OsString>,
     pub folder: PathBuf,
@@ -27,9 +28,11 @@ pub struct Launch {
     pub sandbox: Sandbox,
     /// The command's whole environment. Nothing else is inherited.
     pub environment: Variables,
+    /// The length of the run's lease. If the worker dies, the command gets at most a tenth of it to stop.
     pub lease: Duration,
 }
 
+/// How a command ended, as its supervisor reports it.
 pub enum Exit {
     Code(i32),
     Killed(String),
@@ -38,6 +41,7 @@ pub enum Exit {
     Stopped(String),
 }
 
+/// A command that is running under its supervisor.
 pub struct Process {
     pub control: Control,
     /// Resolves once the whole tree has ended.
@@ -50,6 +54,7 @@ pub struct Process {
 pub struct Control(unix::OwnedWriteHalf);
 
 impl Control {
+    /// Lets the command run until this time. The supervisor stops it then, unless a later call extends that.
     pub async fn allow_until(&mut self, time: Instant) {
         self.send("allow", time.saturating_duration_since(Instant::now())).await;
     }
@@ -66,6 +71,7 @@ impl Control {
     }
 }
 
+/// Starts the supervisor, and lets its command run until the lease expires.
 pub async fn start(config: &Config, launch: Launch, leased_until: Instant) -> Result<Process, String> {
     let sandbox = launch.sandbox.to_argument()?;
     let mut process = spawn_supervisor(config, launch, sandbox)
@@ -95,6 +101,8 @@ fn spawn_supervisor(config: &Config, launch: Launch, sandbox: OsString) -> io::R
     Ok(Process { control: Control(orders), exit: Box::pin(wait_for_exit(child, reports)), stdout, stderr })
 }
 
+/// Reads the supervisor's reports until it exits. If it died without saying how the command ended, the
+/// command's process group is killed from here.
 async fn wait_for_exit(mut supervisor: Child, reports: unix::OwnedReadHalf) -> Exit {
     let mut lines = BufReader::new(reports).lines();
     let mut group = None;

@@ -16,6 +16,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 /// How often the tree is searched again while it is being ended.
 const SEARCH_EVERY: Duration = Duration::from_millis(20);
 
+/// What the main thread of a supervisor or a tether waits for.
 pub enum Event {
     /// The command may go on for this much longer.
     LeaseRenewed(Duration),
@@ -27,8 +28,9 @@ pub enum Event {
     NoneLeft,
 }
 
-/// `Err` says why the command cannot be run. SIGTERM, SIGINT or SIGHUP to this process becomes an
-/// [`Event::Stop`] with this grace. It forks, so no other thread may have been started yet.
+/// Starts the command, and the threads that send its events. `Err` says why it cannot be run. SIGTERM, SIGINT
+/// or SIGHUP to this process becomes an [`Event::Stop`] with this grace period. It forks, so no other thread
+/// may have been started yet.
 pub fn start(
     sandbox: &Sandbox,
     command: &mut Command,
@@ -39,7 +41,7 @@ pub fn start(
     #[cfg(target_os = "linux")]
     process::set_child_subreaper(Some(process::getpid()))
         .map_err(|cause| format!("its processes cannot be followed: {cause}"))?;
-    // Dying of a signal would leave the tree behind.
+    // These signals are blocked and handled, since dying of one would leave the command's processes running.
     let signals = SigSet::from_iter([signal::SIGTERM, signal::SIGINT, signal::SIGHUP]);
     signals.thread_block().map_err(|cause| format!("signals cannot be caught: {cause}"))?;
     let child = sandbox.spawn(command)?;
@@ -72,7 +74,8 @@ pub fn end(command: Pid, grace: Duration, events: &mpsc::Receiver<Event>) {
     loop {
         match events.recv_timeout(search_at.saturating_duration_since(Instant::now())) {
             Ok(Event::NoneLeft) | Err(RecvTimeoutError::Disconnected) => break,
-            // The worker has died meanwhile, which leaves less time.
+            // A further stop, as when the worker dies during the grace period, can only bring SIGKILL
+            // forward.
             Ok(Event::Stop(grace)) => kill_at = kill_at.min(Instant::now() + grace),
             Ok(_) => {}
             Err(RecvTimeoutError::Timeout) => {

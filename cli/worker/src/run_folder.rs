@@ -32,7 +32,8 @@ impl RunFolder {
         Ok(folder)
     }
 
-    /// The command only reads it, so that it cannot put a link where the worker will write.
+    /// The folder itself. The command may only read it, so that it cannot put a symbolic link where the
+    /// worker will write.
     pub fn path(&self) -> &Path {
         self.0.path()
     }

@@ -1,6 +1,6 @@
-//! The small process between a worker and its command. A killed or frozen worker cannot stop
-//! anything, so this does: when told to, when the worker's socket closes, or when the lease is not
-//! renewed in time.
+//! The supervisor: a small process between a worker and its command. A worker that is killed or frozen cannot
+//! stop its command, so the supervisor does that: when it is told to, when the worker's socket closes, or
+//! when the run's lease is not renewed in time.
 //!
 //! Its standard input is that socket, and each side sends lines. The worker sends `allow MS` and
 //! `stop MS`. This sends `started PID`, then one of `exited CODE`, `killed SIGNAL`, `stopped WHY` and
@@ -22,10 +22,11 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::process_tree::{self, Event};
 
+/// The deadline is checked this often, since a timeout does not count the time for which the machine sleeps.
 const CLOCK_CHECK_EVERY: Duration = Duration::from_secs(1);
 
-/// Takes the grace in milliseconds, the file for standard input or an empty word, the sandbox, and the
-/// command.
+/// The supervisor's main function. Its arguments are the milliseconds between SIGTERM and SIGKILL, the file
+/// for standard input or an empty word, the sandbox, and the command.
 pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
     let [grace_ms, input, sandbox, program, arguments @ ..] = arguments else {
         return Err(io::ErrorKind::InvalidInput.into());
@@ -37,7 +38,14 @@ pub fn supervise(arguments: &[OsString]) -> io::Result<()> {
         BufReader::new(worker.try_clone()?).lines().map_while(Result::ok).filter_map(parse_order);
     let Some(Event::LeaseRenewed(allowed)) = orders.next() else { return Ok(()) };
     let mut deadline = uptime() + allowed;
-    let input = if input.is_empty() { Stdio::null() } else { File::open(input)?.into() };
+    let input = if input.is_empty() {
+        Stdio::null()
+    } else {
+        match File::open(input) {
+            Ok(file) => Stdio::from(file),
+            Err(cause) => return writeln!(worker, "unstartable its prompt file cannot be opened: {cause}"),
+        }
+    };
     let (sender, events) = mpsc::channel();
     let mut command = Command::new(program);
     command.args(arguments).stdin(input);

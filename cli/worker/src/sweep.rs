@@ -15,7 +15,8 @@ const SWEEP_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
 /// worker's token may not ask.
 const KEPT_IN_DOUBT_FOR: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
-/// It goes by the gateway's time, since a clock that was set far ahead here would make every folder old.
+/// Removes expired folders now, and then once a day. Ages are measured by the gateway's clock if that is the
+/// earlier one, since a local clock that was set far ahead would make every folder look old.
 pub async fn sweep_daily(client: Client, workspaces: PathBuf, gateway_time: SystemTime) {
     let started_at = tokio::time::Instant::now();
     loop {
@@ -76,7 +77,8 @@ async fn remove_if_expired(folder: &Path, now: SystemTime, is_finished: impl Fut
         Err(error) if matches!(error.reason(), Reason::NotFound | Reason::Purged) => KEPT_FOR,
         Err(_) => KEPT_IN_DOUBT_FOR,
     };
-    // A run may have taken it up while the gateway was being asked.
+    // The age is checked again, since a run may have begun to use the folder while the gateway was being
+    // asked.
     if is_older_than(limit) {
         tokio::fs::remove_dir_all(folder).await.ok();
     }

@@ -18,7 +18,8 @@ const UNSTARTABLE: u8 = 127;
 /// A shell's exit status for a command that a signal killed is this plus the signal's number.
 const SIGNAL_STATUS_BASE: i32 = 128;
 
-/// Takes a sandbox and a command, and gives the status to exit with.
+/// The tether's main function. Its arguments are a sandbox and a command, and it returns the status to exit
+/// with.
 pub fn tether(arguments: &[OsString]) -> u8 {
     let [sandbox, program, arguments @ ..] = arguments else { return UNSTARTABLE };
     let (sender, events) = mpsc::channel();

@@ -34,6 +34,7 @@ pub const KEPT_FOR: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 const LOCK_CHECK_EVERY: Duration = Duration::from_millis(100);
 
+/// The folder in which one run's command works.
 #[derive(Default)]
 pub struct Workspace {
     /// It has no symbolic link in it.
@@ -49,6 +50,7 @@ pub struct Workspace {
     lock: Option<fs::File>,
 }
 
+/// Creates the folder and its parents, for this user alone.
 pub fn create_private(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
@@ -58,7 +60,7 @@ pub fn touch(path: &Path) -> io::Result<()> {
     create_private(path).and_then(|()| fs::File::open(path)?.set_modified(SystemTime::now()))
 }
 
-/// Gives the name back if it is safe as one part of a path.
+/// Returns the name if it is safe as one part of a path.
 fn folder_name(name: &str) -> Result<&str, String> {
     if file_name(name).as_deref() != Some(name) {
         return Err(format!("{name:?} cannot name a folder"));
@@ -86,6 +88,8 @@ fn turn_folder(config: &Config, task: &Task) -> Result<PathBuf, String> {
 }
 
 impl Workspace {
+    /// Creates or finds the task's workspace. For a worktree or a node's folder, it waits until no other run
+    /// is using it.
     pub async fn prepare(
         config: &Config,
         confinement: &Confinement,
@@ -102,6 +106,7 @@ impl Workspace {
             _ if task.kind() == TaskKind::Turn => turn_folder(config, task)?,
             WorkspaceKind::Dir => {
                 let path = within_roots(config, confinement, named)?;
+                // The path is checked again once it exists, since only then can all of its links be followed.
                 fs::create_dir_all(&path).map_err(unusable(named))?;
                 within_roots(config, confinement, named)?
             }
@@ -161,7 +166,8 @@ impl Workspace {
         Ok(Self { path, workflow_folder: Some(workflow_folder), lock: Some(lock), ..Self::default() })
     }
 
-    /// Removes its folder if that is empty. A wide fan-out would otherwise leave one for each item.
+    /// Removes a scratch folder or a node's folder if it is empty. A wide fan-out would otherwise leave one
+    /// for each item.
     pub fn leave(self) {
         if self.is_scratch || (self.lock.is_some() && self.branch.is_none()) {
             fs::remove_dir(&self.path).ok();
@@ -173,8 +179,8 @@ pub fn unusable(path: &Path) -> impl Fn(io::Error) -> String {
     move |cause| format!("the workspace {} cannot be used: {cause}", path.display())
 }
 
-/// The path with its links followed, if that lies under one of the roots that the worker offers. A root
-/// that has Runstead's data folder in it does not make that folder usable.
+/// Returns the path with its links followed, if it lies under one of the roots, the folders in which this
+/// worker allows tasks to work. A root that contains Runstead's data folder does not make that folder usable.
 fn within_roots(config: &Config, confinement: &Confinement, path: &Path) -> Result<PathBuf, String> {
     let refusal = |why: &str| format!("the workspace {} {why}", path.display());
     let leads_out = || refusal("leads out of the roots that this worker allows");

@@ -13,6 +13,7 @@ use crate::{
     workspace::{WORKTREES, create_private, unusable},
 };
 
+/// The git repository that a task names. Its git commands run in a sandbox.
 pub struct Repository<'a> {
     pub path: PathBuf,
     pub config: &'a Config,
@@ -26,7 +27,7 @@ pub fn marker(worktree: &Path) -> PathBuf {
 }
 
 impl Repository<'_> {
-    /// Gives the branch's worktree, which is made at `path` unless it has one already.
+    /// Returns the branch's worktree, which is made at `path` unless the branch has one already.
     pub async fn worktree(&self, branch: &str, path: PathBuf) -> Result<PathBuf, String> {
         let folder = path.parent().unwrap_or(&path);
         create_private(folder).map_err(unusable(folder))?;
@@ -36,7 +37,7 @@ impl Repository<'_> {
         let reference = format!("refs/heads/{branch}");
         self.git(&[&"check-ref-format", &reference])
             .await
-            .map_err(|_| format!("git does not take {branch:?} for a branch"))?;
+            .map_err(|cause| format!("{branch:?} did not pass git's check of branch names: {cause}"))?;
         // Otherwise git would look for a repository in the folders above, which may be beyond the roots.
         if !self.path.join(".git").exists() && !self.path.join("HEAD").is_file() {
             return Err(format!("{} is not the top folder of a git repository", self.path.display()));
@@ -50,7 +51,8 @@ impl Repository<'_> {
             }
             return Ok(path);
         }
-        // This fails unless an earlier checkout was cut short.
+        // This clears away an earlier checkout that was cut short. There is usually none, so a failure is
+        // ignored.
         self.git(&[&"worktree", &"remove", &"--force", &"--force", &"--", &path]).await.ok();
         if self.has_reference(&reference).await {
             self.git(&[&"worktree", &"add", &"--", &path, &branch]).await?;
@@ -94,7 +96,8 @@ impl Repository<'_> {
         self.git(&[&"show-ref", &"--verify", &"--quiet", &reference]).await.is_ok()
     }
 
-    /// A whole worktree that a worker made for this branch. git allows a branch only one.
+    /// The finished worktree that a worker made for this branch, if any. git allows a branch only one
+    /// worktree.
     async fn own_worktree_of(&self, branch: &str) -> Option<PathBuf> {
         let listing = self.git(&[&"worktree", &"list", &"--porcelain"]).await.ok()?;
         let is_on_branch = |line: &str| line.strip_prefix("branch refs/heads/") == Some(branch);
@@ -111,6 +114,7 @@ impl Repository<'_> {
         format!("{branch} of {}", self.path.display())
     }
 
+    /// Runs git in the repository, and returns what it printed.
     async fn git(&self, arguments: &[&(dyn AsRef<OsStr> + Sync)]) -> Result<String, String> {
         let unstartable = |cause: std::io::Error| format!("git cannot be run: {cause}");
         let mut sandbox = self.confinement.for_git(self.config.workspaces.join(WORKTREES));
@@ -127,6 +131,7 @@ impl Repository<'_> {
         let output = child.wait_with_output().await.map_err(unstartable)?;
         if !output.status.success() {
             let said = self.confinement.masks.apply(String::from_utf8_lossy(&output.stderr).trim());
+            let said = if said.is_empty() { output.status.to_string() } else { said };
             return Err(format!("git failed in {}: {said}", self.path.display()));
         }
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())

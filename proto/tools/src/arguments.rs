@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::tool::Object;
 
-/// A tool's description, and the arguments that it takes.
+/// A tool's description and argument schemas, as derived from its type.
 pub struct Shape {
     pub description: String,
     /// A tool that has no `action` argument has one of these, with an empty name.

@@ -22,8 +22,8 @@ pub enum Connector {
     Object { name: String, mcp: Option<bool> },
 }
 
-/// Asks for apps to be connected. A person gets a card, gives any keys and logs in; you never see or ask for a
-/// secret. It returns when they have answered, or after `wait_seconds` with the card still open.
+/// Asks for apps to be connected. A person gets a form (a card), enters any keys and logs in; you never see
+/// or ask for a secret. It returns when they have answered, or after `wait_seconds` with the card still open.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Action {
@@ -68,7 +68,8 @@ impl Connector {
     }
 }
 
-/// A target as the model sees it. Links, accounts and instructions are for the person, and are left out.
+/// One server or app of an operation, as the model sees it. Links, accounts and instructions are for the
+/// person, and are left out.
 fn target_result(target: &Target) -> Value {
     let Target { name, kind, action, state, detail, tools, tool_count, discovery_error, .. } = target.clone();
     to_value(&Target {
@@ -84,7 +85,7 @@ fn target_result(target: &Target) -> Value {
     })
 }
 
-/// Waits for the operation to settle, and reports it as it then is, settled or not.
+/// Waits for the operation to end, for at most `wait_seconds`, and reports its state either way.
 async fn await_operation(
     context: &ToolContext,
     connection_id: String,

@@ -20,16 +20,16 @@ pub struct Scope {
     /// The session that gets the agent's questions, todos and connection operations, and is told about
     /// the work that the agent starts.
     pub session_id: String,
-    /// The turn that the agent holds in that session, or 0. Its questions end with the turn.
+    /// The number of the turn that the agent holds in that session, or 0. Its questions end with the turn.
     pub epoch: u64,
     /// The agent's task exists only to carry a session's turn, so the tools do not treat it as the
     /// agent's own task.
     pub is_turn: bool,
-    /// Absent where the tools do not run on the agent's host, as when the gateway serves them.
+    /// The agent's machine. It is absent if the tools run elsewhere, as when the gateway serves them.
     pub host: Option<Host>,
 }
 
-/// What the tools may reach on the agent's host.
+/// What the tools may reach on the agent's machine.
 #[derive(Clone)]
 pub struct Host {
     /// Files outside it cannot be attached.
@@ -38,6 +38,7 @@ pub struct Host {
     pub allowed_ranges: Vec<IpNet>,
 }
 
+/// What a tool knows of the agent that calls it.
 pub struct ToolContext {
     pub client: Client,
     pub scope: Scope,
@@ -48,6 +49,7 @@ pub struct ToolContext {
     created_session_id: OnceCell<String>,
 }
 
+/// The lowest tier, or preset of permissions, that includes this permission.
 fn tier_for(permission: Permission) -> Tier {
     match permission {
         Permission::Read => Tier::Read,
@@ -135,8 +137,9 @@ impl ToolContext {
         self.created_session_id.get_or_try_init(|| self.create_session()).await.cloned()
     }
 
-    /// A context may last for only one run, or one HTTP request to the gateway. The session then gets a
-    /// key, by which the next context finds the same session.
+    /// Creates the session. A context may last for only one run, or one HTTP request to the gateway, so in
+    /// those cases the session gets a key by which the next context finds it again. Over HTTP, the token's
+    /// creation time stands for the token in that key.
     async fn create_session(&self) -> Result<String> {
         let key = match (&self.own_task, &self.scope.host) {
             (Some(task), _) => format!("mcp/{}", task.id),

@@ -16,6 +16,7 @@ const MAX_LISTED: usize = 5000;
 const MAX_EXPLAINED: usize = 200;
 const LONG_WAIT_MINUTES: i64 = 60;
 
+/// How serious a finding is, the worst first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
@@ -23,6 +24,7 @@ pub enum Severity {
     Warning,
 }
 
+/// One finding: what is stuck, why, and what a person can do about it.
 #[derive(serde::Serialize)]
 #[non_exhaustive]
 pub struct Diagnosis {
@@ -117,6 +119,7 @@ impl Doctor<'_> {
         Ok(self.truncate(what, items, MAX_LISTED))
     }
 
+    /// Warns of what the sandbox of the gateway or of a worker cannot enforce.
     fn check_sandbox(&mut self, process_name: &str, confinement: Option<Confinement>) {
         let Some(confinement) = confinement else { return };
         if confinement.shortfalls.is_empty() {
@@ -130,7 +133,8 @@ impl Doctor<'_> {
         self.report(Severity::Warning, "sandbox", process_name, cause, remedy.to_owned());
     }
 
-    /// Tasks that need the same of a worker have the same obstacles, so one of each group is explained.
+    /// Reports the queued tasks that cannot start until a person acts. Tasks that need the same kind of
+    /// worker have the same obstacles, so the gateway is asked about only one of each group.
     async fn check_waiting_tasks(&mut self, board: &str) -> Result<()> {
         let what = format!("tasks of {board}");
         let request = ListTasksRequest {

@@ -21,7 +21,8 @@ fn ranges(text: &str) -> Vec<IpNet> {
     text.split(' ').filter_map(|range| range.parse().ok()).collect()
 }
 
-/// IANA's special-purpose ranges, multicast, and the one public address that a cloud uses for its host.
+/// IANA's special-purpose ranges, multicast, and 168.63.129.16, at which Azure's machines reach their
+/// platform.
 static NON_PUBLIC_RANGES: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     ranges(
         "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 168.63.129.16/32 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
@@ -46,6 +47,7 @@ fn failed(cause: impl std::fmt::Display) -> Error {
     Error::new(Reason::ServerFailed, format!("it could not be fetched: {cause}"))
 }
 
+/// Reports the innermost cause, since reqwest's own message says only that the request failed.
 fn request_failed(error: reqwest::Error) -> Error {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());

@@ -11,6 +11,7 @@ use runstead_proto::{
 };
 use serde_json::{Value, json};
 
+/// No string is cut shorter than this. A result that would need that is refused as too large.
 const SHORTEST_CUT_BYTES: usize = 128;
 
 /// Unwraps a field that the gateway sets in every reply of its kind.
@@ -95,6 +96,7 @@ pub fn within(whole: Value, budget_bytes: usize) -> Result<Value> {
     Ok(cut)
 }
 
+/// What the model should do after an error with this reason.
 fn next_action(reason: Reason) -> &'static str {
     match reason {
         Reason::InvalidArgument | Reason::CursorInvalid => {

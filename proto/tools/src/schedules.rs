@@ -30,7 +30,7 @@ pub enum Action {
     List { job_id: Option<String> },
     /// Changes the job `job_id`. What is left out stays.
     Update(Settings),
-    /// Passes over its slots until it is resumed.
+    /// Skips its scheduled times until it is resumed.
     Pause { job_id: String },
     /// Ends a pause.
     Resume { job_id: String },
@@ -61,12 +61,13 @@ pub struct Settings {
     workdir: Option<String>,
     /// A graph of the library.
     workflow: Option<String>,
-    /// The values of its {run.KEY}.
+    /// Values for that graph's {run.KEY}.
     run_context: Option<RunContext>,
 }
 
 impl Settings {
-    /// `current` is what the schedule starts now, if it exists.
+    /// The changes that these arguments ask for. `current` is the task or workflow that the schedule starts
+    /// now, if the schedule exists.
     fn into_changes(self, current: Option<Kind>) -> Result<ScheduleChanges> {
         let sets_task = self.prompt.is_some()
             || self.assignee.is_some()

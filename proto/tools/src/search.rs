@@ -54,7 +54,7 @@ pub struct Search {
     window: Option<u32>,
 }
 
-/// What a call does, which follows from the arguments that it gives.
+/// What a call does, which depends on the arguments that it has.
 enum Mode {
     /// Reads the messages around one message.
     Scroll { session_id: String, around_message_id: u64 },

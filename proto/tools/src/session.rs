@@ -23,8 +23,8 @@ struct NewQuestion {
     multi_select: Option<bool>,
 }
 
-/// Asks a person, on whichever surface they use. It returns with their answer, or after `wait_seconds` with the
-/// question still open. Give `question`, `questions` or `prompt_id`.
+/// Asks a person a question. It returns with their answer, or after `wait_seconds` with the question still
+/// open. Give `question`, `questions` or `prompt_id`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ask {

@@ -66,6 +66,7 @@ fn register<T: Tool>() -> Registration {
     }
 }
 
+/// Every tool, in the order in which they are listed to a model.
 pub static ALL: LazyLock<Vec<Registration>> = LazyLock::new(|| {
     vec![
         register::<kanban::Show>(),

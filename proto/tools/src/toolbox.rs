@@ -16,6 +16,7 @@ use crate::{
     tool::{ALL, Audience, Object, Registration},
 };
 
+/// The limit on one result, whose longest texts are cut to fit.
 const RESULT_BYTES: usize = 256 * KIB;
 
 /// A tool as it is offered to a model.
@@ -26,6 +27,7 @@ pub struct Description {
     pub is_read_only: bool,
 }
 
+/// The tools of one agent, limited by its token and its [`Scope`].
 #[derive(Clone)]
 pub struct Toolbox {
     client: Client,

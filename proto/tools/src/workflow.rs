@@ -1,5 +1,8 @@
-//! The `workflow` tool, with which an agent validates, launches, reads and controls workflows, and uses
-//! the library of graphs. The tool's arguments call a workflow a run, as in `run_id`.
+//! The `workflow` tool, with which an agent validates, launches, reads and controls workflows, and uses the
+//! library of graphs.
+//!
+//! In the tool's arguments and descriptions, a "run" is one execution of a graph, which the code calls a
+//! workflow. Elsewhere in the code, a run is a worker's attempt at a task.
 
 use std::collections::BTreeMap;
 
@@ -19,6 +22,8 @@ use crate::{
 
 const LIST_LIMIT: u32 = 50;
 
+// A graph or a patch to one, which the gateway parses. This is no doc comment, since that would be repeated
+// in the schema.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected an object, or one as JSON text")]
 pub enum Graph {
@@ -39,22 +44,23 @@ pub enum RunContext {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Action {
-    /// Gives every defect of a graph.
+    /// Lists every defect of a graph.
     Validate { graph: Option<Graph>, from: Option<String>, run_context: Option<RunContext> },
-    /// Launches a graph, and returns at once.
+    /// Starts a run of a graph, and returns its run_id at once.
     Run {
         graph: Option<Graph>,
         /// A graph of the library, in place of `graph`.
         from: Option<String>,
-        /// The values of {run.KEY}, or text for the first agents.
+        /// An object of values for {run.KEY}, or text to add to the context of the graph's first agent nodes.
         run_context: Option<RunContext>,
-        /// While a run with this key is unfinished, no other is launched.
+        /// Prevents duplicates: while a run with this key is unfinished, no other starts.
         lane_key: Option<String>,
+        /// The task board whose workers run its nodes. Default: yours.
         board: Option<String>,
     },
     /// Reads a run with its nodes, and its result once it has one.
     Status { run_id: String },
-    /// The same, once the run has ended or holds for a person.
+    /// As status, once the run has ended or waits for a person.
     Wait {
         run_id: String,
         /// Default 50, at most 1,800.
@@ -62,13 +68,13 @@ pub enum Action {
     },
     /// Lists the latest runs.
     List {},
-    /// Reads what a node gave.
+    /// Reads a node's output.
     Output { run_id: String, node: String },
-    /// Says something to an agent node.
+    /// Sends a message to an agent node.
     Steer { run_id: String, node: String, text: String },
-    /// Reads what has been said to your own node or task.
+    /// Reads the messages sent to your own node or task.
     Inbox {},
-    /// Says what an amendment would run again.
+    /// Previews which nodes amend would run again.
     Diff { run_id: String, graph: Option<Graph>, patch: Option<Graph> },
     /// Changes a run's graph. Only what changed, and what comes after it, runs again.
     Amend {
@@ -79,7 +85,7 @@ pub enum Action {
     },
     /// Ends a run's work, keeping what has finished.
     Stop { run_id: String },
-    /// Takes up a run that stopped, failed or is partial.
+    /// Continues a run that stopped, failed or ended with work undone.
     Resume { run_id: String },
     /// Fails one node.
     Kill { run_id: String, node: String },
@@ -135,7 +141,8 @@ fn summary(workflow: Option<Workflow>) -> Result<Value> {
     Ok(merged(identity, to_value(&Workflow { name, error, created_at, ..Default::default() })))
 }
 
-/// A node without the fields that a model has no use for.
+/// A node without the fields that a model has no use for, such as `paid_count`, the number of attempts that
+/// its token count covers.
 fn node_result(node: &Node) -> Value {
     to_value(&Node {
         fingerprint: String::new(),
@@ -146,7 +153,8 @@ fn node_result(node: &Node) -> Value {
     })
 }
 
-/// A workflow with its nodes, and its result once the node that gives that is done.
+/// A workflow with its nodes. Once the graph's result node is done, or its last node if it names none,
+/// `result` has that node's `output`, or an `error` if the output is too large.
 pub async fn status(client: &Client, workflow_id: String) -> Result<Value> {
     let read = client.call(GetWorkflowRequest { workflow_id: workflow_id.clone() }).await?;
     let mut status = json!({
@@ -158,12 +166,18 @@ pub async fn status(client: &Client, workflow_id: String) -> Result<Value> {
     if let Some(node) = result_node
         && node.status() == NodeStatus::Done
     {
-        let output = match client.call(GetNodeOutputRequest { workflow_id, node_id: node.id.clone() }).await {
-            Ok(read) => parse_json_field(&read.output_json, "output_json")?,
-            // The output may be too large to read whole, and the rest of the status is still of use.
-            Err(error) => error.message.into(),
+        let request = GetNodeOutputRequest { workflow_id, node_id: node.id.clone() };
+        status["result"] = match client.call(request).await {
+            Ok(read) => {
+                let output = parse_json_field(&read.output_json, "output_json")?;
+                json!({"node": node.id, "output": output})
+            }
+            // The rest of the status is still of use when the output is too large to read whole.
+            Err(error) if error.reason() == Reason::TooLarge => {
+                json!({"node": node.id, "error": error.message})
+            }
+            Err(error) => return Err(error),
         };
-        status["result"] = json!({"node": node.id, "output": output});
     }
     Ok(merged(summary(read.workflow)?, status))
 }
@@ -201,7 +215,8 @@ async fn node_output(client: &Client, workflow_id: String, node_id: String) -> R
     Ok(json!({"node": read.node.as_ref().map(to_value), "output": output}))
 }
 
-/// The comments that were sent to steer the agent's own task, oldest first.
+/// The comments that were sent to steer the agent's own task, oldest first. A comment's `steers_run` is the
+/// number of the attempt at the task that it was sent to, and 0 for an ordinary comment.
 async fn steering_comments(context: &ToolContext) -> Result<Value> {
     let Some(task) = context.own_task.clone() else {
         return Err(Error::new(Reason::WrongState, "only the run of a node or a task has an inbox"));

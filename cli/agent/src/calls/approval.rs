@@ -19,14 +19,16 @@ impl Agent<'_> {
         required(self.root_turn.client.call(request).await?.prompt, "prompt")
     }
 
-    /// The prompt that an earlier agent opened for this call, if it is for the same action and still counts.
+    /// The prompt that an earlier agent opened for this call, if it is for the same action and was not
+    /// cancelled. If there is none or it cannot be read, the person is asked anew.
     async fn earlier_prompt(&self, call: &Call, action: &str) -> Option<Prompt> {
         let prompt = self.prompt(&call.progress.awaited_id, false).await.ok()?;
         let counts = prompt.status() != PromptStatus::Cancelled && approval_of(&prompt)?.action == action;
         counts.then_some(prompt)
     }
 
-    /// Waits for a person's answer, and gives the id of the prompt that allows the call.
+    /// Waits for a person's answer, and returns the id of the prompt that allows the call. A denial becomes
+    /// the call's result.
     pub(super) async fn approve(
         &self,
         mut approval: Approval,

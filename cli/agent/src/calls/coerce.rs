@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::failure;
 
-/// Also takes an object that was encoded twice, as a JSON string. `Err` is the result for the model.
+/// Parses the arguments, even if they were encoded twice, as a JSON string. `Err` is the result for the
+/// model.
 pub fn parse(text: &str) -> Result<Object, Value> {
     let parsed = match serde_json::from_str(if text.trim().is_empty() { "{}" } else { text }) {
         Ok(Value::String(quoted)) => serde_json::from_str(&quoted),
@@ -36,9 +37,9 @@ fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
 
 /// Whether the schema allows this JSON type.
 fn takes(schema: &Value, kind: &str) -> bool {
-    alternatives(schema).any(|alternative_with| {
-        alternative_with["type"] == kind
-            || alternative_with["type"].as_array().is_some_and(|kinds| kinds.iter().any(|own| own == kind))
+    alternatives(schema).any(|alternative| {
+        alternative["type"] == kind
+            || alternative["type"].as_array().is_some_and(|kinds| kinds.iter().any(|own| own == kind))
     })
 }
 
@@ -53,13 +54,15 @@ fn fits(value: &Value, schema: &Value) -> bool {
     }
 }
 
-/// What cannot be made to fit is left for the tool to refuse by name.
+/// Converts the value to the schema's type. One that cannot be converted is left as it is, so that the tool's
+/// own error names it.
 fn fit_value(value: Value, schema: &Value) -> Value {
     let converted = match &value {
         _ if fits(&value, schema) => None,
         Value::String(text) => {
             serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.to_lowercase())).ok()
         }
+        // Up to about 9e15, which is 2^53, a float holds every whole number exactly.
         Value::Number(number) if takes(schema, "integer") => number
             .as_f64()
             .filter(|number| number.fract() == 0.0 && number.abs() < 9e15)
@@ -73,9 +76,7 @@ fn fit_value(value: Value, schema: &Value) -> Value {
         None => value,
     };
     let alternative_with = |key: &str| {
-        alternatives(schema)
-            .find(|alternative_with| alternative_with[key].is_object())
-            .unwrap_or(&Value::Null)
+        alternatives(schema).find(|alternative| alternative[key].is_object()).unwrap_or(&Value::Null)
     };
     match value {
         Value::Array(items) => {

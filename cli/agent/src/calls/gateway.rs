@@ -29,7 +29,7 @@ impl Agent<'_> {
     pub(super) async fn call_gateway_tool(&self, call: &mut Call) -> Result<Value> {
         let toolbox = &self.offered.toolbox;
         let name = call.name().to_owned();
-        // The model must not upload a file as an artifact that it could not read.
+        // The sandbox's rules apply to artifacts too, or the model could upload a file that it may not read.
         let artifacts = call.arguments.get("artifacts").and_then(Value::as_array).into_iter().flatten();
         for path in artifacts.filter_map(Value::as_str) {
             self.run.workspace.readable(path)?;
@@ -59,6 +59,7 @@ impl Agent<'_> {
         }
     }
 
+    /// Calls a tool of a connected MCP server. `approval_id` is empty if the call needed no approval.
     pub(super) async fn call_mcp_tool(&self, call: &Call, approval_id: String) -> Result<Value> {
         let request = CallToolRequest {
             name: call.name().to_owned(),

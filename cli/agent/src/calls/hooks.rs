@@ -57,7 +57,8 @@ impl Agent<'_> {
         self.run.setup.settings.hooks.iter().filter(is_meant).collect()
     }
 
-    /// Gives what it printed. It runs in the data folder, where the model cannot have planted anything.
+    /// Runs one hook, and returns what it printed. It runs in the data folder, where the model cannot have
+    /// planted anything.
     async fn run_hook(&self, hook: &Hook, call: &Call, result: Option<&Value>) -> Result<Vec<u8>, String> {
         let input = json!({
             "at": hook.at,
@@ -93,6 +94,7 @@ impl Agent<'_> {
         printed.map_err(lost)
     }
 
+    /// Runs one hook, and parses what it printed as JSON. No output counts as an empty object.
     async fn ask_hook<T: DeserializeOwned>(
         &self,
         hook: &Hook,

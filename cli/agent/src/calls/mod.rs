@@ -57,6 +57,7 @@ pub struct Call {
     started: Option<Instant>,
 }
 
+/// The kind of tool that a call goes to.
 enum Target {
     /// A tool that works on the agent's own host.
     Local(&'static tools::Entry),
@@ -75,6 +76,7 @@ impl From<Error> for EarlyResult {
     }
 }
 
+/// The result that the model gets for a call that failed.
 pub fn failure(code: &str, error: impl Into<String>, next_action: &str) -> Value {
     json!({"ok": false, "error": error.into(), "error_code": code, "next_action": next_action})
 }
@@ -189,6 +191,7 @@ impl Agent<'_> {
 
     async fn execute(&self, asked: &ToolCall, call: &mut Call) -> Result<Value, EarlyResult> {
         let found = self.find(asked, call).await;
+        // An earlier agent had begun this call, so it is made again only if that is harmless.
         if call.progress.running && !found.as_ref().is_ok_and(|target| target.is_repeatable(call)) {
             return Ok(outcome_unknown("the agent stopped"));
         }
@@ -206,7 +209,8 @@ impl Agent<'_> {
         }
         if !call.progress.running {
             call.progress.running = true;
-            // Until now this named an approval. From here on it names what the tool itself waits for.
+            // So far `awaited_id` named the request for approval. From here on it names what the tool itself
+            // waits for, such as a question.
             call.progress.awaited_id.clear();
         }
         self.save_progress(call).await?;
@@ -309,6 +313,7 @@ impl Agent<'_> {
         merged(excerpt, note)
     }
 
+    /// Adds the call's result to the session, with its outcome and duration.
     async fn record(&mut self, mut call: Call, result: &Value) -> Result<(), Error> {
         let outcome =
             if result["ok"] == false { result["error_code"].as_str().unwrap_or("failed") } else { "ok" };

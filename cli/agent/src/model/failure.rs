@@ -12,7 +12,8 @@ use super::Model;
 use crate::{KEY_VARIABLE, stop::Stop};
 
 const RETRIES: u32 = 7;
-/// A wrong address should be named soon, and a server that restarts should be waited for.
+/// Fewer retries are made when nothing answers: enough for a server that is restarting, but few enough to
+/// report a wrong address soon.
 const RETRIES_WHEN_UNREACHABLE: u32 = 2;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -42,6 +43,7 @@ pub enum FailureKind {
     Refused,
 }
 
+/// A request to the model that failed. `retry_after` is the pause that the server asked for.
 #[derive(Debug)]
 pub struct Failure {
     pub kind: FailureKind,
@@ -99,6 +101,7 @@ impl Model {
         Failure::new(FailureKind::Transient, format!("the model at {address} gave no answer: {why}"))
     }
 
+    /// The failure for a reply that broke off or cannot be parsed. It is retried.
     pub(super) fn cut(&self, how: &str) -> Failure {
         Failure::new(
             FailureKind::Transient,
@@ -131,6 +134,7 @@ impl Model {
         prefix(&secrets::mask(&message), QUOTED_BYTES).split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
+    /// Classifies an error response by its HTTP status and its body.
     pub(super) fn refused(&self, status: u16, body: &str, model: &str) -> Failure {
         let address = self.address();
         let said = self.server_message(body);

@@ -27,6 +27,7 @@ const BODY_BYTES: usize = 16 * MIB;
 /// hundred bytes.
 const STREAM_BYTES: usize = 256 * MIB;
 
+/// A client of one model server. Each request names the model to use.
 pub struct Model {
     web: reqwest::Client,
     base: Url,
@@ -132,7 +133,7 @@ impl Model {
         Ok(context_tokens(&list, model))
     }
 
-    /// One attempt. The message that it gives has the whole reply, of which `on_delta` was shown the text.
+    /// Makes one request, with no retry, and returns the whole reply. `on_delta` gets the text as it arrives.
     pub(crate) async fn complete(
         &self,
         model: &str,
@@ -189,7 +190,8 @@ impl Model {
 
     /// A server can send an error in place of a chunk, after it has answered with a good status.
     fn parse_chunk(&self, text: &str, model: &str) -> Result<Value, Failure> {
-        let chunk: Value = serde_json::from_str(text).map_err(|_| self.cut("a piece of it is not JSON"))?;
+        let chunk: Value = serde_json::from_str(text)
+            .map_err(|cause| self.cut(&format!("a piece of it is not JSON: {cause}")))?;
         if chunk["error"].is_null() {
             return Ok(chunk);
         }
@@ -200,7 +202,7 @@ impl Model {
         Err(self.refused(status, text, model))
     }
 
-    /// Gives the data of each server-sent event to `take`. Says whether the stream ended with `[DONE]`.
+    /// Passes the data of each server-sent event to `take`. Returns whether the stream ended with `[DONE]`.
     async fn read_events(
         &self,
         response: Response,

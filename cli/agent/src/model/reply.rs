@@ -14,6 +14,7 @@ const LABEL_BYTES: usize = 200;
 /// The finish reason of a message that was cut at the limit of its length.
 pub const CUT_AT_LIMIT: &str = "length";
 
+/// How a reply ended, going by its finish reason.
 #[derive(PartialEq)]
 pub enum Ending {
     Whole,
@@ -22,12 +23,14 @@ pub enum Ending {
     BrokenOff,
 }
 
+/// The text and reasoning that one chunk adds to a reply.
 #[derive(Default)]
 pub struct Delta {
     pub text: String,
     pub reasoning: String,
 }
 
+/// A tool call whose pieces are still arriving.
 #[derive(Default)]
 struct PartialCall {
     index: Option<u64>,
@@ -36,6 +39,7 @@ struct PartialCall {
     extra_content: Value,
 }
 
+/// A reply as far as it has arrived.
 #[derive(Default)]
 pub struct Reply {
     whole: Delta,
@@ -161,7 +165,8 @@ impl Reply {
     pub fn into_message(mut self, model: &str) -> Message {
         if self.ending() == Ending::AtLimit {
             CUT_AT_LIMIT.clone_into(&mut self.finish_reason);
-            // What is left of a call that was cut could mean something else than the whole.
+            // The last call is dropped if its arguments were cut off, since a part of them could mean
+            // something other than the whole.
             self.calls.pop_if(|last| serde_json::from_str::<Value>(&last.call.arguments).is_err());
         }
         let texts = [(PartKind::Reasoning, self.whole.reasoning), (PartKind::Text, self.whole.text)];

@@ -12,12 +12,15 @@ use crate::pairing;
 
 /// The name of the part that says what the provider wants back with a reply that has tool calls.
 pub const ECHO: &str = "chat_completions";
+/// The first estimate, which is used until the server has reported a token count.
 pub const BYTES_PER_TOKEN: usize = 4;
+/// An image counts as a thousand tokens, whatever its size.
 const IMAGE_BYTES: usize = 1000 * BYTES_PER_TOKEN;
+/// An allowance for the role and the markup around each message or call.
 const FRAMING_BYTES: usize = 32;
 const NO_RESULT: &str = r#"{"ok":false,"error":"no result was recorded, so it may or may not have run"}"#;
 
-/// About how much of the context it takes.
+/// Estimates how much of the model's context the message takes.
 pub fn size_bytes(message: &Message) -> usize {
     let part = |part: &Part| match part.kind() {
         PartKind::Image => IMAGE_BYTES,
@@ -106,6 +109,7 @@ fn assistant(message: &Message, ids: &[String]) -> Value {
     reply
 }
 
+/// The request's `messages`: the system prompt, and then the tidied transcript.
 pub fn messages(instructions: &str, transcript: &[Message]) -> Vec<Value> {
     let mut all = vec![json!({"role": "system", "content": instructions})];
     // All that others have said since the last reply becomes one message.

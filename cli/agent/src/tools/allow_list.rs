@@ -8,8 +8,8 @@ pub fn allow_everything(rules: &[String]) -> bool {
     rules.iter().any(|rule| rule.trim() == "*")
 }
 
-/// Each command of a list or pipeline must begin with the words of a rule. Quotes are not heeded, which
-/// can only split it more often than the shell does.
+/// Whether the command needs no approval. Each command of a list or pipeline must begin with the words of a
+/// rule. Quotes are ignored, which can only split the text in more places than the shell does.
 pub fn allow(rules: &[String], command: &str) -> bool {
     if allow_everything(rules) {
         return true;

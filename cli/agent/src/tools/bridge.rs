@@ -23,7 +23,8 @@ const MAX_BATCH: usize = 10;
 const DEFAULT_LIMIT: usize = 5;
 const MAX_LIMIT: usize = 25;
 
-/// A server's schema that is not JSON says nothing about the arguments. The server checks them in any case.
+/// The tool's argument schema, or null if the server's is not JSON. The server checks the arguments in any
+/// case.
 pub fn schema(tool: &v1::Tool) -> Value {
     serde_json::from_str(&tool.input_schema_json).unwrap_or(Value::Null)
 }
@@ -90,7 +91,7 @@ impl Tool for Search {
     }
 }
 
-/// Gives the whole description and schema of such tools.
+/// Returns the full description and schema of connected servers' tools.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Describe {
@@ -121,7 +122,7 @@ impl Tool for Describe {
     }
 }
 
-/// Calls such tools, one after another.
+/// Calls connected servers' tools, one after another.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Calls {

@@ -1,5 +1,5 @@
-//! The tool `delegate_task`, which runs subagents. Each has a child session whose key follows from the call,
-//! so when the call is made again after a crash, the subagent goes on where it was.
+//! The tool `delegate_task`, which runs subagents. Each has a child session whose key is derived from the
+//! call, so when the call is made again after a crash, the subagent continues where it was.
 
 use futures::future::join_all;
 use runstead_client::{Result, v1::*};
@@ -118,7 +118,8 @@ impl Tool for Delegate {
             let session_id = required(agent.run.client.call(request).await?.session, "session")?.id;
             Ok(match run_subagent(agent, &session_id, subtask).await {
                 Ok(summary) => json!({"session_id": session_id, "status": "completed", "summary": summary}),
-                // The parent is being stopped too, and must not log this as its result.
+                // The worker is stopping the parent too. This waits for that, so that no failure is recorded
+                // and the next agent resumes the call.
                 Err(Stop::Released) => std::future::pending().await,
                 Err(stop) => json!({"session_id": session_id, "status": "failed", "error": stop.message()}),
             })

@@ -36,6 +36,8 @@ fn lines_seen(agent: &Agent, path: &Path, text: &TextFile) -> usize {
     seen(agent, path).filter(|(sha256, _)| *sha256 == text.sha256).map_or(0, |(_, count)| count)
 }
 
+/// Notes on the call's result that the model has seen this many lines, from the first on, of the file as it
+/// is now.
 fn note_seen(call: &mut Call, path: &Path, text: &TextFile, line_count: usize) {
     let note = [
         ("file", path.to_string_lossy().into_owned()),

@@ -83,7 +83,7 @@ impl Tool for Action {
         }
         let path = super::workspace::real_path(&target.unwrap_or_default().path(agent.run))?;
         let folder = path.parent().unwrap_or(&path);
-        // Other runs of the profile change it too.
+        // The folder is locked, since other agents of the same profile may be changing the file.
         let lock =
             fs::create_dir_all(folder).and_then(|()| fs::File::open(folder)).map_err(file_error(folder))?;
         lock.lock().map_err(file_error(folder))?;

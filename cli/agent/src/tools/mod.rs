@@ -35,11 +35,12 @@ pub use workspace::Workspace;
 
 use crate::{agent::Agent, calls::Call};
 
-/// If the type is an enum, the tool takes an `action` argument that names the variant.
+/// A tool's arguments, and what it does with them. If the type is an enum, the tool takes an `action`
+/// argument that names the variant.
 trait Tool: DeserializeOwned + JsonSchema + 'static {
     const NAME: &'static str;
 
-    /// Whether it can be made again after a crash: it only reads, or it resumes.
+    /// Whether the call can be made again after a crash, because it only reads or resumes where it was.
     fn is_repeatable(&self) -> bool {
         false
     }

@@ -26,7 +26,8 @@ pub struct Needs {
     variables: Vec<String>,
 }
 
-/// A link could be changed between the approval and the command, so the path must have none.
+/// Resolves a path that the model asks for. It must have no symbolic link in it, since a link could be
+/// changed between the approval and the command.
 fn grantable_path(run: &RunContext, given: &str) -> Result<PathBuf> {
     let path: PathBuf = run.workspace.root().join(in_home(given)).components().collect();
     let real = match path.canonicalize() {

@@ -34,8 +34,9 @@ use crate::{run_context::RunContext, secrets::Secrets};
 const MAX_RUNNING: usize = 16;
 /// With this many background commands listed, the oldest that has ended is forgotten.
 const MAX_KEPT: usize = 64;
-/// Of unread output, this much of the start and of the end is kept.
+/// When unread output grows too long, this many bytes of its start and of its end are kept.
 const END_BYTES: usize = 128 * KIB;
+/// How long a command has to accept input, or to end after it is killed.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 static COLOURS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]"));
 /// The variables in which the worker describes the run. The agent's commands get them too.
@@ -86,6 +87,7 @@ impl Unread {
     }
 }
 
+/// A command that the agent has started, running or ended.
 pub struct Process {
     pub id: String,
     pub command: String,
@@ -229,7 +231,7 @@ impl Process {
         *self.exit_code.borrow()
     }
 
-    /// Says whether it has ended.
+    /// Waits for the command to end, for at most `limit`, and returns whether it has.
     pub async fn wait(&self, limit: Duration) -> bool {
         tokio::time::timeout(limit, self.exit_code.clone().wait_for(Option::is_some)).await.is_ok()
     }
@@ -247,7 +249,8 @@ impl Process {
         }
     }
 
-    /// What it has printed since the last time, masked, and how many bytes more there were in the middle.
+    /// Returns the masked output since the last call, and the number of bytes that were dropped from its
+    /// middle.
     pub fn take_output(&self, secrets: &Secrets) -> (String, usize) {
         let has_ended = self.exit_code().is_some();
         let Unread { bytes, dropped_bytes } = std::mem::take(&mut *self.unread.lock());

@@ -22,6 +22,7 @@ const MAX_CONTEXT: usize = 10;
 /// A line is kept well beyond what is shown, so that a secret across the cut is still masked.
 const KEPT_LINE_BYTES: usize = 4000;
 const SHOWN_LINE_BYTES: usize = 500;
+/// The most memory that the search of one file may use.
 const HEAP_BYTES: usize = 64 * MIB;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -60,7 +61,8 @@ pub struct Search {
     offset: Option<usize>,
 }
 
-/// The entries between `offset` and `limit`. It takes one too many, to know that there are more.
+/// Up to `limit` entries, after `to_skip` have been skipped. It takes one more, to know whether there are
+/// others.
 #[derive(Default)]
 struct Page {
     entries: Vec<String>,

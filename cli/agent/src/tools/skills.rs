@@ -32,7 +32,7 @@ pub struct Skill {
     folder: PathBuf,
 }
 
-/// From its front matter, else its first line of prose.
+/// A skill's description, from the front matter of its `SKILL.md` or else from the first line of prose.
 fn description(content: &str) -> String {
     let (front_matter, body) =
         content.strip_prefix("---").and_then(|rest| rest.split_once("\n---")).unwrap_or(("", content));

@@ -25,7 +25,7 @@ use crate::{
 
 /// An exit code from this up means that a signal ended the command.
 const SIGNAL_STATUS_BASE: i32 = 128;
-/// How long the agent then waits to see whether it gets a signal too.
+/// After a signal has ended a command, the agent waits this long to see whether it is being stopped too.
 const OWN_SIGNAL_WITHIN: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT_S: u32 = 180;
 const LONGEST_TIMEOUT_S: u32 = 3600;
@@ -87,7 +87,8 @@ impl Tool for Terminal {
     fn approval(&self, agent: &Agent) -> Result<Option<Approval>> {
         let folder = self.folder(agent)?;
         let workspace = &agent.run.workspace;
-        // An answer of "always" covers every later call with the same action, so that names the folder too.
+        // An answer of "always" covers every later call with the same action, so the action names the folder
+        // too.
         let action = match workspace.relative(&folder).to_string_lossy().as_ref() {
             "" => self.command.clone(),
             inner => format!("cd '{}'\n{}", inner.replace('\'', r"'\''"), self.command),
@@ -140,8 +141,9 @@ impl Tool for Terminal {
                 "Give it a longer `timeout`, or run it in the background.",
             )
         } else if let Some(code) = process.exit_code().filter(|code| *code != 0) {
-            // A worker that stops signals the agent and its commands together. The agent's own
-            // signal must win, or a call that was cut short is logged as one that failed.
+            // A worker that is stopping sends SIGTERM to the agent and its commands together. The pause lets
+            // the agent notice its own signal first, so that an interrupted call is not recorded as a failed
+            // one.
             if code >= SIGNAL_STATUS_BASE {
                 tokio::time::sleep(OWN_SIGNAL_WITHIN).await;
             }

@@ -20,6 +20,7 @@ use super::{file_error, wrong_state};
 
 const FILE_BYTES: usize = 16 * MIB;
 
+/// A file's text, with what is needed to write it back in the same form.
 pub struct TextFile {
     /// If every line of the file ends in CRLF, they end in LF here.
     pub content: String,
@@ -48,7 +49,8 @@ impl TextFile {
         Self::read(&path.canonicalize().map_err(file_error(path))?)
     }
 
-    /// The path must have no link in it, so that a command cannot swap one in after it was judged.
+    /// Reads the file. The path must have no symbolic link in it, so that a command cannot swap one in after
+    /// the path was checked.
     pub fn read(path: &Path) -> Result<Self> {
         let found = path.metadata().map_err(file_error(path))?;
         let name = path.display().to_string();
@@ -99,7 +101,8 @@ impl TextFile {
         self.content = self.normalised(content);
     }
 
-    /// Gives the number of places that it changed.
+    /// Replaces `old` by `new`, and returns in how many places. Unless `everywhere` is set, `old` must occur
+    /// exactly once.
     pub fn replace(&mut self, old: &str, new: &str, everywhere: bool) -> Result<usize> {
         let mut old = self.normalised(old);
         let mut new = self.normalised(new);

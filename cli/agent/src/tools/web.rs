@@ -14,6 +14,7 @@ use crate::{agent::Agent, calls::Call};
 
 const MAX_URLS: usize = 5;
 const PAGE_BYTES: usize = 5 * MIB;
+/// The time limit on converting a page to text, which can be very slow for deeply nested HTML.
 const READ_WITHIN: std::time::Duration = std::time::Duration::from_secs(20);
 /// Wide enough that no paragraph is wrapped.
 const COLUMNS: usize = 10_000;
@@ -71,7 +72,7 @@ impl Tool for Extract {
             });
             let read = tokio::time::timeout(READ_WITHIN, reading)
                 .await
-                .map_err(|_| wrong_state("the page is nested too deeply to be read"))?;
+                .map_err(|_| wrong_state("converting the page to text took too long"))?;
             let whole = agent.run.secrets.mask(&read?);
             let start = whole.floor_char_boundary(self.offset);
             let content = prefix(&whole[start..], share_bytes);

@@ -12,6 +12,7 @@ use crate::run::path_in;
 const WORKFLOW_VARIABLE: &str = "$RUNSTEAD_WORKFLOW_DIR";
 const PATH_BYTES: usize = 4096;
 
+/// The folders that the file tools may use.
 #[derive(Clone)]
 pub struct Workspace {
     root: PathBuf,
@@ -32,9 +33,9 @@ pub fn real_path(path: &Path) -> Result<PathBuf> {
     if path.as_os_str().len() > PATH_BYTES || rest.components().any(|part| part == Component::ParentDir) {
         return Err(Error::invalid("the path is too long, or has .. after a folder that does not exist"));
     }
-    let start = existing
-        .canonicalize()
-        .map_err(|_| Error::denied(format!("{} is a link that leads nowhere", existing.display())))?;
+    let start = existing.canonicalize().map_err(|cause| {
+        Error::denied(format!("the links in {} cannot be followed: {cause}", existing.display()))
+    })?;
     Ok(start.components().chain(rest.components()).collect())
 }
 
@@ -97,12 +98,13 @@ impl Workspace {
         }
     }
 
+    /// Resolves a path that the model gave, if the model may read it.
     pub fn readable(&self, given: &str) -> Result<PathBuf> {
         self.within(given, self.workflow_folder.iter().chain(&self.attachments))
     }
 
-    /// It refuses git's own folders, since git runs the hooks and commands that are named there, which would
-    /// be a way round approval.
+    /// Resolves a path that the model gave, if the model may write it. git's own folders are refused, since
+    /// git runs the hooks and commands that are named there, which would be a way round approval.
     pub fn writable(&self, given: &str) -> Result<PathBuf> {
         let path = self.within(given, &self.workflow_folder)?;
         let is_in_dot_git = self.relative(&path).iter().any(|part| part.eq_ignore_ascii_case(".git"));

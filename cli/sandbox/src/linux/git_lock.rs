@@ -62,7 +62,8 @@ pub fn allow_lock_file(folder: &Path) -> io::Result<()> {
     for (path, copy) in copies {
         copy.attach(&path)?;
     }
-    // Otherwise `git gc` would pack the branches into a file that vanishes, and delete their own.
+    // A missing `packed-refs` gets an empty, read-only stand-in. Without one, `git gc` would pack the
+    // branches into a file that exists only in memory, and then delete the branches' real files.
     let packed = folder.join(PACKED_REFERENCES);
     if !packed.exists() {
         fs::write(&packed, "")?;

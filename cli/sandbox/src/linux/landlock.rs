@@ -26,7 +26,8 @@ fn ruleset() -> io::Result<RulesetCreated> {
     scoped.and_then(Ruleset::create).map_err(io::Error::other)
 }
 
-/// Gives the kernel's Landlock version, if it has one. It confines the caller.
+/// Returns the kernel's Landlock ABI version, if it has Landlock. Finding that out confines the calling
+/// process.
 pub fn probe() -> Option<u32> {
     match ruleset().ok()?.restrict_self().ok()?.landlock {
         LandlockStatus::Available { effective_abi, .. } => Some(effective_abi as u32),
@@ -34,6 +35,7 @@ pub fn probe() -> Option<u32> {
     }
 }
 
+/// Confines the calling process, and all that it starts, to the sandbox's paths.
 pub fn restrict(sandbox: &Sandbox) -> io::Result<()> {
     let rules = sandbox.rules();
     let mut ruleset = ruleset()?;
@@ -98,7 +100,8 @@ fn grant(ruleset: &mut RulesetCreated, path: &Path, access: Access) -> io::Resul
         Access::Read => AccessFs::from_read(NEWEST),
         Access::Write => AccessFs::from_all(NEWEST),
     };
-    // It is a link, whose target is judged by itself, or it has gone.
+    // A path that cannot be opened gets no grant. It has usually been removed, or is a symbolic link, whose
+    // target has a rule of its own.
     let Ok(descriptor) = open_path(path) else {
         return Ok(());
     };

@@ -17,8 +17,8 @@ use rustix::{
 
 use crate::{Level, Sandbox};
 
-/// The kernel's Landlock version, or why Landlock cannot be used. It confines the caller, which is the
-/// only way to know that it works.
+/// Returns the kernel's Landlock ABI version, or why Landlock cannot be used. It confines the calling
+/// process, since trying is the only way to know that confinement works.
 pub fn landlock_abi() -> Result<u32, String> {
     let abi = landlock::probe().ok_or("the kernel has no Landlock")?;
     let strict = Sandbox { level: Level::Strict, ..Sandbox::default() };

@@ -24,7 +24,8 @@ use crate::{
 };
 
 pub const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
-/// Root needs no privilege to write these, and they would run its programs outside.
+/// Root can write these kernel settings without any capability, and could use them to have a program run
+/// outside the sandbox. So they are made read-only.
 const KERNEL_CONTROLS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
 
 /// A copy of the mounts at a path, which is attached nowhere yet.
@@ -129,7 +130,7 @@ pub fn arrange(sandbox: &Sandbox) -> io::Result<()> {
         }
     }
     for folder in covered_folders {
-        // A listing then fails, and does not pass for an empty folder.
+        // Without read permission, listing a hidden folder fails, so nobody mistakes it for an empty one.
         rustix::fs::fchmod(&folder, 0o111.into())?;
         set_attributes(folder, READ_ONLY, 0)?;
     }
@@ -138,7 +139,7 @@ pub fn arrange(sandbox: &Sandbox) -> io::Result<()> {
     {
         git_lock::allow_lock_file(&common).map_err(naming(&common))?;
     }
-    // The old working folder is still the one beneath the new mounts.
+    // The working folder still refers to what lies beneath the new mounts, so it is entered again.
     std::env::set_current_dir(&working_folder).or_else(|_| std::env::set_current_dir(root))
 }
 

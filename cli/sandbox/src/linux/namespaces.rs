@@ -62,14 +62,15 @@ fn unshare_namespaces(sandbox: &Sandbox) -> io::Result<()> {
     }
     let user = rustix::process::geteuid();
     let group = rustix::process::getegid();
-    // In a user namespace, root would lose its access to other users' files.
+    // Root first tries without a user namespace, in which it would lose its access to other users' files.
     if !user.is_root() || unshare(kinds).is_err() {
         unshare(kinds | CloneFlags::CLONE_NEWUSER)?;
         fs::write("/proc/self/setgroups", "deny")?;
         fs::write("/proc/self/uid_map", format!("{0} {0} 1", user.as_raw()))?;
         fs::write("/proc/self/gid_map", format!("{0} {0} 1", group.as_raw()))?;
     }
-    // Both processes hold the supervisor's descriptors, which the command must not get at.
+    // This process and `init` hold the supervisor's file descriptors. Making them non-dumpable keeps the
+    // command from reaching those through ptrace or `/proc`.
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
@@ -85,14 +86,20 @@ fn exit_like(status: ExitStatus) -> ! {
     process::exit(status.code().unwrap_or(1))
 }
 
-/// Confines itself, starts the command, and reaps every process in the namespace. When it ends, the kernel
-/// kills them all. So it stays for as long as any does, and the supervisor can give them time to stop.
+/// Confines itself, starts the command, and reaps every process in the namespace. When `init` exits, the
+/// kernel kills all of those. So it stays until the last has ended, which lets the supervisor give them time
+/// to stop.
 fn run_as_init(sandbox: &Sandbox, mut startup: Startup, mut status_writer: PipeWriter) -> ! {
     if let Err(cause) = confine(sandbox) {
         startup.fail(&format!("its namespaces cannot be set up ({cause})"));
     }
-    let Some(command) = startup.command.take() else { process::exit(0) };
-    // The kernel gives an init no signal that it has no handler for.
+    let Some(command) = startup.command.take() else {
+        // This is only a trial. With no status sent, the first process would take `init` for killed.
+        status_writer.write_all(&0_i32.to_ne_bytes()).ok();
+        process::exit(0)
+    };
+    // Unblocking is for the command's sake, and does not endanger `init`: the kernel does not deliver SIGTERM
+    // or the like to an init that has no handler for it.
     unblock_signals();
     let command_pid = match command.spawn() {
         Ok(child) => Pid::from_child(&child),
@@ -117,7 +124,7 @@ fn run_as_init(sandbox: &Sandbox, mut startup: Startup, mut status_writer: PipeW
 }
 
 fn confine(sandbox: &Sandbox) -> io::Result<()> {
-    // It leaves the user's terminal, and the process group of the process outside.
+    // A new session detaches `init` from the user's terminal, and from the first process's group.
     rustix::process::setsid()?;
     mounts::arrange(sandbox)?;
     if !sandbox.has_network() {

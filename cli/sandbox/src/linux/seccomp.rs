@@ -27,6 +27,7 @@ fn all_of(conditions: Vec<SeccompCondition>) -> io::Result<SeccompRule> {
     SeccompRule::new(conditions).map_err(io::Error::other)
 }
 
+/// Installs the filter on the calling process and all that it starts. A refused call fails with `EPERM`.
 pub fn apply(sandbox: &Sandbox) -> io::Result<()> {
     let mut refusals = Refusals::new();
     if sandbox.mechanism != Mechanism::Namespaces {
@@ -66,7 +67,8 @@ fn refuse_reaching_other_processes(refusals: &mut Refusals) -> io::Result<()> {
     Ok(())
 }
 
-/// A read-only mount does not keep a command from the Unix socket of ssh-agent or Docker, so it gets none.
+/// Refuses Unix sockets, since a read-only mount does not keep a command from connecting to ssh-agent or
+/// Docker. Under Landlock, a command with no grant of the network can open no socket at all.
 fn refuse_sockets(sandbox: &Sandbox, refusals: &mut Refusals) -> io::Result<()> {
     let mut rules = Vec::new();
     // In a namespace of its own, the network is only a loopback that nobody else is on.

@@ -67,6 +67,7 @@ fn ensure(condition: bool, message: &str) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::new(Reason::Internal, message)) }
 }
 
+/// Fails if the gateway reports that it cannot write, as with a full disk. Nothing is written.
 async fn store_takes_writes(context: &ToolContext) -> Result<()> {
     let status = context.client.call(GetStatusRequest {}).await?;
     ensure(status.write_problem.is_empty(), &status.write_problem)

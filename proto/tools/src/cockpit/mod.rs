@@ -19,6 +19,7 @@ pub use settings::{ChangeSetting, Config};
 
 use crate::results::{merged, redact, refusal, size_bytes, within};
 
+/// The limit on one item of a page, whose texts are cut to fit.
 const ITEM_BYTES: usize = 24 * KIB;
 /// With the rest of its envelope, a result stays within 32 KiB.
 const DATA_BYTES: usize = 31 * KIB;

@@ -78,7 +78,7 @@ impl Tool for Profiles {
     }
 }
 
-/// The connected workers, with what each takes and how busy it is.
+/// The connected workers, with the work that each accepts and how busy it is.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Workers {
@@ -103,7 +103,7 @@ pub struct InspectRun {
     task_id: Option<String>,
     /// A workflow run, in place of `task_id`. Its nodes are paged.
     run_id: Option<String>,
-    /// For the task of a workflow's node, the run's board with _ before it.
+    /// For a workflow node's task, put _ before the board's name.
     board: Option<String>,
     /// Default 25.
     limit: Option<usize>,
@@ -182,7 +182,7 @@ impl Tool for InspectRun {
     }
 }
 
-/// The gateway's own log, latest line first, from its last 500.
+/// The gateway's last 500 log lines, latest first.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LogTail {

@@ -34,8 +34,8 @@ enum Setting {
     Number(u64),
 }
 
-/// Changes a shared setting, in two calls. The first, with no `expected_seq`, changes nothing and gives the diff and a
-/// `seq`. The second has the same arguments and that as `expected_seq`, and gives the log's record as its receipt.
+/// Changes a shared setting, in two calls. Without `expected_seq` it only returns the diff and a `seq`. To
+/// apply it, call again with that as `expected_seq`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ChangeSetting {
@@ -45,7 +45,7 @@ pub struct ChangeSetting {
     expected_seq: Option<u64>,
 }
 
-/// Reads the record that a receipt points to.
+/// Reads the record that a command wrote. The command's receipt says where in the log it is.
 async fn read_record(context: &ToolContext, receipt: &Receipt) -> Result<Option<Record>> {
     let subscription = Subscription {
         stream: receipt.stream.clone(),
@@ -83,7 +83,8 @@ impl Tool for ChangeSetting {
         let changed = context.client.call(SetConfigRequest { key: self.key, options, value }).await?;
         let receipt = required(changed.receipt, "receipt")?;
         let mut shown_receipt = json!({"stream": receipt.stream, "seq": receipt.seq});
-        // A token that cannot read the settings' stream gets only the record's place in it.
+        // If the record cannot be read, as with a token that may not read the settings' stream, only its
+        // place is shown. The change has been made, so the call must not fail.
         if let Ok(Some(record)) = read_record(context, &receipt).await {
             shown_receipt = merged(shown_receipt, to_value(&Record { changes: Vec::new(), ..record }));
         }

@@ -54,10 +54,10 @@ pub struct Create {
     /// For dir or worktree: an absolute path on the worker's host.
     workspace_path: Option<String>,
     project: Option<String>,
-    /// It is a rough idea, and does not start.
+    /// Marks it as a rough idea, which does not start.
     #[serde(default)]
     triage: bool,
-    /// While a task has this key, that one is returned and no other is created.
+    /// If a task has this key already, that task is returned and none is created.
     idempotency_key: Option<String>,
     max_runtime_seconds: Option<u32>,
     /// With blocked, it waits until a person releases it.

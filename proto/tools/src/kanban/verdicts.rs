@@ -1,4 +1,4 @@
-//! The `kanban_` tools with which a run reports on its task: complete it, ask for a review or for changes,
+//! The `kanban_` tools with which an agent reports on its task: complete it, ask for a review or for changes,
 //! block it, or send a heartbeat.
 
 use runstead_client::{Result, v1::*};
@@ -167,7 +167,7 @@ enum Kind {
     Transient,
 }
 
-/// Stops a task that cannot go on. It ends your run, and a later one gets any answer.
+/// Stops a task that cannot go on. Your attempt ends, and the next one gets any answer.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Block {
