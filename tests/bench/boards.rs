@@ -1,4 +1,4 @@
-//! Boards: beside Hermes Agent's `kanban_db`, and a large one beside a small one.
+//! Benchmarks of boards: Runstead against Hermes Agent's `kanban_db`, and a large board against a small one.
 
 use std::{
     cell::RefCell,
@@ -52,7 +52,8 @@ async fn complete(job: Job) {
     assert_eq!(job.reporter.finish(verdict).await.unwrap(), TaskStatus::Done);
 }
 
-/// Each create is a call of its own. A cycle lasts from sending that until its verdict is durable.
+/// Times create-claim-complete cycles. Each task is created by a call of its own, and its cycle lasts from
+/// sending that call until the worker's verdict is durable.
 async fn cycles(client: &Client, work: &mut Work, board: &str, count: usize) -> Sample {
     let started = Instant::now();
     let sent_at = RefCell::new(Vec::new());
@@ -72,7 +73,8 @@ async fn cycles(client: &Client, work: &mut Work, board: &str, count: usize) -> 
     Sample::since(started, count, latencies)
 }
 
-/// From before the create is sent until the worker has the assignment, so it takes in both commits.
+/// Times from before a task's creation is sent until the worker has the assignment. This includes the commits
+/// of both the creation and the claim.
 async fn time_to_assignment(client: &Client, work: &mut Work, count: usize) -> Sample {
     let started = Instant::now();
     let mut latencies = Vec::new();
@@ -88,7 +90,7 @@ async fn time_to_assignment(client: &Client, work: &mut Work, count: usize) -> S
     Sample::since(started, count, latencies)
 }
 
-/// A board whose tasks are all unfinished, and so all in memory and in every index.
+/// Fills a board with unfinished tasks, which are all in memory and in every index, and returns their ids.
 async fn filled(client: &Client, board: &str, count: usize) -> Vec<String> {
     client.call(CreateBoardRequest { board: board.into(), ..Default::default() }).await.unwrap();
     stream::iter(0..count)
@@ -99,7 +101,7 @@ async fn filled(client: &Client, board: &str, count: usize) -> Vec<String> {
         .await
 }
 
-/// Edits, comments and lists of tasks from all over the board.
+/// Times a mix of edits, comments and listings, on tasks from all over the board.
 async fn mixed(client: &Client, board: &str, ids: &[String], in_flight: usize, count: usize) -> Sample {
     let command = async |number: usize| {
         let sent = Instant::now();

@@ -1,4 +1,5 @@
-//! A store of 10 million events beside one of 1 million, each over 100,000 sessions.
+//! Compares the performance of a store of 10 million events with that of a store of 1 million, each over
+//! 100,000 sessions.
 
 use std::{
     os::unix::fs::MetadataExt,
@@ -86,7 +87,8 @@ impl Store {
     }
 }
 
-/// Each follows a session of its own, and must then hear of one message.
+/// Measures the cost of idle subscriptions. Each follows a session of its own, and must afterwards still
+/// receive a new message.
 async fn idle_subscriptions(bench: &Bench, Store { gateway, ids, .. }: &Store, count: usize) {
     wait_for_search(gateway).await;
     let clients = join_all((0..CONNECTIONS).map(|_| gateway.client())).await;

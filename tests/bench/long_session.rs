@@ -1,4 +1,4 @@
-//! Whether a session's length costs anything. The peer here is a new session on the same gateway.
+//! Measures whether a long session is slower than a new session on the same gateway.
 
 use std::time::Instant;
 
@@ -14,11 +14,11 @@ use crate::{
     streams::IN_FLIGHT,
 };
 
-/// An append may cost 20% more.
+/// An append to the long session may take 20% longer than one to a new session.
 const TARGET: f64 = 1.0 / 1.2;
 const STEPS: usize = 4;
 
-/// An actor's state is exactly its rows.
+/// Returns the size of a session's state. An actor's state is exactly its rows, so their sizes are summed.
 async fn state_bytes(client: &Client, session_id: &str) -> usize {
     let state =
         client.get(GetRequest { stream: format!("session/{session_id}"), at_seq: None }).await.unwrap();

@@ -1,4 +1,5 @@
-//! Runstead beside its peers, in one run. See docs/performance.md.
+//! The benchmark, which measures Runstead and comparable systems (its peers) in one run. See
+//! docs/performance.md.
 
 #![allow(clippy::unwrap_used)]
 
@@ -22,11 +23,12 @@ mod workflows;
 
 use report::{Report, Sample};
 
-/// As in the gateway and the command line. Every side's load comes from this process.
+/// This is the allocator that the gateway and the command line use. This process generates the load for
+/// Runstead and for its peers, so they all get the same one.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// How much work to do, and where to tell of it.
+/// How much work the benchmark does, and where it reports the results.
 pub struct Bench {
     pub is_quick: bool,
     pub trials: usize,

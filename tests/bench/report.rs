@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-/// One trial. The default is one that was left out.
+/// The result of one trial. The default value stands for a trial that was skipped.
 #[derive(Default)]
 pub struct Sample {
     pub count: usize,
@@ -39,7 +39,7 @@ impl Sample {
     }
 }
 
-/// Runs the sides in turn, `trials` times, and gives each side's samples.
+/// Runs each of the compared systems (the sides) in turn, `trials` times, and returns each side's samples.
 pub async fn interleaved<const N: usize>(
     trials: usize,
     mut run: impl AsyncFnMut(usize) -> Sample,

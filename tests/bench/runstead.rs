@@ -30,7 +30,7 @@ fn append(session_id: &str, index: usize) -> AppendMessageRequest {
     }
 }
 
-/// Each with a command id, which the client adds.
+/// Appends messages one call at a time, and returns the latencies. The client adds a command id to each call.
 pub async fn unary(client: &Client, session_id: &str, count: usize) -> Vec<Duration> {
     let mut latencies = Vec::with_capacity(count);
     for index in 0..count {
@@ -45,7 +45,7 @@ pub async fn new_sessions(client: &Client, count: usize) -> Vec<String> {
     stream::iter(0..count).map(|_| new_session(client)).buffered(64).collect().await
 }
 
-/// A message to each of these sessions in turn, down one pipeline.
+/// Appends a message to each of these sessions in turn, through one pipeline.
 pub async fn pipelined_to(
     client: &Client,
     session_ids: impl Iterator<Item = &str>,

@@ -46,7 +46,8 @@ pub async fn beside_inserts(bench: &Bench) {
     bench.report.row("the same with unary calls, vs its inserts", &unary, &peer, None);
 }
 
-/// What an append costs the primary bounds what any number of gateways can reach.
+/// Compares three gateways with one, and measures what an append costs PostgreSQL's primary. That cost bounds
+/// the throughput of any number of gateways.
 pub async fn with_more_gateways(bench: &Bench) {
     let events = Events::start();
     let databases = [(); 2].map(|()| Database::create(&events.server.url));

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::{Bench, peers::engines::Engine};
 
-/// With `--quick`, a row starts no more trials after this long. A single trial of Temporal can take twice as
-/// long.
+/// With `--quick`, a row of the report starts no more trials after this long. A single trial of Temporal can
+/// take twice as long.
 const QUICK_ROW: Duration = Duration::from_secs(10);
 
 pub fn run(bench: &Bench) {

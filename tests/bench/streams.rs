@@ -74,7 +74,7 @@ pub async fn one_client(bench: &Bench) {
     bench.report.row("1 client, vs raw append and sync", &own, &limit, None);
 }
 
-/// The latencies are the writer's.
+/// Measures the delivery of one stream to many subscribers. The reported latencies are the writer's.
 pub async fn fan_out(bench: &Bench) {
     let gateway = [Gateway::started()];
     let valkey = Valkey::start();
@@ -92,7 +92,7 @@ pub async fn fan_out(bench: &Bench) {
     bench.report.row("fan-out with whole records decoded, vs Valkey", &whole, &peer, None);
 }
 
-/// Events of other sessions lie between any two of the one replayed.
+/// Measures replaying one session, whose events were written interleaved with those of other sessions.
 pub async fn replay(bench: &Bench) {
     let mut gateway = Gateway::started();
     let events = Events::start();

@@ -24,8 +24,8 @@ async fn launch(client: &Client, graph: &Value) -> String {
     client.call(RunWorkflowRequest { spec, ..Default::default() }).await.unwrap().workflow.unwrap().id
 }
 
-/// Wall time, the gateway's CPU time and the bytes of records, on a fresh gateway. The worker answers at
-/// once.
+/// Runs a fan-out on a fresh gateway, with a worker that answers at once. Returns the wall time, the
+/// gateway's CPU time and the bytes of records.
 async fn fan_out(count: usize) -> [f64; 3] {
     let gateway = Gateway::started();
     let client = gateway.client().await;
@@ -78,7 +78,8 @@ async fn widths(narrow: usize, trials: usize, report: &Report) {
     }
 }
 
-/// A gateway with the workflows beside one with none, over the same time.
+/// Compares a gateway that has `count` workflows held at a gate with an empty gateway, over the same idle
+/// period.
 async fn held(count: usize, idle: Duration, report: &Report) {
     let [mut full, empty] = [(); 2].map(|()| {
         let mut gateway = Gateway::unstarted();

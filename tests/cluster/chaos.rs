@@ -25,7 +25,8 @@ async fn done_count(client: &Client) -> u64 {
     client.call(GetBoardRequest::default()).await.unwrap().summary.unwrap().counts["done"]
 }
 
-/// Every session is written to, and more tasks finish than the workers can have had in hand.
+/// Asserts that work resumes in time after the fault `what`: every session is written to, and more tasks
+/// finish than the workers could have been running already.
 async fn resumes(what: &str, load: &Load, witness: &Gateway) {
     let since = Instant::now();
     let client = witness.client().await;

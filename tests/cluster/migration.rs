@@ -1,4 +1,4 @@
-//! From sled to PostgreSQL, and back through a backup.
+//! Migrating a store from sled to PostgreSQL, and back through a backup.
 
 use std::process::Stdio;
 

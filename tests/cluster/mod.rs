@@ -29,7 +29,7 @@ async fn join_as_log(server: &Postgres, started_micros: i64) -> PostgresLog {
     .unwrap()
 }
 
-/// Starts them all at once, and waits until they have shared the shards out.
+/// Starts `N` nodes at once, and waits until they have divided the shards among them.
 async fn nodes<const N: usize>(server: &Postgres) -> [Gateway; N] {
     let mut nodes = [(); N].map(|()| Gateway::node_of(&server.url));
     for node in &mut nodes {
@@ -60,7 +60,7 @@ async fn shard_counts(client: &Client) -> Vec<usize> {
     cluster.nodes.iter().map(|node| node.shards.len()).collect()
 }
 
-/// Every address, beginning with that of `first`.
+/// Returns the addresses of all nodes, beginning with that of the node at index `first`.
 fn addresses(nodes: &[Gateway], first: usize) -> String {
     nodes
         .iter()

@@ -1,5 +1,6 @@
-//! On PostgreSQL a receipt first goes to the table `loose_receipts`, and is moved to `receipts` later. A
-//! repeated command must be recognised from either.
+//! A receipt is the stored reply by which a repeated command is recognised. On PostgreSQL it is first written
+//! to the table `loose_receipts`, and is moved to `receipts` later. A repeated command must be recognised
+//! from either table.
 
 use bytes::Bytes;
 use runstead_store::{Commit, Log, StoreError, conformance};
@@ -7,7 +8,7 @@ use runstead_store::{Commit, Log, StoreError, conformance};
 use super::*;
 use crate::{helpers::*, postgres::sql};
 
-/// Writes the receipt `id` of a stream, a commit for each value. Gives the time of the commits.
+/// Writes the receipt `id` of a stream, a commit for each value. Returns the time of the commits.
 async fn write(log: &dyn Log, stream: &str, values: impl IntoIterator<Item = Bytes>) -> i64 {
     let empty = conformance::claimed(log, stream).await.unwrap();
     for value in values {

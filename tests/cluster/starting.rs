@@ -1,4 +1,4 @@
-//! What a node checks before it joins.
+//! What a gateway checks before it joins a cluster.
 
 use super::*;
 use crate::{gateway::VAULT_KEY, postgres::sql};

@@ -80,7 +80,8 @@ fn without_counters(method: &str, response: Bytes) -> Bytes {
     }
 }
 
-/// Calls every RPC with requests that reach for the hidden data, and gives each request with its answer.
+/// Calls every RPC with requests that try to access the hidden data, and returns each request with its
+/// answer.
 async fn survey(gateway: &Gateway, token: &str, blob: &BlobRef, hidden: &HiddenIds) -> Vec<String> {
     let workflow_and_schedule = [hidden.workflow.clone(), hidden.schedule.clone()];
     let mut answers = Vec::new();

@@ -13,6 +13,7 @@ use crate::{
     helpers::{kill_child, until},
 };
 
+/// A worker that a test has started as a child process.
 pub struct WorkerProcess(pub Child);
 
 impl WorkerProcess {

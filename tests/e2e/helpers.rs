@@ -184,7 +184,7 @@ pub fn holds(bytes: &[u8], text: &str) -> bool {
     memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }
 
-/// Starts an HTTP server, and gives its URL. It has a thread of its own, since tests block theirs.
+/// Starts an HTTP server, and returns its URL. It has a thread of its own, since tests block theirs.
 pub fn serve_on_loopback(router: axum::Router) -> String {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
@@ -198,7 +198,8 @@ pub fn serve_on_loopback(router: axum::Router) -> String {
     url
 }
 
-/// It keeps no connection, since a test may kill the other end while it blocks the runtime.
+/// Returns an HTTP client that reuses no connection, because a test may kill the server while the test is
+/// blocking the async runtime.
 pub fn web_client() -> reqwest::Client {
     runstead_connectors::client_builder(&"http://localhost".parse().unwrap())
         .pool_max_idle_per_host(0)

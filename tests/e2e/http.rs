@@ -23,7 +23,7 @@ impl Event {
     }
 }
 
-/// The whole events of a stream that may have been cut off.
+/// Parses the complete server-sent events of a response that may have been cut off.
 pub fn events(text: &str) -> Vec<Event> {
     let event = |lines: &str| {
         let field = |name: &str| {

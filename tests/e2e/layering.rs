@@ -1,5 +1,5 @@
-//! Checks on the source that the compiler does not make: imports point one way within a crate, and the
-//! engine knows no kind.
+//! Checks on the source that the compiler does not make: imports point one way within a crate, and the engine
+//! refers to no particular kind of stream, such as a session or a board.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,7 +24,8 @@ fn sources(folder: &str) -> BTreeMap<PathBuf, String> {
     sources
 }
 
-/// The first names of the paths that begin with `root`, including those in a group such as `crate::{a, b::c}`.
+/// The first names of the paths that begin with `root`, including those in a group such as
+/// `crate::{a, b::c}`.
 fn names_under(root: &str, code: &str) -> BTreeSet<String> {
     let token = Regex::new(r"\w+|[{},]").unwrap();
     let mut names = BTreeSet::new();

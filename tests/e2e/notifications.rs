@@ -56,7 +56,8 @@ async fn a_session_hears_of_its_workflows_tasks_and_schedules_after_its_turn() {
 
 type Call = (BTreeMap<String, String>, String);
 
-/// Starts a webhook receiver that fails the first call. Gives its URL, and the headers and body of each call.
+/// Starts a webhook receiver that fails the first call. Returns its URL, and the headers and body of each
+/// call.
 fn receiver() -> (String, mpsc::Receiver<Call>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (sender, calls) = mpsc::channel();

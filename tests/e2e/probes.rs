@@ -1,4 +1,5 @@
-//! Calling any method from its descriptor, and the requests that reach for what a token may not see.
+//! Helpers for the tests of access control. They call any method from its descriptor, and build probes:
+//! requests that try to access what a token may not see. These are unrelated to tasks of the kind `probe`.
 
 use bytes::Bytes;
 use futures::stream;
@@ -39,7 +40,7 @@ pub async fn call_encoded(
     Ok(responses.into_inner().message().await.map_err(error_of)?.unwrap_or_default())
 }
 
-/// Requests that reach for the session `id` of `profile`, for every method there is.
+/// Requests that try to access the session `id` of `profile`, for every method there is.
 pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &BlobRef) -> Vec<Value> {
     let stream = format!("session/{id}");
     let message = json!({ "role": "user", "parts": [{ "text": "x" }] });
@@ -134,7 +135,8 @@ pub fn probes(method: &str, id: &str, profile: &str, prompt_id: &str, blob: &Blo
     }
 }
 
-/// Requests that reach for the task `id` of `profile`, on a board that the token shares and on one that it does not.
+/// Requests that try to access the task `id` of `profile`, both on a board that the token may use and on one
+/// that it may not.
 pub fn task_probes(method: &str, id: &str, profile: &str, blob: &BlobRef) -> Vec<Value> {
     let probes = |board: &str| {
         let stream = format!("board/{board}");
@@ -186,7 +188,7 @@ pub fn task_probes(method: &str, id: &str, profile: &str, blob: &BlobRef) -> Vec
     ["default", "private"].into_iter().flat_map(probes).collect()
 }
 
-/// Requests that reach for a workflow run and a schedule of `profile`, or for its session `id`.
+/// Requests that try to access a workflow run and a schedule of `profile`, or for its session `id`.
 pub fn workflow_probes(method: &str, [run, schedule]: &[String; 2], id: &str, profile: &str) -> Vec<Value> {
     let spec = json!({ "graph_json": r#"{"nodes": [{"id": "g", "type": "gate"}]}"# });
     let origins = [json!({ "profile": profile }), json!({ "board": "private" }), json!({ "session_id": id })];
@@ -222,7 +224,7 @@ pub fn workflow_probes(method: &str, [run, schedule]: &[String; 2], id: &str, pr
     }
 }
 
-/// Requests that reach for a connection operation of `profile`, its server `app`, or its session `id`.
+/// Requests that try to access a connection operation of `profile`, its server `app`, or its session `id`.
 pub fn connection_probes(method: &str, card: &str, id: &str, profile: &str) -> Vec<Value> {
     let streams = [format!("connection/{card}"), format!("server/{profile}.app")];
     let whose = [json!({ "profile": profile }), json!({})];

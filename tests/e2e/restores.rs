@@ -1,4 +1,4 @@
-//! What a restored backup would do a second time waits for a person.
+//! After a restore, work that may already have run since the backup waits for a person, and is not repeated.
 
 use std::time::Duration;
 

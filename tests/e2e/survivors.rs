@@ -1,5 +1,5 @@
-//! Whether any process of a command is left. A process id would not tell: a sandbox has ids of its own,
-//! and the system uses an id again.
+//! Detects, by a file lock, whether any process of a command is still alive. Process ids cannot be used for
+//! this, because a sandbox has ids of its own, and the system reuses ids.
 
 use std::{
     fs::{self, File},

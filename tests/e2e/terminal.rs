@@ -1,4 +1,4 @@
-//! A command on a pseudo-terminal.
+//! A helper that runs a command on a pseudo-terminal.
 
 use std::{
     fs::File,

@@ -1,4 +1,5 @@
-//! Every RPC and MCP tool, against every tier and scope. One that is not declared here fails the test.
+//! Calls every RPC and MCP tool with every tier and scope of token. An RPC or a tool that is missing from
+//! `DECLARED` fails the test.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,8 @@ use crate::{
     probes::{call, methods},
 };
 
-/// Who may, and what. `TOOL.ACTION` is one action of a tool.
+/// Each entry has some kinds of token, and then the RPCs and tools that they may call. `TOOL.ACTION` is one
+/// action of a tool.
 const DECLARED: [(&str, &str); 13] = [
     ("worker read run limited operate owner", "GetStatus"),
     (
@@ -60,7 +62,8 @@ fn allowed(who: &str, is_rpc: bool) -> BTreeSet<String> {
     names.filter(|name| name.starts_with(char::is_uppercase) == is_rpc).map(str::to_owned).collect()
 }
 
-/// Each call has an argument that no tool takes, so one that is admitted goes no further.
+/// Checks which tools the agent may call. Each call has an argument that no tool accepts, so a call that
+/// passes the permission check is still refused, and has no effect.
 async fn check_tools(mut agent: Agent, expected: BTreeSet<String>, what: &str) {
     let names = |tool: Value| match tool["inputSchema"]["properties"]["action"]["enum"].as_array() {
         Some(actions) => {

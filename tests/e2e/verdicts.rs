@@ -1,4 +1,4 @@
-//! Nothing counts as approved or done that was not.
+//! Work counts as approved or done only if it really was approved or completed.
 
 use serde_json::json;
 

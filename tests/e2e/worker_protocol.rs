@@ -9,7 +9,7 @@ use tonic::Streaming;
 
 use crate::{fleet::each, gateway::Gateway, helpers::*};
 
-/// Connects as one and the same worker, says these things, and takes the welcome.
+/// Connects under the same worker id every time, sends the messages in `sent`, and reads the welcome.
 async fn connect(gateway: &Gateway, runs: &[&str], sent: Vec<FromWorker>) -> Streaming<WorkResponse> {
     connect_streaming(gateway, runs, stream::iter(sent)).await
 }

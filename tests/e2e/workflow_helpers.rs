@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{fleet::WorkerProcess, gateway::Gateway, helpers::until};
 
-/// Notes its start in `started`, keeps its prompt, and then does what the file `NODE.sh` says, or
-/// else answers with its own name.
+/// The shell script that stands in for an agent. It saves its prompt, and adds its node's name to the file
+/// `started`. It then runs the file `NODE.sh` if there is one, or else answers with its node's name.
 const AGENT: &str = r#"
 me="$RUNSTEAD_NODE${RUNSTEAD_ITEM:+.$RUNSTEAD_ITEM}"
 cat > "$OUT/$me.prompt"

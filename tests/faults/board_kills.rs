@@ -19,7 +19,8 @@ const WORKERS: usize = 8;
 const FEWEST_KILLS: usize = 5;
 const MEAN_TASKS_BETWEEN_KILLS: usize = 25;
 
-/// The lock is held for as long as any process of the run lives.
+/// The command of every run. It holds the task's lock for as long as any of its processes lives, so a second
+/// run that overlaps it writes `overlap` to the journal.
 pub const SCRIPT: &str = r#"exec 9> $OUT/$RUNSTEAD_TASK.lock
     flock -n 9 || echo overlap $RUNSTEAD_TASK >> $OUT/journal
     echo start $RUNSTEAD_TASK >> $OUT/journal
@@ -55,7 +56,7 @@ pub async fn create_tasks(client: Client, mut random: Random, wants: impl AsyncF
     parents
 }
 
-/// Gives each task's completing run, and how many runs were lost.
+/// Returns each task's completing run, and how many runs were lost.
 pub fn check_log(records: &[Record], parents: &Parents) -> (HashMap<String, (Run, String)>, usize) {
     let mut leases = HashMap::new();
     let mut completed = HashMap::new();
@@ -126,7 +127,8 @@ fn draw_kills(random: &mut Random, task_count: usize) -> Vec<Kill> {
     kills
 }
 
-/// Draws again until both the gateway and workers are killed often enough, so that every seed is a real test.
+/// Plans kills at random, and plans again until both the gateway and workers are killed often enough, so that
+/// every seed is a real test.
 fn plan_kills(seed: u64, task_count: usize) -> Vec<Kill> {
     let mut random = Random(seed);
     for _ in 0..1000 {

@@ -97,8 +97,8 @@ impl History {
     }
 }
 
-/// With a subscriber stalled, writers finished, memory did not follow the backlog, and the subscriber
-/// was then served from the log.
+/// Checks that a stalled subscriber harmed nobody: the writers finished, memory did not grow with the
+/// backlog, and the subscriber was then served from the log.
 pub fn isolated(backlog_kib: u64, grown_kib: Option<u64>, log_fallback_count: f64) {
     assert!(
         grown_kib.is_none_or(|grown_kib| grown_kib < backlog_kib / 2),

@@ -1,4 +1,4 @@
-//! The system's clock is a year ahead for a while. See `clock_shim.rs`.
+//! What the gateway does when the system's clock is a year ahead for a while. See `clock_shim.rs`.
 
 use crate::{fleet::each, gateway::Gateway, helpers::until};
 

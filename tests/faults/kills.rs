@@ -1,4 +1,5 @@
-//! SIGKILL, again and again, under writers and subscribers. `KILL_ROUNDS` sets how often.
+//! Kills the gateway with SIGKILL again and again, while writers and subscribers use it. `KILL_ROUNDS` sets
+//! how often.
 
 use std::time::Duration;
 

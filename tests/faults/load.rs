@@ -114,6 +114,7 @@ async fn follow(client: Client, mut ends: watch::Receiver<Option<Vec<u64>>>) -> 
     histories
 }
 
+/// The writers and subscribers that run while a test injects faults.
 pub struct Load {
     progress: Arc<Progress>,
     writers: Vec<JoinHandle<Acknowledged>>,

@@ -1,4 +1,4 @@
-//! What becomes of a command's processes when its run, its worker or the gateway goes.
+//! What becomes of a command's processes when its run ends, or when its worker or the gateway stops.
 
 use std::sync::atomic::Ordering;
 
@@ -13,8 +13,8 @@ use crate::{
     survivors::MARK,
 };
 
-/// It leaves a child, and a daemon that ignores SIGTERM. Once the file `enough` exists a run ends at
-/// once, and fails if a process of an earlier one is left.
+/// Returns a script that leaves a child, and a daemon that ignores SIGTERM. Once the file `enough` exists,
+/// the script instead ends at once, and fails if a process of an earlier run is left.
 ///
 /// On a busy host a short lease can run out before the first run has begun. So every run is stubborn until
 /// the test has seen one begin, and none is known by its number.

@@ -15,7 +15,8 @@ use std::{
     time::Duration,
 };
 
-/// An acknowledgement sent ahead of its sync arrives well within this.
+/// How long a sync takes. If the gateway sent an acknowledgement before syncing, it would arrive well within
+/// this time.
 const DEVICE_LATENCY: Duration = Duration::from_millis(20);
 const RTLD_NEXT: isize = -1;
 

@@ -34,7 +34,7 @@ const TEXTS: [(&str, &str); 10] = [
     ("graph", include_str!("../../cli/src/commands/demo/graph.json")),
 ];
 
-/// Records come from the store in `home`.
+/// Writes the seed inputs into `folder`. The sample records are taken from the store in `home`.
 pub fn write(home: &Path, folder: &Path) {
     let mut numbers = 0..;
     let mut save = |target: &str, bytes: &[u8]| {

@@ -98,7 +98,7 @@ fn import(bytes: &[u8]) {
     let _ = runstead_import::read_and_discard(file.path());
 }
 
-/// A stream's name and a line break, then its records, each after its length.
+/// The input is a stream's name and a line break, and then its records, each prefixed with its length.
 fn records(bytes: &[u8]) {
     let Some(end) = bytes.iter().position(|byte| *byte == b'\n') else { return };
     let Ok(stream) = String::from_utf8_lossy(&bytes[..end]).parse::<StreamName>() else { return };

@@ -1,4 +1,4 @@
-//! The graphs that the hermes-workflows project has published, unchanged.
+//! Tests with the graphs that the hermes-workflows project has published, which are used unchanged.
 
 use std::{collections::BTreeSet, path::PathBuf};
 

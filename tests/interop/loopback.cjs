@@ -1,4 +1,5 @@
-// These servers take only a port, and would listen on every interface.
+// Preloaded into third-party Node servers to bind them to loopback. They accept only a port, and would
+// otherwise listen on every interface.
 const { Server } = require('node:net');
 
 const listen = Server.prototype.listen;

@@ -1,4 +1,4 @@
-//! The official Python MCP client, and Hermes Agent.
+//! Runstead's MCP server, tested with the official Python MCP client and with Hermes Agent.
 
 use axum::{http::Uri, response::IntoResponse};
 use serde_json::{Value, json};

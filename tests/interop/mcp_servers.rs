@@ -1,4 +1,5 @@
-//! The protocol's reference servers, the TypeScript SDK's OAuth example, and FastMCP.
+//! Connections to real MCP servers: the protocol's reference servers, the TypeScript SDK's OAuth example, and
+//! FastMCP.
 
 use std::{
     net::{TcpListener, TcpStream},

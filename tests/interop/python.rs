@@ -1,4 +1,4 @@
-//! The Python client, installed from its wheel, and curl.
+//! The gateway, tested with curl and with the Python client as installed from its wheel.
 
 use std::{fs::File, process::Command};
 

@@ -210,7 +210,7 @@ def a_run_is_stopped_after_its_own_verdict_and_its_token_is_masked():
     with working("lingers") as (client, _):
         lingering = create(client, "lingers", "lingers")
         first_run(client, lingering)
-        # It needs the worker's only slot.
+        # This task needs the worker's only slot, so it runs only once the lingering run has been stopped.
         leaking = create(client, "leaks", "lingers")
         log = text_of([*client.messages(first_run(client, leaking).session_id)][-1])
         assert log[:-3] == "a [secret] b ", log

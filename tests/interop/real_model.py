@@ -133,7 +133,7 @@ def overflow():
             for role, text in [("user", "List"), ("assistant", words)]
         ]
     )
-    # It is told of more room than the server has, so the server must refuse.
+    # The agent is given a larger context size than the server has, so the server must refuse the request.
     with agent("--context-tokens", "100000"):
         turn = chat("What is the capital of Italy?", session)
     count = sum(own["status"] == "compacted" for own in lines("session", "replay", session, "--all"))

@@ -83,7 +83,7 @@ async fn limits_of_uploads() {
     tester.finish();
 }
 
-/// More than may be in progress, so that most must wait their turn.
+/// Sends more commands than may be in progress at once, so that most must wait their turn.
 #[tokio::test]
 #[ignore = "slow unoptimised"]
 async fn limits_of_commands_in_progress() {

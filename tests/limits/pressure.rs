@@ -1,4 +1,4 @@
-//! More than the gateway has memory, descriptors or processor time for.
+//! How the gateway behaves under more load than it has memory, file descriptors or processor time for.
 
 use std::{
     io::{Read, Write},

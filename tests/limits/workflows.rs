@@ -145,7 +145,7 @@ async fn limits_of_large_graphs_and_the_library() {
     tester.finish();
 }
 
-/// Each is a node's failure, found while it runs.
+/// These limits are checked while a node runs, so exceeding one fails that node.
 #[tokio::test]
 #[ignore = "slow unoptimised"]
 async fn limits_of_what_nodes_hand_on() {

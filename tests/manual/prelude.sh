@@ -30,7 +30,7 @@ _wait_for_text() {
     fi
     sleep 0.1
   done
-  # The rest of a greeting follows within a moment.
+  # The job may print more start-up output just after the awaited text, so wait a moment for it.
   sleep 0.2
 }
 

@@ -21,6 +21,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_runstead");
 pub const VAULT_KEY: &str = "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 pub const SHARED_TOKEN: &str = "rst_the-owner-of-every-gateway-of-a-test-on-postgresql";
 
+/// A gateway process for one test, with its temporary data folder.
 pub struct Gateway {
     pub binary: PathBuf,
     pub home: PathBuf,

@@ -10,7 +10,8 @@ use std::{
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 
-/// PostgreSQL will not run as root.
+/// The user id under which the server runs when the tests run as root, since PostgreSQL refuses to run as
+/// root.
 const NOBODY: u32 = 65_534;
 
 fn program(name: &str) -> Command {

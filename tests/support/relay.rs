@@ -13,7 +13,7 @@ use std::{
 
 use crate::helpers::holds;
 
-/// The connection that carries this breaks just before its answer, once.
+/// The first time that a request contains this text, the relay breaks its connection just before the answer.
 pub const UNANSWERED: &str = "the answer to this is lost";
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use super::{python, scratch};
 use crate::report::Sample;
 
-/// Hermes is given whichever of these serves it best.
+/// Hermes is measured with each of these numbers of processes, and its best result counts.
 const PROCESSES: [usize; 3] = [1, 2, 8];
 
 pub fn cycles(count: usize) -> Sample {

@@ -1,4 +1,5 @@
-//! The peers, each on loopback with its data on the same disk as Runstead's.
+//! The systems with which Runstead is compared. Each runs on loopback, with its data on the same disk as
+//! Runstead's.
 
 pub mod engines;
 pub mod hermes;
@@ -36,7 +37,7 @@ pub fn version_of(program: &str) -> String {
     String::from_utf8_lossy(&output.stdout).split(" sha=").next().unwrap().trim().to_owned()
 }
 
-/// It is killed when this goes.
+/// A child process that is killed when this value is dropped.
 pub struct Process(pub Child);
 
 impl Process {

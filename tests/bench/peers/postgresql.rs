@@ -11,6 +11,7 @@ use crate::{
     report::Sample,
 };
 
+/// A PostgreSQL server with a table of events.
 pub struct Events {
     pub version: String,
     pub server: Postgres,

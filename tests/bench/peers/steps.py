@@ -10,7 +10,7 @@ STEPS = 10
 
 
 async def measure(run: Callable[[], Awaitable[None]]) -> None:
-    """Does a trial for each line of input, which has the runs at once and the seconds."""
+    """Runs a trial for each line of input, which has the number of concurrent runs and the seconds."""
 
     async def lane(until: float) -> list[float]:
         latencies: list[float] = []

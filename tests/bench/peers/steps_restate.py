@@ -1,4 +1,7 @@
-"""Takes `work` or `launch`, and the ports of the admin API, the ingress and the worker."""
+"""The worker and the client for Restate in the benchmark of workflow steps.
+
+The script takes `work` or `launch`, and the ports of the admin API, the ingress and the worker.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,7 @@
-"""Takes `work` or `launch`, the gateway's address and a token."""
+"""The worker and the client for Runstead in the benchmark of workflow steps.
+
+The script takes `work` or `launch`, the gateway's address and a token.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,7 @@
-"""Takes `work` or `launch`, and the server's address."""
+"""The worker and the client for Temporal in the benchmark of workflow steps.
+
+The script takes `work` or `launch`, and the server's address.
+"""
 
 import asyncio
 import contextlib
@@ -43,7 +46,7 @@ async def connect(address: str) -> Client:
 
 
 async def work(address: str) -> None:
-    # The sandbox would only cost it time.
+    # Temporal's workflow sandbox is turned off, because it would only slow Temporal down.
     runner = UnsandboxedWorkflowRunner()
     await Worker(
         await connect(address), task_queue="q", workflows=[Chain], activities=[step], workflow_runner=runner

@@ -1,4 +1,5 @@
-//! Valkey. The client is a bare RESP connection, which costs it less than a library would.
+//! Valkey as a peer in the benchmark. The client is a bare RESP connection, which has less overhead than a
+//! client library.
 
 use std::{
     collections::VecDeque,
@@ -139,7 +140,7 @@ impl Connection {
     }
 }
 
-/// Takes one whole RESP element off `input`, and gives how many elements it holds.
+/// Takes one whole RESP element off `input`, and returns how many elements it holds.
 fn element(input: &mut &[u8], on_string: &mut impl FnMut(&str)) -> Option<usize> {
     let end = input.iter().position(|byte| *byte == b'\n')?;
     let line = std::str::from_utf8(&input[..end - 1]).unwrap();

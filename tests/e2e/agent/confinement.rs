@@ -1,4 +1,4 @@
-//! When a command in the sandbox needs a person, and how it gets more.
+//! When a sandboxed command needs a person's approval, and how it is granted more access.
 
 use super::*;
 

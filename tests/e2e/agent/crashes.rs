@@ -1,4 +1,4 @@
-//! The agent is killed with SIGKILL, and another goes on from the log.
+//! The built-in agent is killed with SIGKILL, and another agent continues its work from the log.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! What goes wrong with a model, and with what it asks for.
+//! How the built-in agent handles failures of the model, and of the tool calls that the model makes.
 
 use super::*;
 

@@ -44,7 +44,8 @@ fn with_agent(flags: &[&str]) -> (Gateway, Model, WorkerProcess) {
     (gateway, model, agent)
 }
 
-/// Its commands can write to `$OUT`, the scratch folder, for the test to see how far they are.
+/// Starts a gateway, a scripted model and an agent. The agent's commands can write to `$OUT`, the scratch
+/// folder, so that the test can see their progress.
 fn with_reporting_agent(flags: &[&str]) -> (Gateway, Model, WorkerProcess) {
     let (gateway, model, agent) = with_agent(flags);
     gateway.run(&["profile", "grant", "default", "--env", "OUT", "--write", "."]);

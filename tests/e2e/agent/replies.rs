@@ -1,4 +1,5 @@
-//! A reply counts as whole only if it is, and the model hears only what really happened.
+//! The built-in agent never treats an incomplete reply as complete, and tells the model only what really
+//! happened.
 
 use super::*;
 

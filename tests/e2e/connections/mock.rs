@@ -1,4 +1,4 @@
-//! An MCP server with its issuer, and a service of managed connectors, that misbehave on request.
+//! Mocks that misbehave on request: an MCP server with its OAuth issuer, and a service of managed connectors.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -135,7 +135,7 @@ impl Operation {
     }
 }
 
-/// The status, and the page or where it redirects to.
+/// Fetches a URL, and returns the HTTP status with either the page or the target of its redirect.
 pub async fn visit(url: &str) -> (u16, String) {
     let response = web_client().get(url).send().await.unwrap();
     let status = response.status().as_u16();
@@ -143,14 +143,15 @@ pub async fn visit(url: &str) -> (u16, String) {
     (status, location.unwrap_or(response.text().await.unwrap()))
 }
 
-/// Where the issuer sends the browser back to.
+/// Opens a login link, and returns the URL to which the OAuth issuer redirects the browser.
 pub async fn consent(link: &str) -> String {
     let (status, callback) = visit(link).await;
     assert_eq!(status, 302, "{callback}");
     callback
 }
 
-/// A gateway that traces all that it can, whose catalog has the mock as `app`.
+/// Starts a mock server, and a gateway that logs at the level `trace`. The catalog has the mock as `app`,
+/// with `keys` added to its entry.
 fn with_mock(keys: Value) -> (Gateway, Mock) {
     let mut gateway = Gateway::unstarted();
     let mock = Mock::start();
@@ -176,7 +177,7 @@ fn forced_login() -> OpenConnectionRequest {
     OpenConnectionRequest { force: true, ..open_request(ConnectionAction::Authorize, &["app"]) }
 }
 
-/// Calls the mock's tool, and gives the token that the mock was sent.
+/// Calls the mock's tool, and returns the token that the mock was sent.
 fn echo(gateway: &Gateway, mock: &Mock) -> String {
     assert_eq!(gateway.run(&["tool", "call", "mcp__app__echo", r#"{"a":1}"#]), r#"{"a":1} [secret]"#);
     let state = mock.state();

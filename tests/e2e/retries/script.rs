@@ -1,5 +1,5 @@
-//! One accepted sending of every command. Afterwards all work has ended, and what the commands referred to
-//! has been changed or removed.
+//! A script that sends every command once, successfully, so that the test can then repeat each. When the
+//! script ends, all work has ended, and what the commands referred to has been changed or removed.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::{connections::Operation, gateway::Gateway, helpers::until, workflow_h
 
 /// A session that other commands name, and that is purged before they are repeated.
 const DOOMED: &str = "doomed";
-/// The same, for a graph in the library.
+/// A graph in the library that commands name, and that is removed before they are repeated.
 const LIBRARY_GRAPH: &str = "doomed";
 
 pub async fn send_every_command() -> Sender {
@@ -37,7 +37,8 @@ pub async fn send_every_command() -> Sender {
     sender
 }
 
-/// Only a restore holds a slot. It gives the gateway, and the id of that slot's schedule.
+/// Returns a gateway, and the id of a schedule that has a held slot. Only a restore holds a slot, so the
+/// gateway is restored from a backup.
 async fn gateway_with_a_held_slot() -> (Gateway, String) {
     let source = Gateway::started();
     let schedule_id = source.run(&["schedule", "create", "every 2s", "--task", "timed"]);

@@ -42,7 +42,7 @@ fn become_nobody() {
     rustix::thread::set_thread_res_uid(user, user, user).unwrap();
 }
 
-/// Its scratch folder is the user's home, with the data folder in it as usual.
+/// Returns a gateway whose scratch folder is the user's home, with the data folder in its usual place there.
 fn gateway_at_home(binary: &std::path::Path) -> Gateway {
     let mut gateway = Gateway::on_sled_in(tempfile::tempdir().unwrap());
     binary.clone_into(&mut gateway.binary);

@@ -1,4 +1,5 @@
-//! What docs/sandbox.md promises, tried by each kind of command against files and a listener of the test's.
+//! Checks the guarantees of docs/sandbox.md. Each kind of command tries to reach files and a listener that
+//! the test has created.
 
 mod host;
 mod secrets;
@@ -148,7 +149,7 @@ fn landlock_confines_an_ordinary_user() {
     each_command_can_do_only_what_its_level_allows(User::Ordinary, Kernel::LandlockAlone);
 }
 
-/// This also shows that each of the tries can work.
+/// This test also shows that each attempt in `tries.sh` succeeds when there is no sandbox.
 #[test]
 fn with_no_sandbox_to_be_had_nothing_starts_unless_it_is_told_to_do_without() {
     host::on(User::Ordinary, Kernel::Neither, async |mut gateway| {

@@ -14,7 +14,7 @@ use crate::{
     seeds::{Random, seeds},
 };
 
-/// One store recovers from this many in a row.
+/// One store must recover from this many power cuts in a row.
 const CUTS_PER_STORE: usize = 5;
 const SESSIONS: [&str; 3] = ["small", "large", "blobs"];
 
@@ -88,7 +88,8 @@ async fn write(client: &Client, acknowledged: &RefCell<Acknowledged>, count: usi
     }
 }
 
-/// A write that was in flight may be there too, and counts from now on.
+/// Checks that every acknowledged write survived. A write that was in flight may have survived too, and from
+/// then on counts as acknowledged.
 async fn check(gateway: &Gateway, acknowledged: &mut Acknowledged) {
     let client = gateway.client().await.retrying_for(Duration::from_secs(300));
     for (id, told) in SESSIONS.iter().zip(&mut acknowledged.texts) {

@@ -1,4 +1,5 @@
-//! A sync comes before every acknowledgement and every frame. See `sync_shim.rs` for the device.
+//! The gateway must sync a record to disk before it acknowledges the record or sends it to a subscriber.
+//! `sync_shim.rs` simulates the disk.
 
 use std::{os::unix::fs::MetadataExt, process::Command};
 
