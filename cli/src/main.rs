@@ -54,8 +54,9 @@ fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     match words.split_first() {
         Some((first, arguments)) if first == helper::SUPERVISE => {
-            let outcome = runstead_worker::supervise(arguments);
-            return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+            let Err(cause) = runstead_worker::supervise(arguments) else { return ExitCode::SUCCESS };
+            output::print_diagnostic("error", &format!("a run's supervisor failed: {cause}"));
+            return ExitCode::FAILURE;
         }
         Some((first, command)) if first == helper::TETHER => return runstead_worker::tether(command).into(),
         Some((first, [])) if first == helper::FIND_SANDBOX => return sandbox::report_mechanism(),

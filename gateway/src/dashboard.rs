@@ -96,7 +96,9 @@ async fn sign_in(State(state): State<Arc<SignIn>>, code: String) -> Response {
 
 /// The link was printed for whoever started the gateway, so the token is made in the owner's name.
 async fn create_token(runtime: &Runtime) -> Result<String> {
-    let owner = runtime.settings.current().owner().map(Caller::of).ok_or_else(expired)?;
+    let no_owner =
+        || Error::new(Reason::TokenInvalid, "the owner's token is revoked, so its sign-in link is too");
+    let owner = runtime.settings.current().owner().map(Caller::of).ok_or_else(no_owner)?;
     let secret = runstead_client::new_secret()?;
     let request = CreateTokenRequest { token: Some(Token::for_browser(&secret)), options: None };
     runtime.settings.create_token(&Arc::new(owner), request).await?;

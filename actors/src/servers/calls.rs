@@ -98,7 +98,11 @@ impl Servers {
         if matches!(outcome, Err(ConnectorError::SessionLost)) {
             self.connections.of(stream).link.lock().await.take_if(|kept| Arc::ptr_eq(kept, &open));
         } else if open.link.tools_have_changed() {
-            self.refresh_tools(stream, RefreshTools { server: request.server.clone() }).await?;
+            // The tool has run, so a failure to list the new tools must not lose its result.
+            let refreshed = self.refresh_tools(stream, RefreshTools { server: request.server.clone() }).await;
+            if let Err(error) = refreshed {
+                tracing::warn!(%stream, %error, "a server's tools have changed, and cannot be listed again");
+            }
         }
         Ok(outcome)
     }

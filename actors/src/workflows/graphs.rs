@@ -47,7 +47,7 @@ impl Graphs {
         let what = format!("the graph of {}", state.workflow().id);
         let blob = stored_field(&what, state.workflow().source.as_ref())?;
         let bytes = blobs::get(&*self.log, &state.blob_scope(), &blob.sha256).await?;
-        Source::stored(&bytes).ok_or_else(|| corrupt(what, "it is not JSON"))
+        Source::stored(&bytes).map_err(|cause| corrupt(what, cause))
     }
 
     pub async fn with_includes(&self, parsed: Parsed) -> Result<Parsed> {

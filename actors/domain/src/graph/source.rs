@@ -97,8 +97,8 @@ impl Source {
     }
 
     /// Reads a source as a workflow stores it. It returns `None` if the bytes cannot be decoded.
-    pub fn stored(bytes: &[u8]) -> Option<Self> {
-        serde_json::from_slice(bytes).ok()
+    pub fn stored(bytes: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(bytes)
     }
 
     pub fn graph_json(&self) -> String {
