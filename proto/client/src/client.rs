@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
 use runstead_proto::{
     Result,
     v1::{Error, Reason},
@@ -15,11 +16,11 @@ use tonic::{
     codegen::http::{self, uri::PathAndQuery},
     metadata::AsciiMetadataValue,
 };
-use tonic_prost::ProstCodec;
 use tower::ServiceExt;
 
 use crate::{
     Call,
+    codec::{AnyCodec, AnyMessage},
     gateways::{Gateways, Transport},
     status::error_of,
 };
@@ -106,17 +107,29 @@ impl Client {
     pub async fn call<C: Call>(&self, mut request: C) -> Result<C::Response> {
         request.prepare();
         self.upload_large_content(&mut request).await?;
-        let attempt = || async {
-            let request = self.request(request.clone());
-            let path = PathAndQuery::from_static(C::PATH);
-            let response = self.grpc().await?.unary(request, path, ProstCodec::default()).await;
-            response.map(tonic::Response::into_inner).map_err(error_of)
-        };
-        if C::IS_REPEATABLE {
-            self.retrying(attempt).await
-        } else {
-            self.retrying_for(Duration::ZERO).retrying(attempt).await
-        }
+        decode(self.unary(C::PATH, Arc::new(request), C::IS_REPEATABLE).await?)
+    }
+
+    /// The future is boxed so that it is compiled here, once, and not in each crate that makes a call.
+    fn unary(
+        &self,
+        path: &'static str,
+        request: AnyMessage,
+        is_repeatable: bool,
+    ) -> BoxFuture<'_, Result<Bytes>> {
+        Box::pin(async move {
+            let attempt = || async {
+                let request = self.request(request.clone());
+                let response =
+                    self.grpc().await?.unary(request, PathAndQuery::from_static(path), AnyCodec).await;
+                response.map(tonic::Response::into_inner).map_err(error_of)
+            };
+            if is_repeatable {
+                self.retrying(attempt).await
+            } else {
+                self.retrying_for(Duration::ZERO).retrying(attempt).await
+            }
+        })
     }
 
     /// Repeats `attempt` until it succeeds, fails for good, or has failed for `retry_for`.
@@ -143,10 +156,23 @@ impl Client {
         Q: prost::Message + 'static,
         R: prost::Message + Default + 'static,
     {
-        let request = self.request(requests.boxed());
-        let path = PathAndQuery::from_static(path);
-        let responses = self.grpc().await?.streaming(request, path, ProstCodec::<Q, R>::default()).await;
-        Ok(responses.map_err(error_of)?.into_inner().map_err(error_of).boxed())
+        let requests = requests.map(|request| Arc::new(request) as AnyMessage).boxed();
+        let responses = self.streaming(path, requests).await?;
+        Ok(responses.map(|response| decode(response?)).boxed())
+    }
+
+    /// It is boxed for the same reason as [`Self::unary`].
+    fn streaming(
+        &self,
+        path: &'static str,
+        requests: BoxStream<'static, AnyMessage>,
+    ) -> BoxFuture<'_, Result<BoxStream<'static, Result<Bytes>>>> {
+        let request = self.request(requests);
+        Box::pin(async move {
+            let responses =
+                self.grpc().await?.streaming(request, PathAndQuery::from_static(path), AnyCodec).await;
+            Ok(responses.map_err(error_of)?.into_inner().map_err(error_of).boxed())
+        })
     }
 
     pub(crate) fn backoff(&self) -> Backoff {
@@ -173,6 +199,11 @@ impl Client {
         }
         request
     }
+}
+
+fn decode<M: prost::Message + Default>(response: Bytes) -> Result<M> {
+    M::decode(response)
+        .map_err(|cause| Error::new(Reason::Internal, format!("the gateway's reply cannot be read: {cause}")))
 }
 
 fn bearer(token: &str) -> Result<AsciiMetadataValue> {

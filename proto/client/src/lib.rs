@@ -19,6 +19,8 @@ mod blobs;
 mod calls;
 mod client;
 #[doc(hidden)]
+pub mod codec;
+#[doc(hidden)]
 pub mod files;
 mod gateways;
 mod pages;

@@ -37,7 +37,7 @@ pub struct Tasks {
 #[derive(Subcommand)]
 enum Command {
     /// Create a task, and print its id
-    Create(create::Create),
+    Create(Box<create::Create>),
     /// List tasks: unfinished ones by column, then finished ones
     List(list::List),
     /// Show a task in full
