@@ -93,6 +93,7 @@ def blocking(
     request: Callable[Fields, Message], response: type[Response]
 ) -> Callable[Concatenate[Caller, Fields], Response]:
     """Makes a client's method for one RPC. `response` serves only the type checker."""
+
     def method(client: Caller, /, *arguments: Fields.args, **fields: Fields.kwargs) -> Response:
         answer: Response = client.call(request(*arguments, **fields))
         return answer
