@@ -135,7 +135,7 @@ async fn a_library_graph_that_was_saved_with_a_byte_order_mark_can_be_read() {
         runstead_client::v1::SaveGraphRequest { name: "marked".into(), graph_json, ..Default::default() };
     gateway.client().await.call(save).await.unwrap();
     let read =
-        gateway.operator().await.call("workflow", json!({"action": "library", "name": "marked"})).await;
+        gateway.operator().await.call("workflow", json!({"action": "library", "from": "marked"})).await;
     assert_eq!(read["graph"], graph);
 }
 
