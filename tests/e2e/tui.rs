@@ -46,7 +46,7 @@ async fn every_screen_draws_and_steers_across_a_kill_and_escape_codes_stay_text(
         ],
     )
     .await;
-    steps(&mut tui, &[("1", "Moved here"), ("\r", "Your answer"), ("Go on\r", "Nothing waits")]).await;
+    steps(&mut tui, &[("1", "blocked    Paint"), ("\r", "Your answer"), ("Go on\r", "Nothing waits")]).await;
     assert_eq!(gateway.show(&task)["status"], "ready");
 
     gateway.run(&["task", "block", &task, "Which colour?"]);

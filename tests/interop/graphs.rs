@@ -11,7 +11,7 @@ struct Case {
     flags: &'static [&'static str],
     /// What the agents say beyond what their schemas ask, by node.
     answers: &'static str,
-    /// The gates that hold, in order, each with its answer.
+    /// The gates that hold, in order, each with the arguments that answer it.
     releases: &'static [(&'static str, &'static str)],
     /// The nodes that end `done`. The rest are skipped.
     done: &'static str,
@@ -37,7 +37,7 @@ const CASES: &[Case] = &[
     Case { file: "bulk-transform.workflow.json", flags: &["--set=work_root=/w"],
            done: "roster transform audit", starts: "audit transform.0 transform.1 transform.2", ..CASE },
     Case { file: "crew-shape.workflow.json", done: "orders crew verify closeout", starts: "closeout crew.0 crew.1 crew.2 crew.3 verify", ..CASE },
-    Case { file: "human-atom.json", flags: &["--set=record=r-1"], releases: &[("gate-is-decision", "go"), ("ask-owner", "take the first")],
+    Case { file: "human-atom.json", flags: &["--set=record=r-1"], releases: &[("gate-is-decision", "go"), ("ask-owner", "--other take the first")],
            done: "intake gate-is-decision ask-owner capture", starts: "capture intake", ..CASE },
     Case { file: "portable-review.workflow.json", flags: &["--set=target_dir=/t"], answers: r#"{"recon": {"files": ["a.rs", "b.rs"]}}"#,
            done: "recon review summary", starts: "recon review.0 review.1 summary", ..CASE },
@@ -83,7 +83,9 @@ fn run(case: &Case, path: &str) {
     let id = gateway.run(&[&["workflow", "run", path], case.flags].concat());
     for (gate, answer) in case.releases {
         gateway.settles(&id, "held");
-        gateway.run(&["workflow", "release", &id, gate, answer]);
+        let mut arguments = vec!["workflow", "release", &id, gate];
+        arguments.extend(answer.split(' '));
+        gateway.run(&arguments);
     }
     let workflow = gateway.settles(&id, "done");
     let done = workflow["nodes"]

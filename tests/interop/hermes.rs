@@ -72,7 +72,7 @@ async fn a_board_written_by_hermes_agent_imports_with_its_counts_and_workers_car
     let report = gateway.json(&["import", &database]).remove(0);
     let notes = each(&report["notes"], "note");
     let noted = |text: &str| Value::from(notes.iter().filter(|note| note.contains(text)).count());
-    assert_eq!(noted("was running, and is now ready"), expected["tasks_per_status"]["running"]);
+    assert_eq!(noted("was running, and is now blocked"), expected["tasks_per_status"]["running"]);
     assert_eq!(
         (noted("sample-feed.csv is missing"), noted("notifications")),
         (1.into(), expected["notify_subs"].clone())
@@ -115,9 +115,14 @@ async fn a_board_written_by_hermes_agent_imports_with_its_counts_and_workers_car
             words.iter().map(|word| (word.clone(), words.iter().filter(|other| *other == word).count())),
         )
     };
-    assert_eq!(tally(each(&tasks.clone().into(), "status")), merge("tasks_per_status", "running", "ready"));
+    assert_eq!(tally(each(&tasks.clone().into(), "status")), merge("tasks_per_status", "running", "blocked"));
     assert_eq!(tally(each(&all("runs"), "outcome")), merge("runs_per_outcome", "open", "interrupted"));
 
+    for item in gateway.json(&["inbox"]) {
+        if item["task"]["hold"]["kind"] == "restored" {
+            gateway.run(&["answer", item["id"].as_str().unwrap(), "release"]);
+        }
+    }
     let _workers = ["coder", "ops", "planner", "researcher", "reviewer", "tester", "writer"]
         .map(|name| gateway.worker(&["--profile", name], "head -1"));
     let finished = ["t_48aafc34", "t_049fe9a4", "t_e01a98b0", "t_0e6f1b75", "t_7338e516", "t_200aba17"];
