@@ -125,9 +125,14 @@ async fn a_board_written_by_hermes_agent_imports_with_its_counts_and_workers_car
     }
     let _workers = ["coder", "ops", "planner", "researcher", "reviewer", "tester", "writer"]
         .map(|name| gateway.worker(&["--profile", name], "head -1"));
-    let finished = ["t_48aafc34", "t_049fe9a4", "t_e01a98b0", "t_0e6f1b75", "t_7338e516", "t_200aba17"];
+    let finished = ["t_48aafc34", "t_049fe9a4", "t_e01a98b0", "t_0e6f1b75"];
     for id in finished {
         assert!(gateway.run(&["task", "wait", id]).starts_with(&format!("# Task {id}")));
+    }
+    // These two were in review. Their reviewer only prints a line, which is no verdict.
+    for id in ["t_7338e516", "t_200aba17"] {
+        gateway.refuses(&["task", "wait", id], "its status is review");
+        gateway.run(&["task", "approve", id]);
     }
     crate::helpers::until(async || gateway.json(&["workers"]).len() == 7).await;
     let unfinished = gateway
