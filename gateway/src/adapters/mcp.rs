@@ -1,19 +1,13 @@
 //! Serves `/mcp`, which offers Runstead's tools over MCP's streamable HTTP transport. It keeps no MCP
 //! session, so clients need not initialise again after the gateway restarts.
 
-use std::sync::Arc;
-
 use axum::{
     extract::{Request, State},
-    response::{IntoResponse, Response},
-};
-use rmcp::transport::{
-    StreamableHttpServerConfig, StreamableHttpService,
-    streamable_http_server::session::never::NeverSessionManager,
+    response::Response,
 };
 use runstead_client::Client;
 use runstead_proto::{Result, v1::*};
-use runstead_tools::{MCP_MESSAGE_BYTES, Scope, Toolbox};
+use runstead_tools::{Scope, Toolbox};
 use tonic::service::Routes;
 
 use super::refuse;
@@ -55,15 +49,6 @@ pub async fn serve(State(routes): State<Routes>, request: Request) -> Response {
         Ok(toolbox) => toolbox,
         Err(refusal) => return refuse(refusal),
     };
-    // `require_own_host` has checked the `Host` header already, so rmcp's own check is turned off.
-    let config = StreamableHttpServerConfig::default()
-        .disable_allowed_hosts()
-        .with_legacy_session_mode(false)
-        .with_json_response(true)
-        .with_max_request_body_bytes(MCP_MESSAGE_BYTES);
-    let sessions = Arc::new(NeverSessionManager::default());
-    StreamableHttpService::new(move || Ok(toolbox.clone()), sessions, config)
-        .handle(request)
-        .await
-        .into_response()
+    // `require_own_host` has checked the `Host` header already.
+    toolbox.serve_http(request).await
 }

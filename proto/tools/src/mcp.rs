@@ -1,11 +1,17 @@
 //! Serving a `Toolbox` over MCP: its tools, and the manual as resources.
 
-use std::io::Write;
+use std::{io::Write, sync::Arc};
 
-use futures::StreamExt;
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, future::BoxFuture};
 use rmcp::{
-    ErrorData, RoleServer, ServerHandler, ServiceExt, model::*, service::RequestContext,
-    transport::async_rw::AsyncRwTransport,
+    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    model::*,
+    service::RequestContext,
+    transport::{
+        StreamableHttpServerConfig, StreamableHttpService, async_rw::AsyncRwTransport,
+        streamable_http_server::session::never::NeverSessionManager,
+    },
 };
 use runstead_client::v1::{Error, Reason};
 use runstead_proto::limits::{KIB, MIB};
@@ -29,6 +35,19 @@ impl Toolbox {
         let (to_server, server_input) = tokio::io::duplex(64 * KIB);
         tokio::try_join!(forward_json_lines(to_server), self.serve_from(server_input))?;
         Ok(())
+    }
+
+    /// Answers one request of the streamable HTTP transport, with no MCP session. The caller must have checked
+    /// the `Host` header. The future is boxed so that rmcp's server is compiled only in this crate.
+    pub fn serve_http(self, request: axum::extract::Request) -> BoxFuture<'static, Response> {
+        let config = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .with_legacy_session_mode(false)
+            .with_json_response(true)
+            .with_max_request_body_bytes(MCP_MESSAGE_BYTES);
+        let sessions = Arc::new(NeverSessionManager::default());
+        let service = StreamableHttpService::new(move || Ok(self.clone()), sessions, config);
+        Box::pin(async move { service.handle(request).await.into_response() })
     }
 
     async fn serve_from(self, input: DuplexStream) -> runstead_client::Result<()> {
