@@ -21,7 +21,7 @@ use crate::{
 
 /// A session gets this many events at a time, and then it is the next one's turn.
 const BURST: usize = 10;
-const MOST_RESIDENT_MB: u64 = 500;
+const MAX_RESIDENT_MB: u64 = 500;
 const SERVING_WITHIN: Duration = Duration::from_secs(10);
 const CONNECTIONS: usize = 100;
 
@@ -132,7 +132,7 @@ pub async fn run(bench: &Bench) {
         let recovery = store.recovery().await;
         let facts = json!({
             "peak_resident_mb": peak_mb, "serving_after_kill_ms": recovery.as_millis(), "store_mb": store_mb,
-            "search_mb": search_mb, "met": peak_mb < MOST_RESIDENT_MB && recovery < SERVING_WITHIN,
+            "search_mb": search_mb, "met": peak_mb < MAX_RESIDENT_MB && recovery < SERVING_WITHIN,
         });
         bench.report.fact(&format!("{} events", session_count * BURST * rounds), facts);
     }

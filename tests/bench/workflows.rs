@@ -13,7 +13,7 @@ use crate::{
     report::{Report, Sample},
 };
 
-const MOST_COST_RATIO: f64 = 12.0;
+const MAX_COST_RATIO: f64 = 12.0;
 const LAUNCHES_IN_FLIGHT: usize = 64;
 
 async fn launch(client: &Client, graph: &Value) -> String {
@@ -72,7 +72,7 @@ async fn widths(narrow: usize, trials: usize, report: &Report) {
         let range = [ratio(pairs[0]), ratio(pairs[trials - 1])];
         let facts = json!({
             "narrow": round(median[0][index]), "wide": round(median[1][index]), "ratio": ratio(median), "range": range,
-            "target": MOST_COST_RATIO, "met": ratio(median) <= MOST_COST_RATIO,
+            "target": MAX_COST_RATIO, "met": ratio(median) <= MAX_COST_RATIO,
         });
         report.fact(&format!("workflows: fan-out of {} beside {narrow}, {name}", 10 * narrow), facts);
     }

@@ -106,6 +106,7 @@ async fn discover_scroll_read_and_browse_follow_their_filters() {
         found(&client, filtered(SearchFilter { after: day(2), before: day(4), ..Default::default() })).await,
         ["next#20", "titled#0"]
     );
+    // Excluding a session excludes its lineage: the original and its forks, subagents and continuations.
     let without_lineage = SearchFilter {
         exclude_session_ids: vec!["next".into()],
         include_subagents: true,

@@ -23,13 +23,16 @@ fn a_session_from_the_command_line() {
             .status
             .success()
     );
+    // The summary is message 6, and replaces messages 1 and 2. The rewind then hides message 5, "five".
     gateway.run(&["session", "compact", short, "summary", "--to", "2"]);
     gateway.run(&["session", "rewind", short, "5"]);
     assert_eq!(gateway.column(&["session", "replay", short], "text"), ["summary", "--three", "four"]);
     let statuses = gateway.column(&["session", "replay", short, "--all"], "status");
     assert_eq!(statuses, ["compacted", "compacted", "active", "active", "rewound", "active"]);
+    // `replay --at` counts records. Record 1 created the session, so record 3 is the second message.
     assert_eq!(gateway.column(&["session", "replay", short, "--at", "3"], "text"), ["one", "two"]);
     assert_eq!(gateway.column(&["session", "replay", short, "--last", "1"], "text"), ["four"]);
+    // A paced replay shows messages in the order in which they were written, so the summary comes last.
     assert_eq!(
         gateway.column(&["session", "replay", short, "--pace=1000"], "text"),
         ["--three", "four", "summary"]
@@ -40,12 +43,14 @@ fn a_session_from_the_command_line() {
         ["compacted", "rewound"]
     );
 
+    // Unlike `replay --at`, `fork --at` counts messages.
     let forks = ["3", "5"].map(|at| gateway.json(&["session", "fork", short, "--at", at]).remove(0));
     assert_eq!(forks.each_ref().map(|fork| fork["title"].clone()), ["Plan #2", "Plan #3"]);
     assert_eq!(
         gateway.column(&["session", "replay", forks[0]["id"].as_str().unwrap()], "text"),
         ["one", "two", "--three"]
     );
+    // The rewind came after message 6, so a fork at that message still has "five".
     let at_summary = gateway.run(&["session", "fork", short, "--at", "6"]);
     assert_eq!(
         gateway.column(&["session", "replay", &at_summary], "text"),
@@ -56,6 +61,7 @@ fn a_session_from_the_command_line() {
     let next = gateway.run(&["session", "new", "--continues", short]);
     assert_eq!(gateway.column(&["session", "show", short], "tip_id"), [next.as_str()]);
     gateway.run(&["session", "archive", &next]);
+    // Archiving a continuation also archives the session that it continues, which leaves the three forks.
     assert_eq!(
         (gateway.json(&["session", "list"]).len(), gateway.json(&["session", "list", "--all"]).len()),
         (3, 5)

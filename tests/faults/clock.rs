@@ -1,4 +1,6 @@
 //! What the gateway does when the system's clock is a year ahead for a while. See `clock_shim.rs`.
+//!
+//! Creating the file `ahead` makes the gateway's clock jump ahead, and removing the file makes it jump back.
 
 use crate::{fleet::each, gateway::Gateway, helpers::until};
 
@@ -24,8 +26,10 @@ async fn a_jump_ahead_and_back_ends_no_lease_or_wait_and_stalls_no_schedule() {
     let running = gateway.task("running", &["--max-runtime", "1h"]);
     let waiting = gateway.task("waiting", &["--at", "1h"]);
     gateway.reaches(&running, "running").await;
+    // The clock jumps a year ahead, far past both tasks' deadlines of one hour.
     gateway.file("ahead", "");
     ticks_twice(&gateway).await;
+    // The comment makes the board handle a command, and so read the time, while the clock is wrong.
     gateway.run(&["task", "comment", &running, "the board is awake"]);
     std::fs::remove_file(gateway.scratch().join("ahead")).unwrap();
     gateway.file("go", "");

@@ -7,7 +7,7 @@ use runstead_proto::{Result, limits::PAGE_BYTES};
 use crate::{cursor, rows::Keyed};
 
 const DEFAULT_ITEMS: u32 = 100;
-const MOST_ITEMS: u32 = 1000;
+const MAX_ITEMS: u32 = 1000;
 
 /// A count that a request asks for. 0 asks for the default, and more than the most gets the most.
 pub fn bounded(asked: u32, default: u32, most: u32) -> usize {
@@ -16,7 +16,7 @@ pub fn bounded(asked: u32, default: u32, most: u32) -> usize {
 
 /// The size of a page of most listings.
 pub fn size(asked: u32) -> usize {
-    bounded(asked, DEFAULT_ITEMS, MOST_ITEMS)
+    bounded(asked, DEFAULT_ITEMS, MAX_ITEMS)
 }
 
 /// A page of the wanted items, and the next page's token. The token names the page's last item,
@@ -60,5 +60,5 @@ pub async fn by_name<T: Message>(
             later.push(Ok((key, item)));
         }
     }
-    take(listing, futures::stream::iter(later).boxed(), MOST_ITEMS as usize, |_| true).await
+    take(listing, futures::stream::iter(later).boxed(), MAX_ITEMS as usize, |_| true).await
 }

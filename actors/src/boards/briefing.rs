@@ -1,5 +1,5 @@
-//! Gathering a task's briefing: the body, earlier runs, comments and parents' results that go into its
-//! prompt.
+//! Gathering a task's briefing: the body, earlier runs, comments, parents' results and completions that go
+//! into its prompt. A completion is a one-line summary of a task that the same assignee completed earlier.
 
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
@@ -29,11 +29,12 @@ impl BoardReader<'_> {
         self.briefing_for(&Caller::system(), task).await
     }
 
+    /// Gathers the briefing as `caller` may see it. The caller must already be allowed to see `task`.
     pub async fn briefing_for(&self, caller: &Caller, task: &Task) -> Result<Briefing> {
         let mut parents = Vec::new();
         for id in &task.parent_ids {
             let Some(parent) = self.find(id).await? else { continue };
-            if !Briefing::tells_of(task, &parent) || !caller.sees_task(&parent) {
+            if !Briefing::includes_parent(task, &parent) || !caller.sees_task(&parent) {
                 continue;
             }
             if parents.len() < Briefing::PARENTS {
@@ -49,6 +50,8 @@ impl BoardReader<'_> {
             attachments: self.attachments(task).await?,
             runs: latest(self.runs(&task.id, records(task).run), Briefing::RUNS).await?,
             parents,
+            // A task that another stream owns, such as a workflow's, is prompted only with its body and any
+            // steering, so it needs no completions.
             completions: if task.is_owned() { Vec::new() } else { self.completions(task).await? },
             comments: latest(self.comments(&task.id, records(task).comment), Briefing::comment_limit(task))
                 .await?,
@@ -76,9 +79,16 @@ impl BoardReader<'_> {
         })
     }
 
+    /// Returns the assignee's latest completions, except those of the task and its parents, which have their
+    /// own sections in the prompt.
+    ///
+    /// They need no access check. `Caller::sees_task` decides by assignee or by tenant, and the rows are
+    /// keyed by both, so whoever sees `task` could see each of these tasks when it was completed.
     async fn completions(&self, task: &Task) -> Result<Vec<keys::Completion>> {
-        let durable = Scan::floor(keys::completions(task), keys::completion(task, self.at.seq));
-        let scan = Scan { limit: Briefing::COMPLETIONS + 1, ..durable };
+        // The scan runs backwards from this reader's `seq`, so it skips rows that were written since.
+        let latest_first = Scan::floor(keys::completions(task), keys::completion(task, self.at.seq));
+        // One more row is read for the task and for each parent, because their rows are dropped below.
+        let scan = Scan { limit: Briefing::COMPLETIONS + 1 + task.parent_ids.len(), ..latest_first };
         let mut completions = Vec::new();
         for (_, row) in self.boards.log.scan(self.stream.as_str(), scan).await.map_err(stored)? {
             completions.push(keys::Completion::decode(row).map_err(|cause| corrupt("a completion", cause))?);

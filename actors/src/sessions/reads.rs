@@ -15,7 +15,7 @@ use runstead_views::transcript;
 use super::SessionService;
 
 const DEFAULT_PAGE_MESSAGES: u32 = 200;
-const MOST_PAGE_MESSAGES: u32 = 5000;
+const MAX_PAGE_MESSAGES: u32 = 5000;
 
 /// Where a page of messages ended. Later pages are read from the same state, so none is missed.
 struct Place {
@@ -101,7 +101,7 @@ impl SessionService {
             Some(place) => place.given_count,
             None => skipped_at_first(&request, &at.state, ids.count())?,
         };
-        let size = page::bounded(request.page_size, DEFAULT_PAGE_MESSAGES, MOST_PAGE_MESSAGES);
+        let size = page::bounded(request.page_size, DEFAULT_PAGE_MESSAGES, MAX_PAGE_MESSAGES);
         let wanted = ids.slice(skipped_count, size as u64);
         let messages = transcript::with_status(&*self.log, &at.state, &wanted, PAGE_BYTES).await?;
         let end = Place { seq: at.seq, given_count: skipped_count.saturating_add(messages.len() as u64) };

@@ -7,7 +7,7 @@ use runstead_proto::{Result, StreamName, v1::*};
 use super::StreamService;
 
 const DEFAULT_LINES: u32 = 50;
-const MOST_LINES: u32 = 200;
+const MAX_LINES: u32 = 200;
 /// Few are read at a time, since each may be a megabyte.
 const RECORDS_PER_READ: u64 = 16;
 /// How far back the first record of a command is looked for.
@@ -31,7 +31,7 @@ impl StreamService {
     ) -> Result<ListEventsResponse> {
         let stream = request.stream.parse()?;
         let last_seq = self.visible_seq(caller, &stream, request.last_seq).await?;
-        let count = page::bounded(request.limit, DEFAULT_LINES, MOST_LINES);
+        let count = page::bounded(request.limit, DEFAULT_LINES, MAX_LINES);
         let mut events = Vec::new();
         let mut seq = last_seq.saturating_sub(count as u64);
         while seq < last_seq {
@@ -49,7 +49,7 @@ impl StreamService {
         let mut events = Vec::new();
         let mut next = Some(RecordRef { stream: request.stream, seq: request.seq });
         while let Some(place) = next {
-            if events.len() == MOST_LINES as usize {
+            if events.len() == MAX_LINES as usize {
                 return Ok(TraceResponse {
                     events,
                     cut_short: format!("it goes on at {} {}", place.stream, place.seq),

@@ -31,7 +31,7 @@ const ATTRIBUTES: [(&str, &str); 3] = [
 const TITLE_BYTES: usize = KIB;
 const PROFILE_NAME_BYTES: usize = 64;
 const LONGEST_RUNTIME_MS: u64 = 30 * 24 * 60 * 60 * 1000;
-const MOST_ATTEMPTS: u64 = 1000;
+const MAX_ATTEMPTS: u64 = 1000;
 const DEFAULT_GOAL_TURNS: u32 = 20;
 /// Hermes sends a task to triage once it has been blocked this many times in a row.
 const ESCALATED_AT: u32 = 2;
@@ -191,7 +191,7 @@ impl SourceTask {
             workspace_path: if workspace == WorkspaceKind::Scratch { String::new() } else { path },
             branch: if workspace == WorkspaceKind::Worktree { branch } else { String::new() },
             max_runtime_ms: max_runtime_ms as u32,
-            max_attempts: row.count(&["max_retries"]).min(MOST_ATTEMPTS) as u32,
+            max_attempts: row.count(&["max_retries"]).min(MAX_ATTEMPTS) as u32,
             skills: skills(row),
             model: row.text(&["model_override"]),
             goal_turns: goal_turns(row),

@@ -22,11 +22,12 @@ impl InboxScreen {
         self.items.len()
     }
 
-    /// Shows a new list of items, and closes the dialog if its item is no longer among them.
+    /// Shows a new list of items, and closes the dialog if its item is no longer among them. A dialog that
+    /// has sent its answer, or that shows a connection's progress, stays open to show the outcome.
     pub fn take_listing(&mut self, page: ListInboxResponse, context: &mut AppContext) {
         if let Some(dialog) = &context.dialog {
             let mut gone = self.items.iter().filter(|old| page.items.iter().all(|item| item.id != old.id));
-            if gone.any(|item| dialog.closes_without(item)) {
+            if gone.any(|item| dialog.should_close_on_removal_of(item)) {
                 context.dialog = None;
                 context.notice = "That was answered elsewhere, or has ended".to_owned();
             }

@@ -18,7 +18,8 @@ type Responses<T> = BoxStream<'static, Result<T>>;
 
 impl Client {
     /// Follows streams across reconnections, with no gap and no repeat. A snapshot that is cut off
-    /// starts again from its first page.
+    /// starts again from its first page, so on a page marked `first` the caller must discard any earlier
+    /// pages. [`Replica`] does that itself.
     pub fn subscribe(&self, request: SubscribeRequest) -> Responses<SubscribeResponse> {
         let is_endless = !request.no_follow;
         let mut caught_up_streams = HashSet::new();
@@ -87,7 +88,8 @@ impl Client {
         self.resuming("/runstead.v1.StreamService/WatchListings", request, is_endless, |_, _| true)
     }
 
-    /// A stream's live rows.
+    /// Fetches one snapshot of a stream's rows, as they are now or at `at_seq`. The replica is not kept up to
+    /// date; use [`Self::follow`] for that.
     pub async fn get(&self, request: GetRequest) -> Result<Replica> {
         self.retrying(|| async {
             let mut pages =

@@ -27,7 +27,7 @@ use crate::{Result, item::Item};
 /// default `work_mem`.
 const MERGE_AT_BYTES: usize = 1 << 20;
 /// Beyond this the writer waits for a merge, so that a node which takes over has little to merge.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
 /// Merges the staged receipts of every node. `NULL` selects all nodes, and 0 starts at the first staged row.
@@ -125,7 +125,7 @@ impl StagedReceipts {
         let Unmerged { waiting, being_merged } = &*self.unmerged.lock();
         waiting.is_inherited
             || being_merged.is_inherited
-            || waiting.size_bytes + being_merged.size_bytes >= MOST_BYTES
+            || waiting.size_bytes + being_merged.size_bytes >= MAX_BYTES
     }
 
     fn hash(&self, stream: &str, key: &[u8]) -> u64 {

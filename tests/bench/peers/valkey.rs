@@ -87,7 +87,8 @@ impl Connection {
         }
     }
 
-    /// Sends what is queued, passes on the strings of at least one reply, and gives how many came.
+    /// Sends the queued commands, and reads at least one whole reply. It calls `on_string` with each string
+    /// in the replies, and returns the number of replies.
     async fn exchange(&mut self, mut on_string: impl FnMut(&str)) -> usize {
         self.socket.write_all(&self.output).await.unwrap();
         self.output.clear();
@@ -129,7 +130,12 @@ impl Connection {
             let take = |string: &str| {
                 match place % 3 {
                     1 => string.clone_into(&mut last_id),
-                    0 if place > 0 => received += usize::from(!black_box(string.to_owned()).is_empty()),
+                    0 if place > 0 => {
+                        // A client library hands its caller an owned value, so this reader pays for a copy
+                        // too. `black_box` keeps the compiler from removing the copy.
+                        let value = black_box(string.to_owned());
+                        received += usize::from(!value.is_empty());
+                    }
                     _ => {}
                 }
                 place += 1;

@@ -11,7 +11,7 @@ use crate::{validate, wrong_state};
 
 /// The highest value of `max_attempts`, which limits a task's failed runs, and of `max_returns`, which limits
 /// how often it goes back to the queue.
-const MOST_TRIES: u32 = 1000;
+const MAX_TRIES: u32 = 1000;
 
 /// A board with the default settings.
 pub(super) fn new_board(id: &str, created_at: Option<Timestamp>) -> Board {
@@ -29,10 +29,10 @@ pub(super) fn new_board(id: &str, created_at: Option<Timestamp>) -> Board {
 
 /// Checks a limit on a task's attempts or returns.
 pub(super) fn retry_limit(what: &str, count: u32) -> Result<u32> {
-    if (1..=MOST_TRIES).contains(&count) {
+    if (1..=MAX_TRIES).contains(&count) {
         return Ok(count);
     }
-    Err(Error::invalid(format!("{what} is {count}; it must be from 1 to {MOST_TRIES}")).with_value(count))
+    Err(Error::invalid(format!("{what} is {count}; it must be from 1 to {MAX_TRIES}")).with_value(count))
 }
 
 /// Refuses a system board, which Runstead manages by itself.

@@ -59,6 +59,8 @@ pub fn idempotency(tenant: &str, key: &str) -> Vec<u8> {
 }
 
 /// The prefix of the rows that hold, by `seq`, the [`Completion`]s of this task's assignee in its tenant.
+/// A completion is a one-line summary of a completed task. Briefings show these rows with no further access
+/// check, so the key must keep both the assignee and the tenant.
 pub fn completions(task: &Task) -> Vec<u8> {
     [b"c", task.assignee.as_bytes(), b"\0", task.tenant.as_bytes(), b"\0"].concat()
 }

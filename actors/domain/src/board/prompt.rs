@@ -26,6 +26,7 @@ pub struct Briefing {
     pub attachments: Vec<Attachment>,
     pub runs: Vec<Run>,
     pub parents: Vec<ParentWork>,
+    /// One-line summaries of other tasks that the assignee recently completed in this task's tenant.
     pub completions: Vec<Completion>,
     pub comments: Vec<Comment>,
     pub now: Micros,
@@ -53,7 +54,7 @@ impl Briefing {
 
     /// Whether the task's prompt includes this parent's work. It leaves out a parent that was archived
     /// unfinished, and one of another tenant.
-    pub fn tells_of(task: &Task, parent: &Task) -> bool {
+    pub fn includes_parent(task: &Task, parent: &Task) -> bool {
         parent.status().is_finished() && !parent.abandoned && parent.tenant == task.tenant
     }
 

@@ -9,7 +9,7 @@ use runstead_proto::{StreamName, limits::MIB};
 use runstead_store::Position;
 
 /// While the indexer is further behind than this, new records are left to the log.
-const MOST_BYTES: usize = 32 * MIB;
+const MAX_BYTES: usize = 32 * MIB;
 const RECORD_OVERHEAD_BYTES: usize = 128;
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl RecentRecords {
     pub fn offer(&self, stream: &StreamName, position: Position, first_seq: u64, records: &[Bytes]) {
         let added_bytes: usize = records.iter().map(size_bytes).sum();
         let mut kept = self.0.lock();
-        if added_bytes == 0 || kept.size_bytes + added_bytes > MOST_BYTES {
+        if added_bytes == 0 || kept.size_bytes + added_bytes > MAX_BYTES {
             return;
         }
         kept.size_bytes += added_bytes;
@@ -98,7 +98,7 @@ mod tests {
     fn it_takes_nothing_beyond_its_limit_until_the_indexer_has_moved_on() {
         let recent = RecentRecords::default();
         let stream = session();
-        let half = [Bytes::from(vec![0; MOST_BYTES / 2])];
+        let half = [Bytes::from(vec![0; MAX_BYTES / 2])];
         recent.offer(&stream, 1, 1, &half);
         recent.offer(&stream, 2, 2, &half);
         assert_eq!(recent.0.lock().streams[&stream].len(), 1);

@@ -1,4 +1,6 @@
 //! Walking from a session to its relatives. No walk leaves the session's profile, board or tenant.
+//!
+//! A lineage is an original session with all of its forks, subagents and continuations.
 
 use std::collections::HashSet;
 

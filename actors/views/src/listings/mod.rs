@@ -1,7 +1,8 @@
 //! The listings: a summary of every stream, and the inbox but for the boards' part. They live in the
 //! log's own keyed rows, so they commit with their checkpoint and take no memory.
 //!
-//! The `writer` keeps the rows up to date. `queries`, `feed` and `lineage` read them.
+//! The `writer` keeps the rows up to date. `queries` and `feed` read them, as does `lineage`, which finds a
+//! session's ancestors, forks, subagents and continuations.
 
 mod changed;
 mod feed;

@@ -1,4 +1,6 @@
 //! Finding the sessions that mention something.
+//!
+//! A lineage is an original session with all of its forks, subagents and continuations.
 
 use std::collections::HashSet;
 
@@ -18,8 +20,8 @@ use crate::{
 };
 
 const DEFAULT_HITS: u32 = 3;
-const MOST_HITS: u32 = 100;
-const MOST_ROLES: usize = 16;
+const MAX_HITS: u32 = 100;
+const MAX_ROLES: usize = 16;
 /// Messages shown on each side of a match.
 const WINDOW: u64 = 5;
 /// Messages shown from a session's start, and from its end.
@@ -29,8 +31,8 @@ const RESPONSE_BYTES: usize = 2 * MIB;
 
 impl Search {
     pub async fn discover(&self, caller: &Caller, request: DiscoverRequest) -> Result<DiscoverResponse> {
-        if request.roles.len() > MOST_ROLES {
-            return Err(Error::new(Reason::TooLarge, format!("at most {MOST_ROLES} roles can be named")));
+        if request.roles.len() > MAX_ROLES {
+            return Err(Error::new(Reason::TooLarge, format!("at most {MAX_ROLES} roles can be named")));
         }
         let asked = request.syntax();
         let (query, syntax) = match asked {
@@ -57,7 +59,7 @@ impl Search {
         query: &Query,
         syntax: QuerySyntax,
     ) -> Result<DiscoverResponse> {
-        let limit = page::bounded(request.limit, DEFAULT_HITS, MOST_HITS);
+        let limit = page::bounded(request.limit, DEFAULT_HITS, MAX_HITS);
         let mut best = self.best_matches(caller, request, query, limit + 1).await?;
         let mut response =
             DiscoverResponse { hits: Vec::new(), syntax: syntax.into(), truncated: best.len() > limit };
@@ -90,7 +92,7 @@ impl Search {
         Ok(response)
     }
 
-    /// One for each lineage, unless each session is asked for. The best comes first.
+    /// Returns one match for each lineage, or for each session with `each_session`. The best comes first.
     async fn best_matches(
         &self,
         caller: &Caller,
@@ -118,7 +120,7 @@ impl Search {
         let mut lineages = HashSet::new();
         for found in self.index.search(query).await? {
             let Some(session) = self.listings.session(&found.session_id).await? else { continue };
-            let Some(root_id) = filter.lineage_of_match(&session).await? else { continue };
+            let Some(root_id) = filter.lineage_if_match_shown(&session).await? else { continue };
             let is_new_lineage = lineages.insert(root_id);
             if !is_new_lineage && !request.each_session {
                 continue;

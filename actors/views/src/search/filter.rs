@@ -53,20 +53,21 @@ impl<'a> Filter<'a> {
         self.excluded_roots.insert(root_id);
     }
 
-    /// The id of the session's lineage, if the session passes and the lineage is not the caller's.
-    pub async fn lineage_of(&self, session: &Session) -> Result<Option<String>> {
-        Ok(self.any_lineage_of(session).await?.filter(|root_id| Some(root_id) != self.own_root.as_ref()))
+    /// Returns the id of the session's lineage. It returns `None` if the session must not be shown: the
+    /// filter rejects it, or its lineage is excluded or is the caller's own.
+    pub async fn lineage_if_shown(&self, session: &Session) -> Result<Option<String>> {
+        Ok(self.lineage_if_passes(session).await?.filter(|root_id| Some(root_id) != self.own_root.as_ref()))
     }
 
-    /// As [`Self::lineage_of`], but a match in the caller's own past passes too.
-    pub async fn lineage_of_match(&self, session: &Session) -> Result<Option<String>> {
+    /// As [`Self::lineage_if_shown`], but a match in the caller's own past passes too.
+    pub async fn lineage_if_match_shown(&self, session: &Session) -> Result<Option<String>> {
         if self.own_past.contains(&session.id) {
-            return self.any_lineage_of(session).await;
+            return self.lineage_if_passes(session).await;
         }
-        self.lineage_of(session).await
+        self.lineage_if_shown(session).await
     }
 
-    async fn any_lineage_of(&self, session: &Session) -> Result<Option<String>> {
+    async fn lineage_if_passes(&self, session: &Session) -> Result<Option<String>> {
         let asked = &self.asked;
         let started = micros(session.started_at);
         let passes = self.profiles.passes_session(session)

@@ -1,5 +1,7 @@
 //! Searching sessions: `discover` finds those that mention something, `scroll` and `read` show the messages
 //! of one, and `browse` lists the recent ones.
+//!
+//! A lineage is an original session with all of its forks, subagents and continuations.
 
 mod discover;
 mod excerpt;
@@ -20,11 +22,11 @@ use runstead_store::Log;
 use crate::{Index, Listings, transcript};
 
 const DEFAULT_WINDOW: u32 = 5;
-const MOST_WINDOW: u32 = 20;
+const MAX_WINDOW: u32 = 20;
 const READ_FIRST: u64 = 20;
 const READ_LAST: u64 = 10;
 const DEFAULT_BROWSED: u32 = 10;
-const MOST_BROWSED: u32 = 100;
+const MAX_BROWSED: u32 = 100;
 
 /// The ids within `window` of a message, as far as there are any.
 fn around(id: u64, window: u64, session: &SessionState) -> Ids {
@@ -60,7 +62,7 @@ impl Search {
             let message = format!("message {id} is in your own context already; scroll another session");
             return Err(Error::new(Reason::WrongState, message).with_value(id));
         }
-        let window = page::bounded(request.window, DEFAULT_WINDOW, MOST_WINDOW) as u64;
+        let window = page::bounded(request.window, DEFAULT_WINDOW, MAX_WINDOW) as u64;
         Ok(ScrollResponse {
             messages: self.excerpts(&session, &around(id, window, &session)).await?,
             messages_before: (id - 1).saturating_sub(window),
@@ -79,11 +81,12 @@ impl Search {
         Ok(ReadResponse { summary: Some(at.state.summary(at.seq)), messages, truncated })
     }
 
-    /// A lineage is shown once, by its most recently active session.
+    /// Lists recent sessions. Each lineage appears once, as its most recently active session that passes the
+    /// filter and is not archived.
     pub async fn browse(&self, caller: &Caller, request: BrowseRequest) -> Result<BrowseResponse> {
         self.listings.catch_up_to(&request.min_position).await?;
         let mut filter = Filter::new(&self.listings, caller, request.filter.unwrap_or_default()).await?;
-        let limit = page::bounded(request.limit, DEFAULT_BROWSED, MOST_BROWSED);
+        let limit = page::bounded(request.limit, DEFAULT_BROWSED, MAX_BROWSED);
         let mut sessions = Vec::new();
         let mut recent = self.listings.sessions_by_activity(None);
         while sessions.len() < limit
@@ -91,7 +94,7 @@ impl Search {
         {
             if let Some(session) = &summary.session
                 && !session.archived
-                && let Some(root_id) = filter.lineage_of(session).await?
+                && let Some(root_id) = filter.lineage_if_shown(session).await?
             {
                 filter.exclude(root_id);
                 sessions.push(summary);

@@ -1,5 +1,8 @@
-//! The `runstead connect` commands that act on a profile's installed servers and apps at once, with no
-//! approval: `list`, `apps`, `disable`, `disconnect` and `paste`.
+//! The `runstead connect` commands that need no approval step: `list`, `apps`, `disable`, `disconnect` and
+//! `paste`.
+//!
+//! A server is an MCP server that is installed in a profile. An app is a third-party product that the profile
+//! reaches through a service of managed connectors, which holds the app's login.
 
 use anyhow::Result;
 use futures::TryStreamExt;
@@ -36,7 +39,7 @@ impl ServerName {
         let profile = self.in_profile.profile;
         connect().await?.call(DisconnectServerRequest { options: None, profile, name: name.clone() }).await?;
         Ok(output.show(json!({"name": name, "status": "disconnected"}), || {
-            format!("Disconnected {name}, and forgot its setup and login. Any credentials from its file stay until `runstead catalog remove {name}`.")
+            format!("Disconnected {name}, and forgot its setup and login. Any credentials that came with its catalog entry stay in the vault until you run `runstead catalog remove {name}`.")
         })?)
     }
 }
@@ -79,9 +82,16 @@ pub async fn apps(InProfile { profile }: InProfile, output: Output) -> Result<()
         };
         [app.name.clone(), status.to_owned(), app.status_reason.clone()]
     };
-    Ok(output.list(&apps, object, ["NAME", "STATUS", "WHY"], cells, "The service has no apps.")?)
+    Ok(output.list(
+        &apps,
+        object,
+        ["NAME", "STATUS", "WHY"],
+        cells,
+        "The service of managed connectors offers no apps.",
+    )?)
 }
 
+/// Returns the line that tells the user of a server's state once its login is complete.
 pub fn after_login(server: &Server) -> String {
     format!(
         "{} is {}.",

@@ -68,7 +68,7 @@ impl AnswerDialog {
 
     /// Whether the dialog should close when this item leaves the inbox. An operation's form stays to
     /// show how it ended, and a form that was sent waits for its own outcome.
-    pub fn closes_without(&self, item: &InboxItem) -> bool {
+    pub fn should_close_on_removal_of(&self, item: &InboxItem) -> bool {
         self.item.id == item.id && matches!(&self.form, Form::Choice(form) if !form.is_sent)
     }
 

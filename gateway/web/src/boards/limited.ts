@@ -15,7 +15,11 @@ async function readFirstPages(board: string, statuses: v1.TaskStatus[], signal: 
   return pages.flatMap((page) => page.tasks);
 }
 
-/** Rises on a timer while `isWanted`, because nothing tells such a token of a change outside the pushed page. */
+/**
+ * Returns a counter that goes up every `REREAD_EVERY_MS` while `isWanted` and the tab is visible. A load that lists
+ * it as a dependency therefore polls. The gateway pushes only one page of tasks to a limited token, so polling is the
+ * only way to learn of a change outside that page.
+ */
 export function useRereadCount(isWanted: boolean): number {
   const [count, setCount] = useState(0);
   useEffect(() => {
@@ -32,14 +36,22 @@ export function useRereadCount(isWanted: boolean): number {
   return count;
 }
 
-/** The tasks of the columns, or nothing unless `isWanted`. */
-export function usePushedTasks(board: string, statuses: v1.TaskStatus[], isWanted: boolean): Loaded<v1.Task[]> {
+/**
+ * Returns a board's tasks, or no data unless `isWanted`. The gateway pushes the first `PUSHED_TASKS` of them, and the
+ * first page of each later column is polled. `statuses` must be every status but `archived`, in the gateway's order.
+ */
+export function usePushedAndPolledTasks(
+  board: string,
+  statuses: v1.TaskStatus[],
+  isWanted: boolean,
+): Loaded<v1.Task[]> {
   const pushed = useListing("tasks", isWanted ? { board, page_size: PUSHED_TASKS } : undefined);
   const page = pushed.data;
   const lastTask = page?.tasks.at(-1);
   // The page goes column by column, so a long column would make those after it look empty.
   let unreached: v1.TaskStatus[] = [];
   if (page?.next_page_token && lastTask) {
+    // The page holds no archived task, so `statuses` always includes the status of its last task.
     unreached = statuses.slice(statuses.indexOf(lastTask.status) + 1);
   }
   const rereadCount = useRereadCount(unreached.length > 0);

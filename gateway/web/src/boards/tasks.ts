@@ -6,7 +6,7 @@ import { all, useFollowed, useLoad, usePast, useRead } from "../api/hooks";
 import type * as v1 from "../api/v1";
 import { useRedraw } from "../atom";
 import { ms } from "../ui/format";
-import { usePushedTasks } from "./limited";
+import { usePushedAndPolledTasks } from "./limited";
 
 export const COLUMNS: v1.TaskStatus[] = [
   "triage",
@@ -138,7 +138,7 @@ export function useBoard(board: string, at: number | undefined): LoadedBoard {
   };
   const loaded = useLoad(start.data && board, load, [pages.wantCount]);
   // A token that is limited to profiles cannot follow a board, so the gateway pushes its tasks instead.
-  const pushed = usePushedTasks(board, COLUMNS, Boolean(live?.error));
+  const pushed = usePushedAndPolledTasks(board, COLUMNS, Boolean(live?.error));
   const pushedPages = useMemo(() => pushed.data && Pages.of(board, pushed.data), [board, pushed.data]);
   const current = pushedPages ?? loaded.data;
   const past = usePast(`board/${board}`, at);

@@ -11,7 +11,7 @@ import { Ago, Empty, IconButton, Pending, useAction } from "../ui/basics";
 import { Session, titleOf } from "./session";
 
 const PAGE_SIZE = 100;
-const MOST_SESSIONS = 1000;
+const MAX_SESSIONS = 1000;
 const SOURCES = {
   "": "Conversations",
   chat: "Chats",
@@ -85,7 +85,7 @@ function SessionList({ source, currentId }: { source: string; currentId: string 
         <Pending error={error} />
       )}
       {sessions?.length === 0 && !data?.next_page_token && <p class="muted spaced">None yet.</p>}
-      {data?.next_page_token && page_size < MOST_SESSIONS && (
+      {data?.next_page_token && page_size < MAX_SESSIONS && (
         <button class="plain" onClick={() => setSize(page_size + PAGE_SIZE)}>
           Show more
         </button>

@@ -11,8 +11,8 @@ import { words } from "../ui/format";
 const WIDTH_PX = 156;
 const HEIGHT_PX = 66;
 /** Beyond these, laying it out would freeze the page. */
-const MOST_NODES = 300;
-const MOST_EDGES = 1000;
+const MAX_NODES = 300;
+const MAX_EDGES = 1000;
 const ICONS = { agent: Bot, gate: Signpost, echo: Quote, join: Merge, unspecified: Bot };
 
 interface Point {
@@ -57,7 +57,7 @@ function arrange(nodes: v1.Node[]) {
   const edges = nodes.flatMap((node, to) =>
     node.parent_ids.flatMap((id) => (positions.has(id) ? [{ from: positions.get(id)!, to }] : [])),
   );
-  if (nodes.length > MOST_NODES || edges.length > MOST_EDGES) {
+  if (nodes.length > MAX_NODES || edges.length > MAX_EDGES) {
     return undefined;
   }
   const graph = new Graph().setGraph({ rankdir: "LR", nodesep: 18, ranksep: 44, marginx: 24, marginy: 28 });

@@ -13,7 +13,7 @@ import { Progress } from "./graph";
 import { Run } from "./run";
 
 const PAGE_SIZE = 50;
-const MOST_RUNS = 1000;
+const MAX_RUNS = 1000;
 
 function Launch({ onClose }: { onClose: () => void }) {
   const [act, isBusy] = useAction();
@@ -114,7 +114,7 @@ function Runs() {
               <WithCode text="A workflow is a graph of agents, fan-outs and gates. Run one from the library, or your own with `runstead workflow run FILE`." />
             </Empty>
           )}
-          {data?.next_page_token && page_size < MOST_RUNS && (
+          {data?.next_page_token && page_size < MAX_RUNS && (
             <button onClick={() => setSize(page_size + PAGE_SIZE)}>Show more</button>
           )}
         </div>
