@@ -24,7 +24,6 @@ mod workflow;
 
 pub use context::{Host, Scope};
 pub use doctor::{Diagnosis, Severity, diagnose};
-pub use mcp::MCP_MESSAGE_BYTES;
 pub use toolbox::{Description, Toolbox};
 
 /// The parts that the built-in agent uses for its own tools, so that their schemas, results and errors

@@ -21,7 +21,7 @@ use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use crate::{Toolbox, manual};
 
 /// The limit on one MCP message. It leaves room for the largest attachment, in base64.
-pub const MCP_MESSAGE_BYTES: usize = 36 * MIB;
+const MCP_MESSAGE_BYTES: usize = 36 * MIB;
 
 const INSTRUCTIONS: &str = "Runstead keeps tasks, workflow runs, schedules and sessions, and they outlast you. \
     Each result is JSON; when `ok` is false, `next_action` says what to do. If you were started for a task, \
