@@ -153,8 +153,9 @@ impl Draft<'_> {
         }
         if is_revived {
             // While the task was finished, it was not told of parents that were archived unfinished, so they
-            // are looked up now.
-            task.abandoned_parent_ids = self.abandoned_among(&task.parent_ids);
+            // are looked up now. One that was deleted unfinished is no longer linked, and still counts.
+            task.abandoned_parent_ids.retain(|id| !task.parent_ids.contains(id));
+            task.abandoned_parent_ids.extend(self.abandoned_among(&task.parent_ids));
         }
         match wanted {
             Move::Promote => {

@@ -215,7 +215,7 @@ impl World {
             if let Some(earlier) = &earlier
                 && !caller.is_person()
             {
-                check_change_by_non_person(earlier, task, &fixture.state);
+                check_change_by_non_person(earlier, task, fixture);
             }
         }
         let ids = |one: &BoardState, other: &BoardState| {
@@ -274,7 +274,9 @@ impl World {
                 task.abandoned_parent_ids.is_empty() || !matches!(task.status(), Ready | Review),
                 "{task:?}"
             );
-            let is_for_workers = !task.assignee.is_empty() && !task.needs_persons_review();
+            // A claim by hand can leave a task with the default profile, which the fixture's worker does not take.
+            let is_for_workers =
+                ["coder", "reviewer"].contains(&task.assignee.as_str()) && !task.needs_persons_review();
             let is_free = state.can_start(task) && is_for_workers && state.leases().count() < CAP;
             assert_eq!(fixture.why(&task.id).is_empty(), is_free, "a task starts or says why not: {task:?}");
         }
@@ -292,10 +294,12 @@ impl World {
 }
 
 /// Checks that an agent, a worker or a timer has done nothing to a task that only a person may do.
-fn check_change_by_non_person(earlier: &Task, task: &Task, state: &BoardState) {
+fn check_change_by_non_person(earlier: &Task, task: &Task, fixture: &Fixture) {
     let mut dropped =
         earlier.abandoned_parent_ids.iter().filter(|id| !task.abandoned_parent_ids.contains(id));
-    assert!(dropped.all(|id| state.task(id).is_some()), "only a person does without a parent");
+    // Such a parent has been reopened, and may be done by now.
+    let is_reopened = |id: &String| fixture.find(id).is_some_and(|parent| !parent.abandoned);
+    assert!(dropped.all(is_reopened), "only a person does without a parent: {earlier:?} became {task:?}");
     // A hold for abandoned parents changes when another is abandoned, or one is reopened.
     let follows_parents = |hold: &Hold| {
         hold.kind() == BlockKind::AbandonedParent && task.abandoned_parent_ids != earlier.abandoned_parent_ids
