@@ -48,6 +48,17 @@ fn only_a_person_lets_a_task_go_on_without_an_abandoned_parent() {
 }
 
 #[test]
+fn a_task_that_an_agent_reopens_still_lacks_its_deleted_parent() {
+    let mut fixture = Fixture::new();
+    let parent = fixture.create(spec(&[]));
+    let child = fixture.create(spec(&[&parent]));
+    fixture.ok(&person(), Command::DeleteTask(DeleteTaskRequest { task_id: parent, ..Default::default() }));
+    fixture.ok(&person(), moving(&child, TaskMove::Archive, false));
+    fixture.ok(&agent(), moving(&child, TaskMove::Reopen, false));
+    assert_eq!(fixture.status(&child), Blocked);
+}
+
+#[test]
 fn a_cycle_is_refused_with_its_path_even_through_finished_tasks() {
     let mut fixture = Fixture::new();
     let a = fixture.create(spec(&[]));
